@@ -1,0 +1,167 @@
+//! What can go wrong inside a kernel.
+
+use crate::{AccessKind, DevicePlace, MemoryObject, MemorySpace, ThreadId, ThreadSet};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// One problem at one instruction, summed over a launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceDefect {
+    pub problem: DeviceProblem,
+    /// The instruction to blame.
+    pub place: DevicePlace,
+    pub threads: ThreadSet,
+    /// Offending accesses or calls.
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum DeviceProblem {
+    /// `bytes` spans all offending accesses, relative to the object's start. `by_origin` tells that the
+    /// pointer is known to come from the object; otherwise it is merely the nearest one.
+    OutOfBounds { access: BadAccess, object: MemoryObject, bytes: Range<i64>, by_origin: bool },
+    Misaligned { access: BadAccess, object: Option<MemoryObject> },
+    UseAfterFree { access: BadAccess, object: MemoryObject },
+    /// `argument` is the kernel argument that the address is near to, if one is.
+    InvalidPointer { access: BadAccess, pointer: BadPointer, argument: Option<u32> },
+    /// `free` in a kernel. `object` holds the address, if any does.
+    InvalidFree { address: u64, object: Option<MemoryObject>, already_freed: bool },
+    StackOverflow { limit: u64, needed: u64, depth: u32 },
+    Assert { expression: String, file: String, line: u32, function: String },
+    Trap,
+    /// The blamed place is the read.
+    UninitializedRead { space: MemorySpace, object: Option<MemoryObject>, offset: u64, used: ValueUse },
+    /// The blamed place is the shuffle.
+    AbsentLaneValue { source_lane: u32, used: ValueUse },
+    /// The blamed place is `accesses[0]`'s.
+    Race(Box<Race>),
+    /// The blamed threads wait at one aligned barrier while the others wait at other ones.
+    BarrierDivergence { others: Vec<(DevicePlace, ThreadSet)> },
+    CallerNotInMask { mask: u32, lane: u32 },
+    /// `missing` are the lanes of `mask` that went on to `missing_at` and never came.
+    LanesNeverArrive { mask: u32, missing: u32, missing_at: Option<DevicePlace> },
+    /// A hang or a deadlock. The blamed place is `stuck[0]`'s.
+    Stall(Box<Stall>),
+}
+
+/// The first of the offending accesses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BadAccess {
+    pub kind: AccessKind,
+    pub space: MemorySpace,
+    pub address: u64,
+    pub size: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum BadPointer {
+    Null,
+    /// Mapped in the host process, but not visible to the device.
+    PageableHost,
+    Wild,
+    /// A store to constant or parameter memory, or an atomic on local memory.
+    WrongSpace,
+    /// An indirect call to something that is no function.
+    NotAFunction,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ValueUse {
+    pub kind: UseKind,
+    pub place: DevicePlace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum UseKind {
+    Branch,
+    Address,
+    Atomic,
+    /// Arithmetic on the value was stored to global memory.
+    StoredResult,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Race {
+    pub space: MemorySpace,
+    pub object: Option<MemoryObject>,
+    pub offset: u64,
+    pub accesses: [RacingAccess; 2],
+    pub missing: MissingOrder,
+    /// Set when the race is only a warning.
+    pub excuse: Option<RaceExcuse>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RacingAccess {
+    pub kind: AccessKind,
+    pub volatile: bool,
+    pub place: DevicePlace,
+    pub thread: ThreadId,
+}
+
+/// What would have ordered two racing accesses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum MissingOrder {
+    /// Two warps of one block.
+    Barrier,
+    /// Two lanes of one warp.
+    SyncWarp,
+    /// Both threads update the location, or only one of them does so atomically.
+    Atomic,
+    /// The writer raised a flag with no fence before it.
+    Fence,
+    /// An atomic or a fence covers only the block.
+    WiderScope,
+    /// Two blocks with nothing between them.
+    GridSync,
+    /// An asynchronous copy was not waited for.
+    AsyncWait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum RaceExcuse {
+    SameValue,
+    /// Volatile accesses within a warp, built for a target before sm_70.
+    LockstepTarget,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stall {
+    /// Threads wait at a barrier or poll memory; otherwise it is a plain endless loop.
+    pub deadlock: bool,
+    pub evidence: StallEvidence,
+    /// The cause first, then the threads that wait for it.
+    pub stuck: Vec<StuckThreads>,
+    pub resident_blocks: u64,
+    /// Blocks that had no room on the device to start.
+    pub unstarted_blocks: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StallEvidence {
+    /// No thread can ever go on.
+    Proof,
+    /// The virtual GPU's budget ended after this many instructions of one thread.
+    StepBudget { steps: u64 },
+    /// A real GPU's budget ended.
+    Timeout { milliseconds: u64 },
+    /// The user pressed Ctrl-C. This is a position, not a verdict.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StuckThreads {
+    pub place: DevicePlace,
+    pub threads: ThreadSet,
+    pub activity: Activity,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Activity {
+    Running,
+    Polling { object: Option<MemoryObject>, offset: u64 },
+    AtBarrier { barrier: u32, arrived: u32, expected: u32 },
+    AtWarpOperation { mask: u32 },
+    /// Parked until the rest of their warp leaves a loop.
+    Reconverging,
+}

@@ -1,0 +1,27 @@
+//! Which threads of a launch were involved.
+
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+pub type Dim3 = [u32; 3];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ThreadId {
+    pub block: Dim3,
+    pub thread: Dim3,
+}
+
+/// Threads of one block, as sorted ranges of `x + blockDim.x * (y + blockDim.y * z)`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlockThreads {
+    pub block: Dim3,
+    pub threads: Vec<Range<u32>>,
+}
+
+/// A set of threads: exact totals, and the members from the lowest few blocks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThreadSet {
+    pub thread_count: u64,
+    pub block_count: u64,
+    pub sample: Vec<BlockThreads>,
+}
