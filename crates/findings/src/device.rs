@@ -19,27 +19,72 @@ pub struct DeviceDefect {
 pub enum DeviceProblem {
     /// `bytes` spans all offending accesses, relative to the object's start. `by_origin` tells that the
     /// pointer is known to come from the object; otherwise it is merely the nearest one.
-    OutOfBounds { access: BadAccess, object: MemoryObject, bytes: Range<i64>, by_origin: bool },
-    Misaligned { access: BadAccess, object: Option<MemoryObject> },
-    UseAfterFree { access: BadAccess, object: MemoryObject },
+    OutOfBounds {
+        access: BadAccess,
+        object: MemoryObject,
+        bytes: Range<i64>,
+        by_origin: bool,
+    },
+    Misaligned {
+        access: BadAccess,
+        object: Option<MemoryObject>,
+    },
+    UseAfterFree {
+        access: BadAccess,
+        object: MemoryObject,
+    },
     /// `argument` is the kernel argument that the address is near to, if one is.
-    InvalidPointer { access: BadAccess, pointer: BadPointer, argument: Option<u32> },
+    InvalidPointer {
+        access: BadAccess,
+        pointer: BadPointer,
+        argument: Option<u32>,
+    },
     /// `free` in a kernel. `object` holds the address, if any does.
-    InvalidFree { address: u64, object: Option<MemoryObject>, already_freed: bool },
-    StackOverflow { limit: u64, needed: u64, depth: u32 },
-    Assert { expression: String, file: String, line: u32, function: String },
+    InvalidFree {
+        address: u64,
+        object: Option<MemoryObject>,
+        already_freed: bool,
+    },
+    StackOverflow {
+        limit: u64,
+        needed: u64,
+        depth: u32,
+    },
+    Assert {
+        expression: String,
+        file: String,
+        line: u32,
+        function: String,
+    },
     Trap,
     /// The blamed place is the read.
-    UninitializedRead { space: MemorySpace, object: Option<MemoryObject>, offset: u64, used: ValueUse },
+    UninitializedRead {
+        space: MemorySpace,
+        object: Option<MemoryObject>,
+        offset: u64,
+        used: ValueUse,
+    },
     /// The blamed place is the shuffle.
-    AbsentLaneValue { source_lane: u32, used: ValueUse },
+    AbsentLaneValue {
+        source_lane: u32,
+        used: ValueUse,
+    },
     /// The blamed place is `accesses[0]`'s.
     Race(Box<Race>),
     /// The blamed threads wait at one aligned barrier while the others wait at other ones.
-    BarrierDivergence { others: Vec<(DevicePlace, ThreadSet)> },
-    CallerNotInMask { mask: u32, lane: u32 },
+    BarrierDivergence {
+        others: Vec<(DevicePlace, ThreadSet)>,
+    },
+    CallerNotInMask {
+        mask: u32,
+        lane: u32,
+    },
     /// `missing` are the lanes of `mask` that went on to `missing_at` and never came.
-    LanesNeverArrive { mask: u32, missing: u32, missing_at: Option<DevicePlace> },
+    LanesNeverArrive {
+        mask: u32,
+        missing: u32,
+        missing_at: Option<DevicePlace>,
+    },
     /// A hang or a deadlock. The blamed place is `stuck[0]`'s.
     Stall(Box<Stall>),
 }
@@ -159,9 +204,18 @@ pub struct StuckThreads {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Activity {
     Running,
-    Polling { object: Option<MemoryObject>, offset: u64 },
-    AtBarrier { barrier: u32, arrived: u32, expected: u32 },
-    AtWarpOperation { mask: u32 },
+    Polling {
+        object: Option<MemoryObject>,
+        offset: u64,
+    },
+    AtBarrier {
+        barrier: u32,
+        arrived: u32,
+        expected: u32,
+    },
+    AtWarpOperation {
+        mask: u32,
+    },
     /// Parked until the rest of their warp leaves a loop.
     Reconverging,
 }

@@ -1,11 +1,17 @@
 //! The data types of findings and profiles. Nothing here knows how they are found or printed.
 
 mod device;
+mod event;
+mod host;
 mod memory;
 mod place;
+mod settings;
 mod threads;
 
 pub use device::*;
+pub use event::*;
+pub use host::*;
 pub use memory::*;
 pub use place::*;
+pub use settings::*;
 pub use threads::*;

@@ -1,0 +1,202 @@
+//! What a checked process tells the parent, as it happens.
+//!
+//! The parent makes a private folder and names it in [`crate::Settings::channel`]. Every process appends one
+//! [`Message`] a line, as JSON and in a single write, to [`EVENTS_FILE`] there, and counts in [`COUNTERS_FILE`].
+
+use crate::{DeviceDefect, DevicePlace, ErrorCode, HostDefect, HostStack, LaunchShape};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+use std::path::PathBuf;
+
+/// The parent creates it empty.
+pub const EVENTS_FILE: &str = "events";
+/// The parent creates it as [`COUNTERS_BYTES`] zeros. All processes map it, so the counts survive any end.
+pub const COUNTERS_FILE: &str = "counters";
+pub const COUNTERS_BYTES: usize = 4096;
+
+/// The native-endian 64-bit words of [`COUNTERS_FILE`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    LaunchesSeen,
+    LaunchesChecked,
+    /// Launches that `--kernel`, `--launch-skip` or `--launch-count` left out.
+    LaunchesFiltered,
+    /// Times the program asked for the time between two events.
+    EventTimings,
+}
+
+impl Counter {
+    pub fn read(self, file: &[u8]) -> u64 {
+        file.as_chunks().0.get(self as usize).map_or(0, |word| u64::from_ne_bytes(*word))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    /// Host stacks and defect ids mean something only within one process, from its last [`Event::Started`] on.
+    pub pid: u32,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// A process made its first CUDA call. `device` is the model's or the real GPU's name.
+    Started {
+        executable: PathBuf,
+        device: String,
+    },
+    /// All that is loaded now. It comes before the first stack that needs it. An address in a [`HostStack`] is a
+    /// return address (or a faulting instruction's plus one): look up the byte before it.
+    Objects(Vec<LoadedObject>),
+    /// Gives meaning to a made-up address, at or above [`SCRIPT_FRAMES`], in later host stacks.
+    ScriptFrame {
+        address: u64,
+        file: String,
+        line: u32,
+        function: String,
+    },
+    /// A launch's defects come in order of cause.
+    DeviceDefect {
+        id: u64,
+        launch: Launch,
+        defect: DeviceDefect,
+    },
+    HostDefect {
+        id: u64,
+        defect: HostDefect,
+    },
+    /// The defect `id` happened again, in another launch or call, with `count` more offending accesses or calls.
+    Repeated {
+        id: u64,
+        count: u64,
+    },
+    /// The first call that returned the sticky error which launch number `launch` caused.
+    StickyErrorSeen {
+        launch: u64,
+        code: ErrorCode,
+        call: String,
+        stack: HostStack,
+    },
+    /// Sent a few times a second once a launch has run for a second.
+    Progress {
+        launch: u64,
+        kernel: String,
+        blocks_done: u64,
+        blocks: u64,
+        milliseconds: u64,
+    },
+    /// Ends the progress of a launch.
+    ProgressEnded {
+        launch: u64,
+    },
+    Unchecked(UncheckedItem),
+    /// The process ends with exit code 87 after this. `stack` is the call that could not be served, if any.
+    CannotCheck {
+        obstacle: Obstacle,
+        stack: HostStack,
+    },
+}
+
+/// Addresses from here up stand for lines of a script.
+pub const SCRIPT_FRAMES: u64 = 1 << 63;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoadedObject {
+    pub path: PathBuf,
+    /// An address in the process, less this, is the address in the file's symbols and line table.
+    pub bias: u64,
+    pub addresses: Range<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    /// Counted from 0 over all processes.
+    pub number: u64,
+    pub shape: LaunchShape,
+    /// For a graph's node, where the node was captured or added.
+    pub stack: HostStack,
+    /// Where the graph was launched.
+    pub graph_launch: Option<HostStack>,
+}
+
+/// Something that ran without some or all of the checks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct UncheckedItem {
+    pub subject: UncheckedSubject,
+    pub reason: UncheckedReason,
+    pub checks: Vec<crate::Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum UncheckedSubject {
+    /// Mangled.
+    Kernel(String),
+    /// The host's own accesses to memory given to `cudaHostRegister`.
+    RegisteredMemory,
+    /// The host's own accesses to pinned and managed memory.
+    HostAccesses,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum UncheckedReason {
+    NoPtx,
+    /// The pages are the program's, so they cannot be protected.
+    ForeignPages,
+    /// These instructions ran unchecked; the rest of the kernel was checked.
+    Instructions(Vec<String>),
+    /// The checks would not leave room for the launch.
+    Resources,
+    /// The PTX could not be read or rewritten.
+    NotInstrumented(String),
+    /// The back end does not have these checks.
+    Backend,
+}
+
+/// Why warpgrind cannot do its job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Obstacle {
+    /// A CUDA function that is not implemented, or, with `detail`, one use of it.
+    UnsupportedCall {
+        name: String,
+        detail: Option<String>,
+    },
+    UnsupportedInstruction {
+        what: String,
+        place: DevicePlace,
+        launch: Launch,
+    },
+    /// A closed library such as cuBLAS was called; its kernels run only on a real GPU.
+    ClosedLibrary {
+        library: String,
+        call: String,
+    },
+    /// A kernel that is needed has machine code only, for these architectures (90 for sm_90).
+    NoPtx {
+        kernel: Option<String>,
+        architectures: Vec<u32>,
+    },
+    DamagedFatbin {
+        detail: String,
+    },
+    /// The PTX could not be parsed, linked or loaded.
+    BadPtx {
+        detail: String,
+    },
+    /// The object has a static CUDA runtime and no symbol table.
+    StrippedRuntime {
+        object: PathBuf,
+    },
+    /// The object was built with a runtime older than CUDA 12.
+    OldRuntime {
+        object: PathBuf,
+        major: Option<u32>,
+    },
+    /// The real GPU or its driver failed.
+    GpuUnavailable {
+        detail: String,
+    },
+    /// A fault in warpgrind itself.
+    Internal {
+        detail: String,
+    },
+}

@@ -1,0 +1,262 @@
+//! What can go wrong in the host's use of CUDA.
+
+use crate::{AccessKind, DevicePlace, Dim3, HostStack, MemoryObject, ObjectKind};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// One problem at one API call or host instruction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostDefect {
+    pub problem: HostProblem,
+    /// The place to blame. For a leak it is the allocation.
+    pub stack: HostStack,
+    /// The API function, such as `cudaMemcpy`. Absent for the host's own accesses and for leaks.
+    pub call: Option<String>,
+    /// What the call returned to the program.
+    pub code: Option<ErrorCode>,
+    /// Otherwise it is a warning.
+    pub is_error: bool,
+}
+
+/// A status of the Runtime API, the Driver API or a library.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ErrorCode {
+    pub number: u32,
+    /// Such as `cudaErrorInvalidValue`.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HostProblem {
+    LaunchConfig {
+        launch: LaunchShape,
+        limit: LaunchLimit,
+    },
+    ApiError(ApiMisuse),
+    /// The call's range starts in or near `object` and leaves it. `bytes` is relative to the object's start.
+    OutOfBounds {
+        access: AccessKind,
+        object: MemoryObject,
+        bytes: Range<i64>,
+    },
+    /// The call was given memory that has been freed.
+    UseAfterFree {
+        access: AccessKind,
+        object: MemoryObject,
+    },
+    InvalidFree {
+        address: u64,
+        reason: BadFree,
+    },
+    /// The host dereferenced device memory, or pinned or managed memory that has been freed.
+    HostAccess {
+        access: AccessKind,
+        address: u64,
+        object: Option<MemoryObject>,
+    },
+    /// All that one call stack allocated and never freed. No pointer is left to `lost` of the `allocations`.
+    Leak {
+        kind: ObjectKind,
+        allocations: u64,
+        bytes: u64,
+        lost: u64,
+    },
+    StreamRace(Box<StreamRace>),
+}
+
+/// What stands between `<<<` and `>>>`, and before it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaunchShape {
+    /// Mangled.
+    pub kernel: String,
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared: u64,
+}
+
+/// The limit that a refused launch broke. An `axis` is 0, 1 or 2.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LaunchLimit {
+    EmptyGrid {
+        axis: u8,
+    },
+    EmptyBlock {
+        axis: u8,
+    },
+    GridDimension {
+        axis: u8,
+        limit: u32,
+    },
+    BlockDimension {
+        axis: u8,
+        limit: u32,
+    },
+    /// `swapped_fits` tells that the launch would be valid with grid and block exchanged.
+    ThreadsPerBlock {
+        threads: u64,
+        limit: u32,
+        swapped_fits: bool,
+    },
+    /// The kernel's `__launch_bounds__`.
+    LaunchBounds {
+        threads: u64,
+        limit: u32,
+    },
+    /// The kernel was compiled for exactly this block.
+    RequiredBlock {
+        block: Dim3,
+    },
+    /// `needed` counts whole allocation units. Either of the two `fitting` values would make the launch valid.
+    Registers {
+        per_thread: u32,
+        needed: u64,
+        limit: u32,
+        fitting_threads: u32,
+        fitting_registers: u32,
+    },
+    /// `limit` is what static and dynamic bytes may add up to now, `opt_in_limit` what
+    /// `cudaFuncAttributeMaxDynamicSharedMemorySize` can raise it to.
+    SharedMemory {
+        static_bytes: u64,
+        limit: u64,
+        opt_in_limit: u64,
+    },
+    /// A cooperative launch has more blocks than can be resident together.
+    CooperativeGrid {
+        blocks: u64,
+        per_multiprocessor: u32,
+        multiprocessors: u32,
+    },
+    /// The cluster has more than `limit` blocks, does not divide the grid, or is not the `required` one.
+    Cluster {
+        cluster: Dim3,
+        limit: u32,
+        required: Option<Dim3>,
+    },
+    /// The binary has no code that this device can run. Architectures are written like 90 for sm_90.
+    Architecture {
+        device: u32,
+        built_for: Vec<u32>,
+    },
+}
+
+/// Why a call was refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ApiMisuse {
+    /// Nothing is known beyond the error code.
+    Unexplained,
+    /// The parameter of this name is null, out of range or has unknown flags.
+    BadArgument {
+        parameter: String,
+    },
+    /// The handle was never created or has been destroyed.
+    BadHandle {
+        kind: HandleKind,
+        destroyed: Option<HostStack>,
+    },
+    /// The address is that of no `__device__` or `__constant__` variable. `holds` is the variable whose address is
+    /// stored there, as after writing `&symbol`.
+    NotASymbol {
+        address: u64,
+        holds: Option<String>,
+    },
+    /// The source (`Read`) or the destination (`Write`) must be device memory, and is not. `variable` is set when
+    /// the address is the host's stand-in for a device variable. `reversed_fits` tells that the opposite direction
+    /// would be valid.
+    NotDeviceMemory {
+        access: AccessKind,
+        address: u64,
+        variable: Option<String>,
+        reversed_fits: bool,
+    },
+    /// A row is wider than the distance between rows.
+    PitchTooSmall {
+        pitch: u64,
+        width: u64,
+    },
+    OutOfMemory {
+        requested: u64,
+        free: u64,
+    },
+    NoSuchDevice {
+        device: i32,
+        count: u32,
+    },
+    /// The call is not allowed while a stream is being captured into a graph.
+    DuringCapture {
+        began: HostStack,
+    },
+    /// The process was forked after its parent had used CUDA.
+    AfterFork,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum HandleKind {
+    Stream,
+    Event,
+    Function,
+    Module,
+    Context,
+    Graph,
+    GraphNode,
+    GraphExec,
+    MemoryPool,
+    Array,
+    Texture,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum BadFree {
+    AlreadyFreed(MemoryObject),
+    /// The address is inside the object, not at its start.
+    Interior(MemoryObject),
+    /// This kind of object is released by another function, or by none.
+    WrongFunction(MemoryObject),
+    NeverAllocated,
+}
+
+/// Two accesses to the same bytes that no stream, event or synchronisation orders.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamRace {
+    pub object: MemoryObject,
+    pub offset: u64,
+    /// The one issued later is the first, and the one to blame.
+    pub accesses: [StreamAccess; 2],
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamAccess {
+    pub kind: AccessKind,
+    pub actor: StreamActor,
+    /// Absent for the host's own access.
+    pub stream: Option<StreamName>,
+    /// The launch, the call or the host's instruction.
+    pub stack: HostStack,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StreamActor {
+    /// `name` is mangled.
+    Kernel {
+        name: String,
+        place: DevicePlace,
+    },
+    /// A copy, a fill or a library call, by the name of its API function.
+    Call(String),
+    Free(String),
+    Host,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StreamName {
+    Legacy,
+    PerThread,
+    /// `number` counts the process's streams from 1.
+    Created {
+        number: u32,
+        non_blocking: bool,
+        created: HostStack,
+    },
+    /// A branch of a launched graph.
+    Graph,
+}

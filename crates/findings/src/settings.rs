@@ -1,0 +1,86 @@
+//! The options that the parent passes down to every checked process.
+
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+/// The environment variable that holds [`Settings`] as JSON. Without it the preloaded library does nothing.
+pub const SETTINGS_VARIABLE: &str = "WARPGRIND_SETTINGS";
+
+/// The device models of the virtual GPU.
+pub const MODELS: [&str; 5] = ["h100", "a100", "t4", "rtx4090", "940mx"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Check {
+    Memory,
+    Init,
+    Race,
+    Sync,
+    Hang,
+    Api,
+    Leak,
+}
+
+impl Check {
+    pub const ALL: [Check; 7] =
+        [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang, Check::Api, Check::Leak];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// The folder through which events reach the parent.
+    pub channel: PathBuf,
+    /// Where rewritten modules may be kept between runs.
+    pub cache: Option<PathBuf>,
+    pub backend: Backend,
+    pub checks: Vec<Check>,
+    /// One of [`MODELS`].
+    pub model: String,
+    pub gpu_count: u32,
+    /// By default, the cores that the process may use.
+    pub jobs: Option<usize>,
+    pub seed: u64,
+    pub max_steps: Option<u64>,
+    pub kernel_timeout_ms: Option<u64>,
+    /// A `regex-lite` pattern, searched for in a kernel's mangled and demangled names.
+    pub kernel: Option<String>,
+    /// These two count the launches of a process that match `kernel`.
+    pub launch_skip: u64,
+    pub launch_count: Option<u64>,
+    pub keep_going: bool,
+}
+
+impl Settings {
+    pub fn has(&self, check: Check) -> bool {
+        self.checks.contains(&check)
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            channel: PathBuf::new(),
+            cache: None,
+            backend: Backend::Cpu,
+            checks: Check::ALL.to_vec(),
+            model: "h100".into(),
+            gpu_count: 1,
+            jobs: None,
+            seed: 0,
+            max_steps: None,
+            kernel_timeout_ms: None,
+            kernel: None,
+            launch_skip: 0,
+            launch_count: None,
+            keep_going: false,
+        }
+    }
+}
