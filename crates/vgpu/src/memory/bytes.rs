@@ -1,0 +1,268 @@
+//! Raw bytes that kernels share. This is the only module that touches device memory through pointers.
+//!
+//! A checked program may race, so the bytes are never borrowed as a slice: they are only copied in and
+//! out, and every bit pattern is a valid value.
+
+use super::spread::{CHUNK, Spread, chunk_mask};
+use crate::lanes::{Bits, Lanes};
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
+
+/// From this size on, bytes are mapped so that untouched pages cost nothing.
+const MAPPED_FROM: usize = 128 << 10;
+/// Huge pages make first touches cheaper, but a sparsely used giant would pay for them in memory.
+const HUGE_PAGES: Range<usize> = 4 << 20..1 << 30;
+/// Sub-word atomics work on the enclosing word, which may end past the last byte.
+const WORD: usize = 8;
+
+pub(crate) struct Bytes {
+    start: NonNull<u8>,
+    len: usize,
+    owner: Owner,
+}
+
+enum Owner {
+    Heap,
+    Mapping,
+    Foreign { _keep: Box<dyn Send + Sync> },
+}
+
+// SAFETY: the pointer is owned (or kept alive by `Owner::Foreign`), and no reference to the bytes is handed out.
+unsafe impl Send for Bytes {}
+// SAFETY: as above; concurrent copies can only yield stale or mixed plain integers.
+unsafe impl Sync for Bytes {}
+
+/// An integer in memory, and how it widens to and narrows from a register lane.
+pub(crate) trait Element: Copy + bytemuck::Pod {
+    type Lane: Copy + bytemuck::Pod;
+    fn widen(self) -> Self::Lane;
+    fn narrow(lane: Self::Lane) -> Self;
+}
+
+macro_rules! element {
+    ($($memory:ty => $lane:ty),*) => {$(
+        impl Element for $memory {
+            type Lane = $lane;
+            #[inline(always)]
+            fn widen(self) -> $lane {
+                self as $lane
+            }
+            #[inline(always)]
+            fn narrow(lane: $lane) -> $memory {
+                lane as $memory
+            }
+        }
+    )*};
+}
+element!(u8 => u32, i8 => u32, u16 => u32, i16 => u32, u32 => u32, u64 => u64);
+
+impl Bytes {
+    pub fn zeroed(len: usize) -> Option<Bytes> {
+        let padded = len.checked_add(WORD)?;
+        if len < MAPPED_FROM {
+            // SAFETY: calloc has no preconditions.
+            let start = NonNull::new(unsafe { libc::calloc(padded, 1) }.cast())?;
+            return Some(Bytes { start, len, owner: Owner::Heap });
+        }
+        let start = map(0, padded, libc::PROT_READ | libc::PROT_WRITE)?;
+        if HUGE_PAGES.contains(&len) {
+            // SAFETY: the range was just mapped, and the advice does not change its contents.
+            unsafe { libc::madvise(start.as_ptr().cast(), padded, libc::MADV_HUGEPAGE) };
+        }
+        Some(Bytes { start, len, owner: Owner::Mapping })
+    }
+
+    pub fn empty() -> Bytes {
+        Bytes { start: NonNull::<u64>::dangling().cast(), len: 0, owner: Owner::Foreign { _keep: Box::new(()) } }
+    }
+
+    /// # Safety
+    /// The pages that hold `start..start + len` must stay readable and writable while `keep` lives.
+    pub unsafe fn foreign(start: NonNull<u8>, len: usize, keep: Box<dyn Send + Sync>) -> Bytes {
+        Bytes { start, len, owner: Owner::Foreign { _keep: keep } }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(offset <= self.len && len <= self.len - offset, "access outside device memory");
+        self.start.as_ptr().wrapping_add(offset)
+    }
+
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: `at` checked the range, and `copy` allows overlap.
+        unsafe { ptr::copy(self.at(offset, into.len()), into.as_mut_ptr(), into.len()) }
+    }
+
+    pub fn write(&self, offset: usize, from: &[u8]) {
+        // SAFETY: `at` checked the range, and `copy` allows overlap.
+        unsafe { ptr::copy(from.as_ptr(), self.at(offset, from.len()), from.len()) }
+    }
+
+    pub fn fill(&self, offset: usize, len: usize, byte: u8) {
+        // SAFETY: `at` checked the range.
+        unsafe { ptr::write_bytes(self.at(offset, len), byte, len) }
+    }
+
+    pub fn copy_from(&self, offset: usize, source: &Bytes, source_offset: usize, len: usize) {
+        // SAFETY: `at` checked both ranges, and `copy` allows overlap.
+        unsafe { ptr::copy(source.at(source_offset, len), self.at(offset, len), len) }
+    }
+
+    #[inline(always)]
+    fn get<T: bytemuck::Pod>(&self, offset: usize) -> T {
+        // SAFETY: `at` checked the range, and any bits are a valid `T`.
+        unsafe { self.at(offset, size_of::<T>()).cast::<T>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    fn set<T: bytemuck::Pod>(&self, offset: usize, value: T) {
+        // SAFETY: `at` checked the range.
+        unsafe { self.at(offset, size_of::<T>()).cast::<T>().write_unaligned(value) }
+    }
+
+    /// The little-endian integer of 1, 2, 4 or 8 bytes at `offset`.
+    #[inline(always)]
+    pub fn load(&self, offset: usize, size: u32) -> u64 {
+        match size {
+            1 => self.get::<u8>(offset).into(),
+            2 => self.get::<u16>(offset).into(),
+            4 => self.get::<u32>(offset).into(),
+            _ => self.get(offset),
+        }
+    }
+
+    #[inline(always)]
+    pub fn store(&self, offset: usize, size: u32, value: u64) {
+        match size {
+            1 => self.set(offset, value as u8),
+            2 => self.set(offset, value as u16),
+            4 => self.set(offset, value as u32),
+            _ => self.set(offset, value),
+        }
+    }
+
+    /// Atomically replaces the aligned integer of 2, 4 or 8 bytes that starts at `offset`, and returns the old one.
+    #[inline(always)]
+    pub fn update(&self, offset: usize, size: u32, change: impl Fn(u64) -> u64) -> u64 {
+        let place = self.at(offset, 1);
+        assert!(size as usize <= WORD && place.addr() & (size as usize - 1) == 0, "misaligned atomic");
+        macro_rules! update {
+            ($Atomic:ty) => {{
+                // SAFETY: the word is aligned and starts inside the bytes, so it ends in their padding or last page.
+                let word = unsafe { <$Atomic>::from_ptr(place.cast()) };
+                let changed = |old| Some(change(u64::from(old)) as _).filter(|&new| new != old);
+                word.fetch_update(SeqCst, SeqCst, changed).unwrap_or_else(|old| old).into()
+            }};
+        }
+        match size {
+            2 => update!(AtomicU16),
+            4 => update!(AtomicU32),
+            8 => update!(AtomicU64),
+            _ => unreachable!("atomics have 2, 4 or 8 bytes"),
+        }
+    }
+
+    /// The first offset in `range` whose byte is not 0xff, or the range's end.
+    pub fn end_of_ones(&self, range: Range<usize>) -> usize {
+        let mut at = range.start;
+        while at + 64 <= range.end && self.get::<[u64; 8]>(at).iter().fold(!0, |all, word| all & word) == !0 {
+            at += 64;
+        }
+        (at..range.end).find(|&at| self.get::<u8>(at) != 0xff).unwrap_or(range.end)
+    }
+
+    /// The pointer to which a spread's offsets apply, after checking that every one of them is inside.
+    #[inline(always)]
+    fn anchor<E>(&self, base: usize, spread: &Spread) -> *mut u8 {
+        let lowest = base.wrapping_add_signed(spread.min() as isize);
+        self.at(lowest, (spread.max() - spread.min()) as usize + size_of::<E>());
+        self.start.as_ptr().wrapping_add(base)
+    }
+
+    /// Loads `base + offset` into every lane of `warps`.
+    #[inline]
+    pub fn gather<E: Element>(&self, base: usize, spread: &Spread, warps: Bits, into: &mut [E::Lane]) {
+        let anchor = self.anchor::<E>(base, spread);
+        let (contiguous, broadcast) = (spread.chunks_with_step(size_of::<E>()), spread.chunks_with_step(0));
+        let (all_offsets, into) = (spread.offsets().as_chunks::<CHUNK>().0, into.as_chunks_mut::<CHUNK>().0);
+        for warp in warps {
+            for chunk in [2 * warp, 2 * warp + 1] {
+                let (offsets, into) = (&all_offsets[chunk], &mut into[chunk]);
+                let place = |lane: usize| anchor.wrapping_offset(offsets[lane] as isize).cast::<E>();
+                // SAFETY: `anchor` checked every lane's element; a contiguous chunk is exactly its lanes' elements.
+                unsafe {
+                    if contiguous >> chunk & 1 != 0 {
+                        *into = place(0).cast::<[E; CHUNK]>().read_unaligned().map(E::widen);
+                    } else if broadcast >> chunk & 1 != 0 {
+                        *into = [place(0).read_unaligned().widen(); CHUNK];
+                    } else {
+                        (0..CHUNK).for_each(|lane| into[lane] = place(lane).read_unaligned().widen());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Stores each of `lanes` at `base + offset`, the highest lane last.
+    #[inline]
+    pub fn scatter<E: Element>(&self, base: usize, spread: &Spread, lanes: &Lanes, from: &[E::Lane]) {
+        let anchor = self.anchor::<E>(base, spread);
+        let contiguous = spread.chunks_with_step(size_of::<E>());
+        let (all_offsets, from) = (spread.offsets().as_chunks::<CHUNK>().0, from.as_chunks::<CHUNK>().0);
+        for warp in lanes.warps() {
+            for chunk in [2 * warp, 2 * warp + 1] {
+                let (offsets, from) = (&all_offsets[chunk], &from[chunk]);
+                let place = |lane: usize| anchor.wrapping_offset(offsets[lane % CHUNK] as isize).cast::<E>();
+                // SAFETY: `anchor` checked every lane's element.
+                let store = |lane: usize| unsafe { place(lane).write_unaligned(E::narrow(from[lane % CHUNK])) };
+                match chunk_mask(lanes, chunk) {
+                    // SAFETY: a contiguous chunk is exactly its lanes' elements.
+                    0xffff if contiguous >> chunk & 1 != 0 => unsafe {
+                        place(0).cast::<[E; CHUNK]>().write_unaligned(from.map(E::narrow));
+                    },
+                    0xffff => (0..CHUNK).for_each(store),
+                    mask => Bits(mask).for_each(store),
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Bytes {
+    fn drop(&mut self) {
+        match self.owner {
+            // SAFETY: the pointer came from calloc and is freed once.
+            Owner::Heap => unsafe { libc::free(self.start.as_ptr().cast()) },
+            // SAFETY: this is the mapping that `zeroed` made, and nothing points into it any more.
+            Owner::Mapping => drop(unsafe { libc::munmap(self.start.as_ptr().cast(), self.len + WORD) }),
+            Owner::Foreign { .. } => {}
+        }
+    }
+}
+
+/// Maps fresh pages, at `hint` if that range is free.
+fn map(hint: usize, len: usize, protection: i32) -> Option<NonNull<u8>> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: without MAP_FIXED, a new anonymous mapping replaces nothing.
+    let start = unsafe { libc::mmap(ptr::without_provenance_mut(hint), len, protection, flags, -1, 0) };
+    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
+/// Takes `len` addresses away from the host for the life of the process.
+pub(crate) fn reserve_addresses(hint: u64, len: u64) -> Option<u64> {
+    map(hint as usize, len as usize, libc::PROT_NONE).map(|start| start.addr().get() as u64)
+}
+
+/// Whether the host process has a mapping at `address`.
+pub(crate) fn is_mapped(address: u64) -> bool {
+    // SAFETY: sysconf has no preconditions, and msync with MS_ASYNC only looks the page up.
+    unsafe {
+        let page = address as usize & !(libc::sysconf(libc::_SC_PAGESIZE) as usize - 1);
+        libc::msync(ptr::without_provenance_mut(page), 1, libc::MS_ASYNC) == 0
+    }
+}

@@ -1,0 +1,16 @@
+//! Device memory: objects, the address space that holds them, and lane-wise transfers.
+
+mod bytes;
+mod heap;
+mod object;
+mod space;
+mod spread;
+mod storage;
+
+pub(crate) use bytes::{Bytes, Element};
+pub(crate) use heap::Heap;
+pub use object::Object;
+pub use space::AddressSpace;
+pub(crate) use space::{WINDOW_BYTES, Windows};
+pub use spread::Spread;
+pub(crate) use storage::Storage;

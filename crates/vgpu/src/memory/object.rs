@@ -1,0 +1,100 @@
+//! An allocation or a module's variable.
+
+use super::{Bytes, Storage};
+use findings::{HostStack, MemoryObject, ObjectKind};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub struct Object {
+    description: MemoryObject,
+    freed: AtomicBool,
+    pub(crate) storage: Storage,
+}
+
+impl Object {
+    /// Lazily backed, with undefined contents. `None` if the host has no room.
+    pub fn device(description: MemoryObject) -> Option<Object> {
+        let storage = Storage::undefined(usize::try_from(description.size).ok()?)?;
+        Some(Object { description, freed: false.into(), storage })
+    }
+
+    /// Memory that the host sees too. It always counts as defined, since the host's writes are not observed.
+    ///
+    /// # Safety
+    /// `bytes` must point to `description.size` bytes that stay readable and writable while `keep` lives, and
+    /// must lie at the same offset in its page as `description.address`.
+    pub unsafe fn host_backed(description: MemoryObject, bytes: *mut u8, keep: Box<dyn Send + Sync>) -> Object {
+        let start = NonNull::new(bytes).expect("host memory is not null");
+        // SAFETY: the caller vouches for the range.
+        let data = unsafe { Bytes::foreign(start, description.size as usize, keep) };
+        Object { description, freed: false.into(), storage: Storage::always_defined(data) }
+    }
+
+    /// Marks the object as freed, and returns what is remembered of it.
+    pub(super) fn bury(&self, freed: Option<HostStack>) -> Object {
+        self.freed.store(true, Ordering::Release);
+        let description = MemoryObject { freed, ..self.description.clone() };
+        Object { description, freed: true.into(), storage: Storage::always_defined(Bytes::empty()) }
+    }
+
+    pub fn description(&self) -> &MemoryObject {
+        &self.description
+    }
+
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.description.address
+    }
+
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.description.size
+    }
+
+    #[inline]
+    pub fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address()) < self.size()
+    }
+
+    #[inline]
+    pub fn is_freed(&self) -> bool {
+        self.freed.load(Ordering::Acquire)
+    }
+
+    pub fn is_host_visible(&self) -> bool {
+        matches!(self.description.kind, ObjectKind::Managed | ObjectKind::Pinned | ObjectKind::Registered)
+    }
+
+    #[inline]
+    pub fn is_read_only(&self) -> bool {
+        matches!(self.description.kind, ObjectKind::ConstantVariable | ObjectKind::KernelParameters)
+    }
+
+    /// Like the other transfers, this panics if the range is not inside the object.
+    pub fn read(&self, offset: u64, into: &mut [u8]) {
+        self.storage.data.read(offset as usize, into);
+    }
+
+    pub fn write(&self, offset: u64, from: &[u8]) {
+        self.storage.data.write(offset as usize, from);
+        self.storage.define(offset as usize..offset as usize + from.len());
+    }
+
+    pub fn fill(&self, offset: u64, len: u64, byte: u8) {
+        self.storage.data.fill(offset as usize, len as usize, byte);
+        self.storage.define(offset as usize..(offset + len) as usize);
+    }
+
+    /// Undefined bits stay undefined in the copy.
+    pub fn copy_from(&self, offset: u64, source: &Object, source_offset: u64, len: u64) {
+        let (offset, source_offset, len) = (offset as usize, source_offset as usize, len as usize);
+        self.storage.data.copy_from(offset, &source.storage.data, source_offset, len);
+        self.storage.copy_definedness(offset, &source.storage, source_offset, len);
+    }
+}
+
+impl std::fmt::Debug for Object {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.description.fmt(formatter)
+    }
+}
