@@ -36,6 +36,9 @@ pub struct Message {
     /// Host stacks and defect ids mean something only within one process, from its last [`Event::Started`] on.
     pub pid: u32,
     pub event: Event,
+    /// The test that pytest was running, from `PYTEST_CURRENT_TEST`.
+    #[serde(default)]
+    pub test: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

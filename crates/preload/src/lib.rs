@@ -1,0 +1,1 @@
+//! The library that is preloaded into the checked program: the C ABI, attaching, and signals.
