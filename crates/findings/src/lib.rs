@@ -5,6 +5,7 @@ mod event;
 mod host;
 mod memory;
 mod place;
+mod report;
 mod settings;
 mod threads;
 
@@ -13,5 +14,6 @@ pub use event::*;
 pub use host::*;
 pub use memory::*;
 pub use place::*;
+pub use report::*;
 pub use settings::*;
 pub use threads::*;

@@ -1,0 +1,262 @@
+//! The stored report. Every output is made from it, so it holds worded findings and the source lines they quote.
+
+use crate::{AccessKind, MemorySpace, ThreadId};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// The `version` of reports that this build writes and reads.
+pub const REPORT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    pub tool_version: String,
+    pub status: Status,
+    pub program: Program,
+    pub backend: String,
+    pub device: String,
+    pub seed: u64,
+    pub checks: Vec<String>,
+    pub launches: LaunchCounts,
+    /// In order of cause.
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<UncheckedPart>,
+    /// Why warpgrind could not do its job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Explanation>,
+    /// Where threads were when the user interrupted the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub positions: Vec<Explanation>,
+    /// Remarks on the run as a whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// How many findings suppressions hid.
+    #[serde(default)]
+    pub suppressed: u64,
+    /// The MPI ranks that the report covers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<u32>,
+}
+
+/// Ordered so that the worse of two merged reports wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    Completed,
+    Interrupted,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    pub command: Vec<String>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaunchCounts {
+    pub seen: u64,
+    pub checked: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UncheckedPart {
+    pub what: String,
+    /// A short, stable code such as `no-ptx`.
+    pub reason: String,
+    pub checks: Vec<String>,
+    /// The reason in words, with the remedy.
+    #[serde(default)]
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    #[serde(flatten)]
+    pub explanation: Explanation,
+    pub kernel: Option<String>,
+    /// The first launch that showed it, counted from 0.
+    pub launch: Option<u64>,
+    /// Offending accesses or calls.
+    pub count: u64,
+    pub fingerprint: String,
+    #[serde(default)]
+    pub facts: Facts,
+    /// The pytest tests that were running.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<u32>,
+}
+
+/// A message with the places and advice that back it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub message: String,
+    /// The first is the one to blame; in a race, the second is the other access.
+    pub locations: Vec<Location>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub help: Vec<String>,
+}
+
+/// Figures of the first occurrence, for formats that word a finding in their own way.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Facts {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub access: Option<AccessKind>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub space: Option<MemorySpace>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<u64>,
+    /// The size of the access, or all that leaked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread: Option<ThreadId>,
+    /// The API function that was called.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// The runtime API's number for the error that the call returned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    pub role: Role,
+    /// The innermost frame in the user's own code.
+    #[serde(flatten)]
+    pub frame: SourceFrame,
+    /// What this place is to the finding, such as "launched here".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// What happened in the underlined text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceLine>,
+    /// The instruction, where there is no source line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ptx: Option<PtxLine>,
+    /// Library frames inside the blamed one, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callees: Vec<SourceFrame>,
+    /// The frames that led here, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callers: Vec<SourceFrame>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    #[default]
+    Access,
+    OtherAccess,
+    Use,
+    Call,
+    Launch,
+    Allocation,
+    Free,
+    Barrier,
+    Stuck,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SourceFrame {
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub column: Option<u32>,
+    /// Demangled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// For host code: the executable or library, and the address within it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binary: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceLine {
+    pub text: String,
+    /// The bytes of `text` to underline.
+    pub span: Range<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PtxLine {
+    pub line: u32,
+    pub instruction: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        }
+    }
+}
+
+macro_rules! kinds {
+    ($($variant:ident $name:literal $check:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Kind {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Kind {
+            pub const ALL: &[Kind] = &[$(Kind::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Kind::$variant => $name,)* }
+            }
+
+            /// The name of the check that finds it.
+            pub fn check(self) -> &'static str {
+                match self { $(Kind::$variant => $check,)* }
+            }
+
+            pub fn named(name: &str) -> Option<Kind> {
+                Kind::ALL.iter().copied().find(|kind| kind.name() == name)
+            }
+        }
+    };
+}
+
+kinds! {
+    OutOfBounds "out-of-bounds" "memory",
+    Misaligned "misaligned" "memory",
+    UseAfterFree "use-after-free" "memory",
+    InvalidFree "invalid-free" "memory",
+    InvalidPointer "invalid-pointer" "memory",
+    HostAccess "host-access" "memory",
+    StackOverflow "stack-overflow" "memory",
+    UninitializedRead "uninitialized-read" "init",
+    SharedRace "shared-race" "race",
+    GlobalRace "global-race" "race",
+    StreamRace "stream-race" "race",
+    BarrierDivergence "barrier-divergence" "sync",
+    WarpMask "warp-mask" "sync",
+    Hang "hang" "hang",
+    Deadlock "deadlock" "hang",
+    Watchdog "watchdog" "hang",
+    LaunchConfig "launch-config" "api",
+    ApiError "api-error" "api",
+    Assert "assert" "api",
+    Leak "leak" "leak",
+}
