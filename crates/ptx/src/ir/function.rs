@@ -26,6 +26,8 @@ pub struct Function {
     pub labels: Vec<String>,
     pub locations: Vec<Location>,
     pub targets: Vec<Targets>,
+    /// Set by `.alias`. Uses of an alias already name the original.
+    pub alias_of: Option<FunctionId>,
     /// Absent in a declaration.
     pub body: Option<Vec<Statement>>,
 }

@@ -64,6 +64,8 @@ pub enum Operand {
     Address(Address),
     /// `[handle, {coordinates}]`, perhaps with a sampler between, of texture, surface and tensor instructions.
     TextureAddress(Box<[Operand]>),
+    /// `{a, b, c, d}|p`, the result of a fetch from a sparse texture.
+    WithResidency(Box<[Operand]>),
     /// `(a, b)` in a call.
     List(Box<[Operand]>),
     /// `_`
@@ -188,7 +190,10 @@ impl Operand {
             | Operand::Selected { register, .. }
             | Operand::Address(Address { base: Base::Register(register), .. }) => visit(*register),
             Operand::Pair(first, second) => first.iter().chain(second).for_each(|register| visit(*register)),
-            Operand::Vector(items) | Operand::TextureAddress(items) | Operand::List(items) => {
+            Operand::Vector(items)
+            | Operand::TextureAddress(items)
+            | Operand::WithResidency(items)
+            | Operand::List(items) => {
                 items.iter().for_each(|item| item.for_each_register(visit));
             }
             _ => {}
@@ -201,7 +206,10 @@ impl Operand {
             Operand::Symbol { symbol, .. } | Operand::Address(Address { base: Base::Symbol(symbol), .. }) => {
                 visit(*symbol);
             }
-            Operand::Vector(items) | Operand::TextureAddress(items) | Operand::List(items) => {
+            Operand::Vector(items)
+            | Operand::TextureAddress(items)
+            | Operand::WithResidency(items)
+            | Operand::List(items) => {
                 items.iter().for_each(|item| item.for_each_symbol(visit));
             }
             _ => {}

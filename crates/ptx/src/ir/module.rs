@@ -14,7 +14,7 @@ pub struct Module {
     /// Paths of source files.
     pub files: Vec<String>,
     pub variables: Vec<Variable>,
-    /// A declaration and its later definition are one entry, and an `.alias` is its target's entry.
+    /// A declaration and its later definition are one entry.
     pub functions: Vec<Function>,
     /// One for each linked module that has `.section`s.
     pub debug_units: Vec<DebugUnit>,

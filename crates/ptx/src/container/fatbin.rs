@@ -1,0 +1,169 @@
+//! Fatbins: a list of PTX texts and cubins, each for one architecture and perhaps compressed.
+
+use super::{ContainerError, Cubin, MAX_BYTES, Result, number, text};
+use std::borrow::Cow;
+use std::io::Read;
+
+/// Starts the structure that nvcc's host code registers, which points to a fatbin.
+pub const WRAPPER_MAGIC: u32 = 0x4662_43b1;
+pub const FATBIN_MAGIC: u32 = 0xba55_ed50;
+pub(super) const HEADER_BYTES: usize = 16;
+
+const ENTRY_HEADER_BYTES: usize = 64;
+const FLAG_LZ4: u64 = 0x2000;
+const FLAG_ZSTD: u64 = 0x8000;
+/// `sm_90a` and its kin, which run on that architecture alone.
+const FLAG_ARCHITECTURE_SPECIFIC: u64 = 0x10_0000;
+/// One byte of an LZ4 block gives at most this many.
+const LZ4_MAX_RATIO: usize = 255;
+
+#[derive(Clone, Debug)]
+pub struct Fatbin<'a> {
+    entries: Vec<Entry<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    Ptx,
+    Cubin,
+    /// Such as the input of link-time optimisation.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub kind: EntryKind,
+    pub sm: u32,
+    flags: u64,
+    payload: &'a [u8],
+    unpacked_size: usize,
+}
+
+fn damaged(problem: impl Into<String>) -> ContainerError {
+    ContainerError::Fatbin(problem.into())
+}
+
+/// The size of the whole fatbin, from its header.
+pub(super) fn size(header: &[u8]) -> Result<usize> {
+    if number(header, 0, 4) != Some(FATBIN_MAGIC.into()) {
+        return Err(damaged("it does not start with a fatbin's magic number"));
+    }
+    let sizes = number(header, 6, 2).zip(number(header, 8, 8));
+    let (header_size, size) = sizes.ok_or_else(|| damaged("its header is cut short"))?;
+    if header_size < HEADER_BYTES as u64 || size > MAX_BYTES as u64 {
+        return Err(damaged(format!("its header gives the sizes {header_size} and {size}")));
+    }
+    Ok((header_size + size) as usize)
+}
+
+impl<'a> Fatbin<'a> {
+    /// Lists the entries, and unpacks none. Bytes after the fatbin's end are ignored.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let size = size(bytes)?;
+        let start = number(bytes, 6, 2).unwrap_or_default() as usize;
+        let too_short = || damaged(format!("it should have {size} bytes, but has {}", bytes.len()));
+        let mut rest = bytes.get(start..size).ok_or_else(too_short)?;
+        let mut entries = Vec::new();
+        while !rest.is_empty() {
+            let misfit = || damaged(format!("entry {} does not fit into it", entries.len()));
+            let (entry, after) = Entry::parse(rest).ok_or_else(misfit)?;
+            entries.push(entry);
+            rest = after;
+        }
+        Ok(Fatbin { entries })
+    }
+
+    pub fn entries(&self) -> &[Entry<'a>] {
+        &self.entries
+    }
+
+    /// The newest PTX that `sm` can run, or else the oldest.
+    pub fn best_ptx(&self, sm: u32) -> Option<&Entry<'a>> {
+        self.ranked(EntryKind::Ptx, sm).first().copied()
+    }
+
+    /// The cubin that the driver would run on `sm`.
+    pub fn best_cubin(&self, sm: u32) -> Option<&Entry<'a>> {
+        self.ranked(EntryKind::Cubin, sm).first().copied().filter(|entry| entry.runs_on(sm))
+    }
+
+    /// The entries of one kind: those that run on `sm` first, and then by their distance from it.
+    pub fn ranked(&self, kind: EntryKind, sm: u32) -> Vec<&Entry<'a>> {
+        let mut entries: Vec<_> = self.entries.iter().filter(|entry| entry.kind == kind).collect();
+        entries.sort_by_key(|entry| (!entry.runs_on(sm), entry.sm > sm, entry.sm.abs_diff(sm), !entry.is_specific()));
+        entries
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// Returns the entry and the bytes after it.
+    fn parse(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (header, rest) = bytes.split_at_checked(number(bytes, 4, 4)? as usize)?;
+        let header = header.get(..ENTRY_HEADER_BYTES)?;
+        let (mut payload, rest) = rest.split_at_checked(number(header, 8, 8)? as usize)?;
+        let flags = number(header, 40, 8)?;
+        if flags & (FLAG_LZ4 | FLAG_ZSTD) != 0 {
+            payload = payload.get(..number(header, 16, 4)? as usize)?;
+        }
+        let kind = match number(header, 0, 2)? {
+            1 => EntryKind::Ptx,
+            2 => EntryKind::Cubin,
+            _ => EntryKind::Other,
+        };
+        let (sm, unpacked_size) = (number(header, 28, 4)? as u32, number(header, 56, 8)? as usize);
+        Some((Entry { kind, sm, flags, payload, unpacked_size }, rest))
+    }
+
+    fn is_specific(&self) -> bool {
+        self.flags & FLAG_ARCHITECTURE_SPECIFIC != 0
+    }
+
+    /// Whether the driver would accept this entry for a device of architecture `sm`.
+    pub fn runs_on(&self, sm: u32) -> bool {
+        match self.kind {
+            EntryKind::Other => false,
+            _ if self.is_specific() => self.sm == sm,
+            EntryKind::Ptx => self.sm <= sm,
+            EntryKind::Cubin => self.sm <= sm && self.sm / 10 == sm / 10,
+        }
+    }
+
+    /// The payload as it is stored, which identifies the entry without unpacking it.
+    pub fn stored_bytes(&self) -> &'a [u8] {
+        self.payload
+    }
+
+    /// The unpacked payload.
+    pub fn contents(&self) -> Result<Cow<'a, [u8]>> {
+        let (sm, size) = (self.sm, self.unpacked_size);
+        let unreadable = |why: &dyn std::fmt::Display| damaged(format!("its entry for sm_{sm} does not unpack: {why}"));
+        let is_lz4 = self.flags & FLAG_LZ4 != 0;
+        if !is_lz4 && self.flags & FLAG_ZSTD == 0 {
+            return Ok(Cow::Borrowed(self.payload));
+        }
+        if size > MAX_BYTES || (is_lz4 && size > self.payload.len() * LZ4_MAX_RATIO) {
+            return Err(unreadable(&format_args!("it claims to hold {size} bytes")));
+        }
+        let unpacked = if is_lz4 {
+            lz4_flex::block::decompress(self.payload, size).map_err(|error| unreadable(&error))?
+        } else {
+            let decoder = ruzstd::decoding::StreamingDecoder::new(self.payload).map_err(|error| unreadable(&error))?;
+            let mut unpacked = Vec::new();
+            decoder.take(size as u64 + 1).read_to_end(&mut unpacked).map_err(|error| unreadable(&error))?;
+            unpacked
+        };
+        if unpacked.len() != size {
+            return Err(unreadable(&format_args!("it does not have the {size} bytes that it claims")));
+        }
+        Ok(Cow::Owned(unpacked))
+    }
+
+    /// The entry's text, or the PTX that its cubin embeds.
+    pub fn ptx(&self) -> Result<Option<String>> {
+        match self.kind {
+            EntryKind::Ptx => Ok(Some(text(&self.contents()?))),
+            EntryKind::Cubin => Cubin::parse(&self.contents()?)?.embedded_ptx(),
+            EntryKind::Other => Ok(None),
+        }
+    }
+}
