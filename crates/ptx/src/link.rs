@@ -165,7 +165,8 @@ impl Module {
         });
     }
 
-    fn map_symbols(&mut self, map: &impl Fn(Symbol) -> Symbol) {
+    /// Replaces every use of a variable or a function.
+    pub fn map_symbols(&mut self, map: &impl Fn(Symbol) -> Symbol) {
         let map_function = |id: &mut FunctionId| {
             if let Symbol::Function(mapped) = map(Symbol::Function(*id)) {
                 *id = mapped;

@@ -1,0 +1,171 @@
+//! The memory through which the host and a twin talk. `support.ptx` uses the offsets here by name.
+//!
+//! | memory | where | holds |
+//! | --- | --- | --- |
+//! | state | device, one for each context | whether to stop, budgets, and tables of allocations |
+//! | log | mapped host memory, one for each context | one entry for each offence; it outlives a failed context |
+//! | links | the twin's constant memory | the addresses of the state, the log and the program's variables |
+//! | sites | the twin's global memory | the shape of each access, and how often it offended |
+//! | launch argument | the kernel's last parameter | which launch this is, and the bounds of its pointers |
+
+use findings::Dim3;
+use std::ops::Range;
+
+macro_rules! shared_with_ptx {
+    ($($(#[$doc:meta])* $name:ident = $value:expr;)*) => {
+        $($(#[$doc])* pub const $name: u64 = $value;)*
+        pub(crate) const CONSTANTS: &[(&str, u64)] = &[$((stringify!($name), $name)),*];
+    };
+}
+
+shared_with_ptx! {
+    /// u32: zero, [`STOP_FAULT`] or [`STOP_STALL`].
+    STATE_STOP = 0;
+    /// u32: how many entries of the log are taken.
+    STATE_LOG_LENGTH = 4;
+    /// u32: how long a thread may loop, in ticks of 2^20 ns.
+    STATE_BUDGET = 8;
+    /// u32: the tick until which stalled threads stay where they are.
+    STATE_GRACE_END = 12;
+    /// u32: how many bytes of stack recursion may use.
+    STATE_STACK_LIMIT = 16;
+    /// u32: the offset of the latest table, for launches that a graph replays.
+    STATE_CURRENT_TABLE = 20;
+    /// One byte for each captured launch, set once an object among its arguments has been freed.
+    STATE_STALE = 64;
+
+    STOP_FAULT = 1;
+    STOP_STALL = 2;
+    /// About 50 ms, in which every looping thread has time to say where it is.
+    GRACE_TICKS = 48;
+
+    /// Set in the number of a launch that was captured into a graph.
+    LAUNCH_CAPTURED = 0x8000_0000;
+
+    TABLE_HEADER_BYTES = 32;
+    ROW_BYTES = 32;
+    ROW_FREED = 1;
+    ROW_ISOLATED = 2;
+    /// No object lies below this address.
+    NULL_PAGE_BYTES = 0x1_0000;
+
+    POLICY_ADDRESS = 0;
+    POLICY_KNOWN_OBJECTS = 1;
+    POLICY_ORIGIN = 2;
+    POLICY_LOADED_POINTER = 3;
+
+    SITE_BYTES = 32;
+    SITE_COUNT = 24;
+    /// How many offences of one site get an entry. All are counted.
+    ENTRIES_FOR_A_SITE = 2048;
+    SUSPECTS_FOR_A_SITE = 4;
+
+    ENTRY_BYTES = 64;
+    LOG_ENTRIES = 0x1_0000;
+    /// Suspects have a ring of their own after the log, where the latest overwrite the oldest.
+    SUSPECT_ENTRIES = 256;
+    STATE_SUSPECTS = 24;
+}
+
+pub const LINKS_SYMBOL: &str = "__warpgrind_links";
+pub const SITES_SYMBOL: &str = "__warpgrind_sites";
+pub const MAX_CAPTURED_LAUNCHES: u64 = 1 << 20;
+/// Tables of allocations may stand in the state from here on.
+pub const STATE_TABLES: u64 = STATE_STALE + MAX_CAPTURED_LAUNCHES;
+pub const LOG_BYTES: u64 = (LOG_ENTRIES + SUSPECT_ENTRIES) * ENTRY_BYTES;
+
+/// Bounds that no address is within.
+pub const NO_BOUNDS: Range<u64> = Range { start: 1 << 62, end: 0 };
+pub(crate) const FIXED_LINKS: usize = 2;
+pub(crate) const ARGUMENT_HEADER_BYTES: usize = 8;
+
+/// What becomes of an access that leaves the bounds of its pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Policy {
+    /// It is wrong if it touches padding, freed memory or the null page. In memory that the table does not know, it
+    /// is carried out and noted as a suspect.
+    Address = POLICY_ADDRESS as u8,
+    /// It is wrong unless it lies within some live object.
+    KnownObjects = POLICY_KNOWN_OBJECTS as u8,
+    /// It is wrong.
+    Origin = POLICY_ORIGIN as u8,
+}
+
+/// The twin's last argument. `table` is an offset into the state, and is not used by a captured launch.
+pub fn launch_argument(launch: u32, table: u32, pointers: &[(Range<u64>, Policy)]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(launch_argument_bytes(pointers.len()));
+    bytes.extend([launch, table].map(u32::to_le_bytes).as_flattened());
+    for (bounds, _) in pointers {
+        bytes.extend([bounds.start, bounds.end].map(u64::to_le_bytes).as_flattened());
+    }
+    bytes.extend(pointers.iter().map(|&(_, policy)| policy as u8));
+    bytes.resize(launch_argument_bytes(pointers.len()), 0);
+    bytes
+}
+
+pub(crate) fn launch_argument_bytes(pointers: usize) -> usize {
+    (ARGUMENT_HEADER_BYTES + pointers * 17).next_multiple_of(8)
+}
+
+/// The contents of [`LINKS_SYMBOL`], given the address of each of [`crate::Twin::links`].
+pub fn links(state: u64, log: u64, addresses: &[u64]) -> Vec<u8> {
+    [state, log].iter().chain(addresses).flat_map(|address| address.to_le_bytes()).collect()
+}
+
+/// The value for [`STATE_BUDGET`].
+pub fn ticks(budget: std::time::Duration) -> u32 {
+    (budget.as_nanos() >> 20).clamp(1, i32::MAX as u128) as u32
+}
+
+/// An allocation, as the device sees it.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub bytes: Range<u64>,
+    /// Where the padding after it ends.
+    pub reach: u64,
+    pub freed: bool,
+    /// No pointer to its start can be the end of another object, or the other way round.
+    pub isolated: bool,
+}
+
+/// A table of allocations, from rows in order of address.
+pub fn table(rows: impl Iterator<Item = Row>) -> Vec<u8> {
+    let mut bytes = vec![0; TABLE_HEADER_BYTES as usize];
+    for row in rows {
+        let flags = u64::from(row.freed) * ROW_FREED + u64::from(row.isolated) * ROW_ISOLATED;
+        bytes.extend([row.bytes.start, row.bytes.end, row.reach, flags].map(u64::to_le_bytes).as_flattened());
+    }
+    let count = (bytes.len() as u64 - TABLE_HEADER_BYTES) / ROW_BYTES;
+    bytes[..8].copy_from_slice(&count.to_le_bytes());
+    bytes
+}
+
+/// How often each site offended, from the contents of [`SITES_SYMBOL`].
+pub fn site_counts(sites: &[u8]) -> Vec<u64> {
+    let words = sites.as_chunks().0.iter().skip(SITE_COUNT as usize / 8).step_by(SITE_BYTES as usize / 8);
+    words.map(|word| u64::from_le_bytes(*word)).collect()
+}
+
+/// One offence of one thread.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub site: u32,
+    pub launch: u32,
+    pub block: Dim3,
+    /// `x + blockDim.x * (y + blockDim.y * z)`
+    pub thread: u32,
+    /// Of an access or an indirect call. For a recursive call, the bytes of stack in use.
+    pub address: u64,
+    /// Those of the access's origin, if it was judged by them. For a recursive call, `start` is the depth.
+    pub bounds: Range<u64>,
+}
+
+impl Entry {
+    /// `None` until the device has finished the entry, which it does by writing the first word.
+    pub fn read(words: [u64; ENTRY_BYTES as usize / 8]) -> Option<Entry> {
+        let [(site, launch), (thread, x), (y, z)] = [0, 1, 2].map(|at| (words[at] as u32, (words[at] >> 32) as u32));
+        let (site, bounds) = (site.checked_sub(1)?, words[4]..words[5]);
+        Some(Entry { site, launch, block: [x, y, z], thread, address: words[3], bounds })
+    }
+}

@@ -1,0 +1,56 @@
+//! Rewrites one kernel into a *twin* that checks itself. Nothing here knows the driver.
+//!
+//! A twin is a module of its own, with the kernel and all that it calls. It reaches the variables of the program's
+//! module by address, and takes one more argument, which holds the bounds of the pointers among the others. A check
+//! is a comparison and a branch; all else happens out of line, in `support.ptx`. [`abi`] is what the host and the
+//! twin agree on.
+
+pub mod abi;
+mod analysis;
+mod extract;
+mod rewrite;
+mod twin;
+
+pub use twin::*;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Options {
+    /// Check memory accesses and the depth of recursion.
+    pub memory: bool,
+    /// Watch every loop. Loops that wait for other threads are always watched, since those threads may be stopped.
+    pub hang: bool,
+    /// Skip a bad access and go on. Otherwise its thread ends.
+    pub keep_going: bool,
+    /// Every launch will pass [`abi::Policy::Origin`] and aligned pointers for all [`Twin::arguments`]. A failed
+    /// check is then final, which makes for better machine code.
+    pub trust_arguments: bool,
+    /// The most registers with which as many blocks are resident as of the original.
+    pub resident_registers: Option<u32>,
+    /// The most registers with which the launch fits at all.
+    pub register_limit: Option<u32>,
+    /// Variables that the twin has its own copy of, because the host cannot find them in the program's module.
+    pub private_variables: Vec<String>,
+}
+
+/// Why a kernel can have no twin.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("its module's PTX does not define it")]
+    NoSuchKernel,
+    #[error("it calls `{0}`, which has no PTX")]
+    ExternalCall(String),
+    #[error("it uses the address of `{0}`, which no variable of its module holds")]
+    FunctionAddress(String),
+    #[error("it uses the texture or surface reference `{0}`")]
+    TextureReference(String),
+    #[error("its arguments leave no room for ours")]
+    TooManyArguments,
+    #[error("`{0}` has a form that cannot be rewritten")]
+    Instruction(String),
+}
+
+pub fn instrument(module: &ptx::Module, kernel: &str, options: &Options) -> Result<Twin, Refusal> {
+    rewrite::rewrite(extract::extract(module, kernel)?, options)
+}

@@ -1,0 +1,175 @@
+//! Calls and traps: hidden arguments, the depth of recursion, calls through pointers, and assertions.
+
+use super::code::{IntoOperand, Part, at, in_variable, unless, variable, when};
+use super::function::Rewriter;
+use crate::{Refusal, SiteKind, abi};
+use ptx::{Address, Base, Call, Function, FunctionId, Guard, Instruction, Opcode, Operand, Parameter, RegisterId};
+use ptx::{Space, Statement, Symbol, Type};
+
+/// The driver's function, and the wrapper around it that `-G` does not inline.
+const ASSERT_FUNCTIONS: [&str; 2] = ["__assertfail", "__assert_fail"];
+
+/// What every function is passed if the twin has recursion.
+#[derive(Clone, Copy)]
+pub struct Recursion {
+    /// A local address in the kernel's own frame.
+    stack_start: RegisterId,
+    depth: RegisterId,
+}
+
+impl Rewriter<'_, '_> {
+    pub fn track_recursion(&mut self) {
+        if !self.shared.is_recursive.contains(&true) {
+            return;
+        }
+        let recursion = self.in_part(Part::Prologue, |it| {
+            if it.original.is_kernel {
+                return Recursion { stack_start: it.stack_position(), depth: value!(it.code, B32, "mov.b32", 0_i64) };
+            }
+            let [stack_start, callers] = ["__warpgrind_stack_start", "__warpgrind_depth"].map(|name| {
+                let scalar = ptx::Variable { ty: Type::B32, is_array: false, ..variable(name, Space::Param, 4, 4) };
+                let parameter = it.code.function.add_variable(scalar);
+                it.code.function.params.push(Parameter::Variable(parameter));
+                value!(it.code, B32, "ld.param.b32", in_variable(Symbol::Local(parameter), 0))
+            });
+            Recursion { stack_start, depth: value!(it.code, B32, "add.u32", callers, 1_i64) }
+        });
+        self.recursion = Some(recursion);
+    }
+
+    /// The local address of something in this function's frame.
+    fn stack_position(&mut self) -> RegisterId {
+        let existing = self.code.function.variables_in(Space::Local).next().map(|(id, _)| id);
+        let marker = existing
+            .unwrap_or_else(|| self.code.function.add_variable(variable("__warpgrind_frame", Space::Local, 4, 4)));
+        let address = self.address_of(Symbol::Local(marker));
+        value!(self.code, B32, "cvt.u32.u64", address)
+    }
+
+    /// `before` are the statements before the call.
+    pub fn call(&mut self, instruction: &Instruction, before: &[Statement]) -> Result<(), Refusal> {
+        let Some(call) = instruction.call() else { return self.refuse(instruction) };
+        let skipped = instruction.guard.map(|guard| {
+            let label = self.code.label();
+            emit!(self.code, if Some(Guard { negated: !guard.negated, ..guard }); "bra", label);
+            label
+        });
+        match *call.callee {
+            Operand::Symbol { symbol: Symbol::Function(callee), .. } => {
+                let name = self.shared.module[callee].name.as_str();
+                if ASSERT_FUNCTIONS.contains(&name) && !ASSERT_FUNCTIONS.contains(&self.original.name.as_str()) {
+                    self.assertion(instruction, call, before);
+                } else if name == "malloc" && self.shared.options.memory {
+                    self.shared.unchecked.insert("malloc".into());
+                }
+                self.direct_call(instruction, call, callee);
+            }
+            Operand::Register(pointer) => self.indirect_call(instruction, call, pointer),
+            _ => return self.refuse(instruction),
+        }
+        skipped.into_iter().for_each(|label| self.code.place(label));
+        Ok(())
+    }
+
+    fn direct_call(&mut self, instruction: &Instruction, call: Call<'_>, callee: FunctionId) {
+        let mut arguments = call.arguments.to_vec();
+        if self.shared.module[callee].body.is_some() {
+            arguments.push(self.context().into_operand());
+            if let Some(recursion) = self.recursion {
+                if self.shared.is_recursive[self.id.index()] && self.shared.is_recursive[callee.index()] {
+                    self.check_stack(instruction, recursion, callee);
+                }
+                arguments.extend(operands![recursion.stack_start, recursion.depth]);
+            }
+        }
+        let returns = (!call.returns.is_empty()).then(|| Operand::List(call.returns.into()));
+        let rest = operands![Symbol::Function(callee), Operand::List(arguments.into())];
+        self.code.emit(None, "call", returns.into_iter().chain(rest).collect());
+    }
+
+    fn check_stack(&mut self, instruction: &Instruction, recursion: Recursion, callee: FunctionId) {
+        let frame = self.shared.module[callee].variables_in(Space::Local).map(|(_, variable)| variable.size).sum();
+        self.shared.twin.recursive_frame = self.shared.twin.recursive_frame.max(Some(frame));
+        let distance = value!(self.code, B32, "sub.s32", recursion.stack_start, self.stack_position());
+        let used = value!(self.code, B32, "abs.s32", distance);
+        let limit = value!(self.code, B32, "ld.global.u32", at(self.state(), abi::STATE_STACK_LIMIT));
+        let overflows = value!(self.code, Pred, "setp.gt.u32", used, limit);
+        let [used, depth] = [used, recursion.depth].map(|short| value!(self.code, B64, "cvt.u64.u32", short));
+        self.fail(when(overflows), instruction, SiteKind::RecursiveCall, operands![used, depth]);
+    }
+
+    /// Pointers lead into the program's own module, so each function that fits gets a comparison and a direct call.
+    fn indirect_call(&mut self, instruction: &Instruction, call: Call<'_>, pointer: RegisterId) {
+        let done = self.code.label();
+        for &(candidate, _) in self.shared.pointees {
+            if self.fits(call, &self.shared.module[candidate]) {
+                let next = self.code.label();
+                let is_callee =
+                    value!(self.code, Pred, "setp.eq.u64", pointer, self.address_of(Symbol::Function(candidate)));
+                emit!(self.code, if unless(is_callee); "bra", next);
+                self.direct_call(instruction, call, candidate);
+                emit!(self.code, "bra", done);
+                self.code.place(next);
+            }
+        }
+        self.fail(None, instruction, SiteKind::IndirectCall, operands![pointer, 0_i64]);
+        self.code.place(done);
+    }
+
+    fn fits(&self, call: Call<'_>, callee: &Function) -> bool {
+        let agree = |(passed, declared): (&Operand, &Parameter)| match (passed, *declared) {
+            (&Operand::Symbol { symbol: Symbol::Local(passed), .. }, Parameter::Variable(declared)) => {
+                let shape = |it: &ptx::Variable| (it.size, it.align, it.is_array);
+                shape(&self.original[passed]) == shape(&callee[declared])
+            }
+            _ => true,
+        };
+        let all_agree = |passed: &[Operand], declared: &[Parameter]| {
+            passed.len() == declared.len() && passed.iter().zip(declared).all(agree)
+        };
+        all_agree(call.arguments, &callee.params) && all_agree(call.returns, &callee.returns)
+    }
+
+    /// The thread ends instead, so that the context lives and other threads can report too.
+    pub fn trap(&mut self, instruction: &Instruction) {
+        self.fail(instruction.guard, instruction, SiteKind::Trap, operands![0_i64, 0_i64]);
+    }
+
+    /// Records the site and two values, and ends the thread.
+    fn fail(&mut self, guard: Option<Guard>, instruction: &Instruction, kind: SiteKind, values: Vec<Operand>) {
+        let (site, cold) = (self.add_site(instruction, kind, &[]), self.code.label());
+        emit!(self.code, if guard; "bra", cold);
+        self.in_part(Part::Cold, |it| {
+            it.code.place(cold);
+            let arguments = [operands![it.context(), site], values, operands![0_i64]].concat();
+            it.code.call(it.shared.support.fail, None, arguments);
+            emit!(it.code, "exit");
+        });
+    }
+
+    /// The call itself still follows, since the driver prints the message.
+    fn assertion(&mut self, instruction: &Instruction, call: Call<'_>, before: &[Statement]) {
+        let passed = |index: usize| {
+            let parameter = call.arguments.get(index)?;
+            let stored = before.iter().rev().filter_map(Statement::instruction).find_map(|it| {
+                match (it.opcode, &*it.operands) {
+                    (Opcode::St, &[Operand::Address(Address { base: Base::Symbol(symbol), .. }), ref value]) => {
+                        (symbol.into_operand() == *parameter).then_some(value)
+                    }
+                    _ => None,
+                }
+            });
+            Some(self.definitions.source(stored.unwrap_or(parameter)))
+        };
+        let text = |index| {
+            let &Operand::Symbol { symbol, .. } = passed(index)? else { return None };
+            let bytes = &self.shared.module.variable_of(self.original, symbol)?.initializer.as_ref()?.bytes;
+            Some(String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned())
+        };
+        let [expression, file, function] = [0, 1, 3].map(|index| text(index).unwrap_or_default());
+        let line = if let Some(&Operand::Int(line)) = passed(2) { line as u32 } else { 0 };
+        let site = self.add_site(instruction, SiteKind::Assert { expression, file, line, function }, &[]);
+        let context = self.context();
+        self.code.call(self.shared.support.assert, None, operands![context, site]);
+    }
+}

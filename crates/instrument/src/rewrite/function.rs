@@ -1,0 +1,139 @@
+//! Walks one function, and lets each check add its code.
+
+use super::bounds::BoundsState;
+use super::calls::Recursion;
+use super::code::{Code, Part, in_variable, variable};
+use super::watchdog::Watchdog;
+use super::{Shared, groups};
+use crate::analysis::flow::Definitions;
+use crate::analysis::loops::loops;
+use crate::analysis::origins::Origins;
+use crate::{Refusal, Site, SiteKind, abi};
+use findings::{DeviceFrame, DevicePlace};
+use ptx::{
+    Function, FunctionId, Instruction, LocalId, LocationId, Opcode, Parameter, RegisterId, Space, Statement, Symbol,
+};
+
+pub struct Rewriter<'a, 's> {
+    pub shared: &'s mut Shared<'a>,
+    pub id: FunctionId,
+    pub original: &'a Function,
+    pub definitions: &'s Definitions<'a>,
+    pub code: Code,
+    /// A kernel's launch argument, or the first word of it, which every other function is passed.
+    pub launch_argument: LocalId,
+    /// The latest location that is a real line.
+    last_line: Option<LocationId>,
+    pub bounds: BoundsState,
+    pub watchdog: Option<Watchdog>,
+    pub recursion: Option<Recursion>,
+}
+
+pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refusal> {
+    let original = &shared.module[id];
+    let body = original.body.as_deref().unwrap_or_default();
+    let definitions = Definitions::of(original);
+    let origins = Origins::of(shared.module, original, &definitions);
+    let loops = loops(original, &definitions, &origins);
+    let mut groups = groups::plan(shared, original, &origins).into_iter().peekable();
+
+    let mut code = Code::new(original);
+    let bytes = variable("__warpgrind_launch", Space::Param, 8, 8);
+    let word = ptx::Variable { ty: ptx::Type::B64, is_array: false, ..bytes.clone() };
+    let launch_argument = code.function.add_variable(if original.is_kernel { bytes } else { word });
+    code.function.params.push(Parameter::Variable(launch_argument));
+    let (definitions, bounds) = (&definitions, BoundsState::default());
+    let mut rewriter = Rewriter {
+        shared,
+        id,
+        original,
+        definitions,
+        code,
+        launch_argument,
+        last_line: None,
+        bounds,
+        watchdog: None,
+        recursion: None,
+    };
+    rewriter.track_recursion();
+
+    for (position, statement) in body.iter().enumerate() {
+        let mut skipped_to = None;
+        while let Some(group) = groups.next_if(|group| group.position == position) {
+            rewriter.code.location = group.members[0].0.location;
+            rewriter.check(&group, &mut skipped_to);
+        }
+        let Statement::Instruction(instruction) = statement else {
+            rewriter.code.push(statement.clone());
+            continue;
+        };
+        rewriter.code.location = instruction.location;
+        rewriter.last_line = instruction.location.filter(|&it| original[it].line > 0).or(rewriter.last_line);
+        if let Some(found) = loops.get(&position) {
+            rewriter.watch(instruction, found);
+        }
+        match instruction.opcode {
+            Opcode::Call => rewriter.call(instruction, &body[..position])?,
+            Opcode::Trap => rewriter.trap(instruction),
+            _ => rewriter.copy(instruction)?,
+        }
+        skipped_to.into_iter().for_each(|label| rewriter.code.place(label));
+    }
+    Ok(rewriter.finish())
+}
+
+impl Rewriter<'_, '_> {
+    fn finish(mut self) -> Function {
+        self.finish_bounds();
+        self.finish_watchdog();
+        if self.original.is_kernel {
+            let pointers = self.shared.twin.arguments.len();
+            self.code.function[self.launch_argument].size = abi::launch_argument_bytes(pointers) as u64;
+        }
+        self.code.finish()
+    }
+
+    /// Runs `write` with another part of the body as the one that grows.
+    pub fn in_part<T>(&mut self, part: Part, write: impl FnOnce(&mut Self) -> T) -> T {
+        let previous = std::mem::replace(&mut self.code.part, part);
+        let result = write(self);
+        self.code.part = previous;
+        result
+    }
+
+    /// Loaded at each use, which in a kernel costs no register.
+    pub fn context(&mut self) -> RegisterId {
+        value!(self.code, B64, "ld.param.b64", in_variable(Symbol::Local(self.launch_argument), 0))
+    }
+
+    pub fn state(&mut self) -> RegisterId {
+        value!(self.code, B64, "ld.const.b64", in_variable(Symbol::Variable(self.shared.support.links), 0))
+    }
+
+    /// `shape` is the start of the site's row, which `support.ptx` describes.
+    pub fn add_site(&mut self, instruction: &Instruction, kind: SiteKind, shape: &[i32]) -> i64 {
+        let (module, function) = (self.shared.module, self.original);
+        let location = instruction.location.filter(|&it| function[it].line > 0).or(self.last_line);
+        let frames = location.into_iter().flat_map(|location| module.frames(function, location));
+        let frame = |it: ptx::Frame<'_>| DeviceFrame {
+            function: it.function.to_owned(),
+            file: Some(it.file.to_owned()),
+            line: it.line,
+            column: it.column,
+        };
+        let mut frames: Vec<_> = frames.map(frame).collect();
+        if frames.is_empty() {
+            frames.push(DeviceFrame { function: function.name.clone(), ..DeviceFrame::default() });
+        }
+        let (ptx_line, instruction) = (instruction.ptx_line, module.show(function, instruction).to_string());
+        let Shared { twin, site_rows, .. } = &mut *self.shared;
+        twin.sites.push(Site { place: DevicePlace { frames, ptx_line, instruction }, kind });
+        site_rows.extend(shape.iter().flat_map(|word| word.to_le_bytes()));
+        site_rows.resize(twin.sites.len() * abi::SITE_BYTES as usize, 0);
+        twin.sites.len() as i64 - 1
+    }
+
+    pub fn refuse<T>(&self, instruction: &Instruction) -> Result<T, Refusal> {
+        Err(Refusal::Instruction(self.shared.module.show(self.original, instruction).to_string()))
+    }
+}

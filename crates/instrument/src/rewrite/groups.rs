@@ -1,0 +1,155 @@
+//! Merges the checks of accesses that differ only by a constant offset.
+//!
+//! Within a straight run of instructions, a thread that makes the first access makes them all. So one check, before
+//! the first, covers the whole span, and the accesses stay free to be reordered and vectorized.
+
+use super::Shared;
+use crate::analysis::access::{Access, accesses};
+use crate::analysis::flow::{ends_run, for_each_result, leaves};
+use crate::analysis::origins::{Origins, Provenance};
+use ptx::{Base, Function, Guard, Instruction, LabelId, Opcode, Operand, RegisterId, Space, Statement};
+use rustc_hash::FxHashMap;
+
+pub struct Group<'a> {
+    /// The statement that the check stands before.
+    pub position: usize,
+    pub provenance: Provenance,
+    pub members: Vec<(&'a Instruction, Access)>,
+}
+
+/// What members have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    base: Base,
+    guard: Option<Guard>,
+    space: Option<Space>,
+    /// The position from which the base and the guard have had their values.
+    inputs_from: usize,
+}
+
+/// An offset must fit a site's row.
+const MAX_OFFSET: u64 = 1 << 30;
+
+/// The groups in order of position. Accesses that cannot be checked are noted in `shared`.
+pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origins<'_>) -> Vec<Group<'a>> {
+    let body = function.body.as_deref().filter(|_| shared.options.memory).unwrap_or_default();
+    let mut groups: Vec<Group<'a>> = Vec::new();
+    let mut open = FxHashMap::<Key, usize>::default();
+    // Where the latest check of this run stands, and where each register has had its value from.
+    let mut latest_check = None;
+    let mut valid_from = vec![0; function.registers.len()];
+    for (position, statement) in body.iter().enumerate() {
+        let Some(instruction) = statement.instruction().filter(|it| !ends_run(it)) else {
+            statement
+                .instruction()
+                .into_iter()
+                .for_each(|it| for_each_result(it, &mut |it| valid_from[it.index()] = position + 1));
+            open.clear();
+            latest_check = None;
+            continue;
+        };
+        let is_near = |access: &Access| access.address.offset.unsigned_abs() < MAX_OFFSET;
+        let found = accesses(instruction).ok().filter(|all| all.iter().all(is_near));
+        if found.is_none() {
+            shared.unchecked.insert(instruction.mnemonic());
+        }
+        for access in found.into_iter().flatten() {
+            let inputs_from = inputs(instruction, &access).map(|it| valid_from[it.index()]).max().unwrap_or(0);
+            let key = Key { base: access.address.base, guard: instruction.guard, space: access.space, inputs_from };
+            // An access that is to be skipped needs a branch of its own, right before it.
+            let is_movable = !shared.options.keep_going && access.cancelled_by.is_none();
+            match open.get(&key).map(|&index| &mut groups[index]) {
+                Some(group) if is_movable && group.aligns_with(&access) => group.members.push((instruction, access)),
+                _ => {
+                    let position =
+                        latest_check.filter(|&latest| is_movable && inputs_from <= latest).unwrap_or(position);
+                    latest_check = Some(position);
+                    let provenance = origins.provenance(key.base);
+                    open.extend(is_movable.then_some((key, groups.len())));
+                    groups.push(Group { position, provenance, members: vec![(instruction, access)] });
+                }
+            }
+        }
+        for_each_result(instruction, &mut |register| valid_from[register.index()] = position + 1);
+    }
+    if !shared.options.keep_going {
+        hoist_out_of_loops(function, &mut groups);
+    }
+    groups
+}
+
+/// The registers that the check of an access reads.
+fn inputs(instruction: &Instruction, access: &Access) -> impl Iterator<Item = RegisterId> {
+    let base = if let Base::Register(register) = access.address.base { Some(register) } else { None };
+    base.into_iter().chain(instruction.guard.map(|guard| guard.predicate)).chain(access.cancelled_by)
+}
+
+/// An access that every round of a loop makes to the same address is checked once, before the loop.
+fn hoist_out_of_loops(function: &Function, groups: &mut [Group<'_>]) {
+    let body = function.body.as_deref().unwrap_or_default();
+    // The first position that mentions each label, and the last that writes each register.
+    let mut uses = FxHashMap::<LabelId, usize>::default();
+    let mut last_write = vec![0; function.registers.len()];
+    for (position, instruction) in body.iter().enumerate().filter_map(|(at, it)| Some((at, it.instruction()?))) {
+        match instruction.operands.last() {
+            Some(&Operand::Label(label)) => _ = uses.entry(label).or_insert(position),
+            _ if instruction.opcode == Opcode::Brx => return,
+            _ => for_each_result(instruction, &mut |register| last_write[register.index()] = position),
+        }
+    }
+    // The label of the loop whose straight beginning this is, if the loop is entered only by falling into it.
+    let mut head = None;
+    let mut falls_through = true;
+    let mut remaining = groups.iter_mut().peekable();
+    for (position, statement) in body.iter().enumerate() {
+        while let Some(group) = remaining.next_if(|group| group.position == position) {
+            let (instruction, access) = &group.members[0];
+            let is_invariant =
+                |&head: &usize| inputs(instruction, access).all(|input| last_write[input.index()] < head);
+            group.position = head.filter(is_invariant).unwrap_or(position);
+        }
+        match statement {
+            Statement::Label(label) => {
+                let is_loop = uses.get(label).is_some_and(|&first| first > position);
+                head = (is_loop && falls_through).then_some(position);
+            }
+            Statement::Instruction(instruction) => {
+                head = head.filter(|_| !leaves(instruction));
+                falls_through =
+                    !leaves(instruction) || instruction.guard.is_some() || instruction.opcode == Opcode::Call;
+            }
+            Statement::Pragma(_) => {}
+        }
+    }
+    groups.sort_by_key(|group| group.position);
+}
+
+impl Group<'_> {
+    /// The member whose alignment implies that of all others.
+    pub fn widest(&self) -> &Access {
+        self.members
+            .iter()
+            .map(|(_, access)| access)
+            .fold(&self.members[0].1, |widest, it| if it.size > widest.size { it } else { widest })
+    }
+
+    fn aligns_with(&self, access: &Access) -> bool {
+        let widest = self.widest();
+        (widest.address.offset - access.address.offset) % i64::from(widest.size.min(access.size)) == 0
+    }
+
+    /// From the member's address: where the object may start at the latest, and where it may end at the earliest.
+    /// An aligned-down word only has to overlap it.
+    pub fn needed(&self, access: &Access) -> (i64, i64) {
+        let (start, end) = (i64::from(access.needed.start), i64::from(access.needed.end));
+        if self.provenance.aligned_down { (end - 1, start + 1) } else { (start, end) }
+    }
+
+    /// The same for all members, from the base.
+    pub fn span(&self) -> (i64, i64) {
+        self.members.iter().fold((i64::MAX, i64::MIN), |(low, high), (_, access)| {
+            let (first, end) = self.needed(access);
+            (low.min(access.address.offset + first), high.max(access.address.offset + end))
+        })
+    }
+}
