@@ -141,10 +141,10 @@ pub fn table(rows: impl Iterator<Item = Row>) -> Vec<u8> {
     bytes
 }
 
-/// How often each site offended, from the contents of [`SITES_SYMBOL`].
-pub fn site_counts(sites: &[u8]) -> Vec<u64> {
-    let words = sites.as_chunks().0.iter().skip(SITE_COUNT as usize / 8).step_by(SITE_BYTES as usize / 8);
-    words.map(|word| u64::from_le_bytes(*word)).collect()
+/// Takes how often each site has offended out of the contents of [`SITES_SYMBOL`], and leaves zeros.
+pub fn take_site_counts(sites: &mut [u8]) -> Vec<u64> {
+    let words = sites.as_chunks_mut().0.iter_mut().skip(SITE_COUNT as usize / 8).step_by(SITE_BYTES as usize / 8);
+    words.map(|word| u64::from_le_bytes(std::mem::take(word))).collect()
 }
 
 /// One offence of one thread.

@@ -15,6 +15,9 @@ pub use twin::*;
 
 use serde::{Deserialize, Serialize};
 
+/// Changes with the version and with the sources of this crate, so that a cache never serves an outdated twin.
+pub const FINGERPRINT: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCES_HASH"));
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Options {
     /// Check memory accesses and the depth of recursion.

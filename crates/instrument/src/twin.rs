@@ -18,6 +18,8 @@ pub struct Twin {
     pub sites: Vec<Site>,
     /// The mnemonics of memory accesses that pass through unchecked.
     pub unchecked: Vec<String>,
+    /// Whether a launch needs a [`crate::abi::table`].
+    pub searches_table: bool,
     /// The largest frame of a recursive function, if there is one.
     pub recursive_frame: Option<u64>,
 }

@@ -92,7 +92,7 @@ impl Rewriter<'_, '_> {
             Reference::Guess { .. } => true,
             Reference::Variable(_) | Reference::AllSharedMemory => false,
         };
-        self.shared.guesses_bounds |= is_guess;
+        self.shared.twin.searches_table |= is_guess;
         let resume = (is_guess || self.shared.options.keep_going).then(|| self.code.label());
         resume.into_iter().for_each(|label| self.code.place(label));
         self.in_part(Part::Cold, |it| {

@@ -37,8 +37,6 @@ struct Shared<'a> {
     /// The contents of [`abi::SITES_SYMBOL`].
     site_rows: Vec<u8>,
     unchecked: BTreeSet<String>,
-    /// Whether some bounds are kept in registers.
-    guesses_bounds: bool,
     /// Whether some loop waits for other threads.
     waits: bool,
     twin: Twin,
@@ -74,14 +72,13 @@ pub fn rewrite(extract: Extract, options: &Options) -> Result<Twin, Refusal> {
         link_indices: FxHashMap::default(),
         site_rows: Vec::new(),
         unchecked: BTreeSet::new(),
-        guesses_bounds: false,
         waits: false,
         twin: Twin { parameters, ..Twin::default() },
     };
     let defined = own_functions.filter(|&id| module[id].body.is_some());
     let rewritten =
         defined.map(|id| Ok((id, function::rewrite(&mut shared, id)?))).collect::<Result<Vec<_>, Refusal>>()?;
-    let Shared { link_indices, site_rows, unchecked, guesses_bounds, waits, mut twin, .. } = shared;
+    let Shared { link_indices, site_rows, unchecked, waits, mut twin, .. } = shared;
 
     for (id, function) in rewritten {
         module[id] = function;
@@ -94,7 +91,7 @@ pub fn rewrite(extract: Extract, options: &Options) -> Result<Twin, Refusal> {
     }
     let directives = &mut module[KERNEL].directives;
     // Spilling guessed bounds costs more than fewer resident blocks do, but a kernel that waits may need all of those.
-    let for_residency = options.resident_registers.filter(|_| waits || !guesses_bounds);
+    let for_residency = options.resident_registers.filter(|_| waits || !twin.searches_table);
     directives.maxnreg = [directives.maxnreg, options.register_limit, for_residency].into_iter().flatten().min();
     twin.unchecked = unchecked.into_iter().collect();
     twin.ptx = module.to_string();

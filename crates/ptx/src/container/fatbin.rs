@@ -114,7 +114,8 @@ impl<'a> Entry<'a> {
         Some((Entry { kind, sm, flags, payload, unpacked_size }, rest))
     }
 
-    fn is_specific(&self) -> bool {
+    /// Whether it is for `sm_90a` or its kin.
+    pub fn is_specific(&self) -> bool {
         self.flags & FLAG_ARCHITECTURE_SPECIFIC != 0
     }
 
