@@ -1,0 +1,140 @@
+//! What an executable or a library holds, for Linux or Windows.
+
+use anyhow::{Context, Result, ensure};
+use object::{BinaryFormat, Object, ObjectKind, ObjectSection, ObjectSymbol};
+use ptx::{Entry, EntryKind, FATBIN_MAGIC, Fatbin};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+pub const WSL_STEPS: &str = "run `wsl --install` in an administrator's PowerShell; then, in the Linux shell that it \
+    opens, install g++ and warpgrind and run `warpgrind --fetch-nvcc SOURCE.cu` (your files are under /mnt/c)";
+
+const SET_USER_OR_GROUP_ID: u32 = 0o6000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Runtime {
+    /// The driver API, or no CUDA at all.
+    None,
+    Static,
+    StaticStripped,
+    /// With its major version.
+    Shared(u32),
+}
+
+#[derive(Debug)]
+pub struct Binary {
+    pub for_windows: bool,
+    pub is_fortran: bool,
+    pub runtime: Runtime,
+    pub accepts_preload: bool,
+    pub has_host_lines: bool,
+    pub code: DeviceCode,
+}
+
+#[derive(Debug, Default)]
+pub struct DeviceCode {
+    /// Architectures, such as 90 for sm_90.
+    pub cubins: BTreeSet<u32>,
+    pub ptx: BTreeSet<u32>,
+    /// Fatbins that hold kernels.
+    pub modules: usize,
+    pub modules_with_ptx: usize,
+    pub modules_with_lines: usize,
+    pub kernels: usize,
+    pub newest_ptx_version: Option<(u32, u32)>,
+    pub damage: Option<String>,
+}
+
+pub fn is_for_windows(path: &Path) -> bool {
+    let mut magic = [0; 2];
+    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"MZ"
+}
+
+impl Binary {
+    pub fn read(path: &Path) -> Result<Binary> {
+        let metadata = fs::metadata(path)?;
+        ensure!(metadata.is_file(), "it is not a file");
+        let bytes = fs::read(path)?;
+        ensure!(!bytes.starts_with(b"#!"), "it is a script; name the program or library that holds the kernels");
+        let file = object::File::parse(&*bytes).ok().context("it is no executable or library for Linux or Windows")?;
+        let section = |names: &[&str]| names.iter().find_map(|name| file.section_by_name(name)?.data().ok());
+
+        let mut code = DeviceCode::default();
+        // Windows cuts section names to eight bytes. With `-rdc=true` only the objects' own fatbins hold PTX.
+        let linked = section(&[".nv_fatbin", ".nv_fatb"]);
+        let relocatable = section(&["__nv_relfatbin", "__nv_rel"]);
+        code.add_section(relocatable.or(linked).unwrap_or_default());
+
+        let libraries: Vec<String> = match section(&[".dynstr"]) {
+            Some(strings) => {
+                strings.split(|&byte| byte == 0).map(|name| String::from_utf8_lossy(name).into()).collect()
+            }
+            None => Vec::new(),
+        };
+        let shared =
+            libraries.iter().find_map(|name| name.strip_prefix("libcudart.so.")?.split('.').next()?.parse().ok());
+        let has_symbol = |wanted: &str| file.symbols().any(|symbol| symbol.name() == Ok(wanted));
+        let runtime = match shared {
+            Some(major) => Runtime::Shared(major),
+            None if has_symbol("__cudaRegisterFatBinary") => Runtime::Static,
+            None if section(&[".nvFatBinSegment"]).is_some() => Runtime::StaticStripped,
+            None => Runtime::None,
+        };
+        let is_dynamic = section(&[".interp"]).is_some() || file.kind() == ObjectKind::Dynamic && libraries.len() > 2;
+        Ok(Binary {
+            for_windows: file.format() == BinaryFormat::Pe,
+            is_fortran: libraries.iter().any(|name| name.starts_with("libcudafor") || name.starts_with("libnvf")),
+            runtime,
+            accepts_preload: is_dynamic && metadata.permissions().mode() & SET_USER_OR_GROUP_ID == 0,
+            has_host_lines: section(&[".debug_line", ".gnu_debuglink"]).is_some(),
+            code,
+        })
+    }
+
+    pub fn has_device_code(&self) -> bool {
+        self.code.modules > 0 || self.code.damage.is_some()
+    }
+}
+
+impl DeviceCode {
+    /// A section is a row of fatbins with padding between them.
+    fn add_section(&mut self, mut rest: &[u8]) {
+        while let Some(start) = rest.windows(4).position(|word| word == FATBIN_MAGIC.to_le_bytes()) {
+            rest = &rest[start..];
+            if let Err(error) = Fatbin::parse(rest).and_then(|fatbin| self.add_fatbin(&fatbin)) {
+                self.damage = Some(error.to_string());
+            }
+            let size = ptx::image_size(|offset, length| rest.get(offset..offset + length).unwrap_or_default());
+            rest = rest.get(size.unwrap_or(0).max(4)..).unwrap_or_default();
+        }
+    }
+
+    fn add_fatbin(&mut self, fatbin: &Fatbin) -> Result<(), ptx::ContainerError> {
+        let of_kind = |kind| fatbin.entries().iter().filter(move |entry: &&Entry| entry.kind == kind);
+        let readable = of_kind(EntryKind::Ptx).next_back().or(of_kind(EntryKind::Cubin).next_back());
+        let Some(readable) = readable else { return Ok(()) };
+        let text = readable.ptx()?;
+        let kernels = match &text {
+            Some(text) => text.matches(".entry ").count(),
+            None => ptx::Cubin::parse(&readable.contents()?)?.kernels()?.len(),
+        };
+        // nvcc adds an empty module when it links.
+        if kernels == 0 {
+            return Ok(());
+        }
+        self.modules += 1;
+        self.kernels += kernels;
+        self.cubins.extend(of_kind(EntryKind::Cubin).map(|entry| entry.sm));
+        self.ptx.extend(of_kind(EntryKind::Ptx).map(|entry| entry.sm));
+        if let Some(text) = text {
+            self.modules_with_ptx += 1;
+            self.modules_with_lines += usize::from(text.contains(".loc\t") || text.contains(".loc "));
+            let version = text.split_once(".version ").and_then(|(_, rest)| crate::text::version(rest));
+            self.newest_ptx_version = self.newest_ptx_version.max(version);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! The user's cache folder, and the libraries that this binary unpacks there.
+
+use std::env;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+
+/// Creates the folder if need be. Only its owner can enter it, since code is loaded from there.
+pub fn folder() -> io::Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = base.or_else(|| Some(env::home_dir()?.join(".cache")));
+    let folder = base.ok_or_else(|| io::Error::other("there is no home folder"))?.join("warpgrind");
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    Ok(folder)
+}
+
+/// Where the libraries for the checked program are.
+pub struct Libraries {
+    pub preload: PathBuf,
+    /// Stand-ins for libcudart and libcuda.
+    pub stubs: PathBuf,
+}
+
+/// Unpacks the libraries into the cache, or into `scratch` where the cache cannot serve.
+pub fn libraries(scratch: &Path) -> io::Result<Libraries> {
+    // The loader splits LD_PRELOAD at spaces and colons.
+    let cache = folder().ok().filter(|folder| !folder.to_string_lossy().contains([' ', ':']));
+    match cache.map(|cache| unpack(&cache.join("lib").join(DIGEST))) {
+        Some(Ok(libraries)) => Ok(libraries),
+        _ => unpack(&scratch.join("lib")),
+    }
+}
+
+fn unpack(folder: &Path) -> io::Result<Libraries> {
+    for (name, bytes) in FILES {
+        let path = folder.join(name);
+        if !fs::metadata(&path).is_ok_and(|file| file.len() == bytes.len() as u64) {
+            fs::create_dir_all(path.parent().unwrap_or(folder))?;
+            replace(&path, bytes)?;
+        }
+    }
+    Ok(Libraries { preload: folder.join(LIBRARY), stubs: folder.join("stubs") })
+}
+
+/// Writes a file so that no reader, and no kill, meets half of it.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(format!(".{}.tmp", std::process::id()));
+    fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+}

@@ -1,0 +1,112 @@
+//! Finds nvcc, or fetches NVIDIA's wheels of it.
+
+use crate::{cache, text};
+use anyhow::{Context, Result, ensure};
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// The `nvcc` extra in pyproject.toml lists the same wheels.
+const WHEELS: [&str; 6] = [
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-nvvm==13.0.88",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-cuda-cccl==13.0.85",
+    "nvidia-curand==10.4.0.35",
+];
+const FETCHED_FOLDER: &str = "nvcc-13.0.88";
+const NVCC_IN_WHEELS: &str = "nvidia/cu13/bin/nvcc";
+
+#[derive(Clone, Debug)]
+pub struct Toolchain {
+    pub nvcc: PathBuf,
+    /// The CUDA release, such as (13, 0).
+    pub version: Option<(u32, u32)>,
+}
+
+impl Toolchain {
+    /// Looks on PATH, among the wheels installed beside warpgrind, in the cache, and where installers put it.
+    pub fn find() -> Option<Toolchain> {
+        let fetched = cache::folder().map(|cache| cache.join(FETCHED_FOLDER));
+        let wheels = site_packages().into_iter().chain(fetched).map(|folder| folder.join(NVCC_IN_WHEELS));
+        let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).chain(["/usr/local/cuda".into()]);
+        let mut elsewhere = wheels.chain(homes.map(|home| Path::new(&home).join("bin/nvcc")));
+        which::which("nvcc").ok().or_else(|| elsewhere.find(|nvcc| nvcc.is_file())).map(Toolchain::at)
+    }
+
+    pub fn fetch() -> Result<Toolchain> {
+        let cache = cache::folder().context("cannot create the cache folder")?;
+        let folder = cache.join(FETCHED_FOLDER);
+        let lock = File::create(cache.join("fetch.lock"))?;
+        lock.lock()?;
+        if !folder.join(NVCC_IN_WHEELS).is_file() {
+            eprintln!("warpgrind: fetching NVIDIA's nvcc into {}", folder.display());
+            let draft = tempfile::tempdir_in(&cache)?;
+            let status = Command::new("python3")
+                .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps", "--target"])
+                .arg(draft.path())
+                .args(WHEELS)
+                .env("PIP_ROOT_USER_ACTION", "ignore")
+                .stdin(Stdio::null())
+                .stdout(io::stderr())
+                .status()
+                .context("cannot run python3")?;
+            ensure!(status.success(), "pip could not install NVIDIA's wheels");
+            let _ = fs::remove_dir_all(&folder);
+            fs::rename(draft.path(), &folder)?;
+        }
+        Ok(Toolchain::at(folder.join(NVCC_IN_WHEELS)))
+    }
+
+    pub fn at(nvcc: PathBuf) -> Toolchain {
+        let version = || {
+            let banner = String::from_utf8(Command::new(&nvcc).arg("--version").output().ok()?.stdout).ok()?;
+            text::version(banner.split_once("release ")?.1)
+        };
+        Toolchain { version: version(), nvcc }
+    }
+
+    /// The folder that holds the runtime, if it is one that nvcc does not search by itself.
+    pub fn wheel_libraries(&self) -> Option<PathBuf> {
+        let folder = self.nvcc.canonicalize().ok()?.parent()?.parent()?.join("lib");
+        folder.join("libcudart_static.a").exists().then_some(folder)
+    }
+
+    /// Flags that let programs link and find the toolkit's libraries. The wheels lack unversioned names such as
+    /// `libcurand.so`, so links with those names are made in `scratch`.
+    pub fn link_flags(&self, scratch: &Path) -> io::Result<Vec<OsString>> {
+        let Some(folder) = self.wheel_libraries() else { return Ok(Vec::new()) };
+        for entry in fs::read_dir(&folder)? {
+            let entry = entry?;
+            if let Some((stem, _)) = entry.file_name().to_string_lossy().split_once(".so.") {
+                let _ = std::os::unix::fs::symlink(entry.path(), scratch.join(format!("{stem}.so")));
+            }
+        }
+        let flag = |prefix: &str, path: &Path| [prefix.as_ref(), path.as_os_str()].into_iter().collect();
+        Ok(vec![flag("-L", &folder), flag("-L", scratch), flag("-Xlinker=-rpath,", &folder)])
+    }
+}
+
+/// pip puts our binary in `PREFIX/bin` and the wheels in `PREFIX/lib/pythonX.Y/site-packages`.
+fn site_packages() -> Vec<PathBuf> {
+    let libraries = env::current_exe().ok().and_then(|exe| fs::read_dir(exe.parent()?.parent()?.join("lib")).ok());
+    let pythons = libraries
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("python"));
+    pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.path().join(name))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_wheel_extra_brings_the_same_toolchain() {
+        let project = include_str!("../../../../pyproject.toml");
+        assert!(super::WHEELS.iter().all(|wheel| project.contains(wheel)));
+    }
+}

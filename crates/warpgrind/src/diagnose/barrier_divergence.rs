@@ -1,0 +1,24 @@
+//! Threads of one block that wait at different barriers.
+
+use super::Draft;
+use super::phrases::{threads_do, which_threads};
+use super::scene::{KernelScene, Worded};
+use crate::source::expression::Focus;
+use findings::{DevicePlace, Kind, Role, ThreadSet};
+
+const HELP: &str = "all threads of a block must reach the same `__syncthreads()`; move it out of the branch, or make the condition the same in every thread";
+
+pub fn describe(at: &KernelScene, others: &[(DevicePlace, ThreadSet)]) -> Draft {
+    let barrier = |place, threads: &ThreadSet, ending: &str| {
+        let label = format!("{} here{ending}", threads_do(threads.thread_count, "wait"));
+        at.scene.device(Role::Barrier, place, Focus::Call("sync")).labelled(label)
+    };
+    let message = format!("only part of a block reaches this barrier in `{}`", at.kernel());
+    let elsewhere = others.first().and_then(|(_, threads)| which_threads(threads, &at.launch.shape));
+    Draft::new(Kind::BarrierDivergence, message, barrier(&at.defect.place, &at.defect.threads, ""))
+        .places(others.iter().map(|(place, threads)| barrier(place, threads, " instead")))
+        .places(at.launched())
+        .note(at.which_threads().map(|threads| format!("at this barrier: {threads}")))
+        .note(elsewhere.map(|threads| format!("at the other: {threads}")))
+        .help(HELP.to_owned())
+}

@@ -1,0 +1,103 @@
+//! A finding before grouping.
+
+use crate::source::{is_library_file, names};
+use findings::{BadAccess, Explanation, Facts, Finding, Kind, Location, MemoryObject, Role, Severity, ThreadSet};
+use std::path::Path;
+
+/// One worded defect, with what `group` needs to tell whether another is the same bug.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub finding: Finding,
+    /// Which checked process it came from.
+    pub process: usize,
+    /// In how many launches or calls it happened.
+    pub occurrences: u64,
+    /// The address of the memory concerned, and its name in messages.
+    pub object: Option<(u64, String)>,
+    pub threads: Option<ThreadSet>,
+    /// Races are one bug only if one remedy mends them.
+    pub remedy: &'static str,
+    /// Where the program first saw the error that this caused.
+    pub aftermath: Option<String>,
+}
+
+impl Draft {
+    pub fn new(kind: Kind, message: String, blamed: Location) -> Draft {
+        let finding = Finding {
+            kind,
+            severity: Severity::Error,
+            explanation: Explanation { message, locations: vec![blamed], ..Default::default() },
+            kernel: None,
+            launch: None,
+            count: 1,
+            fingerprint: String::new(),
+            facts: Facts::default(),
+            tests: Vec::new(),
+            ranks: Vec::new(),
+        };
+        Draft { finding, process: 0, occurrences: 1, object: None, threads: None, remedy: "", aftermath: None }
+    }
+
+    pub fn places(mut self, locations: impl IntoIterator<Item = Location>) -> Draft {
+        self.finding.explanation.locations.extend(locations);
+        self
+    }
+
+    pub fn note(mut self, text: impl Into<Option<String>>) -> Draft {
+        self.finding.explanation.notes.extend(text.into());
+        self
+    }
+
+    pub fn help(mut self, text: impl Into<Option<String>>) -> Draft {
+        self.finding.explanation.help.extend(text.into());
+        self
+    }
+
+    pub fn about(mut self, object: Option<&MemoryObject>, name: &str) -> Draft {
+        self.object = object.map(|object| (object.address, name.to_owned()));
+        self
+    }
+
+    pub fn with_access(mut self, access: &BadAccess) -> Draft {
+        let facts = &mut self.finding.facts;
+        (facts.access, facts.space) = (Some(access.kind), Some(access.space));
+        (facts.address, facts.bytes) = (Some(access.address), Some(access.size.into()));
+        self
+    }
+
+    /// In a kernel that is all library code, the user's own line is the one that launched it.
+    pub(super) fn blame_user_code(&mut self) {
+        let locations = &mut self.finding.explanation.locations;
+        let in_library = |location: &Location| location.frame.file.as_deref().map(is_library_file);
+        let launch = locations.iter().position(|at| at.role == Role::Launch && in_library(at) == Some(false));
+        if let Some(launch) = launch.filter(|_| in_library(&locations[0]) == Some(true)) {
+            locations[0].title = Some("inside the library".into());
+            locations[..=launch].rotate_right(1);
+            locations[0].label = locations[0].title.take();
+        }
+    }
+
+    /// The places that identify the bug: two for a race, one otherwise.
+    pub(super) fn sites(&self) -> Vec<String> {
+        let blamed = if self.is_race() { 2 } else { 1 };
+        let mut sites: Vec<String> = self.finding.explanation.locations.iter().take(blamed).map(site).collect();
+        sites.sort();
+        sites
+    }
+
+    pub fn is_race(&self) -> bool {
+        self.finding.kind.check() == "race"
+    }
+}
+
+/// Names a line in a way that unrolling, template arguments and the folder of the checkout do not change.
+fn site(location: &Location) -> String {
+    let frame = &location.frame;
+    let function = names::without_templates(frame.function.as_deref().unwrap_or_default());
+    match (&frame.file, frame.line) {
+        (Some(file), Some(line)) => {
+            format!("{}:{line} {function}", Path::new(file).file_name().unwrap_or_default().display())
+        }
+        _ => format!("{function} {:#x}", frame.offset.unwrap_or_default()),
+    }
+}

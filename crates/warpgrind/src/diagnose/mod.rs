@@ -1,0 +1,100 @@
+//! Words each defect as a finding. Every kind has a file, and `group` folds the results.
+
+mod api_error;
+mod assert;
+mod barrier_divergence;
+mod draft;
+pub mod group;
+mod host_access;
+mod invalid_free;
+mod invalid_pointer;
+mod launch_config;
+mod leak;
+mod misaligned;
+pub mod obstacle;
+mod out_of_bounds;
+pub mod phrases;
+mod race;
+mod scene;
+mod stack_overflow;
+mod stall;
+mod stream_race;
+pub mod unchecked;
+mod uninitialized_read;
+mod use_after_free;
+mod warp_mask;
+
+pub use draft::Draft;
+pub use phrases::where_is;
+pub use scene::Scene;
+
+use crate::source::names;
+use findings::{DeviceDefect, DeviceProblem, HostDefect, HostProblem, Launch, Severity, ThreadId};
+use scene::{CallScene, KernelScene};
+
+pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Draft {
+    let at = &KernelScene { scene, launch, defect };
+    let mut draft = match &defect.problem {
+        DeviceProblem::OutOfBounds { access, object, bytes, by_origin } => {
+            out_of_bounds::in_kernel(at, access, object, bytes, *by_origin)
+        }
+        DeviceProblem::Misaligned { access, object } => misaligned::describe(at, access, object.as_ref()),
+        DeviceProblem::UseAfterFree { access, object } => use_after_free::in_kernel(at, access, object),
+        DeviceProblem::InvalidPointer { access, pointer, argument } => {
+            invalid_pointer::describe(at, access, *pointer, *argument)
+        }
+        DeviceProblem::InvalidFree { address, object, already_freed } => {
+            invalid_free::in_kernel(at, *address, object.as_ref(), *already_freed)
+        }
+        DeviceProblem::StackOverflow { limit, needed, depth } => stack_overflow::describe(at, *limit, *needed, *depth),
+        DeviceProblem::Assert { expression, file, line, function } => {
+            assert::failed(at, expression, file, *line, function)
+        }
+        DeviceProblem::Trap => assert::trapped(at),
+        DeviceProblem::UninitializedRead { space, object, offset, used } => {
+            uninitialized_read::describe(at, *space, object.as_ref(), *offset, used)
+        }
+        DeviceProblem::AbsentLaneValue { source_lane, used } => warp_mask::absent_lane(at, *source_lane, used),
+        DeviceProblem::CallerNotInMask { mask, lane } => warp_mask::caller_left_out(at, *mask, *lane),
+        DeviceProblem::LanesNeverArrive { mask, missing, missing_at } => {
+            warp_mask::lanes_never_arrive(at, *mask, *missing, missing_at.as_ref())
+        }
+        DeviceProblem::Race(race) => race::describe(at, race),
+        DeviceProblem::BarrierDivergence { others } => barrier_divergence::describe(at, others),
+        DeviceProblem::Stall(stall) => stall::describe(at, stall),
+    };
+    let first_thread = defect.threads.sample.first().and_then(|first| {
+        let thread = phrases::thread_index(first.threads.first()?.start, launch.shape.block);
+        Some(ThreadId { block: first.block, thread })
+    });
+    draft.finding.facts.thread = draft.finding.facts.thread.or(first_thread);
+    draft.finding.kernel = Some(names::demangle(&launch.shape.kernel));
+    draft.finding.launch = Some(launch.number);
+    draft.finding.count = defect.count;
+    draft.threads = Some(defect.threads.clone());
+    draft.blame_user_code();
+    draft
+}
+
+pub fn host_defect(scene: Scene, defect: &HostDefect) -> Draft {
+    let at = &CallScene { scene, defect };
+    let mut draft = match &defect.problem {
+        HostProblem::LaunchConfig { launch, limit } => launch_config::describe(at, launch, limit),
+        HostProblem::ApiError(misuse) => api_error::describe(at, misuse),
+        HostProblem::OutOfBounds { access, object, bytes } => out_of_bounds::in_call(at, *access, object, bytes),
+        HostProblem::UseAfterFree { access, object } => use_after_free::in_call(at, *access, object),
+        HostProblem::InvalidFree { address, reason } => invalid_free::in_call(at, *address, reason),
+        HostProblem::HostAccess { access, address, object } => {
+            host_access::describe(at, *access, *address, object.as_ref())
+        }
+        HostProblem::Leak { kind, allocations, bytes, lost } => leak::describe(at, *kind, *allocations, *bytes, *lost),
+        HostProblem::StreamRace(race) => stream_race::describe(at, race),
+    };
+    if let Some(code) = &defect.code {
+        draft = draft.note(format!("the error is {} ({})", code.name, code.number));
+        draft.finding.facts.error = Some(code.number);
+    }
+    draft.finding.facts.call.clone_from(&defect.call);
+    draft.finding.severity = if defect.is_error { Severity::Error } else { Severity::Warning };
+    draft
+}

@@ -1,0 +1,114 @@
+//! An access outside the object that its pointer came from.
+
+use super::Draft;
+use super::phrases::{verb, volume};
+use super::scene::{CallScene, KernelScene, Worded};
+use crate::text::counted;
+use findings::{AccessKind, BadAccess, Kind, MemoryObject, MemorySpace, ObjectKind};
+use std::ops::Range;
+
+fn side(bytes: &Range<i64>, size: u64) -> &'static str {
+    match (bytes.start < 0, bytes.end > size as i64) {
+        (true, true) => "outside",
+        (true, false) => "before the start of",
+        _ => "past the end of",
+    }
+}
+
+pub fn in_kernel(
+    at: &KernelScene,
+    access: &BadAccess,
+    object: &MemoryObject,
+    bytes: &Range<i64>,
+    by_origin: bool,
+) -> Draft {
+    let memory = at.memory(object, access.kind);
+    let name = &memory.phrase;
+    let element = u64::from(access.size.max(1));
+    let extent = match object.size {
+        size if size > element && element > 1 && size % element == 0 => {
+            format!("{size} ({} × {element})", size / element)
+        }
+        size => size.to_string(),
+    };
+    let holder = match object.kind {
+        ObjectKind::DynamicShared => "dynamic shared memory has".to_owned(),
+        ObjectKind::LocalFrame => "the function's local variables have".to_owned(),
+        _ if memory.identifier.is_some() => format!("{name} has"),
+        _ => "it has".to_owned(),
+    };
+    let label = format!("{}s bytes {bytes:?}; {holder} {extent}", verb(access.kind));
+    let message = format!("{} {} {name}", at.threads_do(verb(access.kind)), side(bytes, object.size));
+    let guessed = format!("the pointer's origin is not known; {name} is the nearest object");
+    Draft::new(Kind::OutOfBounds, message, at.blamed(memory.focus(access.kind)).labelled(label))
+        .places(at.scene.history(Some(object), name))
+        .places(at.launched())
+        .note(at.which_threads())
+        .note((!by_origin).then_some(guessed))
+        .help(advice(at, object, bytes, element, name))
+        .about(Some(object), name)
+        .with_access(access)
+}
+
+fn advice(at: &KernelScene, object: &MemoryObject, bytes: &Range<i64>, element: u64, name: &str) -> Option<String> {
+    if bytes.start < 0 {
+        let just_before = bytes.start == -(element as i64) && bytes.end <= 0;
+        return just_before.then(|| "the index is -1; guard the first element's neighbour".into());
+    }
+    let (size, end) = (object.size, bytes.end.max(0) as u64);
+    let block = volume(at.launch.shape.block);
+    let threads = volume(at.launch.shape.grid).saturating_mul(block);
+    let is_dynamic = object.kind == ObjectKind::DynamicShared;
+    let is_shared = is_dynamic || object.kind == ObjectKind::SharedVariable;
+    let counts_elements = element > 1 && end == size.saturating_mul(element);
+    let one_element_a_thread =
+        end == threads.saturating_mul(element) && end.saturating_sub(size) == at.defect.threads.thread_count * element;
+    Some(if is_dynamic && size == 0 {
+        format!(
+            "the launch asks for no dynamic shared memory; give at least {end} bytes as the third value in `<<<>>>`"
+        )
+    } else if counts_elements && (is_dynamic || size_lacks_sizeof(at, object)) {
+        format!("{size} is the number of elements in use, but sizes are in bytes; multiply it by {element}")
+    } else if is_dynamic {
+        format!("if the index is right, give at least {end} bytes as the third value in `<<<>>>`")
+    } else if !is_shared && one_element_a_thread {
+        format!("the grid has more threads than {name} has elements; guard the index")
+    } else if is_shared && end == block * element {
+        format!("a block has {block} threads, more than {name} has elements")
+    } else if bytes.start as u64 == size && end == size + element {
+        "only the element just past the end is touched; look for an index or a bound that is one too high".into()
+    } else {
+        return None;
+    })
+}
+
+fn size_lacks_sizeof(at: &KernelScene, object: &MemoryObject) -> bool {
+    let line = object.allocated.as_ref().and_then(|stack| at.scene.allocation_site(stack).source);
+    line.is_some_and(|line| !line.text.contains("sizeof") && !line.text.to_lowercase().contains("bytes"))
+}
+
+pub fn in_call(at: &CallScene, access: AccessKind, object: &MemoryObject, bytes: &Range<i64>) -> Draft {
+    let name = at.scene.memory(object).phrase;
+    let message = format!("`{}` {}s {} {name}", at.call(), verb(access), side(bytes, object.size));
+    let label = format!("{}s bytes {bytes:?}; there are only {}", verb(access), object.size);
+    let length = bytes.end.abs_diff(bytes.start);
+    let factor =
+        [2, 4, 8, 16].into_iter().find(|&factor| bytes.start == 0 && length == object.size.saturating_mul(factor));
+    let help = factor.map(|factor| {
+        let size = counted(object.size, "byte");
+        format!(
+            "the call needs exactly {factor} times the {size} that were allocated; look for a missing or wrong `sizeof`"
+        )
+    });
+    let touched = BadAccess {
+        kind: access,
+        space: MemorySpace::Global,
+        address: object.address.wrapping_add_signed(bytes.start),
+        size: length.try_into().unwrap_or(u32::MAX),
+    };
+    Draft::new(Kind::OutOfBounds, message, at.blamed().labelled(label))
+        .places(at.scene.history(Some(object), &name))
+        .help(help)
+        .about(Some(object), &name)
+        .with_access(&touched)
+}

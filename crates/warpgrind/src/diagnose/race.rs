@@ -1,0 +1,94 @@
+//! Two threads of a launch that touch the same bytes with nothing to order them.
+
+use super::Draft;
+use super::phrases::{thread, triple, verb};
+use super::scene::{KernelScene, Worded};
+use findings::{
+    AccessKind, Kind, MemorySpace, MissingOrder, ObjectKind, Race, RaceExcuse, RacingAccess, Role, Severity,
+};
+
+pub fn describe(at: &KernelScene, race: &Race) -> Draft {
+    let [first, second] = &race.accesses;
+    let memory = at.memory_or_unknown(race.object.as_ref(), first.kind);
+    let name = &memory.phrase;
+    let one_block = first.thread.block == second.thread.block;
+    let side = |role, access: &RacingAccess, what: &str| {
+        let who = if one_block { format!("thread {}", triple(access.thread.thread)) } else { thread(access.thread) };
+        let label = format!("{who} {}s {what}", verb(access.kind));
+        at.scene.device(role, &access.place, memory.focus(access.kind)).labelled(label)
+    };
+    let is_dynamic = race.object.as_ref().is_some_and(|object| object.kind == ObjectKind::DynamicShared);
+    let byte = format!("byte {} of {}", race.offset, if is_dynamic { "dynamic shared memory" } else { name });
+    let actions = if [first.kind, second.kind].contains(&AccessKind::Read) { "read and write" } else { "write" };
+    let (who, lack, remedy) = cause(race);
+    let kind = if race.space == MemorySpace::Shared { Kind::SharedRace } else { Kind::GlobalRace };
+    let excuse = race.excuse.map(|excuse| match excuse {
+        RaceExcuse::SameValue => "all writers store the same value, so this is only a warning".to_owned(),
+        RaceExcuse::LockstepTarget => {
+            "this works where warps run in lockstep, but not when built for sm_70 or later".into()
+        }
+    });
+    let mut draft = Draft::new(kind, format!("{who} {actions} {name} {lack}"), side(Role::Access, first, &byte))
+        .places([side(Role::OtherAccess, second, "the same byte")])
+        .places(at.scene.history(race.object.as_ref(), name))
+        .places(at.launched())
+        .note(one_block.then(|| format!("both threads are in block {}", triple(first.thread.block))))
+        .note(excuse)
+        .help((race.excuse != Some(RaceExcuse::SameValue)).then(|| remedy.to_owned()))
+        .about(race.object.as_ref(), name);
+    // Whether the two threads share a warp or a block is chance; a missing fence, scope or wait is another bug.
+    draft.remedy = match race.missing {
+        MissingOrder::Fence | MissingOrder::WiderScope | MissingOrder::AsyncWait => remedy,
+        _ => "",
+    };
+    draft.finding.severity = if race.excuse.is_some() { Severity::Warning } else { Severity::Error };
+    (draft.finding.facts.access, draft.finding.facts.space) = (Some(first.kind), Some(race.space));
+    draft.finding.facts.thread = Some(first.thread);
+    draft
+}
+
+/// Who races, what they lack, and the remedy.
+fn cause(race: &Race) -> (&'static str, &'static str, &'static str) {
+    match race.missing {
+        MissingOrder::Barrier => (
+            "threads of a block",
+            "with no barrier in between",
+            "put `__syncthreads()` between the two accesses, or give each thread its own element",
+        ),
+        MissingOrder::SyncWarp if race.accesses.iter().any(|access| access.volatile) => (
+            "lanes of a warp",
+            "with no `__syncwarp()` in between",
+            "`volatile` does not keep lanes in lockstep; put `__syncwarp()` between each read and write, or use shuffles",
+        ),
+        MissingOrder::SyncWarp => (
+            "lanes of a warp",
+            "with no barrier in between",
+            "put `__syncthreads()` between the two accesses; `__syncwarp()` is enough if only one warp shares the data",
+        ),
+        MissingOrder::Atomic => (
+            "threads",
+            "without atomics",
+            "make every access to a shared element atomic, as `atomicAdd` does, or give each thread its own",
+        ),
+        MissingOrder::Fence => (
+            "threads",
+            "around a flag that has no fence",
+            "the flag can become visible before the data; call `__threadfence()` between writing the data and raising the flag",
+        ),
+        MissingOrder::WiderScope => (
+            "different blocks",
+            "with synchronisation that covers only one block",
+            "use device scope: `atomicAdd` rather than `atomicAdd_block`, `__threadfence()` rather than `__threadfence_block()`",
+        ),
+        MissingOrder::GridSync => (
+            "different blocks",
+            "with nothing to order them",
+            "`__syncthreads()` orders only one block; write to a separate buffer, split the kernel in two, or use `grid.sync()`",
+        ),
+        MissingOrder::AsyncWait => (
+            "a thread and an asynchronous copy",
+            "with no wait in between",
+            "wait for the copy, on its pipeline or barrier, before touching the data",
+        ),
+    }
+}

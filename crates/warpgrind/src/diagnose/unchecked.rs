@@ -1,0 +1,28 @@
+//! What ran without being checked, and why.
+
+use crate::options::check_name;
+use crate::source::names;
+use crate::text::listed;
+use findings::{UncheckedItem, UncheckedPart, UncheckedReason, UncheckedSubject};
+
+pub fn describe(item: &UncheckedItem) -> UncheckedPart {
+    let what = match &item.subject {
+        UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
+        UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
+        UncheckedSubject::HostAccesses => "host accesses to pinned and managed memory".into(),
+    };
+    let (reason, detail) = match &item.reason {
+        UncheckedReason::NoPtx => ("no-ptx", "it has no PTX; build it with `-arch=sm_XY`, which embeds some".into()),
+        UncheckedReason::ForeignPages => {
+            ("foreign-pages", "its pages belong to the program and cannot be watched".into())
+        }
+        UncheckedReason::Instructions(names) => ("instructions", format!("{} ran without checks", listed(names))),
+        UncheckedReason::Resources => {
+            ("resources", "the checks leave no room for the launch; try --backend cpu".into())
+        }
+        UncheckedReason::NotInstrumented(why) => ("not-instrumented", format!("its PTX could not be rewritten: {why}")),
+        UncheckedReason::Backend => ("backend", "these checks need the virtual GPU; use --backend cpu".into()),
+    };
+    let checks = item.checks.iter().map(|&check| check_name(check)).collect();
+    UncheckedPart { what, reason: reason.into(), checks, detail }
+}

@@ -1,0 +1,52 @@
+//! A value that was read before anything wrote it, and then used.
+
+use super::Draft;
+use super::phrases::value_use;
+use super::scene::{KernelScene, Worded};
+use crate::source::expression::Focus;
+use findings::{AccessKind, Kind, Location, MemoryObject, MemorySpace, ObjectKind, Role, ValueUse};
+
+pub fn describe(
+    at: &KernelScene,
+    space: MemorySpace,
+    object: Option<&MemoryObject>,
+    offset: u64,
+    used: &ValueUse,
+) -> Draft {
+    let memory = at.memory_or_unknown(object, AccessKind::Read);
+    let name = &memory.phrase;
+    let message = format!("{} a value from {name} that was never set", at.threads_do("use"));
+    let label = match object.map(|object| object.kind) {
+        None | Some(ObjectKind::LocalFrame | ObjectKind::DynamicShared) => "this value is undefined".into(),
+        Some(_) => format!("byte {offset} of {name} is undefined"),
+    };
+    let help = match (object.map(|object| object.kind), space) {
+        (Some(ObjectKind::Device), _) => {
+            Some("`cudaMalloc` does not clear memory; fill it first with `cudaMemset`, a copy or a kernel")
+        }
+        (_, MemorySpace::Shared) => Some(
+            "shared memory starts undefined in every block; write each element that is read, then `__syncthreads()`",
+        ),
+        (_, MemorySpace::Local) => Some("local arrays start undefined; give this one an initialiser, such as `= {}`"),
+        _ => None,
+    };
+    let blamed = at.blamed(memory.focus(AccessKind::Read)).labelled(label);
+    let mut draft = with_use(at, Kind::UninitializedRead, message, blamed, used)
+        .places(at.scene.history(object, name))
+        .places(at.launched())
+        .help(help.map(str::to_owned))
+        .about(object, name);
+    draft.finding.facts.space = Some(space);
+    draft.finding.facts.address = object.map(|object| object.address + offset);
+    draft
+}
+
+/// A draft that blames the source of an undefined value and shows its use.
+pub(super) fn with_use(at: &KernelScene, kind: Kind, message: String, blamed: Location, used: &ValueUse) -> Draft {
+    let usage = format!("the value {}", value_use(used.kind));
+    let place = at.scene.device(Role::Use, &used.place, Focus::Statement);
+    let same_line =
+        place.source.is_some() && (&place.frame.file, place.frame.line) == (&blamed.frame.file, blamed.frame.line);
+    let draft = Draft::new(kind, message, blamed).note(at.which_threads());
+    if same_line { draft.note(format!("on the same line, {usage}")) } else { draft.places([place.labelled(usage)]) }
+}

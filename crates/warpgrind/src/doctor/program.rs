@@ -1,0 +1,117 @@
+//! What a program holds, which back ends can check it, and the flags that would mend each lack.
+
+use super::Sheet;
+use super::driver::Driver;
+use crate::binary::{Binary, Runtime, WSL_STEPS};
+use crate::machine;
+use crate::text::{counted, listed};
+use std::collections::BTreeSet;
+
+pub fn describe(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
+    sheet.fact("format", if binary.for_windows { "Windows" } else { "Linux" });
+    if binary.for_windows {
+        sheet.mend(format!("warpgrind checks Linux programs; {WSL_STEPS}"));
+    } else {
+        describe_runtime(binary, sheet);
+    }
+    describe_code(binary, driver, sheet);
+
+    let code = &binary.code;
+    let either = if binary.for_windows {
+        Some("it is a Windows program")
+    } else if !binary.accepts_preload {
+        Some("it is linked statically or is set-user-ID")
+    } else if code.damage.is_some() {
+        Some("its device code is damaged")
+    } else if code.modules > 0 && code.modules_with_ptx == 0 {
+        Some("it has no PTX")
+    } else {
+        matches!(binary.runtime, Runtime::Shared(..12)).then_some("its runtime is too old")
+    };
+    let stripped = (binary.runtime == Runtime::StaticStripped).then_some("its runtime is static and stripped");
+    let able = match code.modules {
+        0 => "depends on the code that it loads",
+        modules if code.modules_with_ptx < modules => "can check the kernels that have PTX",
+        _ => "can check it",
+    };
+    for (name, obstacle) in [("virtual GPU", either.or(stripped)), ("real GPU", either.or(machine::why_no_gpu()))] {
+        sheet.fact(name, obstacle.map_or(able.into(), |why| format!("cannot check it: {why}")));
+    }
+}
+
+fn describe_runtime(binary: &Binary, sheet: &mut Sheet) {
+    match binary.runtime {
+        Runtime::None => sheet.fact("runtime", "none of its own"),
+        Runtime::Static => sheet.fact("runtime", "static, with symbols"),
+        Runtime::StaticStripped => {
+            sheet.fact("runtime", "static and stripped");
+            sheet.mend(
+                "do not strip it, or link with nvcc `-cudart shared`, CMake `-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared`",
+            );
+        }
+        Runtime::Shared(major) => {
+            sheet.fact("runtime", format!("shared, CUDA {major}"));
+            if major < 12 {
+                sheet.mend("rebuild it with CUDA 12 or later");
+            }
+        }
+    }
+    sheet.fact("host lines", if binary.has_host_lines { "yes" } else { "no; reports name host functions only" });
+    if !binary.has_host_lines {
+        sheet.mend("nvcc or nvfortran `-g`, CMake `-DCMAKE_BUILD_TYPE=RelWithDebInfo`");
+    }
+}
+
+fn describe_code(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
+    let code = &binary.code;
+    if let Some(damage) = &code.damage {
+        sheet.fact("device code", format!("damaged: {damage}"));
+        return sheet.mend("rebuild the program, or copy it again");
+    }
+    if code.modules == 0 {
+        return sheet.fact("device code", "none; it may load libraries or compile kernels as it runs");
+    }
+    let names =
+        |prefix: &str, numbers: &BTreeSet<u32>| listed(numbers.iter().map(|number| format!("{prefix}_{number}")));
+    let share = |count: usize, none: &str, all: String| match count {
+        0 => none.to_owned(),
+        _ if count < code.modules => format!("in {count} of {}", counted(code.modules, "module")),
+        _ => all,
+    };
+    let language = if binary.is_fortran { ", from Fortran" } else { "" };
+    sheet.fact(
+        "device code",
+        format!("{} in {}{language}", counted(code.kernels, "kernel"), counted(code.modules, "module")),
+    );
+    sheet.fact("machine code", if code.cubins.is_empty() { "none".into() } else { names("sm", &code.cubins) });
+    let ptx =
+        if code.ptx.is_empty() { "kept in the cubins' line information".into() } else { names("compute", &code.ptx) };
+    sheet.fact("PTX", share(code.modules_with_ptx, "none", ptx));
+    if code.modules_with_ptx < code.modules {
+        let number = code.cubins.last().unwrap_or(&90);
+        sheet.mend(format!("nvcc `-arch=sm_{number}`, nvfortran `-gpu=cc{number}`, CMake `-DCMAKE_CUDA_ARCHITECTURES={number}` (without `-real`)"));
+    }
+    sheet.fact(
+        "device lines",
+        share(code.modules_with_lines, "no; reports name the kernel and the PTX line only", "yes".into()),
+    );
+    if code.modules_with_lines < code.modules {
+        sheet.mend("nvcc `-lineinfo`, nvfortran `-gpu=lineinfo`, CMake `-DCMAKE_CUDA_FLAGS=-lineinfo`");
+    }
+
+    let Some(driver) = driver else { return };
+    for device in driver.gpus.iter().filter_map(|gpu| gpu.architecture).collect::<BTreeSet<_>>() {
+        let has_cubin = code.cubins.iter().any(|&built| built / 10 == device / 10 && built <= device);
+        if !has_cubin && code.ptx.first().is_none_or(|&oldest| oldest > device) {
+            sheet.fact("mismatch", format!("no code in it runs on this machine's sm_{device} (error 209)"));
+            sheet.mend(format!(
+                "nvcc `-arch=sm_{device}`, nvfortran `-gpu=cc{device}`, CMake `-DCMAKE_CUDA_ARCHITECTURES={device}`"
+            ));
+        }
+    }
+    // CUDA 12.x brought PTX 8.x, and 13.x brought 9.x.
+    if code.newest_ptx_version.zip(driver.cuda).is_some_and(|((major, minor), cuda)| (major + 4, minor) > cuda) {
+        sheet.fact("mismatch", "its PTX is newer than the driver, which cannot load it (error 222)");
+        sheet.mend("update the driver, or build with an older toolkit");
+    }
+}

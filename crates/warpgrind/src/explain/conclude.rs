@@ -1,0 +1,289 @@
+//! From a log's digest to its causes. What merely follows from a cause is listed under it.
+
+use super::answer::Answer;
+use super::codes::{self, RUN_IT};
+use super::offsets::Resolver;
+use super::scan::{Digest, ErrorSeen, Fault};
+use super::{kinds, xid};
+use crate::diagnose::phrases::run;
+use crate::text::{counted, listed};
+use findings::Kind;
+use std::ops::RangeInclusive;
+
+const MOST_FAULTS: usize = 5;
+const NULL_PAGE: u64 = 1 << 16;
+/// An overrun that starts this close to an allocation comes from that allocation.
+const NEAR_BYTES: u64 = 32;
+
+/// In order of cause.
+pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
+    // A refused call that came before any kernel died stands on its own.
+    let first_sticky = log.errors.iter().position(|error| error.code.is_sticky()).unwrap_or(log.errors.len());
+    let (refusals, mut followers) = log.errors.split_at(first_sticky);
+    let mut answers: Vec<Answer> = refusals.iter().map(|error| error_answer(error, log)).collect();
+
+    let mut deaths: Vec<Answer> =
+        log.faults.iter().take(MOST_FAULTS).map(|fault| fault_answer(fault, log, resolver)).collect();
+    if let Some(more @ 1..) = log.faults.len().checked_sub(MOST_FAULTS) {
+        deaths.push(Answer::new(format!(
+            "There are faults in {} too; mend the first ones first",
+            counted(more, "other place")
+        )));
+    }
+    deaths.extend(log.assertions.iter().take(MOST_FAULTS).map(|failed| {
+        let mut answer =
+            Answer::new(format!("The assertion `{}` failed in a kernel, at {}", failed.expression, failed.place));
+        next_steps(&mut answer, log);
+        answer
+    }));
+    deaths.extend(profiler_answer(log));
+    if let (true, [first, rest @ ..]) = (deaths.is_empty(), followers) {
+        deaths.push(watchdog_answer(first, log).unwrap_or_else(|| error_answer(first, log)));
+        followers = rest;
+    }
+    deaths.extend((log.grid_launch_failed && deaths.is_empty()).then(grid_launch_answer));
+
+    match deaths.first_mut() {
+        Some(cause) => {
+            cause.consequences.extend(followers.iter().map(consequence));
+            cause
+                .consequences
+                .extend(log.statuses.iter().map(|status| format!("{status}: the library met the same dead context")));
+            cause
+                .consequences
+                .extend((log.leaks > 0).then(|| format!("{}: the program stopped before its clean-up", leaks(log))));
+        }
+        None => {
+            answers.extend(log.statuses.iter().filter_map(|status| codes::library_status(status)));
+            answers.extend((log.leaks > 0).then(|| leak_answer(log)));
+        }
+    }
+    answers.extend(deaths);
+    answers.extend(xid_answers(log));
+    if answers.is_empty() && log.stated_errors == Some(0) {
+        let mut clean = Answer::new("The checker found nothing");
+        clean.say("It does not see races in global memory or between streams, nor an overrun that lands in another allocation.");
+        clean.then(RUN_IT, "looks for those too");
+        answers.push(clean);
+    }
+    answers
+}
+
+fn leaks(log: &Digest) -> String {
+    format!("{} ({})", counted(log.leaks, "leak"), counted(log.leaked_bytes, "byte"))
+}
+
+fn leak_answer(log: &Digest) -> Answer {
+    let mut answer = Answer::new(format!("Device memory was not freed: {}", leaks(log)));
+    answer.then(RUN_IT, "tells memory that is lost again and again from memory that is merely held until exit");
+    answer
+}
+
+fn consequence(error: &ErrorSeen) -> String {
+    let name = format!("{} (error {})", error.code.name(), error.number.unwrap_or(error.code.number));
+    match error.calls.as_slice() {
+        [] => format!("{name}: whichever call comes next reports the kernel's fault"),
+        [call] => format!("{name} from {call}: that call is innocent, and only reports the kernel's fault"),
+        calls => format!("{name} from {}: those calls are innocent, and only report the kernel's fault", listed(calls)),
+    }
+}
+
+fn next_steps(answer: &mut Answer, log: &Digest) {
+    if log.from_pytorch {
+        answer.say("In PyTorch this is usually an index, a class label or an embedding id out of range. The Python traceback points at a later call.");
+        answer
+            .then("CUDA_LAUNCH_BLOCKING=1 python script.py", "makes the traceback point at the operation that failed");
+    } else {
+        let flags = if log.from_fortran { "-g -gpu=lineinfo" } else { "-g -lineinfo" };
+        answer.then(RUN_IT, format!("names the line, the variable and the launch; build with {flags}"));
+    }
+}
+
+fn old_numbering(error: &ErrorSeen) -> Option<String> {
+    let old = error.number.filter(|&number| error.code.old_number == Some(number))?;
+    Some(format!(
+        "Error {old} is the number that {} had before CUDA 10.1; today it is {}.",
+        error.code.name(),
+        error.code.number
+    ))
+}
+
+fn error_answer(error: &ErrorSeen, log: &Digest) -> Answer {
+    let mut answer = error.code.answer();
+    old_numbering(error).into_iter().for_each(|statement| answer.say(statement));
+    if !error.calls.is_empty() {
+        answer.say(format!("The log has it {}, from {}.", counted(error.count, "time"), listed(&error.calls)));
+    }
+    if log.from_pytorch && error.code.is_sticky() {
+        next_steps(&mut answer, log);
+    }
+    answer
+}
+
+/// A checker reports every bad access. If a kernel dies under one with none reported, something else killed it.
+fn watchdog_answer(error: &ErrorSeen, log: &Digest) -> Option<Answer> {
+    let timed_out = error.code.number == 702;
+    let unexplained = log.under_checker && log.on_windows && error.code.number == 719;
+    if !timed_out && !unexplained {
+        return None;
+    }
+    let name = if log.on_windows { "the display watchdog (TDR)" } else { "the display watchdog" };
+    let mut answer = Answer::new(format!("Most likely {name} stopped a slow kernel"));
+    old_numbering(error).into_iter().for_each(|statement| answer.say(statement));
+    if timed_out {
+        answer.say("The error is a launch timeout, which only a GPU with a watchdog gives.");
+    }
+    if log.under_checker {
+        answer.say("The program ran under a checker, which makes kernels many times slower, and the checker reported no bad access.");
+    }
+    if log.on_windows {
+        answer.say("The log is from Windows, which resets a GPU that is busy for 2 seconds.");
+        answer.say("To confirm it: the screen blinks, Event Viewer's System log has event 4101 (\"Display driver nvlddmkm stopped responding\"), and a smaller problem passes.");
+        answer.then(
+            r"reg add HKLM\SYSTEM\CurrentControlSet\Control\GraphicsDrivers /v TdrDelay /t REG_DWORD /d 60",
+            "raises the limit to 60 seconds; run it as administrator, then reboot",
+        );
+    } else {
+        answer.say("To confirm it: the kernel log (dmesg) has an Xid 8, and a smaller problem passes. `warpgrind explain watchdog` says how to raise the limit.");
+    }
+    answer.causes = vec!["A correct kernel that takes too long.".into(), "A kernel that never ends.".into()];
+    answer
+        .causes
+        .extend((!timed_out).then(|| "A fault inside a library's kernel, which the checker cannot see.".into()));
+    answer.consequences.push(consequence(error));
+    answer.then(
+        "warpgrind --backend cpu ./app",
+        "tells a slow kernel from a hung one, and has no watchdog; on Windows, run it under WSL",
+    );
+    Some(answer)
+}
+
+fn indices(noun: &str, ranges: &[RangeInclusive<u32>; 3]) -> String {
+    let plural = if ranges.iter().any(|range| range.start() != range.end()) { "s" } else { "" };
+    match ranges {
+        [x, y, z] if *y.end() == 0 && *z.end() == 0 && x.start() == x.end() => format!("{noun} {}", x.start()),
+        [x, y, z] if *y.end() == 0 && *z.end() == 0 => format!("{noun}s {} to {}", x.start(), x.end()),
+        _ => format!("{noun}{plural} ({})", ranges.clone().map(|range| run(*range.start(), *range.end())).join(", ")),
+    }
+}
+
+/// nvfortran names a kernel `MODULE_KERNEL_`, and either part may hold underscores.
+fn fortran_names(symbol: &str) -> Option<(&str, &str)> {
+    let name = symbol.strip_suffix('_')?;
+    let ends =
+        ["_module_", "_mod_", "_m_", "_kernels_"].iter().find_map(|ending| Some(name.find(ending)? + ending.len()));
+    let end = ends.or_else(|| Some(name.find('_')? + 1))?;
+    Some((&name[..end - 1], &name[end..]))
+}
+
+fn fault_answer(fault: &Fault, log: &Digest, resolver: &Resolver) -> Answer {
+    let is_null = fault.headline.contains("__global__")
+        && fault.kind == "out-of-bounds"
+        && fault.address.is_some_and(|address| address < NULL_PAGE);
+    let kind = if is_null { Kind::InvalidPointer } else { Kind::named(fault.kind).unwrap_or(Kind::OutOfBounds) };
+    let kernel = match fault.kernel.as_deref().map(|name| (name, fortran_names(name))) {
+        Some((_, Some((module, kernel)))) => format!(" in kernel `{kernel}`, probably of module `{module}`"),
+        Some((name, None)) => format!(" in kernel `{name}`"),
+        None => String::new(),
+    };
+    let place = fault.place.as_ref().map(|place| format!(", at {place}")).unwrap_or_default();
+    let mut answer = Answer::new(format!("{}: {}{kernel}{place}", kind.name(), fault.headline));
+    if let Some(total) = log.stated_errors.filter(|&total| total > 1 && log.faults.len() == 1) {
+        answer.say(format!("This is one cause, not {total} errors."));
+    }
+    if let Some((threads, blocks)) = fault.threads.as_ref().zip(fault.blocks.as_ref()) {
+        answer.say(format!(
+            "The log has {}, by {} of {}.",
+            counted(fault.count, "report"),
+            indices("thread", threads),
+            indices("block", blocks)
+        ));
+    }
+    fault.other_place.iter().for_each(|other| answer.say(format!("The other access is at {other}.")));
+    let one_block = fault.blocks.as_ref().is_some_and(|blocks| blocks.iter().all(|range| range.start() == range.end()));
+    let cause = match &fault.nearest {
+        _ if is_null => "The pointer is null: an allocation failed or was never made.",
+        Some((distance, side, size)) if kind == Kind::OutOfBounds && *distance <= NEAR_BYTES => {
+            let edge = if side == "after" { "past the end" } else { "before the start" };
+            answer.say(format!("The accesses are just {edge} of an allocation of {size} bytes."));
+            match (side.as_str(), one_block && fault.count > 1) {
+                ("after", true) => {
+                    "The grid has more threads than the array has elements, and the last block has no guard such as `if (i < n)`."
+                }
+                ("after", false) => "An index or a loop bound is slightly too high, or the allocation is too small.",
+                _ => "An index is negative, as for the neighbour of the first element.",
+            }
+        }
+        Some((distance, side, size)) if kind == Kind::OutOfBounds => {
+            answer.say(format!("The nearest access is {distance} bytes {side} an allocation of {size} bytes."));
+            "The index arithmetic is wrong, the size was given in elements rather than bytes, or the pointer is a host or a freed one."
+        }
+        _ => kinds::gist(kind),
+    };
+    answer.causes.push(cause.into());
+    if fault.place.is_none() && fault.kernel.is_some() {
+        answer.say(format!(
+            "There is no source line because the kernel was built without {}.",
+            if log.from_fortran { "-gpu=lineinfo" } else { "-lineinfo" }
+        ));
+    }
+    resolver.describe(&fault.host_frames).into_iter().for_each(|statement| answer.say(statement));
+    next_steps(&mut answer, log);
+    answer
+}
+
+fn profiler_answer(log: &Digest) -> Option<Answer> {
+    let kernel = log.profiled_kernel.as_ref().map_or("A kernel".into(), |name| format!("`{name}`"));
+    let error = log.profiler_error.as_deref()?;
+    if error == "ERR_NVGPUCTRPERM" {
+        let mut answer = Answer::new("Nsight Compute may not read the GPU's counters");
+        answer.say("The program is not at fault. Profile as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0.");
+        return Some(answer);
+    }
+    if !["LaunchFailed", "UnknownError"].contains(&error) {
+        return None;
+    }
+    let mut answer = Answer::new(format!("{kernel} failed under Nsight Compute ({error})"));
+    answer.say("If it fails only under the profiler, that is because source counters rewrite the kernel, which moves its memory and changes its timing.");
+    answer.causes = vec![
+        "A hidden overrun or race in the kernel, often in shared memory, which the instrumentation exposes.".into(),
+        "A fault of the profiler's own with source counters.".into(),
+    ];
+    answer.then(
+        "warpgrind --backend cpu ./app",
+        "tells them apart: a finding means the first, a clean run points at the second",
+    );
+    answer.then("ncu --set basic ./app", "is the way round: it collects no source counters");
+    Some(answer)
+}
+
+fn grid_launch_answer() -> Answer {
+    let mut answer = Answer::new("A kernel died under the Nsight debugger (\"CUDA grid launch failed\")");
+    answer.say("The debugger prints this when it cannot stop at the fault, often because it does not support the GPU.");
+    answer.causes =
+        [Kind::OutOfBounds, Kind::InvalidPointer, Kind::Watchdog].map(|kind| kinds::gist(kind).into()).into();
+    answer.then("warpgrind --backend cpu app.cu", "names the line on any machine; on Windows, run it under WSL");
+    answer
+}
+
+fn xid_answers(log: &Digest) -> Vec<Answer> {
+    let mut answers: Vec<Answer> = Vec::new();
+    for seen in &log.xids {
+        if let Some(cause) = answers.last_mut().filter(|_| xid::is_aftermath(seen.number)) {
+            cause.consequences.push(format!("Xid {}: {}", seen.number, xid::meaning(seen.number).unwrap_or_default()));
+            continue;
+        }
+        let mut answer = xid::answer(seen.number, seen.program.as_deref());
+        if seen.count > 1 || seen.old_form {
+            let old_form = if seen.old_form {
+                "; a line in the form of old drivers gives no detail, but means the same"
+            } else {
+                ""
+            };
+            answer.say(format!("The log has it {}{old_form}.", counted(seen.count, "time")));
+        }
+        answer.causes.extend(seen.exception.map(|(text, meaning)| format!("\"{text}\": {meaning}.")));
+        answers.push(answer);
+    }
+    answers
+}

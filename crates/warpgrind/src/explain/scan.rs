@@ -1,0 +1,345 @@
+//! Reads a log as a stream and keeps a bounded digest of it.
+//!
+//! Everything is searched for inside the line, so timestamps, ranks and quote marks before it do not matter.
+
+use super::codes::{self, Code};
+use super::xid;
+use crate::text::push_new;
+use std::io::{self, BufRead, Read};
+use std::ops::RangeInclusive;
+
+/// A longer line is read in pieces.
+const LONGEST_LINE: u64 = 16 * 1024;
+/// Of each sort of thing, this many different ones are kept.
+const MOST_KEPT: usize = 100;
+const MOST_FRAMES: usize = 32;
+
+/// How a checker's report of a fault starts, and the kind that it is.
+const HEADLINES: [(&str, &str); 14] = [
+    ("Invalid __", "out-of-bounds"),
+    ("Out-of-range Shared or Local Address", "out-of-bounds"),
+    ("Out Of Range Shared or Local Address", "out-of-bounds"),
+    ("Misaligned Shared or Local Address", "misaligned"),
+    ("Uninitialized __", "uninitialized-read"),
+    ("Host API memory access error", "uninitialized-read"),
+    ("Race reported", "shared-race"),
+    ("hazard detected", "shared-race"),
+    ("Barrier error", "barrier-divergence"),
+    ("Malloc/Free error", "invalid-free"),
+    ("Stack overflow", "stack-overflow"),
+    ("Use-after-free", "use-after-free"),
+    ("Illegal instruction", "warp-mask"),
+    ("Trace/breakpoint trap", "assert"),
+];
+
+#[derive(Debug, Default)]
+pub struct Digest {
+    pub faults: Vec<Fault>,
+    pub errors: Vec<ErrorSeen>,
+    pub statuses: Vec<String>,
+    pub assertions: Vec<Assertion>,
+    pub xids: Vec<Xid>,
+    pub leaks: u64,
+    pub leaked_bytes: u64,
+    pub stated_errors: Option<u64>,
+    pub profiled_kernel: Option<String>,
+    pub profiler_error: Option<String>,
+    pub under_checker: bool,
+    pub on_windows: bool,
+    pub from_pytorch: bool,
+    pub from_fortran: bool,
+    pub grid_launch_failed: bool,
+    /// The checker's report that is being read.
+    open: Option<Fault>,
+}
+
+/// All of a checker's reports with one headline and one place.
+#[derive(Clone, Debug, Default)]
+pub struct Fault {
+    pub headline: String,
+    pub kind: &'static str,
+    pub kernel: Option<String>,
+    pub place: Option<String>,
+    pub other_place: Option<String>,
+    pub count: u64,
+    pub threads: Option<[RangeInclusive<u32>; 3]>,
+    pub blocks: Option<[RangeInclusive<u32>; 3]>,
+    pub address: Option<u64>,
+    /// The distance in bytes, "after" or "before", and the size of the nearest allocation.
+    pub nearest: Option<(u64, String, String)>,
+    pub host_frames: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct ErrorSeen {
+    pub code: &'static Code,
+    /// The number that the log gives, which may be of the old numbering.
+    pub number: Option<u32>,
+    pub calls: Vec<String>,
+    pub count: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Assertion {
+    pub expression: String,
+    pub place: String,
+}
+
+#[derive(Debug)]
+pub struct Xid {
+    pub number: u32,
+    pub count: u64,
+    pub program: Option<String>,
+    pub exception: Option<(&'static str, &'static str)>,
+    /// Whether a line had the form of old drivers, with only numbers after the Xid.
+    pub old_form: bool,
+}
+
+pub fn scan(mut log: impl BufRead) -> io::Result<Digest> {
+    let mut digest = Digest::default();
+    let mut bytes = Vec::new();
+    while log.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
+        for line in String::from_utf8_lossy(&bytes).split('\r') {
+            if line.contains('\x1b') {
+                digest.read(crate::output::terminal::plain(line).trim_end());
+            } else {
+                digest.read(line.trim_end());
+            }
+        }
+        bytes.clear();
+    }
+    digest.close_fault();
+    Ok(digest)
+}
+
+fn after<'a>(line: &'a str, marker: &str) -> Option<&'a str> {
+    // `contains` is much the faster of the two, and most lines lack most markers.
+    line.contains(marker).then(|| line.split_once(marker)).flatten().map(|(_, rest)| rest)
+}
+
+fn word(text: &str) -> &str {
+    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').next().unwrap_or_default()
+}
+
+fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.chars()
+        .take_while(|letter| letter.is_ascii_digit() || *letter == ',')
+        .filter(char::is_ascii_digit)
+        .collect::<String>()
+        .parse()
+        .ok()
+}
+
+fn triple(text: &str) -> Option<[RangeInclusive<u32>; 3]> {
+    let indices: Option<Vec<u32>> = text.split_once(')')?.0.split(',').map(|index| index.trim().parse().ok()).collect();
+    Some(<[u32; 3]>::try_from(indices?).ok()?.map(|index| index..=index))
+}
+
+fn widen(known: &mut Option<[RangeInclusive<u32>; 3]>, new: Option<[RangeInclusive<u32>; 3]>) {
+    for (known, new) in known.iter_mut().flatten().zip(new.into_iter().flatten()) {
+        *known = *known.start().min(new.start())..=*known.end().max(new.end());
+    }
+}
+
+/// The kernel and the source line in `kernel(int *)+0x90 in a.cu:14`, `0x90 in a.cu:14:kernel(int *)` or `0x90 in kernel`.
+fn kernel_and_place(text: &str) -> (String, Option<String>) {
+    let (first, second) = text.split_once(" in ").unwrap_or((text, ""));
+    let (kernel, place) = if first.starts_with("0x") {
+        let line_end = second
+            .match_indices(':')
+            .map(|(at, _)| at)
+            .find(|&at| second[..at].rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok()));
+        line_end.map_or((second, ""), |at| (&second[at + 1..], &second[..at]))
+    } else {
+        (first.split("+0x").next().unwrap_or(first), second)
+    };
+    let kernel = crate::source::names::demangle(kernel.split('(').next().unwrap_or(kernel).trim_start_matches("void "));
+    (kernel, place.split(" [").next().filter(|place| !place.is_empty()).map(str::to_owned))
+}
+
+fn keep<T>(list: &mut Vec<T>, item: T) {
+    if list.len() < MOST_KEPT {
+        list.push(item);
+    }
+}
+
+impl Digest {
+    fn read(&mut self, line: &str) {
+        self.on_windows = self.on_windows || line.contains(".dll") || line.contains(".exe");
+        // Forums swallow or shorten the nine equals signs, so they are not required.
+        let text = after(line, "=====").map_or(line, |rest| rest.trim_start_matches(['=', ' ']));
+        if self.open.as_mut().is_some_and(|fault| fault.read(text)) || text.is_empty() || text.contains("Host Frame") {
+            return;
+        }
+        let from_checker = text.len() < line.len();
+        let headline =
+            HEADLINES.iter().find(|(start, _)| (from_checker || start.contains("__")) && text.contains(start));
+        if let Some(&(start, kind)) = headline {
+            self.close_fault();
+            self.under_checker = true;
+            self.open = Some(Fault::new(&text[text.find(start).unwrap_or(0)..], kind));
+        } else if let Some(rest) = after(line, "NVRM: Xid").or_else(|| after(line, "Xid (").map(|_| line)) {
+            self.read_xid(rest);
+        } else if let Some(bytes) = after(text, "Leaked ").and_then(number::<u64>) {
+            self.close_fault();
+            self.leaks += 1;
+            self.leaked_bytes = self.leaked_bytes.saturating_add(bytes);
+        } else if let Some(count) = after(text, "ERROR SUMMARY: ") {
+            (self.stated_errors, self.under_checker) = (number(count), true);
+        } else if let Some(kernel) = after(line, "==PROF== Profiling \"") {
+            self.profiled_kernel = kernel.split('"').next().map(str::to_owned);
+        } else if let Some(error) = after(line, "==ERROR== ") {
+            self.profiler_error.get_or_insert_with(|| word(error).to_owned());
+        } else if let Some((before, rest)) =
+            line.contains("Assertion `").then(|| line.split_once("Assertion `")).flatten()
+        {
+            self.read_assertion(before, rest);
+        } else {
+            self.under_checker |= from_checker && (text == "COMPUTE-SANITIZER" || text == "CUDA-MEMCHECK");
+            self.grid_launch_failed = self.grid_launch_failed || line.contains("CUDA grid launch failed");
+            self.from_pytorch =
+                self.from_pytorch || ["CUDA_LAUNCH_BLOCKING", "torch"].iter().any(|sign| line.contains(sign));
+            self.read_error(text);
+        }
+    }
+
+    fn close_fault(&mut self) {
+        let Some(fault) = self.open.take() else { return };
+        let same = |known: &&mut Fault| {
+            (&known.place, &known.kernel, &known.headline) == (&fault.place, &fault.kernel, &fault.headline)
+        };
+        let Some(known) = self.faults.iter_mut().find(same) else { return keep(&mut self.faults, fault) };
+        known.count += 1;
+        widen(&mut known.threads, fault.threads);
+        widen(&mut known.blocks, fault.blocks);
+        known.nearest = known.nearest.take().into_iter().chain(fault.nearest).min();
+    }
+
+    fn read_xid(&mut self, rest: &str) {
+        let Some(rest) = after(rest, "): ") else { return };
+        let Ok(number) = word(rest).parse() else { return };
+        if !self.xids.iter().any(|known| known.number == number) {
+            keep(&mut self.xids, Xid { number, count: 0, program: None, exception: None, old_form: false });
+        }
+        if let Some(known) = self.xids.iter_mut().find(|known| known.number == number) {
+            known.count += 1;
+            let name =
+                after(rest, "name=").and_then(|name| name.split(',').next()).filter(|name| !name.starts_with('<'));
+            known.program = known.program.take().or(name.map(str::to_owned));
+            known.exception = known.exception.or(xid::EXCEPTIONS.into_iter().find(|(text, _)| rest.contains(text)));
+            known.old_form |= rest.chars().all(|letter| letter.is_ascii_hexdigit() || " ,".contains(letter));
+        }
+    }
+
+    /// `FILE:LINE: FUNCTION: block: [0,0,0], thread: [1,0,0] Assertion `EXPRESSION` failed.`
+    fn read_assertion(&mut self, before: &str, rest: &str) {
+        let place = before.split_whitespace().map(|word| word.trim_end_matches(':')).find(|word| {
+            word.rsplit_once(':').is_some_and(|(file, line)| {
+                (file.contains(".cu") || file.contains(".h")) && line.parse::<u32>().is_ok()
+            })
+        });
+        let expression = rest.rsplit_once('`').filter(|_| before.contains("thread: ["));
+        if let Some((expression, _)) = expression.filter(|_| self.assertions.len() < MOST_KEPT) {
+            self.from_pytorch |= before.contains("ATen");
+            push_new(
+                &mut self.assertions,
+                Assertion { expression: expression.into(), place: place.unwrap_or("an unknown line").into() },
+            );
+        }
+    }
+
+    fn read_error(&mut self, text: &str) {
+        if !["CU", "cuda", "Cuda", "GPU", "gpu", "FAILED", "rror", "launch", "illegal", "misaligned"]
+            .iter()
+            .any(|sign| text.contains(sign))
+        {
+            return;
+        }
+        let name_at = |prefix: &str| text.find(prefix).map(|at| word(&text[at..]));
+        let status = codes::LIBRARY_PREFIXES.iter().filter(|_| text.contains("CU")).find_map(|prefix| name_at(prefix));
+        if let Some(status) = status.filter(|name| codes::library_status(name).is_some()) {
+            push_new(&mut self.statuses, status.to_owned());
+        }
+        let is_cudas = ["CUDA", "cuda", "Cuda", "GPU", "FAILED: "].iter().any(|sign| text.contains(sign));
+        // Other programs also say "invalid argument" and "out of memory".
+        let quoted =
+            || codes::by_message(text).filter(|code| is_cudas || code.is_sticky() || [9, 701].contains(&code.number));
+        let Some(code) =
+            ["cudaError", "CUDA_ERROR_"].iter().find_map(|prefix| codes::by_name(name_at(prefix)?)).or_else(quoted)
+        else {
+            return;
+        };
+        self.close_fault();
+        // The Fortran runtime writes `0: copyout Memcpy (host=..., size=16) FAILED: 700(...)`.
+        let fortran_call = after(text, "FAILED: ").and(
+            ["copyout Memcpy", "copyin Memcpy", "DEALLOCATE", "ALLOCATE"].into_iter().find(|call| text.contains(call)),
+        );
+        self.from_fortran |= fortran_call.is_some();
+        if !self.errors.iter().any(|known| known.code.number == code.number) {
+            let number =
+                ["(error ", "FAILED: ", "code="].iter().find_map(|marker| word(after(text, marker)?).parse().ok());
+            self.errors.push(ErrorSeen { code, number, calls: Vec::new(), count: 0 });
+        }
+        if let Some(known) = self.errors.iter_mut().find(|known| known.code.number == code.number) {
+            known.count += 1;
+            if let Some(call) =
+                after(text, "API call to ").map(word).or(fortran_call).filter(|_| known.calls.len() < MOST_KEPT)
+            {
+                push_new(&mut known.calls, call.to_owned());
+            }
+        }
+    }
+}
+
+impl Fault {
+    fn new(headline: &str, kind: &'static str) -> Fault {
+        let mut fault = Fault { kind, count: 1, ..Fault::default() };
+        // Whatever follows "at" differs from report to report.
+        let (start, rest) = headline.split_once(" at ").unwrap_or((headline, ""));
+        fault.headline =
+            if kind == "shared-race" { "Race in shared memory" } else { start.trim_end_matches(['.', ':']) }.into();
+        if headline.starts_with("Race reported") {
+            fault.read_place(rest);
+        }
+        fault
+    }
+
+    fn read_place(&mut self, text: &str) {
+        let (kernel, place) = kernel_and_place(text);
+        if self.kernel.is_none() {
+            (self.kernel, self.place) = (Some(kernel), place);
+        } else {
+            self.other_place = self.other_place.take().or(place);
+        }
+    }
+
+    /// Returns whether the line belongs to this report.
+    fn read(&mut self, text: &str) -> bool {
+        if let Some(frame) = after(text, "Host Frame:") {
+            if self.host_frames.len() < MOST_FRAMES {
+                self.host_frames.push(frame.trim().to_owned());
+            }
+        } else if let Some(thread) = after(text, "by thread (") {
+            (self.threads, self.blocks) = (triple(thread), after(thread, "in block (").and_then(triple));
+        } else if let Some(address) =
+            after(text, "Access to 0x").or_else(|| after(text, "Access at 0x")).or_else(|| after(text, "Address 0x"))
+        {
+            self.address = u64::from_str_radix(word(address), 16).ok();
+            self.kind = if address.contains("misaligned") { "misaligned" } else { self.kind };
+        } else if let Some(rest) = after(text, "and is ") {
+            let side = ["after", "before"].into_iter().find(|side| rest.contains(side));
+            let size = after(rest, "of size ").and_then(|size| size.split(' ').next());
+            self.nearest =
+                number(rest).zip(side).zip(size).map(|((distance, side), size)| (distance, side.into(), size.into()));
+        } else if let Some(place) = after(text, "and Read access at ").or_else(|| after(text, "and Write access at ")) {
+            self.read_place(place);
+        } else if let Some(place) =
+            after(text, "at ").filter(|place| self.kernel.is_none() && place.contains("0x") && !text.contains("Leaked"))
+        {
+            self.read_place(place);
+        } else {
+            return text.contains("Saved host backtrace") || text.contains("Device Frame");
+        }
+        true
+    }
+}

@@ -1,0 +1,78 @@
+//! `warpgrind report`: saved reports, merged into one and rendered again.
+
+use crate::options::{OutputOptions, ReportOptions};
+use crate::output::Outputs;
+use crate::suppress::Suppressions;
+use crate::text::{self, push_new};
+use crate::verdict::{self, Exit};
+use anyhow::{Context, Result, ensure};
+use findings::{REPORT_VERSION, Report};
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+
+pub fn report(options: &ReportOptions) -> Result<Exit> {
+    let suppressions = Suppressions::load(&options.output.suppressions)?;
+    render_again(&options.files, &suppressions, Outputs::new(&options.output, None)?, &options.output)
+}
+
+pub fn render_again(
+    files: &[PathBuf],
+    suppressions: &Suppressions,
+    mut outputs: Outputs,
+    options: &OutputOptions,
+) -> Result<Exit> {
+    let reports =
+        files.iter().map(|file| load(file).with_context(|| format!("cannot read the report {}", file.display())));
+    let mut reports = reports.collect::<Result<Vec<Report>>>()?;
+    reports.sort_by_key(|report| report.ranks.first().copied());
+    let mut merged = reports.into_iter().reduce(merge).unwrap_or_default();
+    suppressions.apply(&mut merged);
+    let unwritten = (!outputs.finish(&merged)).then_some(Exit::COULD_NOT_CHECK);
+    Ok(verdict::own_exit(&merged, options).or(unwritten).unwrap_or(Exit::Code(0)))
+}
+
+fn load(file: &Path) -> Result<Report> {
+    let json: serde_json::Value =
+        serde_json::from_str(&text::read(file)?).context("it is not JSON that --json wrote")?;
+    let version = json["version"].as_u64().context("it is not a warpgrind report")?;
+    ensure!(
+        version == u64::from(REPORT_VERSION),
+        "it has version {version}, and this warpgrind reads {REPORT_VERSION}"
+    );
+    Ok(serde_json::from_value(json)?)
+}
+
+fn unite<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
+    more.into_iter().for_each(|item| push_new(list, item));
+}
+
+fn merge(mut all: Report, next: Report) -> Report {
+    for finding in next.findings {
+        let Some(known) = all.findings.iter_mut().find(|known| known.fingerprint == finding.fingerprint) else {
+            all.findings.push(finding);
+            continue;
+        };
+        if finding.severity > known.severity {
+            (known.severity, known.explanation) = (finding.severity, finding.explanation);
+        }
+        known.count = known.count.saturating_add(finding.count);
+        unite(&mut known.ranks, finding.ranks);
+        unite(&mut known.tests, finding.tests);
+    }
+    all.findings.sort_by_key(|finding| Reverse(finding.severity));
+    if all.program.exit_code == Some(0) {
+        (all.program.exit_code, all.program.signal) = (next.program.exit_code, next.program.signal);
+    }
+    all.status = all.status.max(next.status);
+    all.launches.seen = all.launches.seen.saturating_add(next.launches.seen);
+    all.launches.checked = all.launches.checked.saturating_add(next.launches.checked);
+    all.suppressed = all.suppressed.saturating_add(next.suppressed);
+    // A check counts as done only if every run had it.
+    all.checks.retain(|check| next.checks.contains(check));
+    unite(&mut all.unchecked, next.unchecked);
+    unite(&mut all.failures, next.failures);
+    unite(&mut all.positions, next.positions);
+    unite(&mut all.notes, next.notes);
+    unite(&mut all.ranks, next.ranks);
+    all
+}

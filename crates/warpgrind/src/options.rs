@@ -1,0 +1,268 @@
+//! The command line. Help, completions and the man page all come from this definition.
+
+use crate::sanitizer::SanitizerOptions;
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, ValueEnum, ValueHint, value_parser};
+use findings::{Check, MODELS};
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const OPTIONS_VARIABLE: &str = "WARPGRIND_OPTIONS";
+
+const AFTER_HELP: &str = "\
+WARPGRIND_OPTIONS holds options too; the command line overrides them.
+
+Exit codes:
+  86  there is at least one error finding
+  87  warpgrind could not do its job
+  2   wrong usage
+  otherwise, the program's own";
+
+/// Finds the cause of memory errors, races and hangs in CUDA programs, with or without a GPU.
+#[derive(Debug, Parser)]
+#[command(name = "warpgrind", version, after_help = AFTER_HELP, max_term_width = 120)]
+#[command(override_usage = "warpgrind [OPTIONS] [--] PROGRAM [ARGS]...\n       warpgrind <COMMAND>")]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, args_override_self = true)]
+#[command(arg_required_else_help = true, disable_help_subcommand = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub subcommand: Option<Subcommand>,
+    #[command(flatten)]
+    pub check: CheckOptions,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Subcommand {
+    /// Make sense of an error code, a kind of finding or a pasted log
+    Explain(ExplainOptions),
+    /// Merge saved JSON reports and render them again
+    Report(Box<ReportOptions>),
+    /// Say what this machine, and a program, allow
+    Doctor {
+        /// An executable or a library, for Linux or Windows
+        program: Option<PathBuf>,
+    },
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+}
+
+#[derive(Debug, Args)]
+pub struct ExplainOptions {
+    /// An error's number or name, `xid N`, a kind of finding, a log file, or `-` for standard input
+    #[arg(value_name = "CODE | KIND | FILE | -", default_value = "-")]
+    pub subject: Vec<String>,
+    /// The program that the log is about, to resolve its host offsets
+    #[arg(long, value_name = "FILE")]
+    pub binary: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct ReportOptions {
+    /// Reports written by --json
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
+
+#[derive(Debug, Args)]
+pub struct CheckOptions {
+    /// Any command, or CUDA sources to compile first; then its arguments
+    #[arg(value_name = "PROGRAM", required_unless_present = "read", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+
+    /// Where kernels run; auto takes the GPU if there is one
+    #[arg(long, value_enum, default_value_t)]
+    pub backend: BackendChoice,
+    /// all (the default), none, or some of memory,init,race,sync,hang,api,leak
+    #[arg(long, value_name = "LIST", value_parser = parse_checks)]
+    pub checks: Option<CheckList>,
+    /// Check only kernels whose mangled or demangled name matches
+    #[arg(long, value_name = "REGEX", value_parser = parse_regex)]
+    pub kernel: Option<String>,
+    /// Leave the first N launches unchecked
+    #[arg(long, short = 's', value_name = "N", default_value_t = 0)]
+    pub launch_skip: u64,
+    /// Check at most N launches; 0 is no limit
+    #[arg(long, short = 'c', value_name = "N", default_value_t = 0)]
+    pub launch_count: u64,
+    /// Go on after a fault that would end a real context
+    #[arg(long)]
+    pub keep_going: bool,
+    /// The hang budget on a GPU, such as 500ms or 30s
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub kernel_timeout: Option<Duration>,
+    /// Do not fail when kernels ran and not one could be checked
+    #[arg(long)]
+    pub allow_unchecked: bool,
+
+    #[command(flatten)]
+    pub virtual_gpu: VirtualGpuOptions,
+    #[command(flatten)]
+    pub compile: CompileOptions,
+    #[command(flatten)]
+    pub output: OutputOptions,
+    #[command(flatten)]
+    pub sanitizer: SanitizerOptions,
+
+    /// The words before the program, as they were typed.
+    #[arg(skip)]
+    pub typed: Vec<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Args)]
+#[command(next_help_heading = "Virtual GPU (these imply --backend cpu)")]
+pub struct VirtualGpuOptions {
+    /// The device to imitate [default: h100]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(MODELS), ignore_case = true)]
+    pub model: Option<String>,
+    /// How many devices the program sees [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=64))]
+    pub gpu_count: Option<u32>,
+    /// Worker threads [default: the cores that this process may use]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
+    pub jobs: Option<u16>,
+    /// The order of blocks, warps and lanes; one worker and one seed repeat exactly [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Run with up to N seeds, and stop at the first that fails
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub schedules: Option<u64>,
+    /// The hang budget, in instructions per thread
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub max_steps: Option<u64>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Compiling sources")]
+pub struct CompileOptions {
+    /// More flags for nvcc
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
+    pub nvcc_flags: Vec<String>,
+    /// If there is no nvcc, install NVIDIA's wheels into the user's cache with pip
+    #[arg(long)]
+    pub fetch_nvcc: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Output (in file names, %p is the process id and %q{VAR} a variable)")]
+pub struct OutputOptions {
+    /// Write the report as JSON, from which `warpgrind report` can make all other forms
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<String>,
+    /// Write SARIF 2.1.0
+    #[arg(long, value_name = "FILE")]
+    pub sarif: Option<String>,
+    /// Write JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<String>,
+    /// Write a web page
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<String>,
+    /// Write the text report here instead of to the terminal
+    #[arg(long, value_name = "FILE")]
+    pub log_file: Option<String>,
+    /// Hide the findings that this file lists; compute-sanitizer's XML works too
+    #[arg(long, value_name = "FILE")]
+    pub suppressions: Vec<PathBuf>,
+    /// Write a suppression for each finding
+    #[arg(long, value_name = "FILE")]
+    pub write_suppressions: Option<String>,
+    /// Show at most N findings in the text report; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    pub print_limit: usize,
+    /// Print nothing if there is nothing to report
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// What gives the error exit code; each level includes the ones before it
+    #[arg(long, value_enum, value_name = "LEVEL", default_value_t)]
+    pub fail_on: FailOn,
+    /// The error exit code; 0 leaves the program's own [default: 86]
+    #[arg(long, value_name = "CODE", allow_negative_numbers = true, value_parser = value_parser!(i32).range(-128..=255))]
+    pub error_exitcode: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum BackendChoice {
+    #[default]
+    Auto,
+    Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, ValueEnum)]
+pub enum FailOn {
+    #[default]
+    Error,
+    Warning,
+    Unchecked,
+}
+
+#[derive(Clone, Debug)]
+pub struct CheckList(pub Vec<Check>);
+
+impl Cli {
+    /// Exits for `--help` and for wrong usage.
+    pub fn from_environment() -> Result<Cli> {
+        let mut arguments = env::args_os();
+        let name = arguments.next().unwrap_or_default();
+        let typed: Vec<OsString> = arguments.collect();
+        let stand_in =
+            Path::new(&name).file_name().is_some_and(|name| name == "compute-sanitizer" || name == "cuda-memcheck");
+        let is_subcommand =
+            typed.first().and_then(|word| word.to_str()).is_none_or(<Subcommand as clap::Subcommand>::has_subcommand);
+        let stored = if is_subcommand { String::new() } else { env::var(OPTIONS_VARIABLE).unwrap_or_default() };
+        let stored = shlex::split(&stored).with_context(|| format!("{OPTIONS_VARIABLE} has an unclosed quote"))?;
+
+        let words = [name.clone()].into_iter().chain(stored.into_iter().map(OsString::from)).chain(typed.clone());
+        let mut cli = Cli::parse_from(words);
+        let check = &mut cli.check;
+        let before_program = typed.len().checked_sub(check.command.len());
+        let before_program = before_program.with_context(|| format!("{OPTIONS_VARIABLE} may hold only options"))?;
+        check.typed = [name].iter().chain(&typed[..before_program]).map(|word| word.to_string_lossy().into()).collect();
+        crate::sanitizer::translate(check, stand_in)?;
+        Ok(cli)
+    }
+}
+
+pub fn check_name(check: Check) -> String {
+    format!("{check:?}").to_lowercase()
+}
+
+fn parse_checks(list: &str) -> Result<CheckList, String> {
+    let mut checks = Vec::new();
+    for name in list.split(',').map(str::trim) {
+        match (name, Check::ALL.into_iter().find(|&check| check_name(check) == name)) {
+            ("all", _) => checks.extend(Check::ALL),
+            ("none", _) => {}
+            (_, Some(check)) => checks.push(check),
+            (_, None) => {
+                return Err(format!(
+                    "`{name}` is no check; use all, none or some of {}",
+                    Check::ALL.map(check_name).join(",")
+                ));
+            }
+        }
+    }
+    checks.sort();
+    checks.dedup();
+    Ok(CheckList(checks))
+}
+
+pub fn parse_regex(pattern: &str) -> Result<String, regex_lite::Error> {
+    regex_lite::Regex::new(pattern).map(|_| pattern.to_owned())
+}
+
+/// A bare number is seconds.
+fn parse_time(time: &str) -> Result<Duration, String> {
+    let duration = match time.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => humantime::parse_duration(time).map_err(|error| error.to_string()),
+    }?;
+    if duration.as_millis() == 0 { Err("the time must be at least 1ms".into()) } else { Ok(duration) }
+}

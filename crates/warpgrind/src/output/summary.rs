@@ -1,0 +1,102 @@
+//! What ran, what was found and what was not checked.
+
+use crate::diagnose::where_is;
+use crate::text::{counted, listed};
+use findings::{Check, Finding, Report, Severity, Status};
+
+const MOST_UNCHECKED: usize = 10;
+const MOST_TESTS: usize = 5;
+
+/// "out-of-bounds at app.cu:14".
+pub fn short(finding: &Finding) -> String {
+    let place = finding.explanation.locations.first().map(|location| where_is(&location.frame));
+    format!("{} at {}", finding.kind.name(), place.unwrap_or_default())
+}
+
+fn ranks(numbers: &[u32]) -> String {
+    let runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).flat_map(|run| match run {
+        [first, _, .., last] => vec![format!("{first}..={last}")],
+        few => few.iter().map(u32::to_string).collect(),
+    });
+    format!("{} {}", if numbers.len() == 1 { "rank" } else { "ranks" }, listed(runs))
+}
+
+/// In which tests and on which ranks a finding was made.
+pub fn context(finding: &Finding) -> Vec<String> {
+    let mut lines: Vec<String> = finding.tests.iter().take(MOST_TESTS).map(|test| format!("in test {test}")).collect();
+    if let Some(more @ 1..) = finding.tests.len().checked_sub(MOST_TESTS) {
+        lines.push(format!("and in {}", counted(more, "other test")));
+    }
+    lines.extend((!finding.ranks.is_empty()).then(|| format!("on {}", ranks(&finding.ranks))));
+    lines
+}
+
+/// The verdict in one line, and the remarks under it.
+pub fn lines(report: &Report) -> (String, Vec<String>) {
+    let count = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count();
+    let found = [Severity::Error, Severity::Warning].into_iter().filter(|&severity| count(severity) > 0);
+    let found = listed(found.map(|severity| counted(count(severity), severity.name())));
+    let verdict = match (report.status, found.is_empty()) {
+        (Status::Completed, true) if report.launches.checked == 0 && !report.unchecked.is_empty() => {
+            "nothing was checked".into()
+        }
+        (Status::Completed, true) if !report.unchecked.is_empty() => "no findings in what was checked".into(),
+        (Status::Completed, true) => "no findings".into(),
+        (Status::Completed, false) => found,
+        (Status::Interrupted, true) => "interrupted, with no findings so far".into(),
+        (Status::Interrupted, false) => format!("interrupted, with {found} so far"),
+        (Status::Failed, true) => "the check could not be completed".into(),
+        (Status::Failed, false) => format!("{found}, and the check could not be completed"),
+    };
+    let device = match report.backend.as_str() {
+        "cpu" if report.seed != 0 => format!("the virtual GPU ({}, seed {})", report.device, report.seed),
+        "cpu" => format!("the virtual GPU ({})", report.device),
+        _ if report.device.is_empty() => "the GPU".into(),
+        _ => format!("the GPU ({})", report.device),
+    };
+    let who = if report.ranks.is_empty() { String::new() } else { format!("{}: ", ranks(&report.ranks)) };
+    let launches = format!("{} of {}", report.launches.checked, counted(report.launches.seen, "launch"));
+    (format!("{who}{verdict}; {launches} checked on {device}"), remarks(report))
+}
+
+fn remarks(report: &Report) -> Vec<String> {
+    let mut remarks = Vec::new();
+    match report.checks.len() {
+        0 => remarks.push("all checks were off".into()),
+        count if count < Check::ALL.len() => {
+            remarks.push(format!("only these checks were on: {}", report.checks.join(", ")))
+        }
+        _ => {}
+    }
+    for part in report.unchecked.iter().take(MOST_UNCHECKED) {
+        let all = report.checks.iter().all(|check| part.checks.contains(check));
+        let scope = if all { String::new() } else { format!(" for {}", listed(&part.checks)) };
+        remarks.push(format!("not checked{scope}: {}: {}", part.what, part.detail));
+    }
+    if let Some(more @ 1..) = report.unchecked.len().checked_sub(MOST_UNCHECKED) {
+        remarks.push(format!("not checked: {more} more, which --json lists"));
+    }
+    if report.suppressed > 0 {
+        remarks.push(format!("suppressed: {}", counted(report.suppressed, "finding")));
+    }
+    match (report.program.signal, report.program.exit_code) {
+        (Some(signal), _) => {
+            let name = signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned);
+            remarks.push(format!("the program was ended by {name}"));
+        }
+        (_, Some(code @ 1..)) if report.status != Status::Failed => {
+            remarks.push(format!("the program exited with code {code}"))
+        }
+        _ => {}
+    }
+    let locations = || report.findings.iter().flat_map(|finding| &finding.explanation.locations);
+    let lacks_device_lines = locations().any(|location| location.ptx.is_some());
+    let lacks_host_lines = locations().any(|location| location.frame.binary.is_some() && location.frame.file.is_none());
+    let flags = [(lacks_device_lines, "-lineinfo"), (lacks_host_lines, "-g")].into_iter().filter(|(lacks, _)| *lacks);
+    let flags = flags.map(|(_, flag)| flag).collect::<Vec<_>>().join(" ");
+    if !flags.is_empty() {
+        remarks.push(format!("to see source lines, build with `nvcc {flags}`; that does not slow the program down"));
+    }
+    remarks.extend(report.notes.iter().cloned());
+    remarks
+}

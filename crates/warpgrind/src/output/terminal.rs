@@ -1,0 +1,144 @@
+//! The text report, in the style of a compiler's diagnostics. It has colour codes; the writer drops them if need be.
+
+use super::summary;
+use crate::diagnose::where_is;
+use crate::source::names;
+use crate::text::short_path;
+use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet, Title};
+use clap::builder::styling::Style;
+use findings::{Explanation, Finding, Location, Report, Severity, Status};
+use std::io::Write;
+
+const MOST_CALLERS: usize = 4;
+/// Longer source lines are cut down to the part around the underline.
+const WIDTH: usize = 180;
+
+pub fn plain(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
+fn render(groups: &[Group]) -> String {
+    Renderer::styled().term_width(WIDTH).render(groups) + "\n"
+}
+
+pub fn print_error(message: &str) {
+    let _ = anstream::stderr().write_all(render(&[Group::with_title(Level::ERROR.primary_title(message))]).as_bytes());
+}
+
+pub fn finding(finding: &Finding) -> String {
+    let level = if finding.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+    let title = level.primary_title(&finding.explanation.message).id(finding.kind.name());
+    explanation(title, &finding.explanation, summary::context(finding))
+}
+
+/// All that follows the findings.
+pub fn ending(report: &Report) -> String {
+    let positions = report
+        .positions
+        .iter()
+        .map(|position| explanation(Level::NOTE.primary_title(&position.message), position, Vec::new()));
+    let failures = report
+        .failures
+        .iter()
+        .map(|failure| explanation(Level::ERROR.primary_title(&failure.message), failure, Vec::new()));
+    let mut text: String = positions.chain(failures).collect();
+    let never_ran =
+        report.status == Status::Failed && report.program.exit_code.is_none() && report.program.signal.is_none();
+    if never_ran && report.findings.is_empty() {
+        return format!("{}\n", text.trim_end());
+    }
+    let (verdict, remarks) = summary::lines(report);
+    let bold = Style::new().bold();
+    text += &format!("{bold}warpgrind:{bold:#} {}\n", plain(&verdict));
+    text.extend(remarks.iter().map(|remark| format!("  = {}\n", plain(remark))));
+    text
+}
+
+fn explanation<'a>(title: Title<'a>, explanation: &'a Explanation, context: Vec<String>) -> String {
+    let (titled, untitled): (Vec<&Location>, Vec<&Location>) =
+        explanation.locations.iter().partition(|location| location.title.is_some());
+    let mut groups = vec![Group::with_title(title).elements(places(&untitled))];
+    groups.extend(titled.into_iter().map(|location| {
+        let title = Level::NOTE.primary_title(location.title.as_deref().unwrap_or_default());
+        Group::with_title(title).elements(places(&[location]))
+    }));
+    let last = groups.pop().map(|group| group.elements(explanation.notes.iter().cloned().chain(context).map(remark)));
+    groups.extend(last);
+    groups.extend(explanation.help.iter().map(|help| Group::with_title(Level::HELP.primary_title(help))));
+    render(&groups) + "\n"
+}
+
+fn remark<'a>(text: String) -> Element<'a> {
+    Level::NOTE.no_name().message(plain(&text)).into()
+}
+
+/// The places of one group, then the frames around them. The first place is the main one.
+fn places<'a>(locations: &[&'a Location]) -> Vec<Element<'a>> {
+    let mut elements = Vec::new();
+    let mut remarks = Vec::new();
+    let same_line = |a: &&Location, b: &&Location| {
+        a.source.is_some() && (&a.frame.file, a.frame.line) == (&b.frame.file, b.frame.line)
+    };
+    for (index, line) in locations.chunk_by(same_line).enumerate() {
+        let first = line[0];
+        let source = first.source.as_ref().filter(|_| first.title.is_none() || first.label.is_some());
+        if let Some(source) = source {
+            let annotations = line.iter().enumerate().filter_map(|(position, location)| {
+                let kind = if index + position == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
+                // A stored report may have been edited.
+                let span = location
+                    .source
+                    .as_ref()
+                    .map(|own| own.span.clone())
+                    .filter(|span| source.text.get(span.clone()).is_some());
+                Some(kind.span(span?).label(location.label.as_deref()))
+            });
+            let snippet = Snippet::source(&source.text).line_start(first.frame.line.unwrap_or(1) as usize);
+            elements.push(snippet.path(first.frame.file.as_deref().map(short_path)).annotations(annotations).into());
+        } else if let Some(ptx) = &first.ptx {
+            let instruction = ptx.instruction.trim();
+            let annotation = AnnotationKind::Primary.span(0..instruction.len()).label(first.label.as_deref());
+            let path = format!("PTX of {}", where_is(&first.frame));
+            elements.push(
+                Snippet::source(instruction).line_start(ptx.line as usize).path(path).annotation(annotation).into(),
+            );
+        } else {
+            for location in line {
+                elements.push(origin(location).into());
+                elements.extend(location.label.clone().map(remark));
+            }
+        }
+        for frame in line.iter().flat_map(|location| frames(location)) {
+            crate::text::push_new(&mut remarks, frame);
+        }
+    }
+    elements.extend(remarks.into_iter().map(remark));
+    elements
+}
+
+fn origin<'a>(location: &Location) -> Origin<'a> {
+    let frame = &location.frame;
+    let (Some(file), Some(line)) = (&frame.file, frame.line) else { return Origin::path(where_is(frame)) };
+    let origin = Origin::path(short_path(file)).line(line as usize);
+    match frame.column {
+        Some(column) => origin.char_column(column as usize),
+        None => origin,
+    }
+}
+
+fn frames(location: &Location) -> Vec<String> {
+    let name = |function: &Option<String>| function.as_deref().map(|name| format!("`{}`", names::readable(name)));
+    // Where the line itself shows the library call, its inside is no news.
+    let library = location.callees.last().filter(|_| location.title.is_none() && location.frame.binary.is_none());
+    let inside = library
+        .and_then(|callee| name(&callee.function))
+        .filter(|name| !name.starts_with("`__"))
+        .map(|name| format!("inside {name}"));
+    let callers = location.callers.iter().take(MOST_CALLERS).map(|caller| {
+        match name(&caller.function).filter(|_| caller.file.is_some()) {
+            Some(function) => format!("called from {function} at {}", where_is(caller)),
+            None => format!("called from {}", where_is(caller)),
+        }
+    });
+    inside.into_iter().chain(callers).collect()
+}

@@ -1,0 +1,129 @@
+//! Gathers the events of all processes of a run.
+
+use super::progress::Progress;
+use crate::diagnose::{self, Draft, Scene, group, obstacle, unchecked, where_is};
+use crate::source::Sources;
+use crate::source::expression::Focus;
+use crate::source::stacks::{AddressMap, Symboliser};
+use crate::text::push_new;
+use findings::{
+    DeviceProblem, Event, Explanation, Kind, Message, Obstacle, Report, Role, SourceFrame, StallEvidence, UncheckedPart,
+};
+use std::collections::HashMap;
+
+#[derive(Default)]
+pub struct Collector {
+    sources: Sources,
+    symboliser: Symboliser,
+    processes: HashMap<u32, CheckedProcess>,
+    /// How many processes have made a CUDA call.
+    started: usize,
+    device: Option<String>,
+    drafts: Vec<Draft>,
+    unchecked: Vec<UncheckedPart>,
+    failures: Vec<Explanation>,
+    positions: Vec<Explanation>,
+    pub progress: Option<Progress>,
+    pub interrupted: bool,
+}
+
+#[derive(Default)]
+struct CheckedProcess {
+    number: usize,
+    addresses: AddressMap,
+    /// The index in `drafts` of each defect id.
+    drafts: HashMap<u64, usize>,
+}
+
+impl Collector {
+    pub fn saw_cuda(&self) -> bool {
+        self.started > 0
+    }
+
+    /// Grows whenever there is something new to report.
+    pub fn news(&self) -> usize {
+        self.drafts.len() + self.failures.len() + self.positions.len()
+    }
+
+    pub fn receive(&mut self, message: serde_json::Result<Message>) {
+        let Message { pid, event, test } = message.unwrap_or_else(|error| {
+            let obstacle = Obstacle::Internal { detail: format!("an event cannot be read: {error}") };
+            Message { pid: 0, event: Event::CannotCheck { obstacle, stack: Default::default() }, test: None }
+        });
+        let process = self.processes.entry(pid).or_default();
+        let scene = Scene { sources: &self.sources, symboliser: &self.symboliser, addresses: &process.addresses };
+        let (id, mut draft) = match event {
+            Event::DeviceDefect { id, launch, defect } => {
+                let draft = diagnose::device_defect(scene, &launch, &defect);
+                if matches!(defect.problem, DeviceProblem::Stall(stall) if stall.evidence == StallEvidence::Interrupted)
+                {
+                    return self.positions.push(draft.finding.explanation);
+                }
+                (id, draft)
+            }
+            Event::HostDefect { id, defect } => (id, diagnose::host_defect(scene, &defect)),
+            Event::Repeated { id, count } => {
+                if let Some(&index) = process.drafts.get(&id) {
+                    self.drafts[index].finding.count += count;
+                    self.drafts[index].occurrences += 1;
+                    name_test(&mut self.drafts[index], test);
+                }
+                return;
+            }
+            Event::StickyErrorSeen { launch, code, call, stack } => {
+                let place = where_is(&scene.host(Role::Call, &stack, Focus::Statement).frame);
+                let note = format!("the program first sees it as error {}, from {call} at {place}", code.number);
+                let causes = self
+                    .drafts
+                    .iter_mut()
+                    .filter(|draft| draft.finding.launch == Some(launch) && ends_the_context(draft));
+                return causes.take(1).for_each(|cause| cause.aftermath = Some(note.clone()));
+            }
+            Event::Started { device, .. } => {
+                self.started += 1;
+                self.device = Some(device);
+                return *process = CheckedProcess { number: self.started, ..Default::default() };
+            }
+            Event::Objects(objects) => return process.addresses.objects = objects,
+            Event::ScriptFrame { address, file, line, function } => {
+                let frame =
+                    SourceFrame { file: Some(file), line: Some(line), function: Some(function), ..Default::default() };
+                process.addresses.script_frames.insert(address, frame);
+                return;
+            }
+            Event::Progress { kernel, blocks_done, blocks, milliseconds, .. } => {
+                return self.progress = Some(Progress { kernel, blocks_done, blocks, milliseconds });
+            }
+            Event::ProgressEnded { .. } => return self.progress = None,
+            Event::Unchecked(item) => return push_new(&mut self.unchecked, unchecked::describe(&item)),
+            Event::CannotCheck { obstacle, stack } => {
+                return push_new(&mut self.failures, obstacle::describe(scene, &obstacle, &stack));
+            }
+        };
+        draft.process = process.number;
+        name_test(&mut draft, test);
+        process.drafts.insert(id, self.drafts.len());
+        self.drafts.push(draft);
+    }
+
+    pub fn fill(&self, report: &mut Report, program_failed: bool) {
+        report.findings = group::findings(&self.drafts, program_failed);
+        report.unchecked.clone_from(&self.unchecked);
+        report.failures.clone_from(&self.failures);
+        report.positions.clone_from(&self.positions);
+        if report.device.is_empty() {
+            report.device = self.device.clone().unwrap_or_default();
+        }
+    }
+}
+
+fn ends_the_context(draft: &Draft) -> bool {
+    !draft.is_race() && draft.finding.kind != Kind::UninitializedRead
+}
+
+/// pytest gives the test as `FILE::NAME (PHASE)`.
+fn name_test(draft: &mut Draft, test: Option<String>) {
+    if let Some(test) = test {
+        push_new(&mut draft.finding.tests, test.rsplit_once(" (").map_or(test.as_str(), |(name, _)| name).to_owned());
+    }
+}

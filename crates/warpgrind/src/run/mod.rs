@@ -1,0 +1,193 @@
+//! The main job: run a program with the checks attached, and report.
+
+mod channel;
+mod collector;
+mod preflight;
+mod process;
+mod progress;
+pub mod ranks;
+mod session;
+
+use crate::diagnose::obstacle::failure;
+use crate::options::{BackendChoice, CheckOptions, VirtualGpuOptions, check_name};
+use crate::output::Outputs;
+use crate::suppress::Suppressions;
+use crate::text::{counted, shell_line};
+use crate::verdict::{self, Exit};
+use crate::{cache, compile, machine, merge, sanitizer};
+use anyhow::{Result, bail};
+use findings::{Backend, Check, Explanation, Program, REPORT_VERSION, Report, Settings, Status};
+use ranks::Rank;
+use session::Session;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+pub fn check(options: CheckOptions) -> Result<Exit> {
+    let rank = Rank::from_environment();
+    let mut suppressions = Suppressions::load(&options.output.suppressions)?;
+    suppressions.extend(sanitizer::implied_suppressions(&options.sanitizer)?);
+    let mut outputs = Outputs::for_check(&options, rank.as_ref().map(|rank| rank.number))?;
+    if let Some(saved) = &options.sanitizer.read {
+        return merge::render_again(std::slice::from_ref(saved), &suppressions, outputs, &options.output);
+    }
+    let (settings, reason) = settings(&options)?;
+    let mut blank = blank_report(&options, &settings);
+    blank.notes.extend(reason.map(|reason| format!("{reason}, so kernels run on the CPU")));
+    blank.notes.extend(options.sanitizer.notes());
+    blank.ranks.extend(rank.as_ref().map(|rank| rank.number));
+
+    let mut session = Session { options: &options, settings, suppressions, outputs: &mut outputs, blank };
+    let missing = preflight::missing_input(&options.command);
+    let report = match missing.clone().map_or_else(|| prepare_and_run(&mut session), Err) {
+        Ok(report) => report,
+        Err(obstacle) => {
+            Report { status: Status::Failed, failures: vec![obstacle], notes: Vec::new(), ..session.blank }
+        }
+    };
+    let written = outputs.finish(&report);
+
+    let own = verdict::own_exit(&report, &options.output).or((!written).then_some(Exit::COULD_NOT_CHECK));
+    // As in compute-sanitizer, a stand-in's exit code does not hide a crash.
+    let own = own.filter(|_| options.sanitizer.tool.is_none() || report.program.signal.is_none());
+    let exit = if missing.is_some() { Exit::USAGE } else { own.unwrap_or(verdict::programs_exit(&report)) };
+    if let Some(rank) = rank.filter(|_| exit != Exit::Code(0) && report.status != Status::Interrupted) {
+        rank.wait_for_the_others(report.program.exit_code == Some(0));
+    }
+    Ok(exit)
+}
+
+/// The settings for the checked processes, and why `auto` did not take a GPU.
+fn settings(options: &CheckOptions) -> Result<(Settings, Option<&'static str>)> {
+    let virtual_gpu = &options.virtual_gpu;
+    let wants_virtual = *virtual_gpu != VirtualGpuOptions::default();
+    let (backend, reason) = match options.backend {
+        BackendChoice::Gpu if wants_virtual => {
+            bail!(
+                "--model, --gpu-count, --jobs, --seed, --schedules and --max-steps are for the virtual GPU, not for --backend gpu"
+            )
+        }
+        BackendChoice::Gpu => (Backend::Gpu, None),
+        BackendChoice::Auto if !wants_virtual => {
+            machine::why_no_gpu().map_or((Backend::Gpu, None), |why| (Backend::Cpu, Some(why)))
+        }
+        _ => (Backend::Cpu, None),
+    };
+    let defaults = Settings::default();
+    let settings = Settings {
+        cache: cache::folder().ok(),
+        backend,
+        checks: options.checks.as_ref().map_or(Check::ALL.to_vec(), |list| list.0.clone()),
+        model: virtual_gpu.model.as_ref().map_or(defaults.model.clone(), |model| model.to_lowercase()),
+        gpu_count: virtual_gpu.gpu_count.unwrap_or(defaults.gpu_count),
+        // Only one worker repeats a schedule exactly.
+        jobs: virtual_gpu.jobs.map(usize::from).or(virtual_gpu.schedules.map(|_| 1)),
+        seed: virtual_gpu.seed.unwrap_or(defaults.seed),
+        max_steps: virtual_gpu.max_steps,
+        kernel_timeout_ms: options.kernel_timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
+        kernel: options.kernel.clone(),
+        launch_skip: options.launch_skip,
+        launch_count: Some(options.launch_count).filter(|&count| count > 0),
+        keep_going: options.keep_going,
+        ..defaults
+    };
+    Ok((settings, reason))
+}
+
+fn blank_report(options: &CheckOptions, settings: &Settings) -> Report {
+    let command = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let on_cpu = settings.backend == Backend::Cpu;
+    Report {
+        version: REPORT_VERSION,
+        tool_version: env!("CARGO_PKG_VERSION").into(),
+        program: Program { command, exit_code: None, signal: None },
+        backend: if on_cpu { "cpu" } else { "gpu" }.into(),
+        device: if on_cpu { settings.model.clone() } else { String::new() },
+        seed: settings.seed,
+        checks: settings.checks.iter().map(|&check| check_name(check)).collect(),
+        ..Report::default()
+    }
+}
+
+fn no_scratch(error: io::Error) -> Explanation {
+    failure(format!("cannot write temporary files: {error}"), "set TMPDIR to a folder with room")
+}
+
+fn prepare_and_run(session: &mut Session) -> Result<Report, Explanation> {
+    if session.settings.backend == Backend::Gpu {
+        preflight::require_gpu()?;
+    }
+    let scratch = tempfile::Builder::new().prefix("warpgrind-").tempdir().map_err(no_scratch)?;
+    let scratch_path = std::path::absolute(scratch.path()).map_err(no_scratch)?;
+    let command = runnable_command(session, &scratch_path)?;
+    match session.options.virtual_gpu.schedules {
+        Some(count) => try_schedules(session, &command, &scratch_path, count),
+        None => session.run(&command, &scratch_path),
+    }
+}
+
+fn runnable_command(session: &Session, scratch: &Path) -> Result<Vec<OsString>, Explanation> {
+    let command = &session.options.command;
+    let (sources, arguments) = command.split_at(compile::source_count(command));
+    if sources.is_empty() {
+        preflight::refuse_windows_program(&command[0])?;
+        return Ok(command.clone());
+    }
+    let folder = scratch.join("build");
+    std::fs::create_dir(&folder).map_err(no_scratch)?;
+    let program = compile::build(sources, &session.options.compile, &session.settings, &folder)?;
+    let arguments = arguments.strip_prefix(&["--".into()]).unwrap_or(arguments);
+    Ok([&[program.into()], arguments].concat())
+}
+
+fn try_schedules(
+    session: &mut Session,
+    command: &[OsString],
+    scratch: &Path,
+    count: u64,
+) -> Result<Report, Explanation> {
+    // A file on standard input is read afresh by every run.
+    let mut input = io::stdin().as_fd().try_clone_to_owned().map(File::from).ok();
+    let start = input.as_mut().and_then(|input| input.stream_position().ok());
+    let mut tried = 0;
+    loop {
+        let mut report = session.run(command, scratch)?;
+        tried += 1;
+        let failed = verdict::has_failing_findings(&report, session.options.output.fail_on)
+            || verdict::programs_exit(&report) != Exit::Code(0);
+        if report.status != Status::Completed {
+            return Ok(report);
+        } else if failed {
+            report
+                .notes
+                .push(format!("schedule {tried} of {count} failed; to repeat it: {}", repeat_line(session, &report)));
+            return Ok(report);
+        } else if tried == count {
+            report.notes.push(format!("no failure in {}", counted(count, "schedule")));
+            return Ok(report);
+        }
+        session.settings.seed = session.settings.seed.wrapping_add(1);
+        if let Some((input, start)) = input.as_mut().zip(start) {
+            let _ = input.seek(SeekFrom::Start(start));
+        }
+    }
+}
+
+/// The command as it was typed, with this run's seed in the place of `--schedules`.
+fn repeat_line(session: &Session, report: &Report) -> String {
+    let mut words = Vec::new();
+    let mut typed = session.options.typed.iter();
+    while let Some(word) = typed.next() {
+        let (name, value) = word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value)));
+        if !["--schedules", "--seed", "--jobs"].contains(&name) {
+            words.push(word.clone());
+        } else if value.is_none() {
+            typed.next();
+        }
+    }
+    let jobs = session.settings.jobs.unwrap_or(1);
+    words.splice(1..1, ["--seed".into(), report.seed.to_string(), "--jobs".into(), jobs.to_string()]);
+    shell_line(&[words, report.program.command.clone()].concat())
+}

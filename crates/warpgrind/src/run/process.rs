@@ -1,0 +1,85 @@
+//! Starts the program with the preloaded library, and passes signals on to it.
+
+use crate::cache::Libraries;
+use findings::{Backend, SETTINGS_VARIABLE, Settings};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::iterator::{Handle, SignalsInfo};
+use signal_hook::low_level::siginfo::Cause;
+use std::ffi::{OsStr, OsString};
+use std::process::{Command, ExitStatus};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+use std::{env, io, thread};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wakeup {
+    Nothing,
+    /// We were asked to stop. The program has been asked too, and decides.
+    Interrupted,
+    Ended(ExitStatus),
+}
+
+pub struct Process {
+    wakeups: Receiver<Wakeup>,
+    signals: Handle,
+}
+
+pub fn is_interruption(signal: i32) -> bool {
+    [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGKILL].contains(&signal)
+}
+
+impl Process {
+    pub fn start(words: &[OsString], settings: &Settings, libraries: &Libraries) -> io::Result<Process> {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).env(SETTINGS_VARIABLE, serde_json::to_string(settings)?);
+        prepend(&mut command, "LD_PRELOAD", libraries.preload.as_ref());
+        // AddressSanitizer refuses to start unless it is the first library.
+        prepend(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+        if settings.backend == Backend::Cpu {
+            prepend(&mut command, "LD_LIBRARY_PATH", libraries.stubs.as_ref());
+        }
+        let mut child = command.spawn()?;
+        let pid = Pid::from_child(&child);
+
+        // Handlers come after the start, so that the program inherits signals that were ignored, as under nohup.
+        let mut signals =
+            SignalsInfo::<WithOrigin>::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM])?;
+        let handle = signals.handle();
+        let (ended, wakeups) = channel();
+        let interrupted = ended.clone();
+        thread::spawn(move || {
+            for origin in &mut signals {
+                // The terminal sends its keys to the program as well.
+                let from_terminal = origin.cause == Cause::Kernel && [SIGINT, SIGQUIT].contains(&origin.signal);
+                let from_program = origin.process.is_some_and(|sender| sender.pid == pid.as_raw_pid());
+                if let Some(signal) = Signal::from_named_raw(origin.signal).filter(|_| !from_terminal && !from_program)
+                {
+                    let _ = kill_process(pid, signal);
+                }
+                if is_interruption(origin.signal) {
+                    let _ = interrupted.send(Wakeup::Interrupted);
+                }
+            }
+        });
+        thread::spawn(move || ended.send(Wakeup::Ended(child.wait().unwrap_or_default())));
+        Ok(Process { wakeups, signals: handle })
+    }
+
+    pub fn wait(&self, limit: Duration) -> Wakeup {
+        self.wakeups.recv_timeout(limit).unwrap_or(Wakeup::Nothing)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signals.close();
+    }
+}
+
+fn prepend(command: &mut Command, variable: &str, first: &OsStr) {
+    let rest = env::var_os(variable).filter(|rest| !rest.is_empty());
+    let parts: Vec<&OsStr> = [first].into_iter().chain(rest.as_deref()).collect();
+    command.env(variable, parts.join(":".as_ref()));
+}

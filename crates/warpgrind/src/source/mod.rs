@@ -1,0 +1,142 @@
+//! The user's source files: whose code a frame is in, its lines, and the names written there.
+
+pub mod expression;
+pub mod names;
+pub mod stacks;
+
+use crate::text;
+use expression::{Focus, after_closing, code_only, split_list, words};
+use findings::{SourceFrame, SourceLine};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::Path;
+use std::rc::Rc;
+
+/// How far above a line of a kernel its header is looked for, and how long a header may be.
+const LONGEST_KERNEL_LINES: usize = 2000;
+const LONGEST_HEADER_LINES: usize = 40;
+
+/// Reads each source file once, when it is first quoted.
+#[derive(Default)]
+pub struct Sources {
+    files: RefCell<HashMap<String, Rc<[String]>>>,
+}
+
+impl Sources {
+    fn lines(&self, path: &str) -> Rc<[String]> {
+        let read = || {
+            let mut bytes = Vec::new();
+            // Debug information can name anything, and opening a pipe would block.
+            if Path::new(path).is_file()
+                && let Ok(mut file) = text::open(Path::new(path))
+            {
+                let _ = file.read_to_end(&mut bytes);
+            }
+            String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect()
+        };
+        self.files.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()
+    }
+
+    pub fn line(&self, frame: &SourceFrame) -> Option<String> {
+        self.lines(frame.file.as_ref()?).get(frame.line?.checked_sub(1)? as usize).cloned()
+    }
+
+    pub fn quote(&self, frame: &SourceFrame, focus: Focus) -> Option<SourceLine> {
+        let text = self.line(frame)?;
+        Some(SourceLine { span: expression::span(&text, focus), text })
+    }
+
+    /// The name of parameter `index` of `kernel`, given any place in the kernel's own body.
+    pub fn parameter_name(&self, inside: &SourceFrame, kernel: &str, index: usize) -> Option<String> {
+        let lines = self.lines(inside.file.as_ref()?);
+        let last = (inside.line? as usize).min(lines.len());
+        let header = (last.saturating_sub(LONGEST_KERNEL_LINES)..last)
+            .rev()
+            .find(|&n| code_only(&lines[n]).contains("__global__"))?;
+        let code = code_only(&lines[header..lines.len().min(header + LONGEST_HEADER_LINES)].join("\n"));
+        parameter_name(&code[code.find("__global__")?..], names::last_name(kernel), index)
+    }
+}
+
+fn parameter_name(header: &str, kernel: &str, index: usize) -> Option<String> {
+    let header = &header[..header.find('{').unwrap_or(header.len())];
+    let open = header.match_indices('(').map(|(at, _)| at).find(|&at| words(&header[..at]).last() == Some(kernel))?;
+    let list = &header[open + 1..after_closing(header, open)? - 1];
+    let parameter = *split_list(list).get(index)?;
+    // Preprocessor branches and packs shift the positions of the parameters after them.
+    if list.contains('#') || list.contains("...") {
+        return None;
+    }
+    let declarator = parameter.split(['=', '[']).next()?.trim_end();
+    let name = words(declarator).last().filter(|name| declarator.ends_with(name) && declarator != *name)?;
+    (!name.starts_with("__restrict")).then(|| name.to_owned())
+}
+
+/// Whether `path` belongs to the toolkit, the C++ library or the compiler rather than to the user.
+pub fn is_library_file(path: &str) -> bool {
+    const FOLDERS: [&str; 12] = [
+        "/usr/include/",
+        "/usr/lib/",
+        "/include/c++/",
+        "/lib/gcc/",
+        "/lib/clang/",
+        "/include/cccl/",
+        "/thrust/system/",
+        "/thrust/detail/",
+        "/cub/cub/",
+        "/libcudacxx/",
+        "/include/cub/",
+        "/include/thrust/",
+    ];
+    let path = Path::new(path);
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("tmpxft_")
+        || name.contains(".cudafe1.")
+        || FOLDERS.iter().any(|folder| path.to_string_lossy().contains(folder))
+        || path.ancestors().skip(1).any(|folder| folder.ends_with("include") && folder.join("cuda_runtime.h").exists())
+        || is_toolkit_include_path(&path.to_string_lossy())
+}
+
+/// The same judgement by a demangled name, for code without line information.
+pub fn is_library_function(name: &str) -> bool {
+    const PREFIXES: [&str; 7] = ["__", "_start", "std::", "thrust::", "cub::", "cuda::", "cooperative_groups::"];
+    // The templates of cuda_runtime.h, such as `cudaMalloc<float>`, are compiled into the user's binary.
+    const WRAPPERS: [&str; 7] =
+        ["cudaMalloc", "cudaMemcpy", "cudaHostAlloc", "cudaLaunch", "cudaFuncSet", "cudaGetSymbol", "cudaOccupancy"];
+    PREFIXES.iter().chain(&WRAPPERS).any(|prefix| name.starts_with(prefix))
+}
+
+/// The toolkit may be absent from this machine, so its usual layouts are also known by name.
+fn is_toolkit_include_path(path: &str) -> bool {
+    path.split_once("/include/").is_some_and(|(prefix, _)| {
+        prefix.contains("/targets/") && prefix.ends_with("-linux")
+            || prefix.starts_with("/usr/local/cuda")
+            || prefix.contains("/site-packages/nvidia/")
+            || prefix.contains("/nvidia/cu1")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_kernel_parameters() {
+        let header = "__global__ void __launch_bounds__(256) blend(const Pair<int, int> p,\n float *__restrict__ out, \
+                      float in[], int n = 3, float *) {";
+        let names: Vec<_> = (0..6).map(|index| parameter_name(header, "blend", index)).collect();
+        let expected = [Some("p"), Some("out"), Some("in"), Some("n"), None, None];
+        assert_eq!(names, expected.map(|name| name.map(str::to_owned)));
+        assert_eq!(parameter_name(header, "other", 0), None);
+    }
+
+    #[test]
+    fn tells_libraries_from_the_users_files() {
+        assert!(is_library_file("/usr/local/cuda-12.4/targets/x86_64-linux/include/sm_30_intrinsics.hpp"));
+        assert!(is_library_file("/tmp/tmpxft_0001_00000000-6_app.cudafe1.stub.c"));
+        assert!(is_library_file("/usr/include/c++/12/bits/stl_vector.h"));
+        assert!(!is_library_file("/home/ada/cuda/include/tiles.cuh"));
+        assert!(!is_library_file("/home/ada/thrust/main.cu"));
+    }
+}

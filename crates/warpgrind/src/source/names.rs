@@ -1,0 +1,76 @@
+//! Turns mangled names into those that the user wrote.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// The qualified name with its template arguments, but no parameters or return type.
+pub fn demangle(name: &str) -> String {
+    // With `-rdc=true`, nvcc puts a file's hash before the names of its static functions and variables.
+    let mangled = name.strip_prefix("__nv_static_").and_then(|rest| rest.find("_Z").map(|at| &rest[at..]));
+    let options = DemangleOptions::new().no_params().no_return_type();
+    Some(mangled.unwrap_or(name))
+        .filter(|name| name.starts_with("_Z"))
+        .and_then(|name| Symbol::new(name.as_bytes()).ok()?.demangle_with_options(&options).ok())
+        .map_or_else(|| name.to_owned(), |plain| without_internal_namespaces(&plain))
+}
+
+fn without_internal_namespaces(name: &str) -> String {
+    let parts = name.split("::").filter(|part| !part.starts_with("_INTERNAL_") && *part != "(anonymous namespace)");
+    parts.collect::<Vec<_>>().join("::")
+}
+
+/// `ns::reduce<float, 3>` becomes `ns::reduce`.
+pub fn without_templates(name: &str) -> String {
+    let mut depth = 0;
+    let outside = |letter: &char| {
+        let before = depth;
+        depth += i32::from(*letter == '<') - i32::from(*letter == '>' && depth > 0);
+        before == 0 && depth == 0
+    };
+    name.chars().filter(outside).collect()
+}
+
+/// `ns::reduce<float, 3>` becomes `reduce`.
+pub fn last_name(name: &str) -> &str {
+    let mut depth = 0;
+    let mut span = 0..name.len();
+    for (at, byte) in name.bytes().enumerate() {
+        match byte {
+            b'<' | b'(' => {
+                if depth == 0 {
+                    span.end = span.end.min(at);
+                }
+                depth += 1;
+            }
+            b'>' | b')' => depth -= 1,
+            b':' if depth == 0 => span = at + 1..name.len(),
+            _ => {}
+        }
+    }
+    &name[span]
+}
+
+/// The name for a message: template arguments stay only while they are short.
+pub fn readable(name: &str) -> String {
+    const LONGEST: usize = 60;
+    if name.len() <= LONGEST { name.to_owned() } else { without_templates(name) }
+}
+
+/// The name of a variable as it was declared, without its function or namespace.
+pub fn variable(mangled: &str) -> String {
+    last_name(&demangle(mangled)).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gives_the_names_of_the_source() {
+        assert_eq!(demangle("_Z9potentialPd"), "potential");
+        assert_eq!(demangle("_Z6reduceIfLi3EEvPT_"), "reduce<float, 3>");
+        assert_eq!(demangle("f"), "f");
+        assert_eq!(variable("_ZZ5blendPKfPfiE4tile"), "tile");
+        assert_eq!(variable("_ZZ6reduceIfLi3EEvPT_E4sums"), "sums");
+        assert_eq!(without_templates("a::b<c<d>>::e<f>"), "a::b::e");
+    }
+}

@@ -1,0 +1,125 @@
+//! Turns host addresses into frames. A binary's debug information is opened only when a finding needs it.
+
+use super::names::{demangle, last_name};
+use super::{is_library_file, is_library_function};
+use addr2line::Loader;
+use findings::{HostStack, LoadedObject, SourceFrame};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+/// A frame with the symbol that it was named after.
+#[derive(Clone, Debug)]
+pub struct HostFrame {
+    pub frame: SourceFrame,
+    symbol: String,
+}
+
+#[derive(Default)]
+pub struct Symboliser {
+    binaries: RefCell<HashMap<PathBuf, Option<Loader>>>,
+}
+
+impl Symboliser {
+    /// The frames at `offset` in `binary`, inlined ones first. There is always at least one.
+    pub fn frames(&self, binary: &Path, offset: u64) -> Vec<HostFrame> {
+        let bare =
+            SourceFrame { binary: Some(binary.display().to_string()), offset: Some(offset), ..Default::default() };
+        let named = |symbol: Option<&str>, frame: SourceFrame| HostFrame {
+            frame: SourceFrame { function: symbol.map(demangle), ..frame },
+            symbol: symbol.unwrap_or_default().to_owned(),
+        };
+        // Their debug information is large, and they are never blamed.
+        if is_system_binary(binary) {
+            return vec![named(None, bare)];
+        }
+        let mut binaries = self.binaries.borrow_mut();
+        let Some(loader) = binaries.entry(binary.to_owned()).or_insert_with(|| Loader::new(binary).ok()) else {
+            return vec![named(None, bare)];
+        };
+        let mut found = Vec::new();
+        if let Ok(mut frames) = loader.find_frames(offset) {
+            while let Ok(Some(frame)) = frames.next() {
+                let symbol = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+                let line = frame.location.as_ref().and_then(|location| location.line);
+                let file = frame.location.and_then(|location| location.file).filter(|_| line.is_some());
+                let symbol = symbol.as_deref().or_else(|| loader.find_symbol(offset));
+                found.push(named(symbol, SourceFrame { file: file.map(str::to_owned), line, ..bare.clone() }));
+            }
+        }
+        if found.is_empty() {
+            found.push(named(loader.find_symbol(offset), bare));
+        }
+        found
+    }
+}
+
+/// What gives meaning to the addresses of one process.
+#[derive(Default)]
+pub struct AddressMap {
+    pub objects: Vec<LoadedObject>,
+    pub script_frames: HashMap<u64, SourceFrame>,
+}
+
+impl AddressMap {
+    pub fn frames(&self, stack: &HostStack, symboliser: &Symboliser) -> Vec<HostFrame> {
+        let resolve = |&address: &u64| {
+            if let Some(frame) = self.script_frames.get(&address) {
+                return vec![HostFrame { frame: frame.clone(), symbol: String::new() }];
+            }
+            let call = address.saturating_sub(1);
+            let object = self.objects.iter().find(|object| object.addresses.contains(&call));
+            object.map_or_else(Vec::new, |object| symboliser.frames(&object.path, call.wrapping_sub(object.bias)))
+        };
+        let mut frames: Vec<HostFrame> = stack.0.iter().flat_map(resolve).collect();
+        if let Some(main) = frames.iter().position(|frame| frame.symbol == "main") {
+            frames.truncate(main + 1);
+        }
+        frames
+    }
+}
+
+impl HostFrame {
+    fn is_launch_stub(&self) -> bool {
+        self.symbol.contains("__device_stub_") || self.symbol.contains("__cudaLaunchKernel")
+    }
+
+    pub fn is_library(&self) -> bool {
+        let frame = &self.frame;
+        self.is_launch_stub()
+            || frame.binary.as_ref().is_some_and(|binary| is_system_binary(Path::new(binary)))
+            || match &frame.file {
+                Some(file) => is_library_file(file),
+                None => frame.function.as_deref().is_some_and(is_library_function),
+            }
+    }
+}
+
+/// Drops what nvcc generated for `kernel<<<...>>>`. Its outermost part is a host function that has the kernel's
+/// name and claims to be in the user's file, at the kernel's definition.
+pub fn without_launch_stubs(frames: Vec<HostFrame>, kernel: &str) -> Vec<HostFrame> {
+    let Some(first) = frames.iter().position(|frame| !frame.is_library()) else { return frames };
+    let after_stub = frames[..first].iter().any(HostFrame::is_launch_stub);
+    let same_name = frames[first].frame.function.as_deref().map(last_name) == Some(last_name(&demangle(kernel)));
+    let is_wrapper = frames[first].symbol == kernel || after_stub && same_name;
+    let skipped = if is_wrapper && first + 1 < frames.len() { first + 1 } else { 0 };
+    frames.into_iter().skip(skipped).filter(|frame| !frame.is_launch_stub()).collect()
+}
+
+fn is_system_binary(path: &Path) -> bool {
+    const PREFIXES: [&str; 11] = [
+        "libc.so",
+        "libc-2.",
+        "libm.so",
+        "libstdc++",
+        "libgcc_s",
+        "libgomp",
+        "libpthread",
+        "ld-linux",
+        "libcuda",
+        "libcurand",
+        "libwarpgrind",
+    ];
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}

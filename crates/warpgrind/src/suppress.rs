@@ -1,0 +1,141 @@
+//! Suppressions: findings that the user has chosen not to see.
+
+use crate::source::names;
+use crate::text;
+use anyhow::{Context, Result, bail};
+use findings::{Finding, Kind, Report, SourceFrame};
+use regex_lite::Regex;
+use std::path::{Path, PathBuf};
+
+/// One thing that must be true of a finding.
+#[derive(Debug)]
+pub enum Condition {
+    Kind(Vec<Kind>),
+    Kernel(Regex),
+    /// Of the blamed place, as is the line.
+    File(Regex),
+    Line(u32),
+    /// Any function or binary in any of its stacks, or the API function.
+    Frame(Regex),
+    Error(u32),
+    Fingerprint(String),
+}
+
+/// A finding is hidden if it meets all conditions of any one rule.
+#[derive(Debug, Default)]
+pub struct Suppressions(Vec<Vec<Condition>>);
+
+impl Suppressions {
+    pub fn load(files: &[PathBuf]) -> Result<Suppressions> {
+        let mut rules = Vec::new();
+        for file in files {
+            let read = || match text::read(file)? {
+                xml if xml.trim_start().starts_with('<') => crate::sanitizer::suppression_rules(xml.trim_start()),
+                lines => parse(&lines),
+            };
+            rules.extend(read().with_context(|| format!("cannot read the suppressions in {}", file.display()))?);
+        }
+        Ok(Suppressions(rules))
+    }
+
+    pub fn extend(&mut self, rules: Vec<Vec<Condition>>) {
+        self.0.extend(rules);
+    }
+
+    pub fn apply(&self, report: &mut Report) {
+        let before = report.findings.len();
+        report
+            .findings
+            .retain(|finding| !self.0.iter().any(|rule| rule.iter().all(|condition| condition.holds(finding))));
+        report.suppressed += (before - report.findings.len()) as u64;
+    }
+}
+
+impl Condition {
+    fn holds(&self, finding: &Finding) -> bool {
+        let locations = &finding.explanation.locations;
+        let blamed = locations.first().map(|location| &location.frame);
+        let names_it = |pattern: &Regex, name: &String| {
+            pattern.is_match(name) || pattern.is_match(&names::without_templates(name))
+        };
+        match self {
+            Condition::Kind(kinds) => kinds.contains(&finding.kind),
+            Condition::Kernel(pattern) => finding.kernel.iter().any(|kernel| names_it(pattern, kernel)),
+            Condition::File(pattern) => {
+                blamed.and_then(|frame| frame.file.as_ref()).is_some_and(|file| pattern.is_match(file))
+            }
+            Condition::Line(line) => blamed.is_some_and(|frame| frame.line == Some(*line)),
+            Condition::Frame(pattern) => {
+                let frames = locations.iter().flat_map(|at| at.callees.iter().chain([&at.frame]).chain(&at.callers));
+                let frames = frames.flat_map(|frame: &SourceFrame| frame.function.iter().chain(&frame.binary));
+                frames.chain(&finding.facts.call).any(|name| names_it(pattern, name))
+            }
+            Condition::Error(number) => finding.facts.error == Some(*number),
+            Condition::Fingerprint(fingerprint) => finding.fingerprint == *fingerprint,
+        }
+    }
+}
+
+/// `*` stands for any text. `start` is what may come before the pattern.
+fn wildcard(start: &str, pattern: &str) -> Result<Regex> {
+    let parts: Vec<String> = pattern.split('*').map(regex_lite::escape).collect();
+    Ok(Regex::new(&format!("{start}{}$", parts.join(".*")))?)
+}
+
+fn parse(text: &str) -> Result<Vec<Vec<Condition>>> {
+    let rule = |line| {
+        shlex::split(line)
+            .context("a quote is not closed")?
+            .iter()
+            .map(|word| condition(word))
+            .collect::<Result<Vec<_>>>()
+    };
+    let lines = text.lines().flat_map(|line| line.split('\r')).enumerate();
+    let mut rules = lines
+        .map(|(index, line)| rule(line).with_context(|| format!("line {}", index + 1)))
+        .collect::<Result<Vec<_>>>()?;
+    rules.retain(|rule| !rule.is_empty());
+    Ok(rules)
+}
+
+fn condition(word: &str) -> Result<Condition> {
+    Ok(match word.split_once('=').unwrap_or_default() {
+        ("kind", pattern) => {
+            let matcher = wildcard("^", pattern)?;
+            let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|kind| matcher.is_match(kind.name())).collect();
+            if kinds.is_empty() {
+                bail!("`{pattern}` is no kind of finding");
+            }
+            Condition::Kind(kinds)
+        }
+        ("kernel", pattern) => Condition::Kernel(wildcard("^", pattern)?),
+        ("function", pattern) => Condition::Frame(wildcard("^", pattern)?),
+        ("file", pattern) => Condition::File(wildcard("(^|/)", pattern)?),
+        ("line", number) => Condition::Line(number.parse().with_context(|| format!("`{number}` is no line number"))?),
+        ("fingerprint", fingerprint) => Condition::Fingerprint(fingerprint.into()),
+        _ => bail!("`{word}` is not KEY=VALUE with the key kind, kernel, function, file, line or fingerprint"),
+    })
+}
+
+/// A rule for each finding. Lines are left out, so that the rules outlive edits.
+pub fn write(report: &Report) -> String {
+    let rule = |finding: &Finding| {
+        let blamed = finding.explanation.locations.first().map(|location| location.frame.clone()).unwrap_or_default();
+        let file = blamed
+            .file
+            .as_deref()
+            .and_then(|file| Path::new(file).file_name())
+            .map(|name| name.to_string_lossy().into());
+        let owner =
+            if finding.kernel.is_some() { ("kernel", finding.kernel.clone()) } else { ("function", blamed.function) };
+        let pairs = [
+            ("kind", Some(finding.kind.name().into())),
+            (owner.0, owner.1.as_deref().map(names::without_templates)),
+            ("file", file),
+        ];
+        let words =
+            pairs.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", shlex::try_quote(&value?).ok()?)));
+        format!("# {}\n{}\n", finding.explanation.message.replace('\n', " "), words.collect::<Vec<_>>().join(" "))
+    };
+    report.findings.iter().map(rule).collect()
+}

@@ -1,0 +1,86 @@
+//! Each program in `tests/cases` has one bug, and none when built with `-DFIXED`. Its README gives the rules.
+
+use crate::harness::{TOOLCHAIN, assert_blessed, build, fixture};
+use findings::{Kind, Severity};
+use std::fs;
+
+fn judge(name: &str) {
+    let source = format!("cases/{name}.cu");
+    let text = fs::read_to_string(fixture(&source)).unwrap();
+    let header = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+    let flags: Vec<&str> = header("// flags: ").split_whitespace().collect();
+    let marked: Vec<u32> =
+        (1..).zip(text.lines()).filter(|(_, line)| line.ends_with("// BUG")).map(|(number, _)| number).collect();
+
+    let (buggy, fixed) = (build(&source, &flags), build(&source, &[&flags[..], &["-DFIXED"]].concat()));
+    for jobs in ["1", "3"] {
+        fixed.check(&["--jobs", jobs], &[]).assert_clean();
+        let run = buggy.check(&["--jobs", jobs], &[]);
+        assert_eq!((run.code, run.kinds().len()), (86, 1), "{}", run.stderr);
+        let finding = &run.report.findings[0];
+        assert!(header("// kind: ").split('|').any(|kind| kind == finding.kind.name()), "{}", run.stderr);
+        assert_eq!(finding.severity, Severity::Error);
+
+        let frames = finding.explanation.locations.iter().take(2).map(|location| &location.frame);
+        let mut hits = frames.map(|frame| {
+            frame.file.as_ref().is_some_and(|file| file.ends_with(&format!("{name}.cu")))
+                && marked.contains(&frame.line.unwrap_or(0))
+        });
+        let placed = match finding.kind {
+            Kind::SharedRace | Kind::GlobalRace => hits.all(|hit| hit),
+            Kind::StreamRace | Kind::BarrierDivergence => hits.any(|hit| hit),
+            _ => hits.next() == Some(true),
+        };
+        assert!(placed, "the marked lines are {marked:?}\n{}", run.stderr);
+
+        // Other compilers give other register counts and frame sizes.
+        if jobs == "1" && TOOLCHAIN.version == Some((13, 0)) {
+            let report = &run.stderr[run.stderr.find("error[").unwrap()..];
+            assert_blessed(&format!("cases/{name}.stderr"), report);
+        }
+    }
+}
+
+macro_rules! cases {
+    ($($(#[$attribute:meta])* $name:ident,)*) => {
+        const NAMES: &[&str] = &[$(stringify!($name)),*];
+        $(#[test] $(#[$attribute])* fn $name() { judge(stringify!($name)) })*
+    };
+}
+
+cases! {
+    block_shape_from_batch_size,
+    countdown_never_ends,
+    csr_check_reads_device_pointer,
+    dot_last_warp_no_syncwarp,
+    edge_filter_mapped,
+    float4_rows_odd_width,
+    frame_buffer_missing_from_cleanup,
+    gradient_missing_dynamic_shared,
+    graph_replays_freed_workspace,
+    grid_barrier_too_many_blocks,
+    hit_counts_not_atomic,
+    host_vector_passed_to_kernel,
+    image_freed_twice,
+    kron_accumulates_into_fresh_buffer,
+    loss_label_exceeds_classes,
+    managed_max_before_sync,
+    memcpy_to_symbol_with_address,
+    module_table_tail,
+    neighbour_sort_barrier_in_branch,
+    pair_forces_race,
+    random_fill_short,
+    recursion_exceeds_default_stack,
+    row_max_shuffle_partial_warp,
+    tail_threads_hit_next_buffer,
+    tile_overrun_hidden,
+    too_many_registers,
+}
+
+#[test]
+fn every_case_is_listed() {
+    for entry in fs::read_dir(fixture("cases")).unwrap() {
+        let file = entry.unwrap().file_name().into_string().unwrap();
+        assert!(file.strip_suffix(".cu").is_none_or(|name| NAMES.contains(&name)), "{file} is not in the list");
+    }
+}

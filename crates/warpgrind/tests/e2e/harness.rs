@@ -1,0 +1,168 @@
+//! Builds CUDA programs and runs warpgrind on them.
+//!
+//! ```text
+//! let run = build("programs/streams.cu", &["-O2"]).check(&["--checks", "race"], &["scenario"]);
+//! assert_eq!(run.kinds(), ["stream-race"]);
+//! ```
+
+use findings::Report;
+use std::env;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::LazyLock;
+use tempfile::TempDir;
+use warpgrind::compile::Toolchain;
+
+pub const WARPGRIND: &str = env!("CARGO_BIN_EXE_warpgrind");
+
+/// The nvcc on PATH, or else the one that `--fetch-nvcc` gets.
+pub static TOOLCHAIN: LazyLock<Toolchain> =
+    LazyLock::new(|| Toolchain::find().map_or_else(Toolchain::fetch, Ok).expect("the tests need nvcc"));
+
+/// A path below `tests/`.
+pub fn fixture(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(path)
+}
+
+pub fn scratch() -> TempDir {
+    tempfile::tempdir().unwrap()
+}
+
+/// Whether a test can drive `tool`. Under `.ci/run` a missing one is a failure.
+pub fn installed(tool: &str) -> bool {
+    let found = which::which(tool).is_ok();
+    assert!(found || env::var_os("WARPGRIND_TEST_ALL").is_none(), "{tool} is not installed");
+    found
+}
+
+/// A built program. It lies in `folder`, beside a copy of its source, so reports name the source without a path.
+pub struct Program {
+    pub path: PathBuf,
+    pub folder: PathBuf,
+}
+
+/// Builds a source below `tests/` with `-g -lineinfo` and `flags`.
+pub fn build(source: &str, flags: &[&str]) -> Program {
+    build_plain(source, &[&["-g", "-lineinfo"], flags].concat())
+}
+
+/// Builds with only `flags`. Results are kept in the user's cache, by the source, the headers beside it that it
+/// names, the flags and the compiler.
+pub fn build_plain(source: &str, flags: &[&str]) -> Program {
+    let source = fixture(source);
+    let text = fs::read_to_string(&source).unwrap();
+    let headers = text.lines().filter_map(|line| line.strip_prefix("#include \"")?.split('"').next());
+    let files = [source.clone()].into_iter().chain(headers.map(|header| source.with_file_name(header)));
+    let files: Vec<_> = files.map(|file| (file.file_name().unwrap().to_owned(), fs::read(&file).unwrap())).collect();
+    let mut hasher = DefaultHasher::new();
+    (&files, flags, &TOOLCHAIN.nvcc, TOOLCHAIN.version).hash(&mut hasher);
+    let folder = warpgrind::cache::folder().unwrap().join("tests").join(format!("{:016x}", hasher.finish()));
+    fs::create_dir_all(&folder).unwrap();
+    let folder = folder.canonicalize().unwrap();
+    let path = folder.join(source.file_stem().unwrap());
+
+    let lock = File::create(folder.join("lock")).unwrap();
+    lock.lock().unwrap();
+    if !path.exists() {
+        files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+        let mut nvcc = Command::new(&TOOLCHAIN.nvcc);
+        nvcc.current_dir(&folder).args(["-w", "-o", "draft"]).arg(&files[0].0).args(flags);
+        let output = nvcc.args(TOOLCHAIN.link_flags(&folder).unwrap()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        fs::rename(folder.join("draft"), &path).unwrap();
+    }
+    Program { path, folder }
+}
+
+/// The binary, on the virtual GPU unless `--backend` says otherwise.
+pub fn warpgrind() -> Command {
+    let mut command = Command::new(WARPGRIND);
+    command.env("WARPGRIND_OPTIONS", "--backend cpu").env("NO_COLOR", "1").stdin(Stdio::null());
+    command
+}
+
+impl Program {
+    /// Runs it under warpgrind.
+    pub fn check(&self, options: &[&str], arguments: &[&str]) -> Run {
+        let program = format!("./{}", self.path.file_name().unwrap().display());
+        check(&self.folder, &[options, &[&program], arguments].concat())
+    }
+}
+
+/// Runs `warpgrind --json FILE WORDS...` in `folder`.
+pub fn check(folder: &Path, words: &[&str]) -> Run {
+    let scratch = scratch();
+    let json = scratch.path().join("report.json");
+    let done = finish(warpgrind().current_dir(folder).arg("--json").arg(&json).args(words));
+    assert!(json.exists(), "no report:\n{}", done.stderr);
+    Run { report: read_report(&json), code: done.code, stdout: done.stdout, stderr: done.stderr }
+}
+
+pub fn read_report(path: &Path) -> Report {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    /// The exit code, or the signal's number negated.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Finished {
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
+        Finished { code: output.status.code().unwrap_or_else(|| -output.status.signal().unwrap()), stdout, stderr }
+    }
+}
+
+pub fn finish(command: &mut Command) -> Finished {
+    command.output().unwrap().into()
+}
+
+#[derive(Debug)]
+pub struct Run {
+    /// The exit code, or the signal's number negated.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+    pub report: Report,
+}
+
+impl Run {
+    pub fn kinds(&self) -> Vec<&'static str> {
+        self.report.findings.iter().map(|finding| finding.kind.name()).collect()
+    }
+
+    /// No finding, exit code 0, and the program's last word is "ok".
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let passed = self.code == 0 && self.kinds().is_empty() && self.stdout.split_whitespace().last() == Some("ok");
+        assert!(passed, "exit code {}\n{}{}", self.code, self.stdout, self.stderr);
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "`{part}` is not in:\n{text}");
+    }
+}
+
+/// Compares `text` with a file below `tests/`, addresses aside. `BLESS=1` writes the file instead.
+#[track_caller]
+pub fn assert_blessed(path: &str, text: &str) {
+    let text = regex_lite::Regex::new("0x[0-9a-f]{9,}").unwrap().replace_all(text, "ADDRESS");
+    if env::var_os("BLESS").is_some() {
+        return fs::write(fixture(path), &*text).unwrap();
+    }
+    let blessed = fs::read_to_string(fixture(path)).unwrap_or_default();
+    assert!(
+        text == blessed,
+        "{path} differs; if the new text is right, run with BLESS=1\n--- blessed\n{blessed}--- now\n{text}"
+    );
+}

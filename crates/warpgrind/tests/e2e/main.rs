@@ -1,0 +1,10 @@
+//! End-to-end tests of the binary. To add some, add a file here and put its programs in `tests/programs`.
+
+mod harness;
+
+mod bad_input;
+mod cases;
+mod command_line;
+mod explain;
+mod formats;
+mod other_tools;

@@ -1,0 +1,124 @@
+//! Under the tools that people already use: compute-sanitizer's scripts, CTest, pytest and Open MPI.
+
+use crate::command_line::scenarios;
+use crate::harness::*;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+fn stand_in(folder: &Path) -> PathBuf {
+    let link = folder.join("compute-sanitizer");
+    std::os::unix::fs::symlink(WARPGRIND, &link).unwrap();
+    link
+}
+
+#[test]
+fn a_compute_sanitizer_command_line_works() {
+    let folder = scratch();
+    let tool = stand_in(folder.path());
+    let run = |options: &str, scenario| {
+        finish(
+            Command::new(&tool)
+                .arg("--backend=cpu")
+                .args(options.split_whitespace())
+                .arg(scenarios().path)
+                .arg(scenario),
+        )
+    };
+    let overrun = run("--padding 32 --target-processes=all --force-blocking-launches --print-limit 5", "overrun");
+    assert_eq!(overrun.code, 0, "{}", overrun.stderr);
+    assert_has(
+        &overrun.stdout,
+        &[
+            "========= Invalid __global__ write of size 4 bytes\n",
+            "by thread (64,0,0) in block (0,0,0)",
+            "--padding has no effect",
+        ],
+    );
+    assert!(overrun.stdout.ends_with("========= ERROR SUMMARY: 1 error\n"));
+    assert!(run("", "clean").stdout.ends_with("========= ERROR SUMMARY: 0 errors\n"));
+    assert_has(&run("--leak-check full", "held").stdout, &["Leaked 100 bytes at", "ERROR SUMMARY: 1 error"]);
+
+    let race = run("--tool racecheck --error-exitcode=1", "race");
+    assert_eq!(race.code, 1);
+    assert!(race.stdout.ends_with("========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)\n"));
+    assert_eq!(run("--tool racecheck --error-exitcode=1 --kernel-name kns=fill", "race").code, 0);
+    assert_eq!(run("--tool racecheck --error-exitcode=1 --kernel-name-exclude kne=_Z5countPi", "race").code, 0);
+    assert_eq!(run("--tool racecheck --error-exitcode=1", "crash").code, -11);
+}
+
+#[test]
+fn ctest_counts_one_defect_for_one_bug() {
+    if !installed("ctest") {
+        return;
+    }
+    let folder = scratch();
+    let program = scenarios().path.display().to_string();
+    let tests =
+        ["clean", "overrun"].map(|scenario| format!("add_test({scenario} \"{program}\" {scenario})\n")).concat();
+    fs::write(
+        folder.path().join("CMakeLists.txt"),
+        format!("cmake_minimum_required(VERSION 3.19)\nproject(p NONE)\ninclude(CTest)\n{tests}"),
+    )
+    .unwrap();
+    let command = format!("-DMEMORYCHECK_COMMAND={}", stand_in(folder.path()).display());
+    let configured =
+        finish(Command::new("cmake").current_dir(&folder).args([".", &command, "-DMEMORYCHECK_TYPE=CudaSanitizer"]));
+    assert_eq!(configured.code, 0, "{}", configured.stderr);
+    let memcheck = |test| {
+        finish(
+            Command::new("ctest")
+                .current_dir(&folder)
+                .env("WARPGRIND_OPTIONS", "--backend cpu")
+                .args(["-T", "memcheck", "-R", test]),
+        )
+        .stdout
+    };
+    assert_has(&memcheck("overrun"), &["Defects: 1", "Invalid __global__ write - 1"]);
+    let clean = memcheck("clean");
+    assert!(clean.contains("100% tests passed") && !clean.contains("Defects"), "{clean}");
+}
+
+#[test]
+fn under_pytest_a_finding_names_its_test() {
+    if !installed("pytest") {
+        return;
+    }
+    let folder = scratch();
+    let test = |name: &str| {
+        format!("def test_{name}():\n    subprocess.run([{:?}, {name:?}], check=True)\n", scenarios().path)
+    };
+    fs::write(folder.path().join("test_kernels.py"), format!("import subprocess\n{}{}", test("clean"), test("race")))
+        .unwrap();
+    let run = check(folder.path(), &["pytest", "-q"]);
+    assert_eq!((run.code, run.kinds()), (86, vec!["global-race"]), "{}{}", run.stdout, run.stderr);
+    assert_eq!(run.report.findings[0].tests, ["test_kernels.py::test_race"]);
+    assert_eq!(check(folder.path(), &["pytest", "-q", "-k", "clean"]).code, 0);
+}
+
+#[test]
+fn each_mpi_rank_leaves_a_report_and_they_merge() {
+    if !installed("mpirun") {
+        return;
+    }
+    for (scenario, code, ranks) in [("race", 86, "on ranks 0 and 1"), ("clean", 0, "ranks 0 and 1: no findings")] {
+        let folder = scratch();
+        // Rank 1 comes to its bug long after rank 0 has ended.
+        let late = "sleep $((OMPI_COMM_WORLD_RANK * 2)); exec \"$@\"";
+        let mut mpirun = Command::new("mpirun");
+        mpirun.current_dir(&folder).args([
+            "--allow-run-as-root",
+            "--oversubscribe",
+            "-n",
+            "2",
+            WARPGRIND,
+            "--backend=cpu",
+        ]);
+        let job = finish(mpirun.args(["sh", "-c", late, "sh"]).arg(scenarios().path).arg(scenario));
+        assert_eq!(job.code, code, "{}", job.stderr);
+        let merged =
+            finish(warpgrind().current_dir(&folder).args(["report", "warpgrind.rank1.json", "warpgrind.rank0.json"]));
+        assert_eq!((merged.code, merged.stderr.matches("error[").count()), (code, usize::from(code != 0)));
+        assert_has(&merged.stderr, &[ranks]);
+    }
+}
