@@ -1,21 +1,10 @@
-//! The user's cache folder, and the libraries that this binary unpacks there.
+//! The libraries that this binary carries, and unpacks into the user's cache.
 
-use std::env;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
-
-/// Creates the folder if need be. Only its owner can enter it, since code is loaded from there.
-pub fn folder() -> io::Result<PathBuf> {
-    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = base.or_else(|| Some(env::home_dir()?.join(".cache")));
-    let folder = base.ok_or_else(|| io::Error::other("there is no home folder"))?.join("warpgrind");
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    Ok(folder)
-}
 
 /// Where the libraries for the checked program are.
 pub struct Libraries {
@@ -27,7 +16,7 @@ pub struct Libraries {
 /// Unpacks the libraries into the cache, or into `scratch` where the cache cannot serve.
 pub fn libraries(scratch: &Path) -> io::Result<Libraries> {
     // The loader splits LD_PRELOAD at spaces and colons.
-    let cache = folder().ok().filter(|folder| !folder.to_string_lossy().contains([' ', ':']));
+    let cache = toolchain::cache_folder().ok().filter(|folder| !folder.to_string_lossy().contains([' ', ':']));
     match cache.map(|cache| unpack(&cache.join("lib").join(DIGEST))) {
         Some(Ok(libraries)) => Ok(libraries),
         _ => unpack(&scratch.join("lib")),

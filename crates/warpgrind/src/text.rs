@@ -55,9 +55,3 @@ pub fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) {
         list.push(item);
     }
 }
-
-/// The major and minor numbers that `text` starts with, as in "12.9, V12.9.86".
-pub fn version(text: &str) -> Option<(u32, u32)> {
-    let mut numbers = text.trim_start().split(|letter: char| !letter.is_ascii_digit());
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-}

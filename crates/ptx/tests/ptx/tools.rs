@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+use toolchain::Toolchain;
 use warpgrind_ptx::{Function, Module};
 
 pub const HEADER: &str = ".version 8.0\n.target sm_90\n.address_size 64\n";
@@ -28,7 +29,7 @@ pub fn run(command: &mut Command) -> String {
 pub fn compile(flag: &str) -> String {
     let output = scratch("ptx");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/ptx/data/features.cu");
-    run(Command::new("nvcc").args(["-arch=sm_90", "-ptx", flag, source, "-o"]).arg(&output));
+    run(Toolchain::required().tool("nvcc").args(["-arch=sm_90", "-ptx", flag, source, "-o"]).arg(&output));
     std::fs::read_to_string(output).unwrap()
 }
 
@@ -37,7 +38,13 @@ pub fn assemble(text: &str, flags: &[&str]) -> (Vec<u8>, String) {
     let (input, output) = (scratch("ptx"), scratch("cubin"));
     std::fs::write(&input, text).unwrap();
     let architecture = if text.contains("sm_90a") { "-arch=sm_90a" } else { "-arch=sm_90" };
-    let account = run(Command::new("ptxas").args([architecture, "-v"]).args(flags).arg(input).arg("-o").arg(&output));
+    let account = run(Toolchain::required()
+        .tool("ptxas")
+        .args([architecture, "-v"])
+        .args(flags)
+        .arg(input)
+        .arg("-o")
+        .arg(&output));
     (std::fs::read(output).unwrap(), account)
 }
 
@@ -46,7 +53,8 @@ pub fn fatbin(flags: &[&str]) -> Vec<u8> {
     let (ptx, cubin, output) = (scratch("ptx"), scratch("cubin"), scratch("fatbin"));
     std::fs::write(&ptx, &*FEATURES).unwrap();
     std::fs::write(&cubin, &*FEATURES_CUBIN).unwrap();
-    run(Command::new("fatbinary")
+    run(Toolchain::required()
+        .tool("fatbinary")
         .args(flags)
         .arg(format!("--create={}", output.display()))
         .arg(format!("--image3=kind=elf,sm=90,file={}", cubin.display()))

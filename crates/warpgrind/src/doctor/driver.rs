@@ -1,7 +1,7 @@
 //! The driver and its GPUs, as nvidia-smi reports them.
 
 use super::Sheet;
-use crate::{machine, text};
+use crate::machine;
 use std::process::Command;
 
 pub struct Driver {
@@ -46,12 +46,12 @@ impl Driver {
             drives_a_display: row[3] == "Enabled",
             architecture: row
                 .get(4)
-                .and_then(|capability| text::version(capability))
+                .and_then(|capability| toolchain::parse_version(capability))
                 .map(|(major, minor)| major * 10 + minor),
         };
         Ok(Driver {
             version: rows.first().map_or("unknown", |row| row[0]).into(),
-            cuda: banner.split_once("CUDA Version:").and_then(|(_, rest)| text::version(rest)),
+            cuda: banner.split_once("CUDA Version:").and_then(|(_, rest)| toolchain::parse_version(rest)),
             gpus: rows.iter().map(gpu).collect(),
         })
     }

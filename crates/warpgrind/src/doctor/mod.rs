@@ -4,13 +4,13 @@ mod driver;
 mod program;
 
 use crate::binary::Binary;
-use crate::compile::Toolchain;
 use crate::machine;
 use crate::verdict::Exit;
 use anyhow::{Context, Result};
 use driver::Driver;
 use std::io::{self, Write};
 use std::path::Path;
+use toolchain::Toolchain;
 
 /// A list of facts under headings. A lack is followed by what mends it.
 #[derive(Default)]

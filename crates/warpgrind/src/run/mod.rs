@@ -14,7 +14,7 @@ use crate::output::Outputs;
 use crate::suppress::Suppressions;
 use crate::text::{counted, shell_line};
 use crate::verdict::{self, Exit};
-use crate::{cache, compile, machine, merge, sanitizer};
+use crate::{compile, machine, merge, sanitizer};
 use anyhow::{Result, bail};
 use findings::{Backend, Check, Explanation, Program, REPORT_VERSION, Report, Settings, Status};
 use ranks::Rank;
@@ -77,7 +77,7 @@ fn settings(options: &CheckOptions) -> Result<(Settings, Option<&'static str>)> 
     };
     let defaults = Settings::default();
     let settings = Settings {
-        cache: cache::folder().ok(),
+        cache: toolchain::cache_folder().ok(),
         backend,
         checks: options.checks.as_ref().map_or(Check::ALL.to_vec(), |list| list.0.clone()),
         model: virtual_gpu.model.as_ref().map_or(defaults.model.clone(), |model| model.to_lowercase()),

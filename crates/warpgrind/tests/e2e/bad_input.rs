@@ -111,7 +111,7 @@ fn doctor_finds_a_watchdog_and_an_old_driver() {
     let table = "472.12, GeForce 940MX, 2048 MiB, Enabled, 5.0";
     let script = format!("#!/bin/sh\nif [ $# = 0 ]; then echo '| CUDA Version: 11.4 |'; else echo '{table}'; fi\n");
     write_program(&folder.path().join("nvidia-smi"), script);
-    let path = std::env::join_paths([folder.path(), TOOLCHAIN.nvcc.parent().unwrap()]).unwrap();
+    let path = std::env::join_paths([folder.path(), toolchain::Toolchain::required().nvcc.parent().unwrap()]).unwrap();
     let sheet = finish(warpgrind().env("PATH", path).arg("doctor").arg(program.path)).stdout;
     assert_has(
         &sheet,

@@ -1,6 +1,6 @@
 //! Each program in `tests/cases` has one bug, and none when built with `-DFIXED`. Its README gives the rules.
 
-use crate::harness::{TOOLCHAIN, assert_blessed, build, fixture};
+use crate::harness::{assert_blessed, build, fixture};
 use findings::{Kind, Severity};
 use std::fs;
 
@@ -34,7 +34,7 @@ fn judge(name: &str) {
         assert!(placed, "the marked lines are {marked:?}\n{}", run.stderr);
 
         // Other compilers give other register counts and frame sizes.
-        if jobs == "1" && TOOLCHAIN.version == Some((13, 0)) {
+        if jobs == "1" && toolchain::Toolchain::required().version == Some((13, 0)) {
             let report = &run.stderr[run.stderr.find("error[").unwrap()..];
             assert_blessed(&format!("cases/{name}.stderr"), report);
         }

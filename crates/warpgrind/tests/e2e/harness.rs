@@ -12,15 +12,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::sync::LazyLock;
 use tempfile::TempDir;
-use warpgrind::compile::Toolchain;
+use toolchain::Toolchain;
 
 pub const WARPGRIND: &str = env!("CARGO_BIN_EXE_warpgrind");
-
-/// The nvcc on PATH, or else the one that `--fetch-nvcc` gets.
-pub static TOOLCHAIN: LazyLock<Toolchain> =
-    LazyLock::new(|| Toolchain::find().map_or_else(Toolchain::fetch, Ok).expect("the tests need nvcc"));
 
 /// A path below `tests/`.
 pub fn fixture(path: &str) -> PathBuf {
@@ -52,14 +47,14 @@ pub fn build(source: &str, flags: &[&str]) -> Program {
 /// Builds with only `flags`. Results are kept in the user's cache, by the source, the headers beside it that it
 /// names, the flags and the compiler.
 pub fn build_plain(source: &str, flags: &[&str]) -> Program {
-    let source = fixture(source);
+    let (source, toolchain) = (fixture(source), Toolchain::required());
     let text = fs::read_to_string(&source).unwrap();
     let headers = text.lines().filter_map(|line| line.strip_prefix("#include \"")?.split('"').next());
     let files = [source.clone()].into_iter().chain(headers.map(|header| source.with_file_name(header)));
     let files: Vec<_> = files.map(|file| (file.file_name().unwrap().to_owned(), fs::read(&file).unwrap())).collect();
     let mut hasher = DefaultHasher::new();
-    (&files, flags, &TOOLCHAIN.nvcc, TOOLCHAIN.version).hash(&mut hasher);
-    let folder = warpgrind::cache::folder().unwrap().join("tests").join(format!("{:016x}", hasher.finish()));
+    (&files, flags, &toolchain.nvcc, toolchain.version).hash(&mut hasher);
+    let folder = toolchain::cache_folder().unwrap().join("tests").join(format!("{:016x}", hasher.finish()));
     fs::create_dir_all(&folder).unwrap();
     let folder = folder.canonicalize().unwrap();
     let path = folder.join(source.file_stem().unwrap());
@@ -68,9 +63,9 @@ pub fn build_plain(source: &str, flags: &[&str]) -> Program {
     lock.lock().unwrap();
     if !path.exists() {
         files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
-        let mut nvcc = Command::new(&TOOLCHAIN.nvcc);
+        let mut nvcc = Command::new(&toolchain.nvcc);
         nvcc.current_dir(&folder).args(["-w", "-o", "draft"]).arg(&files[0].0).args(flags);
-        let output = nvcc.args(TOOLCHAIN.link_flags(&folder).unwrap()).output().unwrap();
+        let output = nvcc.args(toolchain.link_flags(&folder).unwrap()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         fs::rename(folder.join("draft"), &path).unwrap();
     }

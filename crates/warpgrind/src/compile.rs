@@ -1,9 +1,5 @@
 //! Compiles sources given on the command line.
 
-mod toolchain;
-
-pub use toolchain::Toolchain;
-
 use crate::diagnose::obstacle::failure;
 use crate::options::CompileOptions;
 use findings::{Backend, Explanation, Settings};
@@ -11,6 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use toolchain::Toolchain;
 
 /// Calls that CUDA 13 removed, and their successors.
 const OLD_NAMES: [&str; 6] = [
@@ -27,7 +24,7 @@ fn has_extension(word: &OsStr, extensions: &[&str]) -> bool {
 }
 
 /// How many of the command's first words are files for nvcc.
-pub(crate) fn source_count(command: &[OsString]) -> usize {
+pub fn source_count(command: &[OsString]) -> usize {
     const SOURCES: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
     if !command.first().is_some_and(|first| has_extension(first, &SOURCES)) {
         return 0;
@@ -36,7 +33,7 @@ pub(crate) fn source_count(command: &[OsString]) -> usize {
 }
 
 /// Builds `sources` into `folder`, with line information for the host and the device.
-pub(crate) fn build(
+pub fn build(
     sources: &[OsString],
     options: &CompileOptions,
     settings: &Settings,
@@ -90,7 +87,7 @@ fn choose_toolchain(source: &OsStr, may_fetch: bool) -> Result<Toolchain, Explan
         ));
     }
     let unfetched = |error| {
-        failure(format!("nvcc could not be fetched: {error:#}"), "this needs python3 with pip, and access to PyPI")
+        failure(format!("nvcc could not be fetched: {error}"), "this needs python3 with pip, and access to PyPI")
     };
     Toolchain::fetch().map_err(unfetched)
 }

@@ -1,13 +1,13 @@
 //! Finds nvcc, or fetches NVIDIA's wheels of it.
 
-use crate::{cache, text};
-use anyhow::{Context, Result, ensure};
 use std::env;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 /// The `nvcc` extra in pyproject.toml lists the same wheels.
 const WHEELS: [&str; 6] = [
@@ -31,41 +31,56 @@ pub struct Toolchain {
 impl Toolchain {
     /// Looks on PATH, among the wheels installed beside warpgrind, in the cache, and where installers put it.
     pub fn find() -> Option<Toolchain> {
-        let fetched = cache::folder().map(|cache| cache.join(FETCHED_FOLDER));
+        let fetched = cache_folder().map(|cache| cache.join(FETCHED_FOLDER));
         let wheels = site_packages().into_iter().chain(fetched).map(|folder| folder.join(NVCC_IN_WHEELS));
         let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).chain(["/usr/local/cuda".into()]);
         let mut elsewhere = wheels.chain(homes.map(|home| Path::new(&home).join("bin/nvcc")));
         which::which("nvcc").ok().or_else(|| elsewhere.find(|nvcc| nvcc.is_file())).map(Toolchain::at)
     }
 
-    pub fn fetch() -> Result<Toolchain> {
-        let cache = cache::folder().context("cannot create the cache folder")?;
+    pub fn fetch() -> io::Result<Toolchain> {
+        let cache = cache_folder()?;
         let folder = cache.join(FETCHED_FOLDER);
         let lock = File::create(cache.join("fetch.lock"))?;
         lock.lock()?;
         if !folder.join(NVCC_IN_WHEELS).is_file() {
             eprintln!("warpgrind: fetching NVIDIA's nvcc into {}", folder.display());
-            let draft = tempfile::tempdir_in(&cache)?;
+            let draft = cache.join("fetching");
+            let _ = fs::remove_dir_all(&draft);
             let status = Command::new("python3")
                 .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps", "--target"])
-                .arg(draft.path())
+                .arg(&draft)
                 .args(WHEELS)
                 .env("PIP_ROOT_USER_ACTION", "ignore")
                 .stdin(Stdio::null())
                 .stdout(io::stderr())
                 .status()
-                .context("cannot run python3")?;
-            ensure!(status.success(), "pip could not install NVIDIA's wheels");
+                .map_err(|error| io::Error::other(format!("cannot run python3: {error}")))?;
+            if !status.success() {
+                return Err(io::Error::other("pip could not install NVIDIA's wheels"));
+            }
             let _ = fs::remove_dir_all(&folder);
-            fs::rename(draft.path(), &folder)?;
+            fs::rename(&draft, &folder)?;
         }
         Ok(Toolchain::at(folder.join(NVCC_IN_WHEELS)))
+    }
+
+    /// The one that `find` gives, or else the fetched one. Tests use this, and it panics if there is none.
+    pub fn required() -> &'static Toolchain {
+        static FOUND: LazyLock<Toolchain> =
+            LazyLock::new(|| Toolchain::find().map_or_else(Toolchain::fetch, Ok).expect("nvcc is needed"));
+        &FOUND
+    }
+
+    /// A program that comes with nvcc, such as `ptxas`.
+    pub fn tool(&self, name: &str) -> Command {
+        Command::new(self.nvcc.with_file_name(name))
     }
 
     pub fn at(nvcc: PathBuf) -> Toolchain {
         let version = || {
             let banner = String::from_utf8(Command::new(&nvcc).arg("--version").output().ok()?.stdout).ok()?;
-            text::version(banner.split_once("release ")?.1)
+            parse_version(banner.split_once("release ")?.1)
         };
         Toolchain { version: version(), nvcc }
     }
@@ -91,6 +106,22 @@ impl Toolchain {
     }
 }
 
+/// warpgrind's folder in the user's cache, created if need be.
+/// Only its owner can enter it, since code is loaded from there.
+pub fn cache_folder() -> io::Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = base.or_else(|| Some(env::home_dir()?.join(".cache")));
+    let folder = base.ok_or_else(|| io::Error::other("there is no home folder"))?.join("warpgrind");
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    Ok(folder)
+}
+
+/// The major and minor numbers that `text` starts with, as in "12.9, V12.9.86".
+pub fn parse_version(text: &str) -> Option<(u32, u32)> {
+    let mut numbers = text.trim_start().split(|letter: char| !letter.is_ascii_digit());
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
+
 /// pip puts our binary in `PREFIX/bin` and the wheels in `PREFIX/lib/pythonX.Y/site-packages`.
 fn site_packages() -> Vec<PathBuf> {
     let libraries = env::current_exe().ok().and_then(|exe| fs::read_dir(exe.parent()?.parent()?.join("lib")).ok());
@@ -106,7 +137,7 @@ fn site_packages() -> Vec<PathBuf> {
 mod tests {
     #[test]
     fn the_wheel_extra_brings_the_same_toolchain() {
-        let project = include_str!("../../../../pyproject.toml");
+        let project = include_str!("../../../pyproject.toml");
         assert!(super::WHEELS.iter().all(|wheel| project.contains(wheel)));
     }
 }
