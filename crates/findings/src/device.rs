@@ -87,6 +87,15 @@ pub enum DeviceProblem {
     },
     /// A hang or a deadlock. The blamed place is `stuck[0]`'s.
     Stall(Box<Stall>),
+    /// A real GPU ended the context. The launch is the latest that could be the cause; `other_kernels` could too.
+    HardwareFault {
+        code: crate::ErrorCode,
+        other_kernels: Vec<String>,
+    },
+    /// A display's watchdog ended the kernel.
+    Watchdog {
+        instrumented: bool,
+    },
 }
 
 /// The first of the offending accesses.

@@ -134,6 +134,7 @@ pub struct UncheckedItem {
 pub enum UncheckedSubject {
     /// Mangled.
     Kernel(String),
+    AllKernels,
     /// The host's own accesses to memory given to `cudaHostRegister`.
     RegisteredMemory,
     /// The host's own accesses to pinned and managed memory.
@@ -151,6 +152,8 @@ pub enum UncheckedReason {
     Resources,
     /// The PTX could not be read or rewritten.
     NotInstrumented(String),
+    /// The kernel was stopped before a display's watchdog could end it.
+    SparedDisplay,
     /// The back end does not have these checks.
     Backend,
 }

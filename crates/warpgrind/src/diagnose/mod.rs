@@ -5,6 +5,7 @@ mod assert;
 mod barrier_divergence;
 mod draft;
 pub mod group;
+mod hardware;
 mod host_access;
 mod invalid_free;
 mod invalid_pointer;
@@ -62,6 +63,8 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
         DeviceProblem::Race(race) => race::describe(at, race),
         DeviceProblem::BarrierDivergence { others } => barrier_divergence::describe(at, others),
         DeviceProblem::Stall(stall) => stall::describe(at, stall),
+        DeviceProblem::HardwareFault { code, other_kernels } => hardware::fault(at, code, other_kernels),
+        DeviceProblem::Watchdog { instrumented } => hardware::watchdog(at, *instrumented),
     };
     let first_thread = defect.threads.sample.first().and_then(|first| {
         let thread = phrases::thread_index(first.threads.first()?.start, launch.shape.block);

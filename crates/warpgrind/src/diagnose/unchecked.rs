@@ -8,6 +8,7 @@ use findings::{UncheckedItem, UncheckedPart, UncheckedReason, UncheckedSubject};
 pub fn describe(item: &UncheckedItem) -> UncheckedPart {
     let what = match &item.subject {
         UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
+        UncheckedSubject::AllKernels => "all kernels".into(),
         UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
         UncheckedSubject::HostAccesses => "host accesses to pinned and managed memory".into(),
     };
@@ -21,6 +22,9 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
             ("resources", "the checks leave no room for the launch; try --backend cpu".into())
         }
         UncheckedReason::NotInstrumented(why) => ("not-instrumented", format!("its PTX could not be rewritten: {why}")),
+        UncheckedReason::SparedDisplay => {
+            ("display", "it was stopped before the display's watchdog would end it; try --backend cpu".into())
+        }
         UncheckedReason::Backend => ("backend", "these checks need the virtual GPU; use --backend cpu".into()),
     };
     let checks = item.checks.iter().map(|&check| check_name(check)).collect();
