@@ -89,7 +89,7 @@ impl Binary {
             is_fortran: libraries.iter().any(|name| name.starts_with("libcudafor") || name.starts_with("libnvf")),
             runtime,
             accepts_preload: is_dynamic && metadata.permissions().mode() & SET_USER_OR_GROUP_ID == 0,
-            has_host_lines: section(&[".debug_line", ".gnu_debuglink"]).is_some(),
+            has_host_lines: section(&[".debug_line"]).is_some(),
             code,
         })
     }

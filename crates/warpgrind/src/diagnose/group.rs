@@ -9,6 +9,7 @@ use std::collections::HashMap;
 
 /// How many further places of one bug a note lists.
 const MOST_RELATIVES: usize = 5;
+const OUT_OF_MEMORY: u32 = 2;
 
 /// A draft with its identity worked out.
 struct Member<'a> {
@@ -20,6 +21,8 @@ struct Member<'a> {
 struct Bug<'a> {
     members: Vec<Member<'a>>,
     consequences: Vec<&'a Draft>,
+    /// An earlier failed allocation, which is only a warning but may be where a bad pointer came from.
+    failed_allocation: Option<&'a Draft>,
 }
 
 /// `drafts` are in the order in which they happened. The findings keep that order, with errors before warnings.
@@ -40,7 +43,16 @@ pub fn findings(drafts: &[Draft], program_failed: bool) -> Vec<Finding> {
             bugs.iter().position(|bug| bug.members.iter().any(|known| related(known, &member))).unwrap_or(bugs.len())
         });
         if index == bugs.len() {
-            bugs.push(Bug { members: Vec::new(), consequences: Vec::new() });
+            let is_failed_allocation = |bug: &&Bug| {
+                let earlier = bug.members[0].draft;
+                earlier.process == draft.process && earlier.finding.facts.error == Some(OUT_OF_MEMORY)
+            };
+            let failed_allocation = bugs
+                .iter()
+                .filter(|_| draft.finding.kind == Kind::InvalidPointer)
+                .rfind(is_failed_allocation)
+                .map(|bug| bug.members[0].draft);
+            bugs.push(Bug { members: Vec::new(), consequences: Vec::new(), failed_allocation });
         }
         bugs[index].members.push(member);
     }
@@ -130,7 +142,10 @@ impl Bug<'_> {
         }
 
         let aftermath = drafts().find_map(|draft| draft.aftermath.clone());
-        let notes = [self.other_memory(), self.other_places(), self.repeats(&finding), aftermath];
+        let failed_allocation = self.failed_allocation.map(|call| {
+            format!("an allocation failed before this, at {}", where_is(&call.finding.explanation.locations[0].frame))
+        });
+        let notes = [failed_allocation, self.other_memory(), self.other_places(), self.repeats(&finding), aftermath];
         finding.explanation.notes.extend(notes.into_iter().flatten());
         finding.explanation.notes.extend(self.consequences.iter().take(MOST_RELATIVES).map(|effect| {
             let explanation = &effect.finding.explanation;

@@ -86,7 +86,7 @@ impl Code {
             answer.say("The error is sticky: kernels run asynchronously, so the call that returns it is rarely at fault, and every later call returns it too.");
         }
         if self.kinds.len() > 1 {
-            answer.causes = self.kinds.iter().map(|&kind| format!("{} ({})", kinds::gist(kind), kind.name())).collect();
+            answer.causes = self.kinds.iter().map(|&kind| format!("{}: {}", kind.name(), kinds::gist(kind))).collect();
         }
         match self.number {
             _ if !self.kinds.is_empty() => answer.then(RUN_IT, "names the line; build with -g -lineinfo"),

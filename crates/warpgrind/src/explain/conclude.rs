@@ -20,7 +20,10 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
     // A refused call that came before any kernel died stands on its own.
     let first_sticky = log.errors.iter().position(|error| error.code.is_sticky()).unwrap_or(log.errors.len());
     let (refusals, mut followers) = log.errors.split_at(first_sticky);
-    let mut answers: Vec<Answer> = refusals.iter().map(|error| error_answer(error, log)).collect();
+    let refused = |came_first| {
+        refusals.iter().filter(move |error| error.came_first == came_first).map(|error| error_answer(error, log))
+    };
+    let mut answers: Vec<Answer> = refused(true).collect();
 
     let mut deaths: Vec<Answer> =
         log.faults.iter().take(MOST_FAULTS).map(|fault| fault_answer(fault, log, resolver)).collect();
@@ -58,7 +61,7 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
             answers.extend((log.leaks > 0).then(|| leak_answer(log)));
         }
     }
-    answers.extend(deaths);
+    answers.extend(deaths.into_iter().chain(refused(false)));
     answers.extend(xid_answers(log));
     if answers.is_empty() && log.stated_errors == Some(0) {
         let mut clean = Answer::new("The checker found nothing");
@@ -217,6 +220,9 @@ fn fault_answer(fault: &Fault, log: &Digest, resolver: &Resolver) -> Answer {
         Some((distance, side, size)) if kind == Kind::OutOfBounds => {
             answer.say(format!("The nearest access is {distance} bytes {side} an allocation of {size} bytes."));
             "The index arithmetic is wrong, the size was given in elements rather than bytes, or the pointer is a host or a freed one."
+        }
+        _ if kind == Kind::OutOfBounds => {
+            "An index is too large, as when the last block has no guard, or the array is smaller than the kernel assumes."
         }
         _ => kinds::gist(kind),
     };

@@ -76,6 +76,8 @@ pub struct ErrorSeen {
     /// The number that the log gives, which may be of the old numbering.
     pub number: Option<u32>,
     pub calls: Vec<String>,
+    /// Whether it first came before any fault in a kernel.
+    pub came_first: bool,
     pub count: u64,
 }
 
@@ -278,7 +280,8 @@ impl Digest {
         if !self.errors.iter().any(|known| known.code.number == code.number) {
             let number =
                 ["(error ", "FAILED: ", "code="].iter().find_map(|marker| word(after(text, marker)?).parse().ok());
-            self.errors.push(ErrorSeen { code, number, calls: Vec::new(), count: 0 });
+            let came_first = self.faults.is_empty() && self.assertions.is_empty();
+            self.errors.push(ErrorSeen { code, number, calls: Vec::new(), came_first, count: 0 });
         }
         if let Some(known) = self.errors.iter_mut().find(|known| known.code.number == code.number) {
             known.count += 1;

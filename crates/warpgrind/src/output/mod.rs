@@ -24,12 +24,17 @@ pub struct Outputs {
     sanitizer: Option<Log>,
     print_limit: usize,
     quiet: bool,
-    /// The findings that are on the terminal already, by fingerprint, with the count that they had then.
+    /// The findings that are on the terminal already, by `heading`, with the count that they had then.
     shown: HashMap<String, u64>,
 }
 
 fn json(report: &Report) -> String {
     serde_json::to_string_pretty(report).expect("reports have only string keys") + "\n"
+}
+
+/// Unlike the fingerprint, this stays the same when a finding gains relatives.
+fn heading(finding: &Finding) -> String {
+    format!("{} {} {}", finding.severity.name(), summary::short(finding), finding.explanation.message)
 }
 
 impl Outputs {
@@ -85,7 +90,7 @@ impl Outputs {
     pub fn show_new(&mut self, report: &Report) {
         if self.log_file.is_none() {
             self.print(&self.findings_text(report));
-            self.shown.extend(report.findings.iter().map(|finding| (finding.fingerprint.clone(), finding.count)));
+            self.shown.extend(report.findings.iter().map(|finding| (heading(finding), finding.count)));
         }
     }
 
@@ -119,7 +124,7 @@ impl Outputs {
     }
 
     fn findings_text(&self, report: &Report) -> String {
-        let unshown = report.findings.iter().filter(|finding| !self.shown.contains_key(&finding.fingerprint));
+        let unshown = report.findings.iter().filter(|finding| !self.shown.contains_key(&heading(finding)));
         let render = |finding: &Finding| {
             self.sanitizer.as_ref().map_or_else(|| terminal::finding(finding), |log| log.finding(finding))
         };
@@ -134,7 +139,7 @@ impl Outputs {
         let mut text = self.findings_text(report);
         let mut report = report.clone();
         for finding in &report.findings {
-            if self.shown.get(&finding.fingerprint).is_some_and(|&count| count < finding.count) {
+            if self.shown.get(&heading(finding)).is_some_and(|&count| count < finding.count) {
                 report.notes.push(format!("{} went on; its count is now {}", summary::short(finding), finding.count));
             }
         }

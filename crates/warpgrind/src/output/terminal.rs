@@ -65,7 +65,10 @@ fn explanation<'a>(title: Title<'a>, explanation: &'a Explanation, context: Vec<
     let last = groups.pop().map(|group| group.elements(explanation.notes.iter().cloned().chain(context).map(remark)));
     groups.extend(last);
     groups.extend(explanation.help.iter().map(|help| Group::with_title(Level::HELP.primary_title(help))));
-    render(&groups) + "\n"
+    // With nothing quoted, the gutter under the title is an empty line.
+    let text = render(&groups);
+    let is_needed = |line: &&str| !explanation.locations.is_empty() || plain(line).trim() != "|";
+    text.split_inclusive('\n').filter(is_needed).chain(["\n"]).collect()
 }
 
 fn remark<'a>(text: String) -> Element<'a> {

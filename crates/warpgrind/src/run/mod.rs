@@ -39,6 +39,8 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
     blank.notes.extend(options.sanitizer.notes());
     blank.ranks.extend(rank.as_ref().map(|rank| rank.number));
 
+    // From here on, no end of ours leaves an earlier run's report in place.
+    outputs.save(&Report { status: Status::Interrupted, ..blank.clone() });
     let mut session = Session { options: &options, settings, suppressions, outputs: &mut outputs, blank };
     let missing = preflight::missing_input(&options.command);
     let report = match missing.clone().map_or_else(|| prepare_and_run(&mut session), Err) {

@@ -76,8 +76,7 @@ fn rule(record: Node) -> Result<Vec<Condition>> {
                 if text(node, "module")
                     .is_some_and(|module| module.contains("libcuda") || module.contains("libc.so")) => {}
             "frame" | "where" | "location" => {
-                let function = text(node, "func")
-                    .filter(|name| !crate::source::is_library_function(name) && !name.starts_with("cuda"));
+                let function = text(node, "func").filter(|name| !crate::source::is_library_function(name));
                 let module = text(node, "module").filter(|_| text(node, "func").is_none());
                 rule.extend(function.or(module).map(name_pattern).transpose()?.map(Condition::Frame));
                 let line = text(node, "line")

@@ -160,7 +160,7 @@ pub fn accesses(code: &str) -> Vec<Access> {
     found
 }
 
-/// The one access in `code` that fits, if the text leaves no doubt.
+/// The accesses in `code` that fit, as one, if they are all to one array.
 pub fn matching_access(code: &str, kind: AccessKind, name: Option<&str>) -> Option<Access> {
     let mut fitting = accesses(code);
     fitting.retain(|access| match kind {
@@ -173,7 +173,9 @@ pub fn matching_access(code: &str, kind: AccessKind, name: Option<&str>) -> Opti
         fitting.retain(names);
     }
     let first = fitting.first()?.clone();
-    fitting.iter().all(|other| code[other.span.clone()] == code[first.span.clone()]).then_some(first)
+    let end = fitting.iter().map(|access| access.span.end).max()?;
+    let one_array = fitting.iter().all(|other| code[other.base.clone()] == code[first.base.clone()]);
+    one_array.then_some(Access { span: first.span.start..end, ..first })
 }
 
 pub fn words(code: &str) -> impl Iterator<Item = &str> {
@@ -246,6 +248,7 @@ mod tests {
             ("out[i] = a[i] + b[j];", access(Write, None), "out[i]"),
             ("out[i] = a[i] + b[j];", access(Read, Some("b")), "b[j]"),
             ("out[i] = a[i] + b[j];", access(Read, None), "out[i] = a[i] + b[j]"),
+            ("s[t] = s[t] + s[t + gap];", access(Read, None), "s[t] + s[t + gap]"),
             ("x = table[index[i]];", access(Read, Some("table")), "table[index[i]]"),
             ("if (t < n) tile[y][x + 1] += 2;", access(Read, None), "tile[y][x + 1]"),
             (

@@ -100,11 +100,11 @@ pub fn is_library_file(path: &str) -> bool {
 
 /// The same judgement by a demangled name, for code without line information.
 pub fn is_library_function(name: &str) -> bool {
-    const PREFIXES: [&str; 7] = ["__", "_start", "std::", "thrust::", "cub::", "cuda::", "cooperative_groups::"];
-    // The templates of cuda_runtime.h, such as `cudaMalloc<float>`, are compiled into the user's binary.
-    const WRAPPERS: [&str; 7] =
-        ["cudaMalloc", "cudaMemcpy", "cudaHostAlloc", "cudaLaunch", "cudaFuncSet", "cudaGetSymbol", "cudaOccupancy"];
-    PREFIXES.iter().chain(&WRAPPERS).any(|prefix| name.starts_with(prefix))
+    const PREFIXES: [&str; 8] =
+        ["__", "_start", "libcudart_static_", "std::", "thrust::", "cub::", "cuda::", "cooperative_groups::"];
+    // The static runtime, and templates such as `cudaMalloc<float>`, are part of the user's binary.
+    let is_api = name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));
+    is_api || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// The toolkit may be absent from this machine, so its usual layouts are also known by name.

@@ -33,8 +33,7 @@ fn judge(name: &str) {
         };
         assert!(placed, "the marked lines are {marked:?}\n{}", run.stderr);
 
-        // Other compilers give other register counts and frame sizes.
-        if jobs == "1" && toolchain::Toolchain::required().version == Some((13, 0)) {
+        if jobs == "1" {
             let report = &run.stderr[run.stderr.find("error[").unwrap()..];
             assert_blessed(&format!("cases/{name}.stderr"), report);
         }

@@ -35,17 +35,18 @@ fn every_form_can_be_made_from_the_json() {
 
 #[test]
 fn reports_follow_the_published_schema() {
-    if !installed("jsonschema") {
+    if !installed("check-jsonschema") {
         return;
     }
     let folder = scratch();
-    let mut validator = Command::new("jsonschema");
+    let mut validator = Command::new("check-jsonschema");
     for scenario in ["clean", "overrun", "race", "held", "crash"] {
         run_in(folder.path(), &["--json", scenario, "--launch-skip", "1"], scenario);
-        validator.args(["-i", scenario]);
+        validator.arg(scenario);
     }
-    let done = finish(validator.current_dir(&folder).arg(fixture("../../../docs/report.schema.json")));
-    assert_eq!(done.code, 0, "{}", done.stderr);
+    let done =
+        finish(validator.current_dir(&folder).arg("--schemafile").arg(fixture("../../../docs/report.schema.json")));
+    assert_eq!(done.code, 0, "{done:?}");
 }
 
 #[test]

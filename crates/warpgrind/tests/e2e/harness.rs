@@ -151,6 +151,10 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 /// Compares `text` with a file below `tests/`, addresses aside. `BLESS=1` writes the file instead.
 #[track_caller]
 pub fn assert_blessed(path: &str, text: &str) {
+    // Other compilers give other register counts and frame sizes.
+    if Toolchain::required().version != Some((13, 0)) {
+        return;
+    }
     let text = regex_lite::Regex::new("0x[0-9a-f]{9,}").unwrap().replace_all(text, "ADDRESS");
     if env::var_os("BLESS").is_some() {
         return fs::write(fixture(path), &*text).unwrap();

@@ -8,3 +8,4 @@ mod command_line;
 mod explain;
 mod formats;
 mod other_tools;
+mod wording;
