@@ -94,7 +94,7 @@ pub fn host_defect(scene: Scene, defect: &HostDefect) -> Draft {
         HostProblem::StreamRace(race) => stream_race::describe(at, race),
     };
     if let Some(code) = &defect.code {
-        draft = draft.note(format!("the error is {} ({})", code.name, code.number));
+        draft = draft.note(format!("the program gets error {}, {}", code.number, code.name));
         draft.finding.facts.error = Some(code.number);
     }
     draft.finding.facts.call.clone_from(&defect.call);

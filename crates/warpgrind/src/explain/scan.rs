@@ -102,8 +102,9 @@ pub fn scan(mut log: impl BufRead) -> io::Result<Digest> {
     let mut bytes = Vec::new();
     while log.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
         for line in String::from_utf8_lossy(&bytes).split('\r') {
-            if line.contains('\x1b') {
-                digest.read(crate::output::terminal::plain(line).trim_end());
+            // Terminals add colour codes, and web pages no-break spaces.
+            if line.contains(['\x1b', '\u{a0}']) {
+                digest.read(crate::output::terminal::plain(&line.replace('\u{a0}', " ")).trim_end());
             } else {
                 digest.read(line.trim_end());
             }
@@ -235,7 +236,7 @@ impl Digest {
 
     /// `FILE:LINE: FUNCTION: block: [0,0,0], thread: [1,0,0] Assertion `EXPRESSION` failed.`
     fn read_assertion(&mut self, before: &str, rest: &str) {
-        let place = before.split_whitespace().map(|word| word.trim_end_matches(':')).find(|word| {
+        let place = before.split([' ', '>']).map(|word| word.trim_matches(':')).find(|word| {
             word.rsplit_once(':').is_some_and(|(file, line)| {
                 (file.contains(".cu") || file.contains(".h")) && line.parse::<u32>().is_ok()
             })

@@ -6,7 +6,7 @@ use crate::source::names;
 use crate::text::short_path;
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet, Title};
 use clap::builder::styling::Style;
-use findings::{Explanation, Finding, Location, Report, Severity, Status};
+use findings::{Explanation, Finding, Location, Report, Role, Severity, Status};
 use std::io::Write;
 
 const MOST_CALLERS: usize = 4;
@@ -58,12 +58,13 @@ fn explanation<'a>(title: Title<'a>, explanation: &'a Explanation, context: Vec<
     let (titled, untitled): (Vec<&Location>, Vec<&Location>) =
         explanation.locations.iter().partition(|location| location.title.is_some());
     let mut groups = vec![Group::with_title(title).elements(places(&untitled))];
+    // Remarks on threads read best under the launch.
+    let remarked = titled.iter().rposition(|location| location.role == Role::Launch).map_or(0, |index| index + 1);
     groups.extend(titled.into_iter().map(|location| {
         let title = Level::NOTE.primary_title(location.title.as_deref().unwrap_or_default());
         Group::with_title(title).elements(places(&[location]))
     }));
-    let last = groups.pop().map(|group| group.elements(explanation.notes.iter().cloned().chain(context).map(remark)));
-    groups.extend(last);
+    groups[remarked] = groups[remarked].clone().elements(explanation.notes.iter().cloned().chain(context).map(remark));
     groups.extend(explanation.help.iter().map(|help| Group::with_title(Level::HELP.primary_title(help))));
     // With nothing quoted, the gutter under the title is an empty line.
     let text = render(&groups);

@@ -31,6 +31,7 @@ fn answer(name: &str) -> String {
         each("[1,0]<stdout>:", ""),
         each("3: ", ""),
         each("> ", ""),
+        log.replace(' ', "\u{a0}"),
         format!("Hi all, my kernel fails at 0x10 in some way:\n```\n{log}```\nAny ideas? Thanks!"),
     ];
     let plain = explain_bytes(log.as_bytes(), &[]);
