@@ -1,7 +1,24 @@
-//! The virtual GPU.
-#![allow(dead_code, unused_imports)]
+//! The virtual GPU: it runs PTX kernels on the CPU, and tells observers what they do. It knows neither CUDA's
+//! API nor any one check. ARCHITECTURE.md explains the design.
 
+mod code;
+mod decode;
+mod exec;
+mod gpu;
 mod lanes;
+mod launch;
 mod memory;
+mod module;
+mod numeric;
+pub mod observer;
+mod schedule;
+mod simd;
 
-pub use memory::{AddressSpace, Object};
+pub use code::{Order, Scope, Site};
+pub use gpu::{Gpu, GpuOptions};
+pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
+pub use launch::{
+    Ended, Failure, Geometry, Launch, LaunchControl, LaunchRequest, LaunchState, Progress, Standstill, Stuck,
+};
+pub use memory::{AddressSpace, Object, Spread};
+pub use module::{AllocateManaged, Kernel, LoadError, Module};

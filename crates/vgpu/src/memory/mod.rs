@@ -11,6 +11,6 @@ pub(crate) use bytes::{Bytes, Element};
 pub(crate) use heap::Heap;
 pub use object::Object;
 pub use space::AddressSpace;
-pub(crate) use space::{WINDOW_BYTES, Windows};
+pub(crate) use space::WINDOW_BYTES;
 pub use spread::Spread;
 pub(crate) use storage::Storage;

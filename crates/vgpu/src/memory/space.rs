@@ -15,7 +15,7 @@ const ALIGNMENT: u64 = 64 << 10;
 /// The gap between objects is this share of the addresses left, so it starts beyond any 32-bit index and shrinks.
 const GAP_SHARE: u64 = 1024;
 const REMEMBERED_FREES: usize = 1 << 16;
-pub(crate) const WINDOW_BYTES: u64 = 1 << 28;
+pub(crate) const WINDOW_BYTES: u64 = 1 << 29;
 
 /// Where a block's shared memory, a thread's local memory and the arguments appear among generic addresses.
 #[derive(Clone, Copy, Debug)]

@@ -66,12 +66,19 @@ impl Storage {
         }
     }
 
-    pub fn undefine(&self, range: Range<usize>) {
-        if range.end == self.data.len() && self.shadow.len() > 0 {
-            self.defined_prefix.fetch_min(range.start, Ordering::Release);
+    /// Makes `ranges` undefined again; the bytes between them count as defined. For storage with one user.
+    pub fn undefine(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
+        let mut prefix = None;
+        let mut end = 0;
+        for range in ranges {
+            if prefix.is_some() {
+                self.shadow.fill(end, range.start - end, 0xff);
+            }
+            self.shadow.fill(range.start, range.len(), 0);
+            prefix.get_or_insert(range.start);
+            end = range.end;
         }
-        self.rely_on_shadow_from(range.start);
-        self.shadow.fill(range.start, range.len(), 0);
+        *self.defined_prefix.get_mut() = prefix.unwrap_or(usize::MAX);
     }
 
     /// Takes the state of `len` bytes from `source`.

@@ -1,0 +1,21 @@
+//! The device's part of the check `api`: failed assertions and traps.
+
+use crate::tally::Tally;
+use findings::DeviceProblem;
+use vgpu::Site;
+use vgpu::observer::{Incident, Threads};
+
+pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {
+    match *incident {
+        Incident::AssertFailed { expression, file, line, function } => {
+            tally.note((site, "assert", line.into()), threads, fatal, |_| DeviceProblem::Assert {
+                expression: expression.to_owned(),
+                file: file.to_owned(),
+                line,
+                function: function.to_owned(),
+            });
+        }
+        Incident::Trap => _ = tally.note((site, "trap", 0), threads, fatal, |_| DeviceProblem::Trap),
+        _ => {}
+    }
+}

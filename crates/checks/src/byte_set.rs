@@ -1,0 +1,135 @@
+//! An exact set of byte offsets, as sparse pages of bits.
+
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+const PAGE_WORDS: usize = 64;
+const PAGE_BYTES: u64 = 64 * PAGE_WORDS as u64;
+
+type Page = [u64; PAGE_WORDS];
+
+#[derive(Clone, Debug, Default)]
+pub struct ByteSet {
+    pages: Vec<(u64, Page)>,
+    indexes: FxHashMap<u64, usize>,
+    last_used: usize,
+    hull: Option<Range<u64>>,
+}
+
+/// The words of a page that a range within it covers, and which of their bits.
+#[inline]
+fn words(bytes: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
+    (bytes.start / 64..bytes.end.div_ceil(64)).map(move |word| {
+        let (first, end) = (bytes.start.saturating_sub(word * 64), (bytes.end - word * 64).min(64));
+        (word as usize % PAGE_WORDS, u64::MAX >> (64 - (end - first)) << first)
+    })
+}
+
+/// The pages that a range covers, and its part in each.
+#[inline]
+fn pages(range: Range<u64>) -> impl Iterator<Item = (u64, Range<u64>)> {
+    (range.start / PAGE_BYTES..range.end.div_ceil(PAGE_BYTES))
+        .map(move |page| (page, range.start.max(page * PAGE_BYTES)..range.end.min((page + 1) * PAGE_BYTES)))
+}
+
+fn first_offset(page: u64, mut words: impl Iterator<Item = (usize, u64)>) -> Option<u64> {
+    words
+        .find(|&(_, bits)| bits != 0)
+        .map(|(word, bits)| page * PAGE_BYTES + 64 * word as u64 + u64::from(bits.trailing_zeros()))
+}
+
+impl ByteSet {
+    #[inline]
+    pub fn insert(&mut self, range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        self.widen_hull(&range);
+        for (page, part) in pages(range) {
+            let page = self.page_mut(page);
+            words(part).for_each(|(word, bits)| page[word] |= bits);
+        }
+    }
+
+    pub(crate) fn absorb(&mut self, other: &ByteSet) {
+        other.hull.iter().for_each(|hull| self.widen_hull(hull));
+        for (number, page) in &other.pages {
+            self.page_mut(*number).iter_mut().zip(page).for_each(|(word, bits)| *word |= bits);
+        }
+    }
+
+    #[inline]
+    fn widen_hull(&mut self, range: &Range<u64>) {
+        let hull = self.hull.get_or_insert_with(|| range.clone());
+        *hull = hull.start.min(range.start)..hull.end.max(range.end);
+    }
+
+    #[inline]
+    fn page_mut(&mut self, number: u64) -> &mut Page {
+        if self.pages.get(self.last_used).is_none_or(|(last, _)| *last != number) {
+            self.last_used = *self.indexes.entry(number).or_insert_with(|| {
+                self.pages.push((number, [0; PAGE_WORDS]));
+                self.pages.len() - 1
+            });
+        }
+        &mut self.pages[self.last_used].1
+    }
+
+    fn page(&self, number: u64) -> Option<&Page> {
+        self.indexes.get(&number).map(|&index| &self.pages[index].1)
+    }
+
+    /// From the lowest member to just past the highest.
+    pub fn hull(&self) -> Range<u64> {
+        self.hull.clone().unwrap_or(0..0)
+    }
+
+    fn clipped(&self, range: Range<u64>) -> Option<Range<u64>> {
+        Some(range.start.max(self.hull().start)..range.end.min(self.hull().end)).filter(|range| !range.is_empty())
+    }
+
+    pub fn first_in(&self, range: Range<u64>) -> Option<u64> {
+        pages(self.clipped(range)?).find_map(|(number, part)| {
+            let page = self.page(number)?;
+            first_offset(number, words(part).map(|(word, bits)| (word, page[word] & bits)))
+        })
+    }
+
+    pub fn first_common(&self, other: &ByteSet) -> Option<u64> {
+        self.clipped(other.hull())?;
+        let (fewer, more) = if self.pages.len() <= other.pages.len() { (self, other) } else { (other, self) };
+        let common = |(number, page): &(u64, Page)| {
+            first_offset(*number, page.iter().zip(more.page(*number)?).map(|(a, b)| a & b).enumerate())
+        };
+        fewer.pages.iter().filter_map(common).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn agrees_with_a_plain_set() {
+        let mut state = 1u64;
+        let mut range = |longest: u64| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let start = (state >> 40) % 30_000;
+            start..start + (state >> 20) % longest
+        };
+        for longest in [3, 70, 6000].into_iter().cycle().take(60) {
+            let [(a, plain_a), (b, plain_b)] = [0, 1].map(|_| {
+                let (mut set, mut plain) = (ByteSet::default(), BTreeSet::new());
+                for range in [0; 4].map(|_| range(longest)) {
+                    set.insert(range.clone());
+                    plain.extend(range);
+                }
+                (set, plain)
+            });
+            assert_eq!(a.first_common(&b), plain_a.intersection(&plain_b).next().copied());
+            let probe = range(9000);
+            assert_eq!(a.first_in(probe.clone()), plain_a.range(probe).next().copied());
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Records which bytes a launch touches, so that the runtime can find races between streams and with the host.
+
+use crate::ByteSet;
+use findings::{AccessKind, DevicePlace};
+use std::ops::Range;
+use std::sync::Arc;
+use vgpu::observer::{Access, Memory};
+use vgpu::{LaunchState, Object, Scope, Site};
+
+/// Which objects' accesses to record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Footprints {
+    #[default]
+    None,
+    HostVisible,
+    All,
+}
+
+/// The bytes of one object that a launch accessed in one manner.
+pub struct Footprint {
+    pub object: Arc<Object>,
+    pub writes: bool,
+    /// Atomic or volatile.
+    pub strong: bool,
+    /// Strong, and meant for the host to see: volatile, of system scope, or in a launch with a system fence.
+    pub system: bool,
+    pub bytes: ByteSet,
+    sites: Vec<(Site, Range<u64>)>,
+    launch: Arc<LaunchState>,
+}
+
+impl Footprint {
+    /// The instruction that most likely made the access: the one with the narrowest reach around `offset`.
+    pub fn place_of(&self, offset: u64) -> DevicePlace {
+        let narrowest =
+            self.sites.iter().min_by_key(|(site, reach)| (!reach.contains(&offset), reach.end - reach.start, *site));
+        self.launch.place(narrowest.map_or(Site(0), |(site, _)| *site))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Manner {
+    writes: bool,
+    strong: bool,
+    system: bool,
+}
+
+struct Part {
+    object: Arc<Object>,
+    manner: Manner,
+    bytes: ByteSet,
+    sites: Vec<(Site, Range<u64>)>,
+}
+
+pub(crate) struct Recorder {
+    which: Footprints,
+    /// By the object's index.
+    parts: Vec<Vec<Part>>,
+    has_system_fence: bool,
+}
+
+impl Recorder {
+    pub fn new(which: Footprints) -> Recorder {
+        Recorder { which, parts: Vec::new(), has_system_fence: false }
+    }
+
+    pub fn note_fence(&mut self, scope: Scope) {
+        self.has_system_fence |= scope == Scope::System;
+    }
+
+    #[inline]
+    pub fn record(&mut self, access: &Access<'_>) {
+        if let (Footprints::HostVisible | Footprints::All, Memory::Global { object, index, .. }) =
+            (self.which, access.memory)
+            && (self.which == Footprints::All || object.is_host_visible())
+            && !(access.partial && access.kind == AccessKind::Read)
+        {
+            self.record_global(access, object, index);
+        }
+    }
+
+    fn record_global(&mut self, access: &Access<'_>, object: &Arc<Object>, index: usize) {
+        let strong = access.order.is_strong();
+        let manner =
+            Manner { writes: access.kind != AccessKind::Read, strong, system: strong && access.scope == Scope::System };
+        self.parts.resize_with(self.parts.len().max(index + 1), Vec::new);
+        let parts = &mut self.parts[index];
+        let position = parts.iter().position(|part| part.manner == manner).unwrap_or_else(|| {
+            parts.push(Part { object: object.clone(), manner, bytes: ByteSet::default(), sites: Vec::new() });
+            parts.len() - 1
+        });
+        let (part, size, mut last) = (&mut parts[position], u64::from(access.size), 0..0);
+        let reach = access.reach();
+        if reach.end - reach.start == size {
+            part.bytes.insert(reach.clone());
+        } else {
+            access.spread.for_each_run(&access.threads.lanes, access.size, |lane, count| {
+                let run = access.offset(lane)..access.offset(lane) + count as u64 * size;
+                if run != last {
+                    part.bytes.insert(run.clone());
+                    last = run;
+                }
+            });
+        }
+        match part.sites.binary_search_by_key(&access.site, |(site, _)| *site) {
+            Ok(known) => {
+                part.sites[known].1 = part.sites[known].1.start.min(reach.start)..part.sites[known].1.end.max(reach.end)
+            }
+            Err(place) => part.sites.insert(place, (access.site, reach)),
+        }
+    }
+}
+
+pub(crate) fn merge(launch: &Arc<LaunchState>, recorders: Vec<Recorder>) -> Vec<Footprint> {
+    let has_system_fence = recorders.iter().any(|recorder| recorder.has_system_fence);
+    let mut parts: Vec<Part> = recorders.into_iter().flat_map(|recorder| recorder.parts).flatten().collect();
+    let key = |part: &Part| (part.object.address(), part.manner.writes, part.manner.strong, part.manner.system);
+    parts.sort_by_key(key);
+    parts.dedup_by(|later, earlier| {
+        let is_same = key(later) == key(earlier);
+        if is_same {
+            earlier.bytes.absorb(&later.bytes);
+            earlier.sites.append(&mut later.sites);
+        }
+        is_same
+    });
+    let footprint = |Part { object, manner: Manner { writes, strong, system }, bytes, sites }| Footprint {
+        object,
+        writes,
+        strong,
+        system: system || strong && has_system_fence,
+        bytes,
+        sites,
+        launch: launch.clone(),
+    };
+    parts.into_iter().map(footprint).collect()
+}

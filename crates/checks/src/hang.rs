@@ -1,0 +1,48 @@
+//! The check `hang`: says which threads of a launch that did not end are where, and why.
+
+use crate::tally::ThreadTally;
+use findings::{Activity, DeviceDefect, DeviceProblem, Stall, StuckThreads};
+use std::mem::discriminant;
+use vgpu::{LaunchState, Site, Standstill, Stuck};
+
+const MOST_PLACES: usize = 8;
+
+/// Threads that run or poll hold up those that wait for them.
+fn blame(activity: &Activity) -> u8 {
+    match activity {
+        Activity::Running => 0,
+        Activity::Polling { .. } => 1,
+        Activity::AtWarpOperation { .. } => 2,
+        Activity::AtBarrier { .. } => 3,
+        Activity::Reconverging => 4,
+    }
+}
+
+pub(crate) fn defect(launch: &LaunchState, standstill: Standstill) -> Option<DeviceDefect> {
+    let Standstill { evidence, mut causes, mut others, resident_blocks, unstarted_blocks } = standstill;
+    for stuck in [&mut causes, &mut others] {
+        stuck.sort_by_key(|stuck| (blame(&stuck.activity), stuck.threads.block.number, stuck.site));
+    }
+    let mut places: Vec<(Site, Activity, ThreadTally)> = Vec::new();
+    for Stuck { site, threads, activity } in causes.into_iter().chain(others) {
+        let known =
+            places.iter().position(|place| place.0 == site && discriminant(&place.1) == discriminant(&activity));
+        if known.is_none() && places.len() == MOST_PLACES {
+            continue;
+        }
+        let index = known.unwrap_or_else(|| {
+            places.push((site, activity, ThreadTally::default()));
+            places.len() - 1
+        });
+        places[index].2.add(&threads);
+    }
+    let describe = |(site, activity, threads): (_, _, ThreadTally)| StuckThreads {
+        place: launch.place(site),
+        threads: threads.into_set(&launch.geometry),
+        activity,
+    };
+    let stuck: Vec<StuckThreads> = places.into_iter().map(describe).collect();
+    let StuckThreads { place, threads, activity } = stuck.first()?.clone();
+    let stall = Stall { deadlock: activity != Activity::Running, evidence, stuck, resident_blocks, unstarted_blocks };
+    Some(DeviceDefect { problem: DeviceProblem::Stall(Box::new(stall)), place, count: threads.thread_count, threads })
+}

@@ -1,0 +1,107 @@
+//! The checks of kernels on the virtual GPU. Each is an observer of the engine, and yields typed defects.
+
+#![forbid(unsafe_code)]
+
+mod api;
+mod byte_set;
+mod causes;
+mod footprint;
+mod hang;
+mod init;
+mod memory;
+mod race;
+mod sync;
+mod tally;
+mod watcher;
+
+pub use byte_set::ByteSet;
+pub use footprint::{Footprint, Footprints};
+
+use findings::DeviceDefect;
+use std::sync::{Arc, OnceLock};
+use vgpu::observer::Tracking;
+use vgpu::{Failure, Gpu, Launch, LaunchControl, LaunchRequest, Progress};
+use watcher::Watcher;
+
+/// Which checks are on. A failed assertion or a trap is always reported, since it is the program's own verdict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub memory: bool,
+    pub init: bool,
+    pub race: bool,
+    pub sync: bool,
+    pub hang: bool,
+    pub footprints: Footprints,
+}
+
+impl Selection {
+    pub const ALL: Selection =
+        Selection { memory: true, init: true, race: true, sync: true, hang: true, footprints: Footprints::None };
+}
+
+pub struct Outcome {
+    /// In order of cause.
+    pub defects: Vec<DeviceDefect>,
+    /// What ended the context.
+    pub failure: Option<Failure>,
+    /// For the program's standard output, at its next synchronisation.
+    pub printed: Vec<u8>,
+    /// For its standard error.
+    pub assert_messages: Vec<u8>,
+    pub footprints: Vec<Footprint>,
+}
+
+pub struct CheckedLaunch {
+    launch: Launch<Watcher>,
+    selection: Selection,
+}
+
+impl CheckedLaunch {
+    pub fn new(gpu: &Arc<Gpu>, request: LaunchRequest, selection: Selection) -> CheckedLaunch {
+        let tracking = Tracking {
+            origins: selection.memory,
+            undefined_memory: selection.init,
+            absent_lanes: selection.sync,
+            global_accesses: selection.race || selection.footprints != Footprints::None,
+            shared_accesses: selection.race,
+            budget: selection.hang,
+        };
+        let race_state = OnceLock::new();
+        let observe = move |launch: &Arc<_>| {
+            let race_state = selection.race.then(|| race_state.get_or_init(|| race::Common::new(launch)).clone());
+            Watcher::new(launch.clone(), selection, race_state)
+        };
+        CheckedLaunch { launch: Launch::new(gpu, request, tracking, Box::new(observe)), selection }
+    }
+
+    pub fn control(&self) -> LaunchControl {
+        self.launch.control()
+    }
+
+    /// Runs on the calling thread, and on the pool's too if the launch is large enough.
+    pub fn run(&mut self) -> Progress {
+        self.launch.run()
+    }
+
+    /// Declares that what the threads wait for will never come.
+    pub fn give_up(&mut self) {
+        self.launch.give_up();
+    }
+
+    pub fn finish(self) -> Outcome {
+        let ended = self.launch.finish();
+        let (tallies, recorders): (Vec<_>, Vec<_>) = ended.observers.into_iter().map(Watcher::finish).unzip();
+        let mut defects = causes::in_order_of_cause(&ended.state, tally::merge(tallies));
+        let standstill =
+            ended.standstill.filter(|_| self.selection.hang || ended.failure == Some(Failure::Interrupted));
+        defects.extend(standstill.and_then(|standstill| hang::defect(&ended.state, standstill)));
+        let footprints = footprint::merge(&ended.state, recorders);
+        Outcome {
+            defects,
+            failure: ended.failure,
+            printed: ended.printed,
+            assert_messages: ended.assert_messages,
+            footprints,
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The check `memory`. The engine refuses an invalid access; this says what was wrong with it.
+
+use crate::tally::Tally;
+use findings::{AccessKind, BadAccess, BadPointer, DeviceProblem, MemorySpace};
+use vgpu::observer::{Incident, Refusal, Threads};
+use vgpu::{GROUP_LANES, LaunchState, Site};
+
+/// An index added to a null pointer rarely gets further than this.
+const NULL_REACH: u64 = 1 << 32;
+
+pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {
+    match *incident {
+        Incident::Refused { kind, space, size, addresses, why } => {
+            let access = BadAccess { kind, space, size, address: addresses[threads.lanes.first().unwrap_or(0)] };
+            refused(tally, site, threads, access, addresses, why, fatal);
+        }
+        Incident::BadCall { address } => {
+            let access = BadAccess { kind: AccessKind::Read, space: MemorySpace::Global, size: 0, address };
+            tally.note((site, "call", 0), threads, fatal, |_| DeviceProblem::InvalidPointer {
+                access,
+                pointer: BadPointer::NotAFunction,
+                argument: None,
+            });
+        }
+        Incident::BadFree { address } => {
+            tally.note((site, "free", 0), threads, fatal, |launch| {
+                let object = launch.memory().find(address);
+                let already_freed = object.as_ref().is_some_and(|object| object.is_freed());
+                DeviceProblem::InvalidFree {
+                    address,
+                    object: object.map(|object| launch.describe(&object)),
+                    already_freed,
+                }
+            });
+        }
+        Incident::StackOverflow { limit, needed, depth } => {
+            tally.note((site, "stack", 0), threads, fatal, |_| DeviceProblem::StackOverflow { limit, needed, depth });
+        }
+        _ => {}
+    }
+}
+
+fn refused(
+    tally: &mut Tally,
+    site: Site,
+    threads: &Threads,
+    access: BadAccess,
+    addresses: &[u64; GROUP_LANES],
+    why: &Refusal,
+    fatal: bool,
+) {
+    match why {
+        Refusal::Outside(object) | Refusal::Unmapped(Some(object)) => {
+            let offset = |lane: usize| addresses[lane].wrapping_sub(object.address) as i64;
+            // Lanes that strayed from other objects would blur the range.
+            let offsets = threads.lanes.iter().map(offset).filter(|offset| {
+                matches!(why, Refusal::Outside(_))
+                    || offset.abs_diff(access.address.wrapping_sub(object.address) as i64) < 1 << 31
+            });
+            let (start, last) =
+                offsets.fold((i64::MAX, i64::MIN), |(min, max), offset| (min.min(offset), max.max(offset)));
+            let (end, by_origin) = (last.saturating_add(access.size.into()), matches!(why, Refusal::Outside(_)));
+            let problem = |_: &LaunchState| DeviceProblem::OutOfBounds {
+                access,
+                object: object.clone(),
+                bytes: start..end,
+                by_origin,
+            };
+            if let DeviceProblem::OutOfBounds { bytes, object: first, .. } =
+                tally.note((site, "bounds", 0), threads, fatal, problem)
+                && first.address == object.address
+            {
+                *bytes = bytes.start.min(start)..bytes.end.max(end);
+            }
+        }
+        Refusal::Misaligned(object) => {
+            tally.note((site, "alignment", 0), threads, fatal, |_| DeviceProblem::Misaligned {
+                access,
+                object: Some(object.clone()),
+            });
+        }
+        Refusal::Freed(object) => {
+            tally.note((site, "freed", 0), threads, fatal, |_| DeviceProblem::UseAfterFree {
+                access,
+                object: object.clone(),
+            });
+        }
+        Refusal::Unmapped(None) | Refusal::WrongSpace => {
+            tally.note((site, "pointer", 0), threads, fatal, |launch| {
+                let pointer = match access.address {
+                    _ if *why == Refusal::WrongSpace => BadPointer::WrongSpace,
+                    address if launch.memory().is_host_memory(address) => BadPointer::PageableHost,
+                    address if access.space == MemorySpace::Global && (address as i64).unsigned_abs() < NULL_REACH => {
+                        BadPointer::Null
+                    }
+                    _ => BadPointer::Wild,
+                };
+                DeviceProblem::InvalidPointer { access, pointer, argument: launch.argument_near(access.address) }
+            });
+        }
+    }
+}

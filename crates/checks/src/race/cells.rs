@@ -1,0 +1,89 @@
+//! The exact history of a page of memory: for every byte and class of access, the latest accesses.
+
+use super::stamp::{Class, Stamp};
+use std::ops::Range;
+use vgpu::Bits;
+
+pub(super) const PAGE_BYTES: usize = 4096;
+
+/// One access is enough for plain writes, which conflict with each other. Of the others two are kept, chosen as
+/// far apart as can be, so that a later access is unordered with one of them if it is with any.
+const KEPT: usize = 2;
+
+type Plane = Box<[Stamp]>;
+
+/// A cell is as wide as the narrowest access to the page so far.
+pub(super) struct Cells {
+    shift: u32,
+    /// One bit for each class that has a plane.
+    classes: u32,
+    planes: [[Plane; KEPT]; Class::COUNT],
+}
+
+impl Default for Cells {
+    fn default() -> Cells {
+        Cells { shift: 5, classes: 0, planes: Default::default() }
+    }
+}
+
+impl Cells {
+    /// The cells of an aligned access.
+    #[inline]
+    pub fn covering(&mut self, offset: usize, size: u32) -> Range<usize> {
+        if size < 1 << self.shift {
+            self.narrow(size.ilog2());
+        }
+        offset >> self.shift..(offset + size as usize) >> self.shift
+    }
+
+    #[cold]
+    fn narrow(&mut self, shift: u32) {
+        let copies = 1 << (self.shift - shift);
+        for plane in self.planes.iter_mut().flatten() {
+            *plane = plane.iter().flat_map(|&stamp| std::iter::repeat_n(stamp, copies)).collect();
+        }
+        self.shift = shift;
+    }
+
+    /// A cell's bytes within its page.
+    pub fn bytes(&self, cell: usize) -> Range<usize> {
+        cell << self.shift..(cell + 1) << self.shift
+    }
+
+    /// Calls `visit` for what is kept of the classes in the mask, plain writes first.
+    #[inline]
+    pub fn for_each(&self, cell: usize, classes: u32, mut visit: impl FnMut(Class, Stamp)) {
+        let (classes, plain_writes) = (classes & self.classes, 1 << Class::WEAK_WRITE.index());
+        for index in Bits(classes & plain_writes).chain(Bits(classes & !plain_writes)) {
+            for plane in &self.planes[index] {
+                match plane.get(cell) {
+                    Some(&stamp) if !stamp.is_empty() => visit(Class::at(index), stamp),
+                    _ => break,
+                }
+            }
+        }
+    }
+
+    /// `precedes` tells whether a kept access happens before this one, which then stands for both.
+    #[inline]
+    pub fn record(&mut self, cell: usize, class: Class, stamp: Stamp, precedes: impl Fn(Stamp) -> bool) {
+        let [first, second] = &mut self.planes[class.index()];
+        let new_plane = || vec![Stamp::default(); PAGE_BYTES >> self.shift].into_boxed_slice();
+        if first.is_empty() {
+            *first = new_plane();
+            self.classes |= 1 << class.index();
+        }
+        let first = &mut first[cell];
+        if class == Class::WEAK_WRITE || first.is_empty() || precedes(*first) {
+            *first = stamp;
+            return;
+        }
+        if second.is_empty() {
+            *second = new_plane();
+        }
+        let second = &mut second[cell];
+        if first.distance(stamp) >= first.distance(*second) || second.is_empty() || precedes(*second) {
+            *second = stamp;
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! The check `race` within one launch: two accesses to a byte, at least one a write, that the PTX memory model
+//! does not order. It finds them whatever order this run happened to take.
+//!
+//! What it can miss:
+//! - Of the reads or atomics that a byte has had, only two of each class are kept. With barriers and whole-warp
+//!   `__syncwarp` that loses nothing. Where flags or partial masks order a write after those two but not after a
+//!   third, the race with the third is missed.
+//! - A write after another thread's read is excused if that thread has since written any flag and the writer has
+//!   looked at any. The flags are not matched, since following every relaxed atomic would be very slow.
+//! - A flag passes on every release that was ever made through its word, not only the one whose value was read.
+//! - Order that this run's locks happened to give, which another run's might not. `--schedules` tries others.
+
+mod cells;
+mod clock;
+mod flags;
+mod global;
+mod judge;
+mod order;
+mod shared;
+mod stamp;
+
+use crate::tally::Tally;
+use cells::PAGE_BYTES;
+use findings::AccessKind;
+use global::Stripe;
+use judge::{Conflict, Judge};
+use order::{BlockOrder, Knowledge};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use shared::{Shapes, SharedHistory};
+use stamp::Stamp;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use vgpu::observer::{Access, BlockId, Effect, Memory, Rendezvous, Threads};
+use vgpu::{Bits, Lanes, LaunchState, Scope};
+
+const STRIPES: usize = 32;
+const STRIPE_BYTES: u64 = 16 * PAGE_BYTES as u64;
+/// Blocks beyond this many share entries of the table of publications, which can only excuse more.
+const MOST_PUBLISHERS: u64 = 1 << 20;
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Padded(Mutex<Stripe>);
+
+/// What the workers of one launch share.
+pub(crate) struct Common {
+    block_count: u64,
+    block_threads: u32,
+    cluster_blocks: u32,
+    target: u32,
+    /// Flags can order nothing in a kernel that never looks at one.
+    polls: bool,
+    /// A power of two of them.
+    stripes: Vec<Padded>,
+    /// For each block, twice the time of its latest flag, plus one if the fence before it was a narrow one.
+    publications: Vec<AtomicU32>,
+}
+
+impl Common {
+    pub fn new(launch: &LaunchState) -> Arc<Common> {
+        let block_count: u64 = launch.geometry.grid.iter().map(|&size| u64::from(size)).product();
+        let publishers = if launch.polls() { block_count.min(MOST_PUBLISHERS) } else { 0 };
+        Arc::new(Common {
+            block_count,
+            block_threads: launch.geometry.block_threads(),
+            cluster_blocks: launch.geometry.cluster_blocks() as u32,
+            target: launch.target(),
+            polls: launch.polls(),
+            stripes: (0..if block_count == 1 { 1 } else { STRIPES }).map(|_| Padded::default()).collect(),
+            publications: (0..publishers).map(|_| AtomicU32::new(0)).collect(),
+        })
+    }
+
+    fn publication(&self, block: u32) -> &AtomicU32 {
+        &self.publications[block as usize % self.publications.len()]
+    }
+
+    #[inline]
+    fn stripe_of(&self, address: u64) -> usize {
+        (address / STRIPE_BYTES) as usize & (self.stripes.len() - 1)
+    }
+}
+
+/// A counted or a cluster's barrier.
+#[derive(Default)]
+struct Meeting {
+    gathering: Knowledge,
+    completed: Knowledge,
+}
+
+/// One worker's part. Each list has an entry for each slot of a block.
+pub(crate) struct Detector {
+    common: Arc<Common>,
+    orders: Vec<BlockOrder>,
+    shared: Vec<SharedHistory>,
+    meetings: Vec<FxHashMap<Rendezvous, Meeting>>,
+    shapes: Shapes,
+    conflicts: Vec<Conflict>,
+}
+
+impl Detector {
+    pub fn new(common: Arc<Common>) -> Detector {
+        Detector {
+            common,
+            orders: Vec::new(),
+            shared: Vec::new(),
+            meetings: Vec::new(),
+            shapes: Shapes::default(),
+            conflicts: Vec::new(),
+        }
+    }
+
+    pub fn block_started(&mut self, block: BlockId) {
+        if self.orders.len() <= block.slot {
+            self.orders.resize_with(block.slot + 1, BlockOrder::default);
+            self.shared.resize_with(block.slot + 1, SharedHistory::default);
+            self.meetings.resize_with(block.slot + 1, FxHashMap::default);
+        }
+        self.orders[block.slot].start(block.number as u32, self.common.block_count, self.common.block_threads);
+        self.shared[block.slot].start(self.common.cluster_blocks > 1);
+        self.meetings[block.slot].clear();
+    }
+
+    pub fn fence(&mut self, threads: &Threads, scope: Scope) {
+        if self.common.polls {
+            self.orders[threads.block.slot].fence(threads, scope);
+        }
+    }
+
+    pub fn warp_synced(&mut self, threads: &Threads) {
+        self.orders[threads.block.slot].sync_warps(threads);
+    }
+
+    pub fn block_synced(&mut self, block: BlockId) {
+        self.orders[block.slot].sync_block();
+        if self.common.cluster_blocks == 1 {
+            self.shared[block.slot].settle();
+        }
+    }
+
+    /// A cluster's barrier is kept with its first block.
+    fn meeting(&mut self, block: BlockId, at: Rendezvous) -> &mut Meeting {
+        let rank = if at == Rendezvous::Cluster { block.number % u64::from(self.common.cluster_blocks) } else { 0 };
+        self.meetings[block.slot - rank as usize].entry(at).or_default()
+    }
+
+    pub fn arrived(&mut self, threads: &Threads, at: Rendezvous) {
+        let offered = self.orders[threads.block.slot].offer(threads);
+        self.meeting(threads.block, at).gathering.join(&offered);
+    }
+
+    pub fn completed(&mut self, block: BlockId, at: Rendezvous) {
+        let meeting = self.meeting(block, at);
+        meeting.completed = std::mem::take(&mut meeting.gathering);
+    }
+
+    pub fn passed(&mut self, threads: &Threads, at: Rendezvous) {
+        let news = self.meeting(threads.block, at).completed.clone();
+        self.orders[threads.block.slot].learn(threads, &news);
+    }
+
+    #[inline]
+    pub fn access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, tally: &mut Tally) {
+        match access.memory {
+            _ if access.partial && access.kind == AccessKind::Read && !access.order.is_strong() => effect.perform(),
+            Memory::Global { may_be_written: false, .. } => effect.perform(),
+            Memory::Global { object, .. } => self.global_access(access, effect, object.address()),
+            Memory::Shared { owner } => self.shared_access(access, effect, owner),
+        }
+        if !self.conflicts.is_empty() {
+            judge::report(&mut self.conflicts, access, tally);
+        }
+    }
+
+    #[inline]
+    fn shared_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, owner: BlockId) {
+        let (common, order, history) =
+            (&*self.common, &mut self.orders[access.threads.block.slot], &mut self.shared[owner.slot]);
+        let is_logged = history.log(access, stamp(order, access), &mut self.shapes);
+        let is_flag = common.polls && access.order.is_strong();
+        if is_logged && !is_flag {
+            return effect.perform();
+        }
+        if !is_logged {
+            history.make_exact(&self.shapes, order);
+        }
+        around(common, order, access, effect, &mut self.conflicts, 0, |judge, order| {
+            let rivals = judge.rivals();
+            for lane in access.threads.lanes.iter() {
+                if !is_logged {
+                    let (cells, flags) = history.cells_and_flags(access.offset(lane) as usize);
+                    judge.lane(cells, flags, order, lane, &rivals);
+                }
+                if is_flag {
+                    history.flags.exchange(common, order, access, lane, access.offset(lane), judge.class(lane).writes);
+                }
+            }
+        });
+    }
+
+    fn global_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, start: u64) {
+        let (common, order) = (&*self.common, &mut self.orders[access.threads.block.slot]);
+        let reach = access.reach();
+        let stripe_numbers = (start + reach.start) / STRIPE_BYTES..=(start + reach.end - 1) / STRIPE_BYTES;
+        let needed =
+            stripe_numbers.take(STRIPES).fold(0u32, |mask, number| mask | 1 << common.stripe_of(number * STRIPE_BYTES));
+        // The locks are held while the access is performed, so that values and history agree across workers.
+        let lock = |stripe: usize| common.stripes[stripe].0.lock();
+        let (mut one, mut many);
+        let guards = if needed.is_power_of_two() {
+            one = [lock(needed.ilog2() as usize)];
+            &mut one[..]
+        } else {
+            many = Bits(needed).map(lock).collect::<Vec<_>>();
+            &mut many[..]
+        };
+        let mut guard_of = [0u8; STRIPES];
+        Bits(needed).zip(0..).for_each(|(stripe, guard)| guard_of[stripe] = guard);
+        around(common, order, access, effect, &mut self.conflicts, start, |judge, order| {
+            let (size, is_flag, mut rivals) = (u64::from(access.size), common.polls && access.order.is_strong(), None);
+            let longest = if is_flag || !judge.failed.is_empty() { 1 } else { usize::MAX };
+            access.spread.for_each_run(&access.threads.lanes, access.size, |mut lane, count| {
+                let end = lane + count;
+                while lane < end {
+                    let address = start + access.offset(lane);
+                    let in_page = (PAGE_BYTES as u64 - address % PAGE_BYTES as u64) >> size.ilog2();
+                    let (count, stripe) = (
+                        (end - lane).min(in_page as usize).min(longest),
+                        &mut guards[usize::from(guard_of[common.stripe_of(address)])],
+                    );
+                    stripe.run(judge, order, lane, count, &mut rivals);
+                    if is_flag {
+                        stripe.flags.exchange(common, order, access, lane, address, judge.class(lane).writes);
+                    }
+                    lane += count;
+                }
+            });
+        });
+    }
+}
+
+#[inline]
+fn stamp(order: &BlockOrder, access: &Access<'_>) -> Stamp {
+    Stamp::new(order.number, order.time, access.site, access.threads.first)
+}
+
+/// Performs an access and checks it. A store is checked first, while the old value is there to compare; an atomic
+/// afterwards, when it is known which lanes wrote.
+#[inline]
+fn around(
+    common: &Common,
+    order: &mut BlockOrder,
+    access: &Access<'_>,
+    effect: &mut dyn Effect,
+    conflicts: &mut Vec<Conflict>,
+    start: u64,
+    check: impl FnOnce(&mut Judge<'_>, &mut BlockOrder),
+) {
+    if access.kind != AccessKind::Write {
+        effect.perform();
+    }
+    let failed = if access.kind == AccessKind::Atomic { effect.failed_lanes() } else { Lanes::NONE };
+    let stamp = stamp(order, access);
+    if common.polls && access.order.is_strong() && access.kind != AccessKind::Read {
+        flags::begin_publishing(common, order, access);
+    }
+    check(&mut Judge { common, access, effect, conflicts, stamp, start, failed }, order);
+    if access.kind == AccessKind::Write {
+        effect.perform();
+    }
+}

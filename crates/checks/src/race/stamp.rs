@@ -1,0 +1,142 @@
+//! What is remembered of an access.
+
+use vgpu::observer::Access;
+use vgpu::{Order, Scope, Site, WARP};
+
+const THREAD_BITS: u32 = u32::BITS - Site::BITS;
+
+/// Who made an access, where in the code and when. The default is no access at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub block: u32,
+    /// The block's time, which starts at 1, and `AGREED` on top.
+    timing: u32,
+    site_and_thread: u32,
+}
+
+/// Marks a write that raced with another write of the same value.
+const AGREED: u32 = 1 << 31;
+
+impl Stamp {
+    #[inline]
+    pub fn new(block: u32, time: u32, site: Site, thread: u32) -> Stamp {
+        Stamp { block, timing: time, site_and_thread: site.0 << THREAD_BITS | thread }
+    }
+
+    /// The same access by the thread `lanes` further on.
+    #[inline]
+    pub fn shifted(self, lanes: usize) -> Stamp {
+        Stamp { site_and_thread: self.site_and_thread + lanes as u32, ..self }
+    }
+
+    pub fn agreed(self) -> Stamp {
+        Stamp { timing: self.timing | AGREED, ..self }
+    }
+
+    pub fn is_agreed(self) -> bool {
+        self.timing & AGREED != 0
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.timing == 0
+    }
+
+    #[inline]
+    pub fn time(self) -> u32 {
+        self.timing & !AGREED
+    }
+
+    #[inline]
+    pub fn thread(self) -> u32 {
+        self.site_and_thread & ((1 << THREAD_BITS) - 1)
+    }
+
+    #[inline]
+    pub fn warp(self) -> usize {
+        self.thread() as usize / WARP
+    }
+
+    pub fn site(self) -> Site {
+        Site(self.site_and_thread >> THREAD_BITS)
+    }
+
+    #[inline]
+    pub fn distance(self, other: Stamp) -> Distance {
+        match self.thread() ^ other.thread() {
+            _ if self.block != other.block => Distance::Blocks,
+            0 => Distance::None,
+            1..32 => Distance::Lanes,
+            _ => Distance::Warps,
+        }
+    }
+}
+
+/// The largest unit in which two threads differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Distance {
+    None,
+    Lanes,
+    Warps,
+    Blocks,
+}
+
+/// With whom an access is atomic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Strength {
+    Weak,
+    Block,
+    Cluster,
+    Device,
+    /// Like `Device`, but in shared memory no excuse among the lanes of one warp.
+    Volatile,
+}
+
+/// Accesses of one class conflict with the same others, so each class is remembered apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Class {
+    pub writes: bool,
+    pub strength: Strength,
+}
+
+impl Class {
+    pub const COUNT: usize = 10;
+    /// The bits of the classes that write, by `index`.
+    pub const WRITERS: u32 = 0b10_1010_1010;
+    pub const WEAK_WRITE: Class = Class { writes: true, strength: Strength::Weak };
+
+    #[inline]
+    pub fn of(access: &Access<'_>) -> Class {
+        let strength = match (access.order, access.scope) {
+            (Order::Weak, _) => Strength::Weak,
+            (Order::Volatile, _) => Strength::Volatile,
+            (_, Scope::Block) => Strength::Block,
+            (_, Scope::Cluster) => Strength::Cluster,
+            _ => Strength::Device,
+        };
+        Class { writes: access.kind != findings::AccessKind::Read, strength }
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        2 * self.strength as usize + usize::from(self.writes)
+    }
+
+    #[inline]
+    pub fn at(index: usize) -> Class {
+        use Strength::*;
+        Class { writes: index % 2 == 1, strength: [Weak, Block, Cluster, Device, Volatile][index / 2] }
+    }
+
+    /// Whether no two accesses of these classes can race. `is_shared`: in one block's own shared memory.
+    #[inline]
+    pub fn never_races_with(self, other: Class, is_shared: bool) -> bool {
+        let weaker = self.strength.min(other.strength);
+        !self.writes && !other.writes
+            || if is_shared {
+                weaker != Strength::Weak && weaker != Strength::Volatile
+            } else {
+                weaker >= Strength::Device
+            }
+    }
+}

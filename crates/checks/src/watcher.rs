@@ -1,0 +1,92 @@
+//! One worker's observer. It passes each event to the checks that are on.
+
+use crate::footprint::Recorder;
+use crate::tally::Tally;
+use crate::{Selection, api, init, memory, race, sync};
+use std::sync::Arc;
+use vgpu::observer::{Access, Arrival, BlockId, Effect, Incident, Observer, Rendezvous, Threads};
+use vgpu::{LaunchState, Scope, Site};
+
+pub(crate) struct Watcher {
+    selection: Selection,
+    tally: Tally,
+    races: Option<race::Detector>,
+    footprints: Recorder,
+}
+
+impl Watcher {
+    pub fn new(launch: Arc<LaunchState>, selection: Selection, race_state: Option<Arc<race::Common>>) -> Watcher {
+        Watcher {
+            selection,
+            tally: Tally::new(launch),
+            races: race_state.map(race::Detector::new),
+            footprints: Recorder::new(selection.footprints),
+        }
+    }
+
+    pub fn finish(self) -> (Tally, Recorder) {
+        (self.tally, self.footprints)
+    }
+
+    fn with_races(&mut self, event: impl FnOnce(&mut race::Detector)) {
+        self.races.as_mut().map(event);
+    }
+}
+
+impl Observer for Watcher {
+    fn block_started(&mut self, block: BlockId) {
+        self.with_races(|races| races.block_started(block));
+    }
+
+    fn block_finished(&mut self, block: BlockId) {
+        self.tally.block_finished(block);
+    }
+
+    fn access(&mut self, access: &Access<'_>, effect: &mut dyn Effect) {
+        self.footprints.record(access);
+        match &mut self.races {
+            Some(races) => races.access(access, effect, &mut self.tally),
+            None => effect.perform(),
+        }
+    }
+
+    fn fence(&mut self, threads: &Threads, scope: Scope) {
+        self.footprints.note_fence(scope);
+        self.with_races(|races| races.fence(threads, scope));
+    }
+
+    fn warp_synced(&mut self, threads: &Threads) {
+        self.with_races(|races| races.warp_synced(threads));
+    }
+
+    fn block_synced(&mut self, block: BlockId, arrivals: &[Arrival]) {
+        if self.selection.sync {
+            sync::check_barrier(&mut self.tally, arrivals);
+        }
+        self.with_races(|races| races.block_synced(block));
+    }
+
+    fn arrived(&mut self, threads: &Threads, at: Rendezvous) {
+        self.with_races(|races| races.arrived(threads, at));
+    }
+
+    fn completed(&mut self, block: BlockId, at: Rendezvous) {
+        self.with_races(|races| races.completed(block, at));
+    }
+
+    fn passed(&mut self, threads: &Threads, at: Rendezvous) {
+        self.with_races(|races| races.passed(threads, at));
+    }
+
+    fn incident(&mut self, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {
+        let tally = &mut self.tally;
+        if self.selection.memory {
+            memory::check(tally, site, threads, incident, fatal);
+        }
+        if self.selection.sync {
+            sync::check_warp(tally, site, threads, incident);
+        }
+        init::check(tally, site, threads, incident);
+        api::check(tally, site, threads, incident, fatal);
+    }
+}

@@ -1,0 +1,13 @@
+//! Decoded kernels: what the decoder makes and the executor runs.
+
+mod op;
+mod program;
+mod sites;
+mod value;
+
+pub(crate) use op::*;
+pub use op::{Order, Scope};
+pub(crate) use program::*;
+pub use sites::Site;
+pub(crate) use sites::SiteTable;
+pub(crate) use value::*;

@@ -1,0 +1,241 @@
+//! The engine's instruction set. It is small: the decoder spells each PTX instruction with one or more of these.
+
+use super::Reg;
+use crate::simd::{Function, Row};
+use findings::MemorySpace;
+
+pub(crate) struct Op {
+    pub kind: Kind,
+    pub results: Box<[Reg]>,
+    pub sources: Box<[Reg]>,
+}
+
+/// Targets are block numbers while a function is decoded, and positions in the program afterwards.
+#[repr(u8)]
+pub(crate) enum Kind {
+    Copy,
+    /// One result from exactly three sources, on SIMD.
+    Compute(Nature, Function),
+    /// A predicate from two. Bit `2a + b` of the table is the result.
+    Logic(u8),
+    /// Any number of sources and results, lane by lane. For instructions that are rare or intricate.
+    General(GeneralFunction),
+    Special(ptx::Special),
+    /// A kernel argument at a known offset.
+    Argument {
+        offset: u32,
+        size: u32,
+        signed: bool,
+    },
+    /// The address of a byte of the function's local frame.
+    LocalAddress(u32),
+    /// The first source is the address; each element has a result.
+    Load(Transfer),
+    /// The address, then a source for each element.
+    Store(Transfer),
+    /// The address and two operands. The old value is the result, if there is one.
+    Atomic(Transfer, Update),
+    Fence(Scope),
+    Jump(u32),
+    Branch {
+        if_set: u32,
+        if_clear: u32,
+    },
+    BranchTable(Box<[u32]>),
+    /// A direct call names a routine; an indirect one has the function's address as its last source.
+    Call(Option<u32>),
+    Return,
+    Exit,
+    /// The sources are the barrier's number, its thread count (0 for the whole block) and a vote.
+    Barrier {
+        waits: bool,
+        aligned: bool,
+    },
+    /// How many threads voted at the barrier just passed, and how many of them for it.
+    BarrierVotes,
+    ClusterArrive,
+    ClusterWait,
+    /// The first source is the mask of the lanes that meet. Every operand has 32 bits.
+    Warp(WarpOp),
+    ActiveMask,
+    Service(Service),
+    /// Stops the run by name when it is reached.
+    Unsupported(String),
+}
+
+pub(crate) type GeneralFunction = Box<dyn Fn(&[u64], &mut [u64]) + Send + Sync>;
+/// From the mask of the lanes that meet and their operands, to those lanes' results.
+pub(crate) type WarpFunction = Box<dyn Fn(u32, &[Row], &mut [Row]) + Send + Sync>;
+
+/// What a computation means for lane patterns, pointer origins and undefined bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nature {
+    Add,
+    Subtract,
+    Multiply,
+    MultiplyWide {
+        signed: bool,
+    },
+    ShiftLeft,
+    ShiftRight {
+        signed: bool,
+    },
+    /// From 32 to 64 bits.
+    Widen {
+        signed: bool,
+    },
+    /// From 64 to 32 bits.
+    Truncate,
+    And,
+    Or,
+    /// Each bit of the result depends on that bit of the sources alone.
+    Bitwise,
+    /// The first source if the third is set, or else the second.
+    Select,
+    /// Of 32- or 64-bit integers, for equality.
+    Equality,
+    /// Of 32- or 64-bit integers, for order.
+    Order {
+        signed: bool,
+    },
+    /// Rearranges the bits of the sources in the mask `data`, as the other sources say.
+    MovesBits {
+        data: u8,
+    },
+    /// Another spelling of its first source, an address.
+    Readdress,
+    Integer,
+    Float,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    /// `None` for a generic address.
+    pub space: Option<MemorySpace>,
+    pub offset: i64,
+    /// The bytes of one element: 1, 2, 4 or 8.
+    pub element: u32,
+    pub count: u32,
+    pub signed: bool,
+    pub order: Order,
+    pub scope: Scope,
+}
+
+impl Transfer {
+    pub fn size(&self) -> u32 {
+        self.element * self.count
+    }
+}
+
+/// An access's place in the PTX memory model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Weak,
+    Volatile,
+    Relaxed,
+    Acquire,
+    Release,
+    AcquireRelease,
+}
+
+impl Order {
+    pub fn is_strong(self) -> bool {
+        self != Order::Weak
+    }
+
+    pub fn releases(self) -> bool {
+        matches!(self, Order::Release | Order::AcquireRelease)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Block,
+    Cluster,
+    Device,
+    /// Includes the host and other devices. Within one launch it is the same as `Device`.
+    System,
+}
+
+pub(crate) enum Update {
+    Add,
+    Exchange,
+    CompareAndSwap,
+    /// The load of a sub-word atomic's loop.
+    Read,
+    /// From the old value and the two operands to the new value.
+    Other(Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>),
+}
+
+pub(crate) enum WarpOp {
+    Sync,
+    /// The sources after the mask are the value, the lane and the clamp. The results are the value and, if asked
+    /// for, whether the lane was in range.
+    Shuffle(ShuffleMode),
+    /// Lanes at different instructions meet if `name` is the same. With `moves_bits` the function is also
+    /// applied to the undefined bits; otherwise any undefined operand spoils every result.
+    Combine {
+        name: String,
+        moves_bits: bool,
+        function: WarpFunction,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ShuffleMode {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+/// What the device's runtime and its driver do for a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Service {
+    Printf,
+    AssertFail,
+    Malloc,
+    Free,
+    Trap,
+    Sleep,
+    Alloca { align: u32 },
+    StackSave,
+    StackRestore,
+}
+
+impl Kind {
+    pub fn targets(&self) -> Vec<u32> {
+        match self {
+            Kind::Jump(target) => vec![*target],
+            Kind::Branch { if_set, if_clear } => vec![*if_set, *if_clear],
+            Kind::BranchTable(targets) => targets.to_vec(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn targets_mut(&mut self) -> Vec<&mut u32> {
+        match self {
+            Kind::Jump(target) => vec![target],
+            Kind::Branch { if_set, if_clear } => vec![if_set, if_clear],
+            Kind::BranchTable(targets) => targets.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether lanes can be left waiting at this instruction, or just after it, while others run.
+    pub fn parks_lanes(&self) -> bool {
+        matches!(self, Kind::BranchTable(_) | Kind::Call(_) | Kind::Barrier { .. } | Kind::ClusterWait | Kind::Warp(_))
+    }
+
+    pub fn ends_block(&self) -> bool {
+        matches!(
+            self,
+            Kind::Jump(_)
+                | Kind::Branch { .. }
+                | Kind::BranchTable(_)
+                | Kind::Return
+                | Kind::Exit
+                | Kind::Unsupported(_)
+        )
+    }
+}

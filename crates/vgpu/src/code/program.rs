@@ -1,0 +1,117 @@
+//! A kernel and every function that it can reach, decoded into one array.
+
+use super::{Op, Reg, SiteTable, Value};
+use crate::memory::Object;
+use findings::{MemoryObject, ObjectKind};
+use std::ops::Range;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub(crate) struct Program {
+    pub module: Arc<ptx::Module>,
+    pub ops: Vec<Op>,
+    /// For each op, where it came from.
+    pub sources: Vec<SourceRef>,
+    /// For each op, where its set of live slots starts in `live_words`. Lanes rarely stop inside straight code,
+    /// so those ops share a set that holds every slot.
+    pub live_at: Vec<u32>,
+    pub live_words: Vec<u64>,
+    /// The kernel first.
+    pub routines: Vec<Routine>,
+    /// The routines that can be called through a pointer.
+    pub routine_by_address: rustc_hash::FxHashMap<u64, u32>,
+    /// The module's variables that the code names. They follow the arguments' own object in every launch.
+    pub variables: Vec<Arc<Object>>,
+    pub shared: SharedLayout,
+    pub written: WrittenRoots,
+    pub traits: Traits,
+    pub sites: SiteTable,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SourceRef {
+    pub statement: u32,
+    pub location: Option<ptx::LocationId>,
+}
+
+pub(crate) struct Routine {
+    pub function: ptx::FunctionId,
+    pub ops: Range<u32>,
+    pub parameters: Vec<Reg>,
+    pub registers: Vec<Reg>,
+    /// The registers' slots, then the constants'.
+    pub initial_values: Vec<Value>,
+    pub units: u32,
+    /// The most 32-bit registers that are live at once.
+    pub pressure: u32,
+    pub local_bytes: u32,
+    pub local_align: u32,
+    /// Whether direct calls can lead from it back to it.
+    pub is_recursive: bool,
+}
+
+/// What a kernel's code can do, which lets the engine and its observers skip work.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Traits {
+    /// Uses the result of an atomic or volatile read, so blocks may wait for each other.
+    pub polls: bool,
+    pub compares_and_swaps: bool,
+    pub takes_parameter_address: bool,
+}
+
+/// Where the addresses of a kernel's global stores can come from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WrittenRoots {
+    pub anywhere: bool,
+    /// Offsets of 8-byte arguments.
+    pub arguments: Vec<u32>,
+    /// Indexes into the program's variables.
+    pub variables: Vec<u32>,
+}
+
+/// Shared variables in order of address, with gaps between them. The last is the dynamic one.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SharedLayout {
+    pub variables: Vec<SharedVariable>,
+    /// As the device would lay them out, without our gaps.
+    pub static_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SharedVariable {
+    pub name: Option<String>,
+    pub start: u32,
+    /// `None` for dynamic shared memory.
+    pub size: Option<u32>,
+}
+
+/// The start of shared memory belongs to the system; cooperative groups keep their scratch space there.
+pub(crate) const RESERVED_SHARED_BYTES: u32 = 1024;
+
+impl SharedVariable {
+    #[inline]
+    pub fn range(&self, dynamic_bytes: u32) -> Range<u32> {
+        self.start..self.start + self.size.unwrap_or(dynamic_bytes)
+    }
+
+    pub fn describe(&self, dynamic_bytes: u32) -> MemoryObject {
+        let kind = if self.size.is_some() { ObjectKind::SharedVariable } else { ObjectKind::DynamicShared };
+        describe(kind, self.name.clone(), self.start.into(), self.range(dynamic_bytes).len() as u64)
+    }
+}
+
+pub(crate) fn describe(kind: ObjectKind, name: Option<String>, address: u64, size: u64) -> MemoryObject {
+    MemoryObject { kind, name, address, size, argument: None, allocated: None, freed: None }
+}
+
+impl Program {
+    /// One bit for each slot whose value lanes that wait at `pc` still need.
+    #[inline]
+    pub fn live_slots(&self, routine: &Routine, pc: u32) -> &[u64] {
+        &self.live_words[self.live_at[pc as usize] as usize..][..routine.registers.len().div_ceil(64)]
+    }
+
+    pub fn routine_at(&self, pc: u32) -> &Routine {
+        &self.routines[self.routines.partition_point(|routine| routine.ops.end <= pc)]
+    }
+}

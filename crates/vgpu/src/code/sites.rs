@@ -1,0 +1,110 @@
+//! Names an instruction together with the calls that led to it by one small number.
+
+use super::Program;
+use findings::{DeviceFrame, DevicePlace};
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+
+/// An instruction in one calling context. Recursive calls share a context.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Site(pub u32);
+
+impl Site {
+    /// Observers may pack a site into this many bits.
+    pub const BITS: u32 = 22;
+}
+
+/// Sites below the number of ops have no caller; each further context takes a run as long as its routine.
+#[derive(Default)]
+pub(crate) struct SiteTable(RwLock<Contexts>);
+
+#[derive(Default)]
+struct Contexts {
+    list: Vec<Context>,
+    by_call: FxHashMap<(Site, u32), u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Context {
+    first_site: u32,
+    end_site: u32,
+    entry: u32,
+    caller: Site,
+}
+
+impl Contexts {
+    fn of(&self, site: Site) -> Option<Context> {
+        self.list.get(self.list.partition_point(|context| context.first_site <= site.0).checked_sub(1)?).copied()
+    }
+
+    fn chain(&self, site: Site) -> impl Iterator<Item = Context> {
+        std::iter::successors(self.of(site), |context| self.of(context.caller))
+    }
+}
+
+impl Program {
+    /// What to add to a position in `routine` to get its site when it is called from `caller`.
+    pub fn site_shift(&self, caller: Site, routine: u32) -> u32 {
+        let ops = &self.routines[routine as usize].ops;
+        let mut contexts = self.sites.0.write();
+        if let Some(&shift) = contexts.by_call.get(&(caller, routine)) {
+            return shift;
+        }
+        let next = contexts.list.last().map_or(self.ops.len() as u32, |last| last.end_site);
+        let end_site = next + ops.len() as u32;
+        let recursion = contexts.chain(caller).find(|context| context.entry == ops.start);
+        let first_site = match recursion {
+            Some(context) => context.first_site,
+            None if end_site >> Site::BITS != 0 => ops.start,
+            None => {
+                contexts.list.push(Context { first_site: next, end_site, entry: ops.start, caller });
+                next
+            }
+        };
+        contexts.by_call.insert((caller, routine), first_site - ops.start);
+        first_site - ops.start
+    }
+
+    /// The positions of the instruction and of the calls that led to it.
+    fn positions(&self, mut site: Site) -> Vec<u32> {
+        let contexts = self.sites.0.read();
+        let mut positions = Vec::new();
+        while let Some(context) = contexts.of(site) {
+            positions.push(site.0 - context.first_site + context.entry);
+            site = context.caller;
+        }
+        positions.push(site.0);
+        positions
+    }
+
+    pub fn position(&self, site: Site) -> u32 {
+        self.positions(site)[0]
+    }
+
+    pub fn place(&self, site: Site) -> DevicePlace {
+        let mut place = DevicePlace::default();
+        for pc in self.positions(site) {
+            let function = &self.module[self.routine_at(pc).function];
+            let source = self.sources[pc as usize];
+            let statement = function.body.as_ref().and_then(|body| body.get(source.statement as usize));
+            if let Some(instruction) =
+                statement.and_then(ptx::Statement::instruction).filter(|_| place.frames.is_empty())
+            {
+                place.ptx_line = instruction.ptx_line;
+                place.instruction = self.module.show(function, instruction).to_string();
+            }
+            match source.location {
+                Some(location) => {
+                    place.frames.extend(self.module.frames(function, location).map(|frame| DeviceFrame {
+                        function: frame.function.to_owned(),
+                        file: Some(frame.file.to_owned()),
+                        line: frame.line,
+                        column: frame.column,
+                    }))
+                }
+                None => place.frames.push(DeviceFrame { function: function.name.clone(), ..DeviceFrame::default() }),
+            }
+        }
+        place
+    }
+}

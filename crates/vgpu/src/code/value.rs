@@ -1,0 +1,167 @@
+//! What is known of a register across a whole group.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Width {
+    Predicate,
+    /// Held in 32 bits, of which the upper 16 mean nothing.
+    Half,
+    Word,
+    Double,
+}
+
+impl Width {
+    pub fn of_bits(bits: u32) -> Width {
+        match bits {
+            1 => Width::Predicate,
+            0..=16 => Width::Half,
+            17..=32 => Width::Word,
+            _ => Width::Double,
+        }
+    }
+
+    /// The bits that have a meaning.
+    #[inline]
+    pub fn mask(self) -> u64 {
+        match self {
+            Width::Predicate => 1,
+            Width::Half => 0xffff,
+            Width::Word => 0xffff_ffff,
+            Width::Double => u64::MAX,
+        }
+    }
+
+    /// The width of the storage.
+    pub fn stored(self) -> Width {
+        if self == Width::Half { Width::Word } else { self }
+    }
+
+    /// Rows for each warp.
+    #[inline]
+    pub fn rows(self) -> usize {
+        if self == Width::Double { 2 } else { 1 }
+    }
+}
+
+/// A register or a constant of a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reg {
+    /// Its place among a frame's values.
+    pub slot: u32,
+    /// Where its lanes are kept, in units of one row for each warp.
+    pub unit: u32,
+    pub width: Width,
+}
+
+/// An entry of a worker's table of lane patterns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PatternId(pub u16);
+
+impl PatternId {
+    pub const UNIFORM: PatternId = PatternId(0);
+    /// Holds the addresses of the access in progress when they follow no known pattern.
+    pub const SCRATCH: PatternId = PatternId(1);
+    /// No pattern: each lane's value is in the register's rows.
+    pub const LANES: PatternId = PatternId(0x8000);
+}
+
+/// A register's value in every lane: `base` plus the lane's offset in `pattern`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Value {
+    pub base: u64,
+    pub tag: Tag,
+    pub pattern: PatternId,
+    /// Some lane may have undefined bits, so the register's shadow counts.
+    pub undefined: bool,
+}
+
+impl Value {
+    #[inline]
+    pub fn uniform(base: u64) -> Value {
+        Value { base, ..Value::default() }
+    }
+
+    #[inline]
+    pub fn pointer(base: u64, origin: Origin) -> Value {
+        Value { base, tag: origin.into(), ..Value::default() }
+    }
+
+    #[inline]
+    pub fn is_uniform(&self) -> bool {
+        self.pattern == PatternId::UNIFORM
+    }
+
+    #[inline]
+    pub fn is_in_lanes(&self) -> bool {
+        self.pattern == PatternId::LANES
+    }
+}
+
+/// The object that a pointer came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// A plain number, or a pointer that was loaded from memory.
+    None,
+    /// Made from pointers in a way that does not lead back to one, so adding it to a pointer loses that origin too.
+    Mixed,
+    /// An index into the launch's objects.
+    Object(u32),
+    /// An index into the kernel's shared variables.
+    Shared(u32),
+    /// The local frame at this depth of calls.
+    Frame(u32),
+}
+
+/// An [`Origin`] packed into a word, with two marks that recognise sub-word atomics.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Tag(pub u32);
+
+impl Tag {
+    pub const NONE: Tag = Tag(0);
+    pub const MIXED: Tag = Tag(1);
+    /// The position of an address within its word.
+    pub const LOW_BITS: u32 = 1 << 28;
+    /// An address rounded down to its word.
+    pub const ALIGNED_DOWN: u32 = 1 << 29;
+    const INDEX: u32 = Tag::LOW_BITS - 1;
+
+    #[inline]
+    pub fn origin(self) -> Origin {
+        let index = self.0 & Tag::INDEX;
+        match self.0 >> 30 {
+            0 if index == 0 => Origin::None,
+            0 => Origin::Mixed,
+            1 => Origin::Object(index),
+            2 => Origin::Shared(index),
+            _ => Origin::Frame(index),
+        }
+    }
+
+    #[inline]
+    pub fn has(self, mark: u32) -> bool {
+        self.0 & mark != 0
+    }
+
+    #[inline]
+    pub fn unmarked(self) -> Tag {
+        Tag(self.0 & !(Tag::LOW_BITS | Tag::ALIGNED_DOWN))
+    }
+
+    /// The tag of a register whose lanes have either.
+    #[inline]
+    pub fn or_other(self, other: Tag) -> Tag {
+        if self == other { self } else { Tag(Tag::MIXED.0 | self.0 & other.0 & Tag::ALIGNED_DOWN) }
+    }
+}
+
+impl From<Origin> for Tag {
+    #[inline]
+    fn from(origin: Origin) -> Tag {
+        match origin {
+            Origin::None => Tag::NONE,
+            Origin::Mixed => Tag::MIXED,
+            Origin::Object(index) => Tag(1 << 30 | index),
+            Origin::Shared(index) => Tag(2 << 30 | index),
+            Origin::Frame(depth) => Tag(3 << 30 | depth),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Branches, calls and the stack.
+
+use super::builder::Builder;
+use super::operands::{operand, width};
+use super::{Decoded, Unsupported, unsupported};
+use crate::code::{Kind, Reg, Service, Width};
+use ptx::{Instruction, Opcode, Operand, Symbol, Targets, Type};
+
+/// The functions that the driver provides, with the sizes of their results and parameters.
+fn service_named(name: &str) -> Option<(Service, &'static [Width], &'static [Width])> {
+    use Width::{Double, Word};
+    Some(match name {
+        "vprintf" => (Service::Printf, &[Word], &[Double, Double]),
+        "__assertfail" => (Service::AssertFail, &[], &[Double, Double, Word, Double, Double]),
+        "malloc" => (Service::Malloc, &[Double], &[Double]),
+        "free" => (Service::Free, &[], &[Double]),
+        _ => return None,
+    })
+}
+
+impl Builder<'_> {
+    pub(super) fn control(&mut self, it: &Instruction) -> Decoded {
+        match (it.opcode, &*it.operands) {
+            (Opcode::Bra, [Operand::Label(label)]) => match it.guard {
+                Some(guard) => {
+                    let next = self.new_block();
+                    self.branch_on(guard, label.0, next);
+                    self.start_block(next);
+                }
+                None => self.emit(Kind::Jump(label.0), &[], &[]),
+            },
+            (Opcode::Brx, [index, Operand::Targets(targets)]) => {
+                let (Targets::Labels(labels), index) = (&self.function[*targets], self.source(index, Type::U32)?)
+                else {
+                    return unsupported();
+                };
+                self.emit(Kind::BranchTable(labels.iter().map(|label| label.0).collect()), &[], &[index]);
+            }
+            (Opcode::Call, _) => self.call(it)?,
+            (Opcode::Ret, _) if !self.function.is_kernel => self.emit(Kind::Jump(self.return_block), &[], &[]),
+            (Opcode::Ret | Opcode::Exit, _) => self.emit(Kind::Exit, &[], &[]),
+            (Opcode::Trap | Opcode::Brkpt, _) => {
+                self.emit(Kind::Service(Service::Trap), &[], &[]);
+                self.emit(Kind::Exit, &[], &[]);
+            }
+            _ => return unsupported(),
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, it: &Instruction) -> Decoded {
+        let Some(call) = it.call() else { return unsupported() };
+        let (results, mut arguments) = (self.call_operands(call.returns)?, self.call_operands(call.arguments)?);
+        let &Operand::Symbol { symbol: Symbol::Function(callee), .. } = call.callee else {
+            arguments.push(self.source(call.callee, Type::U64)?);
+            self.linker.has_indirect_calls = true;
+            self.emit(Kind::Call(None), &results, &arguments);
+            return Ok(());
+        };
+        let function = &self.module.code[callee];
+        if function.body.is_some() {
+            let routine = self.linker.routine(callee);
+            self.emit(Kind::Call(Some(routine)), &results, &arguments);
+            return Ok(());
+        }
+        match service_named(&function.name) {
+            Some((service, returns, parameters))
+                if arguments.iter().map(|reg| reg.width).eq(parameters.iter().copied()) =>
+            {
+                let result = |(index, &width): (usize, &Width)| {
+                    results
+                        .get(index)
+                        .copied()
+                        .filter(|reg| reg.width == width)
+                        .unwrap_or_else(|| self.temporary(width))
+                };
+                let results: Vec<Reg> = returns.iter().enumerate().map(result).collect();
+                self.emit(Kind::Service(service), &results, &arguments);
+                Ok(())
+            }
+            _ if function.name.starts_with("__cudaCDP") || function.name.starts_with("cuda") => {
+                Err(Unsupported(Some(format!("dynamic parallelism (`{}`)", function.name))))
+            }
+            _ => Err(Unsupported(Some(format!("a call to `{}`, for which the program has no PTX", function.name)))),
+        }
+    }
+
+    fn call_operands(&mut self, operands: &[Operand]) -> Decoded<Vec<Reg>> {
+        let mut regs = Vec::new();
+        for operand in operands {
+            match *operand {
+                Operand::Symbol { symbol: Symbol::Local(id), .. } => regs.extend(self.cells(id)),
+                Operand::Register(register) => regs.push(self.register(register)),
+                Operand::F32(_) => regs.push(self.source(operand, Type::F32)?),
+                _ => regs.push(self.source(operand, Type::B64)?),
+            }
+        }
+        Ok(regs)
+    }
+
+    pub(super) fn stack(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        if it.opcode == Opcode::Stackrestore {
+            let saved = self.source_at(it, 0, ty)?;
+            self.emit(Kind::Service(Service::StackRestore), &[], &[saved]);
+            return Ok(());
+        }
+        let result = self.result(operand(it, 0)?, width(ty))?;
+        if it.opcode == Opcode::Stacksave {
+            self.emit(Kind::Service(Service::StackSave), &[result], &[]);
+            return Ok(());
+        }
+        let size = self.source_at(it, 1, ty)?;
+        let align = if let Some(&Operand::Int(align @ 1..=4096)) = it.operands.get(2) { align as u32 } else { 8 };
+        self.emit(Kind::Service(Service::Alloca { align }), &[result], &[size]);
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! `cvt`.
+
+use super::builder::Builder;
+use super::integer::{limits, number};
+use super::operands::{operand, width};
+use super::{Decoded, unsupported};
+use crate::code::{Nature, Reg, Width};
+use crate::numeric::{Format, Rounding, canonical, double_from_integer, odd_from_integer, saturated};
+use crate::simd::{Function, unary};
+use ptx::{Instruction, Modifier, Type};
+
+const TF32_SHIFT: u32 = 13;
+
+/// One conversion between scalars of which at least one is a float.
+#[derive(Clone, Copy)]
+struct Conversion {
+    to: Type,
+    from: Type,
+    rounding: Rounding,
+    to_whole_number: bool,
+    flushes: bool,
+    saturates: bool,
+    stays_finite: bool,
+    rectifies: bool,
+}
+
+fn element(ty: Type) -> Type {
+    match ty {
+        Type::F16x2 => Type::F16,
+        Type::Bf16x2 => Type::Bf16,
+        Type::E4m3x2 => Type::E4m3,
+        Type::E5m2x2 => Type::E5m2,
+        _ => ty,
+    }
+}
+
+impl Builder<'_> {
+    pub(super) fn convert(&mut self, it: &Instruction) -> Decoded {
+        let (Some(to), Some(from)) = (it.ty(), it.types().nth(1)) else { return unsupported() };
+        if [to, from].iter().any(|ty| matches!(ty, Type::Pred | Type::B128 | Type::F32x2)) {
+            return unsupported();
+        }
+        let source = self.source_at(it, 1, from)?;
+        if it.has(Modifier::Pack) {
+            return self.packed_conversion(it, to, source);
+        }
+        let converted = if to.is_float() || from.is_float() {
+            self.float_conversion(it, to, from, source)?
+        } else if it.has(Modifier::Sat) {
+            let (result, source, (least, greatest)) =
+                (self.temporary(width(to)), self.promoted(source, from), limits(to));
+            self.general(result, [source], move |[bits]| number(bits, from).clamp(least, greatest) as u64);
+            result
+        } else if to.bits() > from.bits() {
+            self.extended(source, from, width(to))
+        } else {
+            self.resized(source, width(to))?
+        };
+        self.assign(operand(it, 0)?, converted, to)
+    }
+
+    fn float_conversion(&mut self, it: &Instruction, to: Type, from: Type, source: Reg) -> Decoded<Reg> {
+        let conversion = Conversion {
+            to: element(to),
+            from: element(from),
+            rounding: Rounding::of(it),
+            to_whole_number: [Modifier::Rni, Modifier::Rzi, Modifier::Rmi, Modifier::Rpi]
+                .iter()
+                .any(|&mode| it.has(mode)),
+            flushes: it.has(Modifier::Ftz),
+            saturates: it.has(Modifier::Sat),
+            stays_finite: it.has(Modifier::Satfinite),
+            rectifies: it.has(Modifier::Relu),
+        };
+        if element(to) == to {
+            return Ok(self.scalar_conversion(conversion, source));
+        }
+        let sources = match element(from) == from {
+            true => [self.source_at(it, 2, from)?, source],
+            false => [0, from.bits() / 2].map(|shift| self.extracted(source, shift, Width::Half)),
+        };
+        let (result, halves) =
+            (self.temporary(width(to)), sources.map(|source| self.scalar_conversion(conversion, source)));
+        self.pair(result, halves, to.bits() / 2);
+        Ok(result)
+    }
+
+    fn scalar_conversion(&mut self, mut conversion: Conversion, mut source: Reg) -> Reg {
+        let result = self.temporary(width(conversion.to));
+        if !conversion.from.is_float() && conversion.from.bits() < 32 {
+            source = self.promoted(source, conversion.from);
+            conversion.from = Type::S32;
+        }
+        if conversion.flushes && conversion.from == Type::F32 && conversion.to != Type::F64 {
+            source = self.flushed(source);
+            conversion.flushes = false;
+        }
+        match conversion.vectorised() {
+            _ if (conversion.to, conversion.from, conversion.saturates, conversion.to_whole_number)
+                == (Type::F32, Type::F32, true, false) =>
+            {
+                self.saturate(result, source);
+            }
+            Some(function) => self.compute(Nature::Float, function, result, &[source]),
+            None => self.general(result, [source], move |[bits]| conversion.apply(bits)),
+        }
+        result
+    }
+
+    /// Saturates two integers into the low bits, above which come those of the third operand.
+    fn packed_conversion(&mut self, it: &Instruction, to: Type, high: Reg) -> Decoded {
+        let low = self.source_at(it, 2, Type::S32)?;
+        let rest = if to.bits() == 16 { self.word(0) } else { self.source_at(it, 3, Type::B32)? };
+        let (result, (least, greatest), bits) =
+            (self.result(operand(it, 0)?, Width::Word)?, limits(to), to.bits().min(16));
+        let field = move |value: u64| number(value, Type::S32).clamp(least, greatest) as u64 & ((1 << bits) - 1);
+        self.general(result, [high, low, rest], move |[high, low, rest]| {
+            field(low) | field(high) << bits | rest << (2 * bits)
+        });
+        Ok(())
+    }
+}
+
+impl Conversion {
+    /// The common forms, on SIMD. They must agree with [`Self::apply`].
+    fn vectorised(self) -> Option<Function> {
+        use {Rounding::*, Type::*};
+        const INTEGER_IN_LOW_BITS: f64 = (3u64 << 51) as f64;
+        let (least, greatest) = if self.to.is_float() { (0, 0) } else { limits(self.to) };
+        let (least, greatest, nan) = (least as f64, greatest as f64, self.nan_as_integer() as u32);
+        let word = move |whole: f64| {
+            let clamped = if whole < least {
+                least
+            } else if whole > greatest {
+                greatest
+            } else {
+                whole
+            };
+            if whole.is_nan() { nan } else { (clamped + INTEGER_IN_LOW_BITS).to_bits() as u32 }
+        };
+        if self.flushes && self.from.is_float() || self.saturates && self.to.is_float() {
+            return None;
+        }
+        Some(match (self.to, self.from, self.rounding, self.to_whole_number) {
+            (F32, S32, Nearest, _) => unary(|a: i32| a as f32),
+            (F32, U32, Nearest, _) => unary(|a: u32| a as f32),
+            (F32, S64, Nearest, _) => unary(|a: i64| a as f32),
+            (F32, U64, Nearest, _) => unary(|a: u64| a as f32),
+            (F64, S32, ..) => unary(|a: i32| f64::from(a)),
+            (F64, U32, ..) => unary(|a: u32| f64::from(a)),
+            (F64, S64, Nearest, _) => unary(|a: i64| a as f64),
+            (F64, U64, Nearest, _) => unary(|a: u64| a as f64),
+            (F64, F32, ..) => unary(|a: f32| f64::from(a)),
+            (F32, F64, Nearest, _) => unary(|a: f64| a as f32),
+            (F32, F32, Nearest, true) => unary(|a: f32| canonical(a.round_ties_even())),
+            (F32, F32, TowardZero, true) => unary(|a: f32| canonical(a.trunc())),
+            (F32, F32, Down, true) => unary(|a: f32| canonical(a.floor())),
+            (F32, F32, Up, true) => unary(|a: f32| canonical(a.ceil())),
+            (S32 | U32 | S16 | U16 | S8 | U8, F32, TowardZero, _) => unary(move |a: f32| word(a.trunc().into())),
+            (S32 | U32 | S16 | U16 | S8 | U8, F32, Nearest, _) => unary(move |a: f32| word(a.into())),
+            (S32 | U32, F64, TowardZero, _) => unary(move |a: f64| word(a.trunc())),
+            (S32 | U32, F64, Nearest, _) => unary(word),
+            _ => return None,
+        })
+    }
+
+    fn nan_as_integer(self) -> u64 {
+        if self.from == Type::F64 || self.to.bits() == 64 { 1 << (self.to.bits() - 1) } else { 0 }
+    }
+
+    fn apply(self, bits: u64) -> u64 {
+        let mut value = match Format::of(self.from) {
+            Some(format) => format.decode(format.flushed_if(self.flushes && self.from == Type::F32, bits as u32)),
+            None if self.from == Type::F64 => f64::from_bits(bits),
+            None if self.to == Type::F64 => double_from_integer(number(bits, self.from), self.rounding),
+            None => odd_from_integer(number(bits, self.from)),
+        };
+        if self.to_whole_number {
+            value = self.rounding.to_integer(value);
+        }
+        if !self.to.is_float() {
+            let (least, greatest) = limits(self.to);
+            return if value.is_nan() { self.nan_as_integer() } else { (value as i128).clamp(least, greatest) as u64 };
+        }
+        if self.saturates {
+            value = saturated(value);
+        } else if self.rectifies && value <= 0.0 {
+            value = 0.0;
+        }
+        let Some(format) = Format::of(self.to) else { return value.to_bits() };
+        if self.stays_finite {
+            value = value.clamp(-format.largest_value(), format.largest_value());
+        }
+        let encoded = format.flushed_if(self.flushes && self.to == Type::F32, format.encode(value, self.rounding));
+        u64::from(encoded) << if self.to == Type::Tf32 { TF32_SHIFT } else { 0 }
+    }
+}

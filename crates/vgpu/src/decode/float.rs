@@ -1,0 +1,250 @@
+//! Single- and double-precision arithmetic.
+
+use super::builder::Builder;
+use super::integer::by_width;
+use super::{Decoded, unsupported};
+use crate::code::{Nature, Reg, Width};
+use crate::numeric::{self, Rounding, canonical, flushed_if, narrowed, odd_multiply_add, saturated};
+use crate::simd::{Function, binary, ternary, unary};
+use ptx::{Instruction, Modifier, Opcode, Operand, Type};
+
+/// For each register, whether anything reads it that could tell one NaN from another. Making every NaN canonical
+/// would double the cost of arithmetic, so it is done only for these.
+pub(super) fn registers_whose_bits_matter(function: &ptx::Function) -> Vec<bool> {
+    use Opcode::*;
+    let mut matter = vec![false; function.registers.len()];
+    for it in function.instructions() {
+        let is_arithmetic = matches!(it.opcode, Add | Sub | Mul | Mad | Fma | Div | Rcp | Sqrt | Rsqrt | Ex2 | Setp)
+            && it.ty() == Some(Type::F32);
+        let sources = &it.operands[usize::from(matches!(it.opcode, Mov | Ld)).min(it.operands.len())..];
+        if !is_arithmetic {
+            sources
+                .iter()
+                .for_each(|operand| operand.for_each_register(&mut |register| matter[register.index()] = true));
+        }
+    }
+    let returned = function
+        .returns
+        .iter()
+        .filter_map(|&parameter| if let ptx::Parameter::Register(id) = parameter { Some(id) } else { None });
+    returned.for_each(|register| matter[register.index()] = true);
+    matter
+}
+
+/// The SIMD forms of one operation on singles: bare, with a canonical NaN, and flushing subnormals too.
+macro_rules! single {
+    ($finish:expr, $map:ident(|$($operand:ident),*| $body:expr)) => {
+        match $finish {
+            Finish::Bare => $map(move |$($operand: f32),*| $body),
+            finish => exact_single!(finish, $map(|$($operand),*| $body)),
+        }
+    };
+}
+
+macro_rules! exact_single {
+    ($finish:expr, $map:ident(|$($operand:ident),*| $body:expr)) => {
+        match $finish {
+            Finish::Flushed => $map(#[inline(always)] move |$($operand: f32),*| {
+                $(let $operand = flushed_if(true, $operand);)*
+                canonical(flushed_if(true, $body))
+            }),
+            _ => $map(#[inline(always)] move |$($operand: f32),*| canonical($body)),
+        }
+    };
+}
+
+#[derive(Clone, Copy)]
+enum Finish {
+    Bare,
+    Canonical,
+    Flushed,
+}
+
+/// The lesser or the greater, with -0 below +0. A NaN loses to a number.
+macro_rules! extreme {
+    ($T:ty, $a:expr, $b:expr, $is_min:expr) => {{
+        let (a, b) = ($a, $b);
+        let if_equal = <$T>::from_bits(if $is_min { a.to_bits() | b.to_bits() } else { a.to_bits() & b.to_bits() });
+        let takes_a = if $is_min { a < b } else { a > b } | b.is_nan();
+        if a == b {
+            if_equal
+        } else if takes_a {
+            a
+        } else {
+            b
+        }
+    }};
+}
+
+impl Builder<'_> {
+    pub(super) fn float(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        use Opcode::*;
+        let (result, sources) = match it.opcode {
+            Mad | Fma => self.operands::<3>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?,
+            Add | Sub | Mul | Div | Min | Max | Copysign => {
+                self.operands::<2>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?
+            }
+            _ => self.operands::<1>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?,
+        };
+        match (it.opcode, ty, Rounding::of(it)) {
+            (Copysign, ..) => {
+                let function =
+                    by_width!(result.width, T = u32 | u64, binary(|a: T, b: T| a & !(T::MAX >> 1) | b & T::MAX >> 1));
+                self.compute(Nature::Bitwise, function, result, &sources);
+            }
+            (_, Type::F64, Rounding::Nearest) => self.compute(Nature::Float, double(it)?, result, &sources),
+            (_, Type::F64, rounding) => self.directed_double(it.opcode, rounding, result, &sources)?,
+            (_, _, Rounding::Nearest) => self.nearest_single(it, result, &sources)?,
+            (_, _, rounding) => self.directed_single(it, rounding, result, &sources)?,
+        }
+        if it.has(Modifier::Sat) && ty == Type::F32 {
+            self.saturate(result, result);
+        }
+        Ok(())
+    }
+
+    pub(super) fn saturate(&mut self, result: Reg, single: Reg) {
+        self.compute(Nature::Float, unary(|a: f32| saturated(a.into()) as f32), result, &[single]);
+    }
+
+    pub(super) fn flushed(&mut self, single: Reg) -> Reg {
+        self.value(Nature::Float, unary(|a: f32| flushed_if(true, a)), Width::Word, &[single])
+    }
+
+    fn nearest_single(&mut self, it: &Instruction, result: Reg, sources: &[Reg]) -> Decoded {
+        let flushes = it.has(Modifier::Ftz);
+        let finish = match it.operands[0] {
+            _ if flushes => Finish::Flushed,
+            Operand::Register(register) if !self.bits_matter[register.index()] => Finish::Bare,
+            _ => Finish::Canonical,
+        };
+        let (is_min, keeps_nan) = (it.opcode == Opcode::Min, it.has(Modifier::PropagateNan));
+        let function = match it.opcode {
+            Opcode::Add => single!(finish, binary(|a, b| a + b)),
+            Opcode::Sub => single!(finish, binary(|a, b| a - b)),
+            Opcode::Mul => single!(finish, binary(|a, b| a * b)),
+            Opcode::Mad | Opcode::Fma => single!(finish, ternary(|a, b, c| a.mul_add(b, c))),
+            // The fast division multiplies by a reciprocal, which is zero for the largest divisors.
+            Opcode::Div if it.has(Modifier::Approx) => exact_single!(
+                finish,
+                binary(|a, b| if b.abs() > 2f32.powi(126) { a * 0f32.copysign(b) } else { a / b })
+            ),
+            Opcode::Div => exact_single!(finish, binary(|a, b| a / b)),
+            Opcode::Rcp => single!(finish, unary(|a| 1.0 / a)),
+            Opcode::Sqrt => single!(finish, unary(|a| a.sqrt())),
+            Opcode::Rsqrt => exact_single!(finish, unary(|a| 1.0 / a.sqrt())),
+            Opcode::Ex2 => exact_single!(finish, unary(|a| numeric::exp2(a))),
+            Opcode::Abs => exact_single!(finish, unary(|a| a.abs())),
+            Opcode::Neg => exact_single!(finish, unary(|a| -a)),
+            Opcode::Min | Opcode::Max if keeps_nan || it.has(Modifier::Abs) => {
+                let by_magnitude = it.has(Modifier::Abs);
+                self.general(result, [sources[0], sources[1]], move |operands| {
+                    let [a, b] = operands.map(|bits| f64::from(flushed_if(flushes, f32::from_bits(bits as u32))));
+                    canonical(modified_extreme(a, b, is_min, keeps_nan, by_magnitude) as f32).to_bits().into()
+                });
+                return Ok(());
+            }
+            Opcode::Min => exact_single!(finish, binary(|a, b| extreme!(f32, a, b, true))),
+            Opcode::Max => exact_single!(finish, binary(|a, b| extreme!(f32, a, b, false))),
+            opcode => {
+                let function: fn(f32) -> f32 = match opcode {
+                    Opcode::Sin => f32::sin,
+                    Opcode::Cos => f32::cos,
+                    Opcode::Lg2 => f32::log2,
+                    Opcode::Tanh => f32::tanh,
+                    _ => return unsupported(),
+                };
+                let value =
+                    move |bits: u64| flushed_if(flushes, function(flushed_if(flushes, f32::from_bits(bits as u32))));
+                self.general(result, [sources[0]], move |[a]| canonical(value(a)).to_bits().into());
+                return Ok(());
+            }
+        };
+        self.compute(Nature::Float, function, result, sources);
+        Ok(())
+    }
+
+    fn directed_single(&mut self, it: &Instruction, rounding: Rounding, result: Reg, sources: &[Reg]) -> Decoded {
+        let flushes = it.has(Modifier::Ftz);
+        let input = move |value: f32| f64::from(flushed_if(flushes, value));
+        let output = move |value: f64| canonical(flushed_if(flushes, narrowed(value, rounding)));
+        let mut constant = |value: f32| self.word(value.to_bits());
+        let terms = match (it.opcode, sources) {
+            (Opcode::Add, &[a, b]) => [a, constant(1.0), b],
+            (Opcode::Sub, &[a, b]) => [b, constant(-1.0), a],
+            // The zero that leaves the sign of a zero product alone.
+            (Opcode::Mul, &[a, b]) => [a, b, constant(if rounding == Rounding::Down { 0.0 } else { -0.0 })],
+            (_, &[a, b, c]) => [a, b, c],
+            (opcode, _) => {
+                // A double is so much longer than a single that rounding these twice does no harm.
+                let exact: fn(f64, f64) -> f64 = match opcode {
+                    Opcode::Div => |a, b| a / b,
+                    Opcode::Rcp => |a, _| 1.0 / a,
+                    Opcode::Sqrt => |a, _| a.sqrt(),
+                    _ => return unsupported(),
+                };
+                self.general(result, [sources[0], sources[sources.len() - 1]], move |operands| {
+                    let [a, b] = operands.map(|bits| input(f32::from_bits(bits as u32)));
+                    output(exact(a, b)).to_bits().into()
+                });
+                return Ok(());
+            }
+        };
+        let function = ternary(
+            #[inline(always)]
+            move |a, b, c| output(odd_multiply_add(input(a), input(b), input(c), rounding)),
+        );
+        self.compute(Nature::Float, function, result, &terms);
+        Ok(())
+    }
+
+    fn directed_double(&mut self, opcode: Opcode, rounding: Rounding, result: Reg, sources: &[Reg]) -> Decoded {
+        let function: fn([f64; 3], Rounding) -> f64 = match opcode {
+            Opcode::Add => |[a, b, _], rounding| numeric::double_add(a, b, rounding),
+            Opcode::Sub => |[a, b, _], rounding| numeric::double_add(a, if b.is_nan() { b } else { -b }, rounding),
+            Opcode::Mul => |[a, b, _], rounding| numeric::double_multiply(a, b, rounding),
+            Opcode::Mad | Opcode::Fma => |[a, b, c], rounding| numeric::double_multiply_add(a, b, c, rounding),
+            Opcode::Div => |[a, b, _], rounding| numeric::double_divide(a, b, rounding),
+            Opcode::Rcp => |[a, ..], rounding| numeric::double_divide(1.0, a, rounding),
+            Opcode::Sqrt => |[a, ..], rounding| numeric::double_square_root(a, rounding),
+            _ => return unsupported(),
+        };
+        let sources = [0, 1, 2].map(|index| sources[index.min(sources.len() - 1)]);
+        self.general(result, sources, move |operands| function(operands.map(f64::from_bits), rounding).to_bits());
+        Ok(())
+    }
+}
+
+/// `min` or `max` with `.NaN` or `.xorsign.abs`.
+pub(super) fn modified_extreme(a: f64, b: f64, is_min: bool, keeps_nan: bool, by_magnitude: bool) -> f64 {
+    match by_magnitude {
+        _ if keeps_nan && (a.is_nan() || b.is_nan()) => f64::NAN,
+        true => extreme!(f64, a.abs(), b.abs(), is_min).copysign(f64::from_bits(a.to_bits() ^ b.to_bits())),
+        false => extreme!(f64, a, b, is_min),
+    }
+}
+
+fn double(it: &Instruction) -> Decoded<Function> {
+    // The coarse approximations see only the upper word of their operand, and give only that of their result.
+    let upper_word =
+        |value: f64| f64::from_bits(value.to_bits() & if value.is_subnormal() { 1 << 63 } else { !0 << 32 });
+    let coarse = move |value: f64| if value.is_nan() { f64::from_bits(0x7fff_ffff << 32) } else { upper_word(value) };
+    let is_coarse = it.has(Modifier::Approx) && it.has(Modifier::Ftz);
+    Ok(match it.opcode {
+        Opcode::Add => binary(|a: f64, b: f64| a + b),
+        Opcode::Sub => binary(|a: f64, b: f64| a - b),
+        Opcode::Mul => binary(|a: f64, b: f64| a * b),
+        Opcode::Mad | Opcode::Fma => ternary(f64::mul_add),
+        Opcode::Div => binary(|a: f64, b: f64| a / b),
+        Opcode::Rcp if is_coarse => unary(move |a| coarse(1.0 / upper_word(a))),
+        Opcode::Rcp => unary(f64::recip),
+        Opcode::Sqrt => unary(f64::sqrt),
+        Opcode::Rsqrt if is_coarse => unary(move |a| coarse(1.0 / upper_word(a).sqrt())),
+        Opcode::Rsqrt => unary(|a: f64| 1.0 / a.sqrt()),
+        Opcode::Abs => unary(|a: f64| if a.is_nan() { a } else { a.abs() }),
+        Opcode::Neg => unary(|a: f64| if a.is_nan() { a } else { -a }),
+        Opcode::Min => binary(|a: f64, b: f64| extreme!(f64, a, b, true)),
+        Opcode::Max => binary(|a: f64, b: f64| extreme!(f64, a, b, false)),
+        _ => return unsupported(),
+    })
+}

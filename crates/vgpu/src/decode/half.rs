@@ -1,0 +1,71 @@
+//! Arithmetic on `f16` and `bf16`, singly and in pairs.
+
+use super::builder::Builder;
+use super::float::modified_extreme;
+use super::{Decoded, unsupported};
+use crate::code::{Nature, Reg, Width};
+use crate::numeric::{Format, Rounding, odd_multiply_add, saturated};
+use crate::simd::binary;
+use ptx::{Instruction, Modifier, Opcode, Type};
+
+impl Builder<'_> {
+    pub(super) fn half(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        use Opcode::*;
+        let Some(format) = Format::of(ty).filter(|format| format.bits() == 16) else { return unsupported() };
+        let (result, sources) = match it.opcode {
+            Fma => self.operands(it, ty)?,
+            Add | Sub | Mul | Min | Max => self.operands(it, ty).map(|(result, [a, b])| (result, [a, b, b]))?,
+            Abs | Neg | Ex2 | Tanh => self.operands(it, ty).map(|(result, [a])| (result, [a; 3]))?,
+            _ => return unsupported(),
+        };
+        let (opcode, rounding) = (it.opcode, Rounding::of(it));
+        let [flushes, saturates, rectifies, keeps_nan, by_magnitude] =
+            [Modifier::Ftz, Modifier::Sat, Modifier::Relu, Modifier::PropagateNan, Modifier::Abs]
+                .map(|modifier| it.has(modifier));
+        let function = move |operands: [u64; 3]| {
+            let [a, b, c] = operands.map(|bits| format.decode(format.flushed_if(flushes, bits as u32)));
+            let value = match opcode {
+                Add => odd_multiply_add(a, 1.0, b, rounding),
+                Sub => odd_multiply_add(a, 1.0, -b, rounding),
+                Mul => a * b,
+                Fma => odd_multiply_add(a, b, c, rounding),
+                Min | Max => modified_extreme(a, b, opcode == Min, keeps_nan, by_magnitude),
+                Abs => a.abs(),
+                Neg => -a,
+                Ex2 => a.exp2(),
+                _ => a.tanh(),
+            };
+            let value = if saturates {
+                saturated(value)
+            } else if rectifies && value <= 0.0 {
+                0.0
+            } else {
+                value
+            };
+            u64::from(format.flushed_if(flushes, format.encode(value, rounding)))
+        };
+        if ty.bits() == 16 {
+            self.general(result, sources, function);
+            return Ok(());
+        }
+        // Each half on its own, so that an undefined one does not spoil the other.
+        let halves = [0, 16].map(|shift| {
+            let (half, sources) =
+                (self.temporary(Width::Half), sources.map(|source| self.extracted(source, shift, Width::Half)));
+            self.general(half, sources, function);
+            half
+        });
+        self.pair(result, halves, 16);
+        Ok(())
+    }
+
+    /// Packs two values of `bits` bits, the first lowest.
+    pub(super) fn pair(&mut self, result: Reg, halves: [Reg; 2], bits: u32) {
+        self.compute(
+            Nature::MovesBits { data: 3 },
+            binary(move |a: u32, b: u32| a & !(!0 << bits) | b << bits),
+            result,
+            &halves,
+        );
+    }
+}

@@ -1,0 +1,57 @@
+//! Hands each instruction to its family.
+
+use super::builder::Builder;
+use super::{Decoded, unsupported};
+use ptx::{Instruction, Modifier, Opcode, Suffix, Type};
+
+impl Builder<'_> {
+    pub(super) fn instruction(&mut self, it: &Instruction) -> Decoded {
+        use Opcode::*;
+        if it
+            .suffixes
+            .iter()
+            .any(|suffix| matches!(suffix, Suffix::Modifier(Modifier::Other(_)) | Suffix::Type(Type::Other(_))))
+        {
+            return unsupported();
+        }
+        let ty = it.ty().unwrap_or(Type::B32);
+        match it.opcode {
+            Mov => self.mov(it, ty),
+            Selp | Slct => self.select(it, ty),
+            Cvta | Isspacep | Mapa | Getctarank => self.address_conversion(it),
+            Cvt => self.convert(it),
+            Setp | Set | Testp => self.comparison(it),
+            Ld | Ldu => self.load(it, ty),
+            St => self.store(it, ty),
+            Atom | Red => self.atomic(it, ty),
+            Add | Sub | Mul | Mad | Fma | Div | Abs | Neg | Min | Max | Rcp | Sqrt | Rsqrt | Sin | Cos | Lg2 | Ex2
+            | Tanh | Copysign
+                if ty.is_float() =>
+            {
+                match ty {
+                    Type::F32 | Type::F64 => self.float(it, ty),
+                    _ => self.half(it, ty),
+                }
+            }
+            Add | Sub | Mad if it.has(Modifier::Cc) => self.carry(it, ty),
+            Addc | Subc | Madc => self.carry(it, ty),
+            Add | Sub | Mul | Mad | Mul24 | Mad24 | Sad | Div | Rem | Abs | Neg | Min | Max | Dp2a | Dp4a => {
+                self.integer(it, ty)
+            }
+            And | Or | Xor | Not | Cnot | Lop3 => self.logic(it, ty),
+            Shl | Shr | Shf => self.shift(it, ty),
+            Popc | Clz | Bfind | Brev | Bfe | Bfi | Bmsk | Szext | Fns | Prmt => self.bit_field(it, ty),
+            Bra | Brx | Call | Ret | Exit | Trap | Brkpt => self.control(it),
+            Alloca | Stacksave | Stackrestore => self.stack(it, ty),
+            Bar | Barrier => self.barrier(it),
+            Membar | Fence => self.fence(it),
+            Nanosleep => self.sleep(it),
+            Shfl | Vote | Match | Redux | Elect | Activemask => self.warp(it, ty),
+            Createpolicy => self.cache_policy(it),
+            // Hints to caches, counters and schedulers, which change no result. Launches do not overlap their
+            // predecessors here, so there is nothing for `griddepcontrol` to wait for.
+            Prefetch | Prefetchu | Applypriority | Discard | Pmevent | Setmaxnreg | Griddepcontrol => Ok(()),
+            _ => unsupported(),
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Integer arithmetic.
+
+use super::builder::Builder;
+use super::operands::width;
+use super::{Decoded, unsupported};
+use crate::code::{Kind, Nature, Reg, Width};
+use crate::simd::{Function, binary, unary};
+use ptx::{Instruction, Modifier, Opcode, Type};
+
+/// The same closure for 32- and for 64-bit lanes, with `$T` naming the lane's type.
+macro_rules! by_width {
+    ($width:expr, $T:ident = $Word:ty | $Double:ty, $function:expr) => {
+        if $width == Width::Double {
+            type $T = $Double;
+            $function
+        } else {
+            type $T = $Word;
+            $function
+        }
+    };
+}
+
+/// The same closure for each size and signedness of lane.
+macro_rules! by_type {
+    ($ty:expr, $T:ident, $function:expr) => {
+        if $ty.is_signed() {
+            by_width!(width($ty), $T = i32 | i64, $function)
+        } else {
+            by_width!(width($ty), $T = u32 | u64, $function)
+        }
+    };
+}
+pub(super) use {by_type, by_width};
+
+pub(super) fn add(width: Width) -> Function {
+    by_width!(width, T = u32 | u64, binary(T::wrapping_add))
+}
+
+pub(super) fn subtract(width: Width) -> Function {
+    by_width!(width, T = u32 | u64, binary(T::wrapping_sub))
+}
+
+pub(super) fn multiply(width: Width) -> Function {
+    by_width!(width, T = u32 | u64, binary(T::wrapping_mul))
+}
+
+/// The number that the low bits of `bits` spell in type `ty`.
+pub(super) fn number(bits: u64, ty: Type) -> i128 {
+    let spare = 64 - ty.bits().clamp(1, 64);
+    if ty.is_signed() { ((bits << spare) as i64 >> spare).into() } else { (bits << spare >> spare).into() }
+}
+
+/// The least and the greatest number of type `ty`.
+pub(super) fn limits(ty: Type) -> (i128, i128) {
+    if ty.is_signed() { (-1 << (ty.bits() - 1), (1 << (ty.bits() - 1)) - 1) } else { (0, (1 << ty.bits()) - 1) }
+}
+
+/// A quotient of 32-bit integers. Doubles hold it exactly, and unlike integers they divide on SIMD.
+#[inline(always)]
+fn quotient(a: f64, b: f64) -> u32 {
+    const INTEGER_IN_LOW_BITS: f64 = (3u64 << 51) as f64;
+    ((a / b).trunc() + INTEGER_IN_LOW_BITS).to_bits() as u32
+}
+
+impl Builder<'_> {
+    pub(super) fn integer(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        let (width, saturates) = (width(ty), it.has(Modifier::Sat));
+        match it.opcode {
+            _ if width == Width::Predicate => return unsupported(),
+            _ if matches!(ty, Type::U16x2 | Type::S16x2) => return self.integer_pair(it, ty),
+            Opcode::Add | Opcode::Sub => {
+                let (result, sources) = self.operands::<2>(it, ty)?;
+                let (nature, function) = match it.opcode {
+                    _ if saturates && ty != Type::S32 => return unsupported(),
+                    Opcode::Add if saturates => (Nature::Integer, binary(i32::saturating_add)),
+                    Opcode::Sub if saturates => (Nature::Integer, binary(i32::saturating_sub)),
+                    Opcode::Add => (Nature::Add, add(width)),
+                    _ => (Nature::Subtract, subtract(width)),
+                };
+                self.compute(nature, function, result, &sources);
+            }
+            Opcode::Mul | Opcode::Mad | Opcode::Mul24 | Opcode::Mad24 => self.product(it, ty)?,
+            Opcode::Div | Opcode::Rem => self.division(it, ty)?,
+            Opcode::Neg => {
+                let ((result, [a]), zero) = (self.operands(it, ty)?, self.constant(0, width));
+                self.compute(Nature::Subtract, subtract(width), result, &[zero, a]);
+            }
+            Opcode::Abs => {
+                let (result, [a]) = self.operands(it, ty)?;
+                let a = self.promoted(a, ty);
+                self.compute(Nature::Integer, by_width!(width, T = i32 | i64, unary(T::wrapping_abs)), result, &[a]);
+            }
+            Opcode::Min | Opcode::Max => {
+                let (result, sources) = self.operands::<2>(it, ty)?;
+                let sources = sources.map(|source| self.promoted(source, ty));
+                let function = if it.opcode == Opcode::Min {
+                    by_type!(ty, T, binary(T::min))
+                } else {
+                    by_type!(ty, T, binary(T::max))
+                };
+                self.compute(Nature::Integer, function, result, &sources);
+                if it.has(Modifier::Relu) {
+                    self.general(result, [result], move |[a]| number(a, ty).max(0) as u64);
+                }
+            }
+            Opcode::Sad => {
+                let (result, sources) = self.operands(it, ty)?;
+                self.general(result, sources, move |[a, b, c]| {
+                    c.wrapping_add(number(a, ty).abs_diff(number(b, ty)) as u64)
+                });
+            }
+            _ => self.dot_product(it)?,
+        }
+        Ok(())
+    }
+
+    fn product(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        let result_type = match ty {
+            _ if !it.has(Modifier::Wide) => ty,
+            Type::U16 | Type::S16 => Type::B32,
+            Type::U32 | Type::S32 => Type::B64,
+            _ => return unsupported(),
+        };
+        let (result, [a, b], addend) = match it.opcode {
+            Opcode::Mul | Opcode::Mul24 => {
+                self.typed_operands(it, result_type, [ty; 2]).map(|(result, factors)| (result, factors, None))?
+            }
+            _ => self
+                .typed_operands(it, result_type, [ty, ty, result_type])
+                .map(|(result, [a, b, c])| (result, [a, b], Some(c)))?,
+        };
+        let product = if addend.is_some() { self.temporary(result.width) } else { result };
+        let (is_high, signed) = (it.has(Modifier::Hi), ty.is_signed());
+        match (it.opcode, width(ty), it.has(Modifier::Wide)) {
+            (Opcode::Mul24 | Opcode::Mad24, ..) => {
+                let low_24 =
+                    move |bits: u64| if signed { i64::from((bits << 8) as i32 >> 8) } else { bits as i64 & 0xff_ffff };
+                self.general(product, [a, b], move |[a, b]| {
+                    ((low_24(a) * low_24(b)) >> if is_high { 16 } else { 0 }) as u64
+                });
+            }
+            (_, Width::Half, true) => {
+                let factors = [a, b].map(|factor| self.promoted(factor, ty));
+                self.compute(Nature::Multiply, multiply(Width::Word), product, &factors);
+            }
+            (_, _, true) if signed => self.compute(
+                Nature::MultiplyWide { signed },
+                binary(|a: i32, b: i32| i64::from(a) * i64::from(b)),
+                product,
+                &[a, b],
+            ),
+            (_, _, true) => self.compute(
+                Nature::MultiplyWide { signed },
+                binary(|a: u32, b: u32| u64::from(a) * u64::from(b)),
+                product,
+                &[a, b],
+            ),
+            (_, width, _) if !is_high => self.compute(Nature::Multiply, multiply(width), product, &[a, b]),
+            (_, Width::Word, _) if signed => self.compute(
+                Nature::Integer,
+                binary(|a: i32, b: i32| ((i64::from(a) * i64::from(b)) >> 32) as i32),
+                product,
+                &[a, b],
+            ),
+            (_, Width::Word, _) => self.compute(
+                Nature::Integer,
+                binary(|a: u32, b: u32| ((u64::from(a) * u64::from(b)) >> 32) as u32),
+                product,
+                &[a, b],
+            ),
+            _ => self.general(product, [a, b], move |[a, b]| {
+                (number(a, ty).wrapping_mul(number(b, ty)) >> ty.bits()) as u64
+            }),
+        }
+        match addend {
+            Some(addend) if it.has(Modifier::Sat) => {
+                self.general(result, [product, addend], |[a, b]| (a as i32).saturating_add(b as i32) as u64)
+            }
+            Some(addend) => self.compute(Nature::Add, add(result.width), result, &[product, addend]),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Division by zero gives all ones, as on hardware.
+    fn division(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        let (result, sources) = self.operands::<2>(it, ty)?;
+        let sources = sources.map(|source| self.promoted(source, ty));
+        let or_ones = |divisor: u32, result: u32| if divisor == 0 { !0 } else { result };
+        let signed_quotient = |a: u32, b: u32| quotient((a as i32).into(), (b as i32).into());
+        let unsigned_quotient = |a: u32, b: u32| quotient(a.into(), b.into());
+        let function = match (it.opcode == Opcode::Div, ty.is_signed(), result.width) {
+            (is_quotient, signed, Width::Double) => {
+                self.general(result, sources, move |[a, b]| match (is_quotient, signed) {
+                    _ if b == 0 => !0,
+                    (true, true) => (a as i64).wrapping_div(b as i64) as u64,
+                    (false, true) => (a as i64).wrapping_rem(b as i64) as u64,
+                    (true, false) => a / b,
+                    (false, false) => a % b,
+                });
+                return Ok(());
+            }
+            (true, true, _) => binary(move |a, b| or_ones(b, signed_quotient(a, b))),
+            (true, false, _) => binary(move |a, b| or_ones(b, unsigned_quotient(a, b))),
+            (false, true, _) => {
+                binary(move |a: u32, b| or_ones(b, a.wrapping_sub(signed_quotient(a, b).wrapping_mul(b))))
+            }
+            (false, false, _) => {
+                binary(move |a: u32, b| or_ones(b, a.wrapping_sub(unsigned_quotient(a, b).wrapping_mul(b))))
+            }
+        };
+        self.compute(Nature::Integer, function, result, &sources);
+        Ok(())
+    }
+
+    fn integer_pair(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        let (result, sources) = self.operands(it, ty)?;
+        let (element, least) =
+            (if ty.is_signed() { Type::S16 } else { Type::U16 }, if it.has(Modifier::Relu) { 0 } else { i128::MIN });
+        let combine: fn(i128, i128) -> i128 = match it.opcode {
+            Opcode::Add => |a, b| a + b,
+            Opcode::Min => i128::min,
+            Opcode::Max => i128::max,
+            _ => return unsupported(),
+        };
+        let half = move |a: u64, b: u64| combine(number(a, element), number(b, element)).max(least) as u64 & 0xffff;
+        self.general(result, sources, move |[a, b]| half(a, b) | half(a >> 16, b >> 16) << 16);
+        Ok(())
+    }
+
+    fn dot_product(&mut self, it: &Instruction) -> Decoded {
+        let (result, sources) = self.operands(it, Type::B32)?;
+        let is_signed = |index: usize| it.types().nth(index).is_some_and(Type::is_signed);
+        let (terms, first_byte) =
+            if it.opcode == Opcode::Dp4a { (4, 0) } else { (2, 2 * u32::from(it.has(Modifier::Hi))) };
+        let left = [[Type::U16, Type::S16], [Type::U8, Type::S8]][terms as usize / 4][usize::from(is_signed(0))];
+        let right = if is_signed(1) { Type::S8 } else { Type::U8 };
+        self.general(result, sources, move |[a, b, c]| {
+            let term =
+                |index: u32| number(a >> (index * left.bits()), left) * number(b >> (8 * (first_byte + index)), right);
+            c.wrapping_add((0..terms).map(term).sum::<i128>() as u64)
+        });
+        Ok(())
+    }
+
+    /// Arithmetic that reads or writes the carry flag.
+    pub(super) fn carry(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        let (opcode, is_high, bits) = (it.opcode, it.has(Modifier::Hi), ty.bits());
+        let (flag, zero) = (self.extra_register(None, Width::Word), self.word(0));
+        let carry_in = if matches!(opcode, Opcode::Addc | Opcode::Subc | Opcode::Madc) { flag } else { zero };
+        let (result, sources): (Reg, [Reg; 4]) = match opcode {
+            Opcode::Mad | Opcode::Madc => {
+                self.operands(it, ty).map(|(result, [a, b, c])| (result, [a, b, c, carry_in]))?
+            }
+            _ => self.operands(it, ty).map(|(result, [a, b])| (result, [a, zero, b, carry_in]))?,
+        };
+        let function = move |operands: &[u64], results: &mut [u64]| {
+            let [a, b, c, carry] = [0, 1, 2, 3].map(|index| i128::from(operands[index]));
+            let product = number(a as u64, ty).wrapping_mul(number(b as u64, ty));
+            let total = match opcode {
+                Opcode::Add | Opcode::Addc => a + c + carry,
+                Opcode::Sub | Opcode::Subc => a - c - carry,
+                _ => (if is_high { product >> bits } else { product } & ((1 << bits) - 1)) + c + carry,
+            };
+            results
+                .iter_mut()
+                .zip([total as u64, (total >> bits) as u64 & 1])
+                .for_each(|(result, value)| *result = value);
+        };
+        self.emit(
+            Kind::General(Box::new(function)),
+            &[result, flag][..1 + usize::from(it.has(Modifier::Cc))],
+            &sources,
+        );
+        Ok(())
+    }
+}

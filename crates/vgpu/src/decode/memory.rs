@@ -1,0 +1,232 @@
+//! Loads, stores and atomics.
+
+use super::builder::Builder;
+use super::integer::number;
+use super::operands::{elements, operand, width};
+use super::{Decoded, unsupported};
+use crate::code::{Kind, Order, Reg, Scope, Transfer, Update, Width};
+use crate::lanes::Bits;
+use crate::numeric::{Format, Rounding, canonical, flushed_if, odd_multiply_add};
+use findings::MemorySpace;
+use ptx::{Base, Instruction, Modifier, Opcode, Operand, Space, Type};
+
+pub(super) fn order(it: &Instruction) -> Option<Order> {
+    it.modifiers().find_map(|modifier| match modifier {
+        Modifier::Volatile => Some(Order::Volatile),
+        Modifier::Relaxed => Some(Order::Relaxed),
+        Modifier::Acquire => Some(Order::Acquire),
+        Modifier::Release => Some(Order::Release),
+        Modifier::AcqRel => Some(Order::AcquireRelease),
+        _ => None,
+    })
+}
+
+pub(super) fn scope(it: &Instruction) -> Scope {
+    let named = it.modifiers().find_map(|modifier| match modifier {
+        Modifier::Cta => Some(Scope::Block),
+        Modifier::Cluster => Some(Scope::Cluster),
+        Modifier::Sys | Modifier::Volatile => Some(Scope::System),
+        _ => None,
+    });
+    named.unwrap_or(Scope::Device)
+}
+
+impl Builder<'_> {
+    /// The register that holds an address, and a weak transfer of one `ty` through it.
+    pub(super) fn transfer(&mut self, address: &Operand, space: Option<Space>, ty: Type) -> Decoded<(Reg, Transfer)> {
+        let (&Operand::Address(address), 1 | 2 | 4 | 8) = (address, ty.bytes()) else { return unsupported() };
+        let (base, space) = match address.base {
+            Base::Register(register) if self.register(register).width != Width::Predicate => {
+                (self.register(register), space)
+            }
+            Base::Register(_) => return unsupported(),
+            Base::Absolute => (self.constant(0, Width::Double), space),
+            Base::Symbol(symbol) => {
+                let own_space = self.module.code.variable_of(self.function, symbol).map(|variable| variable.space);
+                (self.symbol_address(symbol, 0, Width::Double)?, own_space)
+            }
+        };
+        let space = space.map(|space| match space.unqualified() {
+            Space::Shared => MemorySpace::Shared,
+            Space::Const => MemorySpace::Constant,
+            Space::Param if self.function.is_kernel => MemorySpace::Parameter,
+            // A device function's parameter is copied to its frame if its address is taken.
+            Space::Local | Space::Param => MemorySpace::Local,
+            _ => MemorySpace::Global,
+        });
+        let (element, signed) = (ty.bytes(), ty.is_signed());
+        Ok((
+            base,
+            Transfer {
+                space,
+                offset: address.offset,
+                element,
+                count: 1,
+                signed,
+                order: Order::Weak,
+                scope: Scope::Device,
+            },
+        ))
+    }
+
+    fn ordered_transfer(
+        &mut self,
+        it: &Instruction,
+        address: &Operand,
+        ty: Type,
+        count: usize,
+    ) -> Decoded<(Reg, Transfer)> {
+        let (base, transfer) = self.transfer(address, it.space(), ty)?;
+        if !count.is_power_of_two() || count as u32 * transfer.element > 32 {
+            return unsupported();
+        }
+        Ok((
+            base,
+            Transfer { count: count as u32, order: order(it).unwrap_or(Order::Weak), scope: scope(it), ..transfer },
+        ))
+    }
+
+    pub(super) fn load(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        let (targets, address) = (elements(operand(it, 0)?), operand(it, 1)?);
+        if self.load_parameter(it, targets, address, ty)? {
+            return Ok(());
+        }
+        if ty == Type::B128 {
+            let (results, (base, transfer)) =
+                (self.wide_halves(&targets[0], true)?, self.ordered_transfer(it, address, Type::B64, 2)?);
+            self.emit_load(transfer, &results, base);
+            return Ok(());
+        }
+        let (base, transfer) = self.ordered_transfer(it, address, ty, targets.len())?;
+        let loaded = width(ty).stored();
+        let direct: Vec<Option<Reg>> = targets.iter().map(|target| self.result(target, loaded).ok()).collect();
+        let used_bytes = it.used_bytes_mask.filter(|&mask| mask.trailing_ones() < transfer.size());
+        let results: Vec<Reg> = direct
+            .iter()
+            .map(|reg| reg.filter(|_| used_bytes.is_none()).unwrap_or_else(|| self.temporary(loaded)))
+            .collect();
+        match used_bytes {
+            Some(mask) => self.load_used_bytes(transfer, &results, base, mask),
+            None => self.emit_load(transfer, &results, base),
+        }
+        for ((target, direct), &result) in targets.iter().zip(direct).zip(&results) {
+            if direct != Some(result) {
+                self.assign(target, result, ty)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn emit_load(&mut self, transfer: Transfer, results: &[Reg], base: Reg) {
+        self.emit(Kind::Load(transfer), results, &[base]);
+    }
+
+    /// The compiler widened this load. Only the bytes that the program asked for are touched.
+    fn load_used_bytes(&mut self, whole: Transfer, results: &[Reg], base: Reg, mask: u32) {
+        let all_bytes = (1 << whole.element) - 1;
+        for (&result, first_byte) in results.iter().zip((0..).step_by(whole.element as usize)) {
+            let (used, part) = (
+                mask >> first_byte & all_bytes,
+                Transfer { count: 1, offset: whole.offset + i64::from(first_byte), ..whole },
+            );
+            if used == all_bytes {
+                self.emit_load(part, &[result], base);
+                continue;
+            }
+            let zero = self.constant(0, result.width);
+            self.copy(result, zero);
+            for index in Bits(used) {
+                let byte = self.temporary(Width::Word);
+                self.emit_load(
+                    Transfer { offset: part.offset + index as i64, element: 1, signed: false, ..part },
+                    &[byte],
+                    base,
+                );
+                let (byte, place) =
+                    (self.extended(byte, Type::U32, result.width), self.word(8 << 8 | (8 * index as u32)));
+                self.insert(result, result, byte, place);
+            }
+        }
+    }
+
+    pub(super) fn store(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        let (address, values) = (operand(it, 0)?, elements(operand(it, 1)?));
+        if it.has(Modifier::Async) || it.has(Modifier::Bulk) {
+            return unsupported();
+        }
+        let (values, ty) = match ty {
+            Type::B128 => (self.wide_halves(&values[0], false)?.to_vec(), Type::B64),
+            _ => (values.iter().map(|value| self.source(value, ty)).collect::<Decoded<_>>()?, ty),
+        };
+        if !self.store_parameter(it, address, &values, ty)? {
+            let (base, transfer) = self.ordered_transfer(it, address, ty, values.len())?;
+            self.emit(Kind::Store(transfer), &[], &[&[base], &values[..]].concat());
+        }
+        Ok(())
+    }
+
+    pub(super) fn atomic(&mut self, it: &Instruction, ty: Type) -> Decoded {
+        let first = usize::from(it.opcode == Opcode::Atom);
+        let (base, transfer) = self.transfer(operand(it, first)?, it.space(), ty)?;
+        let transfer =
+            Transfer { order: order(it).unwrap_or(Order::Relaxed), scope: scope(it), signed: false, ..transfer };
+        if it.has(Modifier::Async) || transfer.element < 2 {
+            return unsupported();
+        }
+        // The elements of a vector are separate atomics.
+        for (index, value) in elements(operand(it, first + 1)?).iter().enumerate() {
+            let a = self.source(value, ty)?;
+            let b =
+                if it.has(Modifier::Cas) { self.source_at(it, first + 2, ty)? } else { self.constant(0, width(ty)) };
+            let old = elements(&it.operands[0]).get(index).filter(|_| first == 1);
+            let results: Vec<Reg> = old.map(|old| self.result(old, width(ty))).into_iter().collect::<Decoded<_>>()?;
+            let transfer =
+                Transfer { offset: transfer.offset + index as i64 * i64::from(transfer.element), ..transfer };
+            self.emit(Kind::Atomic(transfer, update(it, ty, transfer.space)?), &results, &[base, a, b]);
+        }
+        Ok(())
+    }
+}
+
+fn other(function: impl Fn(u64, u64) -> u64 + Send + Sync + 'static) -> Update {
+    Update::Other(Box::new(move |old, a, _| function(old, a)))
+}
+
+pub(super) fn update(it: &Instruction, ty: Type, space: Option<MemorySpace>) -> Decoded<Update> {
+    use Modifier::*;
+    let Some(operation) =
+        it.modifiers().find(|modifier| matches!(modifier, And | Or | Xor | Cas | Exch | Add | Inc | Dec | Min | Max))
+    else {
+        return unsupported();
+    };
+    Ok(match (operation, ty) {
+        (Cas, _) => Update::CompareAndSwap,
+        (Exch, _) => Update::Exchange,
+        (Add, Type::F32) => {
+            // The adder for global memory flushes subnormals.
+            let single = move |bits: u64| flushed_if(space != Some(MemorySpace::Shared), f32::from_bits(bits as u32));
+            other(move |old, a| single(canonical(single(old) + single(a)).to_bits().into()).to_bits().into())
+        }
+        (Add, Type::F64) => other(|old, a| (f64::from_bits(old) + f64::from_bits(a)).to_bits()),
+        (Add | Min | Max, Type::F16 | Type::F16x2 | Type::Bf16 | Type::Bf16x2) => {
+            let format = Format::of(ty).unwrap_or(Format::F16);
+            let half = move |old: u64, a: u64| {
+                let [old, a] = [old, a].map(|bits| format.decode(bits as u32));
+                let value = match operation {
+                    Add => odd_multiply_add(old, 1.0, a, Rounding::Nearest),
+                    _ => super::float::modified_extreme(old, a, operation == Min, false, false),
+                };
+                u64::from(format.encode(value, Rounding::Nearest))
+            };
+            other(move |old, a| half(old, a) | half(old >> 16, a >> 16) << 16)
+        }
+        _ if ty.is_float() => return unsupported(),
+        (Add, _) => Update::Add,
+        (And, _) => other(|old, a| old & a),
+        (Or, _) => other(|old, a| old | a),
+        (Xor, _) => other(|old, a| old ^ a),
+        (Inc, _) => other(|old, limit| if old >= limit { 0 } else { old + 1 }),
+        (Dec, _) => other(|old, limit| if old == 0 || old > limit { limit } else { old - 1 }),
+        _ => other(move |old, a| if (number(a, ty) < number(old, ty)) == (operation == Min) { a } else { old }),
+    })
+}

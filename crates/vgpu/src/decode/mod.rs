@@ -1,0 +1,36 @@
+//! Turns a kernel's PTX into the engine's ops, once, when it is first launched.
+//!
+//! To add an instruction, give it an arm in [`instruction`] and spell it with the [`builder`]'s helpers.
+
+mod allocate;
+mod bits;
+mod builder;
+mod compare;
+mod control;
+mod convert;
+mod float;
+mod half;
+mod instruction;
+mod integer;
+mod layout;
+mod linker;
+mod memory;
+mod movement;
+mod operands;
+mod parameters;
+mod prune;
+mod roots;
+mod sync;
+mod warp;
+
+pub(crate) use linker::program;
+
+/// An instruction, or this form of it, that the engine cannot run. It stops the kernel only if it is reached.
+#[derive(Debug, Default)]
+struct Unsupported(Option<String>);
+
+type Decoded<T = ()> = Result<T, Unsupported>;
+
+fn unsupported<T>() -> Decoded<T> {
+    Err(Unsupported(None))
+}

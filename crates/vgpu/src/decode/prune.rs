@@ -1,0 +1,39 @@
+//! Drops results that nothing reads.
+
+use super::builder::{CONSTANT, Draft};
+use crate::code::{Kind, Op};
+
+pub(super) fn prune(draft: &mut Draft, order: &[u32]) {
+    let mut uses = vec![0u32; draft.widths.len()];
+    let registers = |op: &Op| {
+        op.sources.iter().filter(|reg| reg.slot & CONSTANT == 0).map(|reg| reg.slot as usize).collect::<Vec<_>>()
+    };
+    order
+        .iter()
+        .flat_map(|&block| &draft.blocks[block as usize].ops)
+        .flat_map(|(op, _)| registers(op))
+        .for_each(|slot| uses[slot] += 1);
+    for &block in order.iter().rev() {
+        let ops = &mut draft.blocks[block as usize].ops;
+        ops.reverse();
+        ops.retain_mut(|(op, _)| {
+            let needed =
+                op.results.iter().rposition(|result| uses[result.slot as usize] > 0).map_or(0, |last| last + 1);
+            match op.kind {
+                Kind::Copy | Kind::Compute(..) | Kind::Logic(_) | Kind::General(_) | Kind::Argument { .. }
+                    if needed == 0 =>
+                {
+                    registers(op).into_iter().for_each(|slot| uses[slot] -= 1);
+                    return false;
+                }
+                // An atomic whose result is unused cannot be waiting for anything.
+                Kind::Atomic(..) | Kind::Warp(crate::code::WarpOp::Shuffle(_)) => {
+                    op.results = op.results[..needed].into()
+                }
+                _ => {}
+            }
+            true
+        });
+        ops.reverse();
+    }
+}

@@ -1,0 +1,46 @@
+//! Finds what a function's global stores can point into. A kernel only reads every other object, so no access to
+//! those can race within it.
+
+use super::builder::{CONSTANT, Draft};
+use crate::code::{Kind, Nature, Op, Origin, Width, WrittenRoots};
+use findings::MemorySpace;
+
+pub(super) fn find_written_roots(draft: &Draft, order: &[u32], roots: &mut WrittenRoots) {
+    let mut definitions: Vec<Vec<&Op>> = vec![Vec::new(); draft.widths.len()];
+    let mut pointers = Vec::new();
+    for (op, _) in order.iter().flat_map(|&block| &draft.blocks[block as usize].ops) {
+        op.results.iter().for_each(|result| definitions[result.slot as usize].push(op));
+        if let Kind::Store(transfer) | Kind::Atomic(transfer, _) = &op.kind
+            && matches!(transfer.space, None | Some(MemorySpace::Global))
+        {
+            pointers.push(op.sources[0]);
+        }
+    }
+    let mut is_seen = vec![false; draft.widths.len()];
+    while let Some(pointer) = pointers.pop() {
+        if pointer.slot & CONSTANT != 0 {
+            if let Origin::Object(index @ 1..) = draft.constants[(pointer.slot ^ CONSTANT) as usize].tag.origin() {
+                roots.variables.push(index - 1);
+            }
+            continue;
+        }
+        if pointer.width != Width::Double || std::mem::replace(&mut is_seen[pointer.slot as usize], true) {
+            continue;
+        }
+        roots.anywhere |= draft.parameters.contains(&pointer);
+        for op in &definitions[pointer.slot as usize] {
+            match op.kind {
+                Kind::Argument { offset, .. } => roots.arguments.push(offset),
+                // Scaled or widened numbers are indexes.
+                Kind::LocalAddress(_)
+                | Kind::Compute(
+                    Nature::Multiply | Nature::MultiplyWide { .. } | Nature::ShiftLeft | Nature::Widen { .. },
+                    _,
+                ) => {}
+                Kind::Compute(Nature::MovesBits { .. }, _) => roots.anywhere = true,
+                Kind::Copy | Kind::Compute(..) | Kind::General(_) => pointers.extend(&op.sources),
+                _ => roots.anywhere = true,
+            }
+        }
+    }
+}

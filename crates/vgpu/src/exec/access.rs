@@ -1,0 +1,384 @@
+//! Turns the lanes' addresses into valid pieces of storage, and refuses the rest.
+//!
+//! There are three tiers. Patterned addresses are judged by their extremes. Others are reduced to offsets from
+//! one lane's address on SIMD, and then judged the same way. Only lanes that are invalid, or that point into
+//! different objects, are judged one by one.
+
+use super::locate::{Bounds, Home, storage_of};
+use super::{Exec, Patterns, Registers};
+use crate::code::{PatternId, Reg, Tag, Transfer, Width};
+use crate::lanes::{GROUP_LANES, Lanes, WARP};
+use crate::launch::Failure;
+use crate::memory::{Spread, Storage};
+use crate::observer::{Access, Effect, Incident, Memory, Refusal};
+use crate::simd::{mask_reader, vectorised};
+use findings::{AccessKind, MemorySpace, UseKind};
+
+const ACCESS_COST: u64 = 60;
+const WARP_COST: u64 = 25;
+const SCATTERED_WARP_COST: u64 = 120;
+const JUDGED_LANE_COST: u64 = 60;
+
+/// Lanes that validly access one object.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    pub lanes: Lanes,
+    pub bounds: Bounds,
+    /// The position in the storage to which the spread's offsets apply.
+    pub base: usize,
+    pub pattern: PatternId,
+    /// Whether the other active lanes are dealt with separately.
+    pub is_one_of_many: bool,
+}
+
+/// An access before its addresses are judged.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub kind: AccessKind,
+    pub address: Reg,
+    pub transfer: &'a Transfer,
+    /// For a sub-word atomic, how many bytes from its address each lane touches.
+    pub extents: Option<&'a [u8; GROUP_LANES]>,
+    pub result_used: bool,
+}
+
+/// What an [`Effect`] works on.
+pub(super) struct Parts<'a> {
+    pub registers: &'a mut Registers,
+    pub patterns: &'a Patterns,
+    pub storage: &'a Storage,
+    pub spread: &'a Spread,
+    /// How far apart the elements of a vector are kept.
+    pub element_stride: fn(usize, usize) -> usize,
+    pub warps: usize,
+}
+
+impl Parts<'_> {
+    /// The position in the storage of the byte `distance` after the one at `base`.
+    #[inline]
+    pub fn after(&self, base: usize, distance: usize) -> usize {
+        base + (self.element_stride)(distance, self.warps)
+    }
+}
+
+impl<'a> Exec<'a> {
+    /// Whether the address is a word that the program rounded down to emulate a narrower atomic.
+    #[inline]
+    pub(super) fn is_sub_word(&self, address: Reg, transfer: &Transfer) -> bool {
+        self.registers.value(address).tag.has(Tag::ALIGNED_DOWN)
+            && self.launch.program.traits.compares_and_swaps
+            && (transfer.count, transfer.offset) == (1, 0)
+            && transfer.element >= 4
+    }
+
+    /// The one piece that all active lanes form, if they do.
+    #[inline(always)]
+    pub(super) fn whole_piece(&mut self, request: &Request<'_>) -> Option<Piece> {
+        let (transfer, value) = (request.transfer, self.registers.value(request.address));
+        if value.undefined {
+            self.use_value(request.address, UseKind::Address);
+        }
+        let first = self.active.first()?;
+        let first_address = self.address(request, first);
+        let bounds = self.locate(transfer.space, value.tag.origin(), first_address)?;
+        if request.extents.is_some() || !self.permits(bounds.home, request.kind) {
+            return None;
+        }
+        self.tools.cost += ACCESS_COST + WARP_COST * u64::from(self.warps.0.ilog2());
+        if let Home::Object(_) = bounds.home
+            && self.tools.address_samples.len() < self.tools.samples_wanted
+        {
+            self.tools.address_samples.push((self.site(), first_address));
+        }
+        let size = i64::from(transfer.size());
+        let fits = |spread: &Spread, base: i64, (min, max): (i64, i64)| {
+            bounds.holds(base.wrapping_add(min), max - min + size)
+                && (bounds.zero.wrapping_add_signed(base) | spread.low_bits()) & (size as u64 - 1) == 0
+        };
+        let mut position = bounds.position(first_address);
+        let mut pattern = PatternId::SCRATCH;
+        if !value.is_in_lanes() {
+            let spread = self.tools.patterns.spread(value.pattern);
+            let base = position.wrapping_sub(spread.offsets()[first].into());
+            let room = self.storage(bounds.home).data.len() as i64;
+            let is_reachable = || base + spread.min() >= 0 && base + spread.max() + size <= room;
+            if fits(spread, base, (spread.min(), spread.max()))
+                || fits(spread, base, spread.bounds(&self.active)) && is_reachable()
+            {
+                (position, pattern) = (base, value.pattern);
+            }
+        }
+        if pattern == PatternId::SCRATCH {
+            self.tools.cost += SCATTERED_WARP_COST * u64::from(self.warps.0.count_ones());
+            let is_near = self.spread_addresses(request, first);
+            let spread = self.tools.patterns.scratch();
+            if !is_near || !fits(spread, position, (spread.min(), spread.max())) {
+                return None;
+            }
+            if spread.min() == spread.max() {
+                pattern = PatternId::UNIFORM;
+            }
+        }
+        Some(self.piece(self.active, bounds, position, pattern, false))
+    }
+
+    #[inline(always)]
+    fn piece(
+        &mut self,
+        lanes: Lanes,
+        bounds: Bounds,
+        position: i64,
+        pattern: PatternId,
+        is_one_of_many: bool,
+    ) -> Piece {
+        let piece = Piece { lanes, bounds, base: position as usize, pattern, is_one_of_many };
+        if let Home::Local { .. } = bounds.home { self.interleave(piece) } else { piece }
+    }
+
+    /// Turns offsets in each lane's own local memory into positions in the group's.
+    fn interleave(&mut self, piece: Piece) -> Piece {
+        let (group, lanes) = (&*self.group, piece.lanes);
+        if piece.pattern == PatternId::UNIFORM {
+            let pattern = self.tools.patterns.local_lanes(group.warp_count());
+            return Piece { base: group.local_position(piece.base, 0), pattern, ..piece };
+        }
+        let offsets = *self.tools.patterns.spread(piece.pattern).offsets();
+        let position = |lane: usize| group.local_position(piece.base.wrapping_add_signed(offsets[lane] as isize), lane);
+        let base = position(lanes.first().unwrap_or(0));
+        self.tools.patterns.scratch().rewrite(group.lane_count, |offsets| {
+            offsets.fill(0);
+            lanes.iter().for_each(|lane| offsets[lane] = position(lane).wrapping_sub(base) as i32);
+        });
+        Piece { base, pattern: PatternId::SCRATCH, ..piece }
+    }
+
+    #[inline(always)]
+    fn address(&self, request: &Request<'_>, lane: usize) -> u64 {
+        let address = self.lane(request.address, lane).wrapping_add_signed(request.transfer.offset);
+        // Sign extension keeps a small underrun of a 32-bit address small.
+        if is_short(request) { i64::from(address as i32) as u64 } else { address }
+    }
+
+    #[inline]
+    fn permits(&self, home: Home, kind: AccessKind) -> bool {
+        match home {
+            _ if kind == AccessKind::Read => true,
+            Home::Object(index) => !self.tools.objects[index].object.is_read_only(),
+            Home::Shared { .. } => true,
+            Home::Local { .. } => kind == AccessKind::Write,
+        }
+    }
+
+    /// Puts the active lanes' distances from lane `first` into the scratch spread. False if one is too far.
+    fn spread_addresses(&mut self, request: &Request<'_>, first: usize) -> bool {
+        let start = self.registers.expanded(request.address, 0, self.warps, &self.tools.patterns);
+        let (registers, spread, active) = (&*self.registers, self.tools.patterns.scratch(), &self.active);
+        let (is_wide, used_warps) = (request.address.width == Width::Double, self.warps.0.ilog2() as usize + 1);
+        let too_far = vectorised(
+            #[inline(always)]
+            move || {
+                let mut too_far = 0;
+                spread.rewrite(
+                    used_warps * WARP,
+                    #[inline(always)]
+                    |offsets| {
+                        for (warp, offsets) in offsets.as_chunks_mut::<WARP>().0.iter_mut().enumerate().take(used_warps)
+                        {
+                            let is_active = mask_reader(active.0[warp]);
+                            let mask = |lane: usize| -i32::from(is_active(lane).is_set());
+                            if is_wide {
+                                let all = registers.lanes_at::<i64>(start);
+                                let (lanes, anchor) = (&all.as_chunks::<WARP>().0[warp], all[first]);
+                                for lane in 0..WARP {
+                                    let distance = lanes[lane].wrapping_sub(anchor);
+                                    too_far |= (distance.wrapping_add(1 << 31) as u64 >> 32) as i32 & mask(lane);
+                                    offsets[lane] = distance as i32 & mask(lane);
+                                }
+                            } else {
+                                let all = registers.lanes_at::<i32>(start);
+                                let (lanes, anchor) = (&all.as_chunks::<WARP>().0[warp], all[first]);
+                                (0..WARP)
+                                    .for_each(|lane| offsets[lane] = lanes[lane].wrapping_sub(anchor) & mask(lane));
+                            }
+                        }
+                    },
+                );
+                too_far
+            },
+        );
+        too_far == 0
+    }
+
+    /// Judges each lane, reports the invalid ones, and calls `carry_out` for the others, object by object.
+    /// `before` runs once the addresses have been read, so it may overwrite their register.
+    #[cold]
+    pub(super) fn each_piece(
+        &mut self,
+        request: &Request<'_>,
+        before: impl FnOnce(&mut Self),
+        carry_out: &mut dyn FnMut(&mut Self, &Piece),
+    ) {
+        let origin = self.registers.value(request.address).tag.origin();
+        let mut addresses = [0; GROUP_LANES];
+        let mut valid: Vec<(Bounds, usize)> = Vec::new();
+        let mut invalid: Vec<(Option<Bounds>, Lanes)> = Vec::new();
+        self.tools.cost += JUDGED_LANE_COST * u64::from(self.active.count());
+        for lane in self.active.iter() {
+            let address = self.address(request, lane);
+            addresses[lane] = address;
+            let size = request.extents.map_or(request.transfer.size(), |extents| extents[lane].into());
+            let is_aligned = address.is_multiple_of(request.transfer.size().into());
+            match self.locate(request.transfer.space, origin, address) {
+                Some(bounds)
+                    if is_aligned
+                        && bounds.holds(bounds.position(address), size.into())
+                        && self.permits(bounds.home, request.kind) =>
+                {
+                    valid.push((bounds, lane));
+                }
+                bounds => match invalid.last_mut() {
+                    Some((last, lanes)) if last.map(|last| last.home) == bounds.map(|bounds| bounds.home) => {
+                        lanes.insert(lane)
+                    }
+                    _ => invalid.push((bounds, Lanes::only(lane))),
+                },
+            }
+        }
+        for (bounds, lanes) in invalid {
+            self.refuse(request, bounds, lanes, &addresses);
+        }
+        before(self);
+        let region = |&(bounds, lane): &(Bounds, usize)| (bounds.home, bounds.position(addresses[lane]) >> 30);
+        valid.sort_by_key(region);
+        for alike in valid.chunk_by(|a, b| region(a) == region(b)) {
+            let (bounds, first) = alike[0];
+            let base = bounds.position(addresses[first]);
+            let mut lanes = Lanes::NONE;
+            self.tools.patterns.scratch().rewrite(alike[alike.len() - 1].1 + 1, |offsets| {
+                offsets.fill(0);
+                for &(bounds, lane) in alike {
+                    offsets[lane] = (bounds.position(addresses[lane]) - base) as i32;
+                    lanes.insert(lane);
+                }
+            });
+            let piece = self.piece(lanes, bounds, base, PatternId::SCRATCH, true);
+            carry_out(self, &piece);
+        }
+    }
+
+    fn refuse(
+        &mut self,
+        request: &Request<'_>,
+        bounds: Option<Bounds>,
+        mut lanes: Lanes,
+        addresses: &[u64; GROUP_LANES],
+    ) {
+        let (transfer, size) = (request.transfer, request.transfer.size());
+        let is_misaligned = |lane: usize| {
+            !addresses[lane].is_multiple_of(size.into())
+                && bounds.is_some_and(|bounds| bounds.holds(bounds.position(addresses[lane]), 1))
+        };
+        while let Some(first) = lanes.first() {
+            let alike = lanes.filter(|lane| is_misaligned(lane) == is_misaligned(first));
+            let (why, failure) = match bounds {
+                None => (Refusal::Unmapped(self.nearest(transfer.space, addresses[first])), Failure::IllegalAddress),
+                Some(bounds @ Bounds { home: Home::Object(index), .. })
+                    if self.tools.objects[index].object.is_freed() =>
+                {
+                    let tombstone =
+                        self.launch.gpu.memory.find(bounds.zero).map(|object| self.launch.describe(&object));
+                    (Refusal::Freed(tombstone.unwrap_or_else(|| self.describe(&bounds))), Failure::IllegalAddress)
+                }
+                Some(bounds) if !self.permits(bounds.home, request.kind) => {
+                    (Refusal::WrongSpace, Failure::WrongAddressSpace)
+                }
+                Some(bounds) if is_misaligned(first) => {
+                    (Refusal::Misaligned(self.describe(&bounds)), Failure::Misaligned)
+                }
+                Some(bounds) if bounds.by_origin => (Refusal::Outside(self.describe(&bounds)), Failure::IllegalAddress),
+                Some(bounds) => (Refusal::Unmapped(Some(self.describe(&bounds))), Failure::IllegalAddress),
+            };
+            let space = match bounds {
+                Some(bounds) if transfer.space.is_none() => bounds.home.space(),
+                _ => self.space_of(transfer.space, addresses[first]),
+            };
+            let incident = Incident::Refused { kind: request.kind, space, size, addresses, why: &why };
+            if self.launch.gpu.options.keep_going {
+                self.report(alike, &incident);
+            } else {
+                self.fail(alike, &incident, failure);
+            }
+            lanes &= !alike;
+        }
+    }
+
+    /// Makes the effect of a piece, and lets the observer perform it.
+    #[inline(always)]
+    pub(super) fn observe<'b, E: Effect>(
+        &'b mut self,
+        request: &Request<'_>,
+        piece: &Piece,
+        effect: impl FnOnce(Parts<'b>) -> E,
+    ) -> E {
+        let (site, threads, transfer) = (self.site(), self.threads(piece.lanes), request.transfer);
+        let home = piece.bounds.home;
+        if let (Home::Object(index), AccessKind::Write | AccessKind::Atomic) = (home, request.kind) {
+            let known = &mut self.tools.objects[index];
+            (known.was_written, known.may_be_written) = (true, true);
+        }
+        let (tools, tracking) = (&*self.tools, &self.launch.tracking);
+        let spread = tools.patterns.spread(piece.pattern);
+        let mut effect = effect(Parts {
+            registers: self.registers,
+            patterns: &tools.patterns,
+            storage: storage_of(home, &tools.objects, self.blocks, &self.group.local),
+            spread,
+            element_stride: if let Home::Local { .. } = home { super::local_distance } else { |distance, _| distance },
+            warps: self.group.warp_count(),
+        });
+        let memory = match home {
+            Home::Object(index) if tracking.global_accesses => {
+                let known = &tools.objects[index];
+                Some(Memory::Global { object: &known.object, index, may_be_written: known.may_be_written })
+            }
+            Home::Shared { rank, .. } if tracking.shared_accesses => {
+                Some(Memory::Shared { owner: self.blocks[rank].id })
+            }
+            _ => None,
+        };
+        // Hardware moves an aligned vector in one piece, and look-back scans rely on that.
+        let _whole_vector = (transfer.count > 1 && transfer.order.is_strong()).then(|| self.launch.vector_lock.lock());
+        match memory {
+            None => effect.perform(),
+            Some(memory) => {
+                let access = Access {
+                    site,
+                    threads,
+                    kind: request.kind,
+                    order: transfer.order,
+                    scope: transfer.scope,
+                    memory,
+                    base: piece.base as i64,
+                    spread,
+                    size: transfer.size(),
+                    pattern: (piece.pattern != PatternId::SCRATCH).then_some(piece.pattern.0),
+                    result_used: request.result_used,
+                    partial: request.extents.is_some(),
+                };
+                self.observer.access(&access, &mut effect);
+            }
+        }
+        effect
+    }
+
+    /// Where a lane's access lies in the piece's storage.
+    #[inline]
+    pub(super) fn position(&self, piece: &Piece, lane: usize) -> usize {
+        piece.base.wrapping_add_signed(self.tools.patterns.spread(piece.pattern).offsets()[lane] as isize)
+    }
+}
+
+#[inline]
+fn is_short(request: &Request<'_>) -> bool {
+    request.transfer.space == Some(MemorySpace::Shared) || request.address.width != Width::Double
+}

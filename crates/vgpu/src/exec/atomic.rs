@@ -1,0 +1,154 @@
+//! Atomic operations. Lanes take their turns one by one.
+
+use super::access::{Parts, Piece, Request};
+use super::load_store::nonzero_bytes;
+use super::locate::Home;
+use super::{Exec, Write};
+use crate::code::{Op, Transfer, Update};
+use crate::lanes::{GROUP_LANES, Lanes};
+use crate::observer::Effect;
+use findings::{AccessKind, UseKind};
+
+const LANE_COST: u64 = 40;
+
+type Column = [u64; GROUP_LANES];
+
+struct Atomic<'a, 'b> {
+    parts: Parts<'a>,
+    piece: &'b Piece,
+    size: u32,
+    update: &'b Update,
+    operands: &'b [Column],
+    old: &'b mut Column,
+    /// Lanes from this one on go first.
+    first_turn: usize,
+}
+
+impl Atomic<'_, '_> {
+    #[inline(always)]
+    fn new_value(&self, lane: usize, old: u64) -> u64 {
+        let (a, b) = (self.operands[0][lane], self.operands[1][lane]);
+        match self.update {
+            Update::Add => old.wrapping_add(a),
+            Update::Exchange => a,
+            Update::CompareAndSwap if old == a => b,
+            Update::CompareAndSwap | Update::Read => old,
+            Update::Other(function) => function(old, a, b),
+        }
+    }
+
+    #[inline(always)]
+    fn take_turns(&mut self, lanes: Lanes, size: u32) {
+        let (data, offsets) = (&self.parts.storage.data, self.parts.spread.offsets());
+        let is_contended = matches!(self.piece.bounds.home, Home::Object(_));
+        for lane in lanes.iter() {
+            let position = self.piece.base.wrapping_add_signed(offsets[lane] as isize);
+            self.old[lane] = if is_contended {
+                data.update(position, size, |old| self.new_value(lane, old))
+            } else {
+                let old = data.load(position, size);
+                data.store(position, size, self.new_value(lane, old));
+                old
+            };
+        }
+    }
+}
+
+impl Effect for Atomic<'_, '_> {
+    fn perform(&mut self) {
+        let later = Lanes::first_n(self.first_turn);
+        for lanes in [self.piece.lanes & !later, self.piece.lanes & later] {
+            // A constant size lets the common case compile to a tight loop.
+            if self.size == 4 { self.take_turns(lanes, 4) } else { self.take_turns(lanes, self.size) }
+        }
+    }
+
+    fn changed_bytes(&self, lane: usize) -> u32 {
+        nonzero_bytes(self.old[lane] ^ self.new_value(lane, self.old[lane]), self.size)
+    }
+
+    fn failed_lanes(&self) -> Lanes {
+        match self.update {
+            Update::CompareAndSwap => self.piece.lanes.filter(|lane| self.old[lane] != self.operands[0][lane]),
+            _ => Lanes::NONE,
+        }
+    }
+}
+
+impl Exec<'_> {
+    pub(super) fn atomic(&mut self, op: &Op, transfer: &Transfer, update: &Update) {
+        let (address, result) = (op.sources[0], op.results.first().copied());
+        let mut columns = std::mem::take(&mut self.tools.columns);
+        columns.resize(columns.len().max(3), [0; GROUP_LANES]);
+        let (old, operands) = columns.split_first_mut().expect("there are three columns");
+        for (column, &source) in operands.iter_mut().zip(&op.sources[1..]) {
+            self.use_value(source, UseKind::Atomic);
+            self.registers.read_lanes(source, self.warps, &self.tools.patterns, column);
+        }
+        let is_read = matches!(update, Update::Read);
+        let extents = (is_read || matches!(update, Update::CompareAndSwap) && self.is_sub_word(address, transfer))
+            .then(|| {
+                let changed = |lane: usize| if is_read { 0 } else { operands[0][lane] ^ operands[1][lane] };
+                std::array::from_fn(|lane| (changed(lane).max(1).ilog2() / 8 + 1) as u8)
+            });
+        let kind = if is_read { AccessKind::Read } else { AccessKind::Atomic };
+        let request = Request { kind, address, transfer, extents: extents.as_ref(), result_used: result.is_some() };
+        let first_turn = if self.launch.gpu.options.seed == 0 {
+            0
+        } else {
+            self.tools.next_random() as usize % self.group.lane_count
+        };
+        self.tools.cost += LANE_COST * u64::from(self.active.count());
+        let carry_out = |exec: &mut Self, piece: &Piece, old: &mut Column| {
+            exec.check_atomic_target(&request, piece, update);
+            let size = transfer.element;
+            let effect =
+                exec.observe(&request, piece, |parts| Atomic { parts, piece, size, update, operands, old, first_turn });
+            let has_changed = piece.lanes.iter().any(|lane| effect.changed_bytes(lane) != 0);
+            let seen = effect.old[piece.lanes.first().unwrap_or(0)];
+            if has_changed {
+                exec.group.pace.note_write();
+            } else if result.is_some() {
+                exec.note_poll(piece, seen);
+            }
+        };
+        match self.whole_piece(&request) {
+            Some(piece) => carry_out(self, &piece, old),
+            None => {
+                old.fill(0);
+                self.each_piece(&request, |_| (), &mut |exec, piece| carry_out(exec, piece, old));
+            }
+        }
+        if let Some(result) = result {
+            self.registers.set_lanes(result, old, &Write::new(&self.active, &self.tools.patterns));
+        }
+        self.tools.columns = columns;
+    }
+
+    /// Reports an update of undefined memory. Afterwards the memory counts as defined.
+    fn check_atomic_target(&mut self, request: &Request<'_>, piece: &Piece, update: &Update) {
+        let transfer = request.transfer;
+        if request.kind == AccessKind::Read || self.is_surely_defined(piece, transfer) {
+            return;
+        }
+        let ignores_old_value = request.extents.is_some() || matches!(update, Update::Exchange) && !request.result_used;
+        let storage = self.storage(piece.bounds.home);
+        // A sub-word atomic's word may end past its object.
+        let bytes = |position: usize| position..(position + transfer.element as usize).min(storage.shadow.len());
+        let undefined = piece.lanes.filter(|lane| !storage.is_defined(bytes(self.position(piece, lane))));
+        if undefined.is_empty() {
+            return;
+        }
+        if self.launch.tracking.undefined_memory && !ignores_old_value {
+            let mut shadows = self.shadows(|_, _| super::undefined::Undefined::NONE);
+            for lane in undefined.iter() {
+                shadows[lane] = self.undefined_in_memory(piece, self.position(piece, lane), transfer.element);
+            }
+            self.report_use(undefined, &shadows, UseKind::Atomic);
+        }
+        let storage = self.storage(piece.bounds.home);
+        for position in undefined.iter().map(|lane| self.position(piece, lane)) {
+            storage.shadow.fill(position, (transfer.element as usize).min(storage.shadow.len() - position), 0xff);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Arithmetic, in the cheapest of three tiers: one scalar operation, a remembered pattern, or SIMD over the lanes.
+
+use super::patterns::{Key, Recall};
+use super::provenance::result_tag;
+use super::{Exec, Write};
+use crate::code::{GeneralFunction, Nature, Op, PatternId, Reg, Tag, Value, Width};
+use crate::lanes::{Bits, GROUP_LANES, Lanes};
+use crate::simd::{LaneFunction, Plan, Rows};
+
+const WARP_COST: u64 = 6;
+const GENERAL_LANE_COST: u64 = 25;
+const MOST_OPERANDS: usize = 16;
+
+impl Exec<'_> {
+    #[inline(always)]
+    pub(super) fn compute(&mut self, op: &Op, nature: Nature, function: &dyn LaneFunction) {
+        let (&[a, b, c], &[result]) = (&*op.sources, &*op.results) else { unreachable!("the decoder pads operands") };
+        let values = [self.registers.value(a), self.registers.value(b), self.registers.value(c)];
+        if values[0].undefined | values[1].undefined | values[2].undefined {
+            return self.compute_undefined(result, [a, b, c], nature, function);
+        }
+        self.compute_values(result, &[a, b, c], &values, nature, function);
+    }
+
+    #[inline(always)]
+    pub(super) fn compute_values(
+        &mut self,
+        result: Reg,
+        sources: &[Reg; 3],
+        values: &[Value; 3],
+        nature: Nature,
+        function: &dyn LaneFunction,
+    ) {
+        let [a, b, c] = values;
+        if nature == Nature::Select && c.is_uniform() {
+            let chosen = sources[usize::from(c.base & 1 == 0)];
+            return self.registers.copy(result, chosen, &Write::new(&self.active, &self.tools.patterns));
+        }
+        let has_tags = a.tag.0 | b.tag.0 | c.tag.0 != 0 || nature == Nature::And;
+        let tag = if has_tags {
+            result_tag(nature, result.width, &self.sampled(sources[0], a), &self.sampled(sources[1], b))
+        } else {
+            Tag::NONE
+        };
+        let shapes = a.pattern.0 | b.pattern.0 | c.pattern.0;
+        let pattern = match shapes {
+            0 => PatternId::UNIFORM,
+            _ if shapes & PatternId::LANES.0 != 0 || nature == Nature::Float => PatternId::LANES,
+            _ => self.result_pattern(result, sources, values, nature, function),
+        };
+        if pattern != PatternId::LANES {
+            // A pattern's offset in lane 0 is zero, so the bases are that lane's operands.
+            let base = function.one(a.base, b.base, c.base);
+            return self.set(result, Value { base, tag, pattern, undefined: false });
+        }
+        let start = self.registers.result_rows(result, &Write::new(&self.active, &self.tools.patterns));
+        self.compute_rows(start, sources, self.warps, function);
+        self.registers.commit(result, tag, &Write::new(&self.active, &self.tools.patterns));
+    }
+
+    /// The value with a base that tells its magnitude.
+    #[inline]
+    fn sampled(&self, reg: Reg, value: &Value) -> Value {
+        let is_wide_lanes = value.is_in_lanes() && reg.width == Width::Double;
+        if is_wide_lanes { Value { base: self.lane(reg, self.active.first().unwrap_or(0)), ..*value } } else { *value }
+    }
+
+    #[inline(always)]
+    fn compute_rows(&mut self, result: usize, sources: &[Reg; 3], warps: Bits, function: &dyn LaneFunction) {
+        let mut operands = [Rows::default(); 3];
+        for (index, &source) in sources.iter().enumerate().take(function.arity()) {
+            operands[index] = self.registers.operand_rows(source, index, warps, &self.tools.patterns);
+        }
+        function.rows(&mut self.registers.rows, &Plan { result, operands, warps });
+        self.tools.cost += WARP_COST * u64::from(warps.0.ilog2() + 3);
+    }
+
+    /// The pattern of the result, when every source has one.
+    #[inline]
+    fn result_pattern(
+        &mut self,
+        result: Reg,
+        sources: &[Reg; 3],
+        values: &[Value; 3],
+        nature: Nature,
+        function: &dyn LaneFunction,
+    ) -> PatternId {
+        let [a, b, c] = values;
+        let range = |index: usize, signed| self.range(&values[index], sources[index].width, signed);
+        // Bases that do not affect the offsets stay out of the key, so that every block shares it.
+        let numbers = match nature {
+            Nature::Add | Nature::Subtract if b.is_uniform() => return a.pattern,
+            Nature::Add if a.is_uniform() => return b.pattern,
+            Nature::Truncate => return a.pattern,
+            Nature::Widen { signed } => return if range(0, signed).is_some() { a.pattern } else { PatternId::LANES },
+            Nature::Equality | Nature::Order { .. } => {
+                let signed = nature != Nature::Order { signed: false };
+                let is_decided = range(0, signed).zip(range(1, signed)).is_some_and(|(a, b)| match nature {
+                    Nature::Equality => a.1 < b.0 || b.1 < a.0,
+                    _ => function.one(a.0 as u64, b.1 as u64, 0) == function.one(a.1 as u64, b.0 as u64, 0),
+                });
+                return if is_decided { PatternId::UNIFORM } else { PatternId::LANES };
+            }
+            _ if result.width == Width::Predicate => return PatternId::LANES,
+            Nature::Add | Nature::Subtract => [0; 3],
+            Nature::Multiply | Nature::ShiftLeft if b.is_uniform() => [0, b.base, 0],
+            Nature::Multiply if a.is_uniform() => [a.base, 0, 0],
+            Nature::MultiplyWide { signed } if b.is_uniform() && range(0, signed).is_some() => [0, b.base, 1],
+            Nature::ShiftRight { signed } if b.is_uniform() && b.base < 32 && range(0, signed).is_some() => {
+                [a.base & ((1 << b.base) - 1), b.base, 1]
+            }
+            Nature::And | Nature::Or if b.is_uniform() => {
+                // Above the constant's highest odd bit out, all bits of the value are kept or all are replaced.
+                let odd_bits = b.base.min(!b.base & result.width.mask());
+                [a.base & u64::MAX.checked_shr(odd_bits.leading_zeros()).unwrap_or(0), b.base, 1]
+            }
+            _ => [a.base, b.base, c.base],
+        };
+        let key = Key { numbers, patterns: values.iter().fold(0, |all, value| all << 16 | u64::from(value.pattern.0)) };
+        match self.tools.patterns.recall(self.pc, &key) {
+            Recall::Known(pattern) => pattern,
+            Recall::Unknown => self.learn_pattern(&key, result.width, sources, function),
+        }
+    }
+
+    #[cold]
+    fn learn_pattern(&mut self, key: &Key, width: Width, sources: &[Reg; 3], function: &dyn LaneFunction) -> PatternId {
+        self.compute_rows(0, sources, self.registers.all_warps(), function);
+        let count = self.group.lane_count;
+        let offsets: Option<Vec<i32>> = if width == Width::Double {
+            let lanes = &self.registers.lanes_at::<i64>(0)[..count];
+            lanes.iter().map(|lane| lane.wrapping_sub(lanes[0]).try_into().ok()).collect()
+        } else {
+            let lanes = &self.registers.lanes_at::<i32>(0)[..count];
+            Some(lanes.iter().map(|lane| lane.wrapping_sub(lanes[0])).collect())
+        };
+        self.tools.patterns.learn(self.pc, key, offsets.as_deref())
+    }
+
+    /// The least and the greatest lane of a patterned value, unless it wraps around.
+    #[inline]
+    fn range(&self, value: &Value, width: Width, signed: bool) -> Option<(i64, i64)> {
+        let spread = self.tools.patterns.spread(value.pattern);
+        let (base, lowest, highest) = match (width, signed) {
+            (Width::Double, true) => (value.base as i64, i64::MIN, i64::MAX),
+            (Width::Double, false) => (value.base as i64, 0, i64::MAX),
+            (_, true) => ((value.base as i32).into(), i32::MIN.into(), i32::MAX.into()),
+            (_, false) => ((value.base as u32).into(), 0, u32::MAX.into()),
+        };
+        let (min, max) = (base.checked_add(spread.min())?, base.checked_add(spread.max())?);
+        (lowest <= min && max <= highest).then_some((min, max))
+    }
+
+    #[inline]
+    pub(super) fn copy(&mut self, to: Reg, from: Reg) {
+        if self.registers.value(from).undefined {
+            return self.copy_undefined(to, from);
+        }
+        self.registers.copy(to, from, &Write::new(&self.active, &self.tools.patterns));
+    }
+
+    pub(super) fn logic(&mut self, op: &Op, table: u8) {
+        let (result, sources) = (op.results[0], [op.sources[0], op.sources[1]]);
+        let [a, b] = sources.map(|source| self.registers.value(source));
+        let undefined = (a.undefined || b.undefined).then(|| self.logic_undefined(sources, table));
+        if a.is_uniform() && b.is_uniform() {
+            self.set(result, Value::uniform(u64::from(table) >> (2 * (a.base & 1) + (b.base & 1)) & 1));
+        } else {
+            let [a, b] = sources.map(|source| self.registers.predicate(source));
+            let entry = |index: u8| if table >> index & 1 != 0 { Lanes::ALL } else { Lanes::NONE };
+            let set = !a & (!b & entry(0) | b & entry(1)) | a & (!b & entry(2) | b & entry(3));
+            self.registers.set_predicate(result, set, &Write::new(&self.active, &self.tools.patterns));
+        }
+        if let Some(undefined) = undefined {
+            self.registers.set_undefined(result, &self.active, |lane| undefined[lane]);
+        }
+    }
+
+    pub(super) fn general(&mut self, op: &Op, function: &GeneralFunction) {
+        let undefined = self.spoiled_by(&op.sources);
+        let (mut operands, mut results) = ([0; MOST_OPERANDS], [0; MOST_OPERANDS]);
+        let (operands, results) = (&mut operands[..op.sources.len()], &mut results[..op.results.len()]);
+        let is_uniform = op.sources.iter().all(|&source| self.registers.value(source).is_uniform());
+        let is_tagged = op.sources.iter().any(|&source| self.registers.value(source).tag != Tag::NONE);
+        let mut columns = std::mem::take(&mut self.tools.columns);
+        columns.resize(columns.len().max(operands.len() + results.len()), [0; GROUP_LANES]);
+        let (inputs, outputs) = columns.split_at_mut(operands.len());
+        if is_uniform {
+            operands.iter_mut().zip(&op.sources).for_each(|(operand, &source)| *operand = self.lane(source, 0));
+            function(operands, results);
+        } else {
+            for (input, &source) in inputs.iter_mut().zip(&op.sources) {
+                self.registers.read_lanes(source, self.warps, &self.tools.patterns, input);
+            }
+            for lane in self.active.iter() {
+                operands.iter_mut().zip(&*inputs).for_each(|(operand, input)| *operand = input[lane]);
+                function(operands, results);
+                outputs.iter_mut().zip(&*results).for_each(|(output, &result)| output[lane] = result);
+            }
+        }
+        self.tools.cost += GENERAL_LANE_COST * if is_uniform { 2 } else { u64::from(self.active.count()) + 4 };
+        let write = Write::new(&self.active, &self.tools.patterns);
+        for (index, &result) in op.results.iter().enumerate() {
+            if is_uniform {
+                self.registers.set(result, Value::uniform(results[index] & result.width.mask()), &write);
+            } else {
+                self.registers.set_lanes(result, &outputs[index], &write);
+            }
+            if is_tagged {
+                self.registers.mix_tag(result);
+            }
+            if let Some(undefined) = &undefined {
+                self.registers.set_undefined(result, &self.active, |lane| undefined[lane]);
+            }
+        }
+        self.tools.columns = columns;
+    }
+}

@@ -1,0 +1,314 @@
+//! Loads and stores, and the undefined bits that they carry.
+
+use super::access::{Parts, Piece, Request};
+use super::locate::Home;
+use super::undefined::{Trail, Undefined};
+use super::{Exec, LOCAL_PIECE, Write, local_distance};
+use crate::code::{Op, PatternId, Reg, Tag, Transfer, Update, Value};
+use crate::lanes::{GROUP_LANES, WARP};
+use crate::memory::{Bytes, Element, Spread};
+use crate::observer::{Effect, UndefinedSource};
+use findings::{AccessKind, UseKind};
+use std::sync::atomic::{Ordering, fence};
+
+/// Up to this span, scanning the shadow is cheaper than looking at each lane's.
+const SCANNED_SPAN: usize = 8 << 10;
+
+struct Load<'a, 'b> {
+    parts: Parts<'a>,
+    piece: &'b Piece,
+    transfer: &'b Transfer,
+    results: &'b [Reg],
+}
+
+impl Effect for Load<'_, '_> {
+    #[inline]
+    fn perform(&mut self) {
+        let Load { parts, piece, transfer, results } = self;
+        let write = Write { lanes: &piece.lanes, patterns: parts.patterns, keep_others: piece.is_one_of_many };
+        for (index, &result) in results.iter().enumerate() {
+            let base = parts.after(piece.base, index * transfer.element as usize);
+            let (data, registers) = (&parts.storage.data, &mut *parts.registers);
+            if piece.pattern == PatternId::UNIFORM {
+                let bits = extend(data.load(base, transfer.element), transfer.element, transfer.signed);
+                registers.set(result, Value::uniform(bits), &write);
+                continue;
+            }
+            let (start, warps) = (registers.result_rows(result, &write), piece.lanes.warps());
+            macro_rules! gather {
+                ($Element:ty) => {
+                    data.gather::<$Element>(base, parts.spread, warps, registers.lanes_at_mut(start))
+                };
+            }
+            match (transfer.element, transfer.signed) {
+                (4, _) => gather!(u32),
+                (8, _) => gather!(u64),
+                (1, false) => gather!(u8),
+                (1, true) => gather!(i8),
+                (_, false) => gather!(u16),
+                (_, true) => gather!(i16),
+            }
+            registers.commit(result, Tag::NONE, &write);
+        }
+    }
+}
+
+/// Extends an element of fewer than 4 bytes to 32 bits.
+#[inline]
+pub(super) fn extend(bits: u64, size: u32, signed: bool) -> u64 {
+    match (size, signed) {
+        (1, true) => (bits as i8 as u32).into(),
+        (2, true) => (bits as i16 as u32).into(),
+        _ => bits,
+    }
+}
+
+struct Store<'a, 'b> {
+    parts: Parts<'a>,
+    piece: &'b Piece,
+    element: u32,
+    values: &'b [Reg],
+}
+
+impl Effect for Store<'_, '_> {
+    #[inline]
+    fn perform(&mut self) {
+        let Store { parts, piece, element, values } = self;
+        for (index, &value) in values.iter().enumerate() {
+            let base = parts.after(piece.base, index * *element as usize);
+            if let (PatternId::UNIFORM, Some(last)) = (piece.pattern, piece.lanes.last()) {
+                parts.storage.data.store(base, *element, parts.registers.lane(value, last, parts.patterns));
+                continue;
+            }
+            let start = parts.registers.expanded(value, 0, piece.lanes.warps(), parts.patterns);
+            let rows = &parts.registers.rows[start..][..parts.warps * value.width.rows()];
+            scatter(&parts.storage.data, base, parts.spread, piece, *element, bytemuck::cast_slice(rows));
+        }
+    }
+
+    fn changed_bytes(&self, lane: usize) -> u32 {
+        let parts = &self.parts;
+        let position = self.piece.base.wrapping_add_signed(parts.spread.offsets()[lane] as isize);
+        let changed = self.values.iter().enumerate().map(|(index, &value)| {
+            let offset = index as u32 * self.element;
+            let old = parts.storage.data.load(parts.after(position, offset as usize), self.element);
+            nonzero_bytes(old ^ parts.registers.lane(value, lane, parts.patterns), self.element) << offset
+        });
+        changed.fold(0, |all, bytes| all | bytes)
+    }
+
+    fn same_value(&self, lanes: [usize; 2]) -> bool {
+        self.values.iter().all(|&value| {
+            let [a, b] = lanes.map(|lane| self.parts.registers.lane(value, lane, self.parts.patterns));
+            nonzero_bytes(a ^ b, self.element) == 0
+        })
+    }
+}
+
+/// One bit for each of the low `size` bytes that is not zero.
+pub(super) fn nonzero_bytes(bits: u64, size: u32) -> u32 {
+    (0..size).fold(0, |mask, byte| mask | u32::from(bits >> (8 * byte) & 0xff != 0) << byte)
+}
+
+#[inline]
+fn scatter(bytes: &Bytes, base: usize, spread: &Spread, piece: &Piece, element: u32, lanes: &[u64]) {
+    fn typed<E: Element>(bytes: &Bytes, base: usize, spread: &Spread, piece: &Piece, lanes: &[u64]) {
+        bytes.scatter::<E>(base, spread, &piece.lanes, bytemuck::cast_slice(lanes));
+    }
+    match element {
+        4 => typed::<u32>(bytes, base, spread, piece, lanes),
+        8 => typed::<u64>(bytes, base, spread, piece, lanes),
+        1 => typed::<u8>(bytes, base, spread, piece, lanes),
+        _ => typed::<u16>(bytes, base, spread, piece, lanes),
+    }
+}
+
+impl Exec<'_> {
+    pub(super) fn load(&mut self, op: &Op, transfer: &Transfer) {
+        let address = op.sources[0];
+        if self.is_sub_word(address, transfer) {
+            return self.atomic(op, transfer, &Update::Read);
+        }
+        let request = Request { kind: AccessKind::Read, address, transfer, extents: None, result_used: true };
+        match self.whole_piece(&request) {
+            Some(piece) => self.load_piece(&request, &piece, &op.results),
+            None => {
+                let clear = |exec: &mut Self| op.results.iter().for_each(|&result| exec.set(result, Value::default()));
+                self.each_piece(&request, clear, &mut |exec, piece| exec.load_piece(&request, piece, &op.results));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn load_piece(&mut self, request: &Request<'_>, piece: &Piece, results: &[Reg]) {
+        let transfer = request.transfer;
+        self.observe(request, piece, |parts| Load { parts, piece, transfer, results });
+        if transfer.order.is_strong() {
+            fence(Ordering::Acquire);
+            self.note_poll(piece, self.lane(results[0], piece.lanes.first().unwrap_or(0)));
+        }
+        if self.launch.tracking.undefined_memory && !self.is_surely_defined(piece, transfer) {
+            self.load_undefined(piece, transfer, results);
+        }
+    }
+
+    /// The storage positions that the piece's lanes may touch.
+    #[inline]
+    fn span(&self, piece: &Piece, transfer: &Transfer) -> std::ops::Range<usize> {
+        let (min, max) = self.tools.patterns.spread(piece.pattern).bounds(&piece.lanes);
+        let last_byte = self.element_distance(piece, transfer.size() as usize - 1);
+        piece.base.wrapping_add_signed(min as isize)..piece.base.wrapping_add_signed(max as isize) + last_byte + 1
+    }
+
+    #[inline]
+    fn element_distance(&self, piece: &Piece, distance: usize) -> usize {
+        if let Home::Local { .. } = piece.bounds.home {
+            local_distance(distance, self.group.warp_count())
+        } else {
+            distance
+        }
+    }
+
+    #[inline]
+    fn is_below_defined_prefix(&self, piece: &Piece) -> bool {
+        piece.bounds.end as usize <= self.storage(piece.bounds.home).defined_prefix()
+    }
+
+    #[inline]
+    pub(super) fn is_surely_defined(&self, piece: &Piece, transfer: &Transfer) -> bool {
+        self.is_below_defined_prefix(piece) || {
+            let (storage, span) = (self.storage(piece.bounds.home), self.span(piece, transfer));
+            span.end <= storage.defined_prefix()
+                || span.len() <= SCANNED_SPAN && span.end <= storage.shadow.len() && storage.is_defined(span)
+        }
+    }
+
+    fn load_undefined(&mut self, piece: &Piece, transfer: &Transfer, results: &[Reg]) {
+        for (index, &result) in results.iter().enumerate() {
+            let distance = self.element_distance(piece, index * transfer.element as usize);
+            let storage = self.storage(piece.bounds.home);
+            let offsets = self.tools.patterns.spread(piece.pattern).offsets();
+            let position = |lane: usize| (piece.base + distance).wrapping_add_signed(offsets[lane] as isize);
+            if piece.lanes.iter().all(|lane| storage.undefined_bits(position(lane), transfer.element) == 0) {
+                continue;
+            }
+            let mut shadows = [Undefined::NONE; GROUP_LANES];
+            for lane in piece.lanes.iter() {
+                let state = self.undefined_in_memory(piece, self.position(piece, lane) + distance, transfer.element);
+                shadows[lane] = Undefined { bits: extend(state.bits, transfer.element, transfer.signed), ..state };
+            }
+            self.registers.set_undefined(result, &piece.lanes, |lane| shadows[lane]);
+        }
+    }
+
+    /// The state of `size` bytes. Undefined ones are blamed on this read, unless the block copied them there.
+    pub(super) fn undefined_in_memory(&mut self, piece: &Piece, position: usize, size: u32) -> Undefined {
+        let bits = self.storage(piece.bounds.home).undefined_bits(position, size);
+        if bits == 0 {
+            return Undefined::NONE;
+        }
+        self.tools.cost += 30;
+        let first_undefined = position + bits.trailing_zeros() as usize / 8;
+        if let Some(&trail) = self.blocks[self.group.rank].trails.get(&self.trail_key(piece, first_undefined)) {
+            return Undefined { bits, trail };
+        }
+        let (site, bounds) = (self.site(), piece.bounds);
+        let object_address = bounds.zero.wrapping_add_signed(bounds.start);
+        let mut sources = std::mem::take(&mut self.tools.undefined_sources);
+        let describe = || UndefinedSource { site, memory: Some((bounds.home.space(), self.describe(&bounds))) };
+        let source = sources.index(site, object_address, describe);
+        self.tools.undefined_sources = sources;
+        let offset = match bounds.home {
+            Home::Local { .. } => {
+                position / (self.group.warp_count() * WARP * LOCAL_PIECE) * LOCAL_PIECE + position % LOCAL_PIECE
+            }
+            _ => position,
+        };
+        Undefined { bits, trail: Trail::new(source, (offset as i64 - bounds.start) as u64) }
+    }
+
+    fn trail_key(&self, piece: &Piece, position: usize) -> u64 {
+        let storage = match piece.bounds.home {
+            Home::Object(_) => piece.bounds.zero,
+            Home::Shared { rank, .. } => 1 << 62 | (rank as u64) << 40,
+            Home::Local { .. } => 1 << 63 | u64::from(self.group.first_thread) << 40,
+        };
+        storage + position as u64
+    }
+
+    pub(super) fn store(&mut self, op: &Op, transfer: &Transfer) {
+        let request =
+            Request { kind: AccessKind::Write, address: op.sources[0], transfer, extents: None, result_used: false };
+        let values = &op.sources[1..];
+        self.group.pace.note_write();
+        if transfer.order.is_strong() {
+            fence(Ordering::Release);
+        }
+        match self.whole_piece(&request) {
+            Some(piece) => self.store_piece(&request, &piece, values),
+            None => self.each_piece(&request, |_| (), &mut |exec, piece| exec.store_piece(&request, piece, values)),
+        }
+    }
+
+    #[inline(always)]
+    fn store_piece(&mut self, request: &Request<'_>, piece: &Piece, values: &[Reg]) {
+        let transfer = request.transfer;
+        // The shadow goes first, so that whoever sees the value sees it defined.
+        if values.iter().any(|&value| self.registers.value(value).undefined) {
+            self.store_undefined(piece, transfer, values);
+        } else {
+            self.define(piece, transfer);
+        }
+        self.observe(request, piece, |parts| Store { parts, piece, element: transfer.element, values });
+    }
+
+    #[inline]
+    pub(super) fn define(&self, piece: &Piece, transfer: &Transfer) {
+        let is_private = !matches!(piece.bounds.home, Home::Object(_));
+        if self.is_below_defined_prefix(piece) || is_private && !self.launch.tracking.undefined_memory {
+            return;
+        }
+        let (storage, spread) = (self.storage(piece.bounds.home), self.tools.patterns.spread(piece.pattern));
+        let width = transfer.size().min(8);
+        for distance in (0..transfer.size() as usize).step_by(8) {
+            let base = piece.base + self.element_distance(piece, distance);
+            match piece.pattern {
+                PatternId::UNIFORM => storage.shadow.store(base, width, u64::MAX),
+                _ => scatter(&storage.shadow, base, spread, piece, width, &[u64::MAX; GROUP_LANES]),
+            }
+        }
+    }
+
+    #[cold]
+    fn store_undefined(&mut self, piece: &Piece, transfer: &Transfer, values: &[Reg]) {
+        let (home, stored_bits) = (piece.bounds.home, u64::MAX >> (64 - 8 * transfer.element));
+        for (index, &value) in values.iter().enumerate() {
+            let mut shadows = self.shadows(|exec, lane| exec.registers.undefined(value, lane).within(stored_bits));
+            if let Home::Object(_) = home {
+                let used = piece.lanes.filter(|lane| shadows[lane].bits != 0 && shadows[lane].trail.is_computed());
+                self.report_use(used, &shadows, UseKind::StoredResult);
+                used.iter().for_each(|lane| shadows[lane] = Undefined::NONE);
+            }
+            let distance = self.element_distance(piece, index * transfer.element as usize);
+            for lane in piece.lanes.iter() {
+                let (position, state) = (self.position(piece, lane) + distance, shadows[lane]);
+                self.storage(home).set_undefined_bits(position, transfer.element, state.bits);
+                // Only the first undefined byte of each half is a likely place for a later load to look.
+                for half in [state.bits & 0xffff_ffff, state.bits & !0xffff_ffff].into_iter().filter(|&bits| bits != 0)
+                {
+                    let key = self.trail_key(piece, position + half.trailing_zeros() as usize / 8);
+                    self.blocks[self.group.rank].trails.insert(key, state.trail);
+                }
+            }
+        }
+    }
+
+    /// Tells the scheduler that the lanes may be waiting for this location to change.
+    pub(super) fn note_poll(&mut self, piece: &Piece, value: u64) {
+        if !matches!(piece.bounds.home, Home::Local { .. }) {
+            let position = self.position(piece, piece.lanes.first().unwrap_or(0)) as u64;
+            let object = if let Home::Object(index) = piece.bounds.home { Some(index) } else { None };
+            self.group.pace.note_poll(crate::schedule::Poll { site: self.site(), object, position }, value);
+        }
+    }
+}

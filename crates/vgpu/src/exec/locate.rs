@@ -1,0 +1,221 @@
+//! Finds the object that an access must stay within.
+
+use super::{Exec, KnownObject};
+use crate::code::{Origin, describe};
+use crate::memory::{Storage, WINDOW_BYTES};
+use findings::{MemoryObject, MemorySpace, ObjectKind};
+
+/// A shared address has the block's rank in its cluster, plus one, above this bit. Zero means the thread's own block.
+pub(crate) const SHARED_RANK_SHIFT: u32 = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Home {
+    /// An index into the worker's objects.
+    Object(usize),
+    Shared {
+        rank: usize,
+        variable: usize,
+    },
+    Local {
+        frame: usize,
+    },
+}
+
+/// An object as an access sees it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bounds {
+    pub home: Home,
+    /// The address of byte 0 of the object's storage.
+    pub zero: u64,
+    /// The object's bytes within the storage.
+    pub start: i64,
+    pub end: i64,
+    pub by_origin: bool,
+}
+
+impl Bounds {
+    #[inline]
+    pub fn position(&self, address: u64) -> i64 {
+        address.wrapping_sub(self.zero) as i64
+    }
+
+    #[inline]
+    pub fn holds(&self, position: i64, size: i64) -> bool {
+        self.start <= position && position <= self.end - size
+    }
+}
+
+impl Home {
+    pub fn space(self) -> MemorySpace {
+        match self {
+            Home::Object(_) => MemorySpace::Global,
+            Home::Shared { .. } => MemorySpace::Shared,
+            Home::Local { .. } => MemorySpace::Local,
+        }
+    }
+}
+
+impl Exec<'_> {
+    /// The object that a pointer came from or, failing that, the one that holds `address`.
+    #[inline(always)]
+    pub(super) fn locate(&mut self, space: Option<MemorySpace>, origin: Origin, address: u64) -> Option<Bounds> {
+        let is_windowed = matches!(space, Some(MemorySpace::Shared | MemorySpace::Local));
+        match origin {
+            _ if !self.launch.tracking.origins => self.locate_by_address(space, address),
+            Origin::Object(index) if !is_windowed => Some(self.object_bounds(index as usize, true)),
+            Origin::Shared(variable) if matches!(space, None | Some(MemorySpace::Shared)) => {
+                Some(self.shared_bounds(space, variable as usize, address, true))
+            }
+            Origin::Frame(depth) if matches!(space, None | Some(MemorySpace::Local)) => {
+                let frame = self.call_chain().find(|&frame| self.frames[frame].depth == depth);
+                match frame {
+                    Some(frame) => Some(self.local_bounds(space, frame, true)),
+                    None => self.locate_by_address(space, address),
+                }
+            }
+            _ => self.locate_by_address(space, address),
+        }
+    }
+
+    fn locate_by_address(&mut self, space: Option<MemorySpace>, address: u64) -> Option<Bounds> {
+        let holds = |bounds: &Bounds| bounds.holds(bounds.position(address), 1);
+        match self.space_of(space, address) {
+            MemorySpace::Shared => self.shared_candidates(space, address).find(holds),
+            MemorySpace::Local => self.call_chain().map(|frame| self.local_bounds(space, frame, false)).find(holds),
+            _ => self.find_object(address).map(|index| self.object_bounds(index, false)),
+        }
+    }
+
+    /// The object that an address outside all objects most likely strayed from.
+    pub(super) fn nearest(&self, space: Option<MemorySpace>, address: u64) -> Option<MemoryObject> {
+        let distance = |bounds: &Bounds| {
+            let position = bounds.position(address);
+            // Overruns are more common than underruns.
+            if position < bounds.start {
+                position.abs_diff(bounds.start).saturating_mul(2)
+            } else {
+                position.abs_diff(bounds.end)
+            }
+        };
+        let nearest = match self.space_of(space, address) {
+            MemorySpace::Shared => {
+                self.shared_candidates(space, address).filter(|bounds| bounds.start > 0).min_by_key(distance)
+            }
+            MemorySpace::Local => {
+                self.call_chain().map(|frame| self.local_bounds(space, frame, false)).min_by_key(distance)
+            }
+            _ => return self.launch.gpu.memory.nearest(address).map(|object| self.launch.describe(&object)),
+        };
+        nearest.map(|bounds| self.describe(&bounds))
+    }
+
+    pub(super) fn space_of(&self, space: Option<MemorySpace>, address: u64) -> MemorySpace {
+        let windows = &self.launch.gpu.memory.windows;
+        space.unwrap_or_else(|| match address {
+            _ if address.wrapping_sub(windows.shared) < WINDOW_BYTES => MemorySpace::Shared,
+            _ if address.wrapping_sub(windows.local) < WINDOW_BYTES => MemorySpace::Local,
+            _ => MemorySpace::Global,
+        })
+    }
+
+    fn find_object(&mut self, address: u64) -> Option<usize> {
+        let tools = &mut *self.tools;
+        let holds = |known: &KnownObject| known.object.contains(address) && !known.object.is_freed();
+        if tools.objects.get(tools.last_found).is_some_and(holds) {
+            return Some(tools.last_found);
+        }
+        let index = tools.objects[..self.launch.objects.len()].iter().position(holds).or_else(|| {
+            let object = self.launch.gpu.memory.find(address)?;
+            let key = std::sync::Arc::as_ptr(&object).addr() as u64;
+            Some(*tools.object_indexes.entry(key).or_insert_with(|| {
+                let may_be_written = !object.is_read_only();
+                tools.objects.push(KnownObject { object, may_be_written, was_written: false });
+                tools.objects.len() - 1
+            }))
+        })?;
+        tools.last_found = index;
+        Some(index)
+    }
+
+    #[inline]
+    fn object_bounds(&self, index: usize, by_origin: bool) -> Bounds {
+        let object = &self.tools.objects[index].object;
+        let end = if object.is_freed() { 0 } else { object.size() as i64 };
+        Bounds { home: Home::Object(index), zero: object.address(), start: 0, end, by_origin }
+    }
+
+    fn shared_candidates(&self, space: Option<MemorySpace>, address: u64) -> impl Iterator<Item = Bounds> {
+        (0..self.launch.program.shared.variables.len())
+            .map(move |variable| self.shared_bounds(space, variable, address, false))
+    }
+
+    #[inline]
+    fn shared_bounds(&self, space: Option<MemorySpace>, variable: usize, address: u64, by_origin: bool) -> Bounds {
+        let mut zero = if space.is_none() { self.launch.gpu.memory.windows.shared } else { 0 };
+        let mut rank = self.group.rank;
+        let named_rank = (address.wrapping_sub(zero) >> SHARED_RANK_SHIFT).wrapping_sub(1);
+        if named_rank < self.blocks.len() as u64 && self.blocks.len() > 1 {
+            zero += (named_rank + 1) << SHARED_RANK_SHIFT;
+            rank = named_rank as usize;
+        }
+        let range = self.launch.program.shared.variables[variable].range(self.launch.dynamic_shared);
+        Bounds {
+            home: Home::Shared { rank, variable },
+            zero,
+            start: range.start.into(),
+            end: range.end.into(),
+            by_origin,
+        }
+    }
+
+    pub(super) fn call_chain(&self) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(self.frame), |&frame| self.frames[frame].caller.map(|(caller, _)| caller))
+    }
+
+    fn local_bounds(&self, space: Option<MemorySpace>, frame: usize, by_origin: bool) -> Bounds {
+        let zero = if space.is_none() { self.launch.gpu.memory.windows.local } else { 0 };
+        let (start, end) = (self.frames[frame].local_start.into(), self.frames[frame].local_end.into());
+        Bounds { home: Home::Local { frame }, zero, start, end, by_origin }
+    }
+
+    /// The object, with its address as the access spells it.
+    pub(super) fn describe(&self, bounds: &Bounds) -> MemoryObject {
+        let program = &self.launch.program;
+        let address = bounds.zero.wrapping_add_signed(bounds.start);
+        match bounds.home {
+            Home::Object(index) => self.launch.describe(&self.tools.objects[index].object),
+            Home::Shared { variable, .. } => {
+                MemoryObject { address, ..program.shared.variables[variable].describe(self.launch.dynamic_shared) }
+            }
+            Home::Local { frame } => {
+                let function = &program.module[program.routines[self.frames[frame].routine as usize].function];
+                describe(
+                    ObjectKind::LocalFrame,
+                    Some(function.name.clone()),
+                    address,
+                    (bounds.end - bounds.start) as u64,
+                )
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn storage(&self, home: Home) -> &Storage {
+        storage_of(home, &self.tools.objects, self.blocks, &self.group.local)
+    }
+}
+
+/// [`Exec::storage`] for callers that hold other parts of the executor mutably.
+#[inline]
+pub(super) fn storage_of<'a>(
+    home: Home,
+    objects: &'a [KnownObject],
+    blocks: &'a [super::Block],
+    local: &'a Storage,
+) -> &'a Storage {
+    match home {
+        Home::Object(index) => &objects[index].object.storage,
+        Home::Shared { rank, .. } => &blocks[rank].shared,
+        Home::Local { .. } => local,
+    }
+}

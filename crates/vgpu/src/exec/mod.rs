@@ -1,0 +1,243 @@
+//! Executes ops for one set of converged lanes.
+
+mod access;
+mod atomic;
+mod compute;
+mod load_store;
+mod locate;
+mod patterns;
+mod printf;
+mod provenance;
+mod registers;
+mod service;
+mod special;
+mod state;
+mod undefined;
+pub(crate) mod warp;
+
+pub(crate) use locate::SHARED_RANK_SHIFT;
+pub(crate) use patterns::Patterns;
+pub(crate) use registers::{Registers, SCRATCH_UNITS, Write};
+pub(crate) use state::*;
+
+use crate::code::{Kind, Op, Reg, Site, Value};
+use crate::lanes::{Bits, Lanes};
+use crate::launch::{Failure, LaunchState};
+use crate::observer::{Incident, Observer, Threads};
+use findings::UseKind;
+
+/// Costs are a repeatable stand-in for time, in roughly nanoseconds on a slow core.
+const OP_COST: u64 = 8;
+
+/// Why [`Exec::run`] gave control back. `pc` is left at the op concerned.
+pub(crate) enum Stop {
+    /// Other lanes wait here, or before here.
+    Merge,
+    /// `lanes` go to `to` and the rest to `rest_to`. If only one of the two is backward, it is `to`.
+    Split { lanes: Lanes, to: u32, rest_to: u32 },
+    /// An op that the scheduler carries out.
+    Control,
+    /// The op is done, but has ended some of the lanes.
+    Killed,
+}
+
+pub(crate) struct Exec<'a> {
+    pub launch: &'a LaunchState,
+    pub tools: &'a mut Tools,
+    pub observer: &'a mut dyn Observer,
+    /// The whole cluster's.
+    pub blocks: &'a mut [Block],
+    pub group: &'a mut GroupState,
+    pub frames: &'a mut [Frame],
+    pub frame: usize,
+    pub registers: &'a mut Registers,
+    pub pc: u32,
+    pub active: Lanes,
+    pub warps: Bits,
+    pub killed: Lanes,
+}
+
+impl Exec<'_> {
+    /// Runs until the lanes reach `merge_at` or need the scheduler.
+    pub fn run(&mut self, merge_at: u32) -> Stop {
+        let ops = self.launch.program.ops.as_slice();
+        let mut steps = 0;
+        let stop = loop {
+            if self.pc >= merge_at {
+                break Stop::Merge;
+            }
+            let op = &ops[self.pc as usize];
+            steps += 1;
+            match &op.kind {
+                Kind::Compute(nature, function) => self.compute(op, *nature, function.as_ref()),
+                Kind::Copy => self.copy(op.results[0], op.sources[0]),
+                Kind::Logic(table) => self.logic(op, *table),
+                Kind::Jump(_) | Kind::Branch { .. } => {
+                    let to = match self.branch(op) {
+                        Ok(to) => to,
+                        Err(split) => break split,
+                    };
+                    if to <= self.pc {
+                        self.count_steps(std::mem::take(&mut steps));
+                        self.group.pace.note_loop(self.frames[self.frame].depth, to, self.site());
+                        if self.group.pace.wants_attention() || self.tools.cost >= self.tools.slice_end {
+                            break Stop::Split { lanes: self.active, to, rest_to: to };
+                        }
+                    }
+                    self.pc = to;
+                    continue;
+                }
+                Kind::Argument { offset, size, signed } => self.argument(op.results[0], *offset, *size, *signed),
+                Kind::Special(special) => self.special(op.results[0], *special),
+                Kind::Load(transfer) => {
+                    self.load(op, transfer);
+                    if !self.killed.is_empty() {
+                        break Stop::Killed;
+                    }
+                }
+                _ => {
+                    if let Some(stop) = self.uncommon(op, &mut steps) {
+                        break stop;
+                    }
+                }
+            }
+            self.pc += 1;
+        };
+        self.count_steps(steps);
+        stop
+    }
+
+    fn uncommon(&mut self, op: &Op, steps: &mut u64) -> Option<Stop> {
+        match &op.kind {
+            Kind::Store(transfer) => self.store(op, transfer),
+            Kind::Atomic(transfer, update) => self.atomic(op, transfer, update),
+            Kind::General(function) => self.general(op, function),
+            Kind::LocalAddress(offset) => self.local_address(op.results[0], *offset),
+            Kind::ActiveMask => {
+                let active = self.active;
+                self.set_each(op.results[0], |_, lane| active.0[lane / 32].into());
+            }
+            Kind::BarrierVotes => {
+                let votes = self.group.votes;
+                self.set_each(op.results[0], |_, lane| votes[lane / 32].voters.into());
+                self.set_each(op.results[1], |_, lane| votes[lane / 32].in_favour.into());
+            }
+            Kind::Fence(scope) => {
+                std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+                self.observer.fence(&self.threads(self.active), *scope);
+            }
+            Kind::Service(service) => {
+                self.count_steps(std::mem::take(steps));
+                self.service(op, *service);
+            }
+            Kind::BranchTable(targets) => return Some(self.branch_table(op.sources[0], targets)),
+            Kind::Unsupported(what) => {
+                let place = self.launch.program.place(self.site());
+                self.kill(self.active, Failure::Unsupported { what: what.clone(), place });
+            }
+            _ => return Some(Stop::Control),
+        }
+        (!self.killed.is_empty()).then_some(Stop::Killed)
+    }
+
+    #[inline]
+    fn count_steps(&mut self, steps: u64) {
+        self.group.steps += steps;
+        self.tools.cost += steps * OP_COST;
+    }
+
+    /// Where all lanes go, or how they part.
+    #[inline(always)]
+    fn branch(&mut self, op: &Op) -> Result<u32, Stop> {
+        let (if_set, if_clear) = match op.kind {
+            Kind::Branch { if_set, if_clear } => (if_set, if_clear),
+            Kind::Jump(to) => return Ok(to),
+            _ => unreachable!("only jumps and branches come here"),
+        };
+        let condition = self.registers.value(op.sources[0]);
+        if condition.undefined {
+            self.use_value(op.sources[0], UseKind::Branch);
+        }
+        if condition.is_uniform() {
+            return Ok(if condition.base & 1 != 0 { if_set } else { if_clear });
+        }
+        let set = self.registers.predicate(op.sources[0]) & self.active;
+        let clear = set ^ self.active;
+        match (set.is_empty(), clear.is_empty()) {
+            (true, _) => Ok(if_clear),
+            (_, true) => Ok(if_set),
+            _ if if_set < if_clear => Err(Stop::Split { lanes: set, to: if_set, rest_to: if_clear }),
+            _ => Err(Stop::Split { lanes: clear, to: if_clear, rest_to: if_set }),
+        }
+    }
+
+    /// Sends off the lanes that agree with the first one. The rest try again.
+    fn branch_table(&mut self, index: Reg, targets: &[u32]) -> Stop {
+        self.use_value(index, UseKind::Branch);
+        let (chosen, lanes) = self.first_value(index);
+        match targets.get(chosen as usize) {
+            Some(&to) => Stop::Split { lanes, to, rest_to: self.pc },
+            None => {
+                self.fail(self.active, &Incident::BadCall { address: chosen }, Failure::InvalidPc);
+                Stop::Killed
+            }
+        }
+    }
+
+    /// The first active lane's value, and the active lanes that share it.
+    pub fn first_value(&self, reg: Reg) -> (u64, Lanes) {
+        let first = self.lane(reg, self.active.first().unwrap_or(0));
+        let is_uniform = self.registers.value(reg).is_uniform();
+        (first, if is_uniform { self.active } else { self.active.filter(|lane| self.lane(reg, lane) == first) })
+    }
+
+    #[inline]
+    pub fn lane(&self, reg: Reg, lane: usize) -> u64 {
+        self.registers.lane(reg, lane, &self.tools.patterns)
+    }
+
+    #[inline]
+    fn set(&mut self, reg: Reg, value: Value) {
+        self.registers.set(reg, value, &Write::new(&self.active, &self.tools.patterns));
+    }
+
+    /// Gives each active lane a value of its own.
+    fn set_each(&mut self, reg: Reg, mut value: impl FnMut(&mut Self, usize) -> u64) {
+        let mut values = [0; crate::lanes::GROUP_LANES];
+        for lane in self.active.iter() {
+            values[lane] = value(self, lane);
+        }
+        self.tools.cost += 4 * u64::from(self.active.count());
+        self.registers.set_lanes(reg, &values, &Write::new(&self.active, &self.tools.patterns));
+    }
+
+    #[inline]
+    pub fn site(&self) -> Site {
+        Site(self.pc + self.frames[self.frame].site_shift)
+    }
+
+    #[inline]
+    pub fn threads(&self, lanes: Lanes) -> Threads {
+        self.group.threads(lanes)
+    }
+
+    /// Tells the observer of something that the lanes survive.
+    pub fn report(&mut self, lanes: Lanes, incident: &Incident<'_>) {
+        self.observer.incident(self.site(), &self.threads(lanes), incident, false);
+    }
+
+    /// Tells the observer of something that ends the lanes.
+    pub fn fail(&mut self, lanes: Lanes, incident: &Incident<'_>, failure: Failure) {
+        let ends_context = !self.launch.gpu.options.keep_going;
+        self.observer.incident(self.site(), &self.threads(lanes), incident, ends_context);
+        if ends_context {
+            self.kill(lanes, failure);
+        }
+        self.killed |= lanes;
+    }
+
+    fn kill(&mut self, lanes: Lanes, failure: Failure) {
+        self.launch.fail(self.group.block.number, failure);
+        self.killed |= lanes;
+    }
+}

@@ -1,0 +1,127 @@
+//! Lane patterns: how a value that depends only on the thread's position differs from lane to lane.
+//!
+//! Every block computes the same patterns, so each op remembers the pattern that it gave for its operands.
+//! Index arithmetic then costs one scalar operation for a whole group, and an access through such an index
+//! is judged by the pattern's precomputed extremes.
+
+use super::LOCAL_PIECE;
+use crate::code::PatternId;
+use crate::lanes::{GROUP_WARPS, WARP};
+use crate::memory::Spread;
+use rustc_hash::FxHashMap;
+
+const MOST_PATTERNS: usize = 4096;
+const MOST_RESULTS: usize = 1 << 16;
+/// An op whose operands never recur soon runs out of credit, and then only tries now and again.
+const MISS_COST: i32 = 256;
+const HIT_GAIN: i32 = 32;
+const MOST_CREDIT: i32 = 64 * MISS_COST;
+
+/// All that the pattern of an op's result depends on.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub numbers: [u64; 3],
+    pub patterns: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Recent {
+    key: Key,
+    result: PatternId,
+    credit: i32,
+}
+
+pub(crate) enum Recall {
+    /// `PatternId::LANES` if the result is known to have no pattern.
+    Known(PatternId),
+    Unknown,
+}
+
+#[derive(Default)]
+pub(crate) struct Patterns {
+    spreads: Vec<Spread>,
+    ids: FxHashMap<Box<[i32]>, PatternId>,
+    local_lanes: [PatternId; GROUP_WARPS],
+    recent: Vec<Recent>,
+    results: FxHashMap<(u32, Key), PatternId>,
+}
+
+impl Patterns {
+    /// Call when no register holds a pattern.
+    pub fn prepare(&mut self, op_count: usize) {
+        if self.spreads.is_empty() || self.spreads.len() > MOST_PATTERNS * 3 / 4 || self.results.len() >= MOST_RESULTS {
+            let unused =
+                Recent { key: Key { numbers: [0; 3], patterns: !0 }, result: PatternId::LANES, credit: MOST_CREDIT };
+            *self = Patterns { spreads: vec![Spread::ZERO; 2], recent: vec![unused; op_count], ..Patterns::default() };
+        }
+    }
+
+    #[inline]
+    pub fn spread(&self, id: PatternId) -> &Spread {
+        &self.spreads[usize::from(id.0)]
+    }
+
+    /// The spread of `PatternId::SCRATCH`.
+    #[inline]
+    pub fn scratch(&mut self) -> &mut Spread {
+        &mut self.spreads[usize::from(PatternId::SCRATCH.0)]
+    }
+
+    #[inline(always)]
+    pub fn recall(&mut self, pc: u32, key: &Key) -> Recall {
+        let recent = &self.recent[pc as usize];
+        let difference =
+            (0..3).fold(recent.key.patterns ^ key.patterns, |all, i| all | recent.key.numbers[i] ^ key.numbers[i]);
+        if difference == 0 { Recall::Known(recent.result) } else { self.look_up(pc, key) }
+    }
+
+    fn look_up(&mut self, pc: u32, key: &Key) -> Recall {
+        let recent = &mut self.recent[pc as usize];
+        if recent.credit < 0 {
+            recent.credit += 1;
+            return Recall::Known(PatternId::LANES);
+        }
+        match self.results.get(&(pc, *key)) {
+            Some(&result) => {
+                *recent = Recent { key: *key, result, credit: (recent.credit + HIT_GAIN).min(MOST_CREDIT) };
+                Recall::Known(result)
+            }
+            None => {
+                recent.credit -= MISS_COST;
+                let has_room = self.results.len() < MOST_RESULTS && self.spreads.len() < MOST_PATTERNS;
+                if has_room { Recall::Unknown } else { Recall::Known(PatternId::LANES) }
+            }
+        }
+    }
+
+    /// Remembers the offsets from lane 0 that the op gave, or that they were too far apart.
+    pub fn learn(&mut self, pc: u32, key: &Key, offsets: Option<&[i32]>) -> PatternId {
+        let result = offsets.map_or(PatternId::LANES, |offsets| self.intern(offsets));
+        self.results.insert((pc, *key), result);
+        let recent = &mut self.recent[pc as usize];
+        (recent.key, recent.result) = (*key, result);
+        result
+    }
+
+    /// Where each lane's copy of a local variable is kept.
+    pub fn local_lanes(&mut self, warps: usize) -> PatternId {
+        if self.local_lanes[warps - 1] == PatternId::UNIFORM {
+            let offsets: Vec<i32> = (0..warps * WARP).map(|lane| (lane * LOCAL_PIECE) as i32).collect();
+            self.local_lanes[warps - 1] = self.intern(&offsets);
+        }
+        self.local_lanes[warps - 1]
+    }
+
+    fn intern(&mut self, offsets: &[i32]) -> PatternId {
+        if offsets.iter().all(|&offset| offset == 0) {
+            return PatternId::UNIFORM;
+        }
+        if let Some(&id) = self.ids.get(offsets) {
+            return id;
+        }
+        let id = PatternId(self.spreads.len() as u16);
+        self.spreads.push(Spread::new(offsets));
+        self.ids.insert(offsets.into(), id);
+        id
+    }
+}

@@ -1,0 +1,121 @@
+//! `printf` in a kernel. As on a GPU, the host's C library formats each conversion.
+
+use std::ffi::{CString, c_char, c_int};
+
+/// Wider fields than this are cut, which keeps a wild `%*d` from exhausting memory.
+const WIDEST_FIELD: usize = 1 << 16;
+
+pub(super) trait Memory {
+    fn integer(&mut self, address: u64, size: u32) -> Option<u64>;
+    fn string(&mut self, address: u64) -> Option<Vec<u8>>;
+}
+
+enum Argument {
+    Int(c_int),
+    Long(u64),
+    Double(f64),
+    Text(CString),
+}
+
+/// The text, and how many arguments it used. Each argument is aligned to its size from `arguments` on.
+pub(super) fn format(format: &[u8], mut arguments: u64, memory: &mut impl Memory) -> (Vec<u8>, u32) {
+    let (mut text, mut used, mut rest) = (Vec::new(), 0, format);
+    let mut next = |memory: &mut dyn Memory, size: u32| {
+        used += 1;
+        arguments = arguments.wrapping_add(arguments.wrapping_neg() % u64::from(size)).wrapping_add(size.into());
+        memory.integer(arguments.wrapping_sub(size.into()), size).unwrap_or(0)
+    };
+    while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
+        text.extend(&rest[..percent]);
+        let whole = &rest[percent..];
+        let field_len = whole[1..].iter().take_while(|byte| b"-+ #0123456789.*".contains(byte)).count();
+        let (field, after_field) = whole[1..].split_at(field_len);
+        let (length, after_length) =
+            after_field.split_at(after_field.iter().take_while(|byte| b"hlLzjt".contains(byte)).count());
+        let conversion = after_length.first().copied().unwrap_or(0);
+        rest = after_length.get(1..).unwrap_or_default();
+        if !b"diouxXcpsfFeEgGaA".contains(&conversion) {
+            text.extend(if conversion == b'%' { b"%" } else { &whole[..whole.len() - rest.len()] });
+            continue;
+        }
+        let mut specification = String::from("%");
+        for &byte in field {
+            match byte {
+                b'*' => specification += &(next(memory, 4) as i32).to_string(),
+                _ => specification.push(byte.into()),
+            }
+        }
+        let (length, argument) = match conversion {
+            b's' => {
+                let address = next(memory, 8);
+                (
+                    "",
+                    Argument::Text(
+                        CString::new(memory.string(address).unwrap_or_else(|| b"(null)".into())).unwrap_or_default(),
+                    ),
+                )
+            }
+            b'p' => ("", Argument::Long(next(memory, 8))),
+            b'c' => ("", Argument::Int(next(memory, 4) as c_int)),
+            b'd' | b'i' | b'o' | b'u' | b'x' | b'X' => match length {
+                b"" => ("", Argument::Int(next(memory, 4) as c_int)),
+                b"h" => ("h", Argument::Int(next(memory, 4) as c_int)),
+                b"hh" => ("hh", Argument::Int(next(memory, 4) as c_int)),
+                _ => ("ll", Argument::Long(next(memory, 8))),
+            },
+            _ => ("", Argument::Double(f64::from_bits(next(memory, 8)))),
+        };
+        text.extend(convert(&format!("{specification}{length}{}", char::from(conversion)), &argument));
+    }
+    text.extend(rest);
+    (text, used)
+}
+
+/// `specification` must hold one conversion, of the argument's type, with no `*`.
+fn convert(specification: &str, argument: &Argument) -> Vec<u8> {
+    let specification = CString::new(specification).unwrap_or_default();
+    let print = |buffer: &mut [u8]| {
+        let (start, len, format) = (buffer.as_mut_ptr().cast::<c_char>(), buffer.len(), specification.as_ptr());
+        // SAFETY: `format` built the specification to take exactly this one argument, and snprintf keeps to `len`.
+        let needed = unsafe {
+            match argument {
+                Argument::Int(value) => libc::snprintf(start, len, format, *value),
+                Argument::Long(value) => libc::snprintf(start, len, format, *value),
+                Argument::Double(value) => libc::snprintf(start, len, format, *value),
+                Argument::Text(value) => libc::snprintf(start, len, format, value.as_ptr()),
+            }
+        };
+        usize::try_from(needed).unwrap_or(0).min(WIDEST_FIELD)
+    };
+    let mut buffer = vec![0; print(&mut []) + 1];
+    let len = print(&mut buffer);
+    buffer.truncate(len);
+    buffer
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Flat(Vec<u8>);
+
+    impl Memory for Flat {
+        fn integer(&mut self, address: u64, size: u32) -> Option<u64> {
+            let bytes = self.0.get(address as usize..)?.get(..size as usize)?;
+            Some(bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+        }
+
+        fn string(&mut self, address: u64) -> Option<Vec<u8>> {
+            (address == 77).then(|| b"abc".into())
+        }
+    }
+
+    #[test]
+    fn arguments_are_aligned_to_their_size() {
+        let words = [-7i64 as u32 as u64, 2.5f64.to_bits(), 77, 5 | 0x2a << 32, 1 << 40, 0];
+        let mut memory = Flat(words.iter().flat_map(|word| word.to_le_bytes()).collect());
+        let (text, used) = format(b"%d %6.2f %-4s| %0*x %lu %s 100%% %n %", 0, &mut memory);
+        assert_eq!(String::from_utf8(text).unwrap(), "-7   2.50 abc | 0002a 1099511627776 (null) 100% %n %");
+        assert_eq!(used, 7);
+    }
+}

@@ -1,0 +1,210 @@
+//! The state that ops work on: of a worker, a block, a group and a call.
+
+use super::Patterns;
+use super::undefined::{Sources, Trail};
+use crate::code::{RESERVED_SHARED_BYTES, Site};
+use crate::lanes::{GROUP_WARPS, Lanes, WARP};
+use crate::launch::LaunchState;
+use crate::memory::{Object, Storage};
+use crate::observer::{BlockId, Threads};
+use crate::schedule::Pace;
+use crate::simd::Row;
+use findings::Dim3;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// Inactive lanes' addresses often point a little past the last variable. With room for them, a whole pattern
+/// can be loaded without looking at the mask.
+const SHARED_SLACK: usize = 8 << 10;
+/// Local memory is interleaved in pieces of this size, so that the same variable of all lanes is contiguous.
+pub(crate) const LOCAL_PIECE: usize = 8;
+
+/// How far on in a group's storage the local byte is kept that is `distance` after an aligned one.
+#[inline]
+pub(crate) fn local_distance(distance: usize, warps: usize) -> usize {
+    distance / LOCAL_PIECE * warps * WARP * LOCAL_PIECE + distance % LOCAL_PIECE
+}
+
+/// What one worker keeps for one kernel. Patterns and call contexts outlive a launch.
+#[derive(Default)]
+pub(crate) struct Tools {
+    pub patterns: Patterns,
+    pub site_shifts: FxHashMap<(Site, u32), u32>,
+    /// The launch's objects, then those that this worker has found by address.
+    pub objects: Vec<KnownObject>,
+    pub object_indexes: FxHashMap<u64, usize>,
+    pub last_found: usize,
+    pub undefined_sources: Sources,
+    pub columns: Vec<[u64; crate::lanes::GROUP_LANES]>,
+    pub warp_rows: [Vec<Row>; 2],
+    pub cost: u64,
+    pub slice_end: u64,
+    /// The first few global addresses of this slice, by site, as evidence of progress.
+    pub address_samples: Vec<(Site, u64)>,
+    pub samples_wanted: usize,
+    pub random: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct KnownObject {
+    pub object: Arc<Object>,
+    pub may_be_written: bool,
+    pub was_written: bool,
+}
+
+impl Tools {
+    pub fn start_launch(&mut self, launch: &LaunchState, worker: usize) {
+        self.patterns.prepare(launch.program.ops.len());
+        self.objects.clone_from(&launch.objects);
+        self.last_found = 0;
+        self.cost = 0;
+        self.random = launch.gpu.options.seed.wrapping_add(launch.number << 20).wrapping_add(worker as u64) << 1;
+    }
+
+    pub fn finish_launch(&mut self) {
+        self.objects.drain(..).filter(|known| known.was_written).for_each(|known| known.object.storage.extend_prefix());
+        self.object_indexes.clear();
+        self.undefined_sources.clear();
+    }
+
+    /// The next number of the schedule's sequence.
+    pub fn next_random(&mut self) -> u64 {
+        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        scramble(self.random)
+    }
+}
+
+pub(crate) fn scramble(mut bits: u64) -> u64 {
+    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
+
+pub(crate) struct Block {
+    pub id: BlockId,
+    pub coordinates: Dim3,
+    pub shared: Storage,
+    /// Where the undefined values that this block stored came from, by the address of their word.
+    pub trails: FxHashMap<u64, Trail>,
+    /// Virtual time: one step of any group is a few cycles, and waiting adds more.
+    pub cycles: u64,
+    pub clock_reads: u64,
+}
+
+impl Block {
+    pub fn new() -> Block {
+        let (id, shared) = (BlockId::default(), storage(0));
+        Block { id, coordinates: [0; 3], shared, trails: FxHashMap::default(), cycles: 0, clock_reads: 0 }
+    }
+
+    pub fn start(&mut self, launch: &LaunchState, id: BlockId) {
+        (self.id, self.coordinates) = (id, launch.geometry.block_coordinates(id.number));
+        (self.cycles, self.clock_reads) = (0, 0);
+        self.trails.clear();
+        let variables = launch.program.shared.variables.iter().map(|variable| variable.range(launch.dynamic_shared));
+        let ranges = variables.map(|range| range.start as usize..range.end as usize).filter(|range| !range.is_empty());
+        let needed = ranges.clone().next_back().map_or(RESERVED_SHARED_BYTES as usize, |last| last.end + SHARED_SLACK);
+        if self.shared.data.len() < needed {
+            self.shared = storage(needed);
+        }
+        self.shared.undefine(ranges.filter(|range| launch.tracking.undefined_memory && range.start > 0));
+    }
+}
+
+fn storage(bytes: usize) -> Storage {
+    Storage::undefined(bytes).unwrap_or_else(|| panic!("out of memory for {bytes} bytes of a block's storage"))
+}
+
+/// The outcome of a reducing barrier, for one warp.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Votes {
+    pub voters: u32,
+    pub in_favour: u32,
+}
+
+pub(crate) struct GroupState {
+    pub block: BlockId,
+    /// The block's index in its cluster.
+    pub rank: usize,
+    pub first_thread: u32,
+    pub lane_count: usize,
+    /// The lanes that have not exited.
+    pub live: Lanes,
+    pub local: Storage,
+    pub votes: [Votes; GROUP_WARPS],
+    pub pace: Pace,
+    pub steps: u64,
+    /// How many of `steps` the block's clock has counted.
+    pub clocked_steps: u64,
+}
+
+impl GroupState {
+    pub fn new() -> GroupState {
+        GroupState {
+            block: BlockId::default(),
+            rank: 0,
+            first_thread: 0,
+            lane_count: 0,
+            live: Lanes::NONE,
+            local: storage(0),
+            votes: Default::default(),
+            pace: Pace::default(),
+            steps: 0,
+            clocked_steps: 0,
+        }
+    }
+
+    #[inline]
+    pub fn threads(&self, lanes: Lanes) -> Threads {
+        Threads { block: self.block, first: self.first_thread, lanes }
+    }
+
+    #[inline]
+    pub fn warp_count(&self) -> usize {
+        self.lane_count.div_ceil(WARP)
+    }
+
+    /// Where a byte of a lane's local memory is kept.
+    #[inline]
+    pub fn local_position(&self, offset: usize, lane: usize) -> usize {
+        local_distance(offset, self.warp_count()) + lane * LOCAL_PIECE
+    }
+
+    /// Makes room for `bytes` of each lane's local memory, and makes them undefined for `lanes`.
+    pub fn claim_local(&mut self, bytes: std::ops::Range<u32>, lanes: &Lanes) {
+        let (start, end) = (bytes.start as usize, (bytes.end as usize).next_multiple_of(LOCAL_PIECE));
+        if start >= end {
+            return;
+        }
+        let (first, needed) = (self.local_position(start, 0), self.local_position(end, 0));
+        if self.local.data.len() < needed {
+            let grown = storage(needed.max(self.local.data.len() * 2));
+            let old = std::mem::replace(&mut self.local, grown);
+            self.local.data.copy_from(0, &old.data, 0, old.data.len());
+            self.local.shadow.copy_from(0, &old.shadow, 0, old.shadow.len());
+        }
+        if *lanes == self.live {
+            return self.local.shadow.fill(first, needed - first, 0);
+        }
+        for piece in (start..end).step_by(LOCAL_PIECE) {
+            lanes.iter().for_each(|lane| self.local.shadow.store(self.local_position(piece, lane), 8, 0));
+        }
+    }
+}
+
+/// One call. Lanes that made it together share it, so the frames of a group form a tree.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Frame {
+    pub routine: u32,
+    /// The calling frame and the position of the call.
+    pub caller: Option<(usize, u32)>,
+    /// The lanes that are in this call or in one below it. A frame with none is free.
+    pub lanes: Lanes,
+    pub depth: u32,
+    pub site_shift: u32,
+    pub local_start: u32,
+    /// Grows with `alloca`.
+    pub local_end: u32,
+    /// The estimated bytes of stack that the compiler could not have planned for.
+    pub unplanned_stack: u64,
+}

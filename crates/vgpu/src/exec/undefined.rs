@@ -1,0 +1,225 @@
+//! Follows undefined bits through registers. None of this runs while every value is defined.
+
+use super::{Exec, Write};
+use crate::code::{Nature, Reg, Site};
+use crate::lanes::{GROUP_LANES, Lanes};
+use crate::observer::{Incident, UndefinedSource};
+use crate::simd::LaneFunction;
+use findings::UseKind;
+use rustc_hash::FxHashMap;
+
+const LANE_COST: u64 = 15;
+
+/// Leads from an undefined value back to the read or the shuffle that gave it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Trail(u64);
+
+impl Trail {
+    const DETAIL_BITS: u32 = 40;
+    const COMPUTED: u64 = 1 << Trail::DETAIL_BITS;
+
+    pub fn new(source: usize, detail: u64) -> Trail {
+        Trail((source as u64) << (Trail::DETAIL_BITS + 1) | detail & (Trail::COMPUTED - 1))
+    }
+
+    fn source(self) -> usize {
+        (self.0 >> (Trail::DETAIL_BITS + 1)) as usize
+    }
+
+    /// Whether arithmetic was done on the value, so that it is no longer a mere copy.
+    pub fn is_computed(self) -> bool {
+        self.0 & Trail::COMPUTED != 0
+    }
+}
+
+/// The undefined bits of one lane.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Undefined {
+    pub bits: u64,
+    pub trail: Trail,
+}
+
+impl Undefined {
+    pub const NONE: Undefined = Undefined { bits: 0, trail: Trail(0) };
+
+    pub fn within(self, mask: u64) -> Undefined {
+        Undefined { bits: self.bits & mask, ..self }
+    }
+
+    pub fn or(self, other: Undefined) -> Undefined {
+        if self.bits != 0 { self } else { other }
+    }
+
+    fn copied_to(self, bits: u64) -> Undefined {
+        Undefined { bits, ..self }
+    }
+
+    fn computed_to(self, bits: u64) -> Undefined {
+        Undefined { bits, trail: Trail(self.trail.0 | Trail::COMPUTED) }
+    }
+
+    /// The result of arithmetic in which any undefined bit can change every other.
+    pub fn spoiled(self) -> Undefined {
+        self.computed_to(if self.bits == 0 { 0 } else { u64::MAX })
+    }
+}
+
+pub(super) type Shadows = Box<[Undefined; GROUP_LANES]>;
+
+/// The reads and shuffles that have given undefined values.
+#[derive(Default)]
+pub(crate) struct Sources {
+    list: Vec<UndefinedSource>,
+    indexes: FxHashMap<(Site, u64), usize>,
+}
+
+impl Sources {
+    pub fn index(&mut self, site: Site, object_address: u64, describe: impl FnOnce() -> UndefinedSource) -> usize {
+        *self.indexes.entry((site, object_address)).or_insert_with(|| {
+            self.list.push(describe());
+            self.list.len() - 1
+        })
+    }
+
+    pub fn clear(&mut self) {
+        self.list.clear();
+        self.indexes.clear();
+    }
+}
+
+impl Exec<'_> {
+    pub(super) fn shadows(&mut self, state: impl Fn(&Self, usize) -> Undefined) -> Shadows {
+        let mut shadows = Box::new([Undefined::NONE; GROUP_LANES]);
+        self.active.iter().for_each(|lane| shadows[lane] = state(self, lane));
+        self.tools.cost += LANE_COST * u64::from(self.active.count() + 16);
+        shadows
+    }
+
+    #[cold]
+    pub(super) fn compute_undefined(
+        &mut self,
+        result: Reg,
+        sources: [Reg; 3],
+        nature: Nature,
+        function: &dyn LaneFunction,
+    ) {
+        let shadows = self.shadows(|exec, lane| {
+            let states = sources.map(|source| exec.registers.undefined(source, lane));
+            if states.iter().all(|state| state.bits == 0) {
+                return Undefined::NONE;
+            }
+            let sign_bit = sources[0].width.mask() / 2 + 1;
+            propagate(nature, function, sources.map(|source| exec.lane(source, lane)), states, sign_bit)
+        });
+        self.compute_values(result, &sources, &sources.map(|source| self.registers.value(source)), nature, function);
+        self.registers.set_undefined(result, &self.active, |lane| shadows[lane]);
+    }
+
+    #[cold]
+    pub(super) fn copy_undefined(&mut self, to: Reg, from: Reg) {
+        let shadows = self.shadows(|exec, lane| exec.registers.undefined(from, lane));
+        self.registers.copy(to, from, &Write::new(&self.active, &self.tools.patterns));
+        self.registers.set_undefined(to, &self.active, |lane| shadows[lane]);
+    }
+
+    #[cold]
+    pub(super) fn logic_undefined(&mut self, sources: [Reg; 2], table: u8) -> Shadows {
+        self.shadows(|exec, lane| {
+            let ([a, b], [a_state, b_state]) =
+                (sources.map(|reg| exec.lane(reg, lane)), sources.map(|reg| exec.registers.undefined(reg, lane)));
+            let function = |a: u64, b: u64, _| u64::from(table) >> (2 * a + b) & 1;
+            a_state.or(b_state).copied_to(changeable_bits(function, [a, b, 0], [a_state.bits, b_state.bits, 0]))
+        })
+    }
+
+    /// The state of the results of arithmetic on `sources`, if any is undefined.
+    pub(super) fn spoiled_by(&mut self, sources: &[Reg]) -> Option<Shadows> {
+        sources.iter().any(|&source| self.registers.value(source).undefined).then(|| {
+            self.shadows(|exec, lane| {
+                sources
+                    .iter()
+                    .fold(Undefined::NONE, |state, &source| state.or(exec.registers.undefined(source, lane)))
+                    .spoiled()
+            })
+        })
+    }
+
+    /// Reports the active lanes in which `reg` is undefined, now that its value matters.
+    #[inline]
+    pub fn use_value(&mut self, reg: Reg, usage: UseKind) {
+        if self.registers.value(reg).undefined {
+            let shadows = self.shadows(|exec, lane| exec.registers.undefined(reg, lane));
+            self.report_use(self.active.filter(|lane| shadows[lane].bits != 0), &shadows, usage);
+        }
+    }
+
+    #[cold]
+    pub(super) fn report_use(&mut self, mut lanes: Lanes, shadows: &Shadows, usage: UseKind) {
+        while let Some(first) = lanes.first() {
+            let trail = shadows[first].trail;
+            let alike = lanes.filter(|lane| shadows[lane].trail.source() == trail.source());
+            let source = &self.tools.undefined_sources.list[trail.source()];
+            let incident = Incident::UndefinedUse { usage, source, detail: trail.0 & (Trail::COMPUTED - 1) };
+            self.observer.incident(self.site(), &self.threads(alike), &incident, false);
+            lanes &= !alike;
+        }
+    }
+}
+
+/// The undefined bits of one lane's result.
+fn propagate(
+    nature: Nature,
+    function: &dyn LaneFunction,
+    values: [u64; 3],
+    states: [Undefined; 3],
+    sign_bit: u64,
+) -> Undefined {
+    let ([a, b, c], [a_bits, b_bits, c_bits]) = (values, states.map(|state| state.bits));
+    let cause = states[0].or(states[1]).or(states[2]);
+    let moved = |data: u8| {
+        let is_data = |index: usize| data >> index & 1 != 0;
+        let control = (0..3).filter(|&index| !is_data(index)).fold(Undefined::NONE, |all, index| all.or(states[index]));
+        let apply = |bits: [u64; 3]| {
+            let operand = |index: usize| if is_data(index) { bits[index] } else { values[index] };
+            function.one(operand(0), operand(1), operand(2))
+        };
+        control.spoiled().or(cause.copied_to(apply([a_bits, b_bits, c_bits]) & !apply([0; 3])))
+    };
+    let is_zero = |index: usize| values[index] == 0 && states[index].bits == 0;
+    match nature {
+        Nature::And | Nature::Or | Nature::Bitwise => {
+            cause.copied_to(changeable_bits(|a, b, c| function.one(a, b, c), values, [a_bits, b_bits, c_bits]))
+        }
+        Nature::ShiftLeft | Nature::ShiftRight { .. } | Nature::Widen { .. } | Nature::Truncate => moved(1),
+        Nature::MovesBits { data } => moved(data),
+        // Compilers pack bytes by multiplying with a power of two.
+        Nature::Multiply | Nature::MultiplyWide { .. } if b_bits == 0 && b.is_power_of_two() => moved(1),
+        Nature::Multiply | Nature::MultiplyWide { .. } if is_zero(0) || is_zero(1) => Undefined::NONE,
+        // Carries only travel upward.
+        Nature::Add | Nature::Subtract | Nature::Multiply | Nature::MultiplyWide { .. } => {
+            cause.computed_to(a_bits | b_bits | (a_bits | b_bits).wrapping_neg())
+        }
+        Nature::Select if c_bits == 0 => states[usize::from(c & 1 == 0)],
+        Nature::Select => states[2].computed_to(a ^ b | a_bits | b_bits),
+        Nature::Equality => cause.computed_to(u64::from((a ^ b) & !(a_bits | b_bits) == 0)),
+        Nature::Order { signed } => {
+            let flip = if signed { sign_bit } else { 0 };
+            let least = |value: u64, bits: u64| ((value ^ flip) & !bits) ^ flip;
+            let greatest = |value: u64, bits: u64| (value ^ flip | bits) ^ flip;
+            let extremes = [(least(a, a_bits), greatest(b, b_bits)), (greatest(a, a_bits), least(b, b_bits))];
+            let [first, second] = extremes.map(|(a, b)| function.one(a, b, 0));
+            cause.computed_to(first ^ second)
+        }
+        Nature::Readdress | Nature::Integer | Nature::Float => cause.spoiled(),
+    }
+}
+
+/// The bits of a bitwise function's result that its undefined operand bits can change.
+fn changeable_bits(function: impl Fn(u64, u64, u64) -> u64, values: [u64; 3], undefined: [u64; 3]) -> u64 {
+    let outcome = |flips: u32| {
+        let operand = |index: usize| values[index] ^ if flips >> index & 1 != 0 { undefined[index] } else { 0 };
+        function(operand(0), operand(1), operand(2))
+    };
+    let (plain, choices) = (outcome(0), if undefined[2] == 0 { 4 } else { 8 });
+    (1..choices).fold(0, |bits, flips| bits | outcome(flips) ^ plain)
+}

@@ -1,0 +1,197 @@
+//! Operations among the lanes of a warp. The lanes may come from different instructions and calls, so operands
+//! are collected first, then combined, and then handed back.
+
+use super::undefined::{Trail, Undefined};
+use super::{Exec, Registers, Tools, Write};
+use crate::code::{Op, Reg, ShuffleMode, Tag, WarpOp, Width};
+use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
+use crate::observer::UndefinedSource;
+use crate::simd::Row;
+
+const OPERAND_COST: u64 = 40;
+
+/// The operands and results of all lanes that meet, warp by warp.
+pub(crate) struct Exchange {
+    pub lanes: Lanes,
+    /// Each warp's mask, then its other sources.
+    operands: Vec<Row>,
+    results: Vec<Row>,
+    operand_count: usize,
+    result_count: usize,
+    /// Allocated only when a value is undefined: the first source's bits, and what spoils the whole lane.
+    undefined: Option<Box<[[Undefined; 2]; GROUP_LANES]>>,
+    undefined_results: Option<Box<[Undefined; GROUP_LANES]>>,
+}
+
+impl Exchange {
+    pub fn new(tools: &mut Tools, op: &Op, lanes: Lanes) -> Exchange {
+        let [mut operands, mut results] = std::mem::take(&mut tools.warp_rows);
+        // A shuffle's second result is optional, and may be wanted at one instruction but not at another.
+        let (operand_count, result_count) = (op.sources.len(), op.results.len().max(2));
+        operands.resize(operands.len().max(operand_count * GROUP_WARPS), Row::default());
+        results.resize(results.len().max(result_count * GROUP_WARPS), Row::default());
+        tools.cost += OPERAND_COST * (operand_count + result_count) as u64 * u64::from(lanes.warps().0.count_ones());
+        Exchange { lanes, operands, results, operand_count, result_count, undefined: None, undefined_results: None }
+    }
+
+    pub fn recycle(self, tools: &mut Tools) {
+        tools.warp_rows = [self.operands, self.results];
+    }
+
+    fn masks(&self, warp: usize) -> &Row {
+        &self.operands[warp * self.operand_count]
+    }
+
+    /// The sets of lanes of `warp` that named the same mask.
+    fn teams(&self, warp: usize) -> impl Iterator<Item = u32> + use<> {
+        let (masks, mut rest) = (*self.masks(warp), self.lanes.0[warp]);
+        std::iter::from_fn(move || {
+            let mask = masks.0[Bits(rest).next()?];
+            let team = rest & (0..WARP).fold(0, |team, lane| team | u32::from(masks.0[lane] == mask) << lane);
+            rest &= !team;
+            Some(team)
+        })
+    }
+
+    /// Splits the lanes so that each part has at most one team in each warp.
+    pub fn for_each_team(&self, mut visit: impl FnMut(Lanes)) {
+        let mut teams: [_; GROUP_WARPS] =
+            std::array::from_fn(|warp| (self.lanes.0[warp] != 0).then(|| self.teams(warp)));
+        loop {
+            let lanes = Lanes(std::array::from_fn(|warp| teams[warp].as_mut().and_then(Iterator::next).unwrap_or(0)));
+            if lanes.is_empty() {
+                return;
+            }
+            visit(lanes);
+        }
+    }
+
+    fn result_shadows(&mut self) -> &mut [Undefined; GROUP_LANES] {
+        self.undefined_results.get_or_insert_with(|| Box::new([Undefined::NONE; GROUP_LANES]))
+    }
+}
+
+impl Exec<'_> {
+    /// Contributes the active lanes' operands.
+    pub fn offer(&mut self, op: &Op, exchange: &mut Exchange) {
+        for (index, &source) in op.sources.iter().enumerate() {
+            let rows = self.registers.operand_rows(source, 0, self.warps, &self.tools.patterns);
+            for warp in self.warps {
+                let from = &self.registers.rows[rows.start + warp * rows.stride];
+                let to = &mut exchange.operands[warp * exchange.operand_count + index];
+                match self.active.0[warp] {
+                    mask if mask == exchange.lanes.0[warp] => *to = *from,
+                    mask => Bits(mask).for_each(|lane| to.0[lane] = from.0[lane]),
+                }
+            }
+            if self.registers.value(source).undefined {
+                let states = exchange.undefined.get_or_insert_with(|| Box::new([[Undefined::NONE; 2]; GROUP_LANES]));
+                for lane in self.active.iter() {
+                    let state = &mut states[lane][usize::from(index != 1)];
+                    *state = state.or(self.registers.undefined(source, lane));
+                }
+            }
+        }
+    }
+
+    /// Works out every lane's results.
+    pub fn combine(&mut self, op: &WarpOp, exchange: &mut Exchange) {
+        for warp in exchange.lanes.warps() {
+            match op {
+                WarpOp::Sync => {}
+                WarpOp::Shuffle(mode) => self.shuffle(*mode, exchange, warp),
+                WarpOp::Combine { function, moves_bits, .. } => {
+                    for team in exchange.teams(warp) {
+                        let operands = &exchange.operands[warp * exchange.operand_count..][1..exchange.operand_count];
+                        function(
+                            team,
+                            operands,
+                            &mut exchange.results[warp * exchange.result_count..][..exchange.result_count],
+                        );
+                        let Some(states) = &exchange.undefined else { continue };
+                        let states = &states[warp * WARP..][..WARP];
+                        let mut cause = Bits(team)
+                            .fold(Undefined::NONE, |cause, lane| cause.or(states[lane][0]).or(states[lane][1]));
+                        if *moves_bits {
+                            let mut moved = [Row::default()];
+                            function(team, &[Row(std::array::from_fn(|lane| states[lane][0].bits as u32))], &mut moved);
+                            cause.bits = moved[0].0[team.trailing_zeros() as usize].into();
+                        } else {
+                            cause = cause.spoiled();
+                        }
+                        Bits(team).for_each(|lane| exchange.result_shadows()[warp * WARP + lane] = cause);
+                    }
+                }
+            }
+        }
+    }
+
+    fn shuffle(&mut self, mode: ShuffleMode, exchange: &mut Exchange, warp: usize) {
+        let [masks, values, lanes, clamps] = &exchange.operands[warp * exchange.operand_count..][..4] else { return };
+        let [results, in_range] = &mut exchange.results[warp * exchange.result_count..][..2] else { return };
+        let present = exchange.lanes.0[warp];
+        let (mut sources, mut absent) = ([0; WARP], 0u32);
+        for (lane, source) in sources.iter_mut().enumerate() {
+            let (named, is_in_range) = shuffle_source(mode, lane as u32, lanes.0[lane], clamps.0[lane]);
+            *source = named as usize % WARP;
+            (results.0[lane], in_range.0[lane]) = (values.0[*source], is_in_range.into());
+            absent |= (!(present & (masks.0[lane] | 1 << lane)) >> *source & 1) << lane;
+        }
+        // What a lane that is not there would give is unknown, but must not differ from run to run.
+        Bits(absent).filter(|&lane| present >> sources[lane] & 1 == 0).for_each(|lane| results.0[lane] = 0);
+        if let Some(states) = exchange.undefined.take() {
+            for lane in Bits(present) {
+                let state = states[warp * WARP + lane][1].spoiled().or(states[warp * WARP + sources[lane]][0]);
+                exchange.result_shadows()[warp * WARP + lane] = state;
+            }
+            exchange.undefined = Some(states);
+        }
+        if absent & present != 0 && self.launch.tracking.absent_lanes {
+            let site = self.site();
+            let source = self.tools.undefined_sources.index(site, 0, || UndefinedSource { site, memory: None });
+            for lane in Bits(absent & present) {
+                exchange.result_shadows()[warp * WARP + lane] =
+                    Undefined { bits: u64::MAX, trail: Trail::new(source, sources[lane] as u64) };
+            }
+        }
+    }
+
+    /// Gives the active lanes their results.
+    pub fn accept(&mut self, op: &Op, exchange: &Exchange) {
+        let write = Write::new(&self.active, &self.tools.patterns);
+        for (index, &result) in op.results.iter().enumerate() {
+            let start = self.registers.result_rows(result, &write);
+            for warp in self.warps {
+                self.registers.rows[start + warp] = exchange.results[warp * exchange.result_count + index];
+            }
+            self.registers.commit(result, Tag::NONE, &write);
+            let is_range_flag = index == 1 && matches!(op.kind, crate::code::Kind::Warp(WarpOp::Shuffle(_)));
+            if let Some(shadows) = exchange.undefined_results.as_ref().filter(|_| !is_range_flag) {
+                self.registers.set_undefined(result, &self.active, |lane| shadows[lane]);
+            }
+        }
+    }
+}
+
+impl Registers {
+    /// The mask that all of `lanes` hold in `reg`, if it is uniform.
+    pub fn uniform_mask(&self, reg: Reg) -> Option<u32> {
+        let value = self.value(reg);
+        (value.is_uniform() && reg.width == Width::Word).then_some(value.base as u32)
+    }
+}
+
+/// The lane that `lane` reads, and whether the one that it asked for is in its segment.
+#[inline(always)]
+fn shuffle_source(mode: ShuffleMode, lane: u32, operand: u32, clamp: u32) -> (u32, bool) {
+    let (operand, segment) = (operand & 31, clamp >> 8 & 31);
+    let limit = (lane & segment | clamp & 31 & !segment) as i32;
+    let source = match mode {
+        ShuffleMode::Up => lane as i32 - operand as i32,
+        ShuffleMode::Down => (lane + operand) as i32,
+        ShuffleMode::Butterfly => (lane ^ operand) as i32,
+        ShuffleMode::Index => (lane & segment | operand & !segment) as i32,
+    };
+    let is_in_range = if mode == ShuffleMode::Up { source >= limit } else { source <= limit };
+    (if is_in_range { source as u32 } else { lane }, is_in_range)
+}

@@ -1,0 +1,101 @@
+//! One virtual device: what its launches share.
+
+use crate::code::describe;
+use crate::memory::{AddressSpace, Heap, Object};
+use crate::schedule::Pool;
+use findings::ObjectKind;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// What the clock advances by between launches.
+const LAUNCH_CYCLES: u64 = 4096;
+const GRID_WORKSPACE_BYTES: u64 = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct GpuOptions {
+    pub workers: usize,
+    /// 0 runs blocks, warps and lanes in their natural order.
+    pub seed: u64,
+    /// The hang budget in instructions of one thread. Without it, the budget is a few seconds' worth of work.
+    pub max_steps: Option<u64>,
+    /// Skip an invalid access, instead of ending the context.
+    pub keep_going: bool,
+    pub multiprocessors: u32,
+    pub clock_khz: u32,
+}
+
+pub struct Gpu {
+    pub(crate) memory: Arc<AddressSpace>,
+    pub(crate) options: GpuOptions,
+    pub(crate) heap: Heap,
+    pub(crate) pool: Pool,
+    /// Stands in for the argument buffer of a kernel that never takes its address.
+    pub(crate) no_arguments: Arc<Object>,
+    grid_workspaces: Mutex<Vec<Arc<Object>>>,
+    launches: AtomicU64,
+    cycles: AtomicU64,
+}
+
+impl Gpu {
+    pub fn new(memory: Arc<AddressSpace>, options: GpuOptions) -> Arc<Gpu> {
+        let no_arguments = Object::device(describe(ObjectKind::KernelParameters, None, memory.windows.parameters, 0));
+        Arc::new(Gpu {
+            memory,
+            options: GpuOptions {
+                workers: options.workers.max(1),
+                multiprocessors: options.multiprocessors.max(1),
+                ..options
+            },
+            heap: Heap::new(),
+            pool: Pool::default(),
+            no_arguments: Arc::new(no_arguments.expect("an empty object fits in memory")),
+            grid_workspaces: Mutex::default(),
+            launches: 0.into(),
+            cycles: 0.into(),
+        })
+    }
+
+    pub fn set_heap_limit(&self, bytes: u64) {
+        self.heap.set_limit(bytes);
+    }
+
+    /// What kernels have allocated with `malloc` and not freed.
+    pub fn heap_objects(&self) -> Vec<Arc<Object>> {
+        self.heap.live_objects()
+    }
+
+    /// The launch's number and the cycle at which it starts.
+    pub(crate) fn begin_launch(&self) -> (u64, u64) {
+        (self.launches.fetch_add(1, Relaxed), self.cycles.fetch_add(LAUNCH_CYCLES, Relaxed) + LAUNCH_CYCLES)
+    }
+
+    pub(crate) fn advance_clock(&self, cycles: u64) {
+        self.cycles.fetch_max(cycles, Relaxed);
+    }
+
+    pub(crate) fn nanoseconds(&self, cycles: u64) -> u64 {
+        (u128::from(cycles) * 1_000_000 / u128::from(self.options.clock_khz.max(1))) as u64
+    }
+
+    /// The zeroed memory in which a cooperative launch keeps its grid barrier.
+    pub(crate) fn take_grid_workspace(&self) -> Option<Arc<Object>> {
+        let allocate = || {
+            self.memory.allocate_named(
+                ObjectKind::GlobalVariable,
+                Some("grid barrier".into()),
+                GRID_WORKSPACE_BYTES,
+                None,
+            )
+        };
+        self.grid_workspaces
+            .lock()
+            .pop()
+            .or_else(allocate)
+            .inspect(|workspace| workspace.fill(0, GRID_WORKSPACE_BYTES, 0))
+    }
+
+    pub(crate) fn return_grid_workspace(&self, workspace: Arc<Object>) {
+        self.grid_workspaces.lock().push(workspace);
+    }
+}

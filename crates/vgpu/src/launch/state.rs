@@ -1,0 +1,242 @@
+//! What all workers of one launch share.
+
+use super::{Failure, Geometry, LaunchControl, LaunchRequest};
+use crate::code::{Kind, Origin, Program, Site, Value, describe};
+use crate::exec::KnownObject;
+use crate::gpu::Gpu;
+use crate::memory::Object;
+use crate::module::Kernel;
+use crate::observer::Tracking;
+use crate::schedule::Dispatch;
+use findings::{AccessKind, DevicePlace, MemoryObject, ObjectKind, StallEvidence};
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+/// Output beyond this is dropped, as a GPU drops what overflows its buffer.
+const MOST_OUTPUT: usize = 64 << 20;
+/// How near an address must be to an argument's value for that argument to be its likely source.
+const ARGUMENT_REACH: u64 = 1 << 32;
+
+/// Observers use this to put names to what they saw.
+pub struct LaunchState {
+    pub geometry: Geometry,
+    pub(crate) gpu: Arc<Gpu>,
+    pub(crate) kernel: Kernel,
+    pub(crate) program: Arc<Program>,
+    pub(crate) tracking: Tracking,
+    pub(crate) number: u64,
+    pub(crate) start_cycles: u64,
+    pub(crate) dynamic_shared: u32,
+    pub(crate) stack_limit: u64,
+    /// The argument buffer, 8 bytes at a time.
+    pub(crate) arguments: Vec<Value>,
+    /// The argument buffer as an object, the program's variables, and what the arguments point into.
+    pub(crate) objects: Vec<KnownObject>,
+    pub(crate) grid_workspace: Option<Arc<Object>>,
+    pub(crate) dispatch: Dispatch,
+    pub(crate) control: LaunchControl,
+    pub(crate) vector_lock: Mutex<()>,
+    /// The one in the lowest block.
+    pub(super) failure: Mutex<Option<(u64, Failure)>>,
+    has_failed: AtomicBool,
+    is_stopped: AtomicBool,
+    pub(super) stall: OnceLock<StallEvidence>,
+    pub(super) printed: Mutex<Output>,
+    pub(super) assertions: Mutex<Output>,
+}
+
+#[derive(Default)]
+pub(super) struct Output {
+    pieces: Vec<(u64, Vec<u8>)>,
+    bytes: usize,
+}
+
+impl Output {
+    fn add(&mut self, block: u64, text: Vec<u8>) {
+        self.bytes += text.len();
+        match self.pieces.last_mut() {
+            _ if self.bytes > MOST_OUTPUT => {}
+            Some((last, piece)) if *last == block => piece.extend(text),
+            _ => self.pieces.push((block, text)),
+        }
+    }
+
+    /// Block by block, so that the order does not depend on the number of workers.
+    pub fn take(&mut self) -> Vec<u8> {
+        self.pieces.sort_by_key(|&(block, _)| block);
+        self.pieces.drain(..).flat_map(|(_, text)| text).collect()
+    }
+}
+
+impl LaunchState {
+    pub(super) fn new(gpu: &Arc<Gpu>, request: LaunchRequest, tracking: Tracking) -> LaunchState {
+        let geometry =
+            Geometry { grid: request.grid, block: request.block, cluster: request.cluster.map(|size| size.max(1)) };
+        let program = request.kernel.program().clone();
+        let (arguments, objects) = bind_arguments(gpu, &request, &program);
+        let clusters = geometry.clusters().iter().map(|&size| u64::from(size)).product();
+        let resident = u64::from(request.resident_blocks) / geometry.cluster_blocks() as u64;
+        let (number, start_cycles) = gpu.begin_launch();
+        LaunchState {
+            geometry,
+            gpu: gpu.clone(),
+            tracking,
+            number,
+            start_cycles,
+            dynamic_shared: request.dynamic_shared,
+            stack_limit: request.stack_limit,
+            arguments,
+            objects,
+            grid_workspace: request.cooperative.then(|| gpu.take_grid_workspace()).flatten(),
+            dispatch: Dispatch::new(clusters, resident, program.traits.polls, gpu.options.workers, gpu.options.seed),
+            program,
+            kernel: request.kernel,
+            control: LaunchControl::default(),
+            vector_lock: Mutex::new(()),
+            failure: Mutex::new(None),
+            has_failed: false.into(),
+            is_stopped: false.into(),
+            stall: OnceLock::new(),
+            printed: Mutex::default(),
+            assertions: Mutex::default(),
+        }
+    }
+
+    pub fn place(&self, site: Site) -> DevicePlace {
+        self.program.place(site)
+    }
+
+    /// What the instruction at `site`, which is an access, does.
+    pub fn access_kind(&self, site: Site) -> AccessKind {
+        match self.program.ops[self.program.position(site) as usize].kind {
+            Kind::Store(_) => AccessKind::Write,
+            Kind::Atomic(..) => AccessKind::Atomic,
+            _ => AccessKind::Read,
+        }
+    }
+
+    /// The `.target` that the kernel was built for: 90 for `sm_90`.
+    pub fn target(&self) -> u32 {
+        self.program.module.target.sm
+    }
+
+    /// Whether the kernel ever looks at the result of an atomic or volatile read, as it must to follow a flag.
+    pub fn polls(&self) -> bool {
+        self.program.traits.polls
+    }
+
+    /// The object, with the first argument that points into it or just around it.
+    pub fn describe(&self, object: &Object) -> MemoryObject {
+        let points_within = |slack: u64| {
+            let range = object.address().saturating_sub(slack)..object.address() + object.size() + slack;
+            self.pointer_arguments().find(|(_, value)| range.contains(value)).map(|(argument, _)| argument)
+        };
+        let slack = if object.description().kind == ObjectKind::Registered { 0 } else { 1 << 15 };
+        MemoryObject { argument: points_within(0).or_else(|| points_within(slack)), ..object.description().clone() }
+    }
+
+    /// The shared variable that holds `offset`.
+    pub fn shared_variable(&self, offset: u64) -> Option<MemoryObject> {
+        let mut variables = self.program.shared.variables.iter().filter(|variable| variable.start > 0);
+        let variable = variables.find(|variable| variable.range(self.dynamic_shared).contains(&(offset as u32)))?;
+        Some(variable.describe(self.dynamic_shared))
+    }
+
+    /// The one argument that a stray address most likely came from.
+    pub fn argument_near(&self, address: u64) -> Option<u32> {
+        let near = || self.pointer_arguments().filter(|&(_, value)| address.wrapping_sub(value) < ARGUMENT_REACH);
+        let (argument, value) = near().max_by_key(|&(argument, value)| (value, std::cmp::Reverse(argument)))?;
+        // Small numbers are sizes, and one of several zeros may be one too.
+        (value >= ARGUMENT_REACH >> 10 || value == 0 && near().filter(|&(_, value)| value == 0).count() == 1)
+            .then_some(argument)
+    }
+
+    /// Every aligned 8 bytes of every argument.
+    fn pointer_arguments(&self) -> impl Iterator<Item = (u32, u64)> {
+        (0..).zip(self.kernel.parameters()).flat_map(move |(argument, bytes)| {
+            (bytes.start.div_ceil(8)..bytes.end / 8).map(move |word| (argument, self.arguments[word].base))
+        })
+    }
+
+    pub fn memory(&self) -> &crate::AddressSpace {
+        &self.gpu.memory
+    }
+
+    /// Whether some thread has ended the context. What happens afterwards may be a mere consequence.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed) || self.control.is_interrupted()
+    }
+
+    pub(crate) fn fail(&self, block: u64, failure: Failure) {
+        if matches!(failure, Failure::Unsupported { .. } | Failure::Internal(_)) {
+            self.is_stopped.store(true, Ordering::Relaxed);
+        }
+        self.has_failed.store(true, Ordering::Relaxed);
+        let mut first = self.failure.lock();
+        if first.as_ref().is_none_or(|&(first, _)| block < first) {
+            *first = Some((block, failure));
+        }
+    }
+
+    /// Ends the launch. False if another worker was first.
+    pub(crate) fn stall(&self, evidence: StallEvidence) -> bool {
+        self.is_stopped.store(true, Ordering::Relaxed);
+        self.stall.set(evidence).is_ok()
+    }
+
+    pub(crate) fn print(&self, block: u64, text: Vec<u8>) {
+        // Blocks that wait for each other have an order that the program may rely on.
+        self.printed.lock().add(if self.polls() { 0 } else { block }, text);
+    }
+
+    pub(crate) fn print_assertion(&self, block: u64, text: Vec<u8>) {
+        self.assertions.lock().add(block, text);
+    }
+}
+
+/// Finds the objects that the launch can name, and gives each pointer among the arguments its origin.
+fn bind_arguments(gpu: &Gpu, request: &LaunchRequest, program: &Program) -> (Vec<Value>, Vec<KnownObject>) {
+    let (bytes, written) = (&request.arguments, &program.written);
+    let known = |object: Arc<Object>, is_root: bool| KnownObject {
+        may_be_written: (is_root || written.anywhere) && !object.is_read_only(),
+        was_written: false,
+        object,
+    };
+    let size = request.kernel.parameters().last().map_or(0, |last| last.end);
+    let buffer = program.traits.takes_parameter_address.then(|| {
+        let buffer =
+            Object::device(describe(ObjectKind::KernelParameters, None, gpu.memory.windows.parameters, size as u64))?;
+        buffer.write(0, &bytes[..size.min(bytes.len())]);
+        Some(Arc::new(buffer))
+    });
+    let mut objects = Vec::with_capacity(1 + program.variables.len() + size / 8);
+    objects.push(known(buffer.flatten().unwrap_or_else(|| gpu.no_arguments.clone()), false));
+    objects.extend(
+        (0..)
+            .zip(&program.variables)
+            .map(|(index, variable)| known(variable.clone(), written.variables.contains(&index))),
+    );
+    let mut bind = |offset: usize| {
+        let value = u64::from_le_bytes(std::array::from_fn(|byte| bytes.get(offset + byte).copied().unwrap_or(0)));
+        let is_root = written.arguments.contains(&(offset as u32));
+        // A pointer just outside its object has no origin, but stores through it still land there.
+        let Some(object) = gpu.memory.find(value).or_else(|| is_root.then(|| gpu.memory.nearest(value))?) else {
+            return Value::uniform(value);
+        };
+        let has_origin = object.contains(value);
+        let index = objects.iter().position(|known| Arc::ptr_eq(&known.object, &object)).unwrap_or_else(|| {
+            objects.push(known(object, is_root));
+            objects.len() - 1
+        });
+        objects[index].may_be_written |= is_root;
+        Value::pointer(value, if has_origin { Origin::Object(index as u32) } else { Origin::None })
+    };
+    ((0..size).step_by(8).map(&mut bind).collect(), objects)
+}

@@ -1,0 +1,171 @@
+//! A loaded module: its variables in memory, and its kernels, which are decoded when first needed.
+
+use crate::code::Program;
+use crate::memory::{AddressSpace, Object};
+use crate::schedule::Workshop;
+use findings::ObjectKind;
+use parking_lot::Mutex;
+use ptx::{FunctionId, Linkage, Space, Symbol};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("there is no room for the {size} bytes of the variable `{name}`")]
+    OutOfMemory { name: String, size: u64 },
+    #[error("the initial value of `{0}` is longer than the variable")]
+    LongInitializer(String),
+}
+
+pub struct Module {
+    pub(crate) code: Arc<ptx::Module>,
+    pub(crate) memory: Arc<AddressSpace>,
+    /// By variable; `None` for those that are shared, or defined elsewhere.
+    pub(crate) objects: Vec<Option<Arc<Object>>>,
+    kernels: FxHashMap<String, (FunctionId, OnceLock<Arc<KernelState>>)>,
+}
+
+/// Allocates a `__managed__` variable from its name and size.
+pub type AllocateManaged<'a> = &'a mut dyn FnMut(&str, u64) -> Option<Arc<Object>>;
+
+impl Module {
+    pub fn load(
+        code: Arc<ptx::Module>,
+        memory: &Arc<AddressSpace>,
+        managed: AllocateManaged<'_>,
+    ) -> Result<Arc<Module>, LoadError> {
+        let allocate = |variable: &ptx::Variable| {
+            let kind = match variable.space {
+                _ if variable.linkage == Linkage::Extern => return Ok(None),
+                Space::Global => ObjectKind::GlobalVariable,
+                Space::Const => ObjectKind::ConstantVariable,
+                _ => return Ok(None),
+            };
+            let (name, size) = (&variable.name, variable.size);
+            let object = if variable.managed {
+                managed(name, size)
+            } else {
+                memory.allocate_named(kind, Some(name.clone()), size, None)
+            };
+            object.map(Some).ok_or_else(|| LoadError::OutOfMemory { name: name.clone(), size })
+        };
+        let objects = code.variables.iter().map(allocate).collect::<Result<_, _>>()?;
+        let kernels = (0..)
+            .map(FunctionId)
+            .zip(&code.functions)
+            .filter(|(_, function)| function.is_kernel && function.body.is_some());
+        let kernels = kernels.map(|(id, function)| (function.name.clone(), (id, OnceLock::new()))).collect();
+        let module = Module { code, memory: memory.clone(), objects, kernels };
+        for (variable, object) in module.code.variables.iter().zip(&module.objects) {
+            object.as_ref().map_or(Ok(()), |object| module.initialise(variable, object))?;
+        }
+        Ok(Arc::new(module))
+    }
+
+    fn initialise(&self, variable: &ptx::Variable, object: &Object) -> Result<(), LoadError> {
+        // Fresh memory is zero already; writing it would touch every page.
+        object.storage.define(0..variable.size as usize);
+        let Some(initializer) = &variable.initializer else { return Ok(()) };
+        let write = |offset: u64, bytes: &[u8]| {
+            let fits = offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= object.size());
+            fits.then(|| object.write(offset, bytes)).ok_or_else(|| LoadError::LongInitializer(variable.name.clone()))
+        };
+        write(0, &initializer.bytes)?;
+        initializer.relocations.iter().try_for_each(|relocation| {
+            let target = match relocation.target {
+                Symbol::Variable(id) => self.objects[id.index()].as_ref().map_or(0, |object| object.address()),
+                Symbol::Function(id) => self.function_address(id),
+                Symbol::Local(_) => 0,
+            };
+            write(relocation.offset, &relocation.value(target).to_le_bytes()[..usize::from(relocation.size).min(8)])
+        })
+    }
+
+    pub(crate) fn function_address(&self, function: FunctionId) -> u64 {
+        self.memory.windows.functions + 16 * u64::from(function.0)
+    }
+
+    pub fn kernel(self: &Arc<Self>, name: &str) -> Option<Kernel> {
+        let (function, state) = self.kernels.get(name)?;
+        let state = state.get_or_init(|| {
+            let parameters = self.code[*function].parameter_layout();
+            Arc::new(KernelState {
+                function: *function,
+                parameters,
+                program: OnceLock::new(),
+                workshops: Mutex::default(),
+            })
+        });
+        Some(Kernel { module: self.clone(), state: state.clone() })
+    }
+
+    pub fn variable(&self, name: &str) -> Option<Arc<Object>> {
+        self.objects[self.code.variable_named(name)?.index()].clone()
+    }
+
+    pub fn unload(&self) {
+        self.objects.iter().flatten().for_each(|object| _ = self.memory.free(object.address(), None));
+    }
+}
+
+#[derive(Clone)]
+pub struct Kernel {
+    module: Arc<Module>,
+    state: Arc<KernelState>,
+}
+
+struct KernelState {
+    function: FunctionId,
+    parameters: Vec<Range<usize>>,
+    program: OnceLock<Arc<Program>>,
+    workshops: Mutex<Vec<Workshop>>,
+}
+
+impl Kernel {
+    pub fn name(&self) -> &str {
+        &self.function().name
+    }
+
+    pub fn function(&self) -> &ptx::Function {
+        &self.module.code[self.state.function]
+    }
+
+    /// The bytes of each parameter in the argument buffer.
+    pub fn parameters(&self) -> &[Range<usize>] {
+        &self.state.parameters
+    }
+
+    pub fn static_shared_bytes(&self) -> u64 {
+        self.program().shared.static_bytes
+    }
+
+    /// Of the kernel's own frame.
+    pub fn local_bytes(&self) -> u64 {
+        self.program().routines[0].local_bytes.into()
+    }
+
+    /// For when no cubin tells. The real count is the assembler's choice, so no launch should be refused on this.
+    pub fn estimated_registers(&self) -> u32 {
+        self.program().routines.iter().map(|routine| routine.pressure).max().unwrap_or(0).clamp(8, 255)
+    }
+
+    /// Each instruction that would stop the kernel if it were reached.
+    pub fn unsupported(&self) -> impl Iterator<Item = &str> {
+        self.program().ops.iter().filter_map(|op| {
+            if let crate::code::Kind::Unsupported(what) = &op.kind { Some(what.as_str()) } else { None }
+        })
+    }
+
+    pub(crate) fn program(&self) -> &Arc<Program> {
+        self.state.program.get_or_init(|| Arc::new(crate::decode::program(&self.module, self.state.function)))
+    }
+
+    pub(crate) fn take_workshop(&self) -> Workshop {
+        self.state.workshops.lock().pop().unwrap_or_default()
+    }
+
+    pub(crate) fn return_workshop(&self, workshop: Workshop) {
+        self.state.workshops.lock().push(workshop);
+    }
+}

@@ -1,0 +1,135 @@
+//! Floating-point formats of up to 32 bits, and their exact conversion to and from doubles.
+
+use super::Rounding;
+use ptx::Type;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Format {
+    exponent_bits: u32,
+    fraction_bits: u32,
+    /// Without infinities, the highest exponent holds ordinary numbers and a single NaN.
+    has_infinity: bool,
+}
+
+fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+impl Format {
+    pub const F32: Format = Format { exponent_bits: 8, fraction_bits: 23, has_infinity: true };
+    /// Its 19 bits stand at the top of a 32-bit register.
+    pub const TF32: Format = Format { exponent_bits: 8, fraction_bits: 10, has_infinity: true };
+    pub const BF16: Format = Format { exponent_bits: 8, fraction_bits: 7, has_infinity: true };
+    pub const F16: Format = Format { exponent_bits: 5, fraction_bits: 10, has_infinity: true };
+    pub const E5M2: Format = Format { exponent_bits: 5, fraction_bits: 2, has_infinity: true };
+    pub const E4M3: Format = Format { exponent_bits: 4, fraction_bits: 3, has_infinity: false };
+
+    /// The format of a type, or of each element of a pair.
+    pub fn of(ty: Type) -> Option<Format> {
+        match ty {
+            Type::F32 => Some(Format::F32),
+            Type::Tf32 => Some(Format::TF32),
+            Type::Bf16 | Type::Bf16x2 => Some(Format::BF16),
+            Type::F16 | Type::F16x2 => Some(Format::F16),
+            Type::E5m2 | Type::E5m2x2 => Some(Format::E5M2),
+            Type::E4m3 | Type::E4m3x2 => Some(Format::E4M3),
+            _ => None,
+        }
+    }
+
+    pub fn bits(self) -> u32 {
+        1 + self.exponent_bits + self.fraction_bits
+    }
+
+    pub fn sign(self) -> u32 {
+        1 << (self.bits() - 1)
+    }
+
+    /// The NaN that arithmetic gives.
+    pub fn nan(self) -> u32 {
+        self.sign() - 1
+    }
+
+    fn largest(self) -> u32 {
+        self.nan() - if self.has_infinity { 1 << self.fraction_bits } else { 1 }
+    }
+
+    pub fn largest_value(self) -> f64 {
+        self.decode(self.largest())
+    }
+
+    fn least_exponent(self) -> i32 {
+        2 - (1 << (self.exponent_bits - 1))
+    }
+
+    pub fn flushed_if(self, flushes: bool, bits: u32) -> u32 {
+        if flushes && (bits & self.nan()) >> self.fraction_bits == 0 { bits & self.sign() } else { bits }
+    }
+
+    /// Higher bits are ignored.
+    #[inline]
+    pub fn decode(self, bits: u32) -> f64 {
+        let magnitude = bits & self.nan();
+        let value = if magnitude <= self.largest() {
+            let binade = (magnitude >> self.fraction_bits).saturating_sub(1);
+            let steps = magnitude - (binade << self.fraction_bits);
+            f64::from(steps) * power_of_two(binade as i32 + self.least_exponent() - self.fraction_bits as i32)
+        } else if self.has_infinity && magnitude == self.largest() + 1 {
+            f64::INFINITY
+        } else {
+            f64::NAN
+        };
+        if bits & self.sign() == 0 { value } else { -value }
+    }
+
+    #[inline]
+    pub fn encode(self, value: f64, rounding: Rounding) -> u32 {
+        if value.is_nan() {
+            return self.nan();
+        }
+        let (sign, outward) = if value.is_sign_negative() { (self.sign(), Rounding::Down) } else { (0, Rounding::Up) };
+        let exponent = ((value.to_bits() >> 52 & 0x7ff) as i32 - 1023).clamp(self.least_exponent(), 200);
+        let steps = rounding.to_integer(value * power_of_two(self.fraction_bits as i32 - exponent)).abs() as u32;
+        let magnitude = (u64::from((exponent - self.least_exponent()) as u32) << self.fraction_bits) + u64::from(steps);
+        let reaches_infinity =
+            value.is_infinite() || rounding == outward || matches!(rounding, Rounding::Nearest | Rounding::NearestAway);
+        sign | magnitude.min((self.largest() + u32::from(reaches_infinity)).into()) as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rustc_apfloat::ieee::{BFloat, Double, Half};
+    use rustc_apfloat::{Float, FloatConvert, Round, StatusAnd};
+
+    #[test]
+    fn conversions_agree_with_software_floats() {
+        let modes = [
+            (Rounding::Nearest, Round::NearestTiesToEven),
+            (Rounding::TowardZero, Round::TowardZero),
+            (Rounding::Down, Round::TowardNegative),
+            (Rounding::Up, Round::TowardPositive),
+        ];
+        for bits in (0..0x1_0000u32).step_by(7).chain([0x7bff, 0x7c00, 0x7f7f, 1]) {
+            let widened: StatusAnd<Double> = Half::from_bits(bits.into()).convert(&mut false);
+            let half = f64::from_bits(widened.value.to_bits() as u64);
+            assert!(
+                Format::F16.decode(bits).to_bits() == half.to_bits()
+                    || half.is_nan() && Format::F16.decode(bits).is_nan()
+            );
+            let near = [half, Format::BF16.decode(bits)].into_iter().flat_map(|value| {
+                [1.0, 1.0 + 0.5f64.powi(11), 1.0 + 0.5f64.powi(8), 0.500_001].map(|factor| value * factor)
+            });
+            for (value, (ours, theirs)) in
+                near.filter(|value| !value.is_nan()).flat_map(|value| modes.map(|mode| (value, mode)))
+            {
+                let double = Double::from_bits(value.to_bits().into());
+                let (half, brain): (StatusAnd<Half>, StatusAnd<BFloat>) =
+                    (double.convert_r(theirs, &mut false), double.convert_r(theirs, &mut false));
+                assert_eq!(u128::from(Format::F16.encode(value, ours)), half.value.to_bits(), "{value:e} {ours:?}");
+                assert_eq!(u128::from(Format::BF16.encode(value, ours)), brain.value.to_bits(), "{value:e} {ours:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Floating-point arithmetic that the host's instructions do not give directly.
+
+mod approximate;
+mod directed;
+mod format;
+
+pub(crate) use approximate::exp2;
+pub(crate) use directed::*;
+pub(crate) use format::Format;
+
+use ptx::{Instruction, Modifier};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rounding {
+    Nearest,
+    /// To nearest, with ties away from zero.
+    NearestAway,
+    TowardZero,
+    Down,
+    Up,
+}
+
+impl Rounding {
+    /// The instruction's mode, for floats or for integers.
+    pub fn of(instruction: &Instruction) -> Rounding {
+        let mode = instruction.modifiers().find_map(|modifier| match modifier {
+            Modifier::Rna => Some(Rounding::NearestAway),
+            Modifier::Rz | Modifier::Rzi => Some(Rounding::TowardZero),
+            Modifier::Rm | Modifier::Rmi => Some(Rounding::Down),
+            Modifier::Rp | Modifier::Rpi => Some(Rounding::Up),
+            _ => None,
+        });
+        mode.unwrap_or(Rounding::Nearest)
+    }
+
+    #[inline(always)]
+    pub fn to_integer(self, value: f64) -> f64 {
+        match self {
+            Rounding::Nearest => value.round_ties_even(),
+            Rounding::NearestAway => value.round(),
+            Rounding::TowardZero => value.trunc(),
+            Rounding::Down => value.floor(),
+            Rounding::Up => value.ceil(),
+        }
+    }
+}
+
+/// Single-precision arithmetic gives this one NaN, whatever went in.
+#[inline(always)]
+pub(crate) fn canonical(value: f32) -> f32 {
+    f32::from_bits(if value.is_nan() { 0x7fff_ffff } else { value.to_bits() })
+}
+
+#[inline(always)]
+pub(crate) fn flushed_if(flushes: bool, value: f32) -> f32 {
+    let is_subnormal = value.to_bits() & 0x7f80_0000 == 0;
+    f32::from_bits(if flushes & is_subnormal { value.to_bits() & 0x8000_0000 } else { value.to_bits() })
+}
+
+/// Clamps to [0, 1]; NaN gives 0.
+#[inline(always)]
+pub(crate) fn saturated(value: f64) -> f64 {
+    if value > 0.0 { value.min(1.0) } else { 0.0 }
+}

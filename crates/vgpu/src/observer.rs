@@ -1,0 +1,215 @@
+//! What the engine tells those who watch a launch. There is one event for each group of lanes, never one for each
+//! thread, and each worker has an observer of its own.
+
+use crate::code::{Order, Scope, Site};
+use crate::lanes::{GROUP_LANES, Lanes};
+use crate::memory::{Object, Spread};
+use findings::{AccessKind, MemoryObject, MemorySpace, UseKind};
+use std::sync::Arc;
+
+/// Which events the engine must produce. What is off costs nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tracking {
+    /// Judge an access against the object that its pointer came from, not only by its address.
+    pub origins: bool,
+    /// Follow values that were read from undefined memory.
+    pub undefined_memory: bool,
+    /// Follow values that were shuffled from an absent lane.
+    pub absent_lanes: bool,
+    pub global_accesses: bool,
+    pub shared_accesses: bool,
+    /// End a launch that passes its budget.
+    pub budget: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BlockId {
+    /// Blocks are numbered cluster by cluster.
+    pub number: u64,
+    /// Small, and unique among the blocks that this worker is running. A cluster's blocks have consecutive slots.
+    pub slot: usize,
+}
+
+/// Some threads of one group.
+#[derive(Clone, Copy, Debug)]
+pub struct Threads {
+    pub block: BlockId,
+    /// The number in its block of the group's lane 0.
+    pub first: u32,
+    pub lanes: Lanes,
+}
+
+impl Threads {
+    pub fn with(&self, lanes: Lanes) -> Threads {
+        Threads { lanes, ..*self }
+    }
+}
+
+/// A valid access to one object in global or shared memory.
+pub struct Access<'a> {
+    pub site: Site,
+    pub threads: Threads,
+    pub kind: AccessKind,
+    pub order: Order,
+    pub scope: Scope,
+    pub memory: Memory<'a>,
+    /// Each lane touches `size` bytes at `base` plus its offset in `spread`, counted from the start of the
+    /// object or of the block's shared memory.
+    pub base: i64,
+    pub spread: &'a Spread,
+    pub size: u32,
+    /// Set if `spread` is a recurring pattern: equal numbers mean equal spreads for this worker in this launch.
+    pub pattern: Option<u16>,
+    /// Whether the program looks at the value read.
+    pub result_used: bool,
+    /// Part of a compare-and-swap loop on an aligned-down word, which touches only the bytes that it changes.
+    pub partial: bool,
+}
+
+impl Access<'_> {
+    /// Covers every byte that is touched.
+    #[inline]
+    pub fn reach(&self) -> std::ops::Range<u64> {
+        let (min, max) = self.spread.bounds(&self.threads.lanes);
+        (self.base + min) as u64..(self.base + max) as u64 + u64::from(self.size)
+    }
+
+    #[inline]
+    pub fn offset(&self, lane: usize) -> u64 {
+        (self.base + i64::from(self.spread.offsets()[lane])) as u64
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Memory<'a> {
+    Global {
+        object: &'a Arc<Object>,
+        /// Small, and unique to the object for this worker in this launch.
+        index: usize,
+        /// False if the kernel's code shows that it only reads the object.
+        may_be_written: bool,
+    },
+    Shared {
+        owner: BlockId,
+    },
+}
+
+/// The access itself. The observer chooses the moment, so that it can hold its own locks around it.
+pub trait Effect {
+    /// Must be called exactly once.
+    fn perform(&mut self);
+    /// One bit for each byte that the lane changes. Ask before a store is performed, and after an atomic.
+    fn changed_bytes(&self, _lane: usize) -> u32 {
+        0
+    }
+    /// Whether two lanes of a store hold the same value.
+    fn same_value(&self, _lanes: [usize; 2]) -> bool {
+        false
+    }
+    /// The lanes of a performed atomic whose comparison failed, so that they only read.
+    fn failed_lanes(&self) -> Lanes {
+        Lanes::NONE
+    }
+}
+
+/// Threads that came to a block-wide barrier at one instruction.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub site: Site,
+    /// The same for one instruction in all calling contexts.
+    pub instruction: u32,
+    pub aligned: bool,
+    pub threads: Threads,
+}
+
+/// A barrier that not simply all of one block's threads wait at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rendezvous {
+    Counted(u32),
+    Cluster,
+}
+
+/// Something that a correct program does not do.
+pub enum Incident<'a> {
+    /// The access was not carried out.
+    Refused {
+        kind: AccessKind,
+        space: MemorySpace,
+        size: u32,
+        addresses: &'a [u64; GROUP_LANES],
+        why: &'a Refusal,
+    },
+    BadCall {
+        address: u64,
+    },
+    BadFree {
+        address: u64,
+    },
+    StackOverflow {
+        limit: u64,
+        needed: u64,
+        depth: u32,
+    },
+    AssertFailed {
+        expression: &'a str,
+        file: &'a str,
+        line: u32,
+        function: &'a str,
+    },
+    Trap,
+    /// `detail` is the offset that was read, or the absent lane.
+    UndefinedUse {
+        usage: UseKind,
+        source: &'a UndefinedSource,
+        detail: u64,
+    },
+    CallerNotInMask {
+        mask: u32,
+    },
+    /// The operation goes ahead without the `missing` lanes, which are stuck elsewhere.
+    LanesNeverArrive {
+        mask: u32,
+        missing: u32,
+        missing_at: Option<Site>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    /// Outside the object that the pointer came from.
+    Outside(MemoryObject),
+    /// Not within any object; this is the nearest.
+    Unmapped(Option<MemoryObject>),
+    Misaligned(MemoryObject),
+    Freed(MemoryObject),
+    WrongSpace,
+}
+
+/// Where undefined bits entered a register.
+#[derive(Clone, Debug)]
+pub struct UndefinedSource {
+    pub site: Site,
+    /// What was read; `None` for a shuffle.
+    pub memory: Option<(MemorySpace, MemoryObject)>,
+}
+
+#[expect(unused_variables, reason = "the defaults ignore their events")]
+pub trait Observer: Send {
+    fn block_started(&mut self, block: BlockId) {}
+    fn block_finished(&mut self, block: BlockId) {}
+    fn access(&mut self, access: &Access<'_>, effect: &mut dyn Effect) {
+        effect.perform();
+    }
+    fn fence(&mut self, threads: &Threads, scope: Scope) {}
+    /// Within each warp, these lanes have met.
+    fn warp_synced(&mut self, threads: &Threads) {}
+    /// Every thread of the block that has not exited has met.
+    fn block_synced(&mut self, block: BlockId, arrivals: &[Arrival]) {}
+    fn arrived(&mut self, threads: &Threads, at: Rendezvous) {}
+    /// Everyone has arrived. For a cluster's barrier, `block` is any of its blocks.
+    fn completed(&mut self, block: BlockId, at: Rendezvous) {}
+    /// The threads go on after the latest completion.
+    fn passed(&mut self, threads: &Threads, at: Rendezvous) {}
+    /// `fatal` tells that the threads end here, and with them the context.
+    fn incident(&mut self, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {}
+}

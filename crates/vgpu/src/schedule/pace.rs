@@ -1,0 +1,100 @@
+//! Notices when a loop is only waiting, so that others get a turn, and proves it where it can.
+
+use crate::code::Site;
+use crate::exec::scramble;
+
+/// A loop that polls but also counts gives way after this many rounds with no news.
+const PATIENCE: u32 = 32;
+/// One round to learn a loop, one to record its state and one to compare.
+const PROBED_ROUNDS: u8 = 3;
+
+/// An atomic or volatile read that changed nothing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Poll {
+    pub site: Site,
+    /// An index into the worker's objects, or `None` for shared memory.
+    pub object: Option<usize>,
+    pub position: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Working,
+    /// `proven`: the loop's state repeats, so only another thread can end it.
+    Waiting {
+        proven: bool,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// Digests of what this round of the loop, and the one before, have polled.
+    news: u64,
+    last_news: u64,
+    has_polled: bool,
+    has_written: bool,
+    rounds_without_news: u32,
+    last_state: Option<u64>,
+    probes: u8,
+    /// The latest poll of this turn, and the value that it saw.
+    pub(super) latest_poll: Option<(Poll, u64)>,
+    /// Whether this turn did anything that another thread could notice.
+    pub(super) had_effect: bool,
+    /// The outermost loop that has gone round: its depth of calls, its start and its closing branch.
+    pub(super) outer_loop: Option<(u32, u32, Site)>,
+}
+
+impl Pace {
+    pub fn note_poll(&mut self, poll: Poll, value: u64) {
+        self.news = scramble(self.news ^ value) ^ poll.position ^ u64::from(poll.site.0) << 40;
+        self.has_polled = true;
+        self.latest_poll = Some((poll, value));
+    }
+
+    /// Also for anything else that makes one round differ from the next outside the registers.
+    #[inline]
+    pub fn note_write(&mut self) {
+        (self.has_written, self.had_effect) = (true, true);
+    }
+
+    #[inline]
+    pub fn note_loop(&mut self, depth: u32, start: u32, site: Site) {
+        if self.outer_loop.is_none_or(|outer| (depth, start) < (outer.0, outer.1)) {
+            self.outer_loop = Some((depth, start, site));
+        }
+    }
+
+    #[inline]
+    pub fn wants_attention(&self) -> bool {
+        self.has_polled || self.probes > 0
+    }
+
+    /// Has the next few rounds judged even if they do not poll.
+    pub(super) fn probe(&mut self) {
+        self.probes = PROBED_ROUNDS;
+    }
+
+    /// Call at the end of a round. `identity` tells loops and their lanes apart; `state` digests their registers.
+    pub(super) fn judge(&mut self, identity: u64, state: impl FnOnce() -> u64) -> Verdict {
+        let news = std::mem::take(&mut self.news) ^ identity;
+        let (has_polled, has_written) = (std::mem::take(&mut self.has_polled), std::mem::take(&mut self.has_written));
+        let is_probing = self.probes > 0;
+        self.probes = self.probes.saturating_sub(1);
+        if std::mem::replace(&mut self.last_news, news) != news {
+            (self.rounds_without_news, self.last_state) = (0, None);
+            return Verdict::Working;
+        }
+        // Digesting registers is costly, so a loop whose state moves is only looked at now and again.
+        let state = (self.rounds_without_news < 2 || is_probing).then(state);
+        let repeats = state.is_some() && std::mem::replace(&mut self.last_state, state) == state;
+        self.rounds_without_news = if repeats { 0 } else { (self.rounds_without_news + 1) % PATIENCE };
+        if state.is_none() {
+            self.last_state = None;
+        }
+        match repeats && !has_written {
+            true => Verdict::Waiting { proven: true },
+            false if has_polled && self.rounds_without_news == 0 => Verdict::Waiting { proven: false },
+            false => Verdict::Working,
+        }
+    }
+}

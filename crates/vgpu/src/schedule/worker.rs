@@ -1,0 +1,303 @@
+//! One core's share of a launch. It runs one cluster at a time, and makes more resident only when those wait.
+
+use super::cluster::{Cluster, Turn};
+use crate::exec::{Tools, scramble};
+use crate::launch::{LaunchState, Stuck};
+use crate::observer::Observer;
+use findings::StallEvidence;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+/// The default hang budget of one cluster: a few seconds on a slow core.
+const BUDGET: u64 = 3_000_000_000;
+/// Work below this is done sooner than another core could be woken.
+const ALONE: u64 = 40_000;
+/// How long a worker with nothing to do but wait stays, in case another one is about to make progress.
+const LINGER: u64 = 1_000_000;
+/// How long the rest of the grid runs after a fault, to count the other threads that hit it.
+const AFTERMATH: u64 = 400_000_000;
+const LARGEST_BATCH: u64 = 64;
+const LARGEST_SHUFFLE: u64 = 64;
+
+/// Hands out a launch's clusters.
+pub(crate) struct Dispatch {
+    count: u64,
+    next: AtomicU64,
+    batch: u64,
+    /// How many more can be resident. Counted only when clusters may wait for each other.
+    room: Option<AtomicU64>,
+    /// A seed reorders clusters within windows that fit on the device, so waiting for an earlier one stays safe.
+    window: u64,
+    seed: u64,
+    lively_workers: AtomicUsize,
+}
+
+impl Dispatch {
+    pub fn new(count: u64, resident: u64, may_wait: bool, workers: usize, seed: u64) -> Dispatch {
+        Dispatch {
+            count,
+            next: 0.into(),
+            batch: if may_wait { 1 } else { (count / (workers as u64 * 32)).clamp(1, LARGEST_BATCH) },
+            room: may_wait.then(|| resident.max(1).into()),
+            window: if seed == 0 { 1 } else { resident.clamp(1, LARGEST_SHUFFLE) },
+            seed,
+            lively_workers: 0.into(),
+        }
+    }
+
+    pub fn unstarted(&self) -> u64 {
+        self.count.saturating_sub(self.next.load(Relaxed))
+    }
+
+    /// Whether the device has no room for another cluster.
+    pub fn is_full(&self) -> bool {
+        self.room.as_ref().is_some_and(|room| room.load(Relaxed) == 0)
+    }
+
+    fn claim(&self) -> Option<Range<u64>> {
+        if self.unstarted() == 0 {
+            return None;
+        }
+        if let Some(room) = &self.room {
+            room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).ok()?;
+        }
+        let first = self.next.fetch_add(self.batch, Relaxed);
+        Some(first..self.count.min(first + self.batch))
+    }
+
+    fn cluster_at(&self, turn: u64) -> u64 {
+        if self.window == 1 {
+            return turn;
+        }
+        let start = turn - turn % self.window;
+        let (size, random) = (self.window.min(self.count - start), scramble(scramble(self.seed) ^ start));
+        let rotated = (turn - start + (random >> 1) % size) % size;
+        start + if random & 1 == 0 { rotated } else { size - 1 - rotated }
+    }
+}
+
+/// What a worker keeps from one launch of a kernel to the next.
+#[derive(Default)]
+pub(crate) struct Workshop {
+    tools: Tools,
+    #[expect(clippy::vec_box, reason = "a cluster is large and moves in and out for every block")]
+    spare: Vec<Box<Cluster>>,
+}
+
+/// Why a worker stopped.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rest {
+    pub is_done: bool,
+    /// Something happened that may let other workers' clusters go on.
+    pub was_lively: bool,
+    /// Some cluster waits in a loop whose state is not known to repeat.
+    pub is_unproven: bool,
+    pub polls_host_memory: bool,
+    pub idle_cost: u64,
+}
+
+pub(crate) struct Worker<O> {
+    pub observer: O,
+    workshop: Workshop,
+    #[expect(clippy::vec_box, reason = "a cluster is large and moves in and out for every block")]
+    resident: Vec<Box<Cluster>>,
+    slots: usize,
+    claimed: Range<u64>,
+    /// The slot of the cluster that ended the launch by not ending.
+    culprit: Option<usize>,
+    failure_seen_at: Option<u64>,
+    unreported_blocks: u64,
+    most_cycles: u64,
+}
+
+impl<O: Observer> Worker<O> {
+    pub fn new(launch: &LaunchState, index: usize, mut workshop: Workshop, observer: O) -> Worker<O> {
+        workshop.tools.start_launch(launch, index);
+        workshop.spare.iter_mut().enumerate().for_each(|(slot, cluster)| cluster.slot = slot);
+        let slots = workshop.spare.len();
+        Worker {
+            observer,
+            workshop,
+            resident: Vec::new(),
+            slots,
+            claimed: 0..0,
+            culprit: None,
+            failure_seen_at: None,
+            unreported_blocks: 0,
+            most_cycles: 0,
+        }
+    }
+
+    /// Also returns the most cycles that a block's clock has shown.
+    pub fn finish(mut self) -> (O, Workshop, u64) {
+        self.workshop.tools.finish_launch();
+        self.workshop.spare.truncate(1);
+        (self.observer, self.workshop, self.most_cycles)
+    }
+
+    /// Works until nothing is left or every worker waits. Calls `recruit` once if the launch is worth more cores.
+    pub fn work(&mut self, launch: &LaunchState, mut recruit: Option<&dyn Fn()>) -> Rest {
+        let dispatch = &launch.dispatch;
+        let mut rest = Rest::default();
+        let (mut is_lively, mut wants_more) = (true, false);
+        let mut idle_since = self.workshop.tools.cost;
+        dispatch.lively_workers.fetch_add(1, Relaxed);
+        while !self.must_stop(launch) {
+            let wanted = if wants_more { self.resident.len() / 2 + 1 } else { usize::from(self.resident.is_empty()) };
+            let started = (0..wanted).take_while(|_| self.start_cluster(launch)).count();
+            if self.resident.is_empty() {
+                rest.is_done = dispatch.unstarted() == 0;
+                break;
+            }
+            let round = self.round(launch);
+            wants_more = round.all_wait;
+            if self.workshop.tools.cost > ALONE && dispatch.unstarted() > 0 {
+                recruit.take().inspect(|recruit| recruit());
+            }
+            let has_moved = round.has_moved || started > 0;
+            if has_moved != std::mem::replace(&mut is_lively, has_moved) {
+                dispatch.lively_workers.fetch_add(if has_moved { 1 } else { usize::MAX }, Relaxed);
+            }
+            rest.was_lively |= has_moved;
+            rest.is_unproven |= !has_moved && !round.is_proven;
+            if has_moved || dispatch.lively_workers.load(Relaxed) > 0 {
+                idle_since = self.workshop.tools.cost;
+                if !has_moved {
+                    std::thread::yield_now();
+                }
+                continue;
+            }
+            if !round.is_proven {
+                rest.was_lively |= self.press_oldest(launch, round.cost);
+            }
+            rest.idle_cost = self.workshop.tools.cost - idle_since;
+            if rest.idle_cost > LINGER || launch.gpu.options.workers == 1 {
+                break;
+            }
+        }
+        if is_lively {
+            dispatch.lively_workers.fetch_sub(1, Relaxed);
+        }
+        launch.control.add_blocks_done(std::mem::take(&mut self.unreported_blocks));
+        rest.is_done |= self.must_stop(launch);
+        rest.polls_host_memory = self.resident.iter().any(|cluster| cluster.polls_host_memory(&self.workshop.tools));
+        rest
+    }
+
+    fn must_stop(&mut self, launch: &LaunchState) -> bool {
+        let cost = self.workshop.tools.cost;
+        launch.is_stopped() || launch.has_failed() && cost - *self.failure_seen_at.get_or_insert(cost) > AFTERMATH
+    }
+
+    fn start_cluster(&mut self, launch: &LaunchState) -> bool {
+        if self.claimed.is_empty() {
+            launch.control.add_blocks_done(std::mem::take(&mut self.unreported_blocks));
+            self.claimed = launch.dispatch.claim().unwrap_or(0..0);
+        }
+        let Some(turn) = self.claimed.next() else { return false };
+        let mut cluster = self.workshop.spare.pop().unwrap_or_else(|| {
+            self.slots += 1;
+            let mut cluster = Box::<Cluster>::default();
+            cluster.slot = self.slots - 1;
+            cluster
+        });
+        self.workshop.tools.cost += 100;
+        cluster.start(launch, &mut self.workshop.tools, &mut self.observer, launch.dispatch.cluster_at(turn));
+        self.resident.push(cluster);
+        true
+    }
+
+    /// Gives every resident cluster a turn.
+    fn round(&mut self, launch: &LaunchState) -> Round {
+        let mut round = Round { has_moved: false, all_wait: true, is_proven: true, cost: self.workshop.tools.cost };
+        let mut index = 0;
+        while index < self.resident.len() && (index == 0 || !launch.is_stopped()) {
+            match self.turn(launch, index, false) {
+                Some(Turn::Waiting { moved, proven }) => {
+                    (round.has_moved, round.is_proven) = (round.has_moved || moved, round.is_proven && proven)
+                }
+                Some(_) => (round.has_moved, round.all_wait) = (true, false),
+                None => {
+                    (round.has_moved, round.all_wait) = (true, false);
+                    continue;
+                }
+            }
+            index += 1;
+        }
+        Round { cost: self.workshop.tools.cost - round.cost, ..round }
+    }
+
+    /// When all clusters wait but some may only be slow, the oldest gets as much time as the rest together. It then
+    /// ends, or uses up its budget, however many are resident. True if it got anywhere.
+    fn press_oldest(&mut self, launch: &LaunchState, cost: u64) -> bool {
+        let end = self.workshop.tools.cost + cost.max(LINGER);
+        let mut index = 0;
+        while self.workshop.tools.cost < end && index < self.resident.len() && !launch.is_stopped() {
+            match self.turn(launch, index, true) {
+                Some(Turn::Waiting { moved: false, proven }) => index += usize::from(proven),
+                _ => return true,
+            }
+        }
+        false
+    }
+
+    /// `None` if the cluster is gone. A turn spent waiting counts against the budget only if `is_pressed`.
+    fn turn(&mut self, launch: &LaunchState, index: usize, is_pressed: bool) -> Option<Turn> {
+        let cluster = &mut self.resident[index];
+        let turn = cluster.run(launch, &mut self.workshop.tools, &mut self.observer);
+        // After a fault, threads may wait for ones that it ended.
+        if turn == Turn::Finished || launch.has_failed() && turn != Turn::Busy {
+            self.most_cycles = self.most_cycles.max(cluster.finish(&mut self.observer));
+            self.workshop.spare.push(self.resident.remove(index));
+            self.unreported_blocks += launch.geometry.cluster_blocks() as u64;
+            launch.dispatch.room.as_ref().inspect(|room| _ = room.fetch_add(1, Relaxed));
+            return None;
+        }
+        let mut evidence = (turn == Turn::Deadlocked).then_some(StallEvidence::Proof);
+        if launch.tracking.budget && (is_pressed || !matches!(turn, Turn::Waiting { moved: false, .. })) {
+            let measure = |spent: super::cluster::Spending| {
+                launch.gpu.options.max_steps.map_or((spent.cost, BUDGET), |most| (spent.steps, most))
+            };
+            let (before, limit) = measure(cluster.spent);
+            cluster.spent.cost += cluster.last_turn.cost;
+            cluster.spent.steps += cluster.last_turn.steps;
+            match measure(cluster.spent).0 {
+                spent if spent > limit => {
+                    evidence = evidence.or(Some(StallEvidence::StepBudget { steps: cluster.most_steps() }))
+                }
+                spent if before < limit / 2 && spent >= limit / 2 => cluster.forget_loops(),
+                _ => {}
+            }
+        }
+        if evidence.is_some_and(|evidence| !launch.has_failed() && launch.stall(evidence)) {
+            self.culprit = Some(cluster.slot);
+        }
+        Some(turn)
+    }
+
+    pub fn resident_clusters(&self) -> usize {
+        self.resident.len()
+    }
+
+    pub fn unstarted_clusters(&self) -> u64 {
+        self.claimed.end - self.claimed.start
+    }
+
+    /// Adds the culprit's threads to `causes`, and those of the other resident clusters to `others`.
+    pub fn describe(&self, launch: &LaunchState, causes: &mut Vec<Stuck>, others: &mut Vec<Stuck>) {
+        for cluster in &self.resident {
+            cluster.describe(
+                launch,
+                &self.workshop.tools,
+                if self.culprit == Some(cluster.slot) { causes } else { others },
+            );
+        }
+    }
+}
+
+struct Round {
+    has_moved: bool,
+    all_wait: bool,
+    is_proven: bool,
+    cost: u64,
+}
