@@ -169,7 +169,7 @@ pub enum Obstacle {
     UnsupportedInstruction {
         what: String,
         place: DevicePlace,
-        launch: Launch,
+        launch: Box<Launch>,
     },
     /// A closed library such as cuBLAS was called; its kernels run only on a real GPU.
     ClosedLibrary {

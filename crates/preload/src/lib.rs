@@ -1,1 +1,20 @@
 //! The library that is preloaded into the checked program: the C ABI, attaching, and signals.
+//!
+//! It exports no CUDA function. `attach` writes a jump at the start of each one, wherever the program has it, to an
+//! entry of `api`. Those turn C's arguments into Rust's and know no rule of CUDA.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("warpgrind attaches to programs on x86-64 Linux only");
+
+mod abi;
+mod api;
+mod attach;
+mod buffers;
+mod libraries;
+mod process;
+mod python;
+mod signals;
+mod stack;
+
+#[global_allocator]
+static ALLOCATOR: runtime::raw::MarkedAllocator = runtime::raw::MarkedAllocator;

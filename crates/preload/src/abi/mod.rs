@@ -1,0 +1,109 @@
+//! How a C call becomes a Rust one, and its result a status.
+
+mod pointers;
+mod table;
+
+pub use pointers::{In, Out, Text};
+pub use table::{Entry, Flavor, address_of};
+
+use crate::process::{self, Process};
+use findings::Obstacle;
+use runtime::cpu::Session;
+use runtime::{Api, Call, Code, Error, Result};
+use std::cell::Cell;
+
+thread_local!(pub static LAST_ERROR: Cell<u32> = const { Cell::new(0) });
+
+/// Defines CUDA functions that return a status, as `pub fn entries()`.
+///
+/// Names joined by `|` share a signature and a body. A name that ends in `__12` serves CUDA 12's runtime only. Twins
+/// for the per-thread default stream come by themselves.
+macro_rules! api {
+    ($(fn $($name:ident)|+ ($($parameter:tt)*) $body:block)*) => {
+        #[allow(clippy::too_many_arguments, reason = "the signatures are CUDA's")]
+        pub fn entries() -> Vec<$crate::abi::Entry> {
+            let mut entries = Vec::new();
+            $(entries.extend($crate::abi::api!(@function [$($name)+] ($($parameter)*) $body));)*
+            entries
+        }
+    };
+    (@function [$($name:ident)+] $parameters:tt $body:block) => {{
+        $crate::abi::api!(@body $parameters $body);
+        [$($crate::abi::api!(@entry $name $parameters)),+]
+    }};
+    (@body ($call:ident $(, $argument:ident: $type:ty)* $(,)?) $body:block) => {
+        fn body($call: &runtime::Call $(, $argument: $type)*) -> runtime::Result $body
+    };
+    (@entry $name:ident ($call:ident $(, $argument:ident: $type:ty)* $(,)?)) => {{
+        extern "C" fn entry<const PER_THREAD: bool>($($argument: $type),*) -> u32 {
+            const NAME: &str = $crate::abi::public_name(stringify!($name));
+            $crate::abi::serve(NAME, PER_THREAD, &|call| body(call $(, $argument)*))
+        }
+        $crate::abi::Entry { name: stringify!($name), addresses: [entry::<false> as *const (), entry::<true> as *const ()].map(|it| it as usize) }
+    }};
+}
+pub(crate) use api;
+
+/// The name that users write: without leading underscores and version suffixes.
+pub const fn public_name(symbol: &str) -> &str {
+    let name = if symbol.as_bytes()[0] == b'_' { symbol.split_at(2).1 } else { symbol };
+    let mut end = 0;
+    while end < name.len() && name.as_bytes()[end] != b'_' {
+        end += 1;
+    }
+    name.split_at(end).0
+}
+
+#[inline(never)]
+pub fn serve(name: &'static str, per_thread: bool, body: &dyn Fn(&Call) -> Result) -> u32 {
+    let api = if name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
+    let call = Call::new(name, api, per_thread, &Process);
+    let is_query = name.contains("Get") || name.contains("Current");
+    let run = || body(&call).err().map(|error| settle(&call, error));
+    let Some(code) = (if is_query { run() } else { crate::python::with_lines_noted(run) }) else { return 0 };
+    if api == Api::Runtime && code != Code::NOT_READY {
+        LAST_ERROR.set(code.0);
+    }
+    code.0
+}
+
+/// Reports a failure, and returns the code for the program unless the run must stop.
+pub fn settle(call: &Call, error: Error) -> Code {
+    let reporter = process::reporter();
+    let obstacle = match error {
+        Error::Consequence(code) => return code,
+        Error::Refused(code, problem) => {
+            reporter.refused(call, code, *problem);
+            return code;
+        }
+        Error::Stop(obstacle) => *obstacle,
+        Error::Unsupported(detail) => Obstacle::UnsupportedCall { name: call.name.into(), detail: Some(detail.into()) },
+    };
+    reporter.stop(obstacle, call.stack())
+}
+
+/// Shorthands for the process's one runtime.
+pub trait Served {
+    fn enter(&self) -> Result<Session<'_>>;
+    fn lock(&self) -> Result<Session<'_>>;
+    fn device(&self, device: i32) -> Result<u32>;
+    fn is_driver(&self) -> bool;
+}
+
+impl Served for Call {
+    fn enter(&self) -> Result<Session<'_>> {
+        process::runtime().enter(self)
+    }
+
+    fn lock(&self) -> Result<Session<'_>> {
+        process::runtime().lock(self)
+    }
+
+    fn device(&self, device: i32) -> Result<u32> {
+        process::runtime().device(self, device)
+    }
+
+    fn is_driver(&self) -> bool {
+        self.api == Api::Driver
+    }
+}

@@ -1,0 +1,127 @@
+//! Arrays, and the formats of their elements.
+
+use super::shaped_copies::Triple;
+use crate::abi::{In, Out, Served, api};
+use runtime::cpu::{ArrayLayout, ChannelKind, ElementFormat};
+use runtime::{Call, Code, Error, Result};
+
+const KINDS: [ChannelKind; 3] = [ChannelKind::Signed, ChannelKind::Unsigned, ChannelKind::Float];
+const NO_KIND: u32 = 3;
+/// `CUarray_format`, its kind and its bytes.
+const DRIVER_FORMATS: [(u32, ChannelKind, u32); 8] = [
+    (0x01, ChannelKind::Unsigned, 1),
+    (0x02, ChannelKind::Unsigned, 2),
+    (0x03, ChannelKind::Unsigned, 4),
+    (0x08, ChannelKind::Signed, 1),
+    (0x09, ChannelKind::Signed, 2),
+    (0x0a, ChannelKind::Signed, 4),
+    (0x10, ChannelKind::Float, 2),
+    (0x20, ChannelKind::Float, 4),
+];
+
+/// `cudaChannelFormatDesc`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Channels {
+    bits: [u32; 4],
+    kind: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DriverFormat {
+    format: u32,
+    channels: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Descriptor2d {
+    size: [u64; 2],
+    format: DriverFormat,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Descriptor3d {
+    size: [u64; 3],
+    format: DriverFormat,
+    flags: u32,
+}
+
+impl Channels {
+    pub fn format(self) -> Result<ElementFormat> {
+        if self.kind > NO_KIND {
+            return Err(Error::Unsupported("normalised, planar and compressed formats"));
+        }
+        let (bits, channels) = (self.bits[0], self.bits.iter().take_while(|&&bits| bits == self.bits[0]).count());
+        let is_regular = bits.is_multiple_of(8) && self.bits[channels..].iter().all(|&bits| bits == 0);
+        let kind = KINDS.get(self.kind as usize).filter(|_| is_regular).ok_or(Code::INVALID_CHANNEL_DESCRIPTOR)?;
+        ElementFormat::new(*kind, channels as u32, bits / 8)
+    }
+
+    fn of(format: ElementFormat) -> Channels {
+        let bits = [0, 1, 2, 3].map(|channel| if channel < format.channels { format.channel_bytes * 8 } else { 0 });
+        Channels { bits, kind: KINDS.iter().position(|&kind| kind == format.kind).unwrap_or_default() as u32 }
+    }
+}
+
+impl DriverFormat {
+    pub fn format(self) -> Result<ElementFormat> {
+        let found = DRIVER_FORMATS.iter().find(|known| known.0 == self.format);
+        let &(_, kind, bytes) = found.ok_or(Error::Unsupported("normalised, planar and compressed formats"))?;
+        ElementFormat::new(kind, self.channels, bytes).map_err(|_| Error::bad_argument("NumChannels"))
+    }
+
+    fn of(format: ElementFormat) -> DriverFormat {
+        let found = DRIVER_FORMATS.iter().find(|known| (known.1, known.2) == (format.kind, format.channel_bytes));
+        DriverFormat { format: found.map_or(0, |known| known.0), channels: format.channels }
+    }
+}
+
+pub extern "C" fn create_channel_description(x: u32, y: u32, z: u32, w: u32, kind: u32) -> Channels {
+    Channels { bits: [x, y, z, w], kind }
+}
+
+fn create(call: &Call, array: Out<u64>, format: ElementFormat, size: [u64; 3], flags: u32) -> Result {
+    array.make(|| call.enter()?.create_array(ArrayLayout { format, size, flags }))
+}
+
+api! {
+    fn cudaMallocArray(call, array: Out<u64>, channels: In<Channels>, width: u64, height: u64, flags: u32) {
+        create(call, array, channels.get()?.format()?, [width, height, 0], flags)
+    }
+    fn cudaMalloc3DArray(call, array: Out<u64>, channels: In<Channels>, size: Triple, flags: u32) {
+        create(call, array, channels.get()?.format()?, size.0, flags)
+    }
+    fn cuArrayCreate_v2(call, array: Out<u64>, descriptor: In<Descriptor2d>) {
+        let Descriptor2d { size: [width, height], format } = descriptor.get()?;
+        create(call, array, format.format()?, [width, height, 0], 0)
+    }
+    fn cuArray3DCreate_v2(call, array: Out<u64>, descriptor: In<Descriptor3d>) {
+        let Descriptor3d { size, format, flags } = descriptor.get()?;
+        create(call, array, format.format()?, size, flags)
+    }
+    fn cudaFreeArray | cuArrayDestroy(call, array: u64) {
+        let mut session = call.enter()?;
+        if array == 0 && !call.is_driver() { Ok(()) } else { session.destroy_array(array) }
+    }
+    fn cudaGetChannelDesc(call, channels: Out<Channels>, array: u64) {
+        channels.set(Channels::of(call.enter()?.array_layout(array)?.format))
+    }
+    fn cudaArrayGetInfo(call, channels: Out<Channels>, size: Out<[u64; 3]>, flags: Out<u32>, array: u64) {
+        let layout = call.enter()?.array_layout(array)?;
+        channels.offer(Channels::of(layout.format));
+        size.offer(layout.size);
+        flags.offer(layout.flags);
+        Ok(())
+    }
+    fn cuArrayGetDescriptor_v2(call, descriptor: Out<Descriptor2d>, array: u64) {
+        let ArrayLayout { format, size: [width, height, _], .. } = call.enter()?.array_layout(array)?;
+        descriptor.set(Descriptor2d { size: [width, height], format: DriverFormat::of(format) })
+    }
+    fn cuArray3DGetDescriptor_v2(call, descriptor: Out<Descriptor3d>, array: u64) {
+        let ArrayLayout { format, size, flags } = call.enter()?.array_layout(array)?;
+        descriptor.set(Descriptor3d { size, format: DriverFormat::of(format), flags })
+    }
+}

@@ -1,0 +1,154 @@
+//! Copies and fills of one run of bytes.
+
+use crate::abi::{Served, api};
+use runtime::cpu::Blocking::{self, OnStream, Synchronous};
+use runtime::cpu::{Fill, Session, Side, Transfer};
+use runtime::{Call, Code, Result};
+
+/// `cudaMemcpyKind`.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Kind(u32);
+
+impl Kind {
+    pub const TO_DEVICE: Kind = Kind(1);
+    pub const TO_HOST: Kind = Kind(2);
+    pub const ON_DEVICE: Kind = Kind(3);
+    pub const INFERRED: Kind = Kind(4);
+
+    /// Whether the destination and the source are said to be on the device.
+    pub fn sides(self) -> Result<[bool; 2]> {
+        match self.0 {
+            0 | 4 => Ok([false, false]),
+            1..=3 => Ok([self.0 != Kind::TO_HOST.0, self.0 != Kind::TO_DEVICE.0]),
+            _ => Err(Code::INVALID_DIRECTION.into()),
+        }
+    }
+
+    /// For a copy whose destination (0) or source (1) can only be on the device.
+    pub fn require_device(self, side: usize) -> Result<[bool; 2]> {
+        let sides = self.sides()?;
+        if sides[side] || self.0 == Kind::INFERRED.0 { Ok(sides) } else { Err(Code::INVALID_DIRECTION.into()) }
+    }
+}
+
+pub fn linear(to: u64, from: u64, len: u64, kind: Kind) -> Result<Transfer> {
+    let [to_device, from_device] = kind.sides()?;
+    Ok(Transfer::new(Side::linear(to, to_device), Side::linear(from, from_device), [len, 1, 1]))
+}
+
+pub fn to_symbol(session: &mut Session, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) -> Result<Transfer> {
+    let to = session.symbol_side(symbol, offset)?;
+    Ok(Transfer::new(to, Side::linear(from, kind.require_device(0)?[1]), [len, 1, 1]))
+}
+
+pub fn from_symbol(session: &mut Session, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind) -> Result<Transfer> {
+    let from = session.symbol_side(symbol, offset)?;
+    Ok(Transfer::new(Side::linear(to, kind.require_device(1)?[0]), from, [len, 1, 1]))
+}
+
+/// Copies what `describe` makes of the call's arguments.
+pub fn copy_with(call: &Call, blocking: Blocking, describe: impl FnOnce(&mut Session) -> Result<Transfer>) -> Result {
+    let mut session = call.enter()?;
+    let transfer = describe(&mut session)?;
+    session.copy(transfer, blocking)
+}
+
+fn copy(call: &Call, to: u64, from: u64, len: u64, kind: Kind, blocking: Blocking) -> Result {
+    copy_with(call, blocking, |_| linear(to, from, len, kind))
+}
+
+/// Fills `rows` rows of `count` elements, each as wide as `value`'s type.
+pub fn fill<T: Into<u32>>(
+    call: &Call,
+    to: u64,
+    pitch: u64,
+    value: T,
+    [count, rows]: [u64; 2],
+    blocking: Blocking,
+) -> Result {
+    let (element, to) = (size_of::<T>() as u64, Side { address: to, pitches: [pitch, 0], is_device: true });
+    call.enter()?
+        .fill(Fill { to, extent: [count.saturating_mul(element), rows, 1], value: value.into(), element }, blocking)
+}
+
+api! {
+    fn cudaMemcpy(call, to: u64, from: u64, len: u64, kind: Kind) {
+        copy(call, to, from, len, kind, Synchronous)
+    }
+    fn cudaMemcpyAsync(call, to: u64, from: u64, len: u64, kind: Kind, stream: u64) {
+        copy(call, to, from, len, kind, OnStream(stream))
+    }
+    fn cuMemcpy(call, to: u64, from: u64, len: u64) {
+        copy(call, to, from, len, Kind::INFERRED, Synchronous)
+    }
+    fn cuMemcpyAsync(call, to: u64, from: u64, len: u64, stream: u64) {
+        copy(call, to, from, len, Kind::INFERRED, OnStream(stream))
+    }
+    fn cuMemcpyHtoD_v2(call, to: u64, from: u64, len: u64) {
+        copy(call, to, from, len, Kind::TO_DEVICE, Synchronous)
+    }
+    fn cuMemcpyHtoDAsync_v2(call, to: u64, from: u64, len: u64, stream: u64) {
+        copy(call, to, from, len, Kind::TO_DEVICE, OnStream(stream))
+    }
+    fn cuMemcpyDtoH_v2(call, to: u64, from: u64, len: u64) {
+        copy(call, to, from, len, Kind::TO_HOST, Synchronous)
+    }
+    fn cuMemcpyDtoHAsync_v2(call, to: u64, from: u64, len: u64, stream: u64) {
+        copy(call, to, from, len, Kind::TO_HOST, OnStream(stream))
+    }
+    fn cuMemcpyDtoD_v2(call, to: u64, from: u64, len: u64) {
+        copy(call, to, from, len, Kind::ON_DEVICE, Synchronous)
+    }
+    fn cuMemcpyDtoDAsync_v2(call, to: u64, from: u64, len: u64, stream: u64) {
+        copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+    }
+    fn cudaMemcpyPeer(call, to: u64, to_device: i32, from: u64, from_device: i32, len: u64) {
+        call.device(to_device).and(call.device(from_device))?;
+        copy(call, to, from, len, Kind::ON_DEVICE, Synchronous)
+    }
+    fn cudaMemcpyPeerAsync(call, to: u64, to_device: i32, from: u64, from_device: i32, len: u64, stream: u64) {
+        call.device(to_device).and(call.device(from_device))?;
+        copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+    }
+    fn cuMemcpyPeer(call, to: u64, _to_context: u64, from: u64, _from_context: u64, len: u64) {
+        copy(call, to, from, len, Kind::ON_DEVICE, Synchronous)
+    }
+    fn cuMemcpyPeerAsync(call, to: u64, _to_context: u64, from: u64, _from_context: u64, len: u64, stream: u64) {
+        copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+    }
+    fn cudaMemcpyToSymbol(call, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) {
+        copy_with(call, Synchronous, |session| to_symbol(session, symbol, from, len, offset, kind))
+    }
+    fn cudaMemcpyToSymbolAsync(call, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind, stream: u64) {
+        copy_with(call, OnStream(stream), |session| to_symbol(session, symbol, from, len, offset, kind))
+    }
+    fn cudaMemcpyFromSymbol(call, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind) {
+        copy_with(call, Synchronous, |session| from_symbol(session, to, symbol, len, offset, kind))
+    }
+    fn cudaMemcpyFromSymbolAsync(call, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind, stream: u64) {
+        copy_with(call, OnStream(stream), |session| from_symbol(session, to, symbol, len, offset, kind))
+    }
+
+    fn cudaMemset | cuMemsetD8_v2(call, to: u64, value: u32, len: u64) {
+        fill(call, to, 0, value as u8, [len, 1], Synchronous)
+    }
+    fn cudaMemsetAsync | cuMemsetD8Async(call, to: u64, value: u32, len: u64, stream: u64) {
+        fill(call, to, 0, value as u8, [len, 1], OnStream(stream))
+    }
+    fn cuMemsetD16_v2(call, to: u64, value: u32, count: u64) {
+        fill(call, to, 0, value as u16, [count, 1], Synchronous)
+    }
+    fn cuMemsetD16Async(call, to: u64, value: u32, count: u64, stream: u64) {
+        fill(call, to, 0, value as u16, [count, 1], OnStream(stream))
+    }
+    fn cuMemsetD32_v2(call, to: u64, value: u32, count: u64) {
+        fill(call, to, 0, value, [count, 1], Synchronous)
+    }
+    fn cuMemsetD32Async(call, to: u64, value: u32, count: u64, stream: u64) {
+        fill(call, to, 0, value, [count, 1], OnStream(stream))
+    }
+    fn cuStreamWriteValue32 | cuStreamWriteValue32_v2(call, stream: u64, to: u64, value: u32) {
+        fill(call, to, 0, value, [1, 1], OnStream(stream))
+    }
+}

@@ -1,0 +1,106 @@
+//! What devices there are, and what they can do.
+
+use super::properties::properties;
+use crate::abi::{Out, Served, Text, api};
+use crate::process::runtime;
+use runtime::cpu::StreamOptions;
+use runtime::{Attribute, Code, Error};
+
+pub const CUDA_12: i32 = 12090;
+pub const CUDA_13: i32 = 13000;
+const LAZY_LOADING: u32 = 2;
+/// Among `cudaDeviceP2PAttr`.
+const PERFORMANCE_RANK: u32 = 1;
+
+pub fn attribute(device: u32, attribute: Attribute) -> Option<i32> {
+    if attribute == Attribute::PCI_BUS { Some(device as i32 + 1) } else { runtime().model.attribute(attribute) }
+}
+
+pub fn uuid(device: u32) -> [u8; 16] {
+    (u128::from_be_bytes(*b"warpgrind\0\0\0\0\0\0\0") + u128::from(device)).to_be_bytes()
+}
+
+fn bus_id(device: u32) -> String {
+    format!("0000:{:02X}:00.0", device + 1)
+}
+
+api! {
+    fn cuInit(_call, flags: u32) {
+        Error::require(flags == 0, "flags")?;
+        runtime().initialize()
+    }
+    fn cudaDriverGetVersion | cuDriverGetVersion | cudaRuntimeGetVersion(_call, version: Out<i32>) {
+        version.set(CUDA_13)
+    }
+    fn cudaRuntimeGetVersion__12(_call, version: Out<i32>) {
+        version.set(CUDA_12)
+    }
+    fn cuModuleGetLoadingMode(_call, mode: Out<u32>) {
+        mode.set(LAZY_LOADING)
+    }
+    fn cudaGetDeviceCount | cuDeviceGetCount(call, count: Out<u32>) {
+        count.set(runtime().device_count(call)?)
+    }
+    fn cuDeviceGet(call, device: Out<u32>, ordinal: i32) {
+        device.set(call.device(ordinal)?)
+    }
+    // All devices are alike.
+    fn cudaChooseDevice(call, device: Out<u32>) {
+        device.set(call.device(0)?)
+    }
+    fn cudaGetDeviceProperties(call, bytes: Out<u8>, device: i32) {
+        bytes.set_all(&properties(call.device(device)?, false))
+    }
+    fn cudaGetDeviceProperties_v2 | cudaGetDeviceProperties__12(call, bytes: Out<u8>, device: i32) {
+        bytes.set_all(&properties(call.device(device)?, true))
+    }
+    fn cudaDeviceGetAttribute | cuDeviceGetAttribute(call, value: Out<i32>, id: u32, device: i32) {
+        // Libraries built for a later CUDA probe for attributes, so an unknown one is no finding.
+        value.set(attribute(call.device(device)?, Attribute(id)).ok_or(Error::Consequence(Code::INVALID_VALUE))?)
+    }
+    fn cuDeviceComputeCapability(call, major: Out<u32>, minor: Out<u32>, device: i32) {
+        call.device(device)?;
+        major.set(runtime().model.limit(Attribute::MAJOR))?;
+        minor.set(runtime().model.limit(Attribute::MINOR))
+    }
+    fn cuDeviceGetName(call, name: Out<u8>, room: i32, device: i32) {
+        call.device(device)?;
+        name.set_text(&runtime().model.name, room)
+    }
+    fn cuDeviceGetUuid | cuDeviceGetUuid_v2(call, bytes: Out<[u8; 16]>, device: i32) {
+        bytes.set(uuid(call.device(device)?))
+    }
+    fn cuDeviceTotalMem_v2(call, bytes: Out<u64>, device: i32) {
+        call.device(device)?;
+        bytes.set(runtime().model.memory)
+    }
+    fn cudaDeviceGetPCIBusId | cuDeviceGetPCIBusId(call, text: Out<u8>, room: i32, device: i32) {
+        text.set_text(&bus_id(call.device(device)?), room)
+    }
+    fn cudaDeviceGetByPCIBusId | cuDeviceGetByPCIBusId(call, device: Out<u32>, text: Text) {
+        let wanted = text.get()?.to_uppercase();
+        let found = (0..runtime().device_count(call)?).find(|&device| wanted.ends_with(&bus_id(device)[5..]));
+        device.set(found.ok_or(Code::INVALID_DEVICE)?)
+    }
+    fn cudaDeviceGetStreamPriorityRange | cuCtxGetStreamPriorityRange(call, least: Out<i32>, greatest: Out<i32>) {
+        call.enter()?;
+        least.offer(0);
+        greatest.offer(StreamOptions::GREATEST_PRIORITY);
+        Ok(())
+    }
+    fn cudaDeviceCanAccessPeer | cuDeviceCanAccessPeer(call, can: Out<i32>, device: i32, peer: i32) {
+        can.set((call.device(device)? != call.device(peer)?).into())
+    }
+    fn cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(call, value: Out<i32>, id: u32, device: i32, peer: i32) {
+        if call.device(device)? == call.device(peer)? {
+            return Err(Code::INVALID_DEVICE.into());
+        }
+        Error::require((1..=4).contains(&id), "attr")?;
+        value.set((id != PERFORMANCE_RANK).into())
+    }
+    // As on hardware, these do nothing unless a profiler or a cache is there to notice.
+    fn cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop | cudaCtxResetPersistingL2Cache
+        | cuCtxResetPersistingL2Cache(call) {
+        call.enter().map(drop)
+    }
+}

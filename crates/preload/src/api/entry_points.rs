@@ -1,0 +1,101 @@
+//! Finding the driver's functions by name, and those who ask for its private ones.
+
+use super::devices::{CUDA_12, CUDA_13};
+use crate::abi::{Flavor, Out, Text, address_of, api, public_name};
+use crate::attach;
+use findings::Obstacle;
+use runtime::{Call, Code, Error, Result};
+use rustc_hash::FxHashMap;
+use std::ffi::CStr;
+use std::sync::LazyLock;
+
+const PER_THREAD_STREAM: u64 = 2;
+const FOUND: u32 = 0;
+const NOT_FOUND: u32 = 1;
+const VERSION_TOO_LOW: u32 = 2;
+/// These ask for the private tables too, and work without them.
+const TOLERANT_LIBRARIES: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin"];
+const CLOSED_LIBRARIES: [(&str, &str); 11] = [
+    ("libcublas", "cuBLAS"),
+    ("libcufft", "cuFFT"),
+    ("libcudnn", "cuDNN"),
+    ("libcusparse", "cuSPARSE"),
+    ("libcusolver", "cuSOLVER"),
+    ("libcurand", "cuRAND"),
+    ("libcutensor", "cuTENSOR"),
+    ("libnpp", "NPP"),
+    ("libnvjpeg", "nvJPEG"),
+    ("libnccl", "NCCL"),
+    ("libnvinfer", "TensorRT"),
+];
+
+/// For each public name, its symbols and the versions from which they apply.
+static VERSIONS: LazyLock<FxHashMap<&str, Vec<(u32, &str)>>> = LazyLock::new(|| {
+    let mut versions: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    for (symbol, since) in stubs::driver_functions() {
+        versions.entry(public_name(symbol)).or_default().extend(since.map(|since| (since, symbol)));
+    }
+    versions
+});
+
+fn find(call: &Call, name: Text, address: Out<usize>, version: i32, flags: u64, status: Out<u32>) -> Result {
+    let versions = VERSIONS.get(name.get()?);
+    let symbol = versions.and_then(|versions| versions.iter().filter(|&&(since, _)| since as i32 <= version).max());
+    let is_per_thread = flags == PER_THREAD_STREAM || (flags == 0 && call.per_thread);
+    let suffixes = if is_per_thread { &["_ptsz", "_ptds", ""][..] } else { &[""] };
+    let found = symbol
+        .and_then(|(_, symbol)| suffixes.iter().find_map(|it| address_of(&format!("{symbol}{it}"), Flavor::Driver)));
+    status.offer(if found.is_some() { FOUND } else { versions.map_or(NOT_FOUND, |_| VERSION_TOO_LOW) });
+    address.set(found.unwrap_or(0))
+}
+
+/// Only NVIDIA's own runtime and libraries ask for the private tables, so the caller tells what we failed to redirect.
+fn refuse_private_table(call: &Call) -> Error {
+    let stack = call.stack();
+    let Some(object) = stack.0.first().and_then(|&address| attach::object_at(address)) else {
+        return Code::NOT_SUPPORTED.into();
+    };
+    let file = object.path.file_name().unwrap_or_default().to_string_lossy();
+    if TOLERANT_LIBRARIES.iter().any(|prefix| file.starts_with(prefix)) {
+        Code::NOT_SUPPORTED.into()
+    } else if let Some((_, library)) = CLOSED_LIBRARIES.iter().find(|(prefix, _)| file.starts_with(prefix)) {
+        let entry =
+            stack.0.iter().rev().filter(|address| object.addresses.contains(address)).find_map(|&it| exported_name(it));
+        Obstacle::ClosedLibrary { library: library.to_string(), call: entry.unwrap_or_else(|| call.name.into()) }.into()
+    } else if attach::is_redirected(&object) {
+        Error::Unsupported("a statically linked closed library, or a function newer than CUDA 13.0, asked for it")
+    } else {
+        Obstacle::StrippedRuntime { object: object.path }.into()
+    }
+}
+
+fn exported_name(address: u64) -> Option<String> {
+    // SAFETY: all zeros is a valid record, which `dladdr` fills with null or a string that the loader keeps.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address as *const _, &mut info);
+        (!info.dli_sname.is_null()).then(|| public_name(&CStr::from_ptr(info.dli_sname).to_string_lossy()).into())
+    }
+}
+
+api! {
+    fn cuGetProcAddress(call, name: Text, address: Out<usize>, version: i32, flags: u64) {
+        find(call, name, address, version, flags, Out::NULL)?;
+        if address.input().get()? == 0 { Err(Code::NOT_FOUND.into()) } else { Ok(()) }
+    }
+    fn cuGetProcAddress_v2 | cudaGetDriverEntryPointByVersion(
+        call, name: Text, address: Out<usize>, version: i32, flags: u64, status: Out<u32>,
+    ) {
+        find(call, name, address, version, flags, status)
+    }
+    fn cudaGetDriverEntryPoint(call, name: Text, address: Out<usize>, flags: u64, status: Out<u32>) {
+        find(call, name, address, CUDA_13, flags, status)
+    }
+    fn cudaGetDriverEntryPoint__12(call, name: Text, address: Out<usize>, flags: u64, status: Out<u32>) {
+        find(call, name, address, CUDA_12, flags, status)
+    }
+    fn cuGetExportTable | cudaGetExportTable(call, table: Out<usize>) {
+        table.set(0)?;
+        Err(refuse_private_table(call))
+    }
+}

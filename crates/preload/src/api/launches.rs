@@ -1,0 +1,178 @@
+//! All the ways to launch a kernel.
+
+use crate::abi::{In, Out, Served, api};
+use runtime::cpu::KernelCall;
+use runtime::rules::LaunchMode;
+use runtime::{Call, Code, Error, Result};
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+
+/// The keys of `extra`.
+const END: u64 = 0;
+const BUFFER_POINTER: u64 = 1;
+const BUFFER_SIZE: u64 = 2;
+/// Among `cudaLaunchAttributeID`. The others only affect speed.
+const COOPERATIVE: u32 = 2;
+const CLUSTER_DIMENSION: u32 = 4;
+const EVENT_ATTRIBUTES: [u32; 2] = [7, 12];
+
+const PLAIN: LaunchMode = LaunchMode { cooperative: false, cluster: None };
+const TOGETHER: LaunchMode = LaunchMode { cooperative: true, cluster: None };
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Dim(pub [u32; 3]);
+
+/// A pointer to each argument, or the keys and values that describe a buffer of them all.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Arguments {
+    pub each: In<In<u8>>,
+    pub extra: In<In<u8>>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Attribute {
+    id: u32,
+    padding: u32,
+    value: [u32; 16],
+}
+
+/// `cudaLaunchConfig_t`. The driver's has a 32-bit size, followed by padding.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Config {
+    grid: Dim,
+    block: Dim,
+    dynamic_shared: u64,
+    stream: u64,
+    attributes: In<Attribute>,
+    attribute_count: u32,
+}
+
+thread_local! {
+    // What stands in `<<<>>>` waits here while the arguments, which may launch kernels too, are evaluated.
+    static PUSHED: ManuallyDrop<RefCell<Vec<Config>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+}
+
+impl Arguments {
+    fn each(each: In<In<u8>>) -> Arguments {
+        Arguments { each, extra: In::NULL }
+    }
+
+    pub fn read(self, places: &[Range<usize>], buffer: &mut [u8]) -> Result {
+        if self.each.is_null() && !places.is_empty() {
+            return self.read_buffer(buffer);
+        }
+        for (index, place) in places.iter().enumerate() {
+            buffer[place.clone()].copy_from_slice(self.each.at(index)?.slice(place.len())?);
+        }
+        Ok(())
+    }
+
+    fn read_buffer(self, buffer: &mut [u8]) -> Result {
+        Error::require(!self.extra.is_null(), "args")?;
+        let (mut bytes, mut size) = (In::NULL, buffer.len());
+        for index in (0..).step_by(2) {
+            match self.extra.at(index)?.address() {
+                END => break,
+                BUFFER_POINTER => bytes = self.extra.at(index + 1)?,
+                BUFFER_SIZE => size = size.min(self.extra.at(index + 1)?.cast().get()?),
+                _ => return Err(Error::bad_argument("extra")),
+            }
+        }
+        buffer[..size].copy_from_slice(bytes.slice(size)?);
+        Ok(())
+    }
+}
+
+impl Config {
+    fn new(grid: Dim, block: Dim, dynamic_shared: u64, stream: u64) -> Config {
+        Config { grid, block, dynamic_shared, stream, attributes: In::NULL, attribute_count: 0 }
+    }
+
+    pub fn kernel_call(&self, call: &Call, function: u64, mut mode: LaunchMode) -> Result<KernelCall> {
+        for Attribute { id, value, .. } in self.attributes.slice(self.attribute_count as usize)? {
+            match *id {
+                COOPERATIVE => mode.cooperative = value[0] != 0,
+                CLUSTER_DIMENSION => mode.cluster = Some([value[0], value[1], value[2]]),
+                id if EVENT_ATTRIBUTES.contains(&id) => {
+                    return Err(Error::Unsupported("an event as a launch attribute"));
+                }
+                _ => {}
+            }
+        }
+        let dynamic_shared =
+            if call.is_driver() { self.dynamic_shared & u64::from(u32::MAX) } else { self.dynamic_shared };
+        Ok(KernelCall {
+            function,
+            grid: self.grid.0,
+            block: self.block.0,
+            dynamic_shared,
+            mode,
+            bad_shape: Code::INVALID_VALUE,
+        })
+    }
+
+    fn launch(&self, call: &Call, function: u64, mode: LaunchMode, arguments: Arguments) -> Result {
+        let kernel = self.kernel_call(call, function, mode)?;
+        call.enter()?.launch(self.stream, kernel, |places, buffer| arguments.read(places, buffer))
+    }
+
+    fn launch_in_cuda_12(&self, call: &Call, function: u64, mode: LaunchMode, each: In<In<u8>>) -> Result {
+        let kernel = KernelCall { bad_shape: Code::INVALID_CONFIGURATION, ..self.kernel_call(call, function, mode)? };
+        call.enter()?.launch(self.stream, kernel, |places, buffer| Arguments::each(each).read(places, buffer))
+    }
+}
+
+api! {
+    fn __cudaPushCallConfiguration(_call, grid: Dim, block: Dim, shared: u64, stream: u64) {
+        PUSHED.with(|pushed| pushed.borrow_mut().push(Config::new(grid, block, shared, stream)));
+        Ok(())
+    }
+    fn __cudaPopCallConfiguration(_call, grid: Out<Dim>, block: Out<Dim>, shared: Out<u64>, stream: Out<u64>) {
+        let config = PUSHED.with(|pushed| pushed.borrow_mut().pop()).ok_or(Code::MISSING_CONFIGURATION)?;
+        grid.set(config.grid).and(block.set(config.block)).and(shared.set(config.dynamic_shared))?;
+        stream.set(config.stream)
+    }
+    fn cudaLaunchKernel | __cudaLaunchKernel(
+        call, function: u64, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: u64,
+    ) {
+        Config::new(grid, block, shared, stream).launch(call, function, PLAIN, Arguments::each(each))
+    }
+    fn cudaLaunchKernel__12 | __cudaLaunchKernel__12(
+        call, function: u64, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: u64,
+    ) {
+        Config::new(grid, block, shared, stream).launch_in_cuda_12(call, function, PLAIN, each)
+    }
+    fn cudaLaunchCooperativeKernel(
+        call, function: u64, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: u64,
+    ) {
+        Config::new(grid, block, shared, stream).launch(call, function, TOGETHER, Arguments::each(each))
+    }
+    fn cudaLaunchKernelExC(call, config: In<Config>, function: u64, each: In<In<u8>>) {
+        config.get()?.launch(call, function, PLAIN, Arguments::each(each))
+    }
+    fn cudaLaunchKernelExC__12(call, config: In<Config>, function: u64, each: In<In<u8>>) {
+        config.get()?.launch_in_cuda_12(call, function, PLAIN, each)
+    }
+    fn cuLaunchKernel(
+        call, function: u64, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32, stream: u64,
+        each: In<In<u8>>, extra: In<In<u8>>,
+    ) {
+        let config = Config::new(Dim([grid_x, grid_y, grid_z]), Dim([x, y, z]), shared.into(), stream);
+        config.launch(call, function, PLAIN, Arguments { each, extra })
+    }
+    fn cuLaunchCooperativeKernel(
+        call, function: u64, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32, stream: u64,
+        each: In<In<u8>>,
+    ) {
+        let config = Config::new(Dim([grid_x, grid_y, grid_z]), Dim([x, y, z]), shared.into(), stream);
+        config.launch(call, function, TOGETHER, Arguments::each(each))
+    }
+    fn cuLaunchKernelEx(call, config: In<Config>, function: u64, each: In<In<u8>>, extra: In<In<u8>>) {
+        config.get()?.launch(call, function, PLAIN, Arguments { each, extra })
+    }
+}

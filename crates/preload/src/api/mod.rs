@@ -1,0 +1,60 @@
+//! The Runtime and the Driver API, side by side, a subject to a file.
+
+mod arrays;
+mod contexts;
+mod copies;
+mod devices;
+mod entry_points;
+mod errors;
+mod functions;
+mod graph_nodes;
+mod graphs;
+mod launches;
+mod memory;
+mod modules;
+mod pools;
+mod properties;
+mod registration;
+mod shaped_copies;
+mod streams;
+mod virtual_memory;
+
+use crate::abi::Entry;
+
+pub fn entries() -> Vec<Entry> {
+    [
+        arrays::entries(),
+        contexts::entries(),
+        copies::entries(),
+        devices::entries(),
+        entry_points::entries(),
+        errors::entries(),
+        functions::entries(),
+        graph_nodes::entries(),
+        graphs::entries(),
+        launches::entries(),
+        memory::entries(),
+        modules::entries(),
+        pools::entries(),
+        registration::entries(),
+        shaped_copies::entries(),
+        streams::entries(),
+        virtual_memory::entries(),
+        irregular(),
+    ]
+    .concat()
+}
+
+/// The functions that return something else than a status.
+fn irregular() -> Vec<Entry> {
+    let functions: [(&str, *const ()); _] = [
+        ("__cudaRegisterFatBinary", registration::register_fatbin as _),
+        ("__cudaInitModule", registration::initialize_module as _),
+        ("cudaGetLastError", errors::take_last_error as _),
+        ("cudaPeekAtLastError", errors::peek_at_last_error as _),
+        ("cudaGetErrorName", errors::runtime_error_name as _),
+        ("cudaGetErrorString", errors::runtime_error_text as _),
+        ("cudaCreateChannelDesc", arrays::create_channel_description as _),
+    ];
+    functions.map(|(name, address)| Entry { name, addresses: [address as usize; 2] }).into()
+}

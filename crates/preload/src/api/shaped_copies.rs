@@ -1,0 +1,301 @@
+//! Copies and fills of rows and slices, and copies with arrays.
+
+use super::copies::{Kind, copy_with, fill};
+use crate::abi::{In, Served, api};
+use runtime::cpu::Blocking::{self, OnStream, Synchronous};
+use runtime::cpu::{Fill, Session, Side, Transfer};
+use runtime::{Call, Error, Result};
+
+const DEVICE_MEMORY: u32 = 2;
+const HOST_MEMORY: u32 = 1;
+const ARRAY_MEMORY: u32 = 3;
+
+/// `cudaExtent` or `cudaPos`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Triple(pub [u64; 3]);
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Pitched {
+    address: u64,
+    pitch: u64,
+    width: u64,
+    height: u64,
+}
+
+/// One end of `cudaMemcpy3DParms`, which is an array or else a pointer.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct End {
+    array: u64,
+    position: [u64; 3],
+    pointer: Pitched,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Copy3d {
+    from: End,
+    to: End,
+    extent: [u64; 3],
+    kind: Kind,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct PeerCopy3d {
+    from: End,
+    from_device: i32,
+    to: End,
+    to_device: i32,
+    extent: [u64; 3],
+}
+
+/// Where one end of a Driver API copy is.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Memory {
+    kind: u32,
+    host: u64,
+    device: u64,
+    array: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct DriverEnd2d {
+    position: [u64; 2],
+    memory: Memory,
+    pitch: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct DriverEnd3d {
+    position: [u64; 3],
+    level: u64,
+    memory: Memory,
+    context: u64,
+    pitch: u64,
+    height: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct DriverCopy2d {
+    from: DriverEnd2d,
+    to: DriverEnd2d,
+    extent: [u64; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DriverCopy3d {
+    from: DriverEnd3d,
+    to: DriverEnd3d,
+    extent: [u64; 3],
+}
+
+impl End {
+    fn rows(address: u64, pitch: u64) -> End {
+        End { pointer: Pitched { address, pitch, ..Pitched::default() }, ..End::default() }
+    }
+
+    fn in_array(array: u64, x: u64, y: u64) -> End {
+        End { array, position: [x, y, 0], ..End::default() }
+    }
+
+    /// The position and the extent count the width in bytes.
+    fn side(&self, session: &Session, extent: [u64; 3], is_device: bool) -> Result<Side> {
+        if self.array != 0 {
+            return session.array_side(self.array, self.position, extent);
+        }
+        let (Pitched { address, pitch, height, .. }, [x, y, z]) = (self.pointer, self.position);
+        Error::require(extent[2] <= 1 || y.saturating_add(extent[1]) <= height, "height")?;
+        let pitches = [pitch, pitch.wrapping_mul(height)];
+        let offset = x.wrapping_add(y.wrapping_mul(pitches[0])).wrapping_add(z.wrapping_mul(pitches[1]));
+        Ok(Side { address: address.wrapping_add(offset), pitches, is_device })
+    }
+}
+
+impl Memory {
+    fn side(&self, session: &Session, position: [u64; 3], [pitch, height]: [u64; 2], extent: [u64; 3]) -> Result<Side> {
+        let array = if self.kind == ARRAY_MEMORY { self.array } else { 0 };
+        let address = if self.kind == HOST_MEMORY { self.host } else { self.device };
+        let pointer = Pitched { address, pitch, width: 0, height };
+        End { array, position, pointer }.side(session, extent, self.kind == DEVICE_MEMORY)
+    }
+}
+
+fn transfer(session: &Session, to: End, from: End, extent: [u64; 3], kind: Kind) -> Result<Transfer> {
+    for (side, end) in [to, from].iter().enumerate() {
+        if end.array != 0 {
+            kind.require_device(side)?;
+        }
+    }
+    let [to_device, from_device] = kind.sides()?;
+    Ok(Transfer::new(to.side(session, extent, to_device)?, from.side(session, extent, from_device)?, extent))
+}
+
+impl Copy3d {
+    /// Here, widths that concern an array count its elements.
+    pub fn transfer(mut self, session: &Session) -> Result<Transfer> {
+        let mut element = 1;
+        for end in [&mut self.from, &mut self.to].into_iter().filter(|end| end.array != 0) {
+            element = session.array_layout(end.array)?.format.bytes();
+            end.position[0] = end.position[0].saturating_mul(element);
+        }
+        self.extent[0] = self.extent[0].saturating_mul(element);
+        transfer(session, self.to, self.from, self.extent, self.kind)
+    }
+}
+
+impl DriverCopy3d {
+    pub fn transfer(self, session: &Session) -> Result<Transfer> {
+        let side = |end: DriverEnd3d| end.memory.side(session, end.position, [end.pitch, end.height], self.extent);
+        Ok(Transfer::new(side(self.to)?, side(self.from)?, self.extent))
+    }
+}
+
+fn copy_2d(call: &Call, to: End, from: End, [width, height]: [u64; 2], kind: Kind, blocking: Blocking) -> Result {
+    copy_with(call, blocking, |session| transfer(session, to, from, [width, height, 1], kind))
+}
+
+fn driver_copy_2d(call: &Call, copy: In<DriverCopy2d>, blocking: Blocking) -> Result {
+    let DriverCopy2d { from, to, extent: [width, height] } = copy.get()?;
+    copy_with(call, blocking, |session| {
+        let extent = [width, height, 1];
+        let side =
+            |DriverEnd2d { position: [x, y], memory, pitch }| memory.side(session, [x, y, 0], [pitch, 0], extent);
+        Ok(Transfer::new(side(to)?, side(from)?, extent))
+    })
+}
+
+fn peer_copy_3d(call: &Call, copy: In<PeerCopy3d>, blocking: Blocking) -> Result {
+    let PeerCopy3d { from, from_device, to, to_device, extent } = copy.get()?;
+    call.device(from_device).and(call.device(to_device))?;
+    copy_with(call, blocking, |session| Copy3d { from, to, extent, kind: Kind::ON_DEVICE }.transfer(session))
+}
+
+/// A copy that runs on from one of an array's rows into the next.
+fn copy_run(call: &Call, to: End, from: End, len: u64, kind: Kind, blocking: Blocking) -> Result {
+    copy_with(call, blocking, |session| {
+        let Transfer { to, from, .. } = transfer(session, to, from, [0; 3], kind)?;
+        Ok(Transfer::new(
+            Side::linear(to.address, to.is_device),
+            Side::linear(from.address, from.is_device),
+            [len, 1, 1],
+        ))
+    })
+}
+
+fn fill_3d(call: &Call, to: Pitched, value: u32, Triple(extent): Triple, blocking: Blocking) -> Result {
+    let mut session = call.enter()?;
+    let to = End { pointer: to, ..End::default() }.side(&session, extent, true)?;
+    session.fill(Fill { to, extent, value, element: 1 }, blocking)
+}
+
+api! {
+    fn cudaMemcpy2D(call, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: Kind) {
+        copy_2d(call, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, Synchronous)
+    }
+    fn cudaMemcpy2DAsync(
+        call, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: Kind, stream: u64,
+    ) {
+        copy_2d(call, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, OnStream(stream))
+    }
+    fn cudaMemcpy2DToArray(call, to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind) {
+        copy_2d(call, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, Synchronous)
+    }
+    fn cudaMemcpy2DToArrayAsync(
+        call, to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind, stream: u64,
+    ) {
+        copy_2d(call, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, OnStream(stream))
+    }
+    fn cudaMemcpy2DFromArray(
+        call, to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind,
+    ) {
+        copy_2d(call, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, Synchronous)
+    }
+    fn cudaMemcpy2DFromArrayAsync(
+        call, to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind, stream: u64,
+    ) {
+        copy_2d(call, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, OnStream(stream))
+    }
+    fn cudaMemcpy2DArrayToArray(
+        call, to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind,
+    ) {
+        copy_2d(call, End::in_array(to, to_x, to_y), End::in_array(from, x, y), [width, height], kind, Synchronous)
+    }
+    fn cudaMemcpyToArray(call, to: u64, x: u64, y: u64, from: u64, len: u64, kind: Kind) {
+        copy_run(call, End::in_array(to, x, y), End::rows(from, 0), len, kind, Synchronous)
+    }
+    fn cudaMemcpyToArrayAsync(call, to: u64, x: u64, y: u64, from: u64, len: u64, kind: Kind, stream: u64) {
+        copy_run(call, End::in_array(to, x, y), End::rows(from, 0), len, kind, OnStream(stream))
+    }
+    fn cudaMemcpyFromArray(call, to: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind) {
+        copy_run(call, End::rows(to, 0), End::in_array(from, x, y), len, kind, Synchronous)
+    }
+    fn cudaMemcpyFromArrayAsync(call, to: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind, stream: u64) {
+        copy_run(call, End::rows(to, 0), End::in_array(from, x, y), len, kind, OnStream(stream))
+    }
+    fn cudaMemcpyArrayToArray(call, to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind) {
+        copy_run(call, End::in_array(to, to_x, to_y), End::in_array(from, x, y), len, kind, Synchronous)
+    }
+    fn cuMemcpyHtoA_v2 | cuMemcpyDtoA_v2(call, to: u64, offset: u64, from: u64, len: u64) {
+        copy_run(call, End::in_array(to, offset, 0), End::rows(from, 0), len, Kind::INFERRED, Synchronous)
+    }
+    fn cuMemcpyAtoH_v2 | cuMemcpyAtoD_v2(call, to: u64, from: u64, offset: u64, len: u64) {
+        copy_run(call, End::rows(to, 0), End::in_array(from, offset, 0), len, Kind::INFERRED, Synchronous)
+    }
+    fn cudaMemcpy3D(call, copy: In<Copy3d>) {
+        copy_with(call, Synchronous, |session| copy.get()?.transfer(session))
+    }
+    fn cudaMemcpy3DAsync(call, copy: In<Copy3d>, stream: u64) {
+        copy_with(call, OnStream(stream), |session| copy.get()?.transfer(session))
+    }
+    fn cudaMemcpy3DPeer(call, copy: In<PeerCopy3d>) {
+        peer_copy_3d(call, copy, Synchronous)
+    }
+    fn cudaMemcpy3DPeerAsync(call, copy: In<PeerCopy3d>, stream: u64) {
+        peer_copy_3d(call, copy, OnStream(stream))
+    }
+    fn cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2(call, copy: In<DriverCopy2d>) {
+        driver_copy_2d(call, copy, Synchronous)
+    }
+    fn cuMemcpy2DAsync_v2(call, copy: In<DriverCopy2d>, stream: u64) {
+        driver_copy_2d(call, copy, OnStream(stream))
+    }
+    fn cuMemcpy3D_v2 | cuMemcpy3DPeer(call, copy: In<DriverCopy3d>) {
+        copy_with(call, Synchronous, |session| copy.get()?.transfer(session))
+    }
+    fn cuMemcpy3DAsync_v2 | cuMemcpy3DPeerAsync(call, copy: In<DriverCopy3d>, stream: u64) {
+        copy_with(call, OnStream(stream), |session| copy.get()?.transfer(session))
+    }
+
+    fn cudaMemset2D | cuMemsetD2D8_v2(call, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
+        fill(call, to, pitch, value as u8, [width, height], Synchronous)
+    }
+    fn cudaMemset2DAsync | cuMemsetD2D8Async(call, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
+        fill(call, to, pitch, value as u8, [width, height], OnStream(stream))
+    }
+    fn cuMemsetD2D16_v2(call, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
+        fill(call, to, pitch, value as u16, [width, height], Synchronous)
+    }
+    fn cuMemsetD2D16Async(call, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
+        fill(call, to, pitch, value as u16, [width, height], OnStream(stream))
+    }
+    fn cuMemsetD2D32_v2(call, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
+        fill(call, to, pitch, value, [width, height], Synchronous)
+    }
+    fn cuMemsetD2D32Async(call, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
+        fill(call, to, pitch, value, [width, height], OnStream(stream))
+    }
+    fn cudaMemset3D(call, to: Pitched, value: u32, extent: Triple) {
+        fill_3d(call, to, value, extent, Synchronous)
+    }
+    fn cudaMemset3DAsync(call, to: Pitched, value: u32, extent: Triple, stream: u64) {
+        fill_3d(call, to, value, extent, OnStream(stream))
+    }
+}

@@ -1,0 +1,106 @@
+//! Finds CUDA's functions in each object as it is loaded, and redirects them.
+
+mod objects;
+mod patch;
+mod rebind;
+
+pub use objects::{ElfFile, generation, loaded_objects, object_at};
+pub use patch::redirect;
+
+use crate::abi::{self, Flavor};
+use crate::{libraries, process};
+use findings::{Backend, LoadedObject, Obstacle};
+use parking_lot::Mutex;
+
+struct Seen {
+    generation: [u64; 2],
+    starts: Vec<u64>,
+}
+
+static SEEN: Mutex<Seen> = Mutex::new(Seen { generation: [0; 2], starts: Vec::new() });
+
+/// Every object calls this, if it exists, just before its own constructors, which register its kernels. Our own
+/// constructor would come too late for shared libraries.
+#[unsafe(no_mangle)]
+pub extern "C" fn __gmon_start__() {
+    attach_to_new_objects();
+}
+
+/// A program built with `-pg` has its own `__gmon_start__`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = attach_to_new_objects;
+
+extern "C" fn attach_to_new_objects() {
+    unsafe extern "C" {
+        static environ: *const *const u8;
+    }
+    // SAFETY: only the pointer is read. It is null until the C library has started.
+    let Some(reporter) = (!unsafe { environ }.is_null()).then(process::start).flatten() else { return };
+    let objects = new_objects();
+    let files: Vec<_> = objects.iter().filter_map(ElfFile::open).collect();
+    for file in &files {
+        let attached = match reporter.settings.backend {
+            Backend::Cpu => attach_virtual_gpu(file),
+            Backend::Gpu => Ok(()),
+        };
+        let wrappers = libraries::wrappers_for(file.name(), reporter.settings.backend);
+        if let Err(error) = attached.and_then(|()| rebind::wrap(file, wrappers, &files)) {
+            let detail = format!("cannot redirect the CUDA calls of {}: {error}", file.object.path.display());
+            process::stop(Obstacle::Internal { detail });
+        }
+    }
+}
+
+fn new_objects() -> Vec<LoadedObject> {
+    let mut seen = SEEN.lock();
+    let [loads, unloads] = generation();
+    if seen.generation == [loads, unloads] {
+        return Vec::new();
+    }
+    // The loader lists objects in the order of loading, and a new one may have taken an unloaded one's address.
+    let mut objects = loaded_objects();
+    let newest = objects.len().saturating_sub((loads - seen.generation[0]) as usize);
+    let starts = objects.iter().map(|object| object.addresses.start).collect();
+    let mut index = 0..;
+    let may_be_reloaded = unloads != seen.generation[1];
+    objects.retain(|object| {
+        (index.next() >= Some(newest) && may_be_reloaded) || !seen.starts.contains(&object.addresses.start)
+    });
+    *seen = Seen { generation: [loads, unloads], starts };
+    objects
+}
+
+fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
+    let Some(flavor) = flavor_of(file) else { return Ok(()) };
+    let functions = file.functions(if flavor == Flavor::Driver { &["cu"] } else { &["cuda", "__cuda"] });
+    let jumps = functions.iter().filter_map(|function| Some((function, abi::address_of(function.name, flavor)?)));
+    redirect(jumps.collect())
+}
+
+/// What an object defines, if it is the driver or holds a runtime that has kept its symbols.
+fn flavor_of(file: &ElfFile) -> Option<Flavor> {
+    let name = file.name();
+    if name.starts_with("libcuda.so") {
+        return Some(Flavor::Driver);
+    }
+    let shared_major =
+        name.strip_prefix("libcudart").and_then(|rest| rest.split(".so.").nth(1)?.split('.').next()?.parse().ok());
+    if !file.may_define("__cudaRegisterFatBinary") {
+        return None;
+    }
+    let functions = file.functions(&["__cudaRegisterFatBinary", "cudaGetDeviceProperties_v2", "cudaThreadSynchronize"]);
+    let defines = |name: &str| functions.iter().any(|function| function.name == name);
+    match shared_major {
+        _ if !defines("__cudaRegisterFatBinary") => None,
+        Some(13..) => Some(Flavor::Runtime13),
+        _ if defines("cudaGetDeviceProperties_v2") => Some(Flavor::Runtime12),
+        None if !defines("cudaThreadSynchronize") => Some(Flavor::Runtime13),
+        major => process::stop(Obstacle::OldRuntime { object: file.object.path.clone(), major }),
+    }
+}
+
+/// Whether the object holds a runtime whose calls come to us.
+pub fn is_redirected(object: &LoadedObject) -> bool {
+    ElfFile::open(object).is_some_and(|file| flavor_of(&file).is_some())
+}

@@ -1,0 +1,51 @@
+//! Puts wrappers in front of a library's functions, and leaves their code intact for the wrappers to call.
+//!
+//! The library's symbols are changed in memory, so that `dlsym` and objects loaded later find the wrappers. Objects
+//! loaded together with it are bound already, so their tables are changed too.
+
+use super::ElfFile;
+use super::patch::overwrite;
+use crate::libraries::Wrapper;
+use object::read::elf::{Rela, SectionHeader, Sym};
+use object::{NativeEndian, SymbolIndex, elf};
+use std::io;
+
+pub fn wrap(library: &ElfFile, wrappers: Vec<Wrapper>, loaded_together: &[ElfFile]) -> io::Result<()> {
+    if wrappers.is_empty() {
+        return Ok(());
+    }
+    let (symbols, bias) = (library.table(elf::SHT_DYNSYM), library.object.bias);
+    let table = bias + library.sections().section(symbols.section()).map_err(io::Error::other)?.sh_addr(NativeEndian);
+    for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| !symbol.is_undefined(NativeEndian)) {
+        let name = symbols.symbol_name(NativeEndian, symbol).unwrap_or_default();
+        let Some(wrapper) = wrappers.iter().find(|wrapper| wrapper.name.as_bytes() == name) else { continue };
+        wrapper.original.set(bias + symbol.st_value(NativeEndian));
+        let field =
+            table as usize + index.0 * size_of_val(symbol) + std::mem::offset_of!(elf::Sym64<NativeEndian>, st_value);
+        overwrite(field as u64, wrapper.address().wrapping_sub(bias))?;
+    }
+    for file in loaded_together {
+        let is_library = std::ptr::eq(file, library);
+        for (name, slot) in bound_slots(file) {
+            if let Some(wrapper) = wrappers.iter().find(|wrapper| wrapper.name.as_bytes() == name) {
+                overwrite(slot, if is_library { wrapper.original.get() } else { wrapper.address() })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The words that hold a named function's address.
+fn bound_slots<'a>(file: &'a ElfFile) -> impl Iterator<Item = (&'a [u8], u64)> {
+    let symbols = file.table(elf::SHT_DYNSYM);
+    let sections = file.sections().iter().filter_map(|section| section.rela(NativeEndian, &*file.bytes).ok().flatten());
+    let relocations =
+        sections.filter(move |&(_, link)| link == symbols.section()).flat_map(|(relocations, _)| relocations);
+    relocations.filter_map(move |relocation| {
+        let kinds = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_64];
+        let index =
+            kinds.contains(&relocation.r_type(NativeEndian, false)).then(|| relocation.r_sym(NativeEndian, false))?;
+        let name = symbols.symbol_name(NativeEndian, symbols.symbol(SymbolIndex(index as usize)).ok()?).ok()?;
+        Some((name, file.object.bias + relocation.r_offset(NativeEndian)))
+    })
+}

@@ -1,0 +1,86 @@
+//! NVIDIA's libraries that work on the virtual GPU with a little help. Their own code does the work.
+
+mod compilers;
+mod curand;
+
+use findings::Backend;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// The address of a library's own function.
+pub struct Original(AtomicU64);
+
+impl Original {
+    pub const fn new() -> Original {
+        Original(AtomicU64::new(0))
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Acquire)
+    }
+
+    pub fn set(&self, address: u64) {
+        self.0.store(address, Ordering::Release);
+    }
+}
+
+pub struct Wrapper {
+    pub name: &'static str,
+    pub original: &'static Original,
+    /// Absent for a function that wrappers only call.
+    replacement: Option<u64>,
+}
+
+impl Wrapper {
+    /// What the program's calls go to.
+    pub fn address(&self) -> u64 {
+        self.replacement.unwrap_or_else(|| self.original.get())
+    }
+}
+
+/// Defines `pub fn wrappers()`, and a module `original` through which they call the library. All return a status. A
+/// function without a body is left as it is.
+macro_rules! wrappers {
+    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $($body:block)?;)*) => {
+        #[allow(non_snake_case, dead_code, reason = "the names are the library's, and not all are called")]
+        mod original {
+            #[allow(unused_imports, reason = "for the parameters' types")]
+            use super::*;
+            $(
+                pub mod $name {
+                    pub static ADDRESS: $crate::libraries::Original = $crate::libraries::Original::new();
+                }
+
+                pub fn $name($($argument: $type),*) -> u32 {
+                    type Function = Option<extern "C" fn($($type),*) -> u32>;
+                    // SAFETY: the address is 0 or that of the library's function, whose signature this is.
+                    let function = unsafe { std::mem::transmute::<u64, Function>($name::ADDRESS.get()) };
+                    function.expect(concat!("the library has ", stringify!($name)))($($argument),*)
+                }
+            )*
+        }
+
+        pub fn wrappers() -> Vec<$crate::libraries::Wrapper> {
+            vec![$($crate::libraries::Wrapper {
+                name: stringify!($name),
+                original: &original::$name::ADDRESS,
+                replacement: $crate::libraries::wrappers!(@replacement ($($argument: $type),*) $($body)?),
+            }),*]
+        }
+    };
+    (@replacement $parameters:tt) => { None };
+    (@replacement ($($argument:ident: $type:ty),*) $body:block) => {{
+        extern "C" fn replacement($($argument: $type),*) -> u32 $body
+        Some(replacement as *const () as u64)
+    }};
+}
+pub(crate) use wrappers;
+
+/// Those for the library with this file name.
+pub fn wrappers_for(file: &str, backend: Backend) -> Vec<Wrapper> {
+    match (file.split(['.', '-']).next(), backend) {
+        (Some("libcurand"), Backend::Cpu) => curand::wrappers(),
+        (Some("libnvrtc"), Backend::Cpu) if !file.contains("builtins") => compilers::nvrtc::wrappers(),
+        (Some("libnvJitLink"), Backend::Cpu) => compilers::jit_link::wrappers(),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,122 @@
+//! What exists once in a checked process, from its start to its exit.
+
+use crate::{attach, signals, stack};
+use findings::{Backend, HostStack, LoadedObject, Obstacle, SETTINGS_VARIABLE, Settings};
+use runtime::cpu::{Registry, Runtime};
+use runtime::{Output, Platform, Reporter};
+use std::ffi::{c_int, c_void};
+use std::sync::{LazyLock, OnceLock};
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+    static stderr: *mut libc::FILE;
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+static REPORTER: OnceLock<Option<Reporter>> = OnceLock::new();
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+pub static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::default);
+
+pub struct Process;
+
+/// `None` if this process was not started by warpgrind.
+pub fn start() -> Option<&'static Reporter> {
+    let start = || {
+        let settings: Settings = serde_json::from_str(&std::env::var(SETTINGS_VARIABLE).ok()?).ok()?;
+        // A panic must not unwind into the program.
+        std::panic::set_hook(Box::new(|panic| stop(Obstacle::Internal { detail: panic.to_string() })));
+        if settings.backend == Backend::Cpu {
+            crate::python::prepare_environment(&settings);
+            // SAFETY: the handlers take no argument and stay loaded. Being registered before the program's and the
+            // loader's own, the first runs after all destructors.
+            unsafe {
+                on_exit(exiting, std::ptr::null_mut());
+                libc::pthread_atfork(None, None, Some(forked));
+            }
+        }
+        Some(Reporter::new(settings, &Process))
+    };
+    REPORTER.get_or_init(start).as_ref()
+}
+
+pub fn reporter() -> &'static Reporter {
+    start().expect("nothing is redirected without settings")
+}
+
+/// Ends the run at the current call.
+pub fn stop(obstacle: Obstacle) -> ! {
+    reporter().stop(obstacle, stack::capture())
+}
+
+/// The virtual GPU, which the first call that needs it starts.
+pub fn runtime() -> &'static Runtime {
+    RUNTIME.get_or_init(|| {
+        signals::install(&VirtualGpu);
+        Runtime::new(reporter(), &REGISTRY).unwrap_or_else(|obstacle| stop(obstacle))
+    })
+}
+
+pub fn started_runtime() -> Option<&'static Runtime> {
+    RUNTIME.get()
+}
+
+extern "C" fn exiting(status: c_int, _: *mut c_void) {
+    if let Some(runtime) = started_runtime() {
+        runtime.exiting(status == 0);
+    }
+}
+
+extern "C" fn forked() {
+    if let Some(runtime) = started_runtime() {
+        runtime.forked();
+    }
+}
+
+struct VirtualGpu;
+
+impl signals::Listener for VirtualGpu {
+    fn fault(&self, fault: &signals::Fault) -> signals::Verdict {
+        let runtime = started_runtime().filter(|runtime| runtime.arena().contains(&fault.address));
+        match runtime.and_then(|runtime| runtime.host_fault(fault.address, fault.writes, || fault.stack())) {
+            None => signals::Verdict::Fatal,
+            Some(runtime::order::HostFault::Step) => signals::Verdict::Step,
+            Some(runtime::order::HostFault::Resume(_)) => signals::Verdict::Resume,
+        }
+    }
+
+    fn stepped(&self) {
+        runtime().host_stepped();
+    }
+
+    fn hold(&self, signal: c_int) -> bool {
+        started_runtime().is_some_and(|runtime| !runtime.is_forked() && runtime.watch.hold(signal))
+    }
+}
+
+impl Platform for Process {
+    fn stack(&self) -> HostStack {
+        stack::capture()
+    }
+
+    fn objects_generation(&self) -> u64 {
+        attach::generation().iter().sum()
+    }
+
+    fn objects(&self) -> Vec<LoadedObject> {
+        attach::loaded_objects()
+    }
+
+    fn print(&self, output: Output, text: &[u8]) {
+        // SAFETY: the streams are the C library's own, and the text has this length.
+        unsafe {
+            let stream = if output == Output::Standard { stdout } else { stderr };
+            libc::fwrite(text.as_ptr().cast(), 1, text.len(), stream);
+            libc::fflush(stream);
+        }
+    }
+
+    fn redeliver(&self, signal: i32) {
+        // SAFETY: sending a signal touches no memory.
+        unsafe { libc::kill(libc::getpid(), signal) };
+    }
+}

@@ -1,0 +1,50 @@
+//! One call of the program into CUDA, and what the runtime needs from the process around it.
+
+use findings::{HostStack, LoadedObject};
+use std::cell::OnceCell;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Runtime,
+    Driver,
+    /// A library on top of the Runtime API, such as cuRAND.
+    Library,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Standard,
+    Error,
+}
+
+pub trait Platform: Sync {
+    /// The calling thread's stack, from the program's innermost frame.
+    fn stack(&self) -> HostStack;
+    /// A number that changes whenever an object is loaded or unloaded.
+    fn objects_generation(&self) -> u64;
+    fn objects(&self) -> Vec<LoadedObject>;
+    /// Writes through the program's own buffers, so that the order of its output is kept.
+    fn print(&self, output: Output, text: &[u8]);
+    /// Lets a signal that was held back during a launch take its course.
+    fn redeliver(&self, signal: i32);
+}
+
+pub struct Call {
+    pub name: &'static str,
+    pub api: Api,
+    /// The program was built so that stream 0 is the per-thread default stream.
+    pub per_thread: bool,
+    platform: &'static dyn Platform,
+    stack: OnceCell<HostStack>,
+}
+
+impl Call {
+    pub fn new(name: &'static str, api: Api, per_thread: bool, platform: &'static dyn Platform) -> Call {
+        Call { name, api, per_thread, platform, stack: OnceCell::new() }
+    }
+
+    /// Unwinds on first use only.
+    pub fn stack(&self) -> HostStack {
+        self.stack.get_or_init(|| self.platform.stack()).clone()
+    }
+}

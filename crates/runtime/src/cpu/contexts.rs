@@ -1,0 +1,323 @@
+//! Devices, contexts, their limits and their sticky errors.
+
+use super::functions::Function;
+use super::handles::{Handled, Handles};
+use super::pools::Pool;
+use super::{Runtime, Session, State};
+use crate::order::Clock;
+use crate::{Api, Attribute, Code, Error, Output, Result};
+use findings::{Event, HandleKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use vgpu::{Gpu, GpuOptions};
+
+/// By `cudaLimit`, as an H100 has them at the start.
+const DEFAULT_LIMITS: [u64; 7] = [1024, 8_650_752, 8 << 20, 0, 2048, 64, 9_830_400];
+pub(super) const STACK_LIMIT: usize = 0;
+const HEAP_LIMIT: usize = 2;
+const SYNC_DEPTH_LIMIT: usize = 3;
+const LARGEST_STACK: u64 = 512 << 10;
+const SCHEDULE_FLAGS: u32 = 7;
+
+thread_local! {
+    // Never dropped, since programs call CUDA from destructors that run after those of thread-locals.
+    static CONTEXT_STACK: ManuallyDrop<RefCell<Vec<u64>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+}
+
+fn with_stack<T>(action: impl FnOnce(&mut Vec<u64>) -> T) -> T {
+    CONTEXT_STACK.with(|stack| action(&mut stack.borrow_mut()))
+}
+
+pub(super) struct Device {
+    pub primary: u64,
+    retained: u32,
+    pub used_memory: u64,
+    pub default_pool: u64,
+    pub current_pool: u64,
+    pub graph_pool: u64,
+    pub gpu: Option<Arc<Gpu>>,
+}
+
+#[derive(Default)]
+pub(super) struct Context {
+    pub device: u32,
+    pub is_active: bool,
+    flags: u32,
+    pub limits: [u64; 7],
+    cache_config: u32,
+    peers: FxHashSet<u32>,
+    pub fault: Option<Fault>,
+    /// The output of `printf`, until the next synchronisation.
+    pub printed: Vec<u8>,
+    pub legacy_stream: u64,
+    /// By thread number.
+    pub per_thread_streams: FxHashMap<u64, u64>,
+    /// All work on streams that the legacy stream waits for.
+    pub blocking_work: Clock,
+    pub all_work: Clock,
+    /// By the id of the code.
+    pub modules: FxHashMap<u64, Arc<vgpu::Module>>,
+    /// By the id of the name.
+    pub functions: FxHashMap<u64, Function>,
+}
+
+/// What ended a context. As on hardware, the program learns of it only when it waits for work.
+pub(super) struct Fault {
+    pub code: Code,
+    pub launch: Option<u64>,
+    pub is_seen: bool,
+}
+
+impl Handled for Context {
+    const KIND: HandleKind = HandleKind::Context;
+    const REFUSAL: Code = Code::INVALID_CONTEXT;
+}
+
+impl State {
+    pub(super) fn add_device(&mut self, device: u32) {
+        let primary = self.contexts.add(Context { device, ..Context::default() });
+        let [default_pool, graph_pool] = [(); 2].map(|()| self.pools.add(Pool::new(device)));
+        let current_pool = default_pool;
+        self.devices.push(Device {
+            primary,
+            retained: 0,
+            used_memory: 0,
+            default_pool,
+            current_pool,
+            graph_pool,
+            gpu: None,
+        });
+    }
+
+    fn activate(&mut self, context: u64) {
+        if !self.contexts[context].is_active {
+            let legacy_stream = self.add_legacy_stream(context);
+            let context = &mut self.contexts[context];
+            (context.is_active, context.legacy_stream, context.limits) = (true, legacy_stream, DEFAULT_LIMITS);
+        }
+    }
+}
+
+impl Runtime {
+    pub(super) fn gpu(&self, device: &mut Device) -> Arc<Gpu> {
+        let settings = &self.reporter.settings;
+        let new = || {
+            let options = GpuOptions {
+                workers: settings.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
+                seed: settings.seed,
+                max_steps: settings.max_steps,
+                keep_going: settings.keep_going,
+                multiprocessors: self.model.limit(Attribute::MULTIPROCESSORS),
+                clock_khz: self.model.limit(Attribute::CLOCK_KHZ),
+            };
+            Gpu::new(self.memory.clone(), options)
+        };
+        device.gpu.get_or_insert_with(new).clone()
+    }
+}
+
+impl Session<'_> {
+    /// The Runtime API takes device 0 when the thread has no context, and revives a primary context by itself.
+    pub(super) fn usable_context(&mut self) -> Result<u64> {
+        let is_implicit = self.call.api != Api::Driver;
+        let context = match self.current_context() {
+            0 if is_implicit => self.select_device(0),
+            0 => return Err(Code::INVALID_CONTEXT.into()),
+            context => context,
+        };
+        let Context { device, is_active, .. } = self.state.contexts[context];
+        if !is_active {
+            if !is_implicit || self.primary_context(device) != context {
+                return Err(Code::CONTEXT_IS_DESTROYED.into());
+            }
+            self.state.activate(context);
+        }
+        Ok(context)
+    }
+
+    /// 0 if there is none.
+    pub fn current_context(&self) -> u64 {
+        with_stack(|stack| stack.last().copied().unwrap_or(0))
+    }
+
+    /// The device of a context, or of the current one for 0.
+    pub fn device_of(&self, context: u64) -> Result<u32> {
+        match if context == 0 { self.current_context() } else { context } {
+            0 if self.call.api != Api::Driver => Ok(0),
+            context => Ok(self.state.contexts.get(context)?.device),
+        }
+    }
+
+    pub(super) fn device(&self) -> u32 {
+        self.state.contexts[self.context].device
+    }
+
+    pub fn primary_context(&self, device: u32) -> u64 {
+        self.state.devices[device as usize].primary
+    }
+
+    /// Makes the device's primary context current. The Runtime API holds one reference to it.
+    pub fn select_device(&mut self, device: u32) -> u64 {
+        let context = self.primary_context(device);
+        if !self.state.contexts[context].is_active {
+            self.retain_primary(device);
+        }
+        with_stack(|stack| {
+            stack.pop();
+            stack.push(context);
+        });
+        context
+    }
+
+    /// Replaces the top of the thread's stack of contexts, or with 0 removes it.
+    pub fn set_context(&mut self, context: u64) -> Result {
+        if context != 0 {
+            self.state.contexts.get(context)?;
+        }
+        with_stack(|stack| {
+            stack.pop();
+            stack.extend((context != 0).then_some(context));
+        });
+        Ok(())
+    }
+
+    pub fn push_context(&mut self, context: u64) -> Result {
+        self.state.contexts.get(context)?;
+        with_stack(|stack| stack.push(context));
+        Ok(())
+    }
+
+    pub fn pop_context(&mut self) -> Result<u64> {
+        with_stack(Vec::pop).ok_or_else(|| Code::INVALID_CONTEXT.into())
+    }
+
+    pub fn create_context(&mut self, device: u32, flags: u32) -> Result<u64> {
+        check_flags(flags)?;
+        let context = self.state.contexts.add(Context { device, flags, ..Context::default() });
+        self.state.activate(context);
+        self.push_context(context).map(|()| context)
+    }
+
+    pub fn destroy_context(&mut self, context: u64) -> Result {
+        let Context { device, is_active, .. } = *self.state.contexts.get(context)?;
+        if !is_active || self.primary_context(device) == context {
+            return Err(Code::INVALID_CONTEXT.into());
+        }
+        self.reset_context(context);
+        with_stack(|stack| stack.pop_if(|top| *top == context));
+        Ok(())
+    }
+
+    pub fn retain_primary(&mut self, device: u32) -> u64 {
+        self.state.devices[device as usize].retained += 1;
+        let context = self.primary_context(device);
+        self.state.activate(context);
+        context
+    }
+
+    pub fn release_primary(&mut self, device: u32) -> Result {
+        let device = &mut self.state.devices[device as usize];
+        device.retained = device.retained.checked_sub(1).ok_or(Code::INVALID_CONTEXT)?;
+        if let Device { retained: 0, primary, .. } = *device {
+            self.reset_context(primary);
+        }
+        Ok(())
+    }
+
+    /// Releases all that a context owns, once its work is done.
+    pub fn reset_context(&mut self, handle: u64) {
+        let work = self.state.contexts[handle].all_work.clone();
+        self.wait_quietly(&work);
+        self.flush_printed(handle);
+        self.free_all_of(handle);
+        let state = &mut *self.state;
+        state.streams.remove_if(|stream| stream.context == handle);
+        state.events.remove_if(|event| event.context == handle);
+        state.arrays.remove_if(|array| array.context == handle);
+        let fresh = Context { device: state.contexts[handle].device, ..Context::default() };
+        let old = std::mem::replace(&mut state.contexts[handle], fresh);
+        old.modules.values().for_each(|module| module.unload());
+    }
+
+    /// The flags of a context, and whether it is in use.
+    pub fn context_state(&self, context: u64) -> Result<(u32, bool)> {
+        self.state.contexts.get(context).map(|context| (context.flags, context.is_active))
+    }
+
+    pub fn set_context_flags(&mut self, context: u64, flags: u32) -> Result {
+        check_flags(flags)?;
+        self.state.contexts.get_mut(context)?.flags = flags;
+        Ok(())
+    }
+
+    pub fn synchronize_context(&mut self, context: u64) -> Result {
+        let context = if context == 0 { self.context } else { context };
+        self.forbid_while_capturing_in(context)?;
+        let work = self.state.contexts.get(context)?.all_work.clone();
+        self.wait(context, &work)
+    }
+
+    /// What a call returns once it has waited for work.
+    pub(super) fn reveal_fault(&mut self, context: u64) -> Result {
+        self.flush_printed(context);
+        let Some(fault) = &mut self.state.contexts[context].fault else { return Ok(()) };
+        if let (false, Some(launch)) = (std::mem::replace(&mut fault.is_seen, true), fault.launch) {
+            let (code, call, stack) = (fault.code.described(self.call.api), self.call.name.into(), self.call.stack());
+            self.runtime.reporter.send_with_stacks(Event::StickyErrorSeen { launch, code, call, stack });
+        }
+        Err(Error::Consequence(fault.code))
+    }
+
+    pub(super) fn flush_printed(&mut self, context: u64) {
+        let printed = std::mem::take(&mut self.state.contexts[context].printed);
+        if !printed.is_empty() {
+            self.runtime.reporter.platform.print(Output::Standard, &printed);
+        }
+    }
+
+    pub fn limit(&mut self, limit: usize) -> Result<&mut u64> {
+        if limit == SYNC_DEPTH_LIMIT && self.runtime.model.architecture() >= 90 {
+            return Err(Code::UNSUPPORTED_LIMIT.into());
+        }
+        self.state.contexts[self.context].limits.get_mut(limit).ok_or_else(|| Error::bad_argument("limit"))
+    }
+
+    pub fn set_limit(&mut self, limit: usize, value: u64) -> Result {
+        Error::require(limit != STACK_LIMIT || value <= LARGEST_STACK, "value")?;
+        *self.limit(limit)? = if limit == STACK_LIMIT { value.next_multiple_of(16) } else { value };
+        if limit == HEAP_LIMIT {
+            let device = self.device() as usize;
+            self.runtime.gpu(&mut self.state.devices[device]).set_heap_limit(value);
+        }
+        Ok(())
+    }
+
+    /// A preference that only affects speed.
+    pub fn cache_config(&mut self) -> &mut u32 {
+        &mut self.state.contexts[self.context].cache_config
+    }
+
+    pub fn set_peer_access(&mut self, peer: u32, is_enabled: bool) -> Result {
+        let context = &mut self.state.contexts[self.context];
+        match is_enabled {
+            true if peer == context.device => Err(Code::PEER_ACCESS_UNSUPPORTED.into()),
+            true if !context.peers.insert(peer) => Err(Code::PEER_ACCESS_ALREADY_ENABLED.into()),
+            false if !context.peers.remove(&peer) => Err(Code::PEER_ACCESS_NOT_ENABLED.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Handles<Context> {
+    pub(super) fn all_work(&self) -> Clock {
+        let mut work = Clock::default();
+        self.iter().for_each(|(_, context)| work.join(&context.all_work));
+        work
+    }
+}
+
+fn check_flags(flags: u32) -> Result {
+    Error::require(flags <= 0xff && (flags & SCHEDULE_FLAGS).count_ones() <= 1, "flags")
+}

@@ -1,0 +1,176 @@
+//! Instantiated graphs. A launch queues each node after its dependencies, so that branches can race.
+
+use crate::cpu::Session;
+use crate::cpu::allocations::describe;
+use crate::cpu::handles::Handled;
+use crate::cpu::work::{Task, Work};
+use crate::order::Clock;
+use crate::{Code, Error, Result};
+use findings::{HandleKind, ObjectKind, StreamName};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+
+const AUTO_FREE_ON_LAUNCH: u64 = 1;
+
+/// A node of an instantiated graph. Each stands after its dependencies.
+#[derive(Clone)]
+pub struct Step {
+    node: u64,
+    task: Arc<Task>,
+    dependencies: Vec<usize>,
+    is_enabled: bool,
+}
+
+pub(super) struct Exec {
+    steps: Arc<[Step]>,
+    flags: u64,
+    /// Launches of one graph never overlap.
+    last_launch: Clock,
+}
+
+impl Handled for Exec {
+    const KIND: HandleKind = HandleKind::GraphExec;
+    const REFUSAL: Code = Code::INVALID_VALUE;
+}
+
+/// As `cudaGraphExecUpdateResult` numbers them.
+#[derive(Clone, Copy, Debug)]
+pub enum UpdateFailure {
+    TopologyChanged = 2,
+    NodeTypeChanged = 3,
+}
+
+impl Session<'_> {
+    /// The graph as it is now, sorted so that the oldest node that can come next does. A cycle is refused.
+    pub fn snapshot(&self, graph: u64) -> Result<Arc<[Step]>> {
+        let (members, nodes) = (self.graph_nodes(graph)?, &self.state.graphs.nodes);
+        let mut dependents: FxHashMap<u64, Vec<u64>> = FxHashMap::default();
+        self.graph_edges(graph)?.into_iter().for_each(|(from, to)| dependents.entry(from).or_default().push(to));
+        let mut missing: FxHashMap<u64, usize> =
+            members.iter().map(|&node| (node, nodes[node].dependencies.len())).collect();
+        let mut ready: BTreeSet<u64> = members.iter().copied().filter(|node| missing[node] == 0).collect();
+        let (mut steps, mut places) = (Vec::new(), FxHashMap::default());
+        while let Some(node) = ready.pop_first() {
+            let dependencies = nodes[node].dependencies.iter().map(|dependency| places[dependency]).collect();
+            places.insert(node, steps.len());
+            steps.push(Step { node, task: nodes[node].task.clone(), dependencies, is_enabled: true });
+            for dependent in dependents.remove(&node).unwrap_or_default() {
+                let count = missing.entry(dependent).and_modify(|count| *count -= 1).or_default();
+                ready.extend((*count == 0).then_some(dependent));
+            }
+        }
+        Error::require(steps.len() == members.len(), "graph").map(|()| steps.into())
+    }
+
+    pub fn instantiate(&mut self, graph: u64, flags: u64) -> Result<u64> {
+        let steps = self.snapshot(graph)?;
+        self.state.has_concurrency = true;
+        Ok(self.state.graphs.execs.add(Exec { steps, flags, last_launch: Clock::default() }))
+    }
+
+    pub fn destroy_exec(&mut self, exec: u64) -> Result {
+        self.state.graphs.execs.destroy(exec, self.call.stack()).map(drop)
+    }
+
+    pub fn exec_flags(&self, exec: u64) -> Result<u64> {
+        self.state.graphs.execs.get(exec).map(|exec| exec.flags)
+    }
+
+    /// Takes the parameters of a graph of the same shape. A failure names the node of that graph, or 0.
+    pub fn update_exec(&mut self, exec: u64, graph: u64) -> Result<Option<(UpdateFailure, u64)>> {
+        let new = self.snapshot(graph)?;
+        let exec = self.state.graphs.execs.get_mut(exec)?;
+        if new.len() != exec.steps.len() {
+            return Ok(Some((UpdateFailure::TopologyChanged, 0)));
+        }
+        for (old, new) in exec.steps.iter().zip(&*new) {
+            if old.dependencies != new.dependencies {
+                return Ok(Some((UpdateFailure::TopologyChanged, new.node)));
+            } else if old.task.work.node_type() != new.task.work.node_type() {
+                return Ok(Some((UpdateFailure::NodeTypeChanged, new.node)));
+            }
+        }
+        Arc::make_mut(&mut exec.steps).iter_mut().zip(&*new).for_each(|(old, new)| old.task = new.task.clone());
+        Ok(None)
+    }
+
+    fn step(&mut self, exec: u64, node: u64) -> Result<&mut Step> {
+        let steps = Arc::make_mut(&mut self.state.graphs.execs.get_mut(exec)?.steps);
+        steps.iter_mut().find(|step| step.node == node).ok_or_else(|| Error::bad_argument("node"))
+    }
+
+    pub fn set_step_work(&mut self, exec: u64, node: u64, work: Work) -> Result {
+        let task = Arc::new(Task::new(work, self.call));
+        let step = self.step(exec, node)?;
+        Error::require(step.task.work.node_type() == task.work.node_type(), "node").map(|()| step.task = task)
+    }
+
+    pub fn is_step_enabled(&mut self, exec: u64, node: u64) -> Result<&mut bool> {
+        Ok(&mut self.step(exec, node)?.is_enabled)
+    }
+
+    pub fn launch_graph(&mut self, handle: u64, stream: u64) -> Result {
+        let stream = self.stream(stream)?;
+        let Exec { steps, flags, last_launch } = self.state.graphs.execs.get(handle)?;
+        let (steps, flags, last_launch) = (steps.clone(), *flags, last_launch.clone());
+        if self.state.streams[stream].capture.is_some() {
+            return self.submit_to(stream, Work::Child(steps)).map(drop);
+        }
+        let context = self.state.streams[stream].context;
+        let mut clock = self.begin_on(stream)?;
+        clock.join(&last_launch);
+        for step in &*steps {
+            if let Work::Allocate { address, .. } = step.task.work
+                && self.state.allocations.contains_key(&address)
+            {
+                Error::require(flags & AUTO_FREE_ON_LAUNCH != 0, "graphExec")?;
+                self.enqueue_task(context, &mut clock, &Arc::new(Task::new(Work::Free { address }, self.call)));
+            }
+        }
+        self.enqueue_steps(context, &mut clock, &steps);
+        self.state.graphs.execs[handle].last_launch = clock.clone();
+        self.end_on(stream, &clock);
+        Ok(())
+    }
+
+    /// Queues the steps after `clock`, and adds them all to it.
+    fn enqueue_steps(&mut self, context: u64, clock: &mut Clock, steps: &[Step]) {
+        let mut clocks: Vec<Clock> = Vec::with_capacity(steps.len());
+        for step in steps {
+            let mut own = clock.clone();
+            step.dependencies.iter().for_each(|&dependency| own.join(&clocks[dependency]));
+            if step.is_enabled {
+                self.enqueue_task(context, &mut own, &step.task);
+            }
+            clocks.push(own);
+        }
+        clocks.iter().for_each(|own| clock.join(own));
+    }
+
+    fn enqueue_task(&mut self, context: u64, clock: &mut Clock, task: &Arc<Task>) {
+        match task.work {
+            Work::Nothing => return,
+            Work::Child(ref steps) => return self.enqueue_steps(context, clock, steps),
+            Work::Wait(event) => return clock.join(self.state.recorded_work(event).unwrap_or(&Clock::default())),
+            Work::Record(event) => {
+                let time = Arc::new(OnceLock::new());
+                self.enqueue_task(context, clock, &Arc::new(Task::new(Work::Timestamp(time.clone()), self.call)));
+                return self.state.set_recorded_work(event, clock.clone(), time);
+            }
+            Work::Allocate { address, size } => {
+                let pool = self.state.devices[self.state.contexts[context].device as usize].graph_pool;
+                let description = describe(ObjectKind::Device, address, size, task.stack.clone());
+                self.state.add_allocation(description, context, 0, Some(pool));
+            }
+            Work::Free { address } => {
+                if let Err(Error::Refused(_, problem)) = self.check_free(address, &[ObjectKind::Device]) {
+                    self.runtime.reporter.host_error(*problem, task.stack.clone());
+                }
+                self.state.remove_allocation(address);
+            }
+            _ => {}
+        }
+        self.enqueue(context, clock, StreamName::Graph, task.clone(), Some(self.call.stack()));
+    }
+}

@@ -1,0 +1,246 @@
+//! Kernel launches.
+
+use super::contexts::{Fault, STACK_LIMIT};
+use super::queue::{Job, Locked};
+use super::work::Work;
+use super::{Runtime, Session, State};
+use crate::order::{Access, Bytes};
+use crate::rules::{self, LaunchMode};
+use crate::{Attribute, Code, Error, Output, Result, Watched};
+use checks::{CheckedLaunch, Failure, Footprint, Footprints, Progress, Selection};
+use findings::{Check, Counter, Dim3, HostProblem, LaunchLimit, LaunchShape, Obstacle};
+use parking_lot::MutexGuard;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use vgpu::{Kernel, LaunchControl, LaunchRequest};
+
+/// A stream made later may race with a launch made before it. Until there is a second stream, only this many
+/// launches of at most this many threads pay for recording all that they touch.
+const EARLY_LAUNCHES: u64 = 32;
+const EARLY_THREADS: u64 = 1 << 18;
+
+/// A launch as the program asks for it.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelCall {
+    pub function: u64,
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared: u64,
+    pub mode: LaunchMode,
+    /// What the caller's API returns for a bad grid or block.
+    pub bad_shape: Code,
+}
+
+/// A launch that is within the device's limits.
+pub struct Launch {
+    pub call: KernelCall,
+    pub(super) name: Arc<str>,
+    kernel: Kernel,
+    arguments: Vec<u8>,
+    argument_addresses: OnceLock<Vec<u64>>,
+    cluster: Dim3,
+    resident_blocks: u32,
+    matches_filter: bool,
+}
+
+pub(super) struct Running {
+    pub checked: CheckedLaunch,
+    launch: Arc<Launch>,
+    number: u64,
+    job: Job,
+}
+
+struct Observed(Arc<Launch>, LaunchControl);
+
+impl Watched for Observed {
+    fn kernel(&self) -> &str {
+        &self.0.name
+    }
+
+    fn blocks(&self) -> (u64, u64) {
+        (self.1.blocks_done(), volume(self.0.call.grid))
+    }
+
+    fn interrupt(&self) {
+        self.1.interrupt();
+    }
+}
+
+fn volume(size: Dim3) -> u64 {
+    size.into_iter().map(u64::from).product()
+}
+
+fn shape_of(call: &KernelCall, kernel: String) -> LaunchShape {
+    LaunchShape { kernel, grid: call.grid, block: call.block, dynamic_shared: call.dynamic_shared }
+}
+
+impl Launch {
+    /// A pointer to each argument, for a graph node's getter.
+    pub fn argument_addresses(&self) -> &[u64] {
+        let address = |range: &Range<usize>| self.arguments[range.clone()].as_ptr() as u64;
+        self.argument_addresses.get_or_init(|| self.kernel.parameters().iter().map(address).collect())
+    }
+}
+
+impl Session<'_> {
+    /// `read_arguments` gets the place of each argument, and the buffer to fill.
+    pub fn prepare_launch(
+        &mut self,
+        call: KernelCall,
+        read_arguments: impl FnOnce(&[Range<usize>], &mut [u8]) -> Result,
+    ) -> Result<Work> {
+        let model = &self.runtime.model;
+        let function = self.function(call.function)?;
+        let refuse = |code: Code, limit| {
+            let code = if code == Code::INVALID_CONFIGURATION { call.bad_shape } else { code };
+            code.because(HostProblem::LaunchConfig { launch: shape_of(&call, function.name.to_string()), limit })
+        };
+        if !function.runs_on(model) {
+            let limit = LaunchLimit::Architecture { device: model.architecture(), built_for: vec![function.target] };
+            return Err(refuse(Code::NO_KERNEL_IMAGE, limit));
+        }
+        if call.mode.cooperative && model.limit(Attribute::COOPERATIVE_LAUNCH) == 0 {
+            return Err(Code::NOT_SUPPORTED.into());
+        }
+        let (limits, shape) = (&function.limits, shape_of(&call, String::new()));
+        rules::check_launch(model, limits, &shape, call.mode).map_err(|(code, limit)| refuse(code, limit))?;
+        let parameters = function.kernel.parameters();
+        let mut arguments = vec![0; parameters.last().map_or(0, |last| last.end)];
+        read_arguments(parameters, &mut arguments)?;
+        let resident = rules::blocks_per_multiprocessor(model, limits, volume(call.block) as u32, call.dynamic_shared);
+        Ok(Work::Launch(Arc::new(Launch {
+            call,
+            name: function.name.clone(),
+            kernel: function.kernel.clone(),
+            arguments,
+            argument_addresses: OnceLock::new(),
+            cluster: call.mode.cluster.or(limits.required_cluster).unwrap_or([1; 3]),
+            resident_blocks: resident.max(1) * model.limit(Attribute::MULTIPROCESSORS),
+            matches_filter: function.matches_filter,
+        })))
+    }
+
+    pub fn launch(
+        &mut self,
+        stream: u64,
+        call: KernelCall,
+        read_arguments: impl FnOnce(&[Range<usize>], &mut [u8]) -> Result,
+    ) -> Result {
+        let stream = self.stream(stream)?;
+        self.require_context(stream, self.context)?;
+        self.flush_printed(self.context);
+        let work = self.prepare_launch(call, read_arguments);
+        let work = work.inspect_err(|_: &Error| self.invalidate_capture_of(stream))?;
+        self.submit_to(stream, work).map(drop)
+    }
+}
+
+impl Runtime {
+    pub(super) fn start_launch(&'static self, state: &mut Locked, launch: Arc<Launch>, job: Job) {
+        let number = self.reporter.count(Counter::LaunchesSeen);
+        let selection = self.selection(state, &launch);
+        let context = &state.contexts[job.context];
+        let (device, KernelCall { grid, block, dynamic_shared, mode, .. }) = (context.device as usize, launch.call);
+        let request = LaunchRequest {
+            kernel: launch.kernel.clone(),
+            grid,
+            block,
+            cluster: launch.cluster,
+            dynamic_shared: dynamic_shared as u32,
+            arguments: launch.arguments.clone(),
+            cooperative: mode.cooperative,
+            resident_blocks: launch.resident_blocks,
+            stack_limit: context.limits[STACK_LIMIT],
+        };
+        let gpu = self.gpu(&mut state.devices[device]);
+        let (progress, checked) = MutexGuard::unlocked(state, || {
+            let mut checked = CheckedLaunch::new(&gpu, request, selection);
+            self.watch.begin(number, Arc::new(Observed(launch.clone(), checked.control())));
+            (checked.run(), checked)
+        });
+        let running = Running { checked, launch, number, job };
+        match progress {
+            Progress::Finished => self.finish_launch(state, running),
+            Progress::Waiting { .. } => self.park(state, running),
+        }
+    }
+
+    fn selection(&self, state: &mut State, launch: &Launch) -> Selection {
+        let is_chosen = launch.matches_filter && self.filter.takes_next();
+        self.reporter.count(if is_chosen { Counter::LaunchesChecked } else { Counter::LaunchesFiltered });
+        let has = |check| is_chosen && self.reporter.settings.has(check);
+        state.queue.launches += 1;
+        let threads = volume(launch.call.grid).saturating_mul(volume(launch.call.block));
+        let is_early = state.queue.launches <= EARLY_LAUNCHES && threads <= EARLY_THREADS;
+        let footprints = match has(Check::Race) {
+            true if state.has_concurrency || state.devices.len() > 1 || is_early => Footprints::All,
+            true if state.has_host_visible => Footprints::HostVisible,
+            _ => Footprints::None,
+        };
+        let [memory, init, race, sync, hang] =
+            [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang].map(has);
+        Selection { memory, init, race, sync, hang, footprints }
+    }
+
+    pub(super) fn finish_launch(&self, state: &mut Locked, Running { checked, launch, number, job }: Running) {
+        let described = || findings::Launch {
+            number,
+            shape: shape_of(&launch.call, launch.name.to_string()),
+            stack: job.task.stack.clone(),
+            graph_launch: job.graph_launch.clone(),
+        };
+        let outcome = MutexGuard::unlocked(state, || {
+            let mut outcome = checked.finish();
+            outcome.defects.drain(..).for_each(|defect| self.reporter.device_defect(&described(), defect));
+            self.watch.end(number);
+            outcome
+        });
+        if !outcome.assert_messages.is_empty() {
+            self.reporter.platform.print(Output::Error, &outcome.assert_messages);
+        }
+        let context = &mut state.contexts[job.context];
+        context.printed.extend(outcome.printed);
+        let Some(failure) = outcome.failure else {
+            let tells_host = outcome.footprints.iter().any(|it| it.system && it.writes && it.object.is_host_visible());
+            self.finish(state, &job, outcome.footprints.into_iter().map(access_of).collect());
+            if tells_host {
+                // A host thread may have polled that flag while the kernel ran, unseen.
+                self.races.lock().host_waited(&job.operation.clock);
+            }
+            return;
+        };
+        let code = sticky_code(failure, described).unwrap_or_else(|obstacle| {
+            self.reporter.platform.print(Output::Standard, &context.printed);
+            self.reporter.stop(obstacle, job.task.stack.clone())
+        });
+        context.fault.get_or_insert(Fault { code, launch: Some(number), is_seen: false });
+        self.finish(state, &job, Vec::new());
+    }
+}
+
+fn access_of(footprint: Footprint) -> Access {
+    let Footprint { writes, strong, system, .. } = footprint;
+    Access {
+        object: footprint.object.description().clone(),
+        writes,
+        strong,
+        signals: system,
+        bytes: Bytes::Kernel(footprint),
+    }
+}
+
+fn sticky_code(failure: Failure, launch: impl FnOnce() -> findings::Launch) -> std::result::Result<Code, Obstacle> {
+    Ok(match failure {
+        Failure::IllegalAddress | Failure::StackOverflow => Code::ILLEGAL_ADDRESS,
+        Failure::Misaligned => Code::MISALIGNED_ADDRESS,
+        Failure::WrongAddressSpace => Code::INVALID_ADDRESS_SPACE,
+        Failure::InvalidPc => Code::INVALID_PC,
+        Failure::Assert => Code::ASSERT,
+        Failure::Trap | Failure::Interrupted => Code::LAUNCH_FAILURE,
+        Failure::Stalled => Code::LAUNCH_TIMEOUT,
+        Failure::Unsupported { what, place } => {
+            return Err(Obstacle::UnsupportedInstruction { what, place, launch: launch().into() });
+        }
+        Failure::Internal(detail) => return Err(Obstacle::Internal { detail }),
+    })
+}

@@ -1,0 +1,179 @@
+//! The runtime of the virtual GPU.
+//!
+//! One lock guards all of CUDA's objects, and a [`Session`] holds it for a call. Work runs outside the lock, on the
+//! calling thread as soon as all that is ordered before it is done (see `queue`).
+
+mod allocations;
+mod arrays;
+mod code;
+mod contexts;
+mod events;
+mod functions;
+mod graph;
+mod handles;
+mod host;
+mod launch;
+mod managed;
+mod parked;
+mod pools;
+mod queue;
+mod streams;
+mod transfer;
+mod virtual_memory;
+mod work;
+
+pub use allocations::PointerFacts;
+pub use arrays::{ArrayLayout, ChannelKind, ElementFormat};
+pub use code::{Code as DeviceCode, Linker, Registry};
+pub use functions::FunctionAttribute;
+pub use graph::{CaptureInfo, CaptureMode, UpdateFailure, exchange_capture_mode};
+pub use launch::KernelCall;
+pub use managed::Location;
+pub use streams::StreamOptions;
+pub use transfer::{Blocking, Fill, Side, Transfer};
+pub use virtual_memory::GRANULARITY;
+pub use work::{Callback, Work};
+
+use crate::order::StreamRaces;
+use crate::rules::LaunchFilter;
+use crate::{Api, Call, Code, DeviceModel, Error, Reporter, Result, Watch};
+use findings::{ApiMisuse, Obstacle};
+use handles::Handles;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use vgpu::AddressSpace;
+
+pub struct Runtime {
+    pub reporter: &'static Reporter,
+    pub model: DeviceModel,
+    pub watch: Watch,
+    registry: &'static Registry,
+    memory: Arc<AddressSpace>,
+    filter: LaunchFilter,
+    state: Mutex<State>,
+    /// The fault handler takes this lock, so it is never held while the program's memory is touched.
+    races: Mutex<StreamRaces>,
+    work_done: Condvar,
+    callback_ready: Condvar,
+    launch_parked: Condvar,
+    is_initialized: AtomicBool,
+    is_forked: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    devices: Vec<contexts::Device>,
+    contexts: Handles<contexts::Context>,
+    streams: Handles<streams::Stream>,
+    events: Handles<events::Event>,
+    allocations: BTreeMap<u64, allocations::Allocation>,
+    pools: Handles<pools::Pool>,
+    arrays: Handles<arrays::Array>,
+    virtual_memory: virtual_memory::VirtualMemory,
+    graphs: graph::Graphs,
+    queue: queue::Queue,
+    created_streams: u32,
+    /// Whether any work has gone elsewhere than to one default stream.
+    has_concurrency: bool,
+    has_host_visible: bool,
+}
+
+/// One call's hold on the runtime.
+pub struct Session<'a> {
+    runtime: &'static Runtime,
+    call: &'a Call,
+    state: MutexGuard<'static, State>,
+    /// The calling thread's context, or 0 in a session from [`Runtime::lock`].
+    context: u64,
+}
+
+impl Runtime {
+    pub fn new(reporter: &'static Reporter, registry: &'static Registry) -> std::result::Result<Runtime, Obstacle> {
+        let settings = &reporter.settings;
+        let internal = |detail: String| Obstacle::Internal { detail };
+        let model =
+            DeviceModel::named(&settings.model).ok_or_else(|| internal(format!("no model {}", settings.model)))?;
+        reporter.started(&model.name);
+        let mut state = State::default();
+        (0..settings.gpu_count).for_each(|device| state.add_device(device));
+        Ok(Runtime {
+            reporter,
+            model,
+            watch: Watch::new(reporter),
+            registry,
+            memory: AddressSpace::new().map_err(|error| internal(format!("no room for device addresses: {error}")))?,
+            filter: LaunchFilter::new(settings).map_err(|error| internal(error.to_string()))?,
+            state: Mutex::new(state),
+            races: Mutex::default(),
+            work_done: Condvar::new(),
+            callback_ready: Condvar::new(),
+            launch_parked: Condvar::new(),
+            is_initialized: false.into(),
+            is_forked: false.into(),
+        })
+    }
+
+    /// `cuInit`, which the Runtime API does by itself.
+    pub fn initialize(&self) -> Result {
+        if self.is_forked() {
+            return Err(Code::NOT_INITIALIZED.misuse(ApiMisuse::AfterFork));
+        }
+        self.is_initialized.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Call this in the child of a fork. Once CUDA has been initialised, such a child cannot use it.
+    pub fn forked(&self) {
+        self.is_forked.fetch_or(self.is_initialized.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    pub fn is_forked(&self) -> bool {
+        self.is_forked.load(Ordering::Relaxed)
+    }
+
+    /// The number of devices, for a call that needs no context.
+    pub fn device_count(&self, call: &Call) -> Result<u32> {
+        if call.api != Api::Driver {
+            self.is_initialized.store(true, Ordering::Relaxed);
+        } else if !self.is_initialized.load(Ordering::Relaxed) {
+            return Err(Error::Consequence(Code::NOT_INITIALIZED));
+        }
+        Ok(self.reporter.settings.gpu_count)
+    }
+
+    pub fn device(&self, call: &Call, device: i32) -> Result<u32> {
+        let count = self.device_count(call)?;
+        let absent = || Code::INVALID_DEVICE.misuse(ApiMisuse::NoSuchDevice { device, count });
+        u32::try_from(device).ok().filter(|&device| device < count).ok_or_else(absent)
+    }
+
+    /// For a call that needs no context.
+    pub fn lock<'a>(&'static self, call: &'a Call) -> Result<Session<'a>> {
+        self.device_count(call)?;
+        self.initialize()?;
+        Ok(Session { runtime: self, call, state: self.state.lock(), context: 0 })
+    }
+
+    /// For a call that works in the thread's context, and fails once that has a sticky error.
+    pub fn enter<'a>(&'static self, call: &'a Call) -> Result<Session<'a>> {
+        if queue::is_in_callback() {
+            return Err(Code::NOT_PERMITTED.into());
+        }
+        let mut session = self.lock(call)?;
+        session.context = session.usable_context()?;
+        match &session.state.contexts[session.context].fault {
+            Some(fault) if fault.is_seen => Err(Error::Consequence(fault.code)),
+            _ => Ok(session),
+        }
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        if self.state.has_host_visible {
+            self.runtime.races.lock().protect_pending();
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Runs work once all that is ordered before it is done.
+//!
+//! That is nearly always at once, on the calling thread. Work waits in the queue only behind another thread's work,
+//! a callback, or a launch that polls for something to come (see `parked`). Whoever finishes one piece of work goes
+//! on with whatever has become ready.
+
+use super::contexts::Fault;
+use super::parked::Parked;
+use super::work::{Task, Work};
+use super::{Runtime, Session, State};
+use crate::order::{Access, Chains, Clock, Operation};
+use crate::{Code, Error, Result};
+use findings::{Check, HostDefect, HostProblem, HostStack, StreamName};
+use parking_lot::MutexGuard;
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(super) type Locked = MutexGuard<'static, State>;
+
+thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
+
+pub(super) fn is_in_callback() -> bool {
+    IS_IN_CALLBACK.get()
+}
+
+pub(super) struct Job {
+    pub task: Arc<Task>,
+    pub context: u64,
+    pub operation: Arc<Operation>,
+    pub graph_launch: Option<HostStack>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    chains: Chains,
+    pub done: Clock,
+    /// By chain.
+    waiting: Vec<VecDeque<Job>>,
+    /// Waiting, running or parked.
+    pub unfinished: usize,
+    pub parked: Parked,
+    pub launches: u64,
+    has_callback_thread: bool,
+}
+
+impl Queue {
+    pub fn is_idle(&self) -> bool {
+        self.unfinished == 0
+    }
+
+    fn ready_chain(&self, is_callback: bool) -> Option<usize> {
+        self.waiting.iter().position(|chain| {
+            chain.front().is_some_and(|Job { task, operation, .. }| {
+                matches!(task.work, Work::Host(_)) == is_callback
+                    && self.done.includes_all_before(operation.stamp, &operation.clock)
+            })
+        })
+    }
+
+    fn take_ready(&mut self, is_callback: bool) -> Option<Job> {
+        let chain = self.ready_chain(is_callback)?;
+        self.waiting[chain].pop_front()
+    }
+
+    /// Whether anything is being done, or could be, besides the parked launches.
+    pub fn is_moving(&self) -> bool {
+        let waiting: usize = self.waiting.iter().map(VecDeque::len).sum();
+        self.unfinished > waiting + self.parked.count || self.ready_chain(true).is_some()
+    }
+}
+
+impl Session<'_> {
+    /// Queues a task after `clock`, and adds it to the clock.
+    pub(super) fn enqueue(
+        &mut self,
+        context: u64,
+        clock: &mut Clock,
+        stream: StreamName,
+        task: Arc<Task>,
+        graph_launch: Option<HostStack>,
+    ) {
+        let queue = &mut self.state.queue;
+        let stamp = queue.chains.issue(clock);
+        let stack = task.stack.clone();
+        let operation = Arc::new(Operation { stamp, clock: clock.clone(), stream, actor: task.actor(), stack });
+        queue.waiting.resize_with(queue.waiting.len().max(stamp.chain + 1), VecDeque::new);
+        queue.waiting[stamp.chain].push_back(Job { task, context, operation, graph_launch });
+        queue.unfinished += 1;
+    }
+
+    pub(super) fn wait(&mut self, context: u64, work: &Clock) -> Result {
+        self.wait_quietly(work);
+        self.reveal_fault(context)
+    }
+
+    /// Waits without telling of a sticky error.
+    pub(super) fn wait_quietly(&mut self, work: &Clock) {
+        self.wait_unseen(work);
+        self.runtime.races.lock().host_waited(work);
+    }
+
+    /// Waits where hardware would not, so that the program may not rely on it.
+    pub(super) fn wait_unseen(&mut self, work: &Clock) {
+        if !self.state.queue.done.includes(work) {
+            // Other threads must not find pages open for as long as this one waits.
+            self.runtime.races.lock().protect_pending();
+            self.state.queue.parked.blocked.push(work.clone());
+            self.runtime.launch_parked.notify_one();
+            self.runtime.work_done.wait_while(&mut self.state, |state| !state.queue.done.includes(work));
+            let blocked = &mut self.state.queue.parked.blocked;
+            blocked.iter().position(|clock| clock == work).map(|index| blocked.swap_remove(index));
+        }
+    }
+
+    pub(super) fn query(&mut self, context: u64, work: &Clock) -> Result {
+        if self.state.queue.done.includes(work) {
+            return self.wait(context, work);
+        }
+        self.state.queue.parked.last_query = Some(Instant::now());
+        Err(Error::Consequence(Code::NOT_READY))
+    }
+}
+
+impl Runtime {
+    pub(super) fn run_ready(&'static self, state: &mut Locked) {
+        while let Some(job) = state.queue.take_ready(false) {
+            self.run(state, job);
+        }
+        if !state.queue.is_idle() && state.queue.ready_chain(true).is_some() {
+            if !std::mem::replace(&mut state.queue.has_callback_thread, true) {
+                crate::raw::spawn("warpgrind-calls", || self.serve_callbacks());
+            }
+            self.callback_ready.notify_one();
+        }
+    }
+
+    /// Callbacks have a thread of their own, since they may block on what their caller does next.
+    fn serve_callbacks(&'static self) {
+        let mut state = self.state.lock();
+        loop {
+            match state.queue.take_ready(true) {
+                Some(job) => self.run(&mut state, job),
+                None => self.callback_ready.wait(&mut state),
+            }
+            self.run_ready(&mut state);
+            self.races.lock().protect_pending();
+        }
+    }
+
+    fn run(&'static self, state: &mut Locked, job: Job) {
+        let fault = state.contexts[job.context].fault.as_ref().map(|fault| fault.code);
+        let accesses = match &job.task.work {
+            Work::Host(callback) => {
+                // The callback may tell any thread that the stream has got here.
+                let mut races = self.races.lock();
+                races.host_waited(&job.operation.clock.before(job.operation.stamp));
+                races.protect_pending();
+                drop(races);
+                IS_IN_CALLBACK.set(true);
+                MutexGuard::unlocked(state, || (callback.run)(fault.map_or(0, |code| code.0)));
+                IS_IN_CALLBACK.set(false);
+                Ok(Vec::new())
+            }
+            Work::Timestamp(time) => {
+                time.get_or_init(Instant::now);
+                Ok(Vec::new())
+            }
+            _ if fault.is_some() => Ok(Vec::new()),
+            Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
+            Work::Copy(transfer) => MutexGuard::unlocked(state, || transfer.perform(self)),
+            Work::Fill(fill) => MutexGuard::unlocked(state, || fill.perform(self)),
+            &Work::Allocate { address, size } => self.materialize(address, size, &job.task.stack),
+            &Work::Free { address } => Ok(self.retire(address, &job.task.stack)),
+            Work::Nothing | Work::Record(_) | Work::Wait(_) | Work::Child(_) => Ok(Vec::new()),
+        };
+        let accesses = accesses.unwrap_or_else(|error| {
+            self.fail_late(state, &job, error);
+            Vec::new()
+        });
+        self.finish(state, &job, accesses);
+    }
+
+    /// Work that was valid when it was asked for, and is not when it runs: a graph's copy to memory freed since.
+    fn fail_late(&self, state: &mut State, job: &Job, error: Error) {
+        if let Error::Refused(_, problem) = error {
+            let (stack, call) = (job.task.stack.clone(), Some(job.task.call.into()));
+            self.reporter.host_defect(HostDefect { problem: *problem, stack, call, code: None, is_error: true });
+        }
+        if !self.reporter.settings.keep_going {
+            let fault = Fault { code: Code::ILLEGAL_ADDRESS, launch: None, is_seen: false };
+            state.contexts[job.context].fault.get_or_insert(fault);
+        }
+    }
+
+    pub(super) fn finish(&self, state: &mut State, job: &Job, accesses: Vec<Access>) {
+        if !accesses.is_empty() && self.reporter.settings.has(Check::Race) {
+            let races = self.races.lock().finished(job.operation.clone(), accesses);
+            for race in races {
+                self.reporter.host_error(HostProblem::StreamRace(Box::new(race)), job.task.stack.clone());
+            }
+        }
+        state.queue.done.add(job.operation.stamp);
+        state.queue.unfinished -= 1;
+        self.work_done.notify_all();
+    }
+}

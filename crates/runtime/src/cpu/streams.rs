@@ -1,0 +1,196 @@
+//! Streams, and the order that they give to work.
+
+use super::graph::Cursor;
+use super::handles::Handled;
+use super::work::{Task, Work};
+use super::{Session, State};
+use crate::order::Clock;
+use crate::{Code, Error, Result};
+use findings::{HandleKind, StreamName};
+use rustc_hash::FxHashMap;
+use std::cell::Cell;
+use std::sync::Arc;
+
+const LEGACY: u64 = 1;
+const PER_THREAD: u64 = 2;
+const NON_BLOCKING: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StreamOptions {
+    pub flags: u32,
+    pub priority: i32,
+}
+
+impl StreamOptions {
+    pub const GREATEST_PRIORITY: i32 = -5;
+}
+
+pub(super) struct Stream {
+    pub context: u64,
+    pub name: StreamName,
+    pub options: StreamOptions,
+    /// All work so far.
+    pub tail: Clock,
+    pub capture: Option<Cursor>,
+    hints: FxHashMap<u32, [u8; 64]>,
+}
+
+impl Handled for Stream {
+    const KIND: HandleKind = HandleKind::Stream;
+}
+
+impl Stream {
+    fn new(context: u64, name: StreamName, options: StreamOptions) -> Stream {
+        Stream { context, name, options, tail: Clock::default(), capture: None, hints: FxHashMap::default() }
+    }
+
+    /// Whether it is ordered with the legacy stream.
+    pub fn is_blocking(&self) -> bool {
+        self.options.flags & NON_BLOCKING == 0
+    }
+}
+
+/// Unlike a thread's id, this is never reused.
+pub(super) fn thread_number() -> u64 {
+    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
+    if NUMBER.get() == 0 {
+        NUMBER.set(super::handles::fresh_handle());
+    }
+    NUMBER.get()
+}
+
+impl State {
+    pub(super) fn add_legacy_stream(&mut self, context: u64) -> u64 {
+        self.streams.add(Stream::new(context, StreamName::Legacy, StreamOptions::default()))
+    }
+}
+
+impl Session<'_> {
+    /// Turns what the program passed into the handle of a live stream.
+    pub(super) fn stream(&mut self, handle: u64) -> Result<u64> {
+        let state = &mut *self.state;
+        match if handle == 0 && self.call.per_thread { PER_THREAD } else { handle } {
+            0 | LEGACY => Ok(state.contexts[self.context].legacy_stream),
+            PER_THREAD => {
+                state.has_concurrency = true;
+                let new =
+                    || state.streams.add(Stream::new(self.context, StreamName::PerThread, StreamOptions::default()));
+                Ok(*state.contexts[self.context].per_thread_streams.entry(thread_number()).or_insert_with(new))
+            }
+            _ => state.streams.get(handle).map(|_| handle),
+        }
+    }
+
+    pub fn create_stream(&mut self, StreamOptions { flags, priority }: StreamOptions) -> Result<u64> {
+        Error::require(flags <= NON_BLOCKING, "flags")?;
+        self.state.has_concurrency = true;
+        self.state.created_streams += 1;
+        let (number, non_blocking) = (self.state.created_streams, flags == NON_BLOCKING);
+        let name = StreamName::Created { number, non_blocking, created: self.call.stack() };
+        let options = StreamOptions { flags, priority: priority.clamp(StreamOptions::GREATEST_PRIORITY, 0) };
+        Ok(self.state.streams.add(Stream::new(self.context, name, options)))
+    }
+
+    /// Its work goes on.
+    pub fn destroy_stream(&mut self, handle: u64) -> Result {
+        self.state.streams.destroy(handle, self.call.stack())?;
+        self.abandon_capture_from(handle);
+        Ok(())
+    }
+
+    /// A stream's unique id, its context and its options.
+    pub fn describe_stream(&mut self, handle: u64) -> Result<(u64, u64, StreamOptions)> {
+        let id = self.stream(handle)?;
+        Ok((id, self.state.streams[id].context, self.state.streams[id].options))
+    }
+
+    /// An attribute that only affects speed, such as an access policy window.
+    pub fn stream_hint(&mut self, handle: u64, attribute: u32) -> Result<&mut [u8; 64]> {
+        let stream = self.stream(handle)?;
+        Ok(self.state.streams[stream].hints.entry(attribute).or_insert([0; 64]))
+    }
+
+    pub fn synchronize_stream(&mut self, handle: u64) -> Result {
+        let (context, work) = self.work_on(handle)?;
+        self.wait(context, &work)
+    }
+
+    pub fn query_stream(&mut self, handle: u64) -> Result {
+        let (context, work) = self.work_on(handle)?;
+        self.query(context, &work)
+    }
+
+    fn work_on(&mut self, handle: u64) -> Result<(u64, Clock)> {
+        let id = self.stream(handle)?;
+        self.forbid_capture_of(id)?;
+        self.forbid_implicit_dependency(id)?;
+        self.forbid_during_capture()?;
+        let stream = &self.state.streams[id];
+        let mut work = stream.tail.clone();
+        if stream.name == StreamName::Legacy {
+            work.join(&self.state.contexts[stream.context].blocking_work);
+        }
+        Ok((stream.context, work))
+    }
+
+    /// Puts work on a stream, or in the graph that the stream is captured into.
+    pub fn submit(&mut self, handle: u64, work: Work) -> Result {
+        let stream = self.stream(handle)?;
+        self.submit_to(stream, work).map(drop)
+    }
+
+    /// Returns the work with all that is ordered before it, unless it was captured.
+    pub(super) fn submit_to(&mut self, stream: u64, work: Work) -> Result<Option<Clock>> {
+        let task = Arc::new(Task::new(work, self.call));
+        if self.state.streams[stream].capture.is_some() {
+            return self.capture(stream, task).map(|()| None);
+        }
+        let mut clock = self.begin_on(stream)?;
+        let Stream { context, name, .. } = &self.state.streams[stream];
+        let (context, name) = (*context, name.clone());
+        self.enqueue(context, &mut clock, name, task, None);
+        self.end_on(stream, &clock);
+        Ok(Some(clock))
+    }
+
+    /// All that the next work on a stream is ordered after.
+    pub(super) fn begin_on(&mut self, id: u64) -> Result<Clock> {
+        self.forbid_implicit_dependency(id)?;
+        let stream = &self.state.streams[id];
+        let context = &self.state.contexts[stream.context];
+        let mut clock = stream.tail.clone();
+        clock.join(self.runtime.races.lock().host_clock());
+        if stream.name == StreamName::Legacy {
+            clock.join(&context.blocking_work);
+        } else if stream.is_blocking() {
+            clock.join(&self.state.streams[context.legacy_stream].tail);
+        }
+        Ok(clock)
+    }
+
+    /// Makes `clock` the stream's last work, and runs what is ready.
+    pub(super) fn end_on(&mut self, id: u64, clock: &Clock) {
+        let state = &mut *self.state;
+        let stream = &mut state.streams[id];
+        let context = &mut state.contexts[stream.context];
+        stream.tail.join(clock);
+        context.all_work.join(clock);
+        if stream.is_blocking() {
+            context.blocking_work.join(clock);
+        }
+        self.runtime.run_ready(&mut self.state);
+    }
+
+    /// Whether work put on the stream now would have to wait.
+    pub(super) fn is_busy(&mut self, stream: u64) -> Result<bool> {
+        Ok(!self.state.queue.is_idle() && {
+            let clock = self.begin_on(stream)?;
+            !self.state.queue.done.includes(&clock)
+        })
+    }
+
+    /// Kernels and events can only go to a stream of their own context.
+    pub(super) fn require_context(&self, stream: u64, context: u64) -> Result {
+        if self.state.streams[stream].context == context { Ok(()) } else { Err(Code::INVALID_HANDLE.into()) }
+    }
+}

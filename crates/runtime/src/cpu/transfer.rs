@@ -1,0 +1,309 @@
+//! Copies and fills, of one to three dimensions.
+
+use super::work::Work;
+use super::{Runtime, Session};
+use crate::order::Access;
+use crate::raw::{with_host_bytes, with_host_bytes_mut};
+use crate::{Code, Error, Result, rules};
+use findings::{AccessKind, ApiMisuse, Counter, HostProblem};
+use std::ops::Range;
+use std::sync::Arc;
+use vgpu::Object;
+
+/// Nothing is ever mapped this low, so such an address is a null pointer plus an offset.
+const NULL_REACH: u64 = 64 << 10;
+
+/// Bytes in a row, rows in a slice, and slices.
+pub type Extent = [u64; 3];
+
+/// One end of a copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Side {
+    pub address: u64,
+    /// Bytes from one row to the next, and from one slice to the next.
+    pub pitches: [u64; 2],
+    /// The call says that a kernel could reach this memory.
+    pub is_device: bool,
+}
+
+#[derive(Clone)]
+pub struct Transfer {
+    pub to: Side,
+    pub from: Side,
+    pub extent: Extent,
+    /// Stands in for the source, which the program is free to change once the call has returned.
+    staged: Option<Arc<Vec<u8>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fill {
+    pub to: Side,
+    pub extent: Extent,
+    /// Of which the low `element` bytes are repeated.
+    pub value: u32,
+    pub element: u64,
+}
+
+/// Which form of a call it is. Whether the host really waits also depends on the memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blocking {
+    Synchronous,
+    OnStream(u64),
+}
+
+/// The object that holds a side, or `None` for the host's pageable memory.
+type Holder = Option<Arc<Object>>;
+
+impl Side {
+    pub fn linear(address: u64, is_device: bool) -> Side {
+        Side { address, pitches: [0; 2], is_device }
+    }
+
+    fn offset(&self, [row, slice]: [u64; 2]) -> u64 {
+        row.saturating_mul(self.pitches[0]).saturating_add(slice.saturating_mul(self.pitches[1]))
+    }
+
+    /// From the first byte to just after the last.
+    fn span(&self, [width, rows, slices]: Extent) -> u64 {
+        self.offset([rows - 1, slices - 1]).saturating_add(width)
+    }
+
+    fn holder(&self, runtime: &Runtime, extent: Extent, access: AccessKind) -> Result<Holder> {
+        let (memory, address) = (&runtime.memory, self.address);
+        let in_arena = memory.arena().contains(&address);
+        match memory.find(address).or_else(|| in_arena.then(|| memory.nearest(address)).flatten()) {
+            Some(object) => {
+                match rules::judge_range(object.description(), object.is_freed(), access, address, self.span(extent)) {
+                    Some(problem) => Err(Code::INVALID_VALUE.because(problem)),
+                    None => Ok(Some(object)),
+                }
+            }
+            None if self.is_device || in_arena => {
+                let variable = runtime.registry.variable(address).map(|name| name.text.to_string());
+                Err(Code::INVALID_VALUE.misuse(ApiMisuse::NotDeviceMemory {
+                    access,
+                    address,
+                    variable,
+                    reversed_fits: false,
+                }))
+            }
+            None if address < NULL_REACH => {
+                Err(Error::bad_argument(if access == AccessKind::Read { "src" } else { "dst" }))
+            }
+            None => Ok(None),
+        }
+    }
+
+    fn access(&self, object: &Object, extent: Extent, writes: bool) -> Access {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for start in rows_of(extent).map(|row| self.address - object.address() + self.offset(row)) {
+            match ranges.last_mut() {
+                Some(last) if last.end >= start => last.end = last.end.max(start + extent[0]),
+                _ => ranges.push(start..start + extent[0]),
+            }
+        }
+        Access::plain(object.description(), writes, ranges)
+    }
+}
+
+fn rows_of([_, rows, slices]: Extent) -> impl Iterator<Item = [u64; 2]> {
+    (0..slices).flat_map(move |slice| (0..rows).map(move |row| [row, slice]))
+}
+
+fn check_pitch(side: Side, [width, rows, _]: Extent, code: Code) -> Result {
+    let pitch = side.pitches[0];
+    // A single row needs no pitch, but one that is given must fit.
+    if width > pitch && (rows > 1 || pitch != 0) {
+        let code = if rows > 1 { code } else { Code::INVALID_VALUE };
+        return Err(code.misuse(ApiMisuse::PitchTooSmall { pitch, width }));
+    }
+    Ok(())
+}
+
+impl Transfer {
+    pub fn new(to: Side, from: Side, extent: Extent) -> Transfer {
+        Transfer { to, from, extent, staged: None }
+    }
+
+    fn holders(&self, runtime: &Runtime) -> Result<(Holder, Holder)> {
+        let source =
+            || if self.staged.is_some() { Ok(None) } else { self.from.holder(runtime, self.extent, AccessKind::Read) };
+        let holders = self.to.holder(runtime, self.extent, AccessKind::Write).and_then(|to| Ok((to, source()?)));
+        holders.map_err(|mut error| {
+            if let Error::Refused(_, problem) = &mut error
+                && let HostProblem::ApiError(ApiMisuse::NotDeviceMemory { access, address, reversed_fits, .. }) =
+                    &mut **problem
+            {
+                let other = if *access == AccessKind::Write { self.from } else { self.to };
+                *reversed_fits =
+                    *address >= NULL_REACH && !other.is_device && runtime.memory.find(other.address).is_some();
+            }
+            error
+        })
+    }
+
+    pub(super) fn perform(&self, runtime: &Runtime) -> Result<Vec<Access>> {
+        if self.extent.contains(&0) {
+            return Ok(Vec::new());
+        }
+        let (to, from) = self.holders(runtime)?;
+        let (source, width) =
+            (self.staged.as_ref().map_or(self.from.address, |bytes| bytes.as_ptr() as u64), self.extent[0]);
+        for row in rows_of(self.extent) {
+            let (target, source) = (self.to.address + self.to.offset(row), source + self.from.offset(row));
+            match (&to, &from) {
+                (Some(to), Some(from)) => to.copy_from(target - to.address(), from, source - from.address(), width),
+                (Some(to), None) => with_host_bytes(source, width, |bytes| to.write(target - to.address(), bytes)),
+                (None, Some(from)) => {
+                    with_host_bytes_mut(target, width, |bytes| from.read(source - from.address(), bytes))
+                }
+                (None, None) => {
+                    // The two may overlap.
+                    let copy = with_host_bytes(source, width, <[u8]>::to_vec);
+                    with_host_bytes_mut(target, width, |bytes| bytes.copy_from_slice(&copy));
+                }
+            }
+        }
+        let written = to.map(|object| self.to.access(&object, self.extent, true));
+        Ok(written.into_iter().chain(from.map(|object| self.from.access(&object, self.extent, false))).collect())
+    }
+}
+
+impl Fill {
+    fn holder(&self, runtime: &Runtime) -> Result<Arc<Object>> {
+        let holder = Side { is_device: true, ..self.to }.holder(runtime, self.extent, AccessKind::Write)?;
+        Ok(holder.expect("device memory has an object"))
+    }
+
+    pub(super) fn perform(&self, runtime: &Runtime) -> Result<Vec<Access>> {
+        const PIECE: u64 = 64 << 10;
+        if self.extent.contains(&0) {
+            return Ok(Vec::new());
+        }
+        let (object, width) = (self.holder(runtime)?, self.extent[0]);
+        let element = &self.value.to_le_bytes()[..self.element as usize];
+        let is_one_byte = element.iter().all(|&byte| byte == element[0]);
+        let pattern = if is_one_byte { Vec::new() } else { element.repeat((width.min(PIECE) / self.element) as usize) };
+        for start in rows_of(self.extent).map(|row| self.to.address - object.address() + self.to.offset(row)) {
+            if is_one_byte {
+                object.fill(start, width, element[0]);
+                continue;
+            }
+            for done in (0..width).step_by(PIECE as usize) {
+                object.write(start + done, &pattern[..(width - done).min(PIECE) as usize]);
+            }
+        }
+        Ok(vec![self.to.access(&object, self.extent, true)])
+    }
+}
+
+impl Session<'_> {
+    /// Whether the source and the destination are pageable, and whether the host can see either.
+    fn inspect(&self, transfer: &Transfer) -> Result<(bool, bool, bool)> {
+        let Transfer { to, from, extent, .. } = *transfer;
+        if extent.contains(&0) {
+            return Ok((false, false, false));
+        }
+        [to, from].into_iter().try_for_each(|side| check_pitch(side, extent, Code::INVALID_PITCH))?;
+        if self.may_come_from_graph(to.address) || self.may_come_from_graph(from.address) {
+            let is_pageable = |side: Side| !self.runtime.memory.arena().contains(&side.address);
+            return Ok((is_pageable(from), is_pageable(to), true));
+        }
+        let (to, from) = transfer.holders(self.runtime)?;
+        let is_visible =
+            [&to, &from].into_iter().any(|holder| holder.as_ref().is_none_or(|object| object.is_host_visible()));
+        Ok((from.is_none(), to.is_none(), is_visible))
+    }
+
+    /// Whether the host can see the memory.
+    fn inspect_fill(&self, fill: &Fill) -> Result<bool> {
+        Error::require(matches!(fill.element, 1 | 2 | 4) && fill.to.address.is_multiple_of(fill.element), "dst")?;
+        if fill.extent.contains(&0) || self.may_come_from_graph(fill.to.address) {
+            return Ok(false);
+        }
+        check_pitch(fill.to, fill.extent, Code::INVALID_VALUE)?;
+        Ok(fill.holder(self.runtime)?.is_host_visible())
+    }
+
+    pub fn prepare_copy(&self, transfer: Transfer) -> Result<Work> {
+        self.inspect(&transfer).map(|_| Work::Copy(transfer))
+    }
+
+    pub fn prepare_fill(&self, fill: Fill) -> Result<Work> {
+        self.inspect_fill(&fill).map(|_| Work::Fill(fill))
+    }
+
+    /// The host waits where hardware may: for any copy to pageable memory, and for a synchronous one unless it stays
+    /// within device memory.
+    pub fn copy(&mut self, mut transfer: Transfer, blocking: Blocking) -> Result {
+        let stream = self.stream_of(blocking)?;
+        let (is_from_pageable, is_to_pageable, is_visible) = self.inspect(&transfer)?;
+        if transfer.extent.contains(&0) {
+            return Ok(());
+        }
+        // A synchronous copy between devices is ordered with all work on both.
+        let device_of = |side: Side| self.pointer_facts(side.address).map(|facts| facts.device);
+        let is_between_peers =
+            self.state.devices.len() > 1 && !is_visible && device_of(transfer.to) != device_of(transfer.from);
+        if is_between_peers && blocking == Blocking::Synchronous {
+            let work = self.state.contexts.all_work();
+            self.wait_quietly(&work);
+        }
+        let waits = is_to_pageable || (blocking == Blocking::Synchronous && (is_visible || is_between_peers));
+        if is_from_pageable && !waits && self.state.streams[stream].capture.is_none() {
+            if self.is_busy(stream)? {
+                let bytes = with_host_bytes(transfer.from.address, transfer.from.span(transfer.extent), <[u8]>::to_vec);
+                transfer.staged = Some(Arc::new(bytes));
+            } else {
+                let work = self.submit_to(stream, Work::Copy(transfer))?;
+                // Another thread may have taken the work.
+                self.wait_unseen(&work.unwrap_or_default());
+                return Ok(());
+            }
+        }
+        self.submit_and_wait(stream, Work::Copy(transfer), waits)
+    }
+
+    pub fn fill(&mut self, fill: Fill, blocking: Blocking) -> Result {
+        let stream = self.stream_of(blocking)?;
+        let waits = self.inspect_fill(&fill)? && blocking == Blocking::Synchronous;
+        self.submit_and_wait(stream, Work::Fill(fill), waits)
+    }
+
+    /// Checks where a library call is to put its result. That counts as a checked launch.
+    pub fn check_library_output(&self, address: u64, len: u64) -> Result {
+        self.runtime.reporter.count(Counter::LaunchesSeen);
+        self.runtime.reporter.count(Counter::LaunchesChecked);
+        self.inspect_fill(&Fill { to: Side::linear(address, true), extent: [len, 1, 1], value: 0, element: 1 })
+            .map(drop)
+    }
+
+    /// Writes a library call's result in stream order.
+    pub fn deliver(&mut self, address: u64, bytes: Vec<u8>, stream: u64) -> Result {
+        let transfer = Transfer::new(Side::linear(address, true), Side::linear(0, false), [bytes.len() as u64, 1, 1]);
+        self.submit(stream, Work::Copy(Transfer { staged: Some(Arc::new(bytes)), ..transfer }))
+    }
+
+    /// The side that starts at `offset` in a variable.
+    pub fn symbol_side(&mut self, symbol: u64, offset: u64) -> Result<Side> {
+        Ok(Side::linear(self.symbol(symbol)?.address().wrapping_add(offset), true))
+    }
+
+    fn stream_of(&mut self, blocking: Blocking) -> Result<u64> {
+        match blocking {
+            Blocking::OnStream(stream) => self.stream(stream),
+            Blocking::Synchronous => {
+                let stream = self.stream(0)?;
+                self.forbid_capture_of(stream).map(|()| stream)
+            }
+        }
+    }
+
+    fn submit_and_wait(&mut self, stream: u64, work: Work, waits: bool) -> Result {
+        let context = self.state.streams[stream].context;
+        match self.submit_to(stream, work)? {
+            Some(work) if waits => self.wait(context, &work),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! CUDA's objects (contexts, allocations, streams, events, modules, graphs) and the host-side checks.
+//!
+//! [`rules`], [`order`], [`Reporter`] and [`Watch`] serve both back ends. [`cpu`] is the virtual GPU's runtime.
+//! Nothing here knows the C ABI.
+
+mod call;
+pub mod cpu;
+mod error;
+mod model;
+pub mod order;
+pub mod raw;
+mod reporter;
+pub mod rules;
+mod watch;
+
+pub use call::{Api, Call, Output, Platform};
+pub use error::{Code, Error, Result};
+pub use model::{Attribute, DeviceModel};
+pub use reporter::Reporter;
+pub use watch::{Watch, Watched};

@@ -1,0 +1,94 @@
+//! What a device says about itself.
+
+/// The id of a device attribute. The Runtime and the Driver API agree on them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attribute(pub u32);
+
+impl Attribute {
+    pub const THREADS_PER_BLOCK: Attribute = Attribute(1);
+    pub const BLOCK_DIMENSIONS: [Attribute; 3] = [Attribute(2), Attribute(3), Attribute(4)];
+    pub const GRID_DIMENSIONS: [Attribute; 3] = [Attribute(5), Attribute(6), Attribute(7)];
+    pub const SHARED_PER_BLOCK: Attribute = Attribute(8);
+    pub const REGISTERS_PER_BLOCK: Attribute = Attribute(12);
+    pub const CLOCK_KHZ: Attribute = Attribute(13);
+    pub const TEXTURE_ALIGNMENT: Attribute = Attribute(14);
+    pub const MULTIPROCESSORS: Attribute = Attribute(16);
+    pub const PCI_BUS: Attribute = Attribute(33);
+    pub const THREADS_PER_MULTIPROCESSOR: Attribute = Attribute(39);
+    pub const TEXTURE_PITCH_ALIGNMENT: Attribute = Attribute(51);
+    pub const MAJOR: Attribute = Attribute(75);
+    pub const MINOR: Attribute = Attribute(76);
+    pub const SHARED_PER_MULTIPROCESSOR: Attribute = Attribute(81);
+    pub const REGISTERS_PER_MULTIPROCESSOR: Attribute = Attribute(82);
+    pub const COOPERATIVE_LAUNCH: Attribute = Attribute(95);
+    pub const SHARED_PER_BLOCK_OPT_IN: Attribute = Attribute(97);
+    pub const BLOCKS_PER_MULTIPROCESSOR: Attribute = Attribute(106);
+    pub const RESERVED_SHARED_PER_BLOCK: Attribute = Attribute(111);
+    pub const CLUSTER_LAUNCH: Attribute = Attribute(120);
+    /// One more than the highest id of CUDA 13.0.
+    const COUNT: usize = 148;
+}
+
+/// The other files hold only what differs from this one.
+const H100: &str = include_str!("../data/models/h100.tsv");
+
+#[derive(Clone, Debug)]
+pub struct DeviceModel {
+    pub name: String,
+    pub memory: u64,
+    attributes: Vec<i32>,
+}
+
+impl DeviceModel {
+    /// One of [`findings::MODELS`].
+    pub fn named(name: &str) -> Option<DeviceModel> {
+        let differences = match name {
+            "h100" => "",
+            "a100" => include_str!("../data/models/a100.tsv"),
+            "t4" => include_str!("../data/models/t4.tsv"),
+            "rtx4090" => include_str!("../data/models/rtx4090.tsv"),
+            "940mx" => include_str!("../data/models/940mx.tsv"),
+            _ => return None,
+        };
+        let mut model = DeviceModel::from_attributes(String::new(), 0, |_| 0);
+        for line in H100.lines().chain(differences.lines()).filter(|line| !line.starts_with('#')) {
+            match line.split('\t').collect::<Vec<_>>()[..] {
+                [_, "NAME", name] => model.name = name.into(),
+                [_, "MEMORY_MIB", size] => model.memory = size.parse::<u64>().ok()? << 20,
+                [id, _, value] => model.attributes[id.parse::<usize>().ok()?] = value.parse().ok()?,
+                _ => return None,
+            }
+        }
+        Some(model)
+    }
+
+    /// Describes a real device by asking it.
+    pub fn from_attributes(name: String, memory: u64, ask: impl FnMut(Attribute) -> i32) -> DeviceModel {
+        DeviceModel { name, memory, attributes: (0..Attribute::COUNT as u32).map(Attribute).map(ask).collect() }
+    }
+
+    pub fn attribute(&self, attribute: Attribute) -> Option<i32> {
+        self.attributes.get(attribute.0 as usize).copied().filter(|_| attribute.0 != 0)
+    }
+
+    /// An attribute that is known to exist and is not negative.
+    pub fn limit(&self, attribute: Attribute) -> u32 {
+        self.attributes[attribute.0 as usize] as u32
+    }
+
+    /// 90 for compute capability 9.0.
+    pub fn architecture(&self) -> u32 {
+        self.limit(Attribute::MAJOR) * 10 + self.limit(Attribute::MINOR)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_listed_model_loads_with_its_compute_capability() {
+        let architectures = findings::MODELS.map(|name| DeviceModel::named(name).unwrap().architecture());
+        assert_eq!(architectures, [90, 80, 75, 89, 50]);
+    }
+}

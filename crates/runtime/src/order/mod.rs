@@ -1,0 +1,12 @@
+//! What is ordered with what among streams and the host, and the races that follow.
+//!
+//! All host threads count as one: what any of them has waited for is ordered before whatever any of them does later.
+//! That can miss a race between two host threads' streams, but needs no knowledge of the program's locks.
+
+mod clock;
+mod guard;
+mod races;
+
+pub use clock::{Chains, Clock, Stamp};
+pub use guard::HostFault;
+pub use races::{Access, Actor, Bytes, Operation, StreamRaces};

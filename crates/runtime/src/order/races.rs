@@ -1,0 +1,198 @@
+//! Races between operations on streams.
+//!
+//! Each object keeps the accesses of finished operations that the host has not yet waited for. What can be missed:
+//! races with an access older than the last [`REMEMBERED`] of its chain, and between two operations that also meet
+//! at an atomic or volatile location, since they may have synchronised there.
+
+use super::guard::Guards;
+use super::{Clock, Stamp};
+use checks::Footprint;
+use findings::{AccessKind, HostStack, MemoryObject, StreamAccess, StreamActor, StreamName, StreamRace};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+const REMEMBERED: usize = 512;
+
+#[derive(Clone)]
+pub enum Actor {
+    Kernel(Arc<str>),
+    Call(&'static str),
+    Free(&'static str),
+}
+
+pub struct Operation {
+    pub stamp: Stamp,
+    /// Holds `stamp`.
+    pub clock: Clock,
+    pub stream: StreamName,
+    pub actor: Actor,
+    pub stack: HostStack,
+}
+
+/// Offsets within an object.
+pub enum Bytes {
+    /// Sorted and disjoint.
+    Ranges(Vec<Range<u64>>),
+    Kernel(Footprint),
+}
+
+pub struct Access {
+    pub object: MemoryObject,
+    pub writes: bool,
+    /// Atomic or volatile.
+    pub strong: bool,
+    /// Strong, and meant to be seen by the host and by copies.
+    pub signals: bool,
+    pub bytes: Bytes,
+}
+
+pub(super) struct Record {
+    pub operation: Arc<Operation>,
+    pub access: Access,
+    pub hull: Range<u64>,
+}
+
+#[derive(Default)]
+pub struct StreamRaces {
+    /// What the host has waited for.
+    host: Clock,
+    /// By the object's address, then by chain, oldest first.
+    pub(super) records: FxHashMap<u64, Vec<VecDeque<Record>>>,
+    pub(super) guards: Guards,
+}
+
+impl StreamRaces {
+    pub fn host_clock(&self) -> &Clock {
+        &self.host
+    }
+
+    /// The host now knows that these operations are done.
+    pub fn host_waited(&mut self, clock: &Clock) {
+        if self.host.includes(clock) {
+            return;
+        }
+        self.host.join(clock);
+        self.records.retain(|&address, chains| {
+            for chain in chains.iter_mut() {
+                while chain.front().is_some_and(|record| self.host.holds(record.operation.stamp)) {
+                    self.guards.note_change(address, chain.pop_front().as_ref().map(|record| &record.access.object));
+                }
+            }
+            chains.iter().any(|chain| !chain.is_empty())
+        });
+    }
+
+    /// Drops what is known of a freed object.
+    pub fn forget(&mut self, address: u64) {
+        self.records.remove(&address);
+        self.guards.forget(address);
+    }
+
+    /// Records a finished operation, and returns its first race on each object.
+    pub fn finished(&mut self, operation: Arc<Operation>, accesses: Vec<Access>) -> Vec<StreamRace> {
+        let record = |access: Access| Record { operation: operation.clone(), hull: access.bytes.hull(), access };
+        let records: Vec<Record> = accesses.into_iter().map(record).collect();
+        let mut acquired = Clock::default();
+        for (new, old, _) in self.conflicts(&records) {
+            if new.may_synchronise_with(old) {
+                acquired.join(&old.operation.clock);
+            }
+        }
+        self.host_waited(&acquired);
+        let mut races: Vec<StreamRace> = Vec::new();
+        for (new, old, offset) in self.conflicts(&records) {
+            if races.iter().all(|race| race.object.address != new.access.object.address) {
+                let accesses = [new.described(offset), old.described(offset)];
+                races.push(StreamRace { object: new.access.object.clone(), offset, accesses });
+            }
+        }
+        if !self.host.holds(operation.stamp) {
+            records.into_iter().for_each(|record| self.remember(record));
+        }
+        races
+    }
+
+    fn conflicts<'a>(&'a self, records: &'a [Record]) -> impl Iterator<Item = (&'a Record, &'a Record, u64)> {
+        records.iter().flat_map(|new| {
+            let chains = self.records.get(&new.access.object.address).into_iter().flatten();
+            let is_unordered = |old: &&Record| !new.operation.clock.holds(old.operation.stamp);
+            let unordered = chains.flat_map(move |chain| chain.iter().rev().take_while(is_unordered));
+            unordered.filter_map(move |old| Some((new, old, new.first_conflict(old)?)))
+        })
+    }
+
+    fn remember(&mut self, record: Record) {
+        let (address, chain) = (record.access.object.address, record.operation.stamp.chain);
+        self.guards.note_change(address, Some(&record.access.object));
+        let chains = self.records.entry(address).or_default();
+        if chains.len() <= chain {
+            chains.resize_with(chain + 1, VecDeque::new);
+        }
+        if chains[chain].len() == REMEMBERED {
+            chains[chain].pop_front();
+        }
+        chains[chain].push_back(record);
+    }
+}
+
+impl Record {
+    fn first_conflict(&self, other: &Record) -> Option<u64> {
+        let hulls_meet = self.hull.start < other.hull.end && other.hull.start < self.hull.end;
+        if !hulls_meet || !(self.access.writes || other.access.writes) {
+            return None;
+        }
+        match (&self.access.bytes, &other.access.bytes) {
+            (Bytes::Kernel(mine), Bytes::Kernel(theirs)) => mine.bytes.first_common(&theirs.bytes),
+            (Bytes::Ranges(ranges), bytes) | (bytes, Bytes::Ranges(ranges)) => {
+                ranges.iter().find_map(|range| bytes.first_in(range.clone()))
+            }
+        }
+    }
+
+    fn may_synchronise_with(&self, other: &Record) -> bool {
+        let signals_to = |a: &Record, b: &Record| a.access.signals && matches!(b.operation.actor, Actor::Call(_));
+        (self.access.strong && other.access.strong) || signals_to(self, other) || signals_to(other, self)
+    }
+
+    pub fn described(&self, offset: u64) -> StreamAccess {
+        let actor = match (&self.operation.actor, &self.access.bytes) {
+            (Actor::Kernel(name), Bytes::Kernel(footprint)) => {
+                StreamActor::Kernel { name: name.to_string(), place: footprint.place_of(offset) }
+            }
+            (Actor::Kernel(name), Bytes::Ranges(_)) => StreamActor::Call(name.to_string()),
+            (Actor::Call(name), _) => StreamActor::Call(name.to_string()),
+            (Actor::Free(name), _) => StreamActor::Free(name.to_string()),
+        };
+        let kind = if self.access.writes { AccessKind::Write } else { AccessKind::Read };
+        StreamAccess { kind, actor, stream: Some(self.operation.stream.clone()), stack: self.operation.stack.clone() }
+    }
+}
+
+impl Access {
+    /// A plain access of a copy, a fill, an allocation or a free.
+    pub fn plain(object: &MemoryObject, writes: bool, ranges: impl IntoIterator<Item = Range<u64>>) -> Access {
+        let bytes = Bytes::Ranges(ranges.into_iter().collect());
+        Access { object: object.clone(), writes, strong: false, signals: false, bytes }
+    }
+}
+
+impl Bytes {
+    pub(super) fn first_in(&self, within: Range<u64>) -> Option<u64> {
+        match self {
+            Bytes::Kernel(footprint) => footprint.bytes.first_in(within),
+            Bytes::Ranges(ranges) => {
+                let range = ranges.get(ranges.partition_point(|range| range.end <= within.start))?;
+                (range.start < within.end).then(|| range.start.max(within.start))
+            }
+        }
+    }
+
+    fn hull(&self) -> Range<u64> {
+        match self {
+            Bytes::Kernel(footprint) => footprint.bytes.hull(),
+            Bytes::Ranges(ranges) => ranges.first().zip(ranges.last()).map_or(0..0, |(low, high)| low.start..high.end),
+        }
+    }
+}

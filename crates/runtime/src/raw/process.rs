@@ -1,0 +1,37 @@
+//! Living in somebody else's process.
+
+use std::mem::MaybeUninit;
+
+/// Starts a thread that gets none of the program's asynchronous signals. Its name must start with `warpgrind`.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) {
+    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: both sets are written before they are read.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        // The program's callbacks run on our threads, and may fault.
+        for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGTRAP, libc::SIGFPE, libc::SIGILL] {
+            libc::sigdelset(blocked.as_mut_ptr(), signal);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
+    }
+    let started = std::thread::Builder::new().name(name.into()).stack_size(8 << 20).spawn(body);
+    // SAFETY: `before` was filled above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    started.expect("the system refuses another thread");
+}
+
+/// How many threads the program itself has.
+pub fn program_threads() -> Option<usize> {
+    let name = |task: std::fs::DirEntry| std::fs::read(task.path().join("comm")).ok();
+    let names = std::fs::read_dir("/proc/self/task").ok()?.flatten().filter_map(name);
+    Some(names.filter(|name| !name.starts_with(b"warpgrind")).count())
+}
+
+/// Exits without running the program's handlers, which would call CUDA again, but keeps what it has printed.
+pub fn flush_and_exit(code: i32) -> ! {
+    // SAFETY: a null stream means all streams.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(code)
+    }
+}

@@ -1,0 +1,138 @@
+//! Sends events to the parent as they happen, so that a crash of the program loses none.
+
+use crate::raw::SharedCounters;
+use crate::{Call, Code, Platform, rules};
+use findings::{
+    COUNTERS_FILE, Counter, DeviceDefect, EVENTS_FILE, Event, HostDefect, HostProblem, HostStack, Launch, Message,
+    Obstacle, Settings, UncheckedItem,
+};
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::fs::OpenOptions;
+use std::hash::{BuildHasher, Hash};
+use std::io::Write;
+use std::mem::discriminant;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+const CANNOT_CHECK: i32 = 87;
+
+pub struct Reporter {
+    pub settings: Settings,
+    pub platform: &'static dyn Platform,
+    counters: Option<SharedCounters>,
+    found_error: AtomicBool,
+    sent: Mutex<Sent>,
+}
+
+/// What the parent knows of this process.
+#[derive(Default)]
+struct Sent {
+    pid: u32,
+    objects_generation: Option<u64>,
+    ids: FxHashSet<u64>,
+}
+
+impl Reporter {
+    pub fn new(settings: Settings, platform: &'static dyn Platform) -> Reporter {
+        let counters = SharedCounters::open(&settings.channel.join(COUNTERS_FILE)).ok();
+        Reporter { settings, platform, counters, found_error: false.into(), sent: Mutex::default() }
+    }
+
+    /// Tells that this process uses CUDA.
+    pub fn started(&self, device: &str) {
+        let executable = std::env::current_exe().unwrap_or_default();
+        *self.sent.lock() = Sent { pid: std::process::id(), ..Sent::default() };
+        self.send(Event::Started { executable, device: device.into() });
+    }
+
+    /// Adds one to a counter, and returns what it held.
+    pub fn count(&self, counter: Counter) -> u64 {
+        self.counters.as_ref().map_or(0, |counters| counters.increment(counter as usize))
+    }
+
+    pub fn found_error(&self) -> bool {
+        self.found_error.load(Ordering::Relaxed)
+    }
+
+    /// Sends an event that holds no host stack.
+    pub fn send(&self, event: Event) {
+        let test = std::env::var("PYTEST_CURRENT_TEST").ok();
+        let mut line = serde_json::to_vec(&Message { pid: std::process::id(), event, test }).unwrap_or_default();
+        line.push(b'\n');
+        // Opened each time, since the program may close any descriptor. If it fails, the parent is gone.
+        let file = OpenOptions::new().append(true).open(self.settings.channel.join(EVENTS_FILE));
+        let _ = file.and_then(|mut file| file.write_all(&line));
+    }
+
+    /// Sends an event after whatever the parent needs to symbolise its stacks.
+    pub fn send_with_stacks(&self, event: Event) {
+        let generation = Some(self.platform.objects_generation());
+        let mut sent = self.sent();
+        if std::mem::replace(&mut sent.objects_generation, generation) != generation {
+            self.send(Event::Objects(self.platform.objects()));
+        }
+        self.send(event);
+    }
+
+    pub fn device_defect(&self, launch: &Launch, defect: DeviceDefect) {
+        let identity = (&launch.shape.kernel, &launch.stack, &defect.place, discriminant(&defect.problem));
+        let id = FxBuildHasher.hash_one(identity);
+        self.found_error.fetch_or(rules::is_device_error(&defect.problem), Ordering::Relaxed);
+        self.once(id, defect.count, || Event::DeviceDefect { id, launch: launch.clone(), defect });
+    }
+
+    pub fn host_defect(&self, defect: HostDefect) {
+        if !rules::checks_of(&defect.problem).iter().any(|&check| self.settings.has(check)) {
+            return;
+        }
+        let other = match &defect.problem {
+            HostProblem::StreamRace(race) => Some(&race.accesses[1].stack),
+            _ => None,
+        };
+        let id = FxBuildHasher.hash_one((&defect.stack, other, &defect.code, discriminant(&defect.problem)));
+        self.found_error.fetch_or(defect.is_error, Ordering::Relaxed);
+        self.once(id, 1, || Event::HostDefect { id, defect });
+    }
+
+    /// Reports a problem that no failing call goes with.
+    pub fn host_error(&self, problem: HostProblem, stack: HostStack) {
+        self.host_defect(HostDefect { problem, stack, call: None, code: None, is_error: true });
+    }
+
+    /// Reports a call that failed, unless failing is its normal answer.
+    pub fn refused(&self, call: &Call, code: Code, problem: HostProblem) {
+        if let Some(is_error) = rules::is_refusal_an_error(call.name, code, &problem) {
+            let (name, code) = (Some(call.name.into()), Some(code.described(call.api)));
+            self.host_defect(HostDefect { problem, stack: call.stack(), call: name, code, is_error });
+        }
+    }
+
+    pub fn unchecked(&self, item: UncheckedItem) {
+        if self.is_new(&item) {
+            self.send(Event::Unchecked(item));
+        }
+    }
+
+    /// Ends the process, since its result could no longer be trusted.
+    pub fn stop(&self, obstacle: Obstacle, stack: HostStack) -> ! {
+        self.send_with_stacks(Event::CannotCheck { obstacle, stack });
+        crate::raw::flush_and_exit(CANNOT_CHECK)
+    }
+
+    fn once(&self, id: u64, count: u64, event: impl FnOnce() -> Event) {
+        if self.is_new(id) { self.send_with_stacks(event()) } else { self.send(Event::Repeated { id, count }) }
+    }
+
+    fn is_new(&self, identity: impl Hash) -> bool {
+        self.sent().ids.insert(FxBuildHasher.hash_one(identity))
+    }
+
+    /// A forked child starts afresh.
+    fn sent(&self) -> parking_lot::MutexGuard<'_, Sent> {
+        let mut sent = self.sent.lock();
+        if sent.pid != std::process::id() {
+            *sent = Sent { pid: std::process::id(), ..Sent::default() };
+        }
+        sent
+    }
+}

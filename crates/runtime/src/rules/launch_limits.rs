@@ -1,0 +1,144 @@
+//! Which limit a launch breaks, and what would fit.
+
+use super::occupancy::registers_per_block;
+use super::{KernelLimits, blocks_per_multiprocessor, largest_block};
+use crate::{Attribute, Code, DeviceModel};
+use findings::{Dim3, LaunchLimit, LaunchShape};
+
+const PORTABLE_CLUSTER: u32 = 8;
+const LARGE_CLUSTER: u32 = 16;
+
+/// What a launch asks for beyond its shape.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LaunchMode {
+    pub cooperative: bool,
+    pub cluster: Option<Dim3>,
+}
+
+type Verdict = Result<(), (Code, LaunchLimit)>;
+
+/// A bad grid or block gives "invalid configuration", as CUDA 12's runtime reports it. CUDA 13's and the driver
+/// call that "invalid value".
+pub fn check_launch(model: &DeviceModel, kernel: &KernelLimits, shape: &LaunchShape, mode: LaunchMode) -> Verdict {
+    if let Some(limit) = broken_dimension(model, shape.grid, shape.block) {
+        return Err((Code::INVALID_CONFIGURATION, limit));
+    }
+    check_block(model, kernel, shape)?;
+    check_cluster(model, kernel, shape.grid, mode.cluster)?;
+    if mode.cooperative {
+        let per_multiprocessor =
+            blocks_per_multiprocessor(model, kernel, volume(shape.block) as u32, shape.dynamic_shared);
+        let (blocks, multiprocessors) = (volume(shape.grid), model.limit(Attribute::MULTIPROCESSORS));
+        if blocks > u64::from(per_multiprocessor * multiprocessors) {
+            let limit = LaunchLimit::CooperativeGrid { blocks, per_multiprocessor, multiprocessors };
+            return Err((Code::COOPERATIVE_LAUNCH_TOO_LARGE, limit));
+        }
+    }
+    Ok(())
+}
+
+fn volume(size: Dim3) -> u64 {
+    size.into_iter().map(u64::from).fold(1, u64::saturating_mul)
+}
+
+fn broken_dimension(model: &DeviceModel, grid: Dim3, block: Dim3) -> Option<LaunchLimit> {
+    let empty = |size: Dim3| size.iter().position(|&extent| extent == 0).map(|axis| axis as u8);
+    let exceeded = |size: Dim3, limits: [Attribute; 3]| {
+        (0..3).map(|axis| (axis as u8, model.limit(limits[axis]))).find(|&(axis, limit)| size[axis as usize] > limit)
+    };
+    let limit = model.limit(Attribute::THREADS_PER_BLOCK);
+    if let Some(axis) = empty(grid) {
+        Some(LaunchLimit::EmptyGrid { axis })
+    } else if let Some(axis) = empty(block) {
+        Some(LaunchLimit::EmptyBlock { axis })
+    } else if volume(block) > u64::from(limit) {
+        // One block of too many threads is a problem size taken for a block size, not an exchange.
+        let swapped_fits =
+            (2..=u64::from(limit)).contains(&volume(grid)) && broken_dimension(model, block, grid).is_none();
+        Some(LaunchLimit::ThreadsPerBlock { threads: volume(block), limit, swapped_fits })
+    } else if let Some((axis, limit)) = exceeded(block, Attribute::BLOCK_DIMENSIONS) {
+        Some(LaunchLimit::BlockDimension { axis, limit })
+    } else {
+        exceeded(grid, Attribute::GRID_DIMENSIONS).map(|(axis, limit)| LaunchLimit::GridDimension { axis, limit })
+    }
+}
+
+fn check_block(model: &DeviceModel, kernel: &KernelLimits, shape: &LaunchShape) -> Verdict {
+    let threads = volume(shape.block) as u32;
+    if let Some(limit) = kernel.max_threads.filter(|&limit| threads > limit) {
+        return Err((Code::INVALID_VALUE, LaunchLimit::LaunchBounds { threads: threads.into(), limit }));
+    }
+    if let Some(block) = kernel.required_block.filter(|&block| block != shape.block) {
+        return Err((Code::INVALID_VALUE, LaunchLimit::RequiredBlock { block }));
+    }
+    if shape.dynamic_shared > kernel.max_dynamic_shared {
+        let (static_bytes, opt_in_limit) =
+            (kernel.static_shared, model.limit(Attribute::SHARED_PER_BLOCK_OPT_IN).into());
+        let limit = static_bytes + kernel.max_dynamic_shared;
+        return Err((Code::INVALID_VALUE, LaunchLimit::SharedMemory { static_bytes, limit, opt_in_limit }));
+    }
+    let fitting_threads = largest_block(model, kernel);
+    if let Some(per_thread) = kernel.registers.filter(|_| threads > fitting_threads) {
+        let (needed, limit) = (registers_per_block(per_thread, threads), model.limit(Attribute::REGISTERS_PER_BLOCK));
+        let fits = |&count: &u32| registers_per_block(count, threads) <= u64::from(limit);
+        let fitting_registers = (1..per_thread).rev().find(fits).unwrap_or(0);
+        let limit = LaunchLimit::Registers { per_thread, needed, limit, fitting_threads, fitting_registers };
+        return Err((Code::LAUNCH_OUT_OF_RESOURCES, limit));
+    }
+    Ok(())
+}
+
+fn check_cluster(model: &DeviceModel, kernel: &KernelLimits, grid: Dim3, asked: Option<Dim3>) -> Verdict {
+    let Some(cluster) = asked.or(kernel.required_cluster) else { return Ok(()) };
+    let limit = kernel.largest_cluster(model);
+    let required = kernel.required_cluster.filter(|&required| required != cluster);
+    let divides = grid.into_iter().zip(cluster).all(|(blocks, part)| blocks.is_multiple_of(part));
+    if divides && required.is_none() && volume(cluster) <= u64::from(limit) {
+        return Ok(());
+    }
+    Err((Code::INVALID_CLUSTER_SIZE, LaunchLimit::Cluster { cluster, limit, required }))
+}
+
+impl KernelLimits {
+    pub fn largest_cluster(&self, model: &DeviceModel) -> u32 {
+        match model.limit(Attribute::CLUSTER_LAUNCH) {
+            0 => 1,
+            _ if self.allows_large_clusters => LARGE_CLUSTER,
+            _ => PORTABLE_CLUSTER,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(registers: u32, grid: u32, block: u32) -> Verdict {
+        let kernel = KernelLimits { registers: Some(registers), ..KernelLimits::default() };
+        let shape = LaunchShape { grid: [grid, 1, 1], block: [block, 1, 1], ..LaunchShape::default() };
+        check_launch(&DeviceModel::named("h100").unwrap(), &kernel, &shape, LaunchMode::default())
+    }
+
+    #[test]
+    fn what_is_said_to_fit_is_the_most_that_fits() {
+        for (registers, threads) in [(65, 1024), (88, 700), (255, 257)] {
+            let Err((_, LaunchLimit::Registers { fitting_threads, fitting_registers, .. })) =
+                verdict(registers, 1, threads)
+            else {
+                panic!("{registers} registers for {threads} threads were accepted");
+            };
+            assert!(
+                verdict(registers, 1, fitting_threads).is_ok() && verdict(registers, 1, fitting_threads + 1).is_err()
+            );
+            assert!(
+                verdict(fitting_registers, 1, threads).is_ok() && verdict(fitting_registers + 1, 1, threads).is_err()
+            );
+        }
+    }
+
+    #[test]
+    fn an_exchanged_grid_and_block_is_noticed() {
+        let limit = LaunchLimit::ThreadsPerBlock { threads: 4096, limit: 1024, swapped_fits: true };
+        assert_eq!(verdict(16, 256, 4096), Err((Code::INVALID_CONFIGURATION, limit)));
+    }
+}

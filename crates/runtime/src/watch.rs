@@ -1,0 +1,98 @@
+//! Keeps an eye on running launches: tells their progress, and interrupts them when a signal comes.
+
+use crate::Reporter;
+use findings::Event;
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+const TICK: Duration = Duration::from_millis(200);
+const QUIET: Duration = Duration::from_secs(1);
+
+/// A launch, as seen from another thread.
+pub trait Watched: Send + Sync {
+    fn kernel(&self) -> &str;
+    /// Those that are done, and all.
+    fn blocks(&self) -> (u64, u64);
+    /// Makes the launch end soon and report where its threads are.
+    fn interrupt(&self);
+}
+
+struct Entry {
+    number: u64,
+    launch: Arc<dyn Watched>,
+    since: Instant,
+    has_progress: bool,
+}
+
+pub struct Watch {
+    reporter: &'static Reporter,
+    entries: Mutex<Vec<Entry>>,
+    /// The length of `entries`, for signal handlers.
+    running: AtomicUsize,
+    held_signal: AtomicI32,
+    thread: Once,
+}
+
+impl Watch {
+    pub fn new(reporter: &'static Reporter) -> Watch {
+        Watch { reporter, entries: Mutex::default(), running: 0.into(), held_signal: 0.into(), thread: Once::new() }
+    }
+
+    pub fn begin(&'static self, number: u64, launch: Arc<dyn Watched>) {
+        self.thread.call_once(|| crate::raw::spawn("warpgrind-watch", || self.keep_watching()));
+        self.entries.lock().push(Entry { number, launch, since: Instant::now(), has_progress: false });
+        self.running.fetch_add(1, SeqCst);
+    }
+
+    /// Call this once the launch's defects are reported, with no lock held: it may run a signal handler.
+    pub fn end(&self, number: u64) {
+        let entry = self.entries.lock().extract_if(.., |entry| entry.number == number).next();
+        if entry.is_some_and(|entry| entry.has_progress) {
+            self.reporter.send(Event::ProgressEnded { launch: number });
+        }
+        if self.running.fetch_sub(1, SeqCst) == 1 {
+            self.release_signal();
+        }
+    }
+
+    /// Holds a signal back until the running launches have reported. False if none runs, or for a second signal.
+    /// This is safe in a signal handler.
+    pub fn hold(&self, signal: i32) -> bool {
+        self.running.load(SeqCst) > 0 && self.held_signal.swap(signal, SeqCst) == 0
+    }
+
+    fn release_signal(&self) {
+        match self.held_signal.swap(0, SeqCst) {
+            0 => {}
+            signal => self.reporter.platform.redeliver(signal),
+        }
+    }
+
+    fn keep_watching(&self) {
+        loop {
+            std::thread::sleep(TICK);
+            if self.running.load(SeqCst) == 0 {
+                self.release_signal();
+            }
+            for entry in self.entries.lock().iter_mut() {
+                if self.held_signal.load(SeqCst) != 0 {
+                    entry.launch.interrupt();
+                } else if entry.since.elapsed() >= QUIET {
+                    entry.has_progress = true;
+                    let (blocks_done, blocks) = entry.launch.blocks();
+                    let (kernel, milliseconds) =
+                        (entry.launch.kernel().into(), entry.since.elapsed().as_millis() as u64);
+                    self.reporter.send(Event::Progress {
+                        launch: entry.number,
+                        kernel,
+                        blocks_done,
+                        blocks,
+                        milliseconds,
+                    });
+                }
+            }
+        }
+    }
+}
