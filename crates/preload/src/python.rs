@@ -1,7 +1,7 @@
 //! The Python lines behind a CUDA call, read through CPython's C API if the process has it.
 
 use crate::{attach, process};
-use findings::{Event, SCRIPT_FRAMES, Settings};
+use findings::{Event, HostStack, SCRIPT_FRAMES, Settings};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -64,8 +64,9 @@ pub fn prepare_environment(settings: &Settings) {
 
 /// Runs a CUDA call with the script's lines at hand. They are read first, because waiting for the interpreter's lock
 /// while holding the runtime's could deadlock.
-pub fn with_lines_noted<T>(call: impl FnOnce() -> T) -> T {
-    let Some(interpreter) = &*INTERPRETER else { return call() };
+pub fn with_lines_noted<T>(name: &str, call: impl FnOnce() -> T) -> T {
+    let is_query = || name.contains("Get") || name.contains("Current");
+    let Some(interpreter) = INTERPRETER.as_ref().filter(|_| !is_query()) else { return call() };
     let outer = NOTED.with(|noted| noted.replace(Some(interpreter.addresses(true))));
     let result = call();
     NOTED.with(|noted| noted.replace(outer));
@@ -73,13 +74,13 @@ pub fn with_lines_noted<T>(call: impl FnOnce() -> T) -> T {
 }
 
 /// Puts the script's lines in the place of the interpreter's native frames.
-pub fn replace_interpreter_frames(frames: &mut Vec<u64>) {
-    let Some(interpreter) = &*INTERPRETER else { return };
+pub fn with_script_lines(native: HostStack) -> HostStack {
+    let Some(interpreter) = &*INTERPRETER else { return native };
     let lines = NOTED.with(|noted| noted.borrow().clone()).unwrap_or_else(|| interpreter.addresses(false));
-    if !lines.is_empty() {
-        frames.truncate(frames.iter().position(|address| interpreter.code.contains(address)).unwrap_or(frames.len()));
-        frames.extend(lines);
+    if lines.is_empty() {
+        return native;
     }
+    HostStack(native.0.iter().copied().take_while(|address| !interpreter.code.contains(address)).chain(lines).collect())
 }
 
 impl Interpreter {

@@ -65,5 +65,5 @@ extern "C" fn refusals() {
 
 extern "C" fn refuse(number: u32) -> ! {
     let name = all_names().nth(number as usize).map_or("", public_name);
-    crate::python::with_lines_noted(|| process::stop(Obstacle::UnsupportedCall { name: name.into(), detail: None }))
+    crate::python::with_lines_noted(name, || process::stop(Obstacle::UnsupportedCall { name: name.into(), detail: None }))
 }

@@ -18,7 +18,7 @@ pub fn wrap(library: &ElfFile, wrappers: Vec<Wrapper>, loaded_together: &[ElfFil
     let table = bias + library.sections().section(symbols.section()).map_err(io::Error::other)?.sh_addr(NativeEndian);
     for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| !symbol.is_undefined(NativeEndian)) {
         let name = symbols.symbol_name(NativeEndian, symbol).unwrap_or_default();
-        let Some(wrapper) = wrappers.iter().find(|wrapper| wrapper.name.as_bytes() == name) else { continue };
+        let Some(wrapper) = wrappers.iter().find(|wrapper| wrapper.stands_for(name)) else { continue };
         wrapper.original.set(bias + symbol.st_value(NativeEndian));
         let field =
             table as usize + index.0 * size_of_val(symbol) + std::mem::offset_of!(elf::Sym64<NativeEndian>, st_value);
@@ -27,7 +27,7 @@ pub fn wrap(library: &ElfFile, wrappers: Vec<Wrapper>, loaded_together: &[ElfFil
     for file in loaded_together {
         let is_library = std::ptr::eq(file, library);
         for (name, slot) in bound_slots(file) {
-            if let Some(wrapper) = wrappers.iter().find(|wrapper| wrapper.name.as_bytes() == name) {
+            if let Some(wrapper) = wrappers.iter().find(|wrapper| wrapper.stands_for(name)) {
                 overwrite(slot, if is_library { wrapper.original.get() } else { wrapper.address() })?;
             }
         }

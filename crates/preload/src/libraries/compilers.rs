@@ -1,7 +1,11 @@
 //! NVRTC and nvJitLink. With line information switched on, the cubins that they make carry their PTX.
 
-use crate::abi::In;
-use std::ffi::{CStr, c_char};
+use crate::abi::{In, Text};
+use crate::process;
+use rustc_hash::FxBuildHasher;
+use std::ffi::{CStr, CString, c_char};
+use std::hash::BuildHasher;
+use std::path::Path;
 
 type Options = In<*const c_char>;
 
@@ -15,10 +19,30 @@ fn with_option(options: Options, count: usize, wanted: &'static CStr, same: &[&s
     all
 }
 
+/// Source that is only in memory, or in a temporary file, is copied to the cache so that a report can quote it.
+fn lasting_name(source: Text, name: Text) -> Option<CString> {
+    let (source, name) = (source.get().ok()?, Path::new(name.get().unwrap_or_default()));
+    let is_lasting = name.is_file() && name.parent()?.parent() != Some(&std::env::temp_dir());
+    // Such headers are looked for beside the source.
+    if is_lasting || source.contains("#include \"") {
+        return None;
+    }
+    let cache = process::reporter().settings.cache.as_ref()?;
+    let folder = cache.join("sources").join(format!("{:016x}", FxBuildHasher.hash_one(source)));
+    let path = folder.join(name.file_name().unwrap_or("kernel.cu".as_ref()));
+    std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, source)).ok()?;
+    CString::new(path.into_os_string().into_encoded_bytes()).ok()
+}
+
 pub mod nvrtc {
-    use super::{In, Options, with_option};
+    use super::{In, Options, Text, lasting_name, with_option};
 
     crate::libraries::wrappers! {
+        fn nvrtcCreateProgram(program: u64, source: Text, name: Text, count: i32, headers: u64, header_names: u64) {
+            let lasting = lasting_name(source, name);
+            let name = lasting.as_ref().map_or(name, |name| In::lend(name.as_bytes_with_nul()).text());
+            original::nvrtcCreateProgram(program, source, name, count, headers, header_names)
+        };
         fn nvrtcCompileProgram(program: u64, count: i32, options: Options) {
             let same = ["-lineinfo", "--generate-line-info", "-G", "--device-debug"];
             let options = with_option(options, count.max(0) as usize, c"-lineinfo", &same);

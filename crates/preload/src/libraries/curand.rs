@@ -31,7 +31,7 @@ fn generate(
         bytes.truncate(len as usize);
         if status == 0 { call.enter()?.deliver(output, bytes, stream).map(|()| 0) } else { Ok(status) }
     };
-    crate::python::with_lines_noted(|| {
+    crate::python::with_lines_noted(name, || {
         deliver().unwrap_or_else(|error| {
             settle(&call, error);
             LAUNCH_FAILURE

@@ -31,6 +31,12 @@ pub struct Wrapper {
 }
 
 impl Wrapper {
+    /// nvJitLink also exports each function under names like `__nvJitLinkCreate_13_0`.
+    pub fn stands_for(&self, symbol: &[u8]) -> bool {
+        let rest = symbol.strip_prefix(b"__").unwrap_or(symbol).strip_prefix(self.name.as_bytes());
+        rest.is_some_and(|rest| rest.iter().all(|&letter| letter == b'_' || letter.is_ascii_digit()))
+    }
+
     /// What the program's calls go to.
     pub fn address(&self) -> u64 {
         self.replacement.unwrap_or_else(|| self.original.get())

@@ -1,0 +1,50 @@
+//! The Runtime API, the Driver API and cuRAND answer as they did on an H100. `tests/api/record` records them.
+
+use crate::harness::*;
+use std::fs;
+
+fn replay(program: &Program, recording: &str) {
+    let recorded = fs::read_to_string(fixture(recording)).unwrap();
+    for section in format!("\n{recorded}").split("\n== ").skip(1) {
+        let (scenario, expected) = section.split_once('\n').unwrap();
+        let run = program.check(&[], &[scenario]);
+        let mut lines = run.stdout.lines();
+        for line in expected.lines() {
+            assert_eq!(lines.next(), Some(line), "in `{scenario}`\n{}", run.stderr);
+        }
+        assert_eq!(lines.next(), None, "in `{scenario}`");
+    }
+}
+
+#[test]
+fn the_runtime_api_answers_as_on_hardware() {
+    replay(&build("api/runtime_codes.cu", &["-arch=sm_90"]), "api/h100/runtime_codes.txt");
+}
+
+#[test]
+fn the_driver_api_answers_as_on_hardware() {
+    replay(&build("api/driver_codes.cpp", &[&driver_flag()]), "api/h100/driver_codes.txt");
+}
+
+#[test]
+fn curand_gives_the_numbers_of_hardware() {
+    replay(&build("api/curand_numbers.cpp", &["-l:libcurand.so.10"]), "api/h100/curand_numbers.txt");
+}
+
+#[test]
+fn a_cubin_from_nvrtc_runs_and_its_source_is_quoted() {
+    let program = build("programs/compiled_at_run_time.cpp", &[&driver_flag(), "-l:libnvrtc.so.13"]);
+    program.check(&[], &["8"]).assert_clean();
+    let run = program.check(&[], &["9"]);
+    assert_eq!(run.kinds(), ["out-of-bounds"]);
+    assert_has(&run.stderr, &["squares.cu:2", "out[threadIdx.x] = threadIdx.x * threadIdx.x"]);
+}
+
+/// Links against the stand-in for the driver, since none need be installed.
+fn driver_flag() -> String {
+    let stub = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("libcuda.so");
+    let (_, bytes) = stubs::files().into_iter().find(|(name, _)| *name == "libcuda.so").unwrap();
+    static WRITTEN: std::sync::Once = std::sync::Once::new();
+    WRITTEN.call_once(|| fs::write(&stub, bytes).unwrap());
+    format!("-Xlinker={}", stub.display())
+}

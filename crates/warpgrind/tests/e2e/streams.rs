@@ -1,0 +1,36 @@
+//! Races between streams and with the host, and work that waits for work to come.
+
+use crate::harness::*;
+
+fn program() -> Program {
+    build("programs/streams.cu", &[])
+}
+
+macro_rules! scenarios {
+    (racy: $($racy:ident)*; correct: $($correct:ident)*) => {
+        $(#[test]
+        fn $racy() {
+            let run = program().check(&[], &[stringify!($racy)]);
+            assert_eq!((run.kinds(), run.code), (vec!["stream-race"], 86), "{}", run.stderr);
+            program().check(&[], &[stringify!($racy), "fixed"]).assert_clean();
+        })*
+        $(#[test]
+        fn $correct() {
+            program().check(&[], &[stringify!($correct)]).assert_clean();
+        })*
+    };
+}
+
+scenarios! {
+    racy:
+        two_kernels event_recorded_too_early legacy_stream per_thread_stream one_byte_too_many free_on_other_stream
+        upload_buffer_reused wrong_stream_waited_for managed_counter same_page written_to_file graph_branches;
+    correct:
+        interleaved_elements interleaved_rows atomics_from_two_streams polled_query callback_tells_host
+        kernel_waits_for_host kernel_waits_for_kernel host_waits_for_kernel file_read_beside_pending_copy many_threads
+}
+
+#[test]
+fn a_kernel_that_waits_for_a_waiting_host_is_a_deadlock() {
+    assert_eq!(program().check(&[], &["forgotten_flag"]).kinds(), ["deadlock"]);
+}
