@@ -27,6 +27,7 @@ impl Code {
     pub const UNSUPPORTED_LIMIT: Code = Code(215);
     pub const PEER_ACCESS_UNSUPPORTED: Code = Code(217);
     pub const FILE_NOT_FOUND: Code = Code(301);
+    pub const OPERATING_SYSTEM: Code = Code(304);
     pub const INVALID_HANDLE: Code = Code(400);
     pub const ILLEGAL_STATE: Code = Code(401);
     pub const NOT_FOUND: Code = Code(500);

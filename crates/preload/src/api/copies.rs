@@ -1,6 +1,6 @@
 //! Copies and fills of one run of bytes.
 
-use crate::abi::{Served, api};
+use crate::abi::{In, Served, api};
 use runtime::cpu::Blocking::{self, OnStream, Synchronous};
 use runtime::cpu::{Fill, Session, Side, Transfer};
 use runtime::{Call, Code, Result};
@@ -72,6 +72,11 @@ pub fn fill<T: Into<u32>>(
         .fill(Fill { to, extent: [count.saturating_mul(element), rows, 1], value: value.into(), element }, blocking)
 }
 
+/// The attributes of a batch only relax the order of its reads, so they are ignored.
+fn copy_batch(call: &Call, [to, from, lens]: [In<u64>; 3], count: usize, stream: u64) -> Result {
+    (0..count).try_for_each(|at| copy(call, to.at(at)?, from.at(at)?, lens.at(at)?, Kind::INFERRED, OnStream(stream)))
+}
+
 api! {
     fn cudaMemcpy(call, to: u64, from: u64, len: u64, kind: Kind) {
         copy(call, to, from, len, kind, Synchronous)
@@ -116,6 +121,18 @@ api! {
     }
     fn cuMemcpyPeerAsync(call, to: u64, _to_context: u64, from: u64, _from_context: u64, len: u64, stream: u64) {
         copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+    }
+    fn cudaMemcpyBatchAsync | cuMemcpyBatchAsync_v2(
+        call, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, _attributes: u64, _starts: u64, _kinds: usize,
+        stream: u64,
+    ) {
+        copy_batch(call, [to, from, lens], count, stream)
+    }
+    fn cudaMemcpyBatchAsync__12 | cuMemcpyBatchAsync(
+        call, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, _attributes: u64, _starts: u64, _kinds: usize,
+        _failed: u64, stream: u64,
+    ) {
+        copy_batch(call, [to, from, lens], count, stream)
     }
     fn cudaMemcpyToSymbol(call, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) {
         copy_with(call, Synchronous, |session| to_symbol(session, symbol, from, len, offset, kind))

@@ -1,6 +1,6 @@
 //! Graphs as a whole: capture, edges, instantiation and launch.
 
-use crate::abi::{In, Out, Served, api};
+use crate::abi::{In, Out, Served, Text, api};
 use runtime::cpu::{CaptureMode, exchange_capture_mode};
 use runtime::{Call, Code, Error, Result};
 
@@ -135,6 +135,10 @@ api! {
     }
     fn cudaGraphNodeFindInClone | cuGraphNodeFindInClone(call, node: Out<u64>, original: u64, clone: u64) {
         node.set(call.lock()?.find_in_clone(original, clone)?)
+    }
+    fn cudaGraphDebugDotPrint | cuGraphDebugDotPrint(call, graph: u64, path: Text) {
+        let text = call.lock()?.graph_as_dot(graph)?;
+        std::fs::write(path.get()?, text).map_err(|_| Code::OPERATING_SYSTEM.into())
     }
     fn cudaGraphGetNodes | cuGraphGetNodes(call, graph: u64, nodes: Out<u64>, count: Out<usize>) {
         list(nodes, Out::NULL, count, call.lock()?.graph_nodes(graph)?)

@@ -11,8 +11,6 @@ use vgpu::Object;
 const PITCH_ALIGNMENT: u64 = 512;
 /// What a context takes for itself on hardware, roughly.
 const CONTEXT_SHARE: u64 = 160;
-/// Pinned and managed memory is lazy too, so a size that no machine has must be refused by rule.
-const LARGEST_HOST_ALLOCATION: u64 = 1 << 39;
 const HOST_MAPPED: u32 = 2;
 
 /// Memory that the program may free. The bytes themselves are the address space's.
@@ -104,8 +102,8 @@ impl Session<'_> {
         let object = if kind == ObjectKind::Device {
             Object::device(describe(kind, self.reserve_device_memory(size)?, size, self.call.stack()))
         } else {
-            let address = (size <= LARGEST_HOST_ALLOCATION).then(|| memory.reserve(size)).flatten();
-            address.and_then(|address| raw::shared_object(describe(kind, address, size, self.call.stack())))
+            let pages = self.state.host_pages.take(memory, size);
+            pages.map(|(address, mapping)| mapping.object(describe(kind, address, size, self.call.stack())))
         };
         let object = memory.insert(object.ok_or_else(|| self.out_of_memory(size))?);
         let flags = if kind == ObjectKind::Pinned { flags | HOST_MAPPED } else { flags };
@@ -189,7 +187,7 @@ impl Session<'_> {
         }
         self.runtime.memory.free(address, Some(self.call.stack()));
         if description.kind != ObjectKind::Device {
-            raw::unmap(address, description.size);
+            self.state.host_pages.give_back(address, description.size);
         }
     }
 

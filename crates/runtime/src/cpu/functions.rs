@@ -127,7 +127,7 @@ impl Session<'_> {
             let address = managed.get(name).map_or_else(|| memory.reserve(size), |old| Some(old.address()))?;
             let (kind, argument, allocated, freed) = (ObjectKind::Managed, None, None, None);
             let description = MemoryObject { kind, name: Some(name.into()), address, size, argument, allocated, freed };
-            let object = memory.insert(crate::raw::shared_object(description)?);
+            let object = memory.insert(crate::raw::Mapping::new(address, size)?.object(description));
             managed.insert(name.into(), object.clone());
             Some(object)
         };

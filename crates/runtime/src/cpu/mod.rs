@@ -12,6 +12,7 @@ mod functions;
 mod graph;
 mod handles;
 mod host;
+mod host_pages;
 mod launch;
 mod managed;
 mod parked;
@@ -69,6 +70,7 @@ struct State {
     streams: Handles<streams::Stream>,
     events: Handles<events::Event>,
     allocations: BTreeMap<u64, allocations::Allocation>,
+    host_pages: host_pages::HostPages,
     pools: Handles<pools::Pool>,
     arrays: Handles<arrays::Array>,
     virtual_memory: virtual_memory::VirtualMemory,

@@ -10,6 +10,8 @@ use findings::{AccessKind, HostStack, MemoryObject, ObjectKind, StreamAccess, St
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
+/// Each splits a mapping, of which a process may have only so many.
+const MOST_GUARDS: usize = 4096;
 const STEPS_AT_START: u64 = 20_000;
 const STEPS_PER_CHANGE: u64 = 8;
 
@@ -49,6 +51,9 @@ impl Guards {
 
     fn apply(&mut self, address: u64, guard: Guard) {
         let old = self.applied.remove(&address).unwrap_or_default();
+        if self.applied.len() >= MOST_GUARDS {
+            return;
+        }
         if old != guard {
             protect(old.read, Protection::All);
             protect(old.written, Protection::All);

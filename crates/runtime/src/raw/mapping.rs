@@ -6,6 +6,7 @@
 use findings::MemoryObject;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
 use vgpu::Object;
 
 pub const PAGE: u64 = 4096;
@@ -17,36 +18,51 @@ pub enum Protection {
     All = (libc::PROT_READ | libc::PROT_WRITE) as isize,
 }
 
-struct SecondMapping {
-    start: usize,
-    len: usize,
+/// Memory that is mapped twice, for one object or for several.
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    second: usize,
 }
 
-impl Drop for SecondMapping {
-    fn drop(&mut self) {
-        // SAFETY: the object that used the mapping is being dropped.
-        unsafe { libc::munmap(self.start as *mut _, self.len) };
+impl Mapping {
+    /// `None` if the system has no room.
+    pub fn new(address: u64, size: u64) -> Option<Arc<Mapping>> {
+        let len = size.max(1).next_multiple_of(PAGE);
+        // SAFETY: the name is a C string, and the new descriptor is nobody else's.
+        let file = unsafe {
+            let descriptor = libc::memfd_create(c"warpgrind".as_ptr(), libc::MFD_CLOEXEC);
+            std::fs::File::from((descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor))?)
+        };
+        file.set_len(len).ok()?;
+        let map = |address: u64, flags| {
+            // SAFETY: the address is either the kernel's choice or reserved for this mapping.
+            let start = unsafe { libc::mmap(address as *mut _, len as usize, Protection::All as i32, flags, file.as_raw_fd(), 0) };
+            (start != libc::MAP_FAILED).then_some(start as usize)
+        };
+        let mapping = Mapping { addresses: address..address + len, second: map(0, libc::MAP_SHARED)? };
+        map(address, libc::MAP_SHARED | libc::MAP_FIXED).map(|_| Arc::new(mapping))
+    }
+
+    pub fn object(self: &Arc<Mapping>, description: MemoryObject) -> Object {
+        assert!(description.address >= self.addresses.start && description.address + description.size <= self.addresses.end);
+        let start = self.second + (description.address - self.addresses.start) as usize;
+        // SAFETY: the second mapping covers the object, at the same offset in a page, and lives as long.
+        unsafe { Object::host_backed(description, start as *mut u8, Box::new(self.clone())) }
     }
 }
 
-/// `None` if the system has no room.
-pub fn shared_object(description: MemoryObject) -> Option<Object> {
-    let len = description.size.max(1).next_multiple_of(PAGE) as usize;
-    // SAFETY: the name is a C string, and the new descriptor is nobody else's.
-    let file = unsafe {
-        let descriptor = libc::memfd_create(c"warpgrind".as_ptr(), libc::MFD_CLOEXEC);
-        std::fs::File::from((descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor))?)
-    };
-    file.set_len(len as u64).ok()?;
-    let map = |address: u64, flags| {
-        // SAFETY: the address is either the kernel's choice or reserved for this object.
-        let start = unsafe { libc::mmap(address as *mut _, len, Protection::All as i32, flags, file.as_raw_fd(), 0) };
-        (start != libc::MAP_FAILED).then_some(start as usize)
-    };
-    let second = SecondMapping { start: map(0, libc::MAP_SHARED)?, len };
-    map(description.address, libc::MAP_SHARED | libc::MAP_FIXED)?;
-    // SAFETY: the second mapping covers the size, starts a page as the address does, and lives with the object.
-    Some(unsafe { Object::host_backed(description, second.start as *mut u8, Box::new(second)) })
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the last object that used the second mapping is being dropped.
+        unsafe { libc::munmap(self.second as *mut _, (self.addresses.end - self.addresses.start) as usize) };
+    }
+}
+
+/// Gives a freed object's pages back to the system, and leaves them mapped.
+pub fn discard(address: u64, size: u64) {
+    protect(address..(address + size).next_multiple_of(PAGE), Protection::All);
+    // SAFETY: the pages are the freed object's.
+    unsafe { libc::madvise(address as *mut _, size as usize, libc::MADV_REMOVE) };
 }
 
 /// Gives the program's mapping back to the arena.

@@ -10,7 +10,7 @@ mod scan;
 pub use allocator::MarkedAllocator;
 pub(crate) use counters::SharedCounters;
 pub(crate) use host_bytes::{read_host, registered_object, with_host_bytes, with_host_bytes_mut};
-pub(crate) use mapping::{PAGE, Protection, protect, shared_object, unmap};
+pub(crate) use mapping::{Mapping, PAGE, Protection, discard, protect, unmap};
 pub use process::spawn;
 pub(crate) use process::{flush_and_exit, program_threads};
 pub(crate) use scan::for_each_program_word;

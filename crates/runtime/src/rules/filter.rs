@@ -22,7 +22,7 @@ impl LaunchFilter {
     pub fn matches(&self, mangled: &str) -> bool {
         let Some(pattern) = &self.pattern else { return true };
         let demangled =
-            cpp_demangle::Symbol::new(mangled).ok().and_then(|name| name.demangle(&Default::default()).ok());
+            cpp_demangle::Symbol::new(mangled).ok().and_then(|name| name.demangle().ok());
         // `^name$` should find a kernel whatever its parameters are.
         let bare = demangled.as_deref().and_then(|name| name.trim_start_matches("void ").split(['(', '<']).next());
         [Some(mangled), demangled.as_deref(), bare].into_iter().flatten().any(|name| pattern.is_match(name))

@@ -55,6 +55,11 @@ fn held_memory_is_a_warning_and_lost_memory_an_error() {
 }
 
 #[test]
+fn there_can_be_more_managed_allocations_than_mappings() {
+    guest().check(&[], &["many_managed"]).assert_clean();
+}
+
+#[test]
 fn each_device_has_its_own_variables() {
     guest().check(&["--gpu-count", "2"], &["two_devices"]).assert_clean();
 }

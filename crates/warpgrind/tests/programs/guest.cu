@@ -72,6 +72,17 @@ static bool allocate_in_loop(bool keep) {
   return true;
 }
 
+// More than a process may have mappings.
+static bool many_managed() {
+  std::vector<int *> all(40000);
+  for (int *&one : all)
+    if (cudaMallocManaged(&one, sizeof *one)) return false;
+  answer<<<1, 1>>>(all.back()), cudaDeviceSynchronize();
+  bool right = *all.back() == 42;
+  for (int *one : all) right &= !cudaFree(one);
+  return right;
+}
+
 static bool two_devices() {
   int *here, *there, value = 1, device = -1;
   cudaSetDevice(1), cudaMemcpyToSymbol(offset, &value, sizeof value), cudaMalloc(&there, 4), answer<<<1, 1>>>(there);
@@ -109,6 +120,7 @@ int main(int, char **argv) {
   SCENARIO("freed_at_exit", !cudaMalloc(&freed_at_exit.memory, 100))
   SCENARIO("held", allocate_in_loop(true))
   SCENARIO("lost", allocate_in_loop(false))
+  SCENARIO("many_managed", many_managed())
   SCENARIO("two_devices", two_devices())
   SCENARIO("volumes", volumes())
   SCENARIO("large_shared_memory", large_shared_memory())

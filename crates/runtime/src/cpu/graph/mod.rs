@@ -157,6 +157,16 @@ impl Session<'_> {
         Ok(self.graph_nodes(graph)?.into_iter().flat_map(edges_to).collect())
     }
 
+    /// For Graphviz. A node is labelled with its kernel, or else with the call that made it.
+    pub fn graph_as_dot(&self, graph: u64) -> Result<String> {
+        let nodes = self.graph_nodes(graph)?.into_iter().map(|node| match &*self.state.graphs.nodes[node].task {
+            Task { work: Work::Launch(launch), .. } => format!("  {node} [label={:?}];\n", launch.name),
+            Task { call, .. } => format!("  {node} [label={call:?}];\n"),
+        });
+        let edges = self.graph_edges(graph)?.into_iter().map(|(from, to)| format!("  {from} -> {to};\n"));
+        Ok(format!("digraph {{\n{}}}\n", nodes.chain(edges).collect::<String>()))
+    }
+
     /// Adds an edge that is absent, or removes one that is there.
     pub fn set_edge(&mut self, graph: u64, (from, to): (u64, u64), is_wanted: bool) -> Result {
         self.state.graphs.check_members(graph, &[from, to])?;
