@@ -66,7 +66,8 @@ fn native_stack() -> HostStack {
     let depth = std::hint::black_box(&raw const anchor) as usize;
     // SAFETY: the first slot is this function's caller's. Each one that matches shows that the same function is
     // active at the same place, so the next slot is in its caller's frame.
-    let is_active = |known: &&Remembered| known.frames.iter().all(|it| unsafe { it.slot.read_volatile() } == it.address);
+    let is_active =
+        |known: &&Remembered| known.frames.iter().all(|it| unsafe { it.slot.read_volatile() } == it.address);
     // A signal handler or a forked child may find the lock taken.
     let mut remembered = REMEMBERED.try_lock();
     if let Some(known) = remembered.as_ref().and_then(|all| all.get(&depth)?.iter().rev().find(is_active)) {

@@ -65,7 +65,9 @@ extern "C" fn refusals() {
 
 extern "C" fn refuse(number: u32) -> ! {
     let name = all_names().nth(number as usize).map_or("", public_name);
-    crate::python::with_lines_noted(name, || process::stop(Obstacle::UnsupportedCall { name: name.into(), detail: None }))
+    crate::python::with_lines_noted(name, || {
+        process::stop(Obstacle::UnsupportedCall { name: name.into(), detail: None })
+    })
 }
 
 #[cfg(test)]
@@ -76,7 +78,8 @@ mod tests {
     #[test]
     fn every_entry_is_a_function_that_cuda_has_and_is_defined_once() {
         assert_eq!(crate::api::entries().len(), ENTRIES.len());
-        let unknown: Vec<_> = ENTRIES.keys().filter(|name| !NUMBERS.contains_key(name.trim_end_matches("__12"))).collect();
+        let unknown: Vec<_> =
+            ENTRIES.keys().filter(|name| !NUMBERS.contains_key(name.trim_end_matches("__12"))).collect();
         assert!(unknown.is_empty(), "{unknown:?}");
     }
 
@@ -87,10 +90,15 @@ mod tests {
         let mut page = include_str!("supported_calls.md").to_owned();
         for (title, is_runtime) in [("Runtime API", true), ("Driver API", false)] {
             let names = all_names().filter(|name| !name.starts_with('_') && name.starts_with("cuda") == is_runtime);
-            let names: BTreeSet<&str> = names.map(public_name).filter(|name| !name.ends_with("GetExportTable")).collect();
+            let names: BTreeSet<&str> =
+                names.map(public_name).filter(|name| !name.ends_with("GetExportTable")).collect();
             page += &format!("\n## {title}\n");
             for (heading, is_had) in [("Supported", true), ("Not supported", false)] {
-                let list: Vec<_> = names.iter().filter(|name| have.contains(*name) == is_had).map(|name| format!("`{name}`")).collect();
+                let list: Vec<_> = names
+                    .iter()
+                    .filter(|name| have.contains(*name) == is_had)
+                    .map(|name| format!("`{name}`"))
+                    .collect();
                 let lines: Vec<_> = list.chunks(3).map(|line| line.join(", ")).collect();
                 page += &format!("\n### {heading} ({})\n\n{}\n", list.len(), lines.join(",\n"));
             }

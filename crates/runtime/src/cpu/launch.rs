@@ -7,12 +7,12 @@ use super::{Runtime, Session, State};
 use crate::order::{Access, Bytes};
 use crate::rules::{self, LaunchMode};
 use crate::{Attribute, Code, Error, Output, Result, Watched};
-use checks::{CheckedLaunch, Failure, Footprint, Footprints, Progress, Selection};
+use checks::{CheckedLaunch, Footprint, Footprints, Selection};
 use findings::{Check, Counter, Dim3, HostProblem, LaunchLimit, LaunchShape, Obstacle};
 use parking_lot::MutexGuard;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use vgpu::{Kernel, LaunchControl, LaunchRequest};
+use vgpu::{Failure, Kernel, LaunchControl, LaunchRequest, Progress};
 
 /// A stream made later may race with a launch made before it. Until there is a second stream, only this many
 /// launches of at most this many threads pay for recording all that they touch.

@@ -6,10 +6,10 @@ use super::launch::Running;
 use super::queue::Locked;
 use super::{Runtime, State};
 use crate::order::Clock;
-use checks::Progress;
 use parking_lot::MutexGuard;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
+use vgpu::Progress;
 
 /// How long a launch that the program waits for may poll while other threads could still help it: by submitting
 /// work, or, if it polls pinned or managed memory, by a plain store.

@@ -36,7 +36,9 @@ impl Mapping {
         file.set_len(len).ok()?;
         let map = |address: u64, flags| {
             // SAFETY: the address is either the kernel's choice or reserved for this mapping.
-            let start = unsafe { libc::mmap(address as *mut _, len as usize, Protection::All as i32, flags, file.as_raw_fd(), 0) };
+            let start = unsafe {
+                libc::mmap(address as *mut _, len as usize, Protection::All as i32, flags, file.as_raw_fd(), 0)
+            };
             (start != libc::MAP_FAILED).then_some(start as usize)
         };
         let mapping = Mapping { addresses: address..address + len, second: map(0, libc::MAP_SHARED)? };
@@ -44,7 +46,9 @@ impl Mapping {
     }
 
     pub fn object(self: &Arc<Mapping>, description: MemoryObject) -> Object {
-        assert!(description.address >= self.addresses.start && description.address + description.size <= self.addresses.end);
+        assert!(
+            description.address >= self.addresses.start && description.address + description.size <= self.addresses.end
+        );
         let start = self.second + (description.address - self.addresses.start) as usize;
         // SAFETY: the second mapping covers the object, at the same offset in a page, and lives as long.
         unsafe { Object::host_backed(description, start as *mut u8, Box::new(self.clone())) }

@@ -21,8 +21,7 @@ impl LaunchFilter {
     /// Ask this once for each kernel.
     pub fn matches(&self, mangled: &str) -> bool {
         let Some(pattern) = &self.pattern else { return true };
-        let demangled =
-            cpp_demangle::Symbol::new(mangled).ok().and_then(|name| name.demangle().ok());
+        let demangled = cpp_demangle::Symbol::new(mangled).ok().and_then(|name| name.demangle().ok());
         // `^name$` should find a kernel whatever its parameters are.
         let bare = demangled.as_deref().and_then(|name| name.trim_start_matches("void ").split(['(', '<']).next());
         [Some(mangled), demangled.as_deref(), bare].into_iter().flatten().any(|name| pattern.is_match(name))

@@ -2,10 +2,13 @@
 
 mod harness;
 
+mod api;
+mod attaching;
 mod bad_input;
 mod cases;
 mod command_line;
 mod explain;
 mod formats;
 mod other_tools;
+mod streams;
 mod wording;
