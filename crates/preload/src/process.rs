@@ -1,7 +1,7 @@
 //! What exists once in a checked process, from its start to its exit.
 
 use crate::{attach, signals, stack};
-use findings::{Backend, HostStack, LoadedObject, Obstacle, SETTINGS_VARIABLE, Settings};
+use findings::{HostStack, LoadedObject, Obstacle, SETTINGS_VARIABLE, Settings};
 use runtime::cpu::{Registry, Runtime};
 use runtime::{Output, Platform, Reporter};
 use std::ffi::{c_int, c_void};
@@ -25,14 +25,12 @@ pub fn start() -> Option<&'static Reporter> {
         let settings: Settings = serde_json::from_str(&std::env::var(SETTINGS_VARIABLE).ok()?).ok()?;
         // A panic must not unwind into the program.
         std::panic::set_hook(Box::new(|panic| stop(Obstacle::Internal { detail: panic.to_string() })));
-        if settings.backend == Backend::Cpu {
-            crate::python::prepare_environment(&settings);
-            // SAFETY: the handlers take no argument and stay loaded. Being registered before the program's and the
-            // loader's own, the first runs after all destructors.
-            unsafe {
-                on_exit(exiting, std::ptr::null_mut());
-                libc::pthread_atfork(None, None, Some(forked));
-            }
+        crate::python::prepare_environment(&settings);
+        // SAFETY: the handlers take no argument and stay loaded. Being registered before the program's and the
+        // loader's own, the first runs after all destructors.
+        unsafe {
+            on_exit(exiting, std::ptr::null_mut());
+            libc::pthread_atfork(None, None, Some(forked));
         }
         Some(Reporter::new(settings, &Process))
     };
@@ -61,12 +59,14 @@ pub fn started_runtime() -> Option<&'static Runtime> {
 }
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
+    crate::gpu::exiting(status == 0);
     if let Some(runtime) = started_runtime() {
         runtime.exiting(status == 0);
     }
 }
 
 extern "C" fn forked() {
+    crate::gpu::forked();
     if let Some(runtime) = started_runtime() {
         runtime.forked();
     }

@@ -56,10 +56,23 @@ pub fn prepare_environment(settings: &Settings) {
     };
     set("CUPY_CACHE_DIR", cache.join("cupy").as_os_str());
     set("NUMBA_CACHE_DIR", cache.join("numba").as_os_str());
+    // These hold the results of autotuning too, which the timings of checked kernels must not get into.
+    set("TRITON_CACHE_DIR", cache.join("triton").as_os_str());
+    set("TORCHINDUCTOR_CACHE_DIR", cache.join("inductor").as_os_str());
+    set("TRITON_DISABLE_LINE_INFO", "0".as_ref());
     let flags = std::env::var("PYCUDA_DEFAULT_NVCC_FLAGS").unwrap_or_default();
     if !flags.contains("-lineinfo") {
         set("PYCUDA_DEFAULT_NVCC_FLAGS", format!("{flags} -lineinfo").trim().as_ref());
     }
+}
+
+pub fn is_present() -> bool {
+    INTERPRETER.is_some()
+}
+
+pub fn is_running() -> bool {
+    // SAFETY: this function needs no lock.
+    INTERPRETER.as_ref().is_some_and(|interpreter| unsafe { (interpreter.is_initialized)() } != 0)
 }
 
 /// Runs a CUDA call with the script's lines at hand. They are read first, because waiting for the interpreter's lock

@@ -57,7 +57,13 @@ pub fn capture_at_fault(instruction: u64) -> HostStack {
 }
 
 fn of_program(addresses: impl Iterator<Item = u64>) -> HostStack {
-    HostStack(addresses.filter(|address| !OWN_CODE.contains(address)).collect())
+    let mut addresses: Vec<_> = addresses.collect();
+    // On a real GPU, what lies between two frames of ours is the inside of NVIDIA's runtime.
+    if crate::gpu::is_under_the_runtime() {
+        addresses.drain(..addresses.iter().rposition(|address| OWN_CODE.contains(address)).unwrap_or(0));
+    }
+    addresses.retain(|address| !OWN_CODE.contains(address));
+    HostStack(addresses.into())
 }
 
 #[inline(never)]

@@ -1,11 +1,13 @@
 //! CUDA's objects (contexts, allocations, streams, events, modules, graphs) and the host-side checks.
 //!
-//! [`rules`], [`order`], [`Reporter`] and [`Watch`] serve both back ends. [`cpu`] is the virtual GPU's runtime.
+//! [`rules`], [`order`], [`Reporter`] and [`Watch`] serve both back ends. [`cpu`] is the virtual GPU's runtime,
+//! and [`gpu`] follows the real one.
 //! Nothing here knows the C ABI.
 
 mod call;
 pub mod cpu;
 mod error;
+pub mod gpu;
 mod model;
 pub mod order;
 pub mod raw;

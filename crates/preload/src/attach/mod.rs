@@ -4,8 +4,8 @@ mod objects;
 mod patch;
 mod rebind;
 
-pub use objects::{ElfFile, generation, loaded_objects, object_at};
-pub use patch::redirect;
+pub use objects::{ElfFile, Function, generation, loaded_objects, object_at};
+pub use patch::{JUMP_BYTES, overwrite, redirect};
 
 use crate::abi::{self, Flavor};
 use crate::{libraries, process};
@@ -37,14 +37,15 @@ extern "C" fn attach_to_new_objects() {
     }
     // SAFETY: only the pointer is read. It is null until the C library has started.
     let Some(reporter) = (!unsafe { environ }.is_null()).then(process::start).flatten() else { return };
+    crate::gpu::between_constructors();
     let objects = new_objects();
     let files: Vec<_> = objects.iter().filter_map(ElfFile::open).collect();
     for file in &files {
         let attached = match reporter.settings.backend {
             Backend::Cpu => attach_virtual_gpu(file),
-            Backend::Gpu => Ok(()),
+            Backend::Gpu => crate::gpu::attach(file),
         };
-        let wrappers = libraries::wrappers_for(file.name(), reporter.settings.backend);
+        let wrappers = libraries::wrappers_for(file, reporter.settings.backend);
         if let Err(error) = attached.and_then(|()| rebind::wrap(file, wrappers, &files)) {
             let detail = format!("cannot redirect the CUDA calls of {}: {error}", file.object.path.display());
             process::stop(Obstacle::Internal { detail });

@@ -106,6 +106,14 @@ impl<'a> ElfFile<'a> {
         names.is_ok_and(|names| memchr::memmem::find(names, name.as_bytes()).is_some())
     }
 
+    /// The address in the process of a symbol that the object exports.
+    pub fn exported(&self, name: &str) -> Option<u64> {
+        let symbols = self.table(elf::SHT_DYNSYM);
+        let mut defined = symbols.iter().filter(|symbol| !symbol.is_undefined(NativeEndian));
+        let symbol = defined.find(|symbol| symbols.symbol_name(NativeEndian, symbol) == Ok(name.as_bytes()))?;
+        Some(self.object.bias + symbol.st_value(NativeEndian))
+    }
+
     /// The functions defined here whose names start with one of the prefixes.
     pub fn functions(&self, prefixes: &[&str]) -> Vec<Function<'_>> {
         let symbols = self.symbols();

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 
 const PAGE: u64 = 4096;
-const JUMP_BYTES: u64 = 12;
+pub const JUMP_BYTES: u64 = 12;
 
 /// Makes each function jump to its replacement. None of them may be running.
 pub fn redirect(jumps: Vec<(&Function, usize)>) -> io::Result<()> {
@@ -26,7 +26,7 @@ pub fn redirect(jumps: Vec<(&Function, usize)>) -> io::Result<()> {
 }
 
 /// Overwrites a word of the loader's tables, whatever its page allows.
-pub(super) fn overwrite(address: u64, value: u64) -> io::Result<()> {
+pub fn overwrite(address: u64, value: u64) -> io::Result<()> {
     let protection = protection_at(address)?;
     protect(address..address + 8, protection | libc::PROT_WRITE)?;
     // SAFETY: the caller took the address from the object's own tables, and the page is writable now.

@@ -31,6 +31,12 @@ pub struct Wrapper {
 }
 
 impl Wrapper {
+    /// For a replacement that knows the library's function already.
+    pub fn of(name: &str, replacement: usize) -> Wrapper {
+        let original = Box::leak(Box::new(Original::new()));
+        Wrapper { name: String::from(name).leak(), original, replacement: Some(replacement as u64) }
+    }
+
     /// nvJitLink also exports each function under names like `__nvJitLinkCreate_13_0`.
     pub fn stands_for(&self, symbol: &[u8]) -> bool {
         let rest = symbol.strip_prefix(b"__").unwrap_or(symbol).strip_prefix(self.name.as_bytes());
@@ -81,12 +87,12 @@ macro_rules! wrappers {
 }
 pub(crate) use wrappers;
 
-/// Those for the library with this file name.
-pub fn wrappers_for(file: &str, backend: Backend) -> Vec<Wrapper> {
-    match (file.split(['.', '-']).next(), backend) {
+pub fn wrappers_for(file: &crate::attach::ElfFile, backend: Backend) -> Vec<Wrapper> {
+    match (file.name().split(['.', '-']).next(), backend) {
         (Some("libcurand"), Backend::Cpu) => curand::wrappers(),
-        (Some("libnvrtc"), Backend::Cpu) if !file.contains("builtins") => compilers::nvrtc::wrappers(),
-        (Some("libnvJitLink"), Backend::Cpu) => compilers::jit_link::wrappers(),
+        (Some("libnvrtc"), _) if !file.name().contains("builtins") => compilers::nvrtc::wrappers(),
+        (Some("libnvJitLink"), _) => compilers::jit_link::wrappers(),
+        (_, Backend::Gpu) => crate::gpu::wrappers_for(file),
         _ => Vec::new(),
     }
 }

@@ -8,7 +8,15 @@ use rustc_hash::FxHashMap;
 const AGAIN_AND_AGAIN: usize = 2;
 
 /// Groups allocations that were never freed by where they were made.
-pub fn find_leaks(mut unfreed: Vec<MemoryObject>) -> Vec<HostDefect> {
+pub fn find_leaks(unfreed: Vec<MemoryObject>) -> Vec<HostDefect> {
+    find_leaks_with(unfreed, find_lost)
+}
+
+/// The same, with another way to tell which of the allocations, in order of address, are lost.
+pub fn find_leaks_with(
+    mut unfreed: Vec<MemoryObject>,
+    find_lost: impl Fn(&[MemoryObject]) -> Vec<bool>,
+) -> Vec<HostDefect> {
     unfreed.sort_by_key(|object| object.address);
     let mut numbers: FxHashMap<(Option<&HostStack>, ObjectKind), usize> = FxHashMap::default();
     let mut groups: Vec<Vec<usize>> = Vec::new();

@@ -1,0 +1,153 @@
+//! Which of the driver's functions are intercepted, and the simple ones among them.
+
+use super::driver::RealDriver;
+use super::hooks::{Arguments, Handler, Hook};
+use super::{backend, launches, memory, modules, runtime_api};
+use parking_lot::Mutex;
+use runtime::gpu::{Handle, Status};
+use runtime::{Call, Result};
+
+const PER_THREAD_STREAM: u64 = 2;
+const LIMIT_STACK_SIZE: u32 = 0;
+/// The version from which `cuGetProcAddress` gives functions with 64-bit addresses.
+const FIRST_64_BIT_VERSION: u32 = 3020;
+
+fn handler(name: &str) -> Option<Handler> {
+    Some(match name {
+        "cuGetProcAddress" => get_proc_address,
+        "cuCtxSynchronize" => |hook, arguments| wait(hook, arguments, None),
+        "cuStreamSynchronize" => |hook, arguments| wait(hook, arguments, Some(stream(hook, arguments.0[0]))),
+        "cuEventSynchronize"
+        | "cuEventQuery"
+        | "cuEventRecord"
+        | "cuEventRecordWithFlags"
+        | "cuEventElapsedTime"
+        | "cuStreamQuery"
+        | "cuStreamWaitEvent"
+        | "cuLaunchHostFunc" => plain,
+        "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => {
+            |hook, arguments| plain(hook, arguments).inspect(|()| backend().capture_began())
+        }
+        "cuStreamEndCapture" => end_capture,
+        "cuCtxGetLimit" => get_limit,
+        "cuCtxSetLimit" => set_limit,
+        "cuCtxCreate" => {
+            |hook, arguments| hook.forward(arguments).inspect(|()| CREATED.lock().push(Handle(arguments.result(0))))
+        }
+        "cuCtxDestroy" => destroy_context,
+        "cuDevicePrimaryCtxReset" | "cuDevicePrimaryCtxRelease" => end_primary_context,
+        _ => return memory::handler(name).or_else(|| modules::handler(name)).or_else(|| launches::handler(name)),
+    })
+}
+
+/// What to give the program in place of the driver's symbol, if it is one to intercept.
+pub fn wrap_symbol(symbol: &str, real: usize) -> Option<usize> {
+    let mut parts = symbol.split('_');
+    let name = parts.next()?;
+    let (is_recent, per_thread) = (parts.clone().any(|it| it.starts_with('v')), parts.any(|it| it.starts_with("pt")));
+    let has_short_addresses =
+        !is_recent && memory::handler(name).is_some() && super::driver::lookup(&format!("{name}_v2")).is_some();
+    if has_short_addresses { None } else { wrap(name, real, per_thread, if is_recent { u32::MAX } else { 0 }) }
+}
+
+fn wrap(name: &str, real: usize, per_thread: bool, version: u32) -> Option<usize> {
+    static STUBS: Mutex<Vec<((usize, bool), usize)>> = Mutex::new(Vec::new());
+    let handler = handler(name)?;
+    let mut stubs = STUBS.lock();
+    if let Some(&(_, stub)) = stubs.iter().find(|&&(key, stub)| key == (real, per_thread) || stub == real) {
+        return Some(stub);
+    }
+    let stub = Hook { name: String::from(name).leak(), real, handler, per_thread, version }.install()?;
+    stubs.push(((real, per_thread), stub));
+    Some(stub)
+}
+
+fn get_proc_address(hook: &'static Hook, arguments: &Arguments) -> Status {
+    hook.forward(arguments)?;
+    let (name, version, per_thread) =
+        (arguments.text(0), arguments.0[2] as u32, arguments.0[3] & PER_THREAD_STREAM != 0);
+    if version >= FIRST_64_BIT_VERSION || memory::handler(&name).is_none() {
+        let wrapped =
+            |real: usize| Some(real).filter(|&real| real != 0).and_then(|it| wrap(&name, it, per_thread, version));
+        arguments.update(1, |real| wrapped(real).unwrap_or(real));
+    }
+    Ok(())
+}
+
+/// The handle that names the stream in any call.
+pub fn stream(hook: &Hook, handle: u64) -> Handle {
+    Handle(if handle == 0 && hook.per_thread { PER_THREAD_STREAM } else { handle })
+}
+
+/// Runs a call that can meet a sticky error, and reports it if it is refused.
+pub fn checked(hook: &'static Hook, run: impl FnOnce(&Call) -> Result) -> Status {
+    let call = runtime_api::current_call(hook);
+    let mut refusal = None;
+    let status = backend().guarded(&call, || match run(&call) {
+        Ok(()) => Ok(()),
+        Err(runtime::Error::Refused(code, problem)) => Err(refusal.insert((code, *problem)).0),
+        Err(runtime::Error::Consequence(code)) => Err(code),
+        Err(other) => unreachable!("the real driver supports all of its calls: {other:?}"),
+    });
+    if let Some((code, problem)) = refusal.filter(|(code, _)| status == Err(*code)) {
+        runtime_api::refused(&call, code, problem);
+    }
+    status
+}
+
+pub fn plain(hook: &'static Hook, arguments: &Arguments) -> Status {
+    checked(hook, |_| Ok(hook.forward(arguments)?))
+}
+
+fn wait(hook: &'static Hook, arguments: &Arguments, stream: Option<Handle>) -> Status {
+    let before = backend().launches_so_far();
+    plain(hook, arguments).inspect(|()| backend().synchronized(stream, before))
+}
+
+fn end_capture(hook: &'static Hook, arguments: &Arguments) -> Status {
+    use runtime::gpu::Driver;
+    let is_capturing = || RealDriver.is_capturing(stream(hook, arguments.0[0]));
+    let was_capturing = is_capturing();
+    let status = hook.forward(arguments);
+    if was_capturing && !is_capturing() {
+        backend().capture_ended();
+    }
+    checked(hook, |_| Ok(status?))
+}
+
+fn get_limit(hook: &'static Hook, arguments: &Arguments) -> Status {
+    hook.forward(arguments)?;
+    if arguments.0[1] as u32 == LIMIT_STACK_SIZE {
+        arguments.update(0, |bytes: u64| backend().stack_limit().unwrap_or(bytes));
+    }
+    Ok(())
+}
+
+fn set_limit(hook: &'static Hook, arguments: &Arguments) -> Status {
+    plain(hook, arguments)?;
+    if arguments.0[0] as u32 == LIMIT_STACK_SIZE {
+        backend().stack_limit_changed();
+    }
+    Ok(())
+}
+
+/// The contexts that are not primary ones.
+static CREATED: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+
+fn destroy_context(hook: &'static Hook, arguments: &Arguments) -> Status {
+    backend().finish();
+    hook.forward(arguments)?;
+    CREATED.lock().retain(|&context| context != arguments.handle(0));
+    backend().contexts_ended(|context, _| context == arguments.handle(0));
+    Ok(())
+}
+
+fn end_primary_context(hook: &'static Hook, arguments: &Arguments) -> Status {
+    let device = arguments.0[0] as i32;
+    backend().finish();
+    hook.forward(arguments)?;
+    if !RealDriver.is_primary_context_active(device) {
+        backend().contexts_ended(|context, on| on == device && !CREATED.lock().contains(&context));
+    }
+    Ok(())
+}

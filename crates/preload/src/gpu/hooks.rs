@@ -1,0 +1,137 @@
+//! Stands between the program and a function that returns a status.
+//!
+//! All such functions take only integers, pointers and small structures, so one signature of sixteen words serves
+//! for all: a caller that passes fewer leaves unused words, which the real function ignores in turn.
+
+use parking_lot::Mutex;
+use runtime::Code;
+use runtime::gpu::{Handle, Status};
+use std::ffi::CStr;
+
+pub type Handler = fn(&'static Hook, &Arguments) -> Status;
+
+pub struct Hook {
+    /// Without suffixes for its revision and its default stream.
+    pub name: &'static str,
+    pub real: usize,
+    pub handler: Handler,
+    /// Stream 0 is the per-thread default stream.
+    pub per_thread: bool,
+    /// The version of CUDA whose signature it has. A symbol with a suffix such as `_v2` counts as the latest.
+    pub version: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Arguments(pub [u64; 16]);
+
+macro_rules! with_sixteen_words {
+    ($($word:ident)*) => {
+        impl Arguments {
+            /// # Safety
+            /// The function must return a status, and these must be arguments that it accepts.
+            pub unsafe fn call(&self, function: usize) -> Status {
+                let [$($word),*] = self.0;
+                // SAFETY: the caller vouches for the function, and the module's comment says why the type fits.
+                let function: extern "C" fn($($word: u64),*) -> u32 = unsafe { std::mem::transmute(function) };
+                match function($($word),*) {
+                    0 => Ok(()),
+                    code => Err(Code(code)),
+                }
+            }
+        }
+
+        /// A stub passes the hook in the first floating-point register, which no hooked function uses.
+        extern "C" fn enter($($word: u64,)* hook: f64) -> u32 {
+            // SAFETY: `Hook::install` put the address of a leaked hook there.
+            let hook = unsafe { &*(hook.to_bits() as *const Hook) };
+            let is_forked = super::IS_FORKED.load(std::sync::atomic::Ordering::Relaxed);
+            let handler: Handler = if is_forked { |hook, arguments| hook.forward(arguments) } else { hook.handler };
+            handler(hook, &Arguments([$($word),*])).map_or_else(|code| code.0, |()| 0)
+        }
+    };
+}
+
+with_sixteen_words!(a b c d e f g h i j k l m n o p);
+
+/// The accessors that read or write through an argument rely on the API's contract: the program vouches for its
+/// pointers, and a null one is left for the real function to refuse.
+impl Arguments {
+    pub fn handle(&self, index: usize) -> Handle {
+        Handle(self.0[index])
+    }
+
+    pub fn with(mut self, index: usize, value: u64) -> Arguments {
+        self.0[index] = value;
+        self
+    }
+
+    pub fn read<T: Copy>(&self, index: usize) -> Option<T> {
+        // SAFETY: see above; callers name the type that the driver's header declares.
+        (self.0[index] != 0).then(|| unsafe { (self.0[index] as *const T).read_unaligned() })
+    }
+
+    pub fn update<T: Copy>(&self, index: usize, change: impl FnOnce(T) -> T) {
+        if let Some(value) = self.read(index) {
+            // SAFETY: as for `read`; callers only update what the real function has just written.
+            unsafe { (self.0[index] as *mut T).write_unaligned(change(value)) };
+        }
+    }
+
+    /// A word that the real function has written.
+    pub fn result(&self, index: usize) -> u64 {
+        self.read(index).unwrap_or(0)
+    }
+
+    pub fn text(&self, index: usize) -> String {
+        // SAFETY: see above.
+        let text = (self.0[index] != 0).then(|| unsafe { CStr::from_ptr(self.0[index] as *const _) });
+        text.unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+impl Hook {
+    /// Makes the program's call.
+    pub fn forward(&self, arguments: &Arguments) -> Status {
+        // SAFETY: these are the program's own arguments, or ones that a handler has put in their place.
+        unsafe { arguments.call(self.real) }
+    }
+
+    /// Returns the address to call in place of the real function.
+    pub fn install(self) -> Option<usize> {
+        let hook = std::ptr::from_ref(Box::leak(Box::new(self))) as u64;
+        // movabs r11, hook; movq xmm0, r11
+        executable(
+            &[
+                &[0x49, 0xbb][..],
+                &hook.to_le_bytes(),
+                &[0x66, 0x49, 0x0f, 0x6e, 0xc3],
+                &jump(enter as *const () as usize),
+            ]
+            .concat(),
+        )
+    }
+}
+
+/// `jmp [rip]`, and the address.
+pub fn jump(target: usize) -> Vec<u8> {
+    [&[0xff, 0x25, 0, 0, 0, 0][..], &target.to_le_bytes()].concat()
+}
+
+/// Copies x86-64 code to where it can run.
+pub fn executable(code: &[u8]) -> Option<usize> {
+    const CHUNK: usize = 1 << 16;
+    static FREE: Mutex<std::ops::Range<usize>> = Mutex::new(0..0);
+    let mut free = FREE.lock();
+    if free.len() < code.len() {
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new mapping, at an address of the kernel's choice, disturbs nothing.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), CHUNK, access, flags, -1, 0) };
+        *free = Some(start as usize).filter(|_| start != libc::MAP_FAILED).map(|start| start..start + CHUNK)?;
+    }
+    let start = free.start;
+    // SAFETY: the range is mapped, long enough, and handed out only once.
+    unsafe { std::ptr::copy_nonoverlapping(code.as_ptr(), start as *mut u8, code.len()) };
+    free.start += code.len().next_multiple_of(16);
+    Some(start)
+}

@@ -1,0 +1,108 @@
+//! The way into the back end for a real GPU: the driver's functions are wrapped, and the real ones do the work.
+
+mod driver;
+mod driver_api;
+mod frameworks;
+mod hooks;
+mod launches;
+mod memory;
+mod modules;
+mod prologue;
+mod runtime_api;
+mod torch;
+
+pub use runtime_api::is_under_the_runtime;
+
+use crate::attach::{self, ElfFile};
+use crate::libraries::Wrapper;
+use crate::process::{Process, reporter};
+use crate::signals;
+use findings::AccessKind;
+use runtime::gpu::Backend;
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
+
+static BACKEND: OnceLock<Backend> = OnceLock::new();
+/// The driver is of no use in a child that was forked after it started, and our locks may be held there.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+fn backend() -> &'static Backend {
+    BACKEND.get_or_init(|| {
+        signals::install(&RealGpu);
+        Backend::new(&driver::RealDriver, reporter())
+    })
+}
+
+/// The functions of the object that the program's calls must not reach directly.
+pub fn wrappers_for(file: &ElfFile) -> Vec<Wrapper> {
+    match file.name() {
+        name if name.starts_with("libcuda.so") => {
+            let functions = file.functions(&["cu"]);
+            driver::remember(functions.iter().map(|function| (function.name, function.address as usize)));
+            let wrapper = |it: &attach::Function| {
+                Some(Wrapper::of(it.name, driver_api::wrap_symbol(it.name, it.address as usize)?))
+            };
+            functions.iter().filter_map(wrapper).collect()
+        }
+        "libc10.so" => torch::wrappers(file),
+        _ => Vec::new(),
+    }
+}
+
+pub fn attach(file: &ElfFile) -> std::io::Result<()> {
+    torch::notice(file);
+    frameworks::notice(file);
+    if !file.may_define("__cudaRegisterFatBinary") {
+        return Ok(());
+    }
+    let functions = file.functions(&runtime_api::WATCHED);
+    attach::redirect(functions.iter().filter_map(|function| Some((function, runtime_api::detour(function)?))).collect())
+}
+
+/// Some object's constructors are about to run, so those of the objects before it have.
+pub fn between_constructors() {
+    torch::wrap_allocator();
+}
+
+/// Being registered after the runtime's own handler, ours runs before that one ends the context.
+fn finish_at_exit() {
+    extern "C" fn finish() {
+        if !IS_FORKED.load(Relaxed) {
+            backend().finish();
+        }
+    }
+    static REGISTERED: Once = Once::new();
+    // SAFETY: the handler stays loaded.
+    REGISTERED.call_once(|| _ = unsafe { libc::atexit(finish) });
+}
+
+/// After all of the program's destructors.
+pub fn exiting(has_succeeded: bool) {
+    // An interpreter's pools and libraries keep memory on purpose.
+    if let Some(backend) =
+        BACKEND.get().filter(|_| has_succeeded && !IS_FORKED.load(Relaxed) && !crate::python::is_present())
+    {
+        backend.report_leaks();
+    }
+}
+
+pub fn forked() {
+    IS_FORKED.store(BACKEND.get().is_some_and(Backend::has_started), Relaxed);
+}
+
+struct RealGpu;
+
+impl signals::Listener for RealGpu {
+    fn fault(&self, fault: &signals::Fault) -> signals::Verdict {
+        let access = if fault.writes { AccessKind::Write } else { AccessKind::Read };
+        BACKEND.get().iter().for_each(|backend| backend.host_fault(access, fault.address, || fault.stack()));
+        signals::Verdict::Fatal
+    }
+
+    fn stepped(&self) {}
+
+    fn hold(&self, _: c_int) -> bool {
+        false
+    }
+}

@@ -1,0 +1,124 @@
+//! Watches calls of the Runtime API, where the runtime has symbols.
+//!
+//! The work is all seen at the driver. This adds the errors that the runtime finds by itself, and lets a report name
+//! the function that the program called.
+
+use super::hooks::{Arguments, Hook, executable, jump};
+use super::{backend, prologue};
+use crate::attach::{Function, JUMP_BYTES};
+use findings::{ApiMisuse, HostProblem};
+use runtime::gpu::{Destination, Handle, Request, Status};
+use runtime::{Api, Call, Code, Error};
+use std::cell::Cell;
+
+/// The beginnings of the names of the functions whose failure matters.
+pub const WATCHED: [&str; 15] = [
+    "cudaMalloc",
+    "cudaFree",
+    "cudaHost",
+    "cudaMemcpy",
+    "cudaMemset",
+    "cudaLaunch",
+    "__cudaLaunchKernel",
+    "cudaStream",
+    "cudaEvent",
+    "cudaGraphLaunch",
+    "cudaGraphInstantiate",
+    "cudaDeviceSynchronize",
+    "cudaSetDevice",
+    "cudaFuncSet",
+    "cudaGetSymbol",
+];
+/// What calls answer once the runtime, or the driver, has shut down.
+const UNLOADING: Code = Code(4);
+
+thread_local! {
+    /// The runtime's function that this thread is in.
+    static CURRENT: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
+
+/// Why a driver call under the runtime's function was refused. It has no destructor, since calls come during exit.
+type Refusal = std::mem::ManuallyDrop<Option<HostProblem>>;
+
+thread_local! {
+    static REFUSAL: Cell<Refusal> = const { Cell::new(Refusal::new(None)) };
+}
+
+/// Where the function is to jump to, if its first instructions can run elsewhere.
+pub fn detour(function: &Function) -> Option<usize> {
+    let address = function.address as usize;
+    // SAFETY: this much is mapped before the next function.
+    let code = unsafe { std::slice::from_raw_parts(address as *const u8, function.room as usize) };
+    let length = prologue::movable_length(code, JUMP_BYTES as usize)?;
+    // Parts that the compiler has split off have names such as `cudaMalloc.cold`.
+    let name = function.name.trim_start_matches('_').split('_').next().filter(|_| !function.name.contains('.'))?;
+    let real = executable(&[&code[..length], &jump(address + length)].concat())?;
+    Hook { name: String::from(name).leak(), real, handler: watch, per_thread: false, version: 0 }.install()
+}
+
+pub fn is_under_the_runtime() -> bool {
+    CURRENT.get().is_some()
+}
+
+/// The program's call that a driver function runs for.
+pub fn current_call(hook: &'static Hook) -> Call {
+    let (name, api) = CURRENT.get().map_or((hook.name, Api::Driver), |name| (name, Api::Runtime));
+    Call::new(name, api, hook.per_thread, &super::Process)
+}
+
+/// Under the runtime, a refusal is reported once the code that the program gets is known.
+pub fn refused(call: &Call, code: Code, problem: HostProblem) {
+    if call.api == Api::Runtime {
+        drop(Refusal::into_inner(REFUSAL.replace(Refusal::new(Some(problem)))));
+    } else {
+        report(call, code, problem);
+    }
+}
+
+fn report(call: &Call, code: Code, problem: HostProblem) {
+    if code != UNLOADING && !backend().is_consequence(code) {
+        super::reporter().refused(call, code, problem);
+    }
+}
+
+fn watch(hook: &'static Hook, arguments: &Arguments) -> Status {
+    if CURRENT.get().is_some() {
+        return hook.forward(arguments);
+    }
+    CURRENT.set(Some(hook.name));
+    let status = hook.forward(arguments);
+    let call = current_call(hook);
+    CURRENT.set(None);
+    let refusal = Refusal::into_inner(REFUSAL.replace(Refusal::new(None)));
+    match status {
+        Err(UNLOADING) if hook.name.starts_with("cudaFree") => backend().freed_too_late(arguments.0[0]),
+        Err(code) => report(&call, code, refusal.unwrap_or_else(|| explain(hook.name, arguments, code))),
+        Ok(()) => {}
+    }
+    status
+}
+
+fn explain(name: &str, arguments: &Arguments, code: Code) -> HostProblem {
+    let error = match name {
+        "cudaLaunchKernel" | "cudaLaunchCooperativeKernel" => {
+            // A `dim3` comes in two words.
+            let [function, grid_xy, grid_z, block_xy, block_z, _, dynamic_shared, ..] = arguments.0;
+            let extents = |xy: u64, z: u64| [xy as u32, (xy >> 32) as u32, z as u32];
+            let request = Request {
+                function: Handle(function),
+                grid: extents(grid_xy, grid_z),
+                block: extents(block_xy, block_z),
+                dynamic_shared: dynamic_shared as u32,
+                mode: Default::default(),
+                destination: Destination::GraphNode,
+            };
+            backend().explain_runtime_refusal(&request, code)
+        }
+        _ if code == Code::INVALID_SYMBOL => code.misuse(ApiMisuse::NotASymbol {
+            address: arguments.0[usize::from(!name.contains("ToSymbol"))],
+            holds: None,
+        }),
+        _ => code.into(),
+    };
+    if let Error::Refused(_, problem) = error { *problem } else { HostProblem::ApiError(ApiMisuse::Unexplained) }
+}

@@ -1,0 +1,198 @@
+//! The program's calls that allocate, free, copy and fill, and the host-side checks on them.
+
+use super::objects::{Freed, Object};
+use super::{Backend, Status};
+use crate::{Call, Code, Error, Result, rules};
+use findings::{AccessKind, Check, HostProblem, HostStack, MemoryObject, ObjectKind};
+use instrument::abi;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Kept free after each allocation, so that an overrun with no known origin still lands in nobody's memory.
+const PADDING: u64 = 512;
+/// Pools ask for whole pages of this size, and padding would cost them one more.
+const LARGE_PAGE: u64 = 2 << 20;
+
+impl Backend {
+    /// `allocate` is given the bytes of padding to add, and returns the address and the size without them.
+    /// `stored_at` is where the program gets the address.
+    pub fn allocate(
+        &self,
+        call: &Call,
+        kind: ObjectKind,
+        size: u64,
+        stored_at: u64,
+        allocate: impl Fn(u64) -> Status<Range<u64>>,
+    ) -> Result {
+        let is_for_a_pool = self.objects.read().has_pools && size.is_multiple_of(LARGE_PAGE);
+        let can_pad = size > 0 && size.checked_add(PADDING).is_some() && kind != ObjectKind::Registered;
+        let mut padding =
+            if can_pad && !is_for_a_pool && self.reporter.settings.has(Check::Memory) { PADDING } else { 0 };
+        let mut allocated = allocate(padding);
+        if allocated == Err(Code::OUT_OF_MEMORY) {
+            let held = self.objects.write().release_while(|_| true);
+            self.release(held);
+            padding = 0;
+            allocated = allocate(padding);
+        }
+        let bytes = allocated?;
+        if let Some(context) = self.context().filter(|_| !bytes.is_empty()) {
+            let (address, size, allocated) = (bytes.start, bytes.end - bytes.start, Some(call.stack()));
+            let description = MemoryObject { kind, name: None, address, size, argument: None, allocated, freed: None };
+            let stored_at = (stored_at, self.launches.lock().seen);
+            self.objects.write().insert(Object { padding, context: context.id, stored_at, ..Object::new(description) });
+        }
+        Ok(())
+    }
+
+    /// The driver has mapped memory that is not followed here: imported, or a graph's own.
+    pub fn foreign_memory(&self, bytes: Range<u64>) {
+        self.objects.write().forget(bytes);
+    }
+
+    /// `free` is the program's own call, which is made unless the memory goes into quarantine.
+    pub fn free(
+        &self,
+        call: &Call,
+        address: u64,
+        kinds: &[ObjectKind],
+        in_stream_order: bool,
+        free: impl FnOnce() -> Status,
+    ) -> Result {
+        let object = self.object_around(address);
+        let holder = object.as_ref().map(|object| (object.describe(), object.is_freed()));
+        let problem = rules::judge_free(holder.as_ref().map(|(object, is_freed)| (object, *is_freed)), address, kinds);
+        let object = match (object, problem) {
+            (Some(object), None) => object,
+            // The driver would take what is in quarantine for live.
+            (Some(object), Some(problem)) if object.is_freed() => return Err(Code::INVALID_VALUE.because(problem)),
+            (_, problem) => {
+                return free().map_err(|code| {
+                    problem.filter(|_| code == Code::INVALID_VALUE).map_or(code.into(), |it| code.because(it))
+                });
+            }
+        };
+        let is_held = self.reporter.settings.has(Check::Memory)
+            && !(in_stream_order || self.is_capturing() || object.description.kind == ObjectKind::Registered);
+        // A free waits for the device, and queued kernels may still use the object.
+        if is_held { self.driver.synchronize() } else { free() }?;
+        if object.freed.set(Freed { stack: call.stack(), in_stream_order }).is_err() {
+            let reason = findings::BadFree::AlreadyFreed(object.describe());
+            return Err(Code::INVALID_VALUE.because(HostProblem::InvalidFree { address, reason }));
+        }
+        self.mark_captured_launches(&object);
+        let mut objects = self.objects.write();
+        match object.description.kind {
+            // The pages are the program's again.
+            ObjectKind::Registered => objects.forget(object.bytes()),
+            _ if !is_held => objects.bury(object),
+            _ => {
+                let released = objects.quarantine(object);
+                drop(objects);
+                self.release(released);
+            }
+        }
+        Ok(())
+    }
+
+    /// The program frees an object after the runtime has shut down, as destructors of statics do.
+    pub fn freed_too_late(&self, address: u64) {
+        let objects = self.objects.read();
+        if let Some(object) = objects.unfreed().find(|object| object.bytes().start == address) {
+            let _ = object.freed.set(Freed { stack: HostStack::default(), in_stream_order: false });
+        }
+    }
+
+    fn release(&self, objects: Vec<Arc<Object>>) {
+        for object in objects {
+            // It fails only in a context that has failed, whose memory is gone anyway.
+            let _ = self.driver.free(object.description.kind, object.description.address);
+        }
+    }
+
+    /// Tells the graphs that were given the object's bounds to stop trusting them.
+    fn mark_captured_launches(&self, object: &Object) {
+        for (context, launch) in object.captured_by.lock().drain(..) {
+            let Some(context) = self.contexts.read().iter().find(|it| it.id == context).cloned() else { continue };
+            if let Some(Ok(channel)) = context.channel.get() {
+                let flag = channel.state + abi::STATE_STALE + u64::from(launch) % abi::LAUNCH_CAPTURED;
+                let _ = self.within(&context, || self.driver.write(channel.stream, flag, &[1]));
+            }
+        }
+    }
+
+    /// The allocation at the address, unless it is a freed one whose address the driver has given to something else.
+    pub(super) fn object_around(&self, address: u64) -> Option<Arc<Object>> {
+        let objects = self.objects.read();
+        let object = objects.allocations.around(address)?;
+        let is_current = match object.freed.get() {
+            None => true,
+            Some(freed) if freed.in_stream_order || objects.is_quarantined(object) => true,
+            Some(_) => self.driver.range(address).is_none() && !self.driver.is_host_memory(address),
+        };
+        is_current.then(|| object.clone())
+    }
+
+    /// Judges one side of a copy or a fill. The driver cannot, since it takes the padding for part of the object.
+    pub fn check_range(&self, access: AccessKind, address: u64, bytes: u64) -> Result {
+        let object =
+            self.object_around(address).filter(|it| bytes > 0 && it.description.kind != ObjectKind::Registered);
+        let problem = object.and_then(|it| rules::judge_range(&it.describe(), it.is_freed(), access, address, bytes));
+        problem.map_or(Ok(()), |problem| Err::<(), Error>(Code::INVALID_VALUE.because(problem)))
+    }
+
+    /// The size that the program asked for, of the allocation that starts at the address.
+    pub fn size_of(&self, address: u64) -> Option<u64> {
+        self.object_around(address).filter(|it| it.bytes().start == address).map(|it| it.description.size)
+    }
+
+    /// What is free as far as the program is concerned, though the driver counts it as used.
+    pub fn quarantined_bytes(&self) -> u64 {
+        let context = self.context().map(|context| context.id);
+        self.objects.read().quarantined_on_device(context)
+    }
+
+    pub fn pools_are_followed(&self) {
+        self.objects.write().has_pools = true;
+    }
+
+    /// A framework's pool has given `bytes` to a tensor or an array.
+    pub fn pool_allocated(&self, bytes: Range<u64>) {
+        let (address, size, kind) = (bytes.start, bytes.end - bytes.start, ObjectKind::Device);
+        let description =
+            MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+        self.objects.write().pooled.insert(Arc::new(Object::new(description)));
+    }
+
+    /// A pool has taken a block back, or is about to use it for something else.
+    pub fn pool_reclaimed(&self, block: Range<u64>) {
+        self.objects.write().pooled.remove(block);
+    }
+
+    /// The host has faulted at the address. This runs in a signal handler.
+    pub fn host_fault(&self, access: AccessKind, address: u64, stack: impl FnOnce() -> HostStack) {
+        let object = self.objects.try_read().and_then(|objects| objects.allocations.around(address).cloned());
+        let Some(object) = object else { return };
+        self.reporter.host_error(HostProblem::HostAccess { access, address, object: Some(object.describe()) }, stack());
+    }
+
+    /// The driver knows every address, so a search of the process for pointers would find them all. Instead, an
+    /// allocation counts as lost if its place in the program's memory was allocated into again after a launch.
+    pub fn report_leaks(&self) {
+        if !self.reporter.settings.has(Check::Leak) || self.reporter.found_error() {
+            return;
+        }
+        let objects = self.objects.read();
+        let unfreed: Vec<_> = objects.unfreed().filter(|it| it.description.kind != ObjectKind::Registered).collect();
+        let mut latest = rustc_hash::FxHashMap::default();
+        for Object { description, stored_at: (place, launches), .. } in unfreed.iter().map(|object| &***object) {
+            let known = latest.entry((place, &description.allocated)).or_insert(*launches);
+            *known = (*launches).max(*known);
+        }
+        let is_lost = |it: &&&Arc<Object>| it.stored_at.1 < latest[&(&it.stored_at.0, &it.description.allocated)];
+        let lost: rustc_hash::FxHashSet<_> = unfreed.iter().filter(is_lost).map(|it| it.description.address).collect();
+        let descriptions = unfreed.iter().map(|object| object.description.clone()).collect();
+        let find_lost = |sorted: &[MemoryObject]| sorted.iter().map(|object| lost.contains(&object.address)).collect();
+        rules::find_leaks_with(descriptions, find_lost).into_iter().for_each(|leak| self.reporter.host_defect(leak));
+    }
+}

@@ -1,0 +1,232 @@
+//! Notices that a kernel has logged something or has faulted, reports it, and fails the context.
+
+use super::Backend;
+use super::context::{Channel, Context, Failure};
+use super::launch::Record;
+use super::verdict::Evidence;
+use crate::{Api, Code};
+use findings::{Check, DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, UncheckedReason, UncheckedSubject};
+use instrument::abi::{self, Entry};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_millis(100);
+/// How many ticks the program has to come for a logged offence, before the monitor reports it.
+const TICKS_TO_REPORT: u32 = 15;
+/// How many more a call may then go on waiting for the device.
+const TICKS_TO_GIVE_UP: u32 = 50;
+
+/// Whether the code means that a kernel has ended its context.
+pub fn is_fault(code: Code) -> bool {
+    matches!(code.0, 700 | 702 | 710 | 714..=719)
+}
+
+impl Backend {
+    /// `fault` is what the calling thread's context has just answered.
+    pub(super) fn collect(&self, fault: Option<Code>) {
+        let has_entries =
+            |context: &&Arc<Context>| matches!(context.channel.get(), Some(Ok(channel)) if channel.has_entries());
+        let pending: Vec<_> = self.contexts.read().iter().filter(has_entries).cloned().collect();
+        for context in pending.iter().filter(|context| context.failure.get().is_none() && !self.is_capturing()) {
+            self.within(context, || {
+                let status = self.driver.synchronize();
+                self.report_log(context, status.is_ok());
+            });
+        }
+        if let Some((code, context)) = fault.and_then(|code| Some((code, self.context()?)))
+            && context.failure.get().is_none()
+        {
+            self.report_fault(&context, code);
+        }
+    }
+
+    /// Waits for the twins that are still running, since the program is about to end them.
+    pub fn finish(&self) {
+        if self.is_capturing() || !self.launches.lock().unconfirmed.iter().any(|record| record.twin.is_some()) {
+            return;
+        }
+        self.calls_begun.fetch_add(1, Relaxed);
+        let contexts = self.contexts.read().clone();
+        for context in
+            contexts.iter().filter(|context| context.channel.get().is_some() && context.failure.get().is_none())
+        {
+            self.within(context, || self.collect(self.driver.synchronize().err().filter(|&code| is_fault(code))));
+        }
+        self.synchronized(None, u64::MAX);
+        self.calls_ended.fetch_add(1, Relaxed);
+    }
+
+    /// Reports for a program that makes no further call, or is stuck in one. It never calls the driver, whose locks
+    /// a stuck call may hold.
+    pub(super) fn start_monitor(&'static self) {
+        static MONITOR: Once = Once::new();
+        let watch = move || {
+            let (mut ticks_pending, mut ticks_stuck, mut calls_ended) = (0, 0, 0);
+            loop {
+                std::thread::sleep(TICK);
+                let contexts = self.contexts.read().clone();
+                let is_pending = |it: &&Arc<Context>| {
+                    it.failure.get().is_none() && matches!(it.channel.get(), Some(Ok(it)) if it.has_entries())
+                };
+                ticks_pending = if contexts.iter().any(|context| is_pending(&context)) { ticks_pending + 1 } else { 0 };
+                if ticks_pending > TICKS_TO_REPORT {
+                    contexts.iter().filter(is_pending).for_each(|context| self.report_log(context, false));
+                }
+                let before = std::mem::replace(&mut calls_ended, self.calls_ended.load(Relaxed));
+                let has_failed = contexts.iter().any(|context| context.failure.get().is_some());
+                let is_stuck = has_failed && before == calls_ended && self.calls_begun.load(Relaxed) > calls_ended;
+                ticks_stuck = if is_stuck { ticks_stuck + 1 } else { 0 };
+                if ticks_stuck > TICKS_TO_GIVE_UP {
+                    // The rest of the kernel waits for threads that have ended. Only the end of the process frees it.
+                    crate::raw::flush_and_exit(1);
+                }
+            }
+        };
+        MONITOR.call_once(|| crate::raw::spawn("warpgrind-gpu", watch));
+    }
+
+    /// `is_idle` tells that the device has finished, and that its memory can be read.
+    fn report_log(&self, context: &Context, is_idle: bool) {
+        let Some(Ok(channel)) = context.channel.get() else { return };
+        let _reading = channel.reading.lock();
+        let mut entries = channel.take_entries();
+        while context.failure.get().is_none()
+            && let Some(launch) = entries.first().map(|entry| entry.launch)
+        {
+            let of_launch: Vec<_> = entries.extract_if(.., |entry| entry.launch == launch).collect();
+            let Some(record) = self.launches.lock().by_id(launch).cloned() else { continue };
+            let counts = if is_idle { self.take_counts(channel, &record) } else { Vec::new() };
+            self.report_launch(context, &record, &of_launch, &counts, None);
+        }
+        if is_idle {
+            let _ = channel.set(self.driver, abi::STATE_LOG_LENGTH, 0);
+        }
+    }
+
+    /// Reads how often each site of the launch's twin has offended, and starts the counts afresh.
+    fn take_counts(&self, channel: &Channel, record: &Record) -> Vec<u64> {
+        let Some((loaded, _)) = &record.twin else { return Vec::new() };
+        let mut sites = vec![0; loaded.twin.sites.len() * abi::SITE_BYTES as usize];
+        let mut exchange = || {
+            self.driver.read(channel.stream, loaded.sites, &mut sites)?;
+            let counts = abi::take_site_counts(&mut sites);
+            self.driver.write(channel.stream, loaded.sites, &sites).map(|()| counts)
+        };
+        exchange().unwrap_or_default()
+    }
+
+    /// `fault` is the hardware's own code, if it has ended the context.
+    fn report_launch(
+        &self,
+        context: &Context,
+        record: &Record,
+        entries: &[Entry],
+        counts: &[u64],
+        fault: Option<Code>,
+    ) {
+        let Some((loaded, pointers)) = &record.twin else { return };
+        let (budget, spares_display) = self.budget(context);
+        let evidence = Evidence {
+            twin: &loaded.twin,
+            pointers,
+            object_around: &|address| self.object_around(address),
+            is_host_memory: &|address| self.driver.is_host_memory(address),
+            budget,
+            stack_limit: context.stack_limit.lock().map_or(0, |limit| limit.asked),
+            blocks: record.request.grid.into_iter().map(u64::from).product(),
+        };
+        let launch = record.launch(self.launches.lock().graph_launch.clone());
+        let keep_going = self.reporter.settings.keep_going && fault.is_none();
+        for defect in evidence.defects(entries, counts, keep_going) {
+            let code = code_of(&defect.problem, keep_going).map(|code| fault.unwrap_or(code));
+            match defect.problem {
+                DeviceProblem::Stall(_) if spares_display => {
+                    self.unchecked(
+                        UncheckedSubject::Kernel(launch.shape.kernel.clone()),
+                        UncheckedReason::SparedDisplay,
+                        &Check::ALL,
+                    );
+                }
+                _ => self.reporter.device_defect(&launch, defect),
+            }
+            code.into_iter().for_each(|code| self.fail(context, code, Some(record.number)));
+        }
+    }
+
+    fn fail(&self, context: &Context, code: Code, launch: Option<u64>) {
+        let _ = context.failure.set(Failure { code, launch, is_seen: false.into() });
+        self.has_failed.store(true, Relaxed);
+    }
+
+    /// The hardware has ended the context, and no twin has logged why.
+    fn report_fault(&self, context: &Context, code: Code) {
+        let unconfirmed = std::mem::take(&mut self.launches.lock().unconfirmed);
+        if code == Code::ILLEGAL_ADDRESS
+            && let Some((record, entries)) = self.likeliest_suspects(context, &unconfirmed)
+        {
+            return self.report_launch(context, &record, &entries, &[], Some(code));
+        }
+        // A fully checked kernel would have told, unless it was only too slow.
+        let could_have = |record: &&Arc<Record>| {
+            code == Code::LAUNCH_TIMEOUT
+                || record.twin.as_ref().is_none_or(|(loaded, _)| !loaded.twin.unchecked.is_empty())
+        };
+        let mut suspects: Vec<_> = unconfirmed.iter().filter(could_have).collect();
+        if suspects.is_empty() {
+            suspects.extend(&unconfirmed);
+        }
+        let Some(record) = suspects.pop() else { return };
+        let problem = match code {
+            Code::LAUNCH_TIMEOUT => DeviceProblem::Watchdog { instrumented: record.twin.is_some() },
+            _ => {
+                let other_kernels = suspects.iter().map(|record| record.kernel.name.clone()).collect();
+                DeviceProblem::HardwareFault { code: code.described(Api::Runtime), other_kernels }
+            }
+        };
+        let frames = vec![DeviceFrame { function: record.kernel.name.clone(), ..DeviceFrame::default() }];
+        let defect = DeviceDefect {
+            problem,
+            place: DevicePlace { frames, ..DevicePlace::default() },
+            threads: Default::default(),
+            count: 1,
+        };
+        let launch = record.launch(self.launches.lock().graph_launch.clone());
+        self.reporter.device_defect(&launch, defect);
+        self.fail(context, code, Some(record.number));
+    }
+
+    /// The accesses of one unconfirmed launch to memory that was not known to be valid, and is not the device's heap.
+    fn likeliest_suspects(
+        &self,
+        context: &Context,
+        unconfirmed: &std::collections::VecDeque<Arc<Record>>,
+    ) -> Option<(Arc<Record>, Vec<Entry>)> {
+        let Some(Ok(channel)) = context.channel.get() else { return None };
+        let mut entries = channel.take_suspects();
+        let launches = self.launches.lock();
+        let is_unconfirmed =
+            |record: &&Arc<Record>| unconfirmed.iter().any(|it| Arc::ptr_eq(&it.kernel, &record.kernel));
+        entries.retain(|entry| {
+            let twin = launches.by_id(entry.launch).filter(is_unconfirmed).and_then(|record| record.twin.as_ref());
+            twin.is_some() && self.driver.range(entry.address).is_none()
+        });
+        let launch = entries.last().filter(|_| !launches.uses_heap)?.launch;
+        entries.retain(|entry| entry.launch == launch);
+        Some((launches.by_id(launch)?.clone(), entries))
+    }
+}
+
+/// The sticky error that hardware gives for the problem.
+fn code_of(problem: &DeviceProblem, keep_going: bool) -> Option<Code> {
+    Some(match problem {
+        DeviceProblem::Stall(_) => Code::LAUNCH_TIMEOUT,
+        DeviceProblem::Assert { .. } => Code::ASSERT,
+        DeviceProblem::Trap => Code::LAUNCH_FAILURE,
+        DeviceProblem::StackOverflow { .. } => Code::ILLEGAL_ADDRESS,
+        DeviceProblem::InvalidPointer { pointer: findings::BadPointer::NotAFunction, .. } => Code::INVALID_PC,
+        _ if keep_going => return None,
+        DeviceProblem::Misaligned { .. } => Code::MISALIGNED_ADDRESS,
+        _ => Code::ILLEGAL_ADDRESS,
+    })
+}

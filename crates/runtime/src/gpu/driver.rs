@@ -1,0 +1,71 @@
+//! What the back end needs from the CUDA driver. Calls act on the calling thread's current context.
+
+use crate::{Code, DeviceModel};
+use findings::ObjectKind;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+
+/// A context, a stream, a module, a library, a function or a kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Handle(pub u64);
+
+pub type Status<T = ()> = Result<T, Code>;
+
+/// What the program loaded an image as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Module(Handle),
+    Library(Handle),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FunctionAttribute {
+    MaxThreads = 0,
+    StaticShared = 1,
+    Registers = 4,
+    /// The architecture of the PTX that the function was compiled from.
+    PtxArchitecture = 5,
+    MaxDynamicShared = 8,
+    Carveout = 9,
+    ClusterWidth = 11,
+    ClusterHeight = 12,
+    ClusterDepth = 13,
+    LargeClusters = 14,
+    ClusterScheduling = 15,
+}
+
+pub trait Driver: Sync {
+    /// The context, and a number that no other context ever has, not even this one after a reset.
+    fn current_context(&self) -> Option<(Handle, u64)>;
+    /// Runs `work` with the context current, and free of the limits that a stream capture puts on this thread.
+    fn within(&self, context: Handle, work: &mut dyn FnMut());
+    fn device(&self) -> Status<(i32, DeviceModel)>;
+    fn synchronize(&self) -> Status;
+    fn stack_limit(&self) -> Status<u64>;
+    fn set_stack_limit(&self, bytes: u64) -> Status;
+
+    /// A stream that waits for no other.
+    fn create_stream(&self) -> Status<Handle>;
+    fn is_capturing(&self, stream: Handle) -> bool;
+
+    fn allocate(&self, bytes: u64) -> Status<u64>;
+    fn free(&self, kind: ObjectKind, address: u64) -> Status;
+    /// Zeroed host memory that outlives the context, and its address on the device.
+    fn allocate_mapped(&self, bytes: u64) -> Status<(&'static [AtomicU64], u64)>;
+    /// These two are done when they return.
+    fn write(&self, stream: Handle, address: u64, bytes: &[u8]) -> Status;
+    fn read(&self, stream: Handle, address: u64, bytes: &mut [u8]) -> Status;
+    /// The allocation or mapping that holds the address, if the driver knows one.
+    fn range(&self, address: u64) -> Option<Range<u64>>;
+    /// Whether the host can read the address.
+    fn is_host_memory(&self, address: u64) -> bool;
+
+    /// The error is the compiler's log.
+    fn load(&self, ptx: &str) -> Result<Handle, String>;
+    fn function(&self, module: Handle, name: &str) -> Status<Handle>;
+    fn function_of_kernel(&self, kernel: Handle) -> Status<Handle>;
+    fn function_name(&self, function: Handle) -> Option<String>;
+    fn variable(&self, owner: Owner, name: &str) -> Status<u64>;
+    fn attribute(&self, function: Handle, attribute: FunctionAttribute) -> Status<i32>;
+    fn set_attribute(&self, function: Handle, attribute: FunctionAttribute, value: i32) -> Status;
+}

@@ -1,0 +1,114 @@
+//! The back end for a real GPU. The driver does the work; this follows along, and launches checked twins of kernels.
+//!
+//! The program's modules load untouched, so their attributes and errors stay what they were, and a kernel that can
+//! have no twin simply runs as it is.
+
+mod allocations;
+mod arguments;
+mod collect;
+mod context;
+mod driver;
+mod images;
+mod kernels;
+mod launch;
+mod objects;
+mod refusals;
+mod twins;
+mod verdict;
+
+pub use driver::{Driver, FunctionAttribute, Handle, Owner, Status};
+pub use images::Image;
+pub use launch::{Destination, Launcher, Request};
+
+use crate::rules::LaunchFilter;
+use crate::{Call, Code, Reporter};
+use context::Context;
+use findings::{Check, Obstacle, UncheckedItem, UncheckedReason, UncheckedSubject};
+use parking_lot::{Mutex, RwLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+/// The checks of device code that this back end has.
+const DEVICE_CHECKS: [Check; 2] = [Check::Memory, Check::Hang];
+const MISSING_CHECKS: [Check; 3] = [Check::Init, Check::Race, Check::Sync];
+
+pub struct Backend {
+    driver: &'static dyn Driver,
+    reporter: &'static Reporter,
+    filter: LaunchFilter,
+    /// Those in which the program has allocated or launched.
+    contexts: RwLock<Vec<Arc<Context>>>,
+    objects: RwLock<objects::Objects>,
+    kernels: RwLock<kernels::Kernels>,
+    launches: Mutex<launch::Launches>,
+    /// While a stream is captured, waiting for the device would spoil the capture.
+    captures: AtomicUsize,
+    /// Set by the first sticky error, so that calls before it need not ask for their context.
+    has_failed: AtomicBool,
+    calls_begun: AtomicU64,
+    calls_ended: AtomicU64,
+    started: std::sync::Once,
+}
+
+impl Backend {
+    pub fn new(driver: &'static dyn Driver, reporter: &'static Reporter) -> Backend {
+        let filter = LaunchFilter::new(&reporter.settings).unwrap_or_else(|error| {
+            reporter.stop(Obstacle::Internal { detail: error.to_string() }, Default::default());
+        });
+        Backend {
+            driver,
+            reporter,
+            filter,
+            contexts: RwLock::default(),
+            objects: RwLock::default(),
+            kernels: RwLock::default(),
+            launches: Mutex::default(),
+            captures: 0.into(),
+            has_failed: false.into(),
+            calls_begun: 0.into(),
+            calls_ended: 0.into(),
+            started: std::sync::Once::new(),
+        }
+    }
+
+    /// Runs a call that a failed context would refuse, and reports what kernels have found meanwhile.
+    ///
+    /// A twin ends its offending threads instead of faulting, so the sticky error is ours to give.
+    pub fn guarded(&'static self, call: &Call, run: impl FnOnce() -> Status) -> Status {
+        self.sticky_error(call)?;
+        self.calls_begun.fetch_add(1, Relaxed);
+        let status = run();
+        self.collect(status.err().filter(|&code| collect::is_fault(code)));
+        self.calls_ended.fetch_add(1, Relaxed);
+        self.sticky_error(call).and(status)
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.started.is_completed()
+    }
+
+    pub fn capture_began(&self) {
+        self.captures.fetch_add(1, Relaxed);
+    }
+
+    pub fn capture_ended(&self) {
+        let _ = self.captures.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+    }
+
+    fn is_capturing(&self) -> bool {
+        self.captures.load(Relaxed) > 0
+    }
+
+    /// Whether a code that the program got only repeats a failure that has been reported.
+    pub fn is_consequence(&self, code: Code) -> bool {
+        collect::is_fault(code) && self.has_failed.load(Relaxed)
+    }
+
+    /// Lists a kernel as unchecked for those of `checks` that the user asked for.
+    fn unchecked(&self, subject: UncheckedSubject, reason: UncheckedReason, checks: &[Check]) {
+        let checks: Vec<_> = checks.iter().copied().filter(|&check| self.reporter.settings.has(check)).collect();
+        if !checks.is_empty() {
+            self.reporter.unchecked(UncheckedItem { subject, reason, checks });
+        }
+    }
+}

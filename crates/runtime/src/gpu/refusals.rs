@@ -1,0 +1,60 @@
+//! Says why the driver refused a launch.
+
+use super::context::Context;
+use super::images::Architectures;
+use super::kernels::Kernel;
+use super::{Backend, FunctionAttribute as Attribute, Request};
+use crate::rules::{KernelLimits, check_launch};
+use crate::{Code, Error};
+use findings::HostProblem;
+
+impl Backend {
+    pub(super) fn explain_refusal(
+        &self,
+        context: &Context,
+        kernel: Option<&Kernel>,
+        request: &Request,
+        code: Code,
+    ) -> Error {
+        let launch = request.shape(kernel.map_or("", |kernel| &kernel.name));
+        let unknown = KernelLimits { max_dynamic_shared: launch.dynamic_shared, ..KernelLimits::default() };
+        let limits = kernel.and_then(|kernel| self.limits(context, kernel)).unwrap_or(unknown);
+        match check_launch(&context.model, &limits, &launch, request.mode) {
+            Err((_, limit)) if !super::collect::is_fault(code) => {
+                code.because(HostProblem::LaunchConfig { launch, limit })
+            }
+            _ => code.into(),
+        }
+    }
+
+    /// The runtime refuses some launches without asking the driver.
+    pub fn explain_runtime_refusal(&self, request: &Request, code: Code) -> Error {
+        let kernel = self.known_kernel(request.function);
+        self.context().map_or(code.into(), |context| self.explain_refusal(&context, kernel.as_deref(), request, code))
+    }
+
+    fn limits(&self, context: &Context, kernel: &Kernel) -> Option<KernelLimits> {
+        let function =
+            if kernel.is_portable { self.driver.function_of_kernel(kernel.handle).ok()? } else { kernel.handle };
+        let attribute = |attribute| self.driver.attribute(function, attribute).map_or(0, |value| value as u32);
+        let architectures =
+            Architectures { device: context.model.architecture(), source: attribute(Attribute::PtxArchitecture) };
+        let module = kernel.source.as_ref().and_then(|(_, image)| image.module(architectures).ok().flatten());
+        let directives =
+            module.and_then(|module| Some(module[module.function_named(&kernel.name)?].directives.clone()));
+        let cluster = [Attribute::ClusterWidth, Attribute::ClusterHeight, Attribute::ClusterDepth].map(attribute);
+        let mut limits = KernelLimits {
+            registers: Some(attribute(Attribute::Registers)),
+            static_shared: attribute(Attribute::StaticShared).into(),
+            max_dynamic_shared: attribute(Attribute::MaxDynamicShared).into(),
+            max_threads: None,
+            required_block: directives.and_then(|directives| directives.reqntid),
+            required_cluster: Some(cluster).filter(|cluster| !cluster.contains(&0)),
+            allows_large_clusters: attribute(Attribute::LargeClusters) != 0,
+        };
+        // The driver gives one limit for both. What the registers do not explain comes from `__launch_bounds__`.
+        let by_registers = crate::rules::largest_block(&context.model, &limits);
+        limits.max_threads = Some(attribute(Attribute::MaxThreads)).filter(|&limit| limit < by_registers);
+        Some(limits)
+    }
+}

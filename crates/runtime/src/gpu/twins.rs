@@ -1,0 +1,297 @@
+//! Makes, caches and loads the twins of a kernel.
+
+use super::context::{Channel, Context, StackLimit};
+use super::images::Architectures;
+use super::kernels::Kernel;
+use super::{Backend, FunctionAttribute as Attribute, Handle, Image, Owner, Status};
+use findings::{Check, UncheckedReason};
+use instrument::{Link, Options, Twin, abi};
+use rustc_hash::FxHashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+/// What the program can set on a function.
+const SETTABLE: [Attribute; 7] = [
+    Attribute::MaxDynamicShared,
+    Attribute::Carveout,
+    Attribute::ClusterWidth,
+    Attribute::ClusterHeight,
+    Attribute::ClusterDepth,
+    Attribute::LargeClusters,
+    Attribute::ClusterScheduling,
+];
+/// The registers of one lane in one of a multiprocessor's four partitions, and the unit in which they are given out.
+const LANE_REGISTERS: u32 = 512;
+const REGISTER_UNIT: u32 = 8;
+/// A twin's frames are larger than the original's, so its recursion is allowed this many times the stack.
+const STACK_ALLOWANCE: u64 = 2;
+const STACK_RESERVE: u64 = 1024;
+
+pub type Made<T> = Result<T, UncheckedReason>;
+
+/// A kernel in one context.
+pub struct Prepared {
+    pub function: Handle,
+    pub max_threads: u32,
+    /// Whether the user has been told that some of its instructions are not checked.
+    pub is_listed: bool,
+    registers: u32,
+    architectures: Architectures,
+    private_variables: Vec<String>,
+    rewritten: FxHashMap<Variant, Made<Arc<Twin>>>,
+    loaded: FxHashMap<Variant, Made<(Arc<Loaded>, u64)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Variant {
+    pub trust_arguments: bool,
+    pub register_limit: Option<u32>,
+}
+
+pub struct Loaded {
+    pub twin: Arc<Twin>,
+    pub function: Handle,
+    pub max_threads: u32,
+    /// The address of [`abi::SITES_SYMBOL`].
+    pub sites: u64,
+}
+
+impl Prepared {
+    pub fn has_twin(&self, function: Handle) -> bool {
+        self.loaded.values().flatten().any(|(loaded, _)| loaded.function == function)
+    }
+}
+
+/// The most registers with which a block of this many threads fits.
+pub fn registers_for(threads: u32) -> u32 {
+    registers_for_warps(threads.div_ceil(32).div_ceil(4))
+}
+
+fn registers_for_warps(warps_in_a_partition: u32) -> u32 {
+    (LANE_REGISTERS / warps_in_a_partition.max(1) / REGISTER_UNIT * REGISTER_UNIT).min(255)
+}
+
+/// The most registers with which as many warps are resident as with `registers`.
+fn resident_registers(registers: u32, threads_in_a_multiprocessor: u32) -> u32 {
+    let warps = LANE_REGISTERS / registers.max(1).next_multiple_of(REGISTER_UNIT);
+    registers_for_warps(warps.min(threads_in_a_multiprocessor / 32 / 4))
+}
+
+fn failed(what: &str, cause: impl std::fmt::Debug) -> UncheckedReason {
+    UncheckedReason::NotInstrumented(format!("{what}: {cause:?}"))
+}
+
+impl Backend {
+    pub(super) fn prepare(&self, context: &Context, kernel: &Kernel) -> Status<Prepared> {
+        self.within(context, || {
+            let function =
+                if kernel.is_portable { self.driver.function_of_kernel(kernel.handle)? } else { kernel.handle };
+            let attribute = |attribute| self.driver.attribute(function, attribute).map(|value| value as u32);
+            Ok(Prepared {
+                function,
+                max_threads: attribute(Attribute::MaxThreads)?,
+                registers: attribute(Attribute::Registers)?,
+                architectures: Architectures {
+                    device: context.model.architecture(),
+                    source: attribute(Attribute::PtxArchitecture)?,
+                },
+                is_listed: false,
+                private_variables: Vec::new(),
+                rewritten: FxHashMap::default(),
+                loaded: FxHashMap::default(),
+            })
+        })
+    }
+
+    /// Rewrites the PTX, and compiles nothing.
+    pub(super) fn rewritten(
+        &self,
+        context: &Context,
+        kernel: &Kernel,
+        prepared: &mut Prepared,
+        variant: Variant,
+    ) -> Made<Arc<Twin>> {
+        if let Some(known) = prepared.rewritten.get(&variant) {
+            return known.clone();
+        }
+        let settings = &self.reporter.settings;
+        let threads = context.model.limit(crate::Attribute::THREADS_PER_MULTIPROCESSOR);
+        let options = Options {
+            memory: settings.has(Check::Memory),
+            hang: settings.has(Check::Hang),
+            keep_going: settings.keep_going,
+            trust_arguments: variant.trust_arguments,
+            resident_registers: Some(resident_registers(prepared.registers, threads)),
+            register_limit: variant.register_limit,
+            private_variables: prepared.private_variables.clone(),
+        };
+        let image =
+            kernel.source.as_ref().map(|(_, image)| image).filter(|image| image.may_have_ptx(prepared.architectures));
+        let twin = image
+            .ok_or(UncheckedReason::NoPtx)
+            .and_then(|it| self.cached(it, prepared.architectures, &kernel.name, &options));
+        prepared.rewritten.entry(variant).or_insert(twin.map(Arc::new)).clone()
+    }
+
+    /// The driver has a cache of its own for the machine code.
+    fn cached(&self, image: &Image, architectures: Architectures, name: &str, options: &Options) -> Made<Twin> {
+        let path = self.reporter.settings.cache.as_ref().map(|cache| {
+            let mut hasher = DefaultHasher::new();
+            (instrument::FINGERPRINT, image.fingerprint(), architectures, name, options).hash(&mut hasher);
+            cache.join("twins").join(format!("{:016x}.json", hasher.finish()))
+        });
+        if let Some(twin) = path.as_ref().and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok()) {
+            return Ok(twin);
+        }
+        let module =
+            image.module(architectures).map_err(UncheckedReason::NotInstrumented)?.ok_or(UncheckedReason::NoPtx)?;
+        let twin = instrument::instrument(&module, name, options).map_err(|refusal| match refusal {
+            instrument::Refusal::NoSuchKernel => UncheckedReason::NoPtx,
+            other => UncheckedReason::NotInstrumented(other.to_string()),
+        })?;
+        // Without a cache the next run is only slower.
+        let _ = path.map(|path| store(&path, &twin));
+        Ok(twin)
+    }
+
+    /// Compiles a twin if need be, and gives it the attributes that the original has now.
+    pub(super) fn loaded_twin(
+        &'static self,
+        context: &Context,
+        kernel: &Arc<Kernel>,
+        prepared: &mut Prepared,
+        variant: Variant,
+    ) -> Made<Arc<Loaded>> {
+        if !prepared.loaded.contains_key(&variant) {
+            let loaded = self.within(context, || self.load(context, kernel, prepared, variant));
+            loaded.iter().for_each(|loaded| self.add_twin_handle(loaded.function, kernel));
+            prepared.loaded.insert(variant, loaded.map(|loaded| (Arc::new(loaded), u64::MAX)));
+        }
+        let (loaded, version) =
+            prepared.loaded.get_mut(&variant).expect("inserted above").as_mut().map_err(|reason| reason.clone())?;
+        let current = self.kernels.read().attributes_version;
+        if std::mem::replace(version, current) != current {
+            for attribute in SETTABLE {
+                let [wanted, has] = [prepared.function, loaded.function].map(|it| self.driver.attribute(it, attribute));
+                if let Some(wanted) = wanted.ok().filter(|_| wanted != has) {
+                    // If this fails, so does the launch, which then falls back to the original.
+                    let _ = self.driver.set_attribute(loaded.function, attribute, wanted);
+                }
+            }
+        }
+        Ok(loaded.clone())
+    }
+
+    fn load(
+        &'static self,
+        context: &Context,
+        kernel: &Kernel,
+        prepared: &mut Prepared,
+        variant: Variant,
+    ) -> Made<Loaded> {
+        let owner = kernel.source.as_ref().ok_or(UncheckedReason::NoPtx)?.0;
+        let channel = self.channel(context).map_err(|_| UncheckedReason::Resources)?;
+        let mut twin = self.rewritten(context, kernel, prepared, variant)?;
+        let missing = twin.links.iter().filter_map(|link| match link {
+            Link::Variable(name) if self.driver.variable(owner, name).is_err() => Some(name.clone()),
+            _ => None,
+        });
+        let missing: Vec<_> = missing.collect();
+        if !missing.is_empty() {
+            prepared.private_variables.extend(missing);
+            prepared.rewritten.clear();
+            twin = self.rewritten(context, kernel, prepared, variant)?;
+        }
+        let links = abi::links(channel.state, channel.log_address, &self.link_addresses(channel, owner, &twin.links)?);
+        let module = self.driver.load(&twin.ptx).map_err(|log| failed("the driver refused the rewritten PTX", log))?;
+        let connect = || {
+            let function = self.driver.function(module, &kernel.name)?;
+            self.driver.write(
+                channel.stream,
+                self.driver.variable(Owner::Module(module), abi::LINKS_SYMBOL)?,
+                &links,
+            )?;
+            let max_threads = self.driver.attribute(function, Attribute::MaxThreads)? as u32;
+            Status::Ok(Loaded {
+                twin,
+                function,
+                max_threads,
+                sites: self.driver.variable(Owner::Module(module), abi::SITES_SYMBOL)?,
+            })
+        };
+        connect().map_err(|code| failed("the rewritten kernel did not load", code))
+    }
+
+    fn link_addresses(&self, channel: &Channel, owner: Owner, links: &[Link]) -> Made<Vec<u64>> {
+        let mut functions = rustc_hash::FxHashSet::default();
+        let address = |link: &Link| {
+            let (Link::Variable(name) | Link::Function { variable: name, .. }) = link;
+            let address =
+                self.driver.variable(owner, name).map_err(|_| failed("the driver does not find the variable", name))?;
+            let Link::Function { offset, .. } = link else { return Ok(address) };
+            let mut pointer = [0; 8];
+            self.driver.read(channel.stream, address + offset, &mut pointer).map_err(|_| UncheckedReason::Resources)?;
+            // Two functions with one address: the program has overwritten a pointer.
+            let is_original = functions.insert(pointer);
+            is_original
+                .then_some(u64::from_le_bytes(pointer))
+                .ok_or_else(|| failed("a pointer to a function has changed", name))
+        };
+        links.iter().map(address).collect()
+    }
+
+    /// Gives a recursive twin a stack on which it notices the overflow before the hardware does.
+    pub(super) fn grow_stack(&self, context: &Context, channel: &Channel, frame: u64) -> Status {
+        let mut limit = context.stack_limit.lock();
+        let asked = limit.map_or_else(|| self.driver.stack_limit(), |limit| Ok(limit.asked))?;
+        let granted = STACK_ALLOWANCE * (asked + frame) + STACK_RESERVE;
+        if limit.is_some_and(|limit| limit.granted >= granted) {
+            return Ok(());
+        }
+        if self.is_capturing() {
+            return Err(crate::Code::CAPTURE_UNSUPPORTED);
+        }
+        self.driver.set_stack_limit(granted)?;
+        *limit = Some(StackLimit { asked, granted });
+        channel.set(self.driver, abi::STATE_STACK_LIMIT, (STACK_ALLOWANCE * asked) as u32)
+    }
+
+    /// The stack limit as the program knows it, if the driver's is ours.
+    pub fn stack_limit(&self) -> Option<u64> {
+        self.context()?.stack_limit.lock().map(|limit| limit.asked)
+    }
+
+    pub fn stack_limit_changed(&self) {
+        self.context().iter().for_each(|context| *context.stack_limit.lock() = None);
+    }
+}
+
+/// Another process never sees half of the file.
+fn store(path: &std::path::Path, twin: &Twin) -> std::io::Result<()> {
+    std::fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let unfinished = path.with_extension(std::process::id().to_string());
+    std::fs::write(&unfinished, serde_json::to_vec(twin)?)?;
+    std::fs::rename(unfinished, path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DeviceModel;
+    use crate::rules::{KernelLimits, blocks_per_multiprocessor, largest_block};
+
+    #[test]
+    fn register_limits_agree_with_the_occupancy_rules() {
+        let limits = |registers| KernelLimits { registers: Some(registers), ..KernelLimits::default() };
+        for model in ["h100", "rtx4090", "t4"].map(|name| DeviceModel::named(name).unwrap()) {
+            for (registers, threads) in
+                (8..=255).flat_map(|registers| [32, 96, 256, 700, 1024].map(|it| (registers, it)))
+            {
+                let allowed = resident_registers(registers, model.limit(crate::Attribute::THREADS_PER_MULTIPROCESSOR));
+                let resident = |registers| blocks_per_multiprocessor(&model, &limits(registers), threads, 0);
+                assert!(allowed >= registers && resident(allowed) == resident(registers), "{registers} for {threads}");
+                assert_eq!(registers <= registers_for(threads), largest_block(&model, &limits(registers)) >= threads);
+            }
+        }
+    }
+}

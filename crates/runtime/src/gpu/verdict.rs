@@ -1,0 +1,201 @@
+//! Turns the entries that one launch has logged into defects.
+
+use super::arguments::Pointer;
+use super::objects::Object;
+use findings::{
+    Activity, BadAccess, BadPointer, BlockThreads, DeviceDefect, DeviceProblem, MemoryObject, MemorySpace, Stall,
+    StallEvidence, StuckThreads, ThreadSet,
+};
+use instrument::abi::{Entry, NULL_PAGE_BYTES, Policy};
+use instrument::{Origin, Site, SiteKind, Twin};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+const SAMPLED_BLOCKS: usize = 4;
+/// An address this close to a pointer argument is put down to it.
+const NEAR: u64 = 1 << 32;
+
+pub struct Evidence<'a> {
+    pub twin: &'a Twin,
+    pub pointers: &'a [Pointer],
+    pub object_around: &'a dyn Fn(u64) -> Option<Arc<Object>>,
+    pub is_host_memory: &'a dyn Fn(u64) -> bool,
+    pub budget: Duration,
+    pub stack_limit: u64,
+    pub blocks: u64,
+}
+
+/// The entries of one site, and how many there would be if the log had no limit.
+struct Offences<'a> {
+    site: &'a Site,
+    entries: Vec<&'a Entry>,
+    count: u64,
+}
+
+impl Evidence<'_> {
+    /// `counts` may be empty. Unless the kernel kept going, the first offence ended threads, and what the others did
+    /// without them is left out.
+    pub fn defects(&self, entries: &[Entry], counts: &[u64], keep_going: bool) -> Vec<DeviceDefect> {
+        let mut all: Vec<Offences<'_>> = Vec::new();
+        for entry in entries {
+            let Some(site) = self.twin.sites.get(entry.site as usize) else { continue };
+            if !all.iter().any(|offences| std::ptr::eq(offences.site, site)) {
+                all.push(Offences {
+                    site,
+                    entries: Vec::new(),
+                    count: counts.get(entry.site as usize).copied().unwrap_or(0),
+                });
+            }
+            all.iter_mut().filter(|offences| std::ptr::eq(offences.site, site)).for_each(|it| it.entries.push(entry));
+        }
+        all.iter_mut().for_each(|offences| offences.count = offences.count.max(offences.entries.len() as u64));
+        let Some(first) = all.first().map(|offences| offences.site) else { return Vec::new() };
+        let is_loop = |site: &Site| matches!(site.kind, SiteKind::Loop { .. });
+        let (loops, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|offences| is_loop(offences.site));
+        let is_cause =
+            |it: &&Offences<'_>| keep_going || (!is_loop(first) && it.site.place.frames == first.place.frames);
+        let defects = others.iter().filter(is_cause).map(|offences| self.defect(offences));
+        defects.chain(self.stall(loops)).collect()
+    }
+
+    fn defect(&self, offences: &Offences<'_>) -> DeviceDefect {
+        let order = |entry: &&&Entry| (entry.block[2], entry.block[1], entry.block[0], entry.thread);
+        let first = *offences.entries.iter().min_by_key(order).expect("a site is listed for an entry");
+        let problem = match &offences.site.kind {
+            &SiteKind::Access { kind, space, size, ref origin } => {
+                let access =
+                    BadAccess { kind, space: space.unwrap_or(MemorySpace::Global), address: first.address, size };
+                self.bad_access(access, origin, first, &offences.entries)
+            }
+            SiteKind::IndirectCall => {
+                let access = BadAccess {
+                    kind: findings::AccessKind::Read,
+                    space: MemorySpace::Global,
+                    address: first.address,
+                    size: 0,
+                };
+                DeviceProblem::InvalidPointer { access, pointer: BadPointer::NotAFunction, argument: None }
+            }
+            SiteKind::RecursiveCall => DeviceProblem::StackOverflow {
+                limit: self.stack_limit,
+                needed: first.address,
+                depth: first.bounds.start as u32,
+            },
+            SiteKind::Assert { expression, file, line, function } => DeviceProblem::Assert {
+                expression: expression.clone(),
+                file: file.clone(),
+                line: *line,
+                function: function.clone(),
+            },
+            SiteKind::Trap | SiteKind::Loop { .. } => DeviceProblem::Trap,
+        };
+        DeviceDefect {
+            problem,
+            place: offences.site.place.clone(),
+            threads: self.threads(offences),
+            count: offences.count,
+        }
+    }
+
+    fn bad_access(&self, mut access: BadAccess, origin: &Origin, first: &Entry, all: &[&Entry]) -> DeviceProblem {
+        let pointer = if let Origin::Argument(index) = origin { self.pointers.get(*index as usize) } else { None };
+        let Some((object, by_origin)) = self.object(origin, pointer, first) else {
+            let kind = match access.address {
+                address if address < NULL_PAGE_BYTES || pointer.is_some_and(|it| it.value == 0) => BadPointer::Null,
+                address if (self.is_host_memory)(address) => BadPointer::PageableHost,
+                _ => BadPointer::Wild,
+            };
+            let argument = if let Origin::Argument(index) = origin {
+                Some(self.twin.arguments[*index as usize].parameter)
+            } else {
+                None
+            };
+            return DeviceProblem::InvalidPointer { access, pointer: kind, argument };
+        };
+        if object.kind == findings::ObjectKind::DynamicShared {
+            access.space = MemorySpace::Shared;
+        }
+        let offset_of = |entry: &Entry| entry.address.wrapping_sub(object.address) as i64;
+        let is_outside = |offset: &i64| *offset < 0 || offset.saturating_add(access.size.into()) as u64 > object.size;
+        if object.freed.is_some() {
+            DeviceProblem::UseAfterFree { access, object }
+        } else if !is_outside(&offset_of(first)) {
+            DeviceProblem::Misaligned { access, object: Some(object) }
+        } else {
+            let offsets =
+                || all.iter().filter(|it| it.bounds == first.bounds).map(|it| offset_of(it)).filter(is_outside);
+            let bytes = offsets().min().unwrap_or(0)..offsets().max().unwrap_or(0).saturating_add(access.size.into());
+            DeviceProblem::OutOfBounds { access, object, bytes, by_origin }
+        }
+    }
+
+    /// What the access was meant for, and whether its pointer is known to come from there.
+    fn object(&self, origin: &Origin, pointer: Option<&Pointer>, entry: &Entry) -> Option<(MemoryObject, bool)> {
+        let from_bounds = |kind, name| {
+            let (address, size) = (entry.bounds.start, entry.bounds.end.saturating_sub(entry.bounds.start));
+            MemoryObject { kind, name, address, size, argument: None, allocated: None, freed: None }
+        };
+        let is_judged_by_bounds = entry.bounds != (0..0);
+        let (object, by_origin) = match (origin, pointer) {
+            (Origin::Named { kind, name }, _) => return Some((from_bounds(*kind, name.clone()), true)),
+            (_, Some(Pointer { object: Some(object), policy: Policy::Origin, .. })) => (object.clone(), true),
+            _ if is_judged_by_bounds => match (self.object_around)(entry.bounds.start) {
+                Some(object) => (object, true),
+                // The block's shared memory as a whole.
+                None => return Some((from_bounds(findings::ObjectKind::DynamicShared, None), false)),
+            },
+            _ => {
+                let near =
+                    pointer.filter(|it| it.value.abs_diff(entry.address) < NEAR).and_then(|it| it.object.clone());
+                ((self.object_around)(entry.address).or(near)?, false)
+            }
+        };
+        let points_into_it =
+            |(pointer, _): &(&Pointer, _)| pointer.object.as_ref().is_some_and(|it| Arc::ptr_eq(it, &object));
+        let argument =
+            self.pointers.iter().zip(&self.twin.arguments).filter(points_into_it).map(|(_, it)| it.parameter).min();
+        Some((MemoryObject { argument, ..object.describe() }, by_origin))
+    }
+
+    /// A loop that polls may only be waiting for one that computes, so those come first.
+    fn stall(&self, mut loops: Vec<Offences<'_>>) -> Option<DeviceDefect> {
+        let polls = |offences: &Offences<'_>| offences.site.kind == SiteKind::Loop { polls: true };
+        loops.sort_by_key(polls);
+        let describe = |offences: &Offences<'_>| StuckThreads {
+            place: offences.site.place.clone(),
+            threads: self.threads(offences),
+            activity: if polls(offences) { Activity::Polling { object: None, offset: 0 } } else { Activity::Running },
+        };
+        let (cause, count) = loops.first().map(|offences| (describe(offences), offences.count))?;
+        let stall = Stall {
+            deadlock: loops.iter().all(polls),
+            evidence: StallEvidence::Timeout { milliseconds: self.budget.as_millis() as u64 },
+            stuck: loops.iter().map(describe).collect(),
+            resident_blocks: cause.threads.block_count,
+            unstarted_blocks: 0,
+        };
+        Some(DeviceDefect {
+            problem: DeviceProblem::Stall(Box::new(stall)),
+            place: cause.place,
+            threads: cause.threads,
+            count,
+        })
+    }
+
+    /// Beyond the log's limit, the totals are scaled up from the entries.
+    fn threads(&self, offences: &Offences<'_>) -> ThreadSet {
+        let mut blocks = BTreeMap::<_, BTreeSet<u32>>::new();
+        for Entry { block: [x, y, z], thread, .. } in offences.entries.iter().copied() {
+            blocks.entry([*z, *y, *x]).or_default().insert(*thread);
+        }
+        let scaled = |seen: usize| (seen as u128 * u128::from(offences.count) / offences.entries.len() as u128) as u64;
+        let sample = blocks.iter().take(SAMPLED_BLOCKS).map(|(&[z, y, x], members)| {
+            let members: Vec<_> = members.iter().copied().collect();
+            let runs = members.chunk_by(|one, next| one + 1 == *next).map(|run| run[0]..run[0] + run.len() as u32);
+            BlockThreads { block: [x, y, z], threads: runs.collect() }
+        });
+        let thread_count = scaled(blocks.values().map(BTreeSet::len).sum());
+        ThreadSet { thread_count, block_count: scaled(blocks.len()).min(self.blocks), sample: sample.collect() }
+    }
+}
