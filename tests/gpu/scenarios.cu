@@ -164,7 +164,8 @@ static bool explicit_graph() {
   got.kernelParams = arguments;
   cudaGraphExecKernelNodeSetParams(exec, node, &got);
   cudaGraphLaunch(exec, 0);
-  return take(out, 31) == 5 && got.func == (void *)fill;
+  printf("the node has our function: %d\n", got.func == (void *)fill);
+  return take(out, 31) == 5;
 }
 
 static bool imported() {
@@ -269,8 +270,9 @@ static bool run(const char *chosen) {
   return false;
 }
 
-// clean: loaded, generic, virtual_call, print, cluster, graph, reset, variables, range, full_grid, all_shared
+// clean: loaded, generic, virtual_call, print, cluster, reset, variables, range, full_grid, all_shared
 // clean: asynchronous, imported, launch_cost
+// same output: graph
 // options of slow: --kernel-timeout 1s
 // options of skipped: --keep-going
 int main(int, char **arguments) { puts(run(arguments[1]) ? "ok" : "wrong"); }

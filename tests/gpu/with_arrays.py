@@ -4,7 +4,10 @@ import sys
 
 import cupy
 import numpy
-from numba import cuda
+
+# numba-cuda 0.30 still looks for this name, which NumPy 2.5 has dropped.
+numpy.row_stack = numpy.vstack
+from numba import cuda  # noqa: E402
 
 ONES = 'extern "C" __global__ void ones(float *out) { out[threadIdx.x] = 1; }'
 

@@ -54,7 +54,8 @@ shared_with_ptx! {
     POLICY_ORIGIN = 2;
     POLICY_LOADED_POINTER = 3;
 
-    SITE_BYTES = 32;
+    SITE_BYTES = 48;
+    /// Three u64: the count, the highest address, and the complement of the lowest.
     SITE_COUNT = 24;
     /// How many offences of one site get an entry. All are counted.
     ENTRIES_FOR_A_SITE = 2048;
@@ -141,10 +142,22 @@ pub fn table(rows: impl Iterator<Item = Row>) -> Vec<u8> {
     bytes
 }
 
-/// Takes how often each site has offended out of the contents of [`SITES_SYMBOL`], and leaves zeros.
-pub fn take_site_counts(sites: &mut [u8]) -> Vec<u64> {
-    let words = sites.as_chunks_mut().0.iter_mut().skip(SITE_COUNT as usize / 8).step_by(SITE_BYTES as usize / 8);
-    words.map(|word| u64::from_le_bytes(std::mem::take(word))).collect()
+/// All offences of one site, also those that got no entry.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub lowest_address: u64,
+    pub highest_address: u64,
+}
+
+/// Takes the tallies out of the contents of [`SITES_SYMBOL`], and leaves zeros.
+pub fn take_tallies(sites: &mut [u8]) -> Vec<Tally> {
+    let take = |row: &mut [u8]| {
+        let words = row[SITE_COUNT as usize..].as_chunks_mut().0;
+        let [count, highest_address, lowest] = [0, 1, 2].map(|at| u64::from_le_bytes(std::mem::take(&mut words[at])));
+        Tally { count, lowest_address: !lowest, highest_address }
+    };
+    sites.chunks_exact_mut(SITE_BYTES as usize).map(take).collect()
 }
 
 /// One offence of one thread.

@@ -59,6 +59,7 @@ pub fn prepare_environment(settings: &Settings) {
     // These hold the results of autotuning too, which the timings of checked kernels must not get into.
     set("TRITON_CACHE_DIR", cache.join("triton").as_os_str());
     set("TORCHINDUCTOR_CACHE_DIR", cache.join("inductor").as_os_str());
+    set("TORCH_EXTENSIONS_DIR", cache.join("torch-extensions").as_os_str());
     set("TRITON_DISABLE_LINE_INFO", "0".as_ref());
     let flags = std::env::var("PYCUDA_DEFAULT_NVCC_FLAGS").unwrap_or_default();
     if !flags.contains("-lineinfo") {

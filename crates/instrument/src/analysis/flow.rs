@@ -1,6 +1,8 @@
 //! Which instructions write each register.
 
-use ptx::{Function, Instruction, Modifier, Opcode, Operand, RegisterId};
+use ptx::{Function, Instruction, Modifier, Opcode, Operand, RegisterId, Special, Symbol};
+
+const MAX_THREADS: u32 = 1024;
 
 /// Calls `visit` for each register that the instruction may write.
 pub fn for_each_result(instruction: &Instruction, visit: &mut impl FnMut(RegisterId)) {
@@ -29,6 +31,7 @@ pub fn leaves(instruction: &Instruction) -> bool {
 
 pub struct Definitions<'a> {
     by_register: Vec<Vec<&'a Instruction>>,
+    max_threads: u32,
 }
 
 impl<'a> Definitions<'a> {
@@ -37,7 +40,10 @@ impl<'a> Definitions<'a> {
         for instruction in function.instructions() {
             for_each_result(instruction, &mut |register| by_register[register.index()].push(instruction));
         }
-        Definitions { by_register }
+        let block = function.directives.reqntid.or(function.directives.maxntid);
+        let max_threads =
+            block.map_or(MAX_THREADS, |block| block.into_iter().fold(1, u32::saturating_mul).clamp(1, MAX_THREADS));
+        Definitions { by_register, max_threads }
     }
 
     pub fn all(&self, register: RegisterId) -> &[&'a Instruction] {
@@ -65,6 +71,48 @@ impl<'a> Definitions<'a> {
             }
         }
         operand
+    }
+
+    /// The symbol, if any, and the largest distance from it, or from zero, that a register can have.
+    pub fn extent(&self, register: RegisterId) -> Option<(Option<Symbol>, u32)> {
+        self.extent_within(&Operand::Register(register), 8)
+    }
+
+    fn extent_within(&self, operand: &Operand, depth: u32) -> Option<(Option<Symbol>, u32)> {
+        let definition = match *operand {
+            Operand::Int(value) => return Some((None, i32::try_from(value).ok()?.try_into().ok()?)),
+            Operand::Symbol { symbol, offset } => return Some((Some(symbol), offset.try_into().ok()?)),
+            Operand::Special(Special::Laneid) => return Some((None, 31)),
+            Operand::Special(Special::TidX | Special::TidY | Special::TidZ) => {
+                return Some((None, self.max_threads - 1));
+            }
+            Operand::Register(register) => self.only(register).filter(|_| depth > 0)?,
+            _ => return None,
+        };
+        let extent = |operand| self.extent_within(operand, depth - 1);
+        let number = |operand| extent(operand).filter(|(symbol, _)| symbol.is_none()).map(|(_, most)| most);
+        let is_plain = |ty: ptx::Type| !ty.is_float() && ty.bits() >= 32;
+        if definition.guard.is_some() || definition.has(Modifier::Hi) || !definition.types().all(is_plain) {
+            return None;
+        }
+        let (symbol, most) = match (definition.opcode, &*definition.operands) {
+            (Opcode::Mov | Opcode::Cvt, [Operand::Register(_), source]) => extent(source)?,
+            (Opcode::And, [_, _, mask]) => (None, number(mask)?),
+            (Opcode::Shr, [_, source, amount]) => {
+                (None, number(source)?.checked_shr(self.constant(amount)?.try_into().ok()?)?)
+            }
+            (Opcode::Shl, [_, source, amount]) => {
+                (None, number(source)?.checked_mul(1u32.checked_shl(number(amount)?)?)?)
+            }
+            (Opcode::Mul, [_, one, two]) => (None, number(one)?.checked_mul(number(two)?)?),
+            (Opcode::Add, [_, one, two]) => match (extent(one)?, extent(two)?) {
+                ((symbol, one), (None, two)) | ((None, one), (symbol, two)) => (symbol, one.checked_add(two)?),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        // Below this, signed and unsigned arithmetic agree.
+        i32::try_from(most).is_ok().then_some((symbol, most))
     }
 
     pub fn constant(&self, operand: &'a Operand) -> Option<i64> {

@@ -54,7 +54,7 @@ impl Rewriter<'_, '_> {
         let (instruction, access) = &group.members[0];
         let Some(reference) = self.reference(group) else { return };
         let is_aligned = self.is_aligned(group, reference);
-        if is_aligned && self.is_constant_and_inside(group, reference) {
+        if is_aligned && self.is_always_inside(group, reference) {
             return;
         }
         // Shared and local addresses have 32 bits, whatever register holds them.
@@ -163,9 +163,15 @@ impl Rewriter<'_, '_> {
         self.shared.module.variable_of(self.original, symbol).expect("only variables are roots")
     }
 
-    fn is_constant_and_inside(&self, group: &Group<'_>, reference: Reference) -> bool {
-        let ((first, end), base) = (group.span(), group.members[0].1.address.base);
-        matches!((reference, base), (Reference::Variable(symbol), Base::Symbol(_)) if first >= 0 && end as u64 <= self.variable(symbol).size)
+    fn is_always_inside(&self, group: &Group<'_>, reference: Reference) -> bool {
+        let extent = match group.members[0].1.address.base {
+            Base::Symbol(symbol) => Some((Some(symbol), 0)),
+            Base::Register(register) => self.definitions.extent(register),
+            Base::Absolute => None,
+        };
+        let (Reference::Variable(symbol), (first, end)) = (reference, group.span()) else { return false };
+        let fits = |most: u32| first >= 0 && end + i64::from(most) <= self.variable(symbol).size as i64;
+        extent.is_some_and(|(from, most)| from == Some(symbol) && fits(most))
     }
 
     fn base(&mut self, base: Base, is_short: bool) -> RegisterId {

@@ -4,7 +4,8 @@ use super::code::{IntoOperand, Part, at, in_variable, unless, variable, when};
 use super::function::Rewriter;
 use crate::{Refusal, SiteKind, abi};
 use ptx::{Address, Base, Call, Function, FunctionId, Guard, Instruction, Opcode, Operand, Parameter, RegisterId};
-use ptx::{Space, Statement, Symbol, Type};
+use ptx::{LocalId, Space, Statement, Symbol, Type};
+use rustc_hash::FxHashMap;
 
 /// The driver's function, and the wrapper around it that `-G` does not inline.
 const ASSERT_FUNCTIONS: [&str; 2] = ["__assertfail", "__assert_fail"];
@@ -17,7 +18,15 @@ pub struct Recursion {
     depth: RegisterId,
 }
 
-impl Rewriter<'_, '_> {
+struct CallSequence<'a> {
+    instruction: &'a Instruction,
+    parts: Call<'a>,
+    /// The stores of its arguments, as they were and as they are to be written.
+    stores: Vec<(&'a Instruction, Instruction)>,
+    loads: Vec<&'a Instruction>,
+}
+
+impl<'a> Rewriter<'a, '_> {
     pub fn track_recursion(&mut self) {
         if !self.shared.is_recursive.contains(&true) {
             return;
@@ -46,45 +55,113 @@ impl Rewriter<'_, '_> {
         value!(self.code, B32, "cvt.u32.u64", address)
     }
 
-    /// `before` are the statements before the call.
-    pub fn call(&mut self, instruction: &Instruction, before: &[Statement]) -> Result<(), Refusal> {
-        let Some(call) = instruction.call() else { return self.refuse(instruction) };
+    /// Holds back the store of an argument, and returns whether the instruction is one. ptxas takes the stores, the
+    /// call and the loads of its results for one unit, which nothing of ours may come into.
+    pub fn hold_argument(&mut self, instruction: &'a Instruction) -> bool {
+        let is_argument = instruction.opcode == Opcode::St && self.call_variable(instruction).is_some();
+        if is_argument {
+            let mut store = instruction.clone();
+            store.operands.iter_mut().skip(1).for_each(|value| self.snapshot(value));
+            self.held_arguments.push((instruction, store));
+        }
+        is_argument
+    }
+
+    /// Replaces registers by copies that nothing writes again.
+    fn snapshot(&mut self, value: &mut Operand) {
+        match value {
+            Operand::Vector(items) => items.iter_mut().for_each(|item| self.snapshot(item)),
+            Operand::Register(register)
+                if self.definitions.only(*register).is_none() && self.original[*register].ty.bits() >= 16 =>
+            {
+                let ty = self.original[*register].ty;
+                let copy = self.code.register(ty);
+                emit!(self.code, &format!("mov.b{}", ty.bits()), copy, *register);
+                *register = copy;
+            }
+            _ => {}
+        }
+    }
+
+    /// The `.param` variable of a call that the instruction reads or writes.
+    fn call_variable(&self, instruction: &Instruction) -> Option<LocalId> {
+        let id = instruction.operands.iter().find_map(|operand| match operand {
+            Operand::Address(Address { base: Base::Symbol(Symbol::Local(id)), .. }) => Some(*id),
+            _ => None,
+        })?;
+        let is_own = self.original.params.iter().chain(&self.original.returns).any(|it| *it == Parameter::Variable(id));
+        (self.original[id].space == Space::Param && !is_own).then_some(id)
+    }
+
+    /// Returns how many of the statements `after` the call it has taken along, which are the loads of its results.
+    pub fn call(&mut self, instruction: &'a Instruction, after: &'a [Statement]) -> Result<usize, Refusal> {
+        let Some(parts) = instruction.call() else { return self.refuse(instruction) };
+        let is_result = |it: &&Instruction| it.opcode == Opcode::Ld && self.call_variable(it).is_some();
+        let loads: Vec<_> = after.iter().map_while(|statement| statement.instruction().filter(is_result)).collect();
+        let stores = std::mem::take(&mut self.held_arguments);
+        let call = &CallSequence { instruction, parts, stores, loads };
         let skipped = instruction.guard.map(|guard| {
             let label = self.code.label();
             emit!(self.code, if Some(Guard { negated: !guard.negated, ..guard }); "bra", label);
             label
         });
-        match *call.callee {
+        match *parts.callee {
             Operand::Symbol { symbol: Symbol::Function(callee), .. } => {
                 let name = self.shared.module[callee].name.as_str();
                 if ASSERT_FUNCTIONS.contains(&name) && !ASSERT_FUNCTIONS.contains(&self.original.name.as_str()) {
-                    self.assertion(instruction, call, before);
+                    self.assertion(call);
                 } else if name == "malloc" && self.shared.options.memory {
                     self.shared.unchecked.insert("malloc".into());
                 }
-                self.direct_call(instruction, call, callee);
+                self.direct_call(call, callee, false)?;
             }
-            Operand::Register(pointer) => self.indirect_call(instruction, call, pointer),
+            Operand::Register(pointer) => self.indirect_call(call, pointer)?,
             _ => return self.refuse(instruction),
         }
         skipped.into_iter().for_each(|label| self.code.place(label));
-        Ok(())
+        Ok(call.loads.len())
     }
 
-    fn direct_call(&mut self, instruction: &Instruction, call: Call<'_>, callee: FunctionId) {
-        let mut arguments = call.arguments.to_vec();
+    /// A call that is written more than once needs `fresh` variables each time.
+    fn direct_call(&mut self, call: &CallSequence<'a>, callee: FunctionId, fresh: bool) -> Result<(), Refusal> {
+        let mut arguments = call.parts.arguments.to_vec();
         if self.shared.module[callee].body.is_some() {
             arguments.push(self.context().into_operand());
             if let Some(recursion) = self.recursion {
                 if self.shared.is_recursive[self.id.index()] && self.shared.is_recursive[callee.index()] {
-                    self.check_stack(instruction, recursion, callee);
+                    self.check_stack(call.instruction, recursion, callee);
                 }
                 arguments.extend(operands![recursion.stack_start, recursion.depth]);
             }
         }
-        let returns = (!call.returns.is_empty()).then(|| Operand::List(call.returns.into()));
-        let rest = operands![Symbol::Function(callee), Operand::List(arguments.into())];
-        self.code.emit(None, "call", returns.into_iter().chain(rest).collect());
+        let returns = (!call.parts.returns.is_empty()).then(|| Operand::List(call.parts.returns.into()));
+        let operands =
+            returns.into_iter().chain(operands![Symbol::Function(callee), Operand::List(arguments.into())]).collect();
+        let the_call = Instruction { guard: None, operands, ..call.instruction.clone() };
+        let stores = call.stores.iter().map(|(_, store)| store.clone());
+        let mut renamed = FxHashMap::default();
+        for mut instruction in stores.chain([the_call]).chain(call.loads.iter().copied().cloned()) {
+            if fresh {
+                instruction.operands.iter_mut().for_each(|operand| self.rename(operand, &mut renamed));
+            }
+            match instruction.opcode {
+                Opcode::Call => self.code.push(Statement::Instruction(instruction)),
+                _ => self.copy(&instruction)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn rename(&mut self, operand: &mut Operand, renamed: &mut FxHashMap<LocalId, LocalId>) {
+        match operand {
+            Operand::List(items) => items.iter_mut().for_each(|item| self.rename(item, renamed)),
+            Operand::Symbol { symbol: Symbol::Local(id), .. }
+            | Operand::Address(Address { base: Base::Symbol(Symbol::Local(id)), .. }) => {
+                *id =
+                    *renamed.entry(*id).or_insert_with(|| self.code.function.add_variable(self.original[*id].clone()));
+            }
+            _ => {}
+        }
     }
 
     fn check_stack(&mut self, instruction: &Instruction, recursion: Recursion, callee: FunctionId) {
@@ -99,21 +176,28 @@ impl Rewriter<'_, '_> {
     }
 
     /// Pointers lead into the program's own module, so each function that fits gets a comparison and a direct call.
-    fn indirect_call(&mut self, instruction: &Instruction, call: Call<'_>, pointer: RegisterId) {
+    fn indirect_call(&mut self, call: &CallSequence<'a>, pointer: RegisterId) -> Result<(), Refusal> {
+        let is_result = |id| call.parts.returns.contains(&Symbol::Local(id).into_operand());
+        if self.original.instructions().filter(|it| self.call_variable(it).is_some_and(is_result)).count()
+            != call.loads.len()
+        {
+            return self.refuse(call.instruction);
+        }
         let done = self.code.label();
         for &(candidate, _) in self.shared.pointees {
-            if self.fits(call, &self.shared.module[candidate]) {
+            if self.fits(call.parts, &self.shared.module[candidate]) {
                 let next = self.code.label();
                 let is_callee =
                     value!(self.code, Pred, "setp.eq.u64", pointer, self.address_of(Symbol::Function(candidate)));
                 emit!(self.code, if unless(is_callee); "bra", next);
-                self.direct_call(instruction, call, candidate);
+                self.direct_call(call, candidate, true)?;
                 emit!(self.code, "bra", done);
                 self.code.place(next);
             }
         }
-        self.fail(None, instruction, SiteKind::IndirectCall, operands![pointer, 0_i64]);
+        self.fail(None, call.instruction, SiteKind::IndirectCall, operands![pointer, 0_i64]);
         self.code.place(done);
+        Ok(())
     }
 
     fn fits(&self, call: Call<'_>, callee: &Function) -> bool {
@@ -148,17 +232,14 @@ impl Rewriter<'_, '_> {
     }
 
     /// The call itself still follows, since the driver prints the message.
-    fn assertion(&mut self, instruction: &Instruction, call: Call<'_>, before: &[Statement]) {
+    fn assertion(&mut self, call: &CallSequence<'a>) {
         let passed = |index: usize| {
-            let parameter = call.arguments.get(index)?;
-            let stored = before.iter().rev().filter_map(Statement::instruction).find_map(|it| {
-                match (it.opcode, &*it.operands) {
-                    (Opcode::St, &[Operand::Address(Address { base: Base::Symbol(symbol), .. }), ref value]) => {
-                        (symbol.into_operand() == *parameter).then_some(value)
-                    }
-                    _ => None,
-                }
-            });
+            let parameter = call.parts.arguments.get(index)?;
+            let is_for_it = |store: &&Instruction| {
+                self.call_variable(store).is_some_and(|id| Symbol::Local(id).into_operand() == *parameter)
+            };
+            let stored =
+                call.stores.iter().map(|&(store, _)| store).find(is_for_it).and_then(|store| store.operands.last());
             Some(self.definitions.source(stored.unwrap_or(parameter)))
         };
         let text = |index| {
@@ -168,7 +249,7 @@ impl Rewriter<'_, '_> {
         };
         let [expression, file, function] = [0, 1, 3].map(|index| text(index).unwrap_or_default());
         let line = if let Some(&Operand::Int(line)) = passed(2) { line as u32 } else { 0 };
-        let site = self.add_site(instruction, SiteKind::Assert { expression, file, line, function }, &[]);
+        let site = self.add_site(call.instruction, SiteKind::Assert { expression, file, line, function }, &[]);
         let context = self.context();
         self.code.call(self.shared.support.assert, None, operands![context, site]);
     }

@@ -27,6 +27,7 @@ pub struct Rewriter<'a, 's> {
     pub bounds: BoundsState,
     pub watchdog: Option<Watchdog>,
     pub recursion: Option<Recursion>,
+    pub held_arguments: Vec<(&'a Instruction, Instruction)>,
 }
 
 pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refusal> {
@@ -54,10 +55,12 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         bounds,
         watchdog: None,
         recursion: None,
+        held_arguments: Vec::new(),
     };
     rewriter.track_recursion();
 
-    for (position, statement) in body.iter().enumerate() {
+    let mut statements = body.iter().enumerate();
+    while let Some((position, statement)) = statements.next() {
         let mut skipped_to = None;
         while let Some(group) = groups.next_if(|group| group.position == position) {
             rewriter.code.location = group.members[0].0.location;
@@ -73,7 +76,8 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
             rewriter.watch(instruction, found);
         }
         match instruction.opcode {
-            Opcode::Call => rewriter.call(instruction, &body[..position])?,
+            Opcode::Call => statements.by_ref().take(rewriter.call(instruction, &body[position + 1..])?).for_each(drop),
+            Opcode::St if rewriter.hold_argument(instruction) => {}
             Opcode::Trap => rewriter.trap(instruction),
             _ => rewriter.copy(instruction)?,
         }

@@ -107,9 +107,8 @@ fn with_support(module: Module, options: &Options) -> (Module, Support) {
     let substitute = |text: String, (name, value): &(&str, u64)| text.replace(name, &value.to_string());
     let text = constants.iter().fold(include_str!("../support.ptx").to_owned(), substitute);
     let support = ptx::parse(&text).expect("support.ptx is valid");
-    let (version, target) = (module.version, module.target);
-    let module =
-        Module { version, target, ..ptx::link(vec![module, support]).expect("support.ptx has names of its own") };
+
+    let module = ptx::link(vec![module, support]).expect("support.ptx has names of its own");
     let variable = |name| module.variable_named(name).expect("support.ptx declares it");
     let function = |name| module.function_named(name).expect("support.ptx defines it");
     let support = Support {

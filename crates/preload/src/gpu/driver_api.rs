@@ -45,9 +45,16 @@ pub fn wrap_symbol(symbol: &str, real: usize) -> Option<usize> {
     let mut parts = symbol.split('_');
     let name = parts.next()?;
     let (is_recent, per_thread) = (parts.clone().any(|it| it.starts_with('v')), parts.any(|it| it.starts_with("pt")));
-    let has_short_addresses =
-        !is_recent && memory::handler(name).is_some() && super::driver::lookup(&format!("{name}_v2")).is_some();
-    if has_short_addresses { None } else { wrap(name, real, per_thread, if is_recent { u32::MAX } else { 0 }) }
+    if !is_recent && had_short_addresses(name) {
+        None
+    } else {
+        wrap(name, real, per_thread, if is_recent { u32::MAX } else { 0 })
+    }
+}
+
+/// Whether the function's first revision, which is left alone, takes addresses of 32 bits.
+fn had_short_addresses(name: &str) -> bool {
+    memory::handler(name).is_some() && super::driver::lookup(&format!("{name}_v2")).is_some()
 }
 
 fn wrap(name: &str, real: usize, per_thread: bool, version: u32) -> Option<usize> {
@@ -66,7 +73,7 @@ fn get_proc_address(hook: &'static Hook, arguments: &Arguments) -> Status {
     hook.forward(arguments)?;
     let (name, version, per_thread) =
         (arguments.text(0), arguments.0[2] as u32, arguments.0[3] & PER_THREAD_STREAM != 0);
-    if version >= FIRST_64_BIT_VERSION || memory::handler(&name).is_none() {
+    if version >= FIRST_64_BIT_VERSION || !had_short_addresses(&name) {
         let wrapped =
             |real: usize| Some(real).filter(|&real| real != 0).and_then(|it| wrap(&name, it, per_thread, version));
         arguments.update(1, |real| wrapped(real).unwrap_or(real));

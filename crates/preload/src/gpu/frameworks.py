@@ -1,6 +1,7 @@
-"""Runs inside a checked Python process while CuPy or Numba is being imported. Each function is tried until it works."""
+"""Runs inside a checked Python process while a framework is being imported. Each function is tried until it works."""
 
 import ctypes
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -49,6 +50,12 @@ def give_numba_lines(*_: object) -> bool:
         return compile_plainly(self, *arguments, **options)
 
     dispatcher.CUDADispatcher.compile = compile_with_lines
+    return True
+
+
+def give_extensions_lines(*_: object) -> bool:
+    """Makes the extensions that PyTorch builds in this process keep their PTX and their source lines."""
+    os.environ["NVCC_APPEND_FLAGS"] = os.environ.get("NVCC_APPEND_FLAGS", "") + " -lineinfo"
     return True
 
 

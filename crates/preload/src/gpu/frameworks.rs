@@ -1,4 +1,4 @@
-//! Runs `frameworks.py` in the program's interpreter while CuPy or Numba is being imported.
+//! Runs `frameworks.py` in the program's interpreter while PyTorch, CuPy or Numba is being imported.
 
 use super::backend;
 use crate::attach::ElfFile;
@@ -15,7 +15,8 @@ struct Adapter {
     is_done: AtomicBool,
 }
 
-static ADAPTERS: [Adapter; 2] = [
+static ADAPTERS: [Adapter; 3] = [
+    Adapter::new(&["/libtorch_python.so"], "give_extensions_lines"),
     Adapter::new(&["/cupy/"], "follow_cupy_pools"),
     // Numba looks for the driver, or for its compiler, before it compiles any kernel.
     Adapter::new(

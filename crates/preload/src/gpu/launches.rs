@@ -233,7 +233,11 @@ fn add_to_graph(
 /// The program gets its own function back. Our argument comes last, so it does not notice that one.
 fn get_kernel_node(hook: &'static Hook, arguments: &Arguments) -> Status {
     hook.forward(arguments)?;
-    arguments
-        .update(1, |function: u64| backend().original_of(Handle(function)).map_or(function, |original| original.0));
+    if let Some((function, kernel)) = backend().original_of(Handle(arguments.result(1))) {
+        arguments.update(1, |_| function.0);
+        if hook.version >= 12000 {
+            arguments.update(1, |node| RecentNode { kernel: kernel.unwrap_or_default().0, ..node });
+        }
+    }
     Ok(())
 }

@@ -60,6 +60,12 @@ pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     attach::redirect(functions.iter().filter_map(|function| Some((function, runtime_api::detour(function)?))).collect())
 }
 
+/// Checks the range that a closed library is about to fill, which counts as a checked launch.
+pub fn accepts_library_output(name: &'static str, address: u64, bytes: u64) -> bool {
+    let call = runtime::Call::new(name, runtime::Api::Library, false, &Process);
+    crate::python::with_lines_noted(name, || backend().accepts_library_output(&call, address, bytes))
+}
+
 /// Some object's constructors are about to run, so those of the objects before it have.
 pub fn between_constructors() {
     torch::wrap_allocator();

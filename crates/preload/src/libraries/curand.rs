@@ -1,5 +1,5 @@
 //! cuRAND's host API. Its generators for the CPU give the numbers that those for the GPU do, so one of them stands in
-//! for each, and its numbers are delivered in stream order.
+//! for each, and its numbers are delivered in stream order. On a real GPU, only the range of the output is checked.
 
 use super::wrappers;
 use crate::abi::{Out, Served, settle};
@@ -13,6 +13,10 @@ const LAUNCH_FAILURE: u32 = 201;
 /// The stream of each generator that the program takes for one on the device.
 static STREAMS: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
 
+fn is_on_a_real_gpu() -> bool {
+    crate::process::reporter().settings.backend == findings::Backend::Gpu
+}
+
 /// `fill` has the library write `count` numbers of `size` bytes at an address.
 fn generate(
     name: &'static str,
@@ -21,6 +25,13 @@ fn generate(
     [count, size]: [u64; 2],
     fill: impl Fn(u64) -> u32,
 ) -> u32 {
+    if is_on_a_real_gpu() {
+        return if crate::gpu::accepts_library_output(name, output, count.saturating_mul(size)) {
+            fill(output)
+        } else {
+            LAUNCH_FAILURE
+        };
+    }
     let Some(stream) = STREAMS.lock().get(&generator).copied() else { return fill(output) };
     let call = Call::new(name, Api::Library, false, &Process);
     let len = count.saturating_mul(size);
@@ -51,7 +62,10 @@ macro_rules! generate {
 wrappers! {
     fn curandCreateGeneratorHost(generator: Out<u64>, kind: u32);
     fn curandCreateGenerator(generator: Out<u64>, kind: u32) {
-        let status = original::curandCreateGeneratorHost(generator, kind);
+        if is_on_a_real_gpu() {
+return original::curandCreateGenerator(generator, kind);
+}
+let status = original::curandCreateGeneratorHost(generator, kind);
         if let (0, Ok(generator)) = (status, generator.input().get()) {
             STREAMS.lock().insert(generator, 0);
         }

@@ -89,7 +89,7 @@ pub(crate) use wrappers;
 
 pub fn wrappers_for(file: &crate::attach::ElfFile, backend: Backend) -> Vec<Wrapper> {
     match (file.name().split(['.', '-']).next(), backend) {
-        (Some("libcurand"), Backend::Cpu) => curand::wrappers(),
+        (Some("libcurand"), _) => curand::wrappers(),
         (Some("libnvrtc"), _) if !file.name().contains("builtins") => compilers::nvrtc::wrappers(),
         (Some("libnvJitLink"), _) => compilers::jit_link::wrappers(),
         (_, Backend::Gpu) => crate::gpu::wrappers_for(file),

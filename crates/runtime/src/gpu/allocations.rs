@@ -3,7 +3,7 @@
 use super::objects::{Freed, Object};
 use super::{Backend, Status};
 use crate::{Call, Code, Error, Result, rules};
-use findings::{AccessKind, Check, HostProblem, HostStack, MemoryObject, ObjectKind};
+use findings::{AccessKind, Check, Counter, HostDefect, HostProblem, HostStack, MemoryObject, ObjectKind};
 use instrument::abi;
 use std::ops::Range;
 use std::sync::Arc;
@@ -139,6 +139,18 @@ impl Backend {
             self.object_around(address).filter(|it| bytes > 0 && it.description.kind != ObjectKind::Registered);
         let problem = object.and_then(|it| rules::judge_range(&it.describe(), it.is_freed(), access, address, bytes));
         problem.map_or(Ok(()), |problem| Err::<(), Error>(Code::INVALID_VALUE.because(problem)))
+    }
+
+    /// Reports an output that a closed library's kernels would overrun. Looking at it counts as a checked launch.
+    pub fn accepts_library_output(&self, call: &Call, address: u64, bytes: u64) -> bool {
+        if self.object_around(address).is_some() {
+            self.reporter.count(Counter::LaunchesSeen);
+            self.reporter.count(Counter::LaunchesChecked);
+        }
+        let Err(Error::Refused(_, problem)) = self.check_range(AccessKind::Write, address, bytes) else { return true };
+        let (stack, call) = (call.stack(), Some(call.name.into()));
+        self.reporter.host_defect(HostDefect { problem: *problem, stack, call, code: None, is_error: true });
+        false
     }
 
     /// The size that the program asked for, of the allocation that starts at the address.

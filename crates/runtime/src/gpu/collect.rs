@@ -6,7 +6,7 @@ use super::launch::Record;
 use super::verdict::Evidence;
 use crate::{Api, Code};
 use findings::{Check, DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, UncheckedReason, UncheckedSubject};
-use instrument::abi::{self, Entry};
+use instrument::abi::{self, Entry, Tally};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 use std::time::Duration;
@@ -96,22 +96,22 @@ impl Backend {
         {
             let of_launch: Vec<_> = entries.extract_if(.., |entry| entry.launch == launch).collect();
             let Some(record) = self.launches.lock().by_id(launch).cloned() else { continue };
-            let counts = if is_idle { self.take_counts(channel, &record) } else { Vec::new() };
-            self.report_launch(context, &record, &of_launch, &counts, None);
+            let tallies = if is_idle { self.take_tallies(channel, &record) } else { Vec::new() };
+            self.report_launch(context, &record, &of_launch, &tallies, None);
         }
         if is_idle {
             let _ = channel.set(self.driver, abi::STATE_LOG_LENGTH, 0);
         }
     }
 
-    /// Reads how often each site of the launch's twin has offended, and starts the counts afresh.
-    fn take_counts(&self, channel: &Channel, record: &Record) -> Vec<u64> {
+    /// Reads how often each site of the launch's twin has offended, and starts the tallies afresh.
+    fn take_tallies(&self, channel: &Channel, record: &Record) -> Vec<Tally> {
         let Some((loaded, _)) = &record.twin else { return Vec::new() };
         let mut sites = vec![0; loaded.twin.sites.len() * abi::SITE_BYTES as usize];
         let mut exchange = || {
             self.driver.read(channel.stream, loaded.sites, &mut sites)?;
-            let counts = abi::take_site_counts(&mut sites);
-            self.driver.write(channel.stream, loaded.sites, &sites).map(|()| counts)
+            let tallies = abi::take_tallies(&mut sites);
+            self.driver.write(channel.stream, loaded.sites, &sites).map(|()| tallies)
         };
         exchange().unwrap_or_default()
     }
@@ -122,7 +122,7 @@ impl Backend {
         context: &Context,
         record: &Record,
         entries: &[Entry],
-        counts: &[u64],
+        tallies: &[Tally],
         fault: Option<Code>,
     ) {
         let Some((loaded, pointers)) = &record.twin else { return };
@@ -138,7 +138,7 @@ impl Backend {
         };
         let launch = record.launch(self.launches.lock().graph_launch.clone());
         let keep_going = self.reporter.settings.keep_going && fault.is_none();
-        for defect in evidence.defects(entries, counts, keep_going) {
+        for defect in evidence.defects(entries, tallies, keep_going) {
             let code = code_of(&defect.problem, keep_going).map(|code| fault.unwrap_or(code));
             match defect.problem {
                 DeviceProblem::Stall(_) if spares_display => {

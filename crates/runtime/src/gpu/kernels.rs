@@ -73,11 +73,14 @@ impl Backend {
         self.kernels.write().attributes_version += 1;
     }
 
-    /// The program's own function, if this is the function of a twin.
-    pub fn original_of(&self, function: Handle) -> Option<Handle> {
+    /// If this is the function of a twin: the program's own function, and the library's kernel that it belongs to.
+    pub fn original_of(&self, function: Handle) -> Option<(Handle, Option<Handle>)> {
         let kernel = self.known_kernel(function)?;
         let prepared = kernel.prepared.lock();
-        prepared.values().find(|prepared| prepared.has_twin(function)).map(|prepared| prepared.function)
+        prepared
+            .values()
+            .find(|prepared| prepared.has_twin(function))
+            .map(|it| (it.function, kernel.is_portable.then_some(kernel.handle)))
     }
 
     pub(super) fn add_twin_handle(&self, function: Handle, kernel: &Arc<Kernel>) {

@@ -6,7 +6,7 @@ use findings::{
     Activity, BadAccess, BadPointer, BlockThreads, DeviceDefect, DeviceProblem, MemoryObject, MemorySpace, Stall,
     StallEvidence, StuckThreads, ThreadSet,
 };
-use instrument::abi::{Entry, NULL_PAGE_BYTES, Policy};
+use instrument::abi::{Entry, NULL_PAGE_BYTES, Policy, Tally};
 use instrument::{Origin, Site, SiteKind, Twin};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -31,20 +31,24 @@ struct Offences<'a> {
     site: &'a Site,
     entries: Vec<&'a Entry>,
     count: u64,
+    /// The lowest and the highest, if the device could be asked.
+    addresses: Option<[u64; 2]>,
 }
 
 impl Evidence<'_> {
-    /// `counts` may be empty. Unless the kernel kept going, the first offence ended threads, and what the others did
+    /// `tallies` may be empty. Unless the kernel kept going, the first offence ended threads, and what the others did
     /// without them is left out.
-    pub fn defects(&self, entries: &[Entry], counts: &[u64], keep_going: bool) -> Vec<DeviceDefect> {
+    pub fn defects(&self, entries: &[Entry], tallies: &[Tally], keep_going: bool) -> Vec<DeviceDefect> {
         let mut all: Vec<Offences<'_>> = Vec::new();
         for entry in entries {
             let Some(site) = self.twin.sites.get(entry.site as usize) else { continue };
             if !all.iter().any(|offences| std::ptr::eq(offences.site, site)) {
+                let tally = tallies.get(entry.site as usize).filter(|tally| tally.count > 0);
                 all.push(Offences {
                     site,
                     entries: Vec::new(),
-                    count: counts.get(entry.site as usize).copied().unwrap_or(0),
+                    count: tally.map_or(0, |it| it.count),
+                    addresses: tally.map(|it| [it.lowest_address, it.highest_address]),
                 });
             }
             all.iter_mut().filter(|offences| std::ptr::eq(offences.site, site)).for_each(|it| it.entries.push(entry));
@@ -66,7 +70,7 @@ impl Evidence<'_> {
             &SiteKind::Access { kind, space, size, ref origin } => {
                 let access =
                     BadAccess { kind, space: space.unwrap_or(MemorySpace::Global), address: first.address, size };
-                self.bad_access(access, origin, first, &offences.entries)
+                self.bad_access(access, origin, first, offences)
             }
             SiteKind::IndirectCall => {
                 let access = BadAccess {
@@ -98,7 +102,7 @@ impl Evidence<'_> {
         }
     }
 
-    fn bad_access(&self, mut access: BadAccess, origin: &Origin, first: &Entry, all: &[&Entry]) -> DeviceProblem {
+    fn bad_access(&self, mut access: BadAccess, origin: &Origin, first: &Entry, all: &Offences<'_>) -> DeviceProblem {
         let pointer = if let Origin::Argument(index) = origin { self.pointers.get(*index as usize) } else { None };
         let Some((object, by_origin)) = self.object(origin, pointer, first) else {
             let kind = match access.address {
@@ -116,15 +120,16 @@ impl Evidence<'_> {
         if object.kind == findings::ObjectKind::DynamicShared {
             access.space = MemorySpace::Shared;
         }
-        let offset_of = |entry: &Entry| entry.address.wrapping_sub(object.address) as i64;
+        let offset_of = |address: u64| address.wrapping_sub(object.address) as i64;
         let is_outside = |offset: &i64| *offset < 0 || offset.saturating_add(access.size.into()) as u64 > object.size;
         if object.freed.is_some() {
             DeviceProblem::UseAfterFree { access, object }
-        } else if !is_outside(&offset_of(first)) {
+        } else if !is_outside(&offset_of(first.address)) {
             DeviceProblem::Misaligned { access, object: Some(object) }
         } else {
-            let offsets =
-                || all.iter().filter(|it| it.bounds == first.bounds).map(|it| offset_of(it)).filter(is_outside);
+            let of_this_object = || all.entries.iter().filter(|it| it.bounds == first.bounds).map(|it| it.address);
+            let extremes = all.addresses.filter(|_| by_origin && of_this_object().count() == all.entries.len());
+            let offsets = || of_this_object().chain(extremes.into_iter().flatten()).map(offset_of).filter(is_outside);
             let bytes = offsets().min().unwrap_or(0)..offsets().max().unwrap_or(0).saturating_add(access.size.into());
             DeviceProblem::OutOfBounds { access, object, bytes, by_origin }
         }

@@ -75,6 +75,12 @@ impl AddressMap {
         if let Some(main) = frames.iter().position(|frame| frame.symbol == "main") {
             frames.truncate(main + 1);
         }
+        // Under a script, native code is the user's own only if its source is at hand.
+        if stack.0.iter().any(|address| self.script_frames.contains_key(address)) {
+            frames.retain(|host| {
+                host.frame.binary.is_none() || host.frame.file.as_ref().is_some_and(|file| Path::new(file).exists())
+            });
+        }
         frames
     }
 }
@@ -107,7 +113,7 @@ pub fn without_launch_stubs(frames: Vec<HostFrame>, kernel: &str) -> Vec<HostFra
 }
 
 fn is_system_binary(path: &Path) -> bool {
-    const PREFIXES: [&str; 11] = [
+    const PREFIXES: &[&str] = &[
         "libc.so",
         "libc-2.",
         "libm.so",
@@ -118,6 +124,12 @@ fn is_system_binary(path: &Path) -> bool {
         "ld-linux",
         "libcuda",
         "libcurand",
+        "libcublas",
+        "libcudnn",
+        "libcufft",
+        "libcusolver",
+        "libcusparse",
+        "libnccl",
         "libwarpgrind",
     ];
     let name = path.file_name().unwrap_or_default().to_string_lossy();
