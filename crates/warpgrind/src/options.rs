@@ -100,6 +100,9 @@ pub struct CheckOptions {
     /// Do not fail when kernels ran and not one could be checked
     #[arg(long)]
     pub allow_unchecked: bool,
+    /// Count threads and blocks from 0, as C does, or from 1, as Fortran does
+    #[arg(long, value_enum, default_value_t)]
+    pub language: Language,
 
     #[command(flatten)]
     pub virtual_gpu: VirtualGpuOptions,
@@ -113,6 +116,13 @@ pub struct CheckOptions {
     /// The words before the program, as they were typed.
     #[arg(skip)]
     pub typed: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Language {
+    #[default]
+    C = 0,
+    Fortran = 1,
 }
 
 #[derive(Debug, Default, PartialEq, Args)]

@@ -4,6 +4,7 @@ use crate::source::names;
 use crate::text::{counted, listed, short_path};
 use findings::{AccessKind, Dim3, LaunchShape, ObjectKind, SourceFrame, ThreadId, ThreadSet, UseKind};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 /// More ranges than this are no help to a reader.
 const MOST_RANGES: usize = 3;
@@ -12,7 +13,16 @@ pub fn volume(size: Dim3) -> u64 {
     size.iter().fold(1, |product, &length| product.saturating_mul(length.into()))
 }
 
-pub fn triple([x, y, z]: Dim3) -> String {
+/// What the first thread and the first block are called. It is set once, from `--language`.
+pub static FIRST_INDEX: OnceLock<u32> = OnceLock::new();
+
+fn counted_from_first(index: Dim3) -> Dim3 {
+    index.map(|axis| axis + FIRST_INDEX.get().unwrap_or(&0))
+}
+
+/// A thread's or a block's index.
+pub fn triple(index: Dim3) -> String {
+    let [x, y, z] = counted_from_first(index);
     format!("({x}, {y}, {z})")
 }
 
@@ -21,7 +31,7 @@ pub fn extent(size: Dim3) -> String {
     match size {
         [x, 1, 1] => x.to_string(),
         [x, y, 1] => format!("({x}, {y})"),
-        _ => triple(size),
+        [x, y, z] => format!("({x}, {y}, {z})"),
     }
 }
 
@@ -62,6 +72,7 @@ fn thread_range(range: &Range<u32>, block: Dim3) -> String {
     let (first, last) = (thread_index(range.start, block), thread_index(range.end.saturating_sub(1), block));
     let whole_rows = first[0] == 0 && last[0] + 1 == block[0];
     if first[2] == last[2] && (first[1] == last[1] || whole_rows) {
+        let (first, last) = (counted_from_first(first), counted_from_first(last));
         format!("({}, {}, {})", run(first[0], last[0]), run(first[1], last[1]), first[2])
     } else {
         format!("{}..={}", triple(first), triple(last))

@@ -26,6 +26,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 pub fn check(options: CheckOptions) -> Result<Exit> {
+    crate::diagnose::phrases::FIRST_INDEX.get_or_init(|| options.language as u32);
     let rank = Rank::from_environment();
     let mut suppressions = Suppressions::load(&options.output.suppressions)?;
     suppressions.extend(sanitizer::implied_suppressions(&options.sanitizer)?);

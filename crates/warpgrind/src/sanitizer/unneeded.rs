@@ -16,8 +16,8 @@ const UNNEEDED: [(&str, &str); 12] = [
         "force-blocking-launches force-synchronization-limit= binary-patching=",
     ),
     (
-        "reports always show the frames that matter, demangled and counted from 0",
-        "show-backtrace= backtrace-short= demangle= strip-paths= num-callers-host= num-callers-device= language= nvtx=",
+        "reports always show the frames that matter, demangled",
+        "show-backtrace= backtrace-short= demangle= strip-paths= num-callers-host= num-callers-device= nvtx=",
     ),
     (
         "each bug is reported once, and --fail-on decides whether warnings count",

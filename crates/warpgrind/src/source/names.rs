@@ -4,6 +4,9 @@ use cpp_demangle::{DemangleOptions, Symbol};
 
 /// The qualified name with its template arguments, but no parameters or return type.
 pub fn demangle(name: &str) -> String {
+    if let Some(name) = from_gcc(name) {
+        return name;
+    }
     // With `-rdc=true`, nvcc puts a file's hash before the names of its static functions and variables.
     let mangled = name.strip_prefix("__nv_static_").and_then(|rest| rest.find("_Z").map(|at| &rest[at..]));
     let options = DemangleOptions::new().no_params().no_return_type();
@@ -13,8 +16,24 @@ pub fn demangle(name: &str) -> String {
         .map_or_else(|| name.to_owned(), |plain| without_internal_namespaces(&plain))
 }
 
+/// gfortran writes `__MODULE_MOD_NAME` and `MAIN__`, and GCC names an offloaded region after its function.
+fn from_gcc(symbol: &str) -> Option<String> {
+    let name = symbol.split("$_omp_fn$").next()?.split("._omp_fn.").next()?;
+    match name.strip_prefix("__").and_then(|name| name.split_once("_MOD_")) {
+        Some((module, name)) => Some(format!("{module}::{name}")),
+        None if name == "MAIN__" => Some("MAIN".into()),
+        None => (name != symbol).then(|| demangle(name)),
+    }
+}
+
 fn without_internal_namespaces(name: &str) -> String {
-    let parts = name.split("::").filter(|part| !part.starts_with("_INTERNAL_") && *part != "(anonymous namespace)");
+    // Numba keeps its compiler's options in ABI tags.
+    let untagged: String = name.split("[abi:").enumerate().map(|(index, part)| match part.split_once(']') {
+        Some((_, rest)) if index > 0 => rest,
+        _ => part,
+    }).collect();
+    let is_internal = |part: &str| part.starts_with("_INTERNAL_") || matches!(part, "(anonymous namespace)" | "__main__");
+    let parts = untagged.split("::").filter(|part| !is_internal(part));
     parts.collect::<Vec<_>>().join("::")
 }
 
@@ -69,6 +88,9 @@ mod tests {
         assert_eq!(demangle("_Z9potentialPd"), "potential");
         assert_eq!(demangle("_Z6reduceIfLi3EEvPT_"), "reduce<float, 3>");
         assert_eq!(demangle("f"), "f");
+        assert_eq!(demangle("_ZN8__main__5scaleB2v1B4cw51Ef"), "scale");
+        assert_eq!(demangle("__physics_MOD_step$_omp_fn$0"), "physics::step");
+        assert_eq!(variable("__tables_MOD_radii"), "radii");
         assert_eq!(variable("_ZZ5blendPKfPfiE4tile"), "tile");
         assert_eq!(variable("_ZZ6reduceIfLi3EEvPT_E4sums"), "sums");
         assert_eq!(without_templates("a::b<c<d>>::e<f>"), "a::b::e");

@@ -31,7 +31,8 @@ template <class T> static void roughly(const char *name, curandStatus_t status) 
 }
 
 static void generators() {
-  for (int type : {100, 101, 121, 141, 142, 161, 200, 201, 202, 203, 204}) {
+  // MT19937 (142) is left out: cuRAND takes 15 s to seed it on a CPU.
+  for (int type : {100, 101, 121, 141, 161, 200, 201, 202, 203, 204}) {
     curandGenerator_t generator;
     printf("type %d: %d\n", type, curandCreateGenerator(&generator, (curandRngType_t)type));
     printf("  seed %d", curandSetPseudoRandomGeneratorSeed(generator, 1234));

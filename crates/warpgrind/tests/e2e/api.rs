@@ -33,11 +33,25 @@ fn curand_gives_the_numbers_of_hardware() {
 
 #[test]
 fn a_cubin_from_nvrtc_runs_and_its_source_is_quoted() {
-    let program = build("programs/compiled_at_run_time.cpp", &[&driver_flag(), "-l:libnvrtc.so.13"]);
+    let Some(wheel) = python_package("nvidia.cu13") else { return };
+    // NVRTC finds its own helper library only through an old-style run path.
+    let (headers, libraries) = (format!("-I{wheel}/include"), format!("-Xlinker=--disable-new-dtags,-rpath,{wheel}/lib"));
+    let nvrtc = format!("-Xlinker={wheel}/lib/libnvrtc.so.13");
+    let program = build("programs/compiled_at_run_time.cpp", &[&driver_flag(), &headers, &libraries, &nvrtc]);
     program.check(&[], &["8"]).assert_clean();
     let run = program.check(&[], &["9"]);
     assert_eq!(run.kinds(), ["out-of-bounds"]);
     assert_has(&run.stderr, &["squares.cu:2", "out[threadIdx.x] = threadIdx.x * threadIdx.x"]);
+}
+
+#[test]
+fn cuda_12s_runtime_gets_its_own_layouts_and_signatures() {
+    let Some(wheel) = python_package("nvidia.cuda_runtime") else { return };
+    for library in ["libcudart_static.a", "libcudart.so.12"] {
+        let (headers, library) = (format!("-I{wheel}/include"), format!("-Xlinker={wheel}/lib/{library}"));
+        let run = build("programs/cuda_12.cpp", &["-cudart=none", &headers, &library]).check(&[], &[]);
+        assert_eq!((run.kinds(), &*run.stdout), (vec!["launch-config"], "ok\n"), "{}", run.stderr);
+    }
 }
 
 /// Links against the stand-in for the driver, since none need be installed.

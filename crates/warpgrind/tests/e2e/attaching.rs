@@ -9,7 +9,7 @@ fn guest() -> Program {
 
 #[test]
 fn a_shared_runtime_with_separate_compilation_and_per_thread_streams_works() {
-    let flags = ["-cudart=none", "-l:libcudart.so.13", "-rdc=true", "--default-stream=per-thread"];
+    let flags = ["-cudart=shared", "-rdc=true", "--default-stream=per-thread"];
     build("programs/guest.cu", &flags).check(&[], &["compute"]).assert_clean();
 }
 

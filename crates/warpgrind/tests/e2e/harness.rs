@@ -33,6 +33,14 @@ pub fn installed(tool: &str) -> bool {
     found
 }
 
+/// The folder of a Python package, if it is installed. Under `.ci/run` a missing one is a failure.
+pub fn python_package(name: &str) -> Option<String> {
+    let script = format!("import importlib.util as u; print(u.find_spec({name:?}).submodule_search_locations[0], end='')");
+    let found = finish(Command::new("python3").args(["-c", &script]));
+    assert!(found.code == 0 || env::var_os("WARPGRIND_TEST_ALL").is_none(), "{name} is not installed");
+    (found.code == 0).then_some(found.stdout)
+}
+
 /// A built program. It lies in `folder`, beside a copy of its source, so reports name the source without a path.
 pub struct Program {
     pub path: PathBuf,

@@ -9,6 +9,7 @@ mod cases;
 mod command_line;
 mod explain;
 mod formats;
+mod languages;
 mod other_tools;
 mod streams;
 mod wording;

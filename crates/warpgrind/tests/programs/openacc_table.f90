@@ -17,8 +17,10 @@ program openacc_table
 
   call get_command_argument(1, mode)
   last = merge(entries + 24, entries, mode == "bug")
-  radii = [(i, i = 1, entries)]
-  !$acc update device(radii)
+  !$acc parallel loop
+  do i = 1, entries
+    radii(i) = i
+  end do
 
   !$acc serial copyout(on_host)
   on_host = acc_on_device(acc_device_host)

@@ -1,0 +1,48 @@
+//! Real Numba, CuPy and gfortran programs, each with a planted bug and without.
+
+use crate::harness::*;
+use std::process::Command;
+
+fn bug_line(source: &str) -> usize {
+    1 + std::fs::read_to_string(fixture(source)).unwrap().lines().position(|line| line.ends_with(" BUG")).unwrap()
+}
+
+/// Returns the report of the bug.
+fn check_script(script: &str) -> String {
+    check(&fixture("python"), &["python3", script, "fixed"]).assert_clean();
+    let run = check(&fixture("python"), &["python3", script, "bug"]);
+    assert_eq!((run.kinds(), run.code), (vec!["out-of-bounds"], 86), "{}", run.stderr);
+    assert_has(&run.stderr, &[&format!("--> {script}:{}", bug_line(&format!("python/{script}")))]);
+    run.stderr
+}
+
+#[test]
+fn a_numba_kernel_is_blamed_at_its_python_line() {
+    if python_package("numba_cuda").is_some() {
+        assert_has(&check_script("numba_scale.py"), &["24 threads read past the end", "unguarded<<<4, 256>>>"]);
+    }
+}
+
+#[test]
+fn a_cupy_array_has_its_own_bounds() {
+    if python_package("cupy").is_some() {
+        assert_has(&check_script("cupy_scale.py"), &["10 threads read past the end", "if (i < size) values[i] *= 2;"]);
+    }
+}
+
+#[test]
+fn an_openacc_loop_runs_on_the_virtual_gpu_and_its_module_array_is_named() {
+    if !installed("gfortran") || !installed("nvptx-none-as") {
+        return;
+    }
+    let (folder, source) = (scratch(), "programs/openacc_table.f90");
+    let flags = ["-g", "-O1", "-fopenacc", "-foffload=nvptx-none", "-foffload-options=nvptx-none=-Wa,--no-verify"];
+    let built = finish(Command::new("gfortran").current_dir(&folder).args(flags).arg(fixture(source)));
+    assert_eq!(built.code, 0, "{}", built.stderr);
+    check(folder.path(), &["./a.out", "fixed"]).assert_clean();
+    let run = check(folder.path(), &["--language", "fortran", "./a.out", "bug"]);
+    assert_eq!(run.kinds(), ["out-of-bounds"]);
+    // Elements 1001 to 1024 fall to the last 24 threads of the 32nd block.
+    let line = format!("openacc_table.f90:{}", bug_line(source));
+    assert_has(&run.stderr, &["past the end of `radii`", &line, "threads (9..=32, 1, 1) of block (32, 1, 1)"]);
+}
