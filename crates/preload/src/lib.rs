@@ -10,6 +10,7 @@ mod abi;
 mod api;
 mod attach;
 mod buffers;
+mod frameworks;
 mod gpu;
 mod libraries;
 mod process;

@@ -41,6 +41,7 @@ extern "C" fn attach_to_new_objects() {
     let objects = new_objects();
     let files: Vec<_> = objects.iter().filter_map(ElfFile::open).collect();
     for file in &files {
+        crate::frameworks::notice(file, reporter.settings.backend);
         let attached = match reporter.settings.backend {
             Backend::Cpu => attach_virtual_gpu(file),
             Backend::Gpu => crate::gpu::attach(file),

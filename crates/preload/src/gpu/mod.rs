@@ -2,7 +2,6 @@
 
 mod driver;
 mod driver_api;
-mod frameworks;
 mod hooks;
 mod launches;
 mod memory;
@@ -52,7 +51,6 @@ pub fn wrappers_for(file: &ElfFile) -> Vec<Wrapper> {
 
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     torch::notice(file);
-    frameworks::notice(file);
     if !file.may_define("__cudaRegisterFatBinary") {
         return Ok(());
     }
@@ -64,6 +62,16 @@ pub fn attach(file: &ElfFile) -> std::io::Result<()> {
 pub fn accepts_library_output(name: &'static str, address: u64, bytes: u64) -> bool {
     let call = runtime::Call::new(name, runtime::Api::Library, false, &Process);
     crate::python::with_lines_noted(name, || backend().accepts_library_output(&call, address, bytes))
+}
+
+/// A framework's pool has handed out an array.
+pub extern "C" fn pool_allocated(address: u64, size: u64) {
+    backend().pools_are_followed();
+    backend().pool_allocated(address..address + size);
+}
+
+pub extern "C" fn pool_reclaimed(address: u64, size: u64) {
+    backend().pool_reclaimed(address..address + size);
 }
 
 /// Some object's constructors are about to run, so those of the objects before it have.

@@ -28,11 +28,16 @@ fn from_gcc(symbol: &str) -> Option<String> {
 
 fn without_internal_namespaces(name: &str) -> String {
     // Numba keeps its compiler's options in ABI tags.
-    let untagged: String = name.split("[abi:").enumerate().map(|(index, part)| match part.split_once(']') {
-        Some((_, rest)) if index > 0 => rest,
-        _ => part,
-    }).collect();
-    let is_internal = |part: &str| part.starts_with("_INTERNAL_") || matches!(part, "(anonymous namespace)" | "__main__");
+    let untagged: String = name
+        .split("[abi:")
+        .enumerate()
+        .map(|(index, part)| match part.split_once(']') {
+            Some((_, rest)) if index > 0 => rest,
+            _ => part,
+        })
+        .collect();
+    let is_internal =
+        |part: &str| part.starts_with("_INTERNAL_") || matches!(part, "(anonymous namespace)" | "__main__");
     let parts = untagged.split("::").filter(|part| !is_internal(part));
     parts.collect::<Vec<_>>().join("::")
 }

@@ -35,7 +35,8 @@ fn curand_gives_the_numbers_of_hardware() {
 fn a_cubin_from_nvrtc_runs_and_its_source_is_quoted() {
     let Some(wheel) = python_package("nvidia.cu13") else { return };
     // NVRTC finds its own helper library only through an old-style run path.
-    let (headers, libraries) = (format!("-I{wheel}/include"), format!("-Xlinker=--disable-new-dtags,-rpath,{wheel}/lib"));
+    let (headers, libraries) =
+        (format!("-I{wheel}/include"), format!("-Xlinker=--disable-new-dtags,-rpath,{wheel}/lib"));
     let nvrtc = format!("-Xlinker={wheel}/lib/libnvrtc.so.13");
     let program = build("programs/compiled_at_run_time.cpp", &[&driver_flag(), &headers, &libraries, &nvrtc]);
     program.check(&[], &["8"]).assert_clean();

@@ -38,6 +38,27 @@ def follow_cupy_pools(allocated: Callable[[int, int], None], reclaimed: Callable
     return True
 
 
+def bypass_cupy_pools(*_: object) -> bool:
+    """Makes each array an allocation of its own, which costs little on the virtual GPU."""
+    cuda: Any = sys.modules.get("cupy.cuda")
+    if not hasattr(cuda, "set_allocator"):
+        return False
+    set_allocator = cuda.set_allocator
+
+    def set_plain_allocator(allocator: Any = None) -> None:
+        def allocate(size: int) -> Any:
+            # A graph goes on using its arrays' memory after they are dropped, which only a pool allows.
+            if cuda.get_current_stream().is_capturing():
+                return allocator(size)
+            return cuda.MemoryPointer(cuda.Memory(size), 0)
+
+        default_pool = getattr(sys.modules["cupy"], "_default_memory_pool", None)
+        set_allocator(allocate if default_pool and allocator == default_pool.malloc else allocator)
+
+    cuda.set_allocator = set_plain_allocator
+    return True
+
+
 def give_numba_lines(*_: object) -> bool:
     """Makes `lineinfo=True` the default, which leaves the PTX and its Python lines in the cubin."""
     dispatcher: Any = sys.modules.get("numba.cuda.dispatcher")

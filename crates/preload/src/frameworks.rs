@@ -1,7 +1,8 @@
 //! Runs `frameworks.py` in the program's interpreter while PyTorch, CuPy or Numba is being imported.
 
-use super::backend;
 use crate::attach::ElfFile;
+use crate::gpu::{pool_allocated, pool_reclaimed};
+use findings::Backend;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -11,13 +12,15 @@ const SOURCE: &str = include_str!("frameworks.py");
 struct Adapter {
     marks: &'static [&'static str],
     function: &'static str,
+    backend: Option<Backend>,
     is_queued: AtomicBool,
     is_done: AtomicBool,
 }
 
-static ADAPTERS: [Adapter; 3] = [
+static ADAPTERS: [Adapter; 4] = [
     Adapter::new(&["/libtorch_python.so"], "give_extensions_lines"),
-    Adapter::new(&["/cupy/"], "follow_cupy_pools"),
+    Adapter::new(&["/cupy/"], "follow_cupy_pools").only_on(Backend::Gpu),
+    Adapter::new(&["/cupy/"], "bypass_cupy_pools").only_on(Backend::Cpu),
     // Numba looks for the driver, or for its compiler, before it compiles any kernel.
     Adapter::new(
         &["/numba_cuda/", "/cuda/core/", "/libcuda.so", "/libnvvm.so", "/libnvJitLink.so"],
@@ -27,7 +30,11 @@ static ADAPTERS: [Adapter; 3] = [
 
 impl Adapter {
     const fn new(marks: &'static [&'static str], function: &'static str) -> Adapter {
-        Adapter { marks, function, is_queued: AtomicBool::new(false), is_done: AtomicBool::new(false) }
+        Adapter { marks, function, backend: None, is_queued: AtomicBool::new(false), is_done: AtomicBool::new(false) }
+    }
+
+    const fn only_on(self, backend: Backend) -> Adapter {
+        Adapter { backend: Some(backend), ..self }
     }
 }
 
@@ -37,12 +44,12 @@ fn python_function(name: &CStr) -> *mut c_void {
 }
 
 /// The interpreter runs the adapter between two of its instructions, since nothing may be imported under the loader.
-pub fn notice(file: &ElfFile) {
+pub fn notice(file: &ElfFile, backend: Backend) {
     type AddPendingCall = extern "C" fn(extern "C" fn(&'static Adapter) -> c_int, &'static Adapter) -> c_int;
     let path = file.object.path.to_string_lossy();
-    for adapter in
-        ADAPTERS.iter().filter(|it| !it.is_done.load(Relaxed) && it.marks.iter().any(|mark| path.contains(mark)))
-    {
+    let wanted =
+        ADAPTERS.iter().filter(|it| !it.is_done.load(Relaxed) && it.backend.is_none_or(|only| only == backend));
+    for adapter in wanted.filter(|it| it.marks.iter().any(|mark| path.contains(mark))) {
         if crate::python::is_running() && !adapter.is_queued.swap(true, Relaxed) {
             // SAFETY: a running interpreter has this function, which needs no lock.
             let add: AddPendingCall = unsafe { std::mem::transmute(python_function(c"Py_AddPendingCall")) };
@@ -52,17 +59,11 @@ pub fn notice(file: &ElfFile) {
 }
 
 extern "C" fn run(adapter: &'static Adapter) -> c_int {
-    extern "C" fn allocated(address: u64, size: u64) {
-        backend().pools_are_followed();
-        backend().pool_allocated(address..address + size);
-    }
-    extern "C" fn reclaimed(address: u64, size: u64) {
-        backend().pool_reclaimed(address..address + size);
-    }
     extern "C" fn done(adapter: &'static Adapter, _: u64) {
         adapter.is_done.store(true, Relaxed);
     }
-    let callbacks = [allocated as *const () as usize, reclaimed as *const () as usize, done as *const () as usize];
+    let callbacks =
+        [pool_allocated as *const () as usize, pool_reclaimed as *const () as usize, done as *const () as usize];
     let program =
         format!("{SOURCE}\nattempt({}, {}, *{callbacks:?})", adapter.function, std::ptr::from_ref(adapter) as usize);
     // A JSON string is a Python one too. It gets globals of its own, so the program's stay as they are.
