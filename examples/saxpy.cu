@@ -2,10 +2,9 @@
 #include <cstdio>
 #include <vector>
 
-__global__ void saxpy(float a, const float *x, float *y, int n) {
+__global__ void saxpy(float a, const float *x, float *y) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
-  float scaled = a * x[i];
-  if (i < n) y[i] += scaled;
+  y[i] += a * x[i];
 }
 
 int main() {
@@ -16,7 +15,7 @@ int main() {
   cudaMalloc(&d_y, n * sizeof(float));
   cudaMemcpy(d_x, ones.data(), n * sizeof(float), cudaMemcpyHostToDevice);
   cudaMemcpy(d_y, ones.data(), n * sizeof(float), cudaMemcpyHostToDevice);
-  saxpy<<<(n + 255) / 256, 256>>>(2.0f, d_x, d_y, n);
+  saxpy<<<(n + 255) / 256, 256>>>(2.0f, d_x, d_y);
   cudaError_t status = cudaMemcpy(result.data(), d_y, n * sizeof(float), cudaMemcpyDeviceToHost);
   printf("%s, y[0] = %g\n", cudaGetErrorString(status), result[0]);
   cudaFree(d_x);
