@@ -33,6 +33,9 @@ pub struct Options {
     pub resident_registers: Option<u32>,
     /// The most registers with which the launch fits at all.
     pub register_limit: Option<u32>,
+    /// Call the code that is out of line by the standard convention, which costs registers. With its own convention
+    /// ptxas runs out of predicates in some large kernels.
+    pub standard_calls: bool,
     /// Variables that the twin has its own copy of, because the host cannot find them in the program's module.
     pub private_variables: Vec<String>,
 }

@@ -89,6 +89,9 @@ pub fn rewrite(extract: Extract, options: &Options) -> Result<Twin, Refusal> {
     for function in module.functions.iter_mut().filter(|function| function.body.is_some()) {
         function.linkage = if function.is_kernel { Linkage::Visible } else { Linkage::Static };
     }
+    if options.standard_calls {
+        module.variables.push(pointer_to(support.judge));
+    }
     let directives = &mut module[KERNEL].directives;
     // Spilling guessed bounds costs more than fewer resident blocks do, but a kernel that waits may need all of those.
     let for_residency = options.resident_registers.filter(|_| waits || !twin.searches_table);
@@ -127,6 +130,14 @@ fn pointer_capacity(module: &Module, parameter_bytes: usize) -> Result<usize, Re
     let limit = PARAMETER_BYTES[usize::from(module.version >= (8, 1) && module.target.sm >= 70)];
     let fits = |&pointers: &usize| parameter_bytes.next_multiple_of(8) + abi::launch_argument_bytes(pointers) <= limit;
     (0..=MAX_POINTER_ARGUMENTS).rev().find(fits).ok_or(Refusal::TooManyArguments)
+}
+
+/// A function whose address is taken gets the standard convention.
+fn pointer_to(function: FunctionId) -> Variable {
+    let target = Symbol::Function(function);
+    let relocations = vec![ptx::Relocation { offset: 0, size: 8, mask_shift: None, target, generic: false, addend: 0 }];
+    let initializer = Some(Initializer { bytes: vec![0; 8], relocations });
+    Variable { ty: Type::U64, linkage: Linkage::Visible, initializer, ..code::variable("__warpgrind_pointer", Space::Global, 8, 8) }
 }
 
 fn define(declaration: &mut Variable, mut bytes: Vec<u8>) {

@@ -38,6 +38,7 @@ pub struct Prepared {
     registers: u32,
     architectures: Architectures,
     private_variables: Vec<String>,
+    standard_calls: bool,
     rewritten: FxHashMap<Variant, Made<Arc<Twin>>>,
     loaded: FxHashMap<Variant, Made<(Arc<Loaded>, u64)>>,
 }
@@ -97,6 +98,7 @@ impl Backend {
                 },
                 is_listed: false,
                 private_variables: Vec::new(),
+ standard_calls: false,
                 rewritten: FxHashMap::default(),
                 loaded: FxHashMap::default(),
             })
@@ -123,7 +125,8 @@ impl Backend {
             trust_arguments: variant.trust_arguments,
             resident_registers: Some(resident_registers(prepared.registers, threads)),
             register_limit: variant.register_limit,
-            private_variables: prepared.private_variables.clone(),
+            standard_calls: prepared.standard_calls,
+private_variables: prepared.private_variables.clone(),
         };
         let image =
             kernel.source.as_ref().map(|(_, image)| image).filter(|image| image.may_have_ptx(prepared.architectures));
@@ -203,7 +206,13 @@ impl Backend {
             twin = self.rewritten(context, kernel, prepared, variant)?;
         }
         let links = abi::links(channel.state, channel.log_address, &self.link_addresses(channel, owner, &twin.links)?);
-        let module = self.driver.load(&twin.ptx).map_err(|log| failed("the driver refused the rewritten PTX", log))?;
+        let module = match self.driver.load(&twin.ptx) {
+            Err(_) if !std::mem::replace(&mut prepared.standard_calls, true) => {
+                prepared.rewritten.clear();
+                return self.load(context, kernel, prepared, variant);
+            }
+            loaded => loaded.map_err(|log| failed("the driver refused the rewritten PTX", log))?,
+        };
         let connect = || {
             let function = self.driver.function(module, &kernel.name)?;
             self.driver.write(

@@ -1,0 +1,177 @@
+//! Runs kernels and their twins on the virtual GPU, with that back end's own checks off.
+
+use checks::{CheckedLaunch, Selection};
+use findings::ObjectKind;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use toolchain::Toolchain;
+use vgpu::{AddressSpace, Gpu, GpuOptions, LaunchRequest, Object, Progress};
+use warpgrind_instrument::abi::{self, Entry, Policy, Row};
+use warpgrind_instrument::{Link, Options, Twin, instrument};
+
+const SOURCE: &str = include_str!("kernels.cu");
+/// `out` and `in` have this many numbers, and `in[i]` is `3 * i`.
+pub const CELLS: usize = 64;
+const BYTES: u64 = 4 * CELLS as u64;
+
+pub static KERNELS: LazyLock<Arc<ptx::Module>> = LazyLock::new(|| compile("-lineinfo"));
+
+pub fn compile(flag: &str) -> Arc<ptx::Module> {
+    let output = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("twins{flag}.ptx"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/twins/kernels.cu");
+    let status = Toolchain::required().tool("nvcc").args(["-arch=sm_90", "-ptx", flag, source, "-o"]).arg(&output).status();
+    assert!(status.unwrap().success());
+    Arc::new(ptx::parse(&std::fs::read_to_string(output).unwrap()).unwrap())
+}
+
+pub fn line_of(mark: &str) -> u32 {
+    SOURCE.lines().position(|line| line.ends_with(&format!("// {mark}"))).unwrap() as u32 + 1
+}
+
+#[derive(Clone)]
+pub struct Launch {
+    pub module: Arc<ptx::Module>,
+    pub kernel: &'static str,
+    pub threads: u32,
+    pub n: i32,
+    pub options: Options,
+    /// That of both pointers, unless the options trust them.
+    pub policy: Policy,
+    /// What the host says the size of `out` is.
+    pub out_bytes: u64,
+    /// `in` starts with a pointer to `out`.
+    pub in_points_to_out: bool,
+    pub in_is_freed: bool,
+}
+
+pub struct Outcome {
+    pub out: Vec<i32>,
+    /// The line and the thread of each entry of the log, in order of thread.
+    pub offences: Vec<(u32, u32)>,
+    pub entries: Vec<Entry>,
+    pub in_address: u64,
+    pub twin: Twin,
+}
+
+struct Machine {
+    memory: Arc<AddressSpace>,
+    program: Arc<vgpu::Module>,
+    buffers: [Arc<Object>; 2],
+}
+
+pub fn launch(kernel: &'static str, threads: u32, n: i32) -> Launch {
+    let options = Options { memory: true, hang: true, trust_arguments: true, ..Options::default() };
+    let (module, policy) = (KERNELS.clone(), Policy::Origin);
+    Launch { module, kernel, threads, n, options, policy, out_bytes: BYTES, in_points_to_out: false, in_is_freed: false }
+}
+
+fn contents(object: &Object) -> Vec<u8> {
+    let mut bytes = vec![0; object.size() as usize];
+    object.read(0, &mut bytes);
+    bytes
+}
+
+impl Machine {
+    fn new(launch: &Launch) -> Machine {
+        let memory = AddressSpace::new().unwrap();
+        let program = vgpu::Module::load(launch.module.clone(), &memory, &mut |_, _| None).unwrap();
+        let buffers = [0, 3].map(|factor| holding(&memory, &(0..CELLS as i32).flat_map(|i| (factor * i).to_le_bytes()).collect::<Vec<_>>()));
+        if launch.in_points_to_out {
+            buffers[1].write(0, &buffers[0].address().to_le_bytes());
+        }
+        Machine { memory, program, buffers }
+    }
+
+    fn run(&self, module: &Arc<vgpu::Module>, launch: &Launch, ours: &[u8]) -> Vec<i32> {
+        let theirs = [self.buffers[0].address(), self.buffers[1].address(), launch.n as u32 as u64].map(u64::to_le_bytes);
+        let kernel = module.kernel(launch.kernel).unwrap();
+        let mut arguments = [theirs.as_flattened(), ours].concat();
+        arguments.truncate(kernel.parameters().last().unwrap().end);
+        let request = LaunchRequest {
+            kernel,
+            grid: [1; 3],
+            block: [launch.threads, 1, 1],
+            cluster: [1; 3],
+            dynamic_shared: 128,
+            arguments,
+            cooperative: false,
+            resident_blocks: 1,
+            stack_limit: 1 << 16,
+        };
+        // A slow clock lets the watchdog's milliseconds pass quickly.
+        let options = GpuOptions { workers: 1, seed: 0, max_steps: Some(1 << 26), keep_going: false, multiprocessors: 1, clock_khz: 1000 };
+        let unchecked = Selection { memory: false, init: false, race: false, sync: false, hang: false, ..Selection::ALL };
+        let mut running = CheckedLaunch::new(&Gpu::new(self.memory.clone(), options), request, unchecked);
+        while let Progress::Waiting { proven, .. } = running.run() {
+            assert!(!proven, "the kernel waits for ever");
+        }
+        let outcome = running.finish();
+        assert!(outcome.failure.is_none() && outcome.defects.is_empty(), "{:?} {:?}", outcome.failure, outcome.defects);
+        contents(&self.buffers[0]).as_chunks().0.iter().map(|cell| i32::from_le_bytes(*cell)).collect()
+    }
+
+    fn address_of(&self, link: &Link) -> u64 {
+        match link {
+            Link::Variable(name) => self.program.variable(name).unwrap().address(),
+            Link::Function { variable, offset } => {
+                u64::from_le_bytes(*contents(&self.program.variable(variable).unwrap())[*offset as usize..].first_chunk().unwrap())
+            }
+        }
+    }
+}
+
+fn holding(memory: &AddressSpace, bytes: &[u8]) -> Arc<Object> {
+    let object = memory.allocate(ObjectKind::Device, bytes.len() as u64, None).unwrap();
+    object.write(0, bytes);
+    object
+}
+
+impl Launch {
+    pub fn untrusted(self, policy: Policy) -> Launch {
+        Launch { options: Options { trust_arguments: false, ..self.options }, policy, ..self }
+    }
+
+    pub fn keep_going(self) -> Launch {
+        Launch { options: Options { keep_going: true, ..self.options }, ..self }
+    }
+
+    /// What the kernel itself leaves in `out`.
+    pub fn original(&self) -> Vec<i32> {
+        let machine = Machine::new(self);
+        machine.run(&machine.program, self, &[])
+    }
+
+    pub fn checked(&self) -> Outcome {
+        let machine = Machine::new(self);
+        let twin = instrument(&self.module, self.kernel, &self.options).unwrap();
+        let bounds = [(0, self.out_bytes), (1, BYTES)].map(|(at, size)| machine.buffers[at].address()..machine.buffers[at].address() + size);
+        let is_freed = [false, self.in_is_freed];
+
+        let mut rows = [0, 1].map(|at| Row { bytes: bounds[at].clone(), reach: bounds[at].end + 512, freed: is_freed[at], isolated: true });
+        rows.sort_by_key(|row| row.bytes.start);
+        let state = holding(&machine.memory, &[vec![0; abi::STATE_TABLES as usize], abi::table(rows.into_iter())].concat());
+        state.write(abi::STATE_BUDGET, &5u32.to_le_bytes());
+        state.write(abi::STATE_STACK_LIMIT, &2048u32.to_le_bytes());
+        let log = holding(&machine.memory, &vec![0; abi::LOG_BYTES as usize]);
+        let module = vgpu::Module::load(Arc::new(ptx::parse(&twin.ptx).unwrap()), &machine.memory, &mut |_, _| None).unwrap();
+        let addresses: Vec<_> = twin.links.iter().map(|link| machine.address_of(link)).collect();
+        module.variable(abi::LINKS_SYMBOL).unwrap().write(0, &abi::links(state.address(), log.address(), &addresses));
+
+        let passed = |at: usize| (if is_freed[at] { abi::NO_BOUNDS } else { bounds[at].clone() }, self.policy);
+        let pointers: Vec<_> = twin.arguments.iter().map(|argument| passed(argument.parameter as usize)).collect();
+        let out = machine.run(&module, self, &abi::launch_argument(7, abi::STATE_TABLES as u32, &pointers));
+
+        let words: Vec<_> = contents(&log).as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+        let mut entries: Vec<_> = words.as_chunks().0.iter().map_while(|entry| Entry::read(*entry)).collect();
+        entries.sort_by_key(|entry| entry.thread);
+        assert!(entries.iter().all(|entry| entry.launch == 7));
+        let tallies = abi::take_tallies(&mut contents(&module.variable(abi::SITES_SYMBOL).unwrap()));
+        assert_eq!(tallies.iter().map(|tally| tally.count).sum::<u64>(), entries.len() as u64);
+        let line = |entry: &Entry| {
+            let frames = &twin.sites[entry.site as usize].place.frames;
+            frames.iter().find(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("kernels.cu"))).map_or(0, |it| it.line)
+        };
+        let offences = entries.iter().map(|entry| (line(entry), entry.thread)).collect();
+        Outcome { out, offences, entries, in_address: machine.buffers[1].address(), twin }
+    }
+}
