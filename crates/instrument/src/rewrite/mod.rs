@@ -137,7 +137,12 @@ fn pointer_to(function: FunctionId) -> Variable {
     let target = Symbol::Function(function);
     let relocations = vec![ptx::Relocation { offset: 0, size: 8, mask_shift: None, target, generic: false, addend: 0 }];
     let initializer = Some(Initializer { bytes: vec![0; 8], relocations });
-    Variable { ty: Type::U64, linkage: Linkage::Visible, initializer, ..code::variable("__warpgrind_pointer", Space::Global, 8, 8) }
+    Variable {
+        ty: Type::U64,
+        linkage: Linkage::Visible,
+        initializer,
+        ..code::variable("__warpgrind_pointer", Space::Global, 8, 8)
+    }
 }
 
 fn define(declaration: &mut Variable, mut bytes: Vec<u8>) {

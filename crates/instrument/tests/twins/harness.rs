@@ -19,7 +19,8 @@ pub static KERNELS: LazyLock<Arc<ptx::Module>> = LazyLock::new(|| compile("-line
 pub fn compile(flag: &str) -> Arc<ptx::Module> {
     let output = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("twins{flag}.ptx"));
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/twins/kernels.cu");
-    let status = Toolchain::required().tool("nvcc").args(["-arch=sm_90", "-ptx", flag, source, "-o"]).arg(&output).status();
+    let status =
+        Toolchain::required().tool("nvcc").args(["-arch=sm_90", "-ptx", flag, source, "-o"]).arg(&output).status();
     assert!(status.unwrap().success());
     Arc::new(ptx::parse(&std::fs::read_to_string(output).unwrap()).unwrap())
 }
@@ -62,7 +63,17 @@ struct Machine {
 pub fn launch(kernel: &'static str, threads: u32, n: i32) -> Launch {
     let options = Options { memory: true, hang: true, trust_arguments: true, ..Options::default() };
     let (module, policy) = (KERNELS.clone(), Policy::Origin);
-    Launch { module, kernel, threads, n, options, policy, out_bytes: BYTES, in_points_to_out: false, in_is_freed: false }
+    Launch {
+        module,
+        kernel,
+        threads,
+        n,
+        options,
+        policy,
+        out_bytes: BYTES,
+        in_points_to_out: false,
+        in_is_freed: false,
+    }
 }
 
 fn contents(object: &Object) -> Vec<u8> {
@@ -73,9 +84,12 @@ fn contents(object: &Object) -> Vec<u8> {
 
 impl Machine {
     fn new(launch: &Launch) -> Machine {
-        let memory = AddressSpace::new().unwrap();
+        static MEMORY: LazyLock<Arc<AddressSpace>> = LazyLock::new(|| AddressSpace::new().unwrap());
+        let memory = MEMORY.clone();
         let program = vgpu::Module::load(launch.module.clone(), &memory, &mut |_, _| None).unwrap();
-        let buffers = [0, 3].map(|factor| holding(&memory, &(0..CELLS as i32).flat_map(|i| (factor * i).to_le_bytes()).collect::<Vec<_>>()));
+        let buffers = [0, 3].map(|factor| {
+            holding(&memory, &(0..CELLS as i32).flat_map(|i| (factor * i).to_le_bytes()).collect::<Vec<_>>())
+        });
         if launch.in_points_to_out {
             buffers[1].write(0, &buffers[0].address().to_le_bytes());
         }
@@ -83,7 +97,8 @@ impl Machine {
     }
 
     fn run(&self, module: &Arc<vgpu::Module>, launch: &Launch, ours: &[u8]) -> Vec<i32> {
-        let theirs = [self.buffers[0].address(), self.buffers[1].address(), launch.n as u32 as u64].map(u64::to_le_bytes);
+        let theirs =
+            [self.buffers[0].address(), self.buffers[1].address(), launch.n as u32 as u64].map(u64::to_le_bytes);
         let kernel = module.kernel(launch.kernel).unwrap();
         let mut arguments = [theirs.as_flattened(), ours].concat();
         arguments.truncate(kernel.parameters().last().unwrap().end);
@@ -99,8 +114,16 @@ impl Machine {
             stack_limit: 1 << 16,
         };
         // A slow clock lets the watchdog's milliseconds pass quickly.
-        let options = GpuOptions { workers: 1, seed: 0, max_steps: Some(1 << 26), keep_going: false, multiprocessors: 1, clock_khz: 1000 };
-        let unchecked = Selection { memory: false, init: false, race: false, sync: false, hang: false, ..Selection::ALL };
+        let options = GpuOptions {
+            workers: 1,
+            seed: 0,
+            max_steps: Some(1 << 26),
+            keep_going: false,
+            multiprocessors: 1,
+            clock_khz: 1000,
+        };
+        let unchecked =
+            Selection { memory: false, init: false, race: false, sync: false, hang: false, ..Selection::ALL };
         let mut running = CheckedLaunch::new(&Gpu::new(self.memory.clone(), options), request, unchecked);
         while let Progress::Waiting { proven, .. } = running.run() {
             assert!(!proven, "the kernel waits for ever");
@@ -113,9 +136,9 @@ impl Machine {
     fn address_of(&self, link: &Link) -> u64 {
         match link {
             Link::Variable(name) => self.program.variable(name).unwrap().address(),
-            Link::Function { variable, offset } => {
-                u64::from_le_bytes(*contents(&self.program.variable(variable).unwrap())[*offset as usize..].first_chunk().unwrap())
-            }
+            Link::Function { variable, offset } => u64::from_le_bytes(
+                *contents(&self.program.variable(variable).unwrap())[*offset as usize..].first_chunk().unwrap(),
+            ),
         }
     }
 }
@@ -144,16 +167,24 @@ impl Launch {
     pub fn checked(&self) -> Outcome {
         let machine = Machine::new(self);
         let twin = instrument(&self.module, self.kernel, &self.options).unwrap();
-        let bounds = [(0, self.out_bytes), (1, BYTES)].map(|(at, size)| machine.buffers[at].address()..machine.buffers[at].address() + size);
+        let bounds = [(0, self.out_bytes), (1, BYTES)]
+            .map(|(at, size)| machine.buffers[at].address()..machine.buffers[at].address() + size);
         let is_freed = [false, self.in_is_freed];
 
-        let mut rows = [0, 1].map(|at| Row { bytes: bounds[at].clone(), reach: bounds[at].end + 512, freed: is_freed[at], isolated: true });
+        let mut rows = [0, 1].map(|at| Row {
+            bytes: bounds[at].clone(),
+            reach: bounds[at].end + 512,
+            freed: is_freed[at],
+            isolated: true,
+        });
         rows.sort_by_key(|row| row.bytes.start);
-        let state = holding(&machine.memory, &[vec![0; abi::STATE_TABLES as usize], abi::table(rows.into_iter())].concat());
+        let state =
+            holding(&machine.memory, &[vec![0; abi::STATE_TABLES as usize], abi::table(rows.into_iter())].concat());
         state.write(abi::STATE_BUDGET, &5u32.to_le_bytes());
         state.write(abi::STATE_STACK_LIMIT, &2048u32.to_le_bytes());
         let log = holding(&machine.memory, &vec![0; abi::LOG_BYTES as usize]);
-        let module = vgpu::Module::load(Arc::new(ptx::parse(&twin.ptx).unwrap()), &machine.memory, &mut |_, _| None).unwrap();
+        let module =
+            vgpu::Module::load(Arc::new(ptx::parse(&twin.ptx).unwrap()), &machine.memory, &mut |_, _| None).unwrap();
         let addresses: Vec<_> = twin.links.iter().map(|link| machine.address_of(link)).collect();
         module.variable(abi::LINKS_SYMBOL).unwrap().write(0, &abi::links(state.address(), log.address(), &addresses));
 
@@ -169,7 +200,10 @@ impl Launch {
         assert_eq!(tallies.iter().map(|tally| tally.count).sum::<u64>(), entries.len() as u64);
         let line = |entry: &Entry| {
             let frames = &twin.sites[entry.site as usize].place.frames;
-            frames.iter().find(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("kernels.cu"))).map_or(0, |it| it.line)
+            frames
+                .iter()
+                .find(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("kernels.cu")))
+                .map_or(0, |it| it.line)
         };
         let offences = entries.iter().map(|entry| (line(entry), entry.thread)).collect();
         Outcome { out, offences, entries, in_address: machine.buffers[1].address(), twin }

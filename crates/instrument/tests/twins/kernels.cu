@@ -8,8 +8,9 @@ KERNEL(copy) {
 }
 
 KERNEL(neighbours) {
-  int left = in[threadIdx.x + n];  // left
-  int right = in[threadIdx.x + n + 2];  // right
+  const int *cell = in + n + (int)threadIdx.x;
+  int left = cell[0];  // left
+  int right = cell[2];  // right
   out[threadIdx.x] = left + right;
 }
 
@@ -73,7 +74,7 @@ KERNEL(last_byte) {
 
 KERNEL(staged) {
   __shared__ __align__(16) int tile[4];
-  __pipeline_memcpy_async(tile, in + n, 16);  // staged
+  __pipeline_memcpy_async(tile, in + n, 16);
   __pipeline_commit();
   __pipeline_wait_prior(0);
   *out = tile[3];

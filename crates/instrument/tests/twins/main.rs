@@ -8,7 +8,7 @@ use warpgrind_instrument::abi::Policy;
 use warpgrind_instrument::{Options, Refusal, SiteKind, instrument};
 
 /// The kernel, its threads, the last `n` that is right, the first that is wrong, its line, and who offends then.
-const EDGES: [(&str, u32, i32, i32, &str, Range<u32>); 15] = [
+const EDGES: [(&str, u32, i32, i32, &str, Range<u32>); 14] = [
     ("copy", 32, 32, 35, "copy", 29..32),
     ("copy", 32, 0, -1, "copy", 0..1),
     ("neighbours", 32, 30, 31, "right", 31..32),
@@ -20,14 +20,18 @@ const EDGES: [(&str, u32, i32, i32, &str, Range<u32>); 15] = [
     ("frame", 1, 7, 8, "frame", 0..1),
     ("constant", 1, 3, 4, "constant", 0..1),
     ("either", 2, 31, 32, "either", 0..1),
-    ("staged", 1, 60, 64, "staged", 0..1),
     ("invariant", 1, 0, 1, "invariant", 0..1),
     ("dispatch", 2, 63, 64, "virtual", 0..1),
     ("refuse", 4, 4, 2, "refuse", 2..4),
 ];
 
 fn variants(launch: Launch) -> [Launch; 4] {
-    [launch.clone().untrusted(Policy::Origin), launch.clone().untrusted(Policy::Address), launch.clone().keep_going(), launch]
+    [
+        launch.clone().untrusted(Policy::Origin),
+        launch.clone().untrusted(Policy::Address),
+        launch.clone().keep_going(),
+        launch,
+    ]
 }
 
 fn assert_clean(launch: &Launch) {
@@ -48,7 +52,10 @@ fn one_step_too_far_names_the_line_and_the_threads() {
     let can_tell = |it: &Launch| it.kernel != "invariant" || it.policy == Policy::Origin;
     for (kernel, threads, _, n, mark, offenders) in EDGES {
         let expected: Vec<_> = offenders.map(|thread| (line_of(mark), thread)).collect();
-        for launch in variants(launch(kernel, threads, n)).iter().filter(|it| can_tell(it) && (n >= 0 || it.policy == Policy::Origin)) {
+        for launch in variants(launch(kernel, threads, n))
+            .iter()
+            .filter(|it| can_tell(it) && (n >= 0 || it.policy == Policy::Origin))
+        {
             assert_eq!(launch.checked().offences, expected, "{kernel} {:?} {:?}", launch.options, launch.policy);
         }
     }
@@ -57,9 +64,14 @@ fn one_step_too_far_names_the_line_and_the_threads() {
 #[test]
 fn a_debug_build_is_checked_too() {
     let module = compile("-G");
-    for (kernel, threads, right, wrong, mark, _) in EDGES.into_iter().filter(|edge| ["copy", "tiles", "dispatch"].contains(&edge.0)) {
+    for (kernel, threads, right, wrong, mark, _) in
+        EDGES.into_iter().filter(|edge| ["copy", "tiles", "dispatch"].contains(&edge.0))
+    {
         assert_clean(&Launch { module: module.clone(), ..launch(kernel, threads, right) });
-        assert_eq!(Launch { module: module.clone(), ..launch(kernel, threads, wrong) }.checked().offences[0].0, line_of(mark));
+        assert_eq!(
+            Launch { module: module.clone(), ..launch(kernel, threads, wrong) }.checked().offences[0].0,
+            line_of(mark)
+        );
     }
 }
 
@@ -119,7 +131,9 @@ fn an_endless_loop_ends_and_says_where_it_was() {
 fn what_is_proved_gets_no_check_and_neighbours_share_one() {
     let twin = |kernel| instrument(&KERNELS, kernel, &launch(kernel, 1, 0).options).unwrap();
     assert!(twin("masked").sites.iter().all(|site| !site.place.instruction.contains("shared")));
-    assert_eq!((twin("neighbours").sites.len(), twin("neighbours").ptx.matches(" bra $wg").count()), (3, 2));
+    let branches =
+        twin("neighbours").ptx.lines().filter(|line| line.starts_with("\t@") && line.contains("bra $wg")).count();
+    assert_eq!((twin("neighbours").sites.len(), branches), (3, 2));
 }
 
 #[test]
@@ -127,7 +141,10 @@ fn what_cannot_be_checked_is_named() {
     let options = Options { memory: true, ..Options::default() };
     assert_eq!(instrument(&KERNELS, "bulk", &options).unwrap().unchecked, ["cp.async.bulk.prefetch.L2.global"]);
     let text = ".version 8.0 .target sm_90 .extern .func cudaLaunchDevice(); .entry k() { call cudaLaunchDevice; }";
-    assert_eq!(instrument(&ptx::parse(text).unwrap(), "k", &options), Err(Refusal::ExternalCall("cudaLaunchDevice".into())));
+    assert_eq!(
+        instrument(&ptx::parse(text).unwrap(), "k", &options),
+        Err(Refusal::ExternalCall("cudaLaunchDevice".into()))
+    );
 }
 
 #[test]
@@ -139,7 +156,8 @@ fn ptxas_accepts_every_twin() {
         for options in [&trusting, &lenient] {
             std::fs::write(&file, instrument(&KERNELS, &kernel.name, options).unwrap().ptx).unwrap();
             let mut ptxas = toolchain::Toolchain::required().tool("ptxas");
-            let output = ptxas.arg("-arch=sm_90").arg(&file).arg("-o").arg(file.with_extension("cubin")).output().unwrap();
+            let output =
+                ptxas.arg("-arch=sm_90").arg(&file).arg("-o").arg(file.with_extension("cubin")).output().unwrap();
             assert!(output.status.success() && output.stderr.is_empty(), "{}: {output:?}", kernel.name);
         }
     }

@@ -98,7 +98,7 @@ impl Backend {
                 },
                 is_listed: false,
                 private_variables: Vec::new(),
- standard_calls: false,
+                standard_calls: false,
                 rewritten: FxHashMap::default(),
                 loaded: FxHashMap::default(),
             })
@@ -126,7 +126,7 @@ impl Backend {
             resident_registers: Some(resident_registers(prepared.registers, threads)),
             register_limit: variant.register_limit,
             standard_calls: prepared.standard_calls,
-private_variables: prepared.private_variables.clone(),
+            private_variables: prepared.private_variables.clone(),
         };
         let image =
             kernel.source.as_ref().map(|(_, image)| image).filter(|image| image.may_have_ptx(prepared.architectures));
