@@ -1,6 +1,5 @@
 //! An exact set of byte offsets, as sparse pages of bits.
 
-use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 const PAGE_WORDS: usize = 64;
@@ -11,8 +10,8 @@ type Page = [u64; PAGE_WORDS];
 #[derive(Clone, Debug, Default)]
 pub struct ByteSet {
     pages: Vec<(u64, Page)>,
-    indexes: FxHashMap<u64, usize>,
-    last_used: usize,
+    /// By page number: its index plus one, or zero.
+    indexes: Vec<u32>,
     hull: Option<Range<u64>>,
 }
 
@@ -51,6 +50,16 @@ impl ByteSet {
         }
     }
 
+    /// Inserts `size` bytes at each offset. They are within `hull`, and none crosses a multiple of 64.
+    #[inline]
+    pub(crate) fn insert_elements(&mut self, offsets: impl Iterator<Item = u64>, size: u32, hull: &Range<u64>) {
+        self.widen_hull(hull);
+        let bits = u64::MAX >> (64 - size);
+        offsets.for_each(|offset| {
+            self.page_mut(offset / PAGE_BYTES)[offset as usize / 64 % PAGE_WORDS] |= bits << (offset % 64)
+        });
+    }
+
     pub(crate) fn absorb(&mut self, other: &ByteSet) {
         other.hull.iter().for_each(|hull| self.widen_hull(hull));
         for (number, page) in &other.pages {
@@ -64,22 +73,28 @@ impl ByteSet {
         *hull = hull.start.min(range.start)..hull.end.max(range.end);
     }
 
-    #[inline]
+    #[inline(always)]
     fn page_mut(&mut self, number: u64) -> &mut Page {
-        if self.pages.get(self.last_used).is_none_or(|(last, _)| *last != number) {
-            self.last_used = *self.indexes.entry(number).or_insert_with(|| {
-                self.pages.push((number, [0; PAGE_WORDS]));
-                self.pages.len() - 1
-            });
-        }
-        &mut self.pages[self.last_used].1
+        let index = match self.indexes.get(number as usize) {
+            Some(&index @ 1..) => index,
+            _ => self.add_page(number),
+        };
+        &mut self.pages[index as usize - 1].1
+    }
+
+    #[cold]
+    fn add_page(&mut self, number: u64) -> u32 {
+        self.pages.push((number, [0; PAGE_WORDS]));
+        self.indexes.resize(self.indexes.len().max(number as usize + 1), 0);
+        self.indexes[number as usize] = self.pages.len() as u32;
+        self.pages.len() as u32
     }
 
     fn page(&self, number: u64) -> Option<&Page> {
-        self.indexes.get(&number).map(|&index| &self.pages[index].1)
+        Some(&self.pages[self.indexes.get(number as usize)?.checked_sub(1)? as usize].1)
     }
 
-    /// From the lowest member to just past the highest.
+    /// A range that holds every member.
     pub fn hull(&self) -> Range<u64> {
         self.hull.clone().unwrap_or(0..0)
     }

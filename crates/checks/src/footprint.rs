@@ -93,6 +93,12 @@ impl Recorder {
         let reach = access.reach();
         if reach.end - reach.start == size {
             part.bytes.insert(reach.clone());
+        } else if !access.spread.has_runs(access.size) && object.address().is_multiple_of(size) {
+            part.bytes.insert_elements(
+                access.threads.lanes.iter().map(|lane| access.offset(lane)),
+                access.size,
+                &reach,
+            );
         } else {
             access.spread.for_each_run(&access.threads.lanes, access.size, |lane, count| {
                 let run = access.offset(lane)..access.offset(lane) + count as u64 * size;

@@ -14,7 +14,11 @@ impl Lanes {
     pub const NONE: Lanes = Lanes([0; GROUP_WARPS]);
     pub const ALL: Lanes = Lanes([!0; GROUP_WARPS]);
 
+    #[inline]
     pub fn first_n(count: usize) -> Lanes {
+        if count >= GROUP_LANES {
+            return Lanes::ALL;
+        }
         Lanes(std::array::from_fn(|warp| ((1u64 << count.saturating_sub(warp * WARP).min(WARP)) - 1) as u32))
     }
 
@@ -30,7 +34,12 @@ impl Lanes {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.iter().fold(0, |all, warp| all | warp) == 0
+        self.pairs().iter().fold(0, |all, pair| all | pair) == 0
+    }
+
+    #[inline(always)]
+    fn pairs(&self) -> [u64; GROUP_WARPS / 2] {
+        bytemuck::cast(self.0)
     }
 
     pub fn count(&self) -> u32 {
@@ -49,14 +58,16 @@ impl Lanes {
 
     #[inline]
     pub fn first(&self) -> Option<usize> {
-        let warp = self.0.iter().position(|&mask| mask != 0)?;
-        Some(warp * WARP + self.0[warp].trailing_zeros() as usize)
+        let pairs = self.pairs();
+        let pair = pairs.iter().position(|&mask| mask != 0)?;
+        Some(pair * 2 * WARP + pairs[pair].trailing_zeros() as usize)
     }
 
     #[inline]
     pub fn last(&self) -> Option<usize> {
-        let warp = self.0.iter().rposition(|&mask| mask != 0)?;
-        Some(warp * WARP + self.0[warp].ilog2() as usize)
+        let pairs = self.pairs();
+        let pair = pairs.iter().rposition(|&mask| mask != 0)?;
+        Some(pair * 2 * WARP + pairs[pair].ilog2() as usize)
     }
 
     /// The warps that have a lane in the set.

@@ -238,7 +238,6 @@ impl Lane for () {
 pub(crate) trait LaneFunction: Send + Sync {
     /// Of the result, then of the operands.
     fn widths(&self) -> [Option<Width>; 4];
-    fn arity(&self) -> usize;
     fn one(&self, a: u64, b: u64, c: u64) -> u64;
     fn rows(&self, file: &mut [Row], plan: &Plan);
 }
@@ -251,10 +250,6 @@ where
 {
     fn widths(&self) -> [Option<Width>; 4] {
         [D::WIDTH, A::WIDTH, B::WIDTH, C::WIDTH]
-    }
-
-    fn arity(&self) -> usize {
-        1 + size_of::<B>().min(1) + size_of::<C>().min(1)
     }
 
     fn one(&self, a: u64, b: u64, c: u64) -> u64 {

@@ -4,6 +4,7 @@
 //! share their unchanged parts: copying one is free, and joining two costs only as much as they differ.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 const FANOUT_BITS: u32 = 4;
 const FANOUT: usize = 1 << FANOUT_BITS;
@@ -49,10 +50,25 @@ impl View {
     }
 }
 
+/// Which step in the growth of one flag's clock made a node. Each step includes all earlier ones, so two nodes of
+/// one flag are compared without looking inside. Flag 0 is none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Version {
+    flag: u64,
+    step: u64,
+}
+
+impl Version {
+    pub fn of_new_flag() -> Version {
+        static FLAGS: AtomicU64 = AtomicU64::new(1);
+        Version { flag: FLAGS.fetch_add(1, Ordering::Relaxed), step: 0 }
+    }
+}
+
 #[derive(Debug)]
 enum Node {
     Leaf(View),
-    Branch { shift: u32, children: [Clock; FANOUT] },
+    Branch { shift: u32, version: Version, children: [Clock; FANOUT] },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,7 +81,7 @@ impl Clock {
         (0..levels).map(|level| level * FANOUT_BITS).fold(Clock(Some(Arc::new(Node::Leaf(view)))), |child, shift| {
             let mut children: [Clock; FANOUT] = Default::default();
             children[(block >> shift) as usize % FANOUT] = child;
-            Clock(Some(Arc::new(Node::Branch { shift, children })))
+            Clock(Some(Arc::new(Node::Branch { shift, version: Version::default(), children })))
         })
     }
 
@@ -83,7 +99,7 @@ impl Clock {
         loop {
             match clock.0.as_deref() {
                 None => return false,
-                Some(Node::Branch { shift, children }) => clock = &children[(block >> shift) as usize % FANOUT],
+                Some(Node::Branch { shift, children, .. }) => clock = &children[(block >> shift) as usize % FANOUT],
                 Some(Node::Leaf(view)) => {
                     return time < view.floor
                         || time < view.time_of(thread as u16).max(view.time_of(FIRST_WARP + thread as u16 / 32));
@@ -94,12 +110,18 @@ impl Clock {
 
     pub fn join(&mut self, other: &Clock) {
         if !other.is_empty() && !self.is_same(other) {
-            *self = self.joined(other);
+            *self = self.joined(other, Version::default());
         }
     }
 
+    /// Like [`Self::join`], for the one clock that `version` belongs to.
+    pub fn grow(&mut self, other: &Clock, version: &mut Version) {
+        version.step += 1;
+        *self = self.joined(other, *version);
+    }
+
     /// One of the two itself where it can be, so that later joins find shared parts.
-    fn joined(&self, other: &Clock) -> Clock {
+    fn joined(&self, other: &Clock, version: Version) -> Clock {
         let node = match (self.0.as_deref(), other.0.as_deref()) {
             (None, _) => return other.clone(),
             _ if other.is_empty() || self.is_same(other) => return self.clone(),
@@ -108,12 +130,17 @@ impl Clock {
                 (_, true) => return self.clone(),
                 _ => Node::Leaf(View::tidy(a.floor.max(b.floor), [&a.members[..], &b.members[..]].concat())),
             },
-            (Some(Node::Branch { shift, children: a }), Some(Node::Branch { children: b, .. })) => {
-                let children: [Clock; FANOUT] = std::array::from_fn(|index| a[index].joined(&b[index]));
+            (Some(Node::Branch { version: a, .. }), Some(Node::Branch { version: b, .. }))
+                if a.flag == b.flag && a.flag != 0 =>
+            {
+                return if a.step > b.step { self } else { other }.clone();
+            }
+            (Some(Node::Branch { shift, children: a, .. }), Some(Node::Branch { children: b, .. })) => {
+                let children: [Clock; FANOUT] = std::array::from_fn(|index| a[index].joined(&b[index], version));
                 match [b, a].map(|old| old.iter().zip(&children).all(|(old, new)| old.is_same(new))) {
-                    [true, _] => return other.clone(),
+                    [true, _] if version.flag == 0 => return other.clone(),
                     [_, true] => return self.clone(),
-                    _ => Node::Branch { shift: *shift, children },
+                    _ => Node::Branch { shift: *shift, version, children },
                 }
             }
             _ => unreachable!("the clocks of one launch have one height"),

@@ -1,7 +1,7 @@
 //! Atomic and volatile locations through which threads pass on what they know.
 
 use super::Common;
-use super::clock::Clock;
+use super::clock::{Clock, Version};
 use super::order::{BlockOrder, REACHES};
 use findings::AccessKind;
 use rustc_hash::FxHashMap;
@@ -11,7 +11,7 @@ use vgpu::observer::Access;
 
 /// For each word, and each block, cluster or device that a release there reached, all that was released.
 #[derive(Default)]
-pub(super) struct Flags(FxHashMap<(u64, u8, u32), Clock>);
+pub(super) struct Flags(FxHashMap<(u64, u8, u32), (Clock, Version)>);
 
 /// The audience of each reach that a block belongs to.
 fn audiences(common: &Common, block: u32, address: u64) -> [(u64, u8, u32); REACHES] {
@@ -40,14 +40,16 @@ impl Flags {
     ) {
         let (thread, audiences) = (access.threads.first + lane as u32, audiences(common, order.number, address));
         if access.kind != AccessKind::Write && access.result_used {
-            order.observe(thread, audiences.iter().filter_map(|audience| self.0.get(audience)));
+            order.observe(thread, address, audiences.iter().filter_map(|audience| Some(&self.0.get(audience)?.0)));
         }
         let releases = access.order.releases().then_some(access.scope);
         if writes && (releases.is_some() || order.may_have_fenced() && order.widest_fence(thread).is_some()) {
             let published = order.published(thread, releases);
             for (reach, clock) in published.iter().enumerate() {
                 if !clock.is_empty() && published[reach + 1..].iter().all(|wider| !wider.is_same(clock)) {
-                    self.0.entry(audiences[reach]).or_default().join(clock);
+                    let (released, version) =
+                        self.0.entry(audiences[reach]).or_insert_with(|| (Clock::default(), Version::of_new_flag()));
+                    released.grow(clock, version);
                 }
             }
         }

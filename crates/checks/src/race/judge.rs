@@ -108,6 +108,13 @@ impl Judge<'_> {
             (self.class(lane), earlier.distance(later), self.start + self.access.offset(lane));
         let (weaker, mut excuse) = (class.strength.min(own.strength), None);
         let missing = match weaker {
+            // A strong write is ordered before whatever follows a strong read that observed it. That is how the last
+            // block to bump a counter may reset it with a plain store.
+            Strength::Weak
+                if class.writes && class.strength != Strength::Weak && order.has_observed(later.thread(), address) =>
+            {
+                return later;
+            }
             Strength::Weak => {
                 let signal = self.signal_after(earlier, later, order);
                 if signal.is_some() && !class.writes {

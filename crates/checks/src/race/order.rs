@@ -16,6 +16,10 @@ pub(super) fn reach(scope: Scope) -> usize {
     (scope as usize).min(REACHES - 1)
 }
 
+fn word_bit(address: u64) -> u64 {
+    1 << ((address / 8).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58)
+}
+
 /// What threads learn from each other by synchronising.
 #[derive(Clone, Default)]
 pub(super) struct Knowledge {
@@ -25,12 +29,14 @@ pub(super) struct Knowledge {
     fenced: [Clock; REACHES],
     /// When in this block's time a flag was last looked at.
     pub observed_at: u32,
+    /// A summary of which flags were: one bit for each, by [`word_bit`].
+    observed_words: u64,
 }
 
 impl Knowledge {
     fn is_same(&self, other: &Knowledge) -> bool {
         self.seen.is_same(&other.seen)
-            && self.observed_at == other.observed_at
+            && (self.observed_at, self.observed_words) == (other.observed_at, other.observed_words)
             && self.fenced.iter().zip(&other.fenced).all(|(a, b)| a.is_same(b))
     }
 
@@ -38,6 +44,7 @@ impl Knowledge {
         self.seen.join(&other.seen);
         self.fenced.iter_mut().zip(&other.fenced).for_each(|(fenced, other)| fenced.join(other));
         self.observed_at = self.observed_at.max(other.observed_at);
+        self.observed_words |= other.observed_words;
     }
 }
 
@@ -285,11 +292,18 @@ impl BlockOrder {
     }
 
     /// The thread has looked at a flag, which told it `news`.
-    pub fn observe<'a>(&mut self, thread: u32, news: impl Iterator<Item = &'a Clock>) {
+    pub fn observe<'a>(&mut self, thread: u32, address: u64, news: impl Iterator<Item = &'a Clock>) {
         let time = self.time;
         let own = &mut self.thread_mut(thread).knowledge;
         own.observed_at = time;
+        own.observed_words |= word_bit(address);
         news.for_each(|clock| own.seen.join(clock));
+    }
+
+    /// Whether `thread`, or one that it has since met, may have looked at the flag at `address`.
+    pub fn has_observed(&self, thread: u32, address: u64) -> bool {
+        let own = self.threads.get(thread as usize).map_or(0, |own| own.knowledge.observed_words);
+        (self.common.observed_words | own) & word_bit(address) != 0
     }
 
     /// When `thread`, or one that it has since met, last looked at a flag. 0 for never.

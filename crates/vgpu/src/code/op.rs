@@ -50,6 +50,7 @@ pub(crate) enum Kind {
     Barrier {
         waits: bool,
         aligned: bool,
+        votes: bool,
     },
     /// How many threads voted at the barrier just passed, and how many of them for it.
     BarrierVotes,

@@ -7,6 +7,8 @@ pub(crate) enum Width {
     Half,
     Word,
     Double,
+    /// Pads the sources of a computation that has fewer than three.
+    Absent,
 }
 
 impl Width {
@@ -23,6 +25,7 @@ impl Width {
     #[inline]
     pub fn mask(self) -> u64 {
         match self {
+            Width::Absent => 0,
             Width::Predicate => 1,
             Width::Half => 0xffff,
             Width::Word => 0xffff_ffff,
@@ -64,35 +67,73 @@ impl PatternId {
     pub const LANES: PatternId = PatternId(0x8000);
 }
 
-/// A register's value in every lane: `base` plus the lane's offset in `pattern`.
+/// A register's value in every lane: `base` plus the lane's offset in its pattern. It is two plain words, so that
+/// it travels in machine registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Value {
     pub base: u64,
-    pub tag: Tag,
-    pub pattern: PatternId,
-    /// Some lane may have undefined bits, so the register's shadow counts.
-    pub undefined: bool,
+    /// From the top: the tag, the undefined flag and the pattern.
+    facts: u64,
 }
 
 impl Value {
+    const UNDEFINED: u64 = 1 << 16;
+
+    #[inline]
+    pub fn new(base: u64, tag: Tag, pattern: PatternId) -> Value {
+        Value { base, facts: u64::from(tag.0) << 32 | u64::from(pattern.0) }
+    }
+
     #[inline]
     pub fn uniform(base: u64) -> Value {
-        Value { base, ..Value::default() }
+        Value { base, facts: 0 }
     }
 
     #[inline]
     pub fn pointer(base: u64, origin: Origin) -> Value {
-        Value { base, tag: origin.into(), ..Value::default() }
+        Value::new(base, origin.into(), PatternId::UNIFORM)
     }
 
     #[inline]
-    pub fn is_uniform(&self) -> bool {
-        self.pattern == PatternId::UNIFORM
+    pub fn tag(self) -> Tag {
+        Tag((self.facts >> 32) as u32)
     }
 
     #[inline]
-    pub fn is_in_lanes(&self) -> bool {
-        self.pattern == PatternId::LANES
+    pub fn pattern(self) -> PatternId {
+        PatternId(self.facts as u16)
+    }
+
+    /// Some lane may have undefined bits, so the register's shadow counts.
+    #[inline]
+    pub fn is_undefined(self) -> bool {
+        self.facts & Value::UNDEFINED != 0
+    }
+
+    #[inline]
+    pub fn is_uniform(self) -> bool {
+        self.pattern() == PatternId::UNIFORM
+    }
+
+    #[inline]
+    pub fn is_in_lanes(self) -> bool {
+        self.pattern().0 & PatternId::LANES.0 != 0
+    }
+
+    #[inline]
+    pub fn with_base(self, base: u64) -> Value {
+        Value { base, ..self }
+    }
+
+    #[inline]
+    pub fn with_undefined(self, is_undefined: bool) -> Value {
+        Value { facts: self.facts & !Value::UNDEFINED | if is_undefined { Value::UNDEFINED } else { 0 }, ..self }
+    }
+
+    /// Is tagged, undefined or in lanes if either is, and uniform if both are.
+    #[inline]
+    pub fn union(self, other: Value) -> Value {
+        Value { base: 0, facts: self.facts | other.facts }
     }
 }
 

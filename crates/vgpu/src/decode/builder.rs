@@ -174,7 +174,7 @@ impl Builder<'_> {
     }
 
     pub fn constant_value(&mut self, value: Value, width: Width) -> Reg {
-        let value = Value { base: value.base & width.mask(), ..value };
+        let value = value.with_base(value.base & width.mask());
         let index = *self.constant_slots.entry(value).or_insert_with(|| {
             self.draft.constants.push(value);
             self.draft.constants.len() as u32 - 1
@@ -200,7 +200,7 @@ impl Builder<'_> {
     pub fn compute(&mut self, nature: Nature, function: Function, result: Reg, sources: &[Reg]) {
         let widths = std::iter::once(&result).chain(sources).map(|reg| reg.width.stored());
         assert!(widths.eq(function.widths().into_iter().flatten()), "operands of the wrong size");
-        let zero = self.word(0);
+        let zero = self.constant(0, Width::Absent);
         let padded: [Reg; 3] = std::array::from_fn(|index| sources.get(index).copied().unwrap_or(zero));
         self.emit(Kind::Compute(nature, function), &[result], &padded);
     }

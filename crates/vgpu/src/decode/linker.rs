@@ -91,7 +91,7 @@ pub(crate) fn program(module: &Module, kernel: FunctionId) -> Program {
         .routines
         .iter_mut()
         .flat_map(|routine| &mut routine.initial_values)
-        .filter(|value| value.tag.origin() == DYNAMIC_SHARED)
+        .filter(|value| value.tag().origin() == DYNAMIC_SHARED)
     {
         // An offset below zero has wrapped at the constant's width.
         let base =

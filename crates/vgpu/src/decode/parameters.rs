@@ -231,6 +231,6 @@ impl Builder<'_> {
                 None => return Err(Unsupported(Some(format!("the undefined variable `{}`", module.code[id].name)))),
             },
         };
-        Ok(self.constant_value(Value { base: pointer.base.wrapping_add_signed(offset), ..pointer }, width))
+        Ok(self.constant_value(pointer.with_base(pointer.base.wrapping_add_signed(offset)), width))
     }
 }

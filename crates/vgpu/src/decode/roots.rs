@@ -19,7 +19,7 @@ pub(super) fn find_written_roots(draft: &Draft, order: &[u32], roots: &mut Writt
     let mut is_seen = vec![false; draft.widths.len()];
     while let Some(pointer) = pointers.pop() {
         if pointer.slot & CONSTANT != 0 {
-            if let Origin::Object(index @ 1..) = draft.constants[(pointer.slot ^ CONSTANT) as usize].tag.origin() {
+            if let Origin::Object(index @ 1..) = draft.constants[(pointer.slot ^ CONSTANT) as usize].tag().origin() {
                 roots.variables.push(index - 1);
             }
             continue;

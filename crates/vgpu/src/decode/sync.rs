@@ -32,6 +32,7 @@ impl Builder<'_> {
             Kind::Barrier {
                 waits: !it.has(Modifier::Arrive),
                 aligned: it.opcode == Opcode::Bar || it.has(Modifier::Aligned),
+                votes: reduces,
             },
             &[],
             &sources,

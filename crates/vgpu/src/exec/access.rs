@@ -48,8 +48,7 @@ pub(super) struct Parts<'a> {
     pub patterns: &'a Patterns,
     pub storage: &'a Storage,
     pub spread: &'a Spread,
-    /// How far apart the elements of a vector are kept.
-    pub element_stride: fn(usize, usize) -> usize,
+    pub is_local: bool,
     pub warps: usize,
 }
 
@@ -57,7 +56,7 @@ impl Parts<'_> {
     /// The position in the storage of the byte `distance` after the one at `base`.
     #[inline]
     pub fn after(&self, base: usize, distance: usize) -> usize {
-        base + (self.element_stride)(distance, self.warps)
+        base + if self.is_local { super::local_distance(distance, self.warps) } else { distance }
     }
 }
 
@@ -65,7 +64,7 @@ impl<'a> Exec<'a> {
     /// Whether the address is a word that the program rounded down to emulate a narrower atomic.
     #[inline]
     pub(super) fn is_sub_word(&self, address: Reg, transfer: &Transfer) -> bool {
-        self.registers.value(address).tag.has(Tag::ALIGNED_DOWN)
+        self.registers.value(address).tag().has(Tag::ALIGNED_DOWN)
             && self.launch.program.traits.compares_and_swaps
             && (transfer.count, transfer.offset) == (1, 0)
             && transfer.element >= 4
@@ -75,19 +74,20 @@ impl<'a> Exec<'a> {
     #[inline(always)]
     pub(super) fn whole_piece(&mut self, request: &Request<'_>) -> Option<Piece> {
         let (transfer, value) = (request.transfer, self.registers.value(request.address));
-        if value.undefined {
+        if value.is_undefined() {
             self.use_value(request.address, UseKind::Address);
         }
-        let first = self.active.first()?;
+        let first = self.first_lane;
         let first_address = self.address(request, first);
-        let bounds = self.locate(transfer.space, value.tag.origin(), first_address)?;
+        let bounds = self.locate(transfer.space, value.tag().origin(), first_address)?;
         if request.extents.is_some() || !self.permits(bounds.home, request.kind) {
             return None;
         }
-        self.tools.cost += ACCESS_COST + WARP_COST * u64::from(self.warps.0.ilog2());
+        self.tools.cost += ACCESS_COST + WARP_COST * u64::from((self.warps.0 | 1).ilog2());
         if let Home::Object(_) = bounds.home
-            && self.tools.address_samples.len() < self.tools.samples_wanted
+            && self.tools.samples_wanted > 0
         {
+            self.tools.samples_wanted -= 1;
             self.tools.address_samples.push((self.site(), first_address));
         }
         let size = i64::from(transfer.size());
@@ -98,14 +98,14 @@ impl<'a> Exec<'a> {
         let mut position = bounds.position(first_address);
         let mut pattern = PatternId::SCRATCH;
         if !value.is_in_lanes() {
-            let spread = self.tools.patterns.spread(value.pattern);
+            let spread = self.tools.patterns.spread(value.pattern());
             let base = position.wrapping_sub(spread.offsets()[first].into());
-            let room = self.storage(bounds.home).data.len() as i64;
-            let is_reachable = || base + spread.min() >= 0 && base + spread.max() + size <= room;
+            let room = || self.storage(bounds.home).data.len() as i64;
+            let is_reachable = || base + spread.min() >= 0 && base + spread.max() + size <= room();
             if fits(spread, base, (spread.min(), spread.max()))
                 || fits(spread, base, spread.bounds(&self.active)) && is_reachable()
             {
-                (position, pattern) = (base, value.pattern);
+                (position, pattern) = (base, value.pattern());
             }
         }
         if pattern == PatternId::SCRATCH {
@@ -170,6 +170,7 @@ impl<'a> Exec<'a> {
     }
 
     /// Puts the active lanes' distances from lane `first` into the scratch spread. False if one is too far.
+    #[inline(never)]
     fn spread_addresses(&mut self, request: &Request<'_>, first: usize) -> bool {
         let start = self.registers.expanded(request.address, 0, self.warps, &self.tools.patterns);
         let (registers, spread, active) = (&*self.registers, self.tools.patterns.scratch(), &self.active);
@@ -218,7 +219,7 @@ impl<'a> Exec<'a> {
         before: impl FnOnce(&mut Self),
         carry_out: &mut dyn FnMut(&mut Self, &Piece),
     ) {
-        let origin = self.registers.value(request.address).tag.origin();
+        let origin = self.registers.value(request.address).tag().origin();
         let mut addresses = [0; GROUP_LANES];
         let mut valid: Vec<(Bounds, usize)> = Vec::new();
         let mut invalid: Vec<(Option<Bounds>, Lanes)> = Vec::new();
@@ -333,7 +334,7 @@ impl<'a> Exec<'a> {
             patterns: &tools.patterns,
             storage: storage_of(home, &tools.objects, self.blocks, &self.group.local),
             spread,
-            element_stride: if let Home::Local { .. } = home { super::local_distance } else { |distance, _| distance },
+            is_local: matches!(home, Home::Local { .. }),
             warps: self.group.warp_count(),
         });
         let memory = match home {

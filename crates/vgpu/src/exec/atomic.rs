@@ -18,7 +18,7 @@ struct Atomic<'a, 'b> {
     piece: &'b Piece,
     size: u32,
     update: &'b Update,
-    operands: &'b [Column],
+    operands: &'b [Column; 2],
     old: &'b mut Column,
     /// Lanes from this one on go first.
     first_turn: usize,
@@ -38,16 +38,16 @@ impl Atomic<'_, '_> {
     }
 
     #[inline(always)]
-    fn take_turns(&mut self, lanes: Lanes, size: u32) {
+    fn take_turns(&mut self, lanes: Lanes, size: u32, new_value: impl Fn(&Self, usize, u64) -> u64) {
         let (data, offsets) = (&self.parts.storage.data, self.parts.spread.offsets());
         let is_contended = matches!(self.piece.bounds.home, Home::Object(_));
         for lane in lanes.iter() {
             let position = self.piece.base.wrapping_add_signed(offsets[lane] as isize);
             self.old[lane] = if is_contended {
-                data.update(position, size, |old| self.new_value(lane, old))
+                data.update(position, size, |old| new_value(self, lane, old))
             } else {
                 let old = data.load(position, size);
-                data.store(position, size, self.new_value(lane, old));
+                data.store(position, size, new_value(self, lane, old));
                 old
             };
         }
@@ -58,8 +58,13 @@ impl Effect for Atomic<'_, '_> {
     fn perform(&mut self) {
         let later = Lanes::first_n(self.first_turn);
         for lanes in [self.piece.lanes & !later, self.piece.lanes & later] {
-            // A constant size lets the common case compile to a tight loop.
-            if self.size == 4 { self.take_turns(lanes, 4) } else { self.take_turns(lanes, self.size) }
+            // Spelled out, the commonest case compiles to a tight loop.
+            match (self.size, self.update) {
+                (4, Update::Add) => {
+                    self.take_turns(lanes, 4, |atomic, lane, old| old.wrapping_add(atomic.operands[0][lane]))
+                }
+                (size, _) => self.take_turns(lanes, size, Self::new_value),
+            }
         }
     }
 
@@ -80,11 +85,13 @@ impl Exec<'_> {
         let (address, result) = (op.sources[0], op.results.first().copied());
         let mut columns = std::mem::take(&mut self.tools.columns);
         columns.resize(columns.len().max(3), [0; GROUP_LANES]);
-        let (old, operands) = columns.split_first_mut().expect("there are three columns");
-        for (column, &source) in operands.iter_mut().zip(&op.sources[1..]) {
+        let [old, operands @ ..] = columns.first_chunk_mut::<3>().expect("there are three columns");
+        let operand_count = if matches!(update, Update::Add | Update::Exchange) { 1 } else { 2 };
+        for (column, &source) in operands.iter_mut().zip(&op.sources[1..]).take(operand_count) {
             self.use_value(source, UseKind::Atomic);
             self.registers.read_lanes(source, self.warps, &self.tools.patterns, column);
         }
+        let operands = &*operands;
         let is_read = matches!(update, Update::Read);
         let extents = (is_read || matches!(update, Update::CompareAndSwap) && self.is_sub_word(address, transfer))
             .then(|| {

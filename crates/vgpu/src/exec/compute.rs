@@ -5,7 +5,7 @@ use super::provenance::result_tag;
 use super::{Exec, Write};
 use crate::code::{GeneralFunction, Nature, Op, PatternId, Reg, Tag, Value, Width};
 use crate::lanes::{Bits, GROUP_LANES, Lanes};
-use crate::simd::{LaneFunction, Plan, Rows};
+use crate::simd::{LaneFunction, Plan};
 
 const WARP_COST: u64 = 6;
 const GENERAL_LANE_COST: u64 = 25;
@@ -14,85 +14,103 @@ const MOST_OPERANDS: usize = 16;
 impl Exec<'_> {
     #[inline(always)]
     pub(super) fn compute(&mut self, op: &Op, nature: Nature, function: &dyn LaneFunction) {
-        let (&[a, b, c], &[result]) = (&*op.sources, &*op.results) else { unreachable!("the decoder pads operands") };
-        let values = [self.registers.value(a), self.registers.value(b), self.registers.value(c)];
-        if values[0].undefined | values[1].undefined | values[2].undefined {
-            return self.compute_undefined(result, [a, b, c], nature, function);
+        let (Ok(sources), &[result]) = (<&[Reg; 3]>::try_from(&*op.sources), &*op.results) else {
+            unreachable!("the decoder pads operands")
+        };
+        let (a, b, c) =
+            (self.registers.value(sources[0]), self.registers.value(sources[1]), self.registers.value(sources[2]));
+        let all = a.union(b).union(c);
+        if all.is_undefined() {
+            self.compute_undefined(result, *sources, nature, function);
+        } else if all.tag() != Tag::NONE || matches!(nature, Nature::And | Nature::Select) {
+            self.compute_values(result, sources, nature, function);
+        } else if all.is_uniform() {
+            self.set(result, Value::uniform(function.one(a.base, b.base, c.base)));
+        } else if all.is_in_lanes() || matches!(nature, Nature::Float) {
+            self.compute_lanes(result, sources, function, Tag::NONE);
+        } else {
+            self.compute_values(result, sources, nature, function);
         }
-        self.compute_values(result, &[a, b, c], &values, nature, function);
     }
 
-    #[inline(always)]
+    /// The general case of [`Self::compute`], but for undefined bits.
+    #[inline(never)]
     pub(super) fn compute_values(
         &mut self,
         result: Reg,
         sources: &[Reg; 3],
-        values: &[Value; 3],
         nature: Nature,
         function: &dyn LaneFunction,
     ) {
-        let [a, b, c] = values;
-        if nature == Nature::Select && c.is_uniform() {
+        let (a, b, c) =
+            (self.registers.value(sources[0]), self.registers.value(sources[1]), self.registers.value(sources[2]));
+        if matches!(nature, Nature::Select) && c.is_uniform() {
             let chosen = sources[usize::from(c.base & 1 == 0)];
             return self.registers.copy(result, chosen, &Write::new(&self.active, &self.tools.patterns));
         }
-        let has_tags = a.tag.0 | b.tag.0 | c.tag.0 != 0 || nature == Nature::And;
-        let tag = if has_tags {
-            result_tag(nature, result.width, &self.sampled(sources[0], a), &self.sampled(sources[1], b))
+        let all = a.union(b).union(c);
+        let tag = if all.tag() != Tag::NONE || matches!(nature, Nature::And) {
+            result_tag(nature, result.width, self.sampled(sources[0], a), self.sampled(sources[1], b))
         } else {
             Tag::NONE
         };
-        let shapes = a.pattern.0 | b.pattern.0 | c.pattern.0;
-        let pattern = match shapes {
-            0 => PatternId::UNIFORM,
-            _ if shapes & PatternId::LANES.0 != 0 || nature == Nature::Float => PatternId::LANES,
-            _ => self.result_pattern(result, sources, values, nature, function),
+        let pattern = match nature {
+            _ if all.is_uniform() => PatternId::UNIFORM,
+            _ if all.is_in_lanes() => PatternId::LANES,
+            Nature::Float => PatternId::LANES,
+            _ => self.result_pattern(result, sources, [a, b, c], nature, function),
         };
-        if pattern != PatternId::LANES {
-            // A pattern's offset in lane 0 is zero, so the bases are that lane's operands.
-            let base = function.one(a.base, b.base, c.base);
-            return self.set(result, Value { base, tag, pattern, undefined: false });
+        if pattern == PatternId::LANES {
+            return self.compute_lanes(result, sources, function, tag);
         }
+        // A pattern's offset in lane 0 is zero, so the bases are that lane's operands.
+        self.set(result, Value::new(function.one(a.base, b.base, c.base), tag, pattern));
+    }
+
+    /// The value with a base that tells its magnitude.
+    #[inline]
+    fn sampled(&self, reg: Reg, value: Value) -> Value {
+        let is_wide_lanes = value.is_in_lanes() && reg.width == Width::Double;
+        if is_wide_lanes { value.with_base(self.lane(reg, self.first_lane)) } else { value }
+    }
+
+    #[inline(never)]
+    fn compute_lanes(&mut self, result: Reg, sources: &[Reg; 3], function: &dyn LaneFunction, tag: Tag) {
         let start = self.registers.result_rows(result, &Write::new(&self.active, &self.tools.patterns));
         self.compute_rows(start, sources, self.warps, function);
         self.registers.commit(result, tag, &Write::new(&self.active, &self.tools.patterns));
     }
 
-    /// The value with a base that tells its magnitude.
-    #[inline]
-    fn sampled(&self, reg: Reg, value: &Value) -> Value {
-        let is_wide_lanes = value.is_in_lanes() && reg.width == Width::Double;
-        if is_wide_lanes { Value { base: self.lane(reg, self.active.first().unwrap_or(0)), ..*value } } else { *value }
-    }
-
     #[inline(always)]
     fn compute_rows(&mut self, result: usize, sources: &[Reg; 3], warps: Bits, function: &dyn LaneFunction) {
-        let mut operands = [Rows::default(); 3];
-        for (index, &source) in sources.iter().enumerate().take(function.arity()) {
-            operands[index] = self.registers.operand_rows(source, index, warps, &self.tools.patterns);
-        }
-        function.rows(&mut self.registers.rows, &Plan { result, operands, warps });
-        self.tools.cost += WARP_COST * u64::from(warps.0.ilog2() + 3);
+        let (registers, patterns) = (&mut *self.registers, &self.tools.patterns);
+        let a = registers.operand_rows(sources[0], 0, warps, patterns);
+        let b =
+            if sources[1].width == Width::Absent { a } else { registers.operand_rows(sources[1], 1, warps, patterns) };
+        let c =
+            if sources[2].width == Width::Absent { a } else { registers.operand_rows(sources[2], 2, warps, patterns) };
+        function.rows(&mut registers.rows, &Plan { result, operands: [a, b, c], warps });
+        self.tools.cost += WARP_COST * u64::from((warps.0 | 1).ilog2() + 3);
     }
 
     /// The pattern of the result, when every source has one.
-    #[inline]
+    #[inline(always)]
     fn result_pattern(
         &mut self,
         result: Reg,
         sources: &[Reg; 3],
-        values: &[Value; 3],
+        values: [Value; 3],
         nature: Nature,
         function: &dyn LaneFunction,
     ) -> PatternId {
         let [a, b, c] = values;
-        let range = |index: usize, signed| self.range(&values[index], sources[index].width, signed);
+        let range = |index: usize, signed| self.range(values[index], sources[index].width, signed);
         // Bases that do not affect the offsets stay out of the key, so that every block shares it.
         let numbers = match nature {
-            Nature::Add | Nature::Subtract if b.is_uniform() => return a.pattern,
-            Nature::Add if a.is_uniform() => return b.pattern,
-            Nature::Truncate => return a.pattern,
-            Nature::Widen { signed } => return if range(0, signed).is_some() { a.pattern } else { PatternId::LANES },
+            Nature::Add | Nature::Subtract if b.is_uniform() => return a.pattern(),
+            Nature::Add if a.is_uniform() => return b.pattern(),
+            Nature::Truncate => return a.pattern(),
+            Nature::Widen { signed } => return if range(0, signed).is_some() { a.pattern() } else { PatternId::LANES },
             Nature::Equality | Nature::Order { .. } => {
                 let signed = nature != Nature::Order { signed: false };
                 let is_decided = range(0, signed).zip(range(1, signed)).is_some_and(|(a, b)| match nature {
@@ -116,7 +134,8 @@ impl Exec<'_> {
             }
             _ => [a.base, b.base, c.base],
         };
-        let key = Key { numbers, patterns: values.iter().fold(0, |all, value| all << 16 | u64::from(value.pattern.0)) };
+        let key =
+            Key { numbers, patterns: values.iter().fold(0, |all, value| all << 16 | u64::from(value.pattern().0)) };
         match self.tools.patterns.recall(self.pc, &key) {
             Recall::Known(pattern) => pattern,
             Recall::Unknown => self.learn_pattern(&key, result.width, sources, function),
@@ -138,9 +157,9 @@ impl Exec<'_> {
     }
 
     /// The least and the greatest lane of a patterned value, unless it wraps around.
-    #[inline]
-    fn range(&self, value: &Value, width: Width, signed: bool) -> Option<(i64, i64)> {
-        let spread = self.tools.patterns.spread(value.pattern);
+    #[inline(always)]
+    fn range(&self, value: Value, width: Width, signed: bool) -> Option<(i64, i64)> {
+        let spread = self.tools.patterns.spread(value.pattern());
         let (base, lowest, highest) = match (width, signed) {
             (Width::Double, true) => (value.base as i64, i64::MIN, i64::MAX),
             (Width::Double, false) => (value.base as i64, 0, i64::MAX),
@@ -153,7 +172,7 @@ impl Exec<'_> {
 
     #[inline]
     pub(super) fn copy(&mut self, to: Reg, from: Reg) {
-        if self.registers.value(from).undefined {
+        if self.registers.value(from).is_undefined() {
             return self.copy_undefined(to, from);
         }
         self.registers.copy(to, from, &Write::new(&self.active, &self.tools.patterns));
@@ -162,7 +181,7 @@ impl Exec<'_> {
     pub(super) fn logic(&mut self, op: &Op, table: u8) {
         let (result, sources) = (op.results[0], [op.sources[0], op.sources[1]]);
         let [a, b] = sources.map(|source| self.registers.value(source));
-        let undefined = (a.undefined || b.undefined).then(|| self.logic_undefined(sources, table));
+        let undefined = (a.is_undefined() || b.is_undefined()).then(|| self.logic_undefined(sources, table));
         if a.is_uniform() && b.is_uniform() {
             self.set(result, Value::uniform(u64::from(table) >> (2 * (a.base & 1) + (b.base & 1)) & 1));
         } else {
@@ -181,7 +200,7 @@ impl Exec<'_> {
         let (mut operands, mut results) = ([0; MOST_OPERANDS], [0; MOST_OPERANDS]);
         let (operands, results) = (&mut operands[..op.sources.len()], &mut results[..op.results.len()]);
         let is_uniform = op.sources.iter().all(|&source| self.registers.value(source).is_uniform());
-        let is_tagged = op.sources.iter().any(|&source| self.registers.value(source).tag != Tag::NONE);
+        let is_tagged = op.sources.iter().any(|&source| self.registers.value(source).tag() != Tag::NONE);
         let mut columns = std::mem::take(&mut self.tools.columns);
         columns.resize(columns.len().max(operands.len() + results.len()), [0; GROUP_LANES]);
         let (inputs, outputs) = columns.split_at_mut(operands.len());

@@ -3,16 +3,13 @@
 use super::access::{Parts, Piece, Request};
 use super::locate::Home;
 use super::undefined::{Trail, Undefined};
-use super::{Exec, LOCAL_PIECE, Write, local_distance};
+use super::{Exec, LOCAL_PIECE, Registers, Write, local_distance};
 use crate::code::{Op, PatternId, Reg, Tag, Transfer, Update, Value};
-use crate::lanes::{GROUP_LANES, WARP};
+use crate::lanes::{Bits, GROUP_LANES, WARP};
 use crate::memory::{Bytes, Element, Spread};
 use crate::observer::{Effect, UndefinedSource};
 use findings::{AccessKind, UseKind};
 use std::sync::atomic::{Ordering, fence};
-
-/// Up to this span, scanning the shadow is cheaper than looking at each lane's.
-const SCANNED_SPAN: usize = 8 << 10;
 
 struct Load<'a, 'b> {
     parts: Parts<'a>,
@@ -28,29 +25,43 @@ impl Effect for Load<'_, '_> {
         let write = Write { lanes: &piece.lanes, patterns: parts.patterns, keep_others: piece.is_one_of_many };
         for (index, &result) in results.iter().enumerate() {
             let base = parts.after(piece.base, index * transfer.element as usize);
-            let (data, registers) = (&parts.storage.data, &mut *parts.registers);
-            if piece.pattern == PatternId::UNIFORM {
-                let bits = extend(data.load(base, transfer.element), transfer.element, transfer.signed);
-                registers.set(result, Value::uniform(bits), &write);
-                continue;
-            }
-            let (start, warps) = (registers.result_rows(result, &write), piece.lanes.warps());
-            macro_rules! gather {
-                ($Element:ty) => {
-                    data.gather::<$Element>(base, parts.spread, warps, registers.lanes_at_mut(start))
-                };
-            }
-            match (transfer.element, transfer.signed) {
-                (4, _) => gather!(u32),
-                (8, _) => gather!(u64),
-                (1, false) => gather!(u8),
-                (1, true) => gather!(i8),
-                (_, false) => gather!(u16),
-                (_, true) => gather!(i16),
-            }
-            registers.commit(result, Tag::NONE, &write);
+            let warps = piece.lanes.warps();
+            load_element(parts.registers, result, &write, &parts.storage.data, base, piece.pattern, transfer, warps);
         }
     }
+}
+
+#[expect(clippy::too_many_arguments, reason = "inlined into the two paths of a load")]
+#[inline(always)]
+pub(super) fn load_element(
+    registers: &mut Registers,
+    result: Reg,
+    write: &Write<'_>,
+    data: &Bytes,
+    base: usize,
+    pattern: PatternId,
+    transfer: &Transfer,
+    warps: Bits,
+) {
+    if pattern == PatternId::UNIFORM {
+        let bits = extend(data.load(base, transfer.element), transfer.element, transfer.signed);
+        return registers.set(result, Value::uniform(bits), write);
+    }
+    let (start, spread) = (registers.result_rows(result, write), write.patterns.spread(pattern));
+    macro_rules! gather {
+        ($Element:ty) => {
+            data.gather::<$Element>(base, spread, warps, registers.lanes_at_mut(start))
+        };
+    }
+    match (transfer.element, transfer.signed) {
+        (4, _) => gather!(u32),
+        (8, _) => gather!(u64),
+        (1, false) => gather!(u8),
+        (1, true) => gather!(i8),
+        (_, false) => gather!(u16),
+        (_, true) => gather!(i16),
+    }
+    registers.commit(result, Tag::NONE, write);
 }
 
 /// Extends an element of fewer than 4 bytes to 32 bits.
@@ -124,14 +135,22 @@ fn scatter(bytes: &Bytes, base: usize, spread: &Spread, piece: &Piece, element: 
 }
 
 impl Exec<'_> {
+    #[inline(never)]
     pub(super) fn load(&mut self, op: &Op, transfer: &Transfer) {
+        if !self.load_directly(op, transfer) {
+            self.load_with_care(op, transfer);
+        }
+    }
+
+    #[inline(never)]
+    fn load_with_care(&mut self, op: &Op, transfer: &Transfer) {
         let address = op.sources[0];
         if self.is_sub_word(address, transfer) {
             return self.atomic(op, transfer, &Update::Read);
         }
         let request = Request { kind: AccessKind::Read, address, transfer, extents: None, result_used: true };
-        match self.whole_piece(&request) {
-            Some(piece) => self.load_piece(&request, &piece, &op.results),
+        match &self.whole_piece(&request) {
+            Some(piece) => self.load_piece(&request, piece, &op.results),
             None => {
                 let clear = |exec: &mut Self| op.results.iter().for_each(|&result| exec.set(result, Value::default()));
                 self.each_piece(&request, clear, &mut |exec, piece| exec.load_piece(&request, piece, &op.results));
@@ -176,11 +195,8 @@ impl Exec<'_> {
 
     #[inline]
     pub(super) fn is_surely_defined(&self, piece: &Piece, transfer: &Transfer) -> bool {
-        self.is_below_defined_prefix(piece) || {
-            let (storage, span) = (self.storage(piece.bounds.home), self.span(piece, transfer));
-            span.end <= storage.defined_prefix()
-                || span.len() <= SCANNED_SPAN && span.end <= storage.shadow.len() && storage.is_defined(span)
-        }
+        self.is_below_defined_prefix(piece)
+            || self.storage(piece.bounds.home).is_plainly_defined(self.span(piece, transfer))
     }
 
     fn load_undefined(&mut self, piece: &Piece, transfer: &Transfer, results: &[Reg]) {
@@ -236,6 +252,7 @@ impl Exec<'_> {
         storage + position as u64
     }
 
+    #[inline(never)]
     pub(super) fn store(&mut self, op: &Op, transfer: &Transfer) {
         let request =
             Request { kind: AccessKind::Write, address: op.sources[0], transfer, extents: None, result_used: false };
@@ -244,8 +261,8 @@ impl Exec<'_> {
         if transfer.order.is_strong() {
             fence(Ordering::Release);
         }
-        match self.whole_piece(&request) {
-            Some(piece) => self.store_piece(&request, &piece, values),
+        match &self.whole_piece(&request) {
+            Some(piece) => self.store_piece(&request, piece, values),
             None => self.each_piece(&request, |_| (), &mut |exec, piece| exec.store_piece(&request, piece, values)),
         }
     }
@@ -254,7 +271,7 @@ impl Exec<'_> {
     fn store_piece(&mut self, request: &Request<'_>, piece: &Piece, values: &[Reg]) {
         let transfer = request.transfer;
         // The shadow goes first, so that whoever sees the value sees it defined.
-        if values.iter().any(|&value| self.registers.value(value).undefined) {
+        if values.iter().any(|&value| self.registers.value(value).is_undefined()) {
             self.store_undefined(piece, transfer, values);
         } else {
             self.define(piece, transfer);
@@ -269,6 +286,9 @@ impl Exec<'_> {
             return;
         }
         let (storage, spread) = (self.storage(piece.bounds.home), self.tools.patterns.spread(piece.pattern));
+        if self.span(piece, transfer).end <= storage.defined_prefix() {
+            return;
+        }
         let width = transfer.size().min(8);
         for distance in (0..transfer.size() as usize).step_by(8) {
             let base = piece.base + self.element_distance(piece, distance);

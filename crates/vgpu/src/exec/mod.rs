@@ -3,6 +3,7 @@
 mod access;
 mod atomic;
 mod compute;
+mod direct;
 mod load_store;
 mod locate;
 mod patterns;
@@ -23,7 +24,7 @@ pub(crate) use state::*;
 use crate::code::{Kind, Op, Reg, Site, Value};
 use crate::lanes::{Bits, Lanes};
 use crate::launch::{Failure, LaunchState};
-use crate::observer::{Incident, Observer, Threads};
+use crate::observer::{Arrival, Incident, Observer, Threads};
 use findings::UseKind;
 
 /// Costs are a repeatable stand-in for time, in roughly nanoseconds on a slow core.
@@ -54,7 +55,8 @@ pub(crate) struct Exec<'a> {
     pub pc: u32,
     pub active: Lanes,
     pub warps: Bits,
-    pub killed: Lanes,
+    pub first_lane: usize,
+    pub killed: Option<Lanes>,
 }
 
 impl Exec<'_> {
@@ -91,7 +93,7 @@ impl Exec<'_> {
                 Kind::Special(special) => self.special(op.results[0], *special),
                 Kind::Load(transfer) => {
                     self.load(op, transfer);
-                    if !self.killed.is_empty() {
+                    if self.killed.is_some() {
                         break Stop::Killed;
                     }
                 }
@@ -130,6 +132,17 @@ impl Exec<'_> {
                 self.count_steps(std::mem::take(steps));
                 self.service(op, *service);
             }
+            Kind::Barrier { waits: true, aligned, votes: false } if self.is_whole_block(op) => {
+                let arrival = Arrival {
+                    site: self.site(),
+                    instruction: self.pc,
+                    aligned: *aligned,
+                    threads: self.threads(self.active),
+                };
+                self.group.pace.note_write();
+                self.blocks[self.group.rank].shared.extend_prefix();
+                self.observer.block_synced(self.group.block, &[arrival]);
+            }
             Kind::BranchTable(targets) => return Some(self.branch_table(op.sources[0], targets)),
             Kind::Unsupported(what) => {
                 let place = self.launch.program.place(self.site());
@@ -137,7 +150,15 @@ impl Exec<'_> {
             }
             _ => return Some(Stop::Control),
         }
-        (!self.killed.is_empty()).then_some(Stop::Killed)
+        self.killed.map(|_| Stop::Killed)
+    }
+
+    /// Whether these lanes alone complete the barrier, so that nobody has to wait.
+    #[inline]
+    fn is_whole_block(&self, barrier: &Op) -> bool {
+        self.group.is_whole_block
+            && (self.active ^ self.group.live).is_empty()
+            && barrier.sources[..2].iter().all(|&number| self.registers.value(number) == Value::uniform(0))
     }
 
     #[inline]
@@ -155,7 +176,7 @@ impl Exec<'_> {
             _ => unreachable!("only jumps and branches come here"),
         };
         let condition = self.registers.value(op.sources[0]);
-        if condition.undefined {
+        if condition.is_undefined() {
             self.use_value(op.sources[0], UseKind::Branch);
         }
         if condition.is_uniform() {
@@ -186,17 +207,17 @@ impl Exec<'_> {
 
     /// The first active lane's value, and the active lanes that share it.
     pub fn first_value(&self, reg: Reg) -> (u64, Lanes) {
-        let first = self.lane(reg, self.active.first().unwrap_or(0));
+        let first = self.lane(reg, self.first_lane);
         let is_uniform = self.registers.value(reg).is_uniform();
         (first, if is_uniform { self.active } else { self.active.filter(|lane| self.lane(reg, lane) == first) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lane(&self, reg: Reg, lane: usize) -> u64 {
         self.registers.lane(reg, lane, &self.tools.patterns)
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, reg: Reg, value: Value) {
         self.registers.set(reg, value, &Write::new(&self.active, &self.tools.patterns));
     }
@@ -233,11 +254,11 @@ impl Exec<'_> {
         if ends_context {
             self.kill(lanes, failure);
         }
-        self.killed |= lanes;
+        *self.killed.get_or_insert_default() |= lanes;
     }
 
     fn kill(&mut self, lanes: Lanes, failure: Failure) {
         self.launch.fail(self.group.block.number, failure);
-        self.killed |= lanes;
+        *self.killed.get_or_insert_default() |= lanes;
     }
 }

@@ -93,12 +93,12 @@ impl Registers {
     }
 
     /// One lane's value, without the bits that have no meaning.
-    #[inline]
+    #[inline(always)]
     pub fn lane(&self, reg: Reg, lane: usize, patterns: &Patterns) -> u64 {
         let value = self.value(reg);
         let bits = match reg.width {
             _ if !value.is_in_lanes() => {
-                value.base.wrapping_add_signed(patterns.spread(value.pattern).offsets()[lane].into())
+                value.base.wrapping_add_signed(patterns.spread(value.pattern()).offsets()[lane].into())
             }
             Width::Predicate => self.predicate(reg).contains(lane).into(),
             Width::Double => self.lanes_at::<u64>(self.own_rows(reg))[lane],
@@ -109,8 +109,11 @@ impl Registers {
 
     /// Copies out the value of every lane of `warps`.
     pub fn read_lanes(&mut self, reg: Reg, warps: Bits, patterns: &Patterns, into: &mut [u64; GROUP_LANES]) {
-        let start = self.expanded(reg, 0, warps, patterns);
         let mask = reg.width.mask();
+        if self.value(reg).is_uniform() {
+            return into[..self.warps * WARP].fill(self.value(reg).base & mask);
+        }
+        let start = self.expanded(reg, 0, warps, patterns);
         for warp in warps {
             let (into, at) = (&mut into[warp * WARP..][..WARP], warp * WARP..(warp + 1) * WARP);
             match reg.width {
@@ -183,7 +186,7 @@ impl Registers {
         if width == Width::Predicate {
             return self.splat(value.base, width, start);
         }
-        let (offsets, rows) = (patterns.spread(value.pattern).offsets().as_chunks::<WARP>().0, &mut self.rows[..]);
+        let (offsets, rows) = (patterns.spread(value.pattern()).offsets().as_chunks::<WARP>().0, &mut self.rows[..]);
         vectorised(
             #[inline(always)]
             move || {
@@ -214,7 +217,7 @@ impl Registers {
     #[inline(never)]
     fn blend_value(&mut self, reg: Reg, value: Value, write: &Write<'_>) {
         self.expand(value, reg.width, RESULT_ROWS, write.lanes.warps(), write.patterns);
-        self.blend(reg, RESULT_ROWS, value.tag, write);
+        self.blend(reg, RESULT_ROWS, value.tag(), write);
     }
 
     /// Where to put per-lane results for `reg` before calling [`Self::commit`].
@@ -228,7 +231,7 @@ impl Registers {
         if self.must_blend(reg, write) {
             self.blend(reg, RESULT_ROWS, tag, write);
         } else {
-            self.values[reg.slot as usize] = Value { base: 0, tag, pattern: PatternId::LANES, undefined: false };
+            self.values[reg.slot as usize] = Value::new(0, tag, PatternId::LANES);
         }
     }
 
@@ -260,11 +263,11 @@ impl Registers {
     /// Copies between registers of the same size, without their undefined bits.
     #[inline]
     pub(super) fn copy(&mut self, to: Reg, from: Reg, write: &Write<'_>) {
-        let value = Value { undefined: false, ..self.value(from) };
+        let value = self.value(from).with_undefined(false);
         if !value.is_in_lanes() {
             self.set(to, value, write);
         } else if self.must_blend(to, write) {
-            self.blend(to, self.own_rows(from), value.tag, write);
+            self.blend(to, self.own_rows(from), value.tag(), write);
         } else {
             let (start, target) = (self.own_rows(from), self.own_rows(to));
             let used = used_rows(from.width, write.lanes);
@@ -275,7 +278,7 @@ impl Registers {
 
     /// Passes an argument or a result from another call's registers.
     pub fn receive(&mut self, to: Reg, source: &Registers, from: Reg, write: &Write<'_>) {
-        let value = Value { undefined: false, ..source.value(from) };
+        let value = source.value(from).with_undefined(false);
         if to.width.stored() != from.width.stored() {
             // An indirect call through the wrong prototype.
             let mut values = [0; GROUP_LANES];
@@ -284,18 +287,20 @@ impl Registers {
         } else if value.is_in_lanes() {
             let (start, used) = (self.result_rows(to, write), used_rows(from.width, write.lanes));
             self.rows[start..][used.clone()].copy_from_slice(&source.rows[source.own_rows(from)..][used]);
-            self.commit(to, value.tag, write);
+            self.commit(to, value.tag(), write);
         } else {
             self.set(to, value, write);
         }
-        if source.value(from).undefined {
+        if source.value(from).is_undefined() {
             self.set_undefined(to, write.lanes, |lane| source.undefined(from, lane));
         }
     }
 
     /// Records that the register was computed from a pointer in an unknown way.
     pub(super) fn mix_tag(&mut self, reg: Reg) {
-        self.values[reg.slot as usize].tag = Tag::MIXED;
+        let value = self.value(reg);
+        self.values[reg.slot as usize] =
+            Value::new(value.base, Tag::MIXED, value.pattern()).with_undefined(value.is_undefined());
     }
 
     #[inline(never)]
@@ -313,8 +318,8 @@ impl Registers {
             _ => blend_rows::<u32>(&mut self.rows, to, from, lanes),
         }
         self.values[reg.slot as usize] =
-            Value { base: 0, tag: old.tag.or_other(tag), pattern: PatternId::LANES, ..old };
-        if old.undefined {
+            Value::new(0, old.tag().or_other(tag), PatternId::LANES).with_undefined(old.is_undefined());
+        if old.is_undefined() {
             self.set_undefined(reg, lanes, |_| Undefined::NONE);
         }
     }
@@ -322,7 +327,7 @@ impl Registers {
     #[inline]
     pub(super) fn undefined(&self, reg: Reg, lane: usize) -> Undefined {
         match self.shadows.get(reg.slot as usize) {
-            Some(Some(shadow)) if self.value(reg).undefined => shadow[lane],
+            Some(Some(shadow)) if self.value(reg).is_undefined() => shadow[lane],
             _ => Undefined::NONE,
         }
     }
@@ -335,13 +340,13 @@ impl Registers {
         }
         let shadow = self.shadows[slot].get_or_insert_with(|| Box::new([Undefined::NONE; GROUP_LANES]));
         let shadow = &mut shadow[..self.warps * WARP];
-        if !self.values[slot].undefined {
+        if !self.values[slot].is_undefined() {
             shadow.fill(Undefined::NONE);
         }
         for lane in lanes.iter() {
             shadow[lane] = state(lane).within(reg.width.mask());
         }
-        self.values[slot].undefined = shadow.iter().any(|lane| lane.bits != 0);
+        self.values[slot] = self.values[slot].with_undefined(shadow.iter().any(|lane| lane.bits != 0));
     }
 
     /// Feeds `hasher` with what `lanes` hold in the registers `regs`.

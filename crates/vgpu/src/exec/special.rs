@@ -3,7 +3,7 @@
 use super::load_store::extend;
 use super::patterns::{Key, Recall};
 use super::{Block, Exec};
-use crate::code::{Origin, PatternId, RESERVED_SHARED_BYTES, Reg, Value};
+use crate::code::{Origin, PatternId, RESERVED_SHARED_BYTES, Reg, Tag, Value};
 use crate::lanes::WARP;
 use ptx::Special;
 
@@ -89,7 +89,7 @@ impl Exec<'_> {
         };
         match pattern {
             PatternId::LANES => self.set_each(result, |_, lane| of_thread(first + lane as u32).into()),
-            _ => self.set(result, Value { pattern, ..Value::uniform(base.into()) }),
+            _ => self.set(result, Value::new(base.into(), Tag::NONE, pattern)),
         }
     }
 

@@ -128,6 +128,8 @@ pub(crate) struct GroupState {
     pub rank: usize,
     pub first_thread: u32,
     pub lane_count: usize,
+    /// The block has no other group, and no seed asks for its warps to be reordered at barriers.
+    pub is_whole_block: bool,
     /// The lanes that have not exited.
     pub live: Lanes,
     pub local: Storage,
@@ -145,6 +147,7 @@ impl GroupState {
             rank: 0,
             first_thread: 0,
             lane_count: 0,
+            is_whole_block: false,
             live: Lanes::NONE,
             local: storage(0),
             votes: Default::default(),

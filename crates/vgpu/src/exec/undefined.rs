@@ -111,7 +111,7 @@ impl Exec<'_> {
             let sign_bit = sources[0].width.mask() / 2 + 1;
             propagate(nature, function, sources.map(|source| exec.lane(source, lane)), states, sign_bit)
         });
-        self.compute_values(result, &sources, &sources.map(|source| self.registers.value(source)), nature, function);
+        self.compute_values(result, &sources, nature, function);
         self.registers.set_undefined(result, &self.active, |lane| shadows[lane]);
     }
 
@@ -134,7 +134,7 @@ impl Exec<'_> {
 
     /// The state of the results of arithmetic on `sources`, if any is undefined.
     pub(super) fn spoiled_by(&mut self, sources: &[Reg]) -> Option<Shadows> {
-        sources.iter().any(|&source| self.registers.value(source).undefined).then(|| {
+        sources.iter().any(|&source| self.registers.value(source).is_undefined()).then(|| {
             self.shadows(|exec, lane| {
                 sources
                     .iter()
@@ -147,7 +147,7 @@ impl Exec<'_> {
     /// Reports the active lanes in which `reg` is undefined, now that its value matters.
     #[inline]
     pub fn use_value(&mut self, reg: Reg, usage: UseKind) {
-        if self.registers.value(reg).undefined {
+        if self.registers.value(reg).is_undefined() {
             let shadows = self.shadows(|exec, lane| exec.registers.undefined(reg, lane));
             self.report_use(self.active.filter(|lane| shadows[lane].bits != 0), &shadows, usage);
         }

@@ -6,7 +6,7 @@ use super::{Exec, Registers, Tools, Write};
 use crate::code::{Op, Reg, ShuffleMode, Tag, WarpOp, Width};
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 use crate::observer::UndefinedSource;
-use crate::simd::Row;
+use crate::simd::{Row, vectorised};
 
 const OPERAND_COST: u64 = 40;
 
@@ -84,7 +84,7 @@ impl Exec<'_> {
                     mask => Bits(mask).for_each(|lane| to.0[lane] = from.0[lane]),
                 }
             }
-            if self.registers.value(source).undefined {
+            if self.registers.value(source).is_undefined() {
                 let states = exchange.undefined.get_or_insert_with(|| Box::new([[Undefined::NONE; 2]; GROUP_LANES]));
                 for lane in self.active.iter() {
                     let state = &mut states[lane][usize::from(index != 1)];
@@ -131,17 +131,34 @@ impl Exec<'_> {
         let [results, in_range] = &mut exchange.results[warp * exchange.result_count..][..2] else { return };
         let present = exchange.lanes.0[warp];
         let (mut sources, mut absent) = ([0; WARP], 0u32);
-        for (lane, source) in sources.iter_mut().enumerate() {
-            let (named, is_in_range) = shuffle_source(mode, lane as u32, lanes.0[lane], clamps.0[lane]);
-            *source = named as usize % WARP;
-            (results.0[lane], in_range.0[lane]) = (values.0[*source], is_in_range.into());
-            absent |= (!(present & (masks.0[lane] | 1 << lane)) >> *source & 1) << lane;
-        }
+        vectorised(
+            #[inline(always)]
+            || {
+                let mut choose = |mode| {
+                    for (lane, source) in sources.iter_mut().enumerate() {
+                        let (named, is_in_range) = shuffle_source(mode, lane as u32, lanes.0[lane], clamps.0[lane]);
+                        (*source, in_range.0[lane]) = (named % WARP as u32, is_in_range.into());
+                    }
+                };
+                match mode {
+                    ShuffleMode::Up => choose(ShuffleMode::Up),
+                    ShuffleMode::Down => choose(ShuffleMode::Down),
+                    ShuffleMode::Butterfly => choose(ShuffleMode::Butterfly),
+                    ShuffleMode::Index => choose(ShuffleMode::Index),
+                }
+                *results = Row(sources.map(|source| values.0[source as usize % WARP]));
+                if masks.0.iter().fold(present, |all, mask| all & mask) != !0 {
+                    absent = (0..WARP).fold(0, |absent, lane| {
+                        absent | (!(present & (masks.0[lane] | 1 << lane)) >> (sources[lane] % 32) & 1) << lane
+                    });
+                }
+            },
+        );
         // What a lane that is not there would give is unknown, but must not differ from run to run.
         Bits(absent).filter(|&lane| present >> sources[lane] & 1 == 0).for_each(|lane| results.0[lane] = 0);
         if let Some(states) = exchange.undefined.take() {
             for lane in Bits(present) {
-                let state = states[warp * WARP + lane][1].spoiled().or(states[warp * WARP + sources[lane]][0]);
+                let state = states[warp * WARP + lane][1].spoiled().or(states[warp * WARP + sources[lane] as usize][0]);
                 exchange.result_shadows()[warp * WARP + lane] = state;
             }
             exchange.undefined = Some(states);
@@ -151,7 +168,7 @@ impl Exec<'_> {
             let source = self.tools.undefined_sources.index(site, 0, || UndefinedSource { site, memory: None });
             for lane in Bits(absent & present) {
                 exchange.result_shadows()[warp * WARP + lane] =
-                    Undefined { bits: u64::MAX, trail: Trail::new(source, sources[lane] as u64) };
+                    Undefined { bits: u64::MAX, trail: Trail::new(source, sources[lane].into()) };
             }
         }
     }

@@ -236,7 +236,7 @@ impl<O: Observer + 'static> Launch<O> {
             Standstill { evidence, causes, others, resident_blocks, unstarted_blocks }
         });
         let observers = workers.into_iter().map(|worker| {
-            let (observer, workshop, cycles) = worker.finish();
+            let (observer, workshop, cycles) = worker.finish(&state);
             state.kernel.return_workshop(workshop);
             state.gpu.advance_clock(state.start_cycles + cycles);
             observer

@@ -173,6 +173,9 @@ impl Bytes {
         while at + 64 <= range.end && self.get::<[u64; 8]>(at).iter().fold(!0, |all, word| all & word) == !0 {
             at += 64;
         }
+        while at + 8 <= range.end && self.get::<u64>(at) == !0 {
+            at += 8;
+        }
         (at..range.end).find(|&at| self.get::<u8>(at) != 0xff).unwrap_or(range.end)
     }
 
@@ -185,11 +188,21 @@ impl Bytes {
     }
 
     /// Loads `base + offset` into every lane of `warps`.
-    #[inline]
+    #[inline(never)]
     pub fn gather<E: Element>(&self, base: usize, spread: &Spread, warps: Bits, into: &mut [E::Lane]) {
         let anchor = self.anchor::<E>(base, spread);
         let (contiguous, broadcast) = (spread.chunks_with_step(size_of::<E>()), spread.chunks_with_step(0));
         let (all_offsets, into) = (spread.offsets().as_chunks::<CHUNK>().0, into.as_chunks_mut::<CHUNK>().0);
+        // The commonest case gets a loop with no decisions in it.
+        let chunks = (1u32 << into.len()) - 1;
+        if u32::from(contiguous) & chunks == chunks && warps.0 + 1 == 1 << (into.len() / 2) {
+            for (into, offsets) in into.iter_mut().zip(all_offsets) {
+                // SAFETY: `anchor` checked every lane's element, and a contiguous chunk is exactly its lanes' elements.
+                *into = unsafe { anchor.wrapping_offset(offsets[0] as isize).cast::<[E; CHUNK]>().read_unaligned() }
+                    .map(E::widen);
+            }
+            return;
+        }
         for warp in warps {
             for chunk in [2 * warp, 2 * warp + 1] {
                 let (offsets, into) = (&all_offsets[chunk], &mut into[chunk]);

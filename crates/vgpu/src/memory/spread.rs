@@ -85,6 +85,12 @@ impl Spread {
         if self.step as usize == step { self.stepped } else { 0 }
     }
 
+    /// Whether some lanes touch consecutive elements of `size` bytes.
+    #[inline]
+    pub fn has_runs(&self, size: u32) -> bool {
+        self.chunks_with_step(size as usize) != 0
+    }
+
     /// Whether offsets are known to rise by at least `size` from each lane to the next.
     #[inline]
     pub fn rises_by(&self, size: u32) -> bool {

@@ -39,6 +39,14 @@ impl Storage {
         start >= range.end || self.shadow.end_of_ones(start..range.end) == range.end
     }
 
+    /// Like [`Self::is_defined`], but false where finding out would cost more than asking lane by lane.
+    #[inline(always)]
+    pub fn is_plainly_defined(&self, range: Range<usize>) -> bool {
+        const LONGEST_SCAN: usize = 8 << 10;
+        range.end <= self.defined_prefix()
+            || range.len() <= LONGEST_SCAN && range.end <= self.shadow.len() && self.is_defined(range)
+    }
+
     /// The undefined bits of the integer at `offset`.
     pub fn undefined_bits(&self, offset: usize, size: u32) -> u64 {
         let known = self.defined_prefix().saturating_sub(offset);

@@ -80,6 +80,8 @@ impl Group {
         state.lane_count = ((context.launch.geometry.block_threads() - first_thread) as usize).min(GROUP_LANES);
         (state.block, state.rank, state.first_thread, state.live) =
             (block, rank, first_thread, Lanes::first_n(state.lane_count));
+        state.is_whole_block =
+            context.launch.geometry.block_threads() as usize <= GROUP_LANES && context.launch.gpu.options.seed == 0;
         (state.steps, state.clocked_steps, state.pace) = (0, 0, Default::default());
         self.paths.clear();
         self.frames.clear();
@@ -115,6 +117,7 @@ impl Group {
                     if to <= path.pc { self.go_round(context, moved, path.pc) } else { self.park(context, moved) }
                 }
                 Stop::Killed => {
+                    let killed = killed.unwrap_or_default();
                     self.retire(context, path.frame, killed);
                     if killed != path.lanes {
                         self.park(context, path.ready_at(path.pc + 1, path.lanes & !killed));
@@ -171,7 +174,8 @@ impl Group {
             pc: path.pc,
             active: path.lanes,
             warps: path.lanes.warps(),
-            killed: Lanes::NONE,
+            first_lane: path.lanes.first().unwrap_or(0),
+            killed: None,
         }
     }
 
@@ -229,6 +233,7 @@ impl Group {
         let (rank, index) = (self.state.rank, self.index_in_block());
         // Releasing can retire lanes, and that can complete a further barrier.
         while let Some(mut released) = context.barriers[rank].take_released(index, &mut self.state.votes) {
+            context.blocks[rank].shared.extend_prefix();
             while let Some(at) = self.paths.iter().position(|path| !(path.lanes & released).is_empty()) {
                 let path = self.split_off(at, released);
                 released &= !path.lanes;
@@ -290,7 +295,7 @@ impl Group {
             Kind::Exit => self.retire(context, path.frame, path.lanes),
             Kind::Call(routine) => self.call(context, path, op, routine),
             Kind::Return => self.leave(context, path, op),
-            Kind::Barrier { waits, aligned } => self.barrier(context, path, op, waits, aligned),
+            Kind::Barrier { waits, aligned, .. } => self.barrier(context, path, op, waits, aligned),
             Kind::Warp(_) => self.arrive_at_warp_op(context, path),
             Kind::ClusterArrive => {
                 self.state.pace.note_write();
@@ -347,6 +352,6 @@ impl Group {
         }
         // Nobody waits for threads that have exited.
         super::barrier::note_exits(context, self.state.rank, self.index_in_block(), self.state.live);
-        self.may_meet = true;
+        self.may_meet = self.paths.iter().any(|path| matches!(path.status, Status::AtWarpOp));
     }
 }

@@ -129,9 +129,12 @@ impl<O: Observer> Worker<O> {
     }
 
     /// Also returns the most cycles that a block's clock has shown.
-    pub fn finish(mut self) -> (O, Workshop, u64) {
+    pub fn finish(mut self, launch: &LaunchState) -> (O, Workshop, u64) {
         self.workshop.tools.finish_launch();
-        self.workshop.spare.truncate(1);
+        // A cooperative kernel will need all of its blocks resident again.
+        if launch.grid_workspace.is_none() {
+            self.workshop.spare.truncate(2);
+        }
         (self.observer, self.workshop, self.most_cycles)
     }
 

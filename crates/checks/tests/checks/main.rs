@@ -1,0 +1,4 @@
+//! Runs small PTX kernels under the checks, with no CUDA toolchain.
+
+mod harness;
+mod random_races;

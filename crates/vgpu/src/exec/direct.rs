@@ -1,0 +1,91 @@
+//! The commonest access, with nothing in its way: a plain load of defined memory, through a uniform or patterned
+//! pointer of known origin. Whatever is in doubt here is left to the general path, which alone reports anything.
+
+use super::load_store::load_element;
+use super::{Exec, Write};
+use crate::code::{Op, Order, Origin, Transfer};
+use crate::observer::{Access, Effect, Memory};
+use findings::{AccessKind, MemorySpace};
+
+/// A plain load needs no lock, so the observer only hears of it.
+struct Heard;
+
+impl Effect for Heard {
+    fn perform(&mut self) {}
+}
+
+impl Exec<'_> {
+    /// False if nothing was done.
+    #[inline(always)]
+    pub(super) fn load_directly(&mut self, op: &Op, transfer: &Transfer) -> bool {
+        let (pointer, launch) = (self.registers.value(op.sources[0]), self.launch);
+        let is_marked = pointer.tag() != pointer.tag().unmarked();
+        if pointer.is_in_lanes() || pointer.is_undefined() || is_marked || transfer.order != Order::Weak {
+            return false;
+        }
+        let address = pointer.base.wrapping_add_signed(transfer.offset);
+        let (storage, base, start, end, memory) = match (pointer.tag().origin(), transfer.space) {
+            (Origin::Object(index), None | Some(MemorySpace::Global | MemorySpace::Constant))
+                if self.tools.samples_wanted == 0 =>
+            {
+                let (index, known) = (index as usize, &self.tools.objects[index as usize]);
+                let (object, may_be_written) = (&known.object, known.may_be_written);
+                let memory =
+                    launch.tracking.global_accesses.then_some(Memory::Global { object, index, may_be_written });
+                let size = if object.is_freed() { 0 } else { object.size() as i64 };
+                (&object.storage, address.wrapping_sub(object.address()) as i64, 0, size, memory)
+            }
+            (Origin::Shared(variable), Some(MemorySpace::Shared)) => {
+                let block = &self.blocks[self.group.rank];
+                let range = launch.program.shared.variables[variable as usize].range(launch.dynamic_shared);
+                let memory = launch.tracking.shared_accesses.then_some(Memory::Shared { owner: block.id });
+                (&block.shared, i64::from(address as i32), range.start.into(), range.end.into(), memory)
+            }
+            _ => return false,
+        };
+        let (spread, size) = (self.tools.patterns.spread(pointer.pattern()), transfer.size());
+        let (first, last) = (base.wrapping_add(spread.min()), base.wrapping_add(spread.max()));
+        let is_inside = start <= first && first <= last && last <= end - i64::from(size);
+        if !is_inside || (address | spread.low_bits()) & u64::from(size - 1) != 0 {
+            return false;
+        }
+        if launch.tracking.undefined_memory
+            && !storage.is_plainly_defined(first as usize..last as usize + size as usize)
+        {
+            return false;
+        }
+        if let Some(memory) = memory {
+            let access = Access {
+                site: self.site(),
+                threads: self.threads(self.active),
+                kind: AccessKind::Read,
+                order: Order::Weak,
+                scope: transfer.scope,
+                memory,
+                base,
+                spread,
+                size,
+                pattern: Some(pointer.pattern().0),
+                result_used: true,
+                partial: false,
+            };
+            self.observer.access(&access, &mut Heard);
+        }
+        let write = Write::new(&self.active, &self.tools.patterns);
+        for (index, &result) in op.results.iter().enumerate() {
+            let position = base as usize + index * transfer.element as usize;
+            load_element(
+                self.registers,
+                result,
+                &write,
+                &storage.data,
+                position,
+                pointer.pattern(),
+                transfer,
+                self.warps,
+            );
+        }
+        self.tools.cost += 40 + if pointer.is_uniform() { 0 } else { 12 * u64::from((self.warps.0 | 1).ilog2()) };
+        true
+    }
+}
