@@ -13,6 +13,7 @@ mod numeric;
 pub mod observer;
 mod schedule;
 mod simd;
+mod texture;
 
 pub use code::{Order, Scope, Site};
 pub use gpu::{Gpu, GpuOptions};
@@ -22,3 +23,4 @@ pub use launch::{
 };
 pub use memory::{AddressSpace, Object, Spread};
 pub use module::{AllocateManaged, Kernel, LoadError, Module};
+pub use texture::{AddressMode, ChannelKind, Sampler, Texture};
