@@ -79,6 +79,7 @@ impl Recorder {
         }
     }
 
+    #[inline(never)]
     fn record_global(&mut self, access: &Access<'_>, object: &Arc<Object>, index: usize) {
         let strong = access.order.is_strong();
         let manner =

@@ -3,8 +3,8 @@
 use crate::raw::SharedCounters;
 use crate::{Call, Code, Platform, rules};
 use findings::{
-    COUNTERS_FILE, Counter, DeviceDefect, EVENTS_FILE, Event, HostDefect, HostProblem, HostStack, Launch, Message,
-    Obstacle, Settings, UncheckedItem,
+    COUNTERS_FILE, Counter, DeviceDefect, DeviceProblem, EVENTS_FILE, Event, HostDefect, HostProblem, HostStack,
+    Launch, Message, Obstacle, Settings, UncheckedItem,
 };
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -75,7 +75,11 @@ impl Reporter {
     }
 
     pub fn device_defect(&self, launch: &Launch, defect: DeviceDefect) {
-        let identity = (&launch.shape.kernel, &launch.stack, &defect.place, discriminant(&defect.problem));
+        let partner = match &defect.problem {
+            DeviceProblem::Race(race) => Some((&race.accesses[1].place, race.excuse)),
+            _ => None,
+        };
+        let identity = (&launch.shape.kernel, &launch.stack, &defect.place, partner, discriminant(&defect.problem));
         let id = FxBuildHasher.hash_one(identity);
         self.found_error.fetch_or(rules::is_device_error(&defect.problem), Ordering::Relaxed);
         self.once(id, defect.count, || Event::DeviceDefect { id, launch: launch.clone(), defect });

@@ -122,8 +122,11 @@ pub(crate) trait Lane: Copy + 'static {
     const WIDTH: Option<Width>;
     fn from_bits(bits: u64) -> Self;
     fn to_bits(self) -> u64;
-    fn reader(file: &[Row], rows: Rows, warp: usize) -> impl Fn(usize) -> Self;
-    fn write(lanes: &[Self; WARP], file: &mut [Row], start: usize, warp: usize);
+    /// How many rows hold one warp's lanes.
+    const ROWS: usize;
+    /// `rows` start with the warp's own.
+    fn reader(rows: &[Row], warp: usize) -> impl Fn(usize) -> Self;
+    fn write(lanes: &[Self; WARP], rows: &mut [Row], warp: usize);
 }
 
 macro_rules! number_lane {
@@ -138,16 +141,16 @@ macro_rules! number_lane {
             fn to_bits(self) -> u64 {
                 bytemuck::cast::<_, $Bits>(self).into()
             }
+            const ROWS: usize = size_of::<Self>() / 4;
             #[inline(always)]
-            fn reader(file: &[Row], rows: Rows, warp: usize) -> impl Fn(usize) -> Self {
-                let lanes: &[Self] = bytemuck::cast_slice(&file[rows.start + warp * rows.stride..][..size_of::<Self>() / 4]);
+            fn reader(rows: &[Row], _: usize) -> impl Fn(usize) -> Self {
+                let lanes: &[Self] = bytemuck::cast_slice(&rows[..Self::ROWS]);
                 #[inline(always)]
                 move |lane| lanes[lane]
             }
             #[inline(always)]
-            fn write(lanes: &[Self; WARP], file: &mut [Row], start: usize, warp: usize) {
-                let rows = size_of::<Self>() / 4;
-                bytemuck::cast_slice_mut(&mut file[start + warp * rows..][..rows]).copy_from_slice(lanes);
+            fn write(lanes: &[Self; WARP], rows: &mut [Row], _: usize) {
+                bytemuck::cast_slice_mut(&mut rows[..Self::ROWS]).copy_from_slice(lanes);
             }
         }
     )*};
@@ -199,14 +202,15 @@ impl Lane for Flag {
     fn to_bits(self) -> u64 {
         self.is_set().into()
     }
+    const ROWS: usize = 1;
     #[inline(always)]
-    fn reader(file: &[Row], rows: Rows, warp: usize) -> impl Fn(usize) -> Flag {
-        mask_reader(file[rows.start].0[warp % WARP])
+    fn reader(rows: &[Row], warp: usize) -> impl Fn(usize) -> Flag {
+        mask_reader(rows[0].0[warp % WARP])
     }
     #[inline(always)]
-    fn write(lanes: &[Flag; WARP], file: &mut [Row], start: usize, warp: usize) {
+    fn write(lanes: &[Flag; WARP], rows: &mut [Row], warp: usize) {
         let bits = lane_bits();
-        file[start].0[warp % WARP] = (0..WARP).fold(0, |mask, lane| mask | lanes[lane].0 & bits[lane]);
+        rows[0].0[warp % WARP] = (0..WARP).fold(0, |mask, lane| mask | lanes[lane].0 & bits[lane]);
     }
 }
 
@@ -226,12 +230,13 @@ impl Lane for () {
     fn to_bits(self) -> u64 {
         0
     }
+    const ROWS: usize = 0;
     #[inline(always)]
-    fn reader(_: &[Row], _: Rows, _: usize) -> impl Fn(usize) {
+    fn reader(_: &[Row], _: usize) -> impl Fn(usize) {
         |_| ()
     }
     #[inline(always)]
-    fn write(_: &[(); WARP], _: &mut [Row], _: usize, _: usize) {}
+    fn write(_: &[(); WARP], _: &mut [Row], _: usize) {}
 }
 
 /// A function of up to three registers. It must not panic, since inactive lanes hold any bits.
@@ -259,20 +264,43 @@ where
     fn rows(&self, file: &mut [Row], plan: &Plan) {
         vectorised(
             #[inline(always)]
-            move || {
-                let (function, result, [a, b, c]) = (self.0, plan.result, plan.operands);
-                for warp in plan.warps {
-                    let mut lanes = [D::from_bits(0); WARP];
-                    {
-                        let (a, b, c) = (A::reader(file, a, warp), B::reader(file, b, warp), C::reader(file, c, warp));
-                        for (lane, value) in lanes.iter_mut().enumerate() {
-                            *value = function(a(lane), b(lane), c(lane));
-                        }
-                    }
-                    D::write(&lanes, file, result, warp);
-                }
-            },
+            move || map_rows(file, plan, self.0),
         );
+    }
+}
+
+#[inline(always)]
+fn map_rows<A: Lane, B: Lane, C: Lane, D: Lane>(file: &mut [Row], plan: &Plan, function: impl Fn(A, B, C) -> D) {
+    /// The first warp's rows and the step to the next, once it is certain that the last warp's are in the file.
+    #[inline(always)]
+    fn checked<T: Lane>(file: *mut [Row], rows: Rows, last_warp: usize) -> (*mut Row, usize) {
+        let stride = if T::WIDTH == Some(Width::Predicate) { 0 } else { usize::from(rows.stride as u8) };
+        assert!(T::ROWS == 0 || (rows.start as u32) as usize + last_warp * stride + T::ROWS <= file.len());
+        if T::ROWS == 0 {
+            (file.cast(), 0)
+        } else {
+            (file.cast::<Row>().wrapping_add((rows.start as u32) as usize), stride)
+        }
+    }
+    let (file, last_warp, [a, b, c]) = (std::ptr::from_mut(file), (plan.warps.0 | 1).ilog2() as usize, plan.operands);
+    let (a, b, c) =
+        (checked::<A>(file, a, last_warp), checked::<B>(file, b, last_warp), checked::<C>(file, c, last_warp));
+    let result = checked::<D>(file, Rows { start: plan.result, stride: D::ROWS }, last_warp);
+    for warp in plan.warps {
+        let at = |(first, stride): (*mut Row, usize), len: usize| {
+            std::ptr::slice_from_raw_parts_mut(first.wrapping_add(warp * stride), len)
+        };
+        let mut lanes = [D::from_bits(0); WARP];
+        {
+            // SAFETY: `checked` showed that these rows are in the file, which is ours alone and not written here.
+            let (a, b, c) = unsafe { (&*at(a, A::ROWS), &*at(b, B::ROWS), &*at(c, C::ROWS)) };
+            let (a, b, c) = (A::reader(a, warp), B::reader(b, warp), C::reader(c, warp));
+            for (lane, value) in lanes.iter_mut().enumerate() {
+                *value = function(a(lane), b(lane), c(lane));
+            }
+        }
+        // SAFETY: as above, and the operands, which may be the same rows, are no longer borrowed.
+        D::write(&lanes, unsafe { &mut *at(result, D::ROWS) }, warp);
     }
 }
 

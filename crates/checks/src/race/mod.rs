@@ -160,11 +160,27 @@ impl Detector {
         self.orders[threads.block.slot].learn(threads, &news);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, tally: &mut Tally) {
+        let is_plain_read = access.kind == AccessKind::Read && !access.order.is_strong();
+        let is_settled = match access.memory {
+            _ if access.partial && is_plain_read => true,
+            Memory::Global { may_be_written, .. } => !may_be_written,
+            Memory::Shared { owner } => {
+                is_plain_read
+                    && self.shared[owner.slot].log_lone_read(
+                        access,
+                        stamp(&self.orders[access.threads.block.slot], access),
+                        &self.shapes,
+                    )
+            }
+        };
+        if is_settled { effect.perform() } else { self.check(access, effect, tally) }
+    }
+
+    #[inline(never)]
+    fn check(&mut self, access: &Access<'_>, effect: &mut dyn Effect, tally: &mut Tally) {
         match access.memory {
-            _ if access.partial && access.kind == AccessKind::Read && !access.order.is_strong() => effect.perform(),
-            Memory::Global { may_be_written: false, .. } => effect.perform(),
             Memory::Global { object, .. } => self.global_access(access, effect, object.address()),
             Memory::Shared { owner } => self.shared_access(access, effect, owner),
         }

@@ -124,6 +124,29 @@ impl SharedHistory {
         (self.hulls, self.compacted_len, self.is_exact) = ([(u32::MAX, 0); 2], 0, false);
     }
 
+    /// The commonest case of [`Self::log`]: a read in a known pattern, with nothing written since the barrier.
+    #[inline(always)]
+    pub fn log_lone_read(&mut self, access: &Access<'_>, stamp: Stamp, shapes: &Shapes) -> bool {
+        let Some(spread) = access.pattern else { return false };
+        let is_known = shapes.spreads.get(usize::from(spread)).is_some_and(Option::is_some);
+        if !is_known || self.is_exact || !self.logs[1].is_empty() || self.logs[0].len() >= LONG_LOG {
+            return false;
+        }
+        let shape = Shape {
+            lanes: access.threads.lanes,
+            first_thread: access.threads.first as u16,
+            spread,
+            size: access.size as u8,
+            is_regular: true,
+        };
+        let (min, max) =
+            if access.spread.max() > 0 { access.spread.bounds(&shape.lanes) } else { (access.spread.min(), 0) };
+        let (start, end) = ((access.base + min) as u32, (access.base + max) as u32 + access.size);
+        self.hulls[0] = (self.hulls[0].0.min(start), self.hulls[0].1.max(end));
+        self.logs[0].push(Entry { shape, base: access.base as i32, start, end, class: Class::WEAK_READ, stamp });
+        true
+    }
+
     /// False if the access must be checked against the cells.
     #[inline]
     pub fn log(&mut self, access: &Access<'_>, stamp: Stamp, shapes: &mut Shapes) -> bool {

@@ -44,14 +44,20 @@ impl Exec<'_> {
             _ => return false,
         };
         let (spread, size) = (self.tools.patterns.spread(pointer.pattern()), transfer.size());
-        let (first, last) = (base.wrapping_add(spread.min()), base.wrapping_add(spread.max()));
-        let is_inside = start <= first && first <= last && last <= end - i64::from(size);
-        if !is_inside || (address | spread.low_bits()) & u64::from(size - 1) != 0 {
+        let reach = |(min, max): (i64, i64), start: i64, end: i64| {
+            let (first, last) = (base.wrapping_add(min), base.wrapping_add(max));
+            (start <= first && first <= last && last <= end - i64::from(size)).then_some((first, last))
+        };
+        let all_lanes = (spread.min(), spread.max());
+        // Inactive lanes may point outside the object, as long as there is storage to read.
+        let active_lanes =
+            || reach(all_lanes, 0, storage.data.len() as i64).and(reach(spread.bounds(&self.active), start, end));
+        let Some((first, last)) = reach(all_lanes, start, end).or_else(active_lanes) else { return false };
+        if (address | spread.low_bits()) & u64::from(size - 1) != 0 {
             return false;
         }
-        if launch.tracking.undefined_memory
-            && !storage.is_plainly_defined(first as usize..last as usize + size as usize)
-        {
+        let is_defined = || storage.is_plainly_defined(first as usize..last as usize + size as usize);
+        if launch.tracking.undefined_memory && !is_defined() {
             return false;
         }
         if let Some(memory) = memory {

@@ -232,7 +232,7 @@ impl Exec<'_> {
         self.registers.set_lanes(reg, &values, &Write::new(&self.active, &self.tools.patterns));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn site(&self) -> Site {
         Site(self.pc + self.frames[self.frame].site_shift)
     }

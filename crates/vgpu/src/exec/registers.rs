@@ -161,7 +161,7 @@ impl Registers {
         (2 + 2 * index) * self.warps
     }
 
-    #[inline]
+    #[inline(always)]
     fn splat(&mut self, bits: u64, width: Width, start: usize) {
         match width {
             Width::Predicate => self.rows[start] = Row([(bits as u32 & 1).wrapping_neg(); WARP]),
@@ -194,10 +194,10 @@ impl Registers {
                     let offsets = &offsets[warp];
                     if width == Width::Double {
                         let lanes = std::array::from_fn(|lane| value.base.wrapping_add_signed(offsets[lane].into()));
-                        u64::write(&lanes, rows, start, warp);
+                        u64::write(&lanes, &mut rows[start + 2 * warp..], warp);
                     } else {
                         let lanes = std::array::from_fn(|lane| (value.base as u32).wrapping_add_signed(offsets[lane]));
-                        u32::write(&lanes, rows, start, warp);
+                        u32::write(&lanes, &mut rows[start + warp..], warp);
                     }
                 }
             },
@@ -379,7 +379,6 @@ fn used_rows(width: Width, lanes: &Lanes) -> std::ops::Range<usize> {
 }
 
 fn blend_rows<T: Lane>(rows: &mut [Row], to: usize, from: usize, lanes: &Lanes) {
-    let stride = size_of::<T>() / 4;
     vectorised(
         #[inline(always)]
         move || {
@@ -387,14 +386,14 @@ fn blend_rows<T: Lane>(rows: &mut [Row], to: usize, from: usize, lanes: &Lanes) 
                 let mut blended = [T::from_bits(0); WARP];
                 {
                     let chosen = mask_reader(lanes.0[warp]);
-                    let new = T::reader(rows, Rows { start: from, stride }, warp);
-                    let old = T::reader(rows, Rows { start: to, stride }, warp);
+                    let new = T::reader(&rows[from + warp * T::ROWS..], warp);
+                    let old = T::reader(&rows[to + warp * T::ROWS..], warp);
                     for (lane, value) in blended.iter_mut().enumerate() {
                         let mask = u64::from(chosen(lane).is_set()).wrapping_neg();
                         *value = T::from_bits(new(lane).to_bits() & mask | old(lane).to_bits() & !mask);
                     }
                 }
-                T::write(&blended, rows, to, warp);
+                T::write(&blended, &mut rows[to + warp * T::ROWS..], warp);
             }
         },
     );

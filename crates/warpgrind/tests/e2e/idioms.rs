@@ -1,0 +1,49 @@
+//! Correct idioms raise no alarm, under any schedule, and their broken twins are found.
+
+use crate::harness::{Program, assert_has, build, build_plain};
+
+const CORRECT: &[&str] = &[
+    "grid-sync", "tiles", "lock", "message", "last-block", "named-barriers", "branches", "cluster", "virtual", "padding", "local", "widened",
+    "byte-atomics", "one-based", "rebased", "host-flag",
+];
+
+const BROKEN: &[(&str, &str, &str)] = &[
+    ("unfenced-lock", "global-race", "fence"),
+    ("narrow-message", "global-race", "scope"),
+    ("late-reader", "shared-race", "__syncthreads"),
+    ("unset-field", "uninitialized-read", "never_set"),
+    ("unset-local", "uninitialized-read", "counts["),
+    ("lanes-at-barrier", "warp-mask", "__shfl_down_sync"),
+];
+
+fn judge(program: &Program, schedules: &[&[&str]]) {
+    for options in schedules {
+        CORRECT.iter().for_each(|idiom| program.check(options, &[idiom]).assert_clean());
+        for (idiom, kind, words) in BROKEN {
+            let run = program.check(options, &[idiom]);
+            assert!(run.code == 86 && run.kinds().iter().all(|found| found == kind), "{idiom}: {}", run.stderr);
+            assert_has(&run.stderr, &[words]);
+        }
+        let run = program.check(options, &["same-value"]);
+        assert_eq!((run.code, run.kinds()), (0, vec!["global-race"]), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn in_an_optimised_build() {
+    let schedules: &[&[&str]] = &[&["--jobs", "1"], &["--jobs", "3"], &["--jobs", "2", "--seed", "7"]];
+    judge(&build("programs/idioms.cu", &["-arch=sm_90"]), schedules);
+}
+
+#[test]
+fn in_a_debug_build() {
+    judge(&build_plain("programs/idioms.cu", &["-arch=sm_90", "-G"]), &[&["--jobs", "2"]]);
+}
+
+#[test]
+fn in_thrust_and_cub() {
+    let program = build_plain("programs/libraries.cu", &["-arch=sm_90", "-lineinfo"]);
+    for options in [&["--jobs", "1"][..], &["--jobs", "3", "--seed", "5"]] {
+        program.check(options, &[]).assert_clean();
+    }
+}
