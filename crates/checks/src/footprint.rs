@@ -7,6 +7,8 @@ use std::sync::Arc;
 use vgpu::observer::{Access, Memory};
 use vgpu::{LaunchState, Object, Scope, Site};
 
+const LANE_COST: u64 = 5;
+
 /// Which objects' accesses to record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Footprints {
@@ -57,11 +59,12 @@ pub(crate) struct Recorder {
     /// By the object's index.
     parts: Vec<Vec<Part>>,
     has_system_fence: bool,
+    pub cost: u64,
 }
 
 impl Recorder {
     pub fn new(which: Footprints) -> Recorder {
-        Recorder { which, parts: Vec::new(), has_system_fence: false }
+        Recorder { which, parts: Vec::new(), has_system_fence: false, cost: 0 }
     }
 
     pub fn note_fence(&mut self, scope: Scope) {
@@ -95,6 +98,7 @@ impl Recorder {
         if reach.end - reach.start == size {
             part.bytes.insert(reach.clone());
         } else if !access.spread.has_runs(access.size) && object.address().is_multiple_of(size) {
+            self.cost += LANE_COST * u64::from(access.threads.lanes.count());
             part.bytes.insert_elements(
                 access.threads.lanes.iter().map(|lane| access.offset(lane)),
                 access.size,

@@ -78,6 +78,11 @@ impl Observer for Watcher {
         self.with_races(|races| races.passed(threads, at));
     }
 
+    fn take_cost(&mut self) -> u64 {
+        std::mem::take(&mut self.footprints.cost)
+            + self.races.as_mut().map_or(0, |races| std::mem::take(&mut races.cost))
+    }
+
     fn incident(&mut self, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {
         let tally = &mut self.tally;
         if self.selection.memory {

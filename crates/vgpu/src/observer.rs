@@ -210,6 +210,11 @@ pub trait Observer: Send {
     fn completed(&mut self, block: BlockId, at: Rendezvous) {}
     /// The threads go on after the latest completion.
     fn passed(&mut self, threads: &Threads, at: Rendezvous) {}
+    /// The work done since the last call that was out of proportion to its events, in nanoseconds of a slow core.
+    /// It counts toward the hang budget, and must be the same from run to run.
+    fn take_cost(&mut self) -> u64 {
+        0
+    }
     /// `fatal` tells that the threads end here, and with them the context.
     fn incident(&mut self, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {}
 }

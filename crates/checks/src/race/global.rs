@@ -103,7 +103,8 @@ pub(super) struct Stripe {
 }
 
 impl Stripe {
-    /// Checks and records `count` lanes from `lane` on, which touch consecutive elements of one page.
+    /// Checks and records `count` lanes from `lane` on, which touch consecutive elements of one page. Returns how
+    /// many steps that took.
     #[inline]
     pub fn run(
         &mut self,
@@ -112,7 +113,7 @@ impl Stripe {
         lane: usize,
         count: usize,
         rivals: &mut Option<[u32; 2]>,
-    ) {
+    ) -> u64 {
         let (address, size) = (judge.start + judge.access.offset(lane), judge.access.size);
         let number = address / PAGE_BYTES as u64;
         if self.last.0 != number + 1 {
@@ -133,6 +134,8 @@ impl Stripe {
         if judge.access.partial || !page.add(run, order) {
             let (cells, rivals) = (page.cells(order), rivals.get_or_insert_with(|| judge.rivals()));
             (lane..lane + count).for_each(|lane| judge.lane(cells, &self.flags, order, lane, rivals));
+            return count as u64;
         }
+        1
     }
 }

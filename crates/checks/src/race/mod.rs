@@ -34,6 +34,9 @@ use std::sync::atomic::AtomicU32;
 use vgpu::observer::{Access, BlockId, Effect, Memory, Rendezvous, Threads};
 use vgpu::{Bits, Lanes, LaunchState, Scope};
 
+const LANE_COST: u64 = 30;
+const FLAG_LANE_COST: u64 = 60;
+const CLOCK_COST: u64 = 2000;
 const STRIPES: usize = 32;
 const STRIPE_BYTES: u64 = 16 * PAGE_BYTES as u64;
 /// Blocks beyond this many share entries of the table of publications, which can only excuse more.
@@ -97,6 +100,8 @@ pub(crate) struct Detector {
     meetings: Vec<FxHashMap<Rendezvous, Meeting>>,
     shapes: Shapes,
     conflicts: Vec<Conflict>,
+    /// See `Observer::take_cost`.
+    pub cost: u64,
 }
 
 impl Detector {
@@ -108,6 +113,7 @@ impl Detector {
             meetings: Vec::new(),
             shapes: Shapes::default(),
             conflicts: Vec::new(),
+            cost: 0,
         }
     }
 
@@ -124,6 +130,7 @@ impl Detector {
 
     pub fn fence(&mut self, threads: &Threads, scope: Scope) {
         if self.common.polls {
+            self.cost += CLOCK_COST + FLAG_LANE_COST * u64::from(threads.lanes.count());
             self.orders[threads.block.slot].fence(threads, scope);
         }
     }
@@ -133,6 +140,7 @@ impl Detector {
     }
 
     pub fn block_synced(&mut self, block: BlockId) {
+        self.cost += LANE_COST * self.orders[block.slot].threads_with_news() as u64;
         self.orders[block.slot].sync_block();
         if self.common.cluster_blocks == 1 {
             self.shared[block.slot].settle();
@@ -146,6 +154,7 @@ impl Detector {
     }
 
     pub fn arrived(&mut self, threads: &Threads, at: Rendezvous) {
+        self.cost += 2 * CLOCK_COST;
         let offered = self.orders[threads.block.slot].offer(threads);
         self.meeting(threads.block, at).gathering.join(&offered);
     }
@@ -198,9 +207,11 @@ impl Detector {
         if is_logged && !is_flag {
             return effect.perform();
         }
+        let mut judged_lanes = u64::from(access.threads.lanes.count());
         if !is_logged {
-            history.make_exact(&self.shapes, order);
+            judged_lanes += history.make_exact(&self.shapes, order);
         }
+        self.cost += judged_lanes * if is_flag { FLAG_LANE_COST } else { LANE_COST };
         around(common, order, access, effect, &mut self.conflicts, 0, |judge, order| {
             let rivals = judge.rivals();
             for lane in access.threads.lanes.iter() {
@@ -245,7 +256,8 @@ impl Detector {
                         (end - lane).min(in_page as usize).min(longest),
                         &mut guards[usize::from(guard_of[common.stripe_of(address)])],
                     );
-                    stripe.run(judge, order, lane, count, &mut rivals);
+                    self.cost += LANE_COST * stripe.run(judge, order, lane, count, &mut rivals)
+                        + if is_flag { FLAG_LANE_COST } else { 0 };
                     if is_flag {
                         stripe.flags.exchange(common, order, access, lane, address, judge.class(lane).writes);
                     }

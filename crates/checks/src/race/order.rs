@@ -256,6 +256,10 @@ impl BlockOrder {
         self.threads.get(thread as usize).inspect(|own| known.join(&own.knowledge.seen));
     }
 
+    pub fn threads_with_news(&self) -> usize {
+        self.threads.len()
+    }
+
     pub fn may_have_fenced(&self) -> bool {
         !self.threads.is_empty() || !self.common.fenced[0].is_empty()
     }

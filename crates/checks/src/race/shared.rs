@@ -210,11 +210,14 @@ impl SharedHistory {
         self.compacted_len < LONGEST_LOG
     }
 
-    /// Enters the log into the cells, which hold the history from now until the next barrier.
-    pub fn make_exact(&mut self, shapes: &Shapes, order: &BlockOrder) {
+    /// Enters the log into the cells, which hold the history from now until the next barrier. Returns how many
+    /// lanes' accesses it held.
+    pub fn make_exact(&mut self, shapes: &Shapes, order: &BlockOrder) -> u64 {
+        let mut entered = 0;
         self.is_exact = true;
         for entry in self.logs.iter_mut().flat_map(|log| log.drain(..)) {
             let shape = &entry.shape;
+            entered += u64::from(shape.lanes.count());
             let offsets =
                 if shape.is_regular { shapes.spread(shape) } else { &self.irregular[usize::from(shape.spread)] }
                     .offsets();
@@ -226,6 +229,7 @@ impl SharedHistory {
                 }
             }
         }
+        entered
     }
 
     #[inline]

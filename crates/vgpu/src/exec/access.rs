@@ -14,7 +14,7 @@ use crate::observer::{Access, Effect, Incident, Memory, Refusal};
 use crate::simd::{mask_reader, vectorised};
 use findings::{AccessKind, MemorySpace, UseKind};
 
-const ACCESS_COST: u64 = 60;
+const ACCESS_COST: u64 = 200;
 const WARP_COST: u64 = 25;
 const SCATTERED_WARP_COST: u64 = 120;
 const JUDGED_LANE_COST: u64 = 60;

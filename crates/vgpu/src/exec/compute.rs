@@ -7,7 +7,7 @@ use crate::code::{GeneralFunction, Nature, Op, PatternId, Reg, Tag, Value, Width
 use crate::lanes::{Bits, GROUP_LANES, Lanes};
 use crate::simd::{LaneFunction, Plan};
 
-const WARP_COST: u64 = 6;
+const WARP_COST: u64 = 12;
 const GENERAL_LANE_COST: u64 = 25;
 const MOST_OPERANDS: usize = 16;
 

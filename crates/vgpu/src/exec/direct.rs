@@ -91,7 +91,7 @@ impl Exec<'_> {
                 self.warps,
             );
         }
-        self.tools.cost += 40 + if pointer.is_uniform() { 0 } else { 12 * u64::from((self.warps.0 | 1).ilog2()) };
+        self.tools.cost += 100 + if pointer.is_uniform() { 0 } else { 12 * u64::from((self.warps.0 | 1).ilog2()) };
         true
     }
 }

@@ -28,7 +28,7 @@ use crate::observer::{Arrival, Incident, Observer, Threads};
 use findings::UseKind;
 
 /// Costs are a repeatable stand-in for time, in roughly nanoseconds on a slow core.
-const OP_COST: u64 = 8;
+const OP_COST: u64 = 20;
 
 /// Why [`Exec::run`] gave control back. `pc` is left at the op concerned.
 pub(crate) enum Stop {

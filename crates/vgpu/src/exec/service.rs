@@ -9,7 +9,7 @@ use crate::observer::Incident;
 use findings::UseKind;
 
 const LONGEST_STRING: u64 = 1 << 20;
-const SERVICE_COST: u64 = 500;
+const SERVICE_COST: u64 = 1500;
 
 impl Exec<'_> {
     pub(super) fn service(&mut self, op: &Op, service: Service) {

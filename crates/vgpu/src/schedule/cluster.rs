@@ -125,8 +125,13 @@ impl Cluster {
             idle_groups = if self.groups[self.next_group].run(context) { 1 } else { idle_groups + 1 };
             self.next_group = if self.next_group + 1 == self.groups.len() { 0 } else { self.next_group + 1 };
         }
+        let is_sliced = tools.cost >= tools.slice_end;
+        tools.cost += observer.take_cost();
         if self.groups.iter().all(|group| group.state.live.is_empty()) {
             return Turn::Finished;
+        }
+        if self.spent.cost > 0 {
+            self.groups.iter_mut().for_each(|group| group.follow_trend(&launch.program, &tools.patterns));
         }
         let has_advanced = self.reaches_further(&tools.address_samples);
         // A loop that keeps reaching new memory cannot be endless, so by default it is not charged.
@@ -134,7 +139,7 @@ impl Cluster {
             cost: if has_advanced { 0 } else { tools.cost - start_cost },
             steps: self.most_steps() - start_steps,
         };
-        self.unfinished_turn(tools.cost >= tools.slice_end, has_advanced)
+        self.unfinished_turn(is_sliced, has_advanced)
     }
 
     fn unfinished_turn(&mut self, is_sliced: bool, has_advanced: bool) -> Turn {
@@ -171,7 +176,14 @@ impl Cluster {
 
     /// Loops that went round long ago may have ended since.
     pub fn forget_loops(&mut self) {
-        self.groups.iter_mut().for_each(|group| group.state.pace.outer_loop = None);
+        self.groups.iter_mut().for_each(|group| (group.state.pace.outer_loop, group.state.pace.trend) = (None, None));
+    }
+
+    /// Whether every loop that has run since [`Self::forget_loops`] is counting toward its end.
+    pub fn will_end(&self) -> bool {
+        let mut looping =
+            self.groups.iter().map(|group| &group.state.pace).filter(|pace| pace.outer_loop.is_some()).peekable();
+        looping.peek().is_some() && looping.all(|pace| pace.trend.is_some_and(|trend| trend.will_end()))
     }
 
     pub fn polls_host_memory(&self, tools: &Tools) -> bool {

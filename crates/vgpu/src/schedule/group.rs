@@ -15,6 +15,9 @@ use findings::UseKind;
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
+const PATH_COST: u64 = 120;
+const DIGESTED_LANE_COST: u64 = 40;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Status {
     Ready,
@@ -106,6 +109,7 @@ impl Group {
             }
             let Some((path, merge_at)) = self.next_path() else { break };
             has_run = true;
+            context.tools.cost += PATH_COST;
             let mut exec = self.exec(context, &path);
             let stop = exec.run(merge_at);
             let (path, killed) = (Path { pc: exec.pc, ..path }, exec.killed);
@@ -261,6 +265,7 @@ impl Group {
             let mut identity = FxHasher::default();
             (path.pc, path.frame, path.lanes).hash(&mut identity);
             let state = || {
+                context.tools.cost += DIGESTED_LANE_COST * u64::from(path.lanes.count() + 4);
                 let mut hasher = std::hash::DefaultHasher::new();
                 let callers = |&(frame, _): &(usize, u32)| frames[frame].caller.map(|(caller, pc)| (caller, pc + 1));
                 for (frame, pc) in std::iter::successors(Some((path.frame, path.pc)), callers) {
@@ -277,7 +282,6 @@ impl Group {
                 path.status = Status::Yielded { proven, poll: pace.latest_poll };
             }
         }
-        context.tools.cost += 60;
         // A loop that polled during a whole slice may be waiting in a way that has no simple period.
         if context.tools.cost >= context.tools.slice_end && path.is_ready() {
             match pace.latest_poll {

@@ -7,6 +7,7 @@ mod group;
 mod meeting;
 mod pace;
 mod pool;
+mod trend;
 mod worker;
 
 pub(crate) use pace::{Pace, Poll};

@@ -42,6 +42,7 @@ pub(crate) struct Pace {
     pub(super) had_effect: bool,
     /// The outermost loop that has gone round: its depth of calls, its start and its closing branch.
     pub(super) outer_loop: Option<(u32, u32, Site)>,
+    pub(super) trend: Option<super::trend::Trend>,
 }
 
 impl Pace {

@@ -15,7 +15,7 @@ const ALONE: u64 = 40_000;
 /// How long a worker with nothing to do but wait stays, in case another one is about to make progress.
 const LINGER: u64 = 1_000_000;
 /// How long the rest of the grid runs after a fault, to count the other threads that hit it.
-const AFTERMATH: u64 = 400_000_000;
+const AFTERMATH: u64 = 1_000_000_000;
 const LARGEST_BATCH: u64 = 64;
 const LARGEST_SHUFFLE: u64 = 64;
 
@@ -262,9 +262,14 @@ impl<O: Observer> Worker<O> {
                 launch.gpu.options.max_steps.map_or((spent.cost, BUDGET), |most| (spent.steps, most))
             };
             let (before, limit) = measure(cluster.spent);
-            cluster.spent.cost += cluster.last_turn.cost;
+            // A pressed cluster has only half of the worker's time.
+            cluster.spent.cost += cluster.last_turn.cost << u32::from(is_pressed);
             cluster.spent.steps += cluster.last_turn.steps;
             match measure(cluster.spent).0 {
+                spent if spent > limit && launch.gpu.options.max_steps.is_none() && cluster.will_end() => {
+                    cluster.spent.cost = BUDGET / 2;
+                    cluster.forget_loops();
+                }
                 spent if spent > limit => {
                     evidence = evidence.or(Some(StallEvidence::StepBudget { steps: cluster.most_steps() }))
                 }

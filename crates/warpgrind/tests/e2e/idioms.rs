@@ -3,8 +3,22 @@
 use crate::harness::{Program, assert_has, build, build_plain};
 
 const CORRECT: &[&str] = &[
-    "grid-sync", "tiles", "lock", "message", "last-block", "named-barriers", "branches", "cluster", "virtual", "padding", "local", "widened",
-    "byte-atomics", "one-based", "rebased", "host-flag",
+    "grid-sync",
+    "tiles",
+    "lock",
+    "message",
+    "last-block",
+    "named-barriers",
+    "branches",
+    "cluster",
+    "virtual",
+    "padding",
+    "local",
+    "widened",
+    "byte-atomics",
+    "one-based",
+    "rebased",
+    "host-flag",
 ];
 
 const BROKEN: &[(&str, &str, &str)] = &[

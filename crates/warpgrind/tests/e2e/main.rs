@@ -1,5 +1,6 @@
 //! End-to-end tests of the binary. To add some, add a file here and put its programs in `tests/programs`.
 
+mod hangs;
 mod harness;
 mod idioms;
 

@@ -76,8 +76,8 @@ int main(int, char **argv) {
   if (is("tries")) counts_its_tries<<<8, 128>>>(data);
   if (is("count")) waits_for_too_many<<<1, 96>>>(data);
   if (is("atomics")) chatters<<<2, 128>>>(data);
-  if (is("long")) long_count<<<1, 256>>>(data, 20000000), wanted = mix(0, 20000000);
-  if (is("clock")) sleeps<<<2, 32>>>(data);
+  if (is("long")) long_count<<<1, 256>>>(data, 7000000), wanted = mix(0, 7000000);
+  if (is("clock")) sleeps<<<1, 1>>>(data);
   cudaMemcpy(&first, data, sizeof first, cudaMemcpyDeviceToHost);
   cudaFree(data);
   puts(first == wanted ? "ok" : "wrong");
