@@ -32,7 +32,7 @@ shared_with_ptx! {
     /// u32: the offset of the latest table, for launches that a graph replays.
     STATE_CURRENT_TABLE = 20;
     /// One byte for each captured launch, set once an object among its arguments has been freed.
-    STATE_STALE = 64;
+    STATE_STALE = 128;
 
     STOP_FAULT = 1;
     STOP_STALL = 2;
@@ -42,6 +42,11 @@ shared_with_ptx! {
     /// Set in the number of a launch that was captured into a graph.
     LAUNCH_CAPTURED = 0x8000_0000;
 
+    /// A table starts on a cache line of its own, which no running kernel has read.
+    TABLE_ALIGNMENT = 128;
+    /// In the first word of the launch argument, the bits from 32 to here count the table's offset in such lines.
+    /// Functions are passed that word, with the number of a call in the bits above.
+    CONTEXT_CALL_SHIFT = 49;
     TABLE_HEADER_BYTES = 32;
     ROW_BYTES = 32;
     ROW_FREED = 1;
@@ -96,7 +101,7 @@ pub enum Policy {
 /// The twin's last argument. `table` is an offset into the state, and is not used by a captured launch.
 pub fn launch_argument(launch: u32, table: u32, pointers: &[(Range<u64>, Policy)]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(launch_argument_bytes(pointers.len()));
-    bytes.extend([launch, table].map(u32::to_le_bytes).as_flattened());
+    bytes.extend([launch, table / TABLE_ALIGNMENT as u32].map(u32::to_le_bytes).as_flattened());
     for (bounds, _) in pointers {
         bytes.extend([bounds.start, bounds.end].map(u64::to_le_bytes).as_flattened());
     }
@@ -172,6 +177,8 @@ pub struct Entry {
     pub address: u64,
     /// Those of the access's origin, if it was judged by them. For a recursive call, `start` is the depth.
     pub bounds: Range<u64>,
+    /// For [`crate::Twin::place`].
+    pub call: u32,
 }
 
 impl Entry {
@@ -179,6 +186,6 @@ impl Entry {
     pub fn read(words: [u64; ENTRY_BYTES as usize / 8]) -> Option<Entry> {
         let [(site, launch), (thread, x), (y, z)] = [0, 1, 2].map(|at| (words[at] as u32, (words[at] >> 32) as u32));
         let (site, bounds) = (site.checked_sub(1)?, words[4]..words[5]);
-        Some(Entry { site, launch, block: [x, y, z], thread, address: words[3], bounds })
+        Some(Entry { site, launch, block: [x, y, z], thread, address: words[3], bounds, call: words[6] as u32 })
     }
 }

@@ -1,6 +1,7 @@
 //! What the host must know to load a twin, to launch it and to read its log.
 
-use findings::{AccessKind, DevicePlace, MemorySpace, ObjectKind};
+use crate::abi::Entry;
+use findings::{AccessKind, DeviceFrame, DevicePlace, MemorySpace, ObjectKind};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -16,12 +17,37 @@ pub struct Twin {
     pub links: Vec<Link>,
     /// Indexed by [`crate::abi::Entry::site`].
     pub sites: Vec<Site>,
+    /// The calls of functions that were not inlined.
+    pub calls: Vec<CallSite>,
     /// The mnemonics of memory accesses that pass through unchecked.
     pub unchecked: Vec<String>,
     /// Whether a launch needs a [`crate::abi::table`].
     pub searches_table: bool,
     /// The largest frame of a recursive function, if there is one.
     pub recursive_frame: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallSite {
+    pub callee: String,
+    pub frames: Vec<DeviceFrame>,
+}
+
+impl Twin {
+    /// Where an entry was logged, with as many of the calls that led there as are known. A function that is called
+    /// from one place has that caller. Of the others, the entry names the innermost call.
+    pub fn place(&self, entry: &Entry) -> DevicePlace {
+        let mut place = self.sites[entry.site as usize].place.clone();
+        let mut named = (entry.call as usize).checked_sub(1).and_then(|index| self.calls.get(index));
+        for _ in 0..self.calls.len() {
+            let function = place.frames.last().map_or("", |frame| &frame.function);
+            let mut calls = self.calls.iter().filter(|call| call.callee == function);
+            let only = calls.next().filter(|_| calls.next().is_none());
+            let Some(call) = only.or_else(|| named.take_if(|call| call.callee == function)) else { break };
+            place.frames.extend(call.frames.iter().cloned());
+        }
+        place
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Which calls can lead back to their caller.
+//! Who calls whom, and which calls can lead back to their caller.
 
 use ptx::{FunctionId, Module, Operand, Symbol};
 
@@ -17,11 +17,14 @@ impl CallGraph {
                     _ => callees.extend(pointees),
                 }
             }
-            callees.sort_unstable();
-            callees.dedup();
             callees
         };
         CallGraph { callees: module.functions.iter().map(callees_of).collect() }
+    }
+
+    /// How many call instructions may lead to the function.
+    pub fn calls_to(&self, function: FunctionId) -> usize {
+        self.callees.iter().flatten().filter(|&&callee| callee == function).count()
     }
 
     pub fn is_recursive(&self, function: FunctionId) -> bool {

@@ -2,7 +2,7 @@
 
 use super::code::{IntoOperand, Part, at, in_variable, unless, variable, when};
 use super::function::Rewriter;
-use crate::{Refusal, SiteKind, abi};
+use crate::{CallSite, Refusal, SiteKind, abi};
 use ptx::{Address, Base, Call, Function, FunctionId, Guard, Instruction, Opcode, Operand, Parameter, RegisterId};
 use ptx::{LocalId, Space, Statement, Symbol, Type};
 use rustc_hash::FxHashMap;
@@ -126,7 +126,7 @@ impl<'a> Rewriter<'a, '_> {
     fn direct_call(&mut self, call: &CallSequence<'a>, callee: FunctionId, fresh: bool) -> Result<(), Refusal> {
         let mut arguments = call.parts.arguments.to_vec();
         if self.shared.module[callee].body.is_some() {
-            arguments.push(self.context().into_operand());
+            arguments.push(self.context_for(call.instruction, callee).into_operand());
             if let Some(recursion) = self.recursion {
                 if self.shared.is_recursive[self.id.index()] && self.shared.is_recursive[callee.index()] {
                     self.check_stack(call.instruction, recursion, callee);
@@ -150,6 +150,18 @@ impl<'a> Rewriter<'a, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Numbers the call, unless it is the only one that leads to the callee.
+    fn context_for(&mut self, instruction: &Instruction, callee: FunctionId) -> RegisterId {
+        let call = CallSite { callee: self.shared.module[callee].name.clone(), frames: self.frames(instruction) };
+        self.shared.twin.calls.push(call);
+        let (context, number) = (self.context(), self.shared.twin.calls.len() as u64);
+        if self.shared.call_graph.calls_to(callee) == 1 {
+            return context;
+        }
+        let rest = value!(self.code, B64, "and.b64", context, (1u64 << abi::CONTEXT_CALL_SHIFT) - 1);
+        value!(self.code, B64, "or.b64", rest, number.checked_mul(1 << abi::CONTEXT_CALL_SHIFT).unwrap_or(0))
     }
 
     fn rename(&mut self, operand: &mut Operand, renamed: &mut FxHashMap<LocalId, LocalId>) {

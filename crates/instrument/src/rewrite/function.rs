@@ -114,8 +114,7 @@ impl Rewriter<'_, '_> {
         value!(self.code, B64, "ld.const.b64", in_variable(Symbol::Variable(self.shared.support.links), 0))
     }
 
-    /// `shape` is the start of the site's row, which `support.ptx` describes.
-    pub fn add_site(&mut self, instruction: &Instruction, kind: SiteKind, shape: &[i32]) -> i64 {
+    pub fn frames(&self, instruction: &Instruction) -> Vec<DeviceFrame> {
         let (module, function) = (self.shared.module, self.original);
         let location = instruction.location.filter(|&it| function[it].line > 0).or(self.last_line);
         let frames = location.into_iter().flat_map(|location| module.frames(function, location));
@@ -129,6 +128,12 @@ impl Rewriter<'_, '_> {
         if frames.is_empty() {
             frames.push(DeviceFrame { function: function.name.clone(), ..DeviceFrame::default() });
         }
+        frames
+    }
+
+    /// `shape` is the start of the site's row, which `support.ptx` describes.
+    pub fn add_site(&mut self, instruction: &Instruction, kind: SiteKind, shape: &[i32]) -> i64 {
+        let (module, function, frames) = (self.shared.module, self.original, self.frames(instruction));
         let (ptx_line, instruction) = (instruction.ptx_line, module.show(function, instruction).to_string());
         let Shared { twin, site_rows, .. } = &mut *self.shared;
         twin.sites.push(Site { place: DevicePlace { frames, ptx_line, instruction }, kind });

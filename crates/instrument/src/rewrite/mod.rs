@@ -28,6 +28,7 @@ struct Shared<'a> {
     module: &'a Module,
     support: Support,
     pointees: &'a [(FunctionId, Link)],
+    call_graph: &'a CallGraph,
     /// For each function.
     is_recursive: Vec<bool>,
     /// How many pointers the launch argument has room for.
@@ -67,6 +68,7 @@ pub fn rewrite(extract: Extract, options: &Options) -> Result<Twin, Refusal> {
         module: &module,
         support,
         pointees: &extract.pointees,
+        call_graph: &calls,
         is_recursive: own_functions.clone().map(|id| options.memory && calls.is_recursive(id)).collect(),
         pointer_capacity: pointer_capacity(&module, parameters.last().map_or(0, |last| last.end))?,
         link_indices: FxHashMap::default(),

@@ -199,7 +199,7 @@ impl Launch {
         let tallies = abi::take_tallies(&mut contents(&module.variable(abi::SITES_SYMBOL).unwrap()));
         assert_eq!(tallies.iter().map(|tally| tally.count).sum::<u64>(), entries.len() as u64);
         let line = |entry: &Entry| {
-            let frames = &twin.sites[entry.site as usize].place.frames;
+            let frames = twin.place(entry).frames;
             frames
                 .iter()
                 .find(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("kernels.cu")))

@@ -117,4 +117,10 @@ KERNEL(refuse) {
   if (threadIdx.x >= n) __trap();  // refuse
 }
 
+KERNEL(count) {
+  atomicAdd(out, 1);
+  atomicAdd(out + n, 1);  // count
+  atomicAdd(out + 1, 1);
+}
+
 KERNEL(bulk) { asm volatile("cp.async.bulk.prefetch.L2.global [%0], 16;" ::"l"(in)); }

@@ -8,7 +8,8 @@ use warpgrind_instrument::abi::Policy;
 use warpgrind_instrument::{Options, Refusal, SiteKind, instrument};
 
 /// The kernel, its threads, the last `n` that is right, the first that is wrong, its line, and who offends then.
-const EDGES: [(&str, u32, i32, i32, &str, Range<u32>); 14] = [
+const EDGES: [(&str, u32, i32, i32, &str, Range<u32>); 15] = [
+    ("count", 1, 63, 64, "count", 0..1),
     ("copy", 32, 32, 35, "copy", 29..32),
     ("copy", 32, 0, -1, "copy", 0..1),
     ("neighbours", 32, 30, 31, "right", 31..32),
@@ -65,7 +66,7 @@ fn one_step_too_far_names_the_line_and_the_threads() {
 fn a_debug_build_is_checked_too() {
     let module = compile("-G");
     for (kernel, threads, right, wrong, mark, _) in
-        EDGES.into_iter().filter(|edge| ["copy", "tiles", "dispatch"].contains(&edge.0))
+        EDGES.into_iter().filter(|edge| ["copy", "count", "tiles", "dispatch", "refuse"].contains(&edge.0))
     {
         assert_clean(&Launch { module: module.clone(), ..launch(kernel, threads, right) });
         assert_eq!(

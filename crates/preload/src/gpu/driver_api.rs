@@ -3,6 +3,7 @@
 use super::driver::RealDriver;
 use super::hooks::{Arguments, Handler, Hook};
 use super::{backend, launches, memory, modules, runtime_api};
+use findings::HostProblem;
 use parking_lot::Mutex;
 use runtime::gpu::{Handle, Status};
 use runtime::{Call, Result};
@@ -90,9 +91,18 @@ pub fn stream(hook: &Hook, handle: u64) -> Handle {
 pub fn checked(hook: &'static Hook, run: impl FnOnce(&Call) -> Result) -> Status {
     let call = runtime_api::current_call(hook);
     let mut refusal = None;
-    let status = backend().guarded(&call, || match run(&call) {
+    // Under an allocator's lock, waiting for the interpreter's could deadlock. These calls are made without one.
+    let is_a_wait = || call.name.contains("Synchronize") || call.name.contains("Memcpy");
+    let stack = || if is_a_wait() { crate::python::with_lines_noted(call.name, || call.stack()) } else { call.stack() };
+    let status = backend().guarded(&call, stack, || match run(&call) {
         Ok(()) => Ok(()),
-        Err(runtime::Error::Refused(code, problem)) => Err(refusal.insert((code, *problem)).0),
+        Err(runtime::Error::Refused(code, problem)) => {
+            // A kernel that is still running may have made the same mistake first.
+            if matches!(*problem, HostProblem::OutOfBounds { .. } | HostProblem::UseAfterFree { .. }) {
+                backend().finish();
+            }
+            Err(refusal.insert((code, *problem)).0)
+        }
         Err(runtime::Error::Consequence(code)) => Err(code),
         Err(other) => unreachable!("the real driver supports all of its calls: {other:?}"),
     });

@@ -88,11 +88,11 @@ impl Backend {
         gone.iter().for_each(|context| self.objects.write().abandon(context.id));
     }
 
-    pub(super) fn sticky_error(&self, call: &Call) -> Status {
+    pub(super) fn sticky_error(&self, call: &Call, stack: &dyn Fn() -> findings::HostStack) -> Status {
         let context = self.has_failed.load(Ordering::Relaxed).then(|| self.context()).flatten();
         let Some(failure) = context.as_ref().and_then(|context| context.failure.get()) else { return Ok(()) };
         if let Some(launch) = failure.launch.filter(|_| !failure.is_seen.swap(true, Ordering::Relaxed)) {
-            let (code, stack) = (failure.code.described(call.api), call.stack());
+            let (code, stack) = (failure.code.described(call.api), stack());
             self.reporter.send_with_stacks(Event::StickyErrorSeen { launch, code, call: call.name.into(), stack });
         }
         Err(failure.code)
@@ -146,10 +146,10 @@ impl Backend {
             let offset = tables.next as u32;
             self.driver.write(channel.stream, channel.state + tables.next, &table)?;
             channel.set(self.driver, abi::STATE_CURRENT_TABLE, offset)?;
-            // A table starts on a cache line of its own, which no running kernel has read.
+
             *tables = Tables {
                 latest: Some((version, offset)),
-                next: (tables.next + table.len() as u64).next_multiple_of(128),
+                next: (tables.next + table.len() as u64).next_multiple_of(abi::TABLE_ALIGNMENT),
             };
             Ok(offset)
         })

@@ -23,7 +23,7 @@ pub use launch::{Destination, Launcher, Request};
 use crate::rules::LaunchFilter;
 use crate::{Call, Code, Reporter};
 use context::Context;
-use findings::{Check, Obstacle, UncheckedItem, UncheckedReason, UncheckedSubject};
+use findings::{Check, HostStack, Obstacle, UncheckedItem, UncheckedReason, UncheckedSubject};
 use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -74,13 +74,13 @@ impl Backend {
     /// Runs a call that a failed context would refuse, and reports what kernels have found meanwhile.
     ///
     /// A twin ends its offending threads instead of faulting, so the sticky error is ours to give.
-    pub fn guarded(&'static self, call: &Call, run: impl FnOnce() -> Status) -> Status {
-        self.sticky_error(call)?;
+    pub fn guarded(&'static self, call: &Call, stack: impl Fn() -> HostStack, run: impl FnOnce() -> Status) -> Status {
+        self.sticky_error(call, &stack)?;
         self.calls_begun.fetch_add(1, Relaxed);
         let status = run();
         self.collect(status.err().filter(|&code| collect::is_fault(code)));
         self.calls_ended.fetch_add(1, Relaxed);
-        self.sticky_error(call).and(status)
+        self.sticky_error(call, &stack).and(status)
     }
 
     pub fn has_started(&self) -> bool {

@@ -94,12 +94,7 @@ impl Evidence<'_> {
             },
             SiteKind::Trap | SiteKind::Loop { .. } => DeviceProblem::Trap,
         };
-        DeviceDefect {
-            problem,
-            place: offences.site.place.clone(),
-            threads: self.threads(offences),
-            count: offences.count,
-        }
+        DeviceDefect { problem, place: self.twin.place(first), threads: self.threads(offences), count: offences.count }
     }
 
     fn bad_access(&self, mut access: BadAccess, origin: &Origin, first: &Entry, all: &Offences<'_>) -> DeviceProblem {
@@ -168,7 +163,7 @@ impl Evidence<'_> {
         let polls = |offences: &Offences<'_>| offences.site.kind == SiteKind::Loop { polls: true };
         loops.sort_by_key(polls);
         let describe = |offences: &Offences<'_>| StuckThreads {
-            place: offences.site.place.clone(),
+            place: self.twin.place(offences.entries[0]),
             threads: self.threads(offences),
             activity: if polls(offences) { Activity::Polling { object: None, offset: 0 } } else { Activity::Running },
         };
