@@ -46,7 +46,11 @@ impl ByteSet {
         self.widen_hull(&range);
         for (page, part) in pages(range) {
             let page = self.page_mut(page);
-            words(part).for_each(|(word, bits)| page[word] |= bits);
+            if (part.start | part.end).is_multiple_of(64) {
+                page[(part.start % PAGE_BYTES / 64) as usize..][..((part.end - part.start) / 64) as usize].fill(!0);
+            } else {
+                words(part).for_each(|(word, bits)| page[word] |= bits);
+            }
         }
     }
 
@@ -131,7 +135,8 @@ mod tests {
         let mut range = |longest: u64| {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             let start = (state >> 40) % 30_000;
-            start..start + (state >> 20) % longest
+            let unit = if state >> 63 == 0 { 1 } else { 64 };
+            start / unit * unit..(start + (state >> 20) % longest) / unit * unit
         };
         for longest in [3, 70, 6000].into_iter().cycle().take(60) {
             let [(a, plain_a), (b, plain_b)] = [0, 1].map(|_| {

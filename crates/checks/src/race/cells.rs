@@ -12,6 +12,11 @@ const KEPT: usize = 2;
 
 type Plane = Box<[Stamp]>;
 
+#[cold]
+fn new_plane(shift: u32) -> Plane {
+    vec![Stamp::default(); PAGE_BYTES >> shift].into_boxed_slice()
+}
+
 /// A cell is as wide as the narrowest access to the page so far.
 pub(super) struct Cells {
     shift: u32,
@@ -40,7 +45,7 @@ impl Cells {
     fn narrow(&mut self, shift: u32) {
         let copies = 1 << (self.shift - shift);
         for plane in self.planes.iter_mut().flatten() {
-            *plane = plane.iter().flat_map(|&stamp| std::iter::repeat_n(stamp, copies)).collect();
+            *plane = (0..plane.len() * copies).map(|cell| plane[cell >> (self.shift - shift)]).collect();
         }
         self.shift = shift;
     }
@@ -64,13 +69,36 @@ impl Cells {
         }
     }
 
+    /// The commonest case in one go: records a plain access of a whole cell, on a page that has had only plain
+    /// ones, if all that could race with it precedes it. Otherwise it does nothing and gives false.
+    #[inline(always)]
+    pub fn record_if_ordered(
+        &mut self,
+        offset: usize,
+        size: u32,
+        class: Class,
+        stamp: Stamp,
+        precedes: impl Fn(Stamp) -> bool,
+    ) -> bool {
+        if size != 1 << self.shift || (self.classes | 1 << class.index()) & !Class::WEAK != 0 {
+            return false;
+        }
+        let cell = offset >> self.shift;
+        let is_ordered = |plane: &Plane| plane.get(cell).is_none_or(|&old| old.is_empty() || precedes(old));
+        let (reads, writes) = (&self.planes[Class::WEAK_READ.index()], &self.planes[Class::WEAK_WRITE.index()]);
+        let is_safe = is_ordered(&writes[0]) && (!class.writes || is_ordered(&reads[0]) && is_ordered(&reads[1]));
+        if is_safe {
+            self.record(cell, class, stamp, precedes);
+        }
+        is_safe
+    }
+
     /// `precedes` tells whether a kept access happens before this one, which then stands for both.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, cell: usize, class: Class, stamp: Stamp, precedes: impl Fn(Stamp) -> bool) {
         let [first, second] = &mut self.planes[class.index()];
-        let new_plane = || vec![Stamp::default(); PAGE_BYTES >> self.shift].into_boxed_slice();
         if first.is_empty() {
-            *first = new_plane();
+            *first = new_plane(self.shift);
             self.classes |= 1 << class.index();
         }
         let first = &mut first[cell];
@@ -79,7 +107,7 @@ impl Cells {
             return;
         }
         if second.is_empty() {
-            *second = new_plane();
+            *second = new_plane(self.shift);
         }
         let second = &mut second[cell];
         if first.distance(stamp) >= first.distance(*second) || second.is_empty() || precedes(*second) {

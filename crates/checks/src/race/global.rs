@@ -106,14 +106,7 @@ impl Stripe {
     /// Checks and records `count` lanes from `lane` on, which touch consecutive elements of one page. Returns how
     /// many steps that took.
     #[inline]
-    pub fn run(
-        &mut self,
-        judge: &mut Judge<'_>,
-        order: &BlockOrder,
-        lane: usize,
-        count: usize,
-        rivals: &mut Option<[u32; 2]>,
-    ) -> u64 {
+    pub fn run(&mut self, judge: &mut Judge<'_>, order: &BlockOrder, lane: usize, count: usize) -> u64 {
         let (address, size) = (judge.start + judge.access.offset(lane), judge.access.size);
         let number = address / PAGE_BYTES as u64;
         if self.last.0 != number + 1 {
@@ -132,8 +125,8 @@ impl Stripe {
             class: judge.class(lane),
         };
         if judge.access.partial || !page.add(run, order) {
-            let (cells, rivals) = (page.cells(order), rivals.get_or_insert_with(|| judge.rivals()));
-            (lane..lane + count).for_each(|lane| judge.lane(cells, &self.flags, order, lane, rivals));
+            let cells = page.cells(order);
+            (lane..lane + count).for_each(|lane| judge.lane(cells, &self.flags, order, lane));
             return count as u64;
         }
         1

@@ -32,19 +32,21 @@ pub(super) struct Judge<'a> {
     pub access: &'a Access<'a>,
     pub effect: &'a dyn Effect,
     pub conflicts: &'a mut Vec<Conflict>,
+    pub class: Class,
     /// That of lane 0.
     pub stamp: Stamp,
     /// The address of the byte from which the access counts its offsets.
     pub start: u64,
     /// The lanes of an atomic that only read.
     pub failed: Lanes,
+    /// Worked out when first needed.
+    pub rivals: Option<[u32; 2]>,
 }
 
 impl Judge<'_> {
     #[inline]
     pub fn class(&self, lane: usize) -> Class {
-        let class = Class::of(self.access);
-        Class { writes: class.writes && !self.failed.contains(lane), ..class }
+        Class { writes: self.class.writes && !self.failed.contains(lane), ..self.class }
     }
 
     fn is_shared(&self) -> bool {
@@ -52,8 +54,8 @@ impl Judge<'_> {
     }
 
     /// For each of reading and writing, the classes that this access can race with.
-    pub fn rivals(&self) -> [u32; 2] {
-        let (class, is_own_shared) = (Class::of(self.access), self.is_shared() && self.common.cluster_blocks == 1);
+    fn rivals(&self) -> [u32; 2] {
+        let (class, is_own_shared) = (self.class, self.is_shared() && self.common.cluster_blocks == 1);
         [false, true].map(|writes| {
             let can_race = |index: &usize| {
                 let (own, other) = (Class { writes, ..class }, Class::at(*index));
@@ -66,9 +68,20 @@ impl Judge<'_> {
     }
 
     /// Checks and records one lane's access to the page that holds it.
-    #[inline]
-    pub fn lane(&mut self, cells: &mut Cells, flags: &Flags, order: &BlockOrder, lane: usize, rivals: &[u32; 2]) {
-        let offset = (self.start + self.access.offset(lane)) as usize % PAGE_BYTES;
+    #[inline(always)]
+    pub fn lane(&mut self, cells: &mut Cells, flags: &Flags, order: &BlockOrder, lane: usize) {
+        let (offset, stamp) = ((self.start + self.access.offset(lane)) as usize % PAGE_BYTES, self.stamp.shifted(lane));
+        if !cells
+            .record_if_ordered(offset, self.access.size, self.class, stamp, |old| order.precedes(old, stamp.thread()))
+        {
+            self.lane_with_care(cells, flags, order, lane, offset);
+        }
+    }
+
+    #[inline(never)]
+    fn lane_with_care(&mut self, cells: &mut Cells, flags: &Flags, order: &BlockOrder, lane: usize, offset: usize) {
+        let rivals = self.rivals.unwrap_or_else(|| self.rivals());
+        self.rivals = Some(rivals);
         let rivals = rivals[usize::from(self.class(lane).writes)];
         if !self.access.partial {
             return cells

@@ -28,13 +28,13 @@ use order::{BlockOrder, Knowledge};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use shared::{Shapes, SharedHistory};
-use stamp::Stamp;
+use stamp::{Class, Stamp};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use vgpu::observer::{Access, BlockId, Effect, Memory, Rendezvous, Threads};
 use vgpu::{Bits, Lanes, LaunchState, Scope};
 
-const LANE_COST: u64 = 30;
+const LANE_COST: u64 = 20;
 const FLAG_LANE_COST: u64 = 60;
 const CLOCK_COST: u64 = 2000;
 const STRIPES: usize = 32;
@@ -213,11 +213,10 @@ impl Detector {
         }
         self.cost += judged_lanes * if is_flag { FLAG_LANE_COST } else { LANE_COST };
         around(common, order, access, effect, &mut self.conflicts, 0, |judge, order| {
-            let rivals = judge.rivals();
             for lane in access.threads.lanes.iter() {
                 if !is_logged {
                     let (cells, flags) = history.cells_and_flags(access.offset(lane) as usize);
-                    judge.lane(cells, flags, order, lane, &rivals);
+                    judge.lane(cells, flags, order, lane);
                 }
                 if is_flag {
                     history.flags.exchange(common, order, access, lane, access.offset(lane), judge.class(lane).writes);
@@ -245,7 +244,7 @@ impl Detector {
         let mut guard_of = [0u8; STRIPES];
         Bits(needed).zip(0..).for_each(|(stripe, guard)| guard_of[stripe] = guard);
         around(common, order, access, effect, &mut self.conflicts, start, |judge, order| {
-            let (size, is_flag, mut rivals) = (u64::from(access.size), common.polls && access.order.is_strong(), None);
+            let (size, is_flag) = (u64::from(access.size), common.polls && access.order.is_strong());
             let longest = if is_flag || !judge.failed.is_empty() { 1 } else { usize::MAX };
             access.spread.for_each_run(&access.threads.lanes, access.size, |mut lane, count| {
                 let end = lane + count;
@@ -256,8 +255,8 @@ impl Detector {
                         (end - lane).min(in_page as usize).min(longest),
                         &mut guards[usize::from(guard_of[common.stripe_of(address)])],
                     );
-                    self.cost += LANE_COST * stripe.run(judge, order, lane, count, &mut rivals)
-                        + if is_flag { FLAG_LANE_COST } else { 0 };
+                    self.cost +=
+                        LANE_COST * stripe.run(judge, order, lane, count) + if is_flag { FLAG_LANE_COST } else { 0 };
                     if is_flag {
                         stripe.flags.exchange(common, order, access, lane, address, judge.class(lane).writes);
                     }
@@ -293,7 +292,10 @@ fn around(
     if common.polls && access.order.is_strong() && access.kind != AccessKind::Read {
         flags::begin_publishing(common, order, access);
     }
-    check(&mut Judge { common, access, effect, conflicts, stamp, start, failed }, order);
+    check(
+        &mut Judge { common, access, effect, conflicts, class: Class::of(access), stamp, start, failed, rivals: None },
+        order,
+    );
     if access.kind == AccessKind::Write {
         effect.perform();
     }

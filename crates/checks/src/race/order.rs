@@ -90,7 +90,7 @@ impl BlockOrder {
     }
 
     /// Whether the access `earlier` happens before what `thread` does now.
-    #[inline]
+    #[inline(always)]
     pub fn precedes(&self, earlier: Stamp, thread: u32) -> bool {
         let (time, other) = (earlier.time(), earlier.thread());
         if earlier.block == self.number {
@@ -102,8 +102,12 @@ impl BlockOrder {
                 return true;
             }
         }
-        self.common.seen.knows(earlier.block, other, time)
-            || self.threads.get(thread as usize).is_some_and(|own| own.knowledge.seen.knows(earlier.block, other, time))
+        (!self.threads.is_empty() || !self.common.seen.is_empty()) && self.has_heard_of(earlier, thread)
+    }
+
+    fn has_heard_of(&self, earlier: Stamp, thread: u32) -> bool {
+        let knows = |knowledge: &Knowledge| knowledge.seen.knows(earlier.block, earlier.thread(), earlier.time());
+        knows(&self.common) || self.threads.get(thread as usize).is_some_and(|own| knows(&own.knowledge))
     }
 
     fn clock(&self, view: View) -> Clock {

@@ -103,6 +103,7 @@ impl Class {
     pub const COUNT: usize = 10;
     /// The bits of the classes that write, by `index`.
     pub const WRITERS: u32 = 0b10_1010_1010;
+    pub const WEAK: u32 = 0b11;
     pub const WEAK_READ: Class = Class { writes: false, strength: Strength::Weak };
     pub const WEAK_WRITE: Class = Class { writes: true, strength: Strength::Weak };
 

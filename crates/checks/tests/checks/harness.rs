@@ -44,7 +44,11 @@ impl Run {
             resident_blocks: 16,
             stack_limit: 1024,
         };
-        let mut launch = CheckedLaunch::new(&Gpu::new(MEMORY.clone(), options), request, Selection::ALL);
+        let mut launch = CheckedLaunch::new(
+            &Gpu::new(MEMORY.clone(), options),
+            request,
+            Selection { init: false, ..Selection::ALL },
+        );
         while let Progress::Waiting { proven, .. } = launch.run() {
             if proven {
                 launch.give_up();
@@ -52,5 +56,18 @@ impl Run {
         }
         MEMORY.free(data.address(), None);
         (launch.finish(), data)
+    }
+}
+
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn below(&mut self, limit: u32) -> u32 {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as u32 % limit
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len() as u32) as usize]
     }
 }

@@ -1,7 +1,7 @@
 //! Compares the race detector with a plain one, which keeps a full vector clock for every thread and every access to
 //! every byte. Random programs are grown to be race-free, and half of them then get one racing step.
 
-use crate::harness::Run;
+use crate::harness::{Random, Run};
 use findings::DeviceProblem;
 use std::collections::{BTreeSet, HashMap};
 
@@ -46,18 +46,7 @@ enum Step {
     },
 }
 
-struct Random(u64);
-
 impl Random {
-    fn below(&mut self, limit: u32) -> u32 {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as u32 % limit
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len() as u32) as usize]
-    }
-
     fn step(&mut self, threads: u32, has_fine_order: bool) -> Step {
         let actors = [0, 1, 33];
         match self.below(if has_fine_order { 14 } else { 10 }) {
@@ -224,7 +213,7 @@ impl Plain {
 
 #[test]
 fn the_fast_detector_agrees_with_plain_vector_clocks() {
-    let rounds = std::env::var("RACE_ROUNDS").map_or(240, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("ROUNDS").map_or(240, |rounds| rounds.parse().unwrap());
     let mut racy_programs = 0;
     for seed in 0..rounds {
         let mut random = Random(seed);

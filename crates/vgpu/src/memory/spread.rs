@@ -18,17 +18,31 @@ pub struct Spread {
     step: i32,
     stepped: u16,
     rises_by: i64,
+    /// If the step is the same from each lane to the next, all lanes and their number.
+    one_run: Option<(Lanes, usize)>,
 }
 
 impl Spread {
-    pub const ZERO: Spread =
-        Spread { offsets: [0; GROUP_LANES], min: 0, max: 0, low_bits: 0, step: 0, stepped: !0, rises_by: 0 };
+    pub const ZERO: Spread = Spread {
+        offsets: [0; GROUP_LANES],
+        min: 0,
+        max: 0,
+        low_bits: 0,
+        step: 0,
+        stepped: !0,
+        rises_by: 0,
+        one_run: None,
+    };
 
     /// The first `offsets.len()` lanes as given, and zero for the rest.
     pub fn new(offsets: &[i32]) -> Spread {
         let mut spread = Spread::ZERO;
         spread.rewrite(offsets.len(), |all| all[..offsets.len()].copy_from_slice(offsets));
         let rises = offsets.windows(2).map(|pair| i64::from(pair[1]) - i64::from(pair[0]));
+        spread.one_run = rises
+            .clone()
+            .all(|rise| rise == i64::from(spread.step))
+            .then(|| (Lanes::first_n(offsets.len()), offsets.len()));
         spread.rises_by = rises.min().unwrap_or(i64::MAX).max(0);
         spread
     }
@@ -47,7 +61,7 @@ impl Spread {
         let middle = len / 2 / CHUNK * CHUNK + CHUNK / 2;
         self.step = self.offsets[middle].wrapping_sub(self.offsets[middle - 1]);
         self.stepped = 0;
-        self.rises_by = 0;
+        (self.rises_by, self.one_run) = (0, None);
         if self.step.unsigned_abs() > 1 << 16 || i64::from(self.max) - i64::from(self.min) > 1 << 30 {
             return;
         }
@@ -109,6 +123,12 @@ impl Spread {
     /// Calls `visit(first lane, lane count)` for runs of `lanes` whose offsets are `size` apart.
     #[inline]
     pub fn for_each_run(&self, lanes: &Lanes, size: u32, mut visit: impl FnMut(usize, usize)) {
+        if let Some((all, count)) = &self.one_run
+            && self.step as u32 == size
+            && (*all ^ *lanes).is_empty()
+        {
+            return visit(0, *count);
+        }
         let stepped = self.chunks_with_step(size as usize);
         let (mut first, mut count) = (0, 0);
         let mut extend = |lane: usize, more: usize| {

@@ -72,6 +72,11 @@ impl Barriers {
         Some(std::mem::take(&mut self.released[group]))
     }
 
+    /// The lanes of a group whose barrier is complete, but that have not gone on yet.
+    pub fn released(&self, group: usize) -> Lanes {
+        self.released[group]
+    }
+
     pub fn arrive(&mut self, request: &Request, observer: &mut dyn Observer) {
         let threads = &request.arrival.threads;
         let admit = |barriers: &mut Barriers, lanes: Lanes, observer: &mut dyn Observer| {

@@ -194,7 +194,10 @@ impl Cluster {
     /// Where every thread is.
     pub fn describe(&self, launch: &LaunchState, tools: &Tools, stuck: &mut Vec<Stuck>) {
         for group in &self.groups {
-            let is_ready = |path: &&Path| matches!(path.status, Status::Ready | Status::HeldBack);
+            let released = self.barriers[group.state.rank].released(group.index_in_block());
+            let is_ready = |path: &&Path| {
+                matches!(path.status, Status::Ready | Status::HeldBack) || !(path.lanes & released).is_empty()
+            };
             let running =
                 group.paths.iter().filter(is_ready).min_by_key(|path| (!group.frames[path.frame].depth, path.pc));
             for path in &group.paths {

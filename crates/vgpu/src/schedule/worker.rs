@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// The default hang budget of one cluster: a few seconds on a slow core.
-const BUDGET: u64 = 3_000_000_000;
+const BUDGET: u64 = 2_500_000_000;
 /// Work below this is done sooner than another core could be woken.
 const ALONE: u64 = 40_000;
 /// How long a worker with nothing to do but wait stays, in case another one is about to make progress.
