@@ -130,7 +130,8 @@ impl Builder<'_> {
                     width,
                     T = u32 | u64,
                     ternary(move |a: T, start: u32, len: u32| {
-                        let (start, len) = (start & 0xff, len & 0xff);
+                        // The ISA takes the low byte of both; for 64 bits hardware takes all.
+                        let [start, len] = [start, len].map(|n| if T::BITS == 32 { n & 0xff } else { n.min(0xff) });
                         let field = !T::MAX.unbounded_shl(len) & T::MAX.unbounded_shr(start);
                         let sign = a >> (start + len).wrapping_sub(1).min(T::BITS - 1) & T::from(signed && len != 0);
                         a.unbounded_shr(start) & field | sign.wrapping_neg() & !field

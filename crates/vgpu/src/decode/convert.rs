@@ -5,7 +5,7 @@ use super::integer::{limits, number};
 use super::operands::{operand, width};
 use super::{Decoded, unsupported};
 use crate::code::{Nature, Reg, Width};
-use crate::numeric::{Format, Rounding, canonical, double_from_integer, odd_from_integer, saturated};
+use crate::numeric::{Format, Rounding, canonical, double_from_integer, odd_from_integer, quieted, saturated};
 use crate::simd::{Function, unary};
 use ptx::{Instruction, Modifier, Type};
 
@@ -92,8 +92,9 @@ impl Builder<'_> {
             conversion.from = Type::S32;
         }
         if conversion.flushes && conversion.from == Type::F32 && conversion.to != Type::F64 {
-            source = self.flushed(source);
-            conversion.flushes = false;
+            // Hardware ignores `.ftz` on the way to `f16`.
+            source = if conversion.to == Type::F16 { source } else { self.flushed(source) };
+            conversion.flushes = (conversion.to, conversion.to_whole_number) == (Type::F32, false);
         }
         match conversion.vectorised() {
             _ if (conversion.to, conversion.from, conversion.saturates, conversion.to_whole_number)
@@ -168,6 +169,23 @@ impl Conversion {
         if self.from == Type::F64 || self.to.bits() == 64 { 1 << (self.to.bits() - 1) } else { 0 }
     }
 
+    /// The conversions that keep something of a NaN. The others give the canonical one.
+    fn kept_nan(self, bits: u64) -> Option<u64> {
+        match (self.to, self.from) {
+            _ if self.saturates || !self.to.is_float() => None,
+            (Type::F64, Type::F64) => Some(quieted(f64::from_bits(bits)).to_bits()),
+            (Type::F64, Type::F32) if self.flushes => Some(Format::F32.widened_nan(Format::F32.nan())),
+            (Type::F64, from) => Format::of(from).map(|format| format.widened_nan(bits as u32)),
+            (to, Type::F64) => Format::of(to).map(|format| format.narrowed_nan(bits).into()),
+            (Type::F32, Type::Bf16) if !self.flushes => Some(bits << 16),
+            (Type::F32, Type::F32) if !self.to_whole_number && !self.flushes => Some(bits),
+            (Type::Tf32, _) if self.rounding == Rounding::NearestAway => {
+                Some(((bits >> TF32_SHIFT) - u64::from(self.stays_finite)) << TF32_SHIFT)
+            }
+            _ => None,
+        }
+    }
+
     fn apply(self, bits: u64) -> u64 {
         let mut value = match Format::of(self.from) {
             Some(format) => format.decode(format.flushed_if(self.flushes && self.from == Type::F32, bits as u32)),
@@ -175,6 +193,9 @@ impl Conversion {
             None if self.to == Type::F64 => double_from_integer(number(bits, self.from), self.rounding),
             None => odd_from_integer(number(bits, self.from)),
         };
+        if let Some(nan) = value.is_nan().then(|| self.kept_nan(bits)).flatten() {
+            return nan;
+        }
         if self.to_whole_number {
             value = self.rounding.to_integer(value);
         }

@@ -42,7 +42,9 @@ impl Builder<'_> {
             } else {
                 value
             };
-            u64::from(format.flushed_if(flushes, format.encode(value, rounding)))
+            format
+                .encode(if flushes && format.is_tiny(value, rounding) { 0f64.copysign(value) } else { value }, rounding)
+                .into()
         };
         if ty.bits() == 16 {
             self.general(result, sources, function);

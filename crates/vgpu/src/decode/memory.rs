@@ -151,7 +151,7 @@ impl Builder<'_> {
 
     pub(super) fn store(&mut self, it: &Instruction, ty: Type) -> Decoded {
         let (address, values) = (operand(it, 0)?, elements(operand(it, 1)?));
-        if it.has(Modifier::Async) || it.has(Modifier::Bulk) {
+        if it.has(Modifier::Bulk) {
             return unsupported();
         }
         let (values, ty) = match ty {
@@ -170,7 +170,7 @@ impl Builder<'_> {
         let (base, transfer) = self.transfer(operand(it, first)?, it.space(), ty)?;
         let transfer =
             Transfer { order: order(it).unwrap_or(Order::Relaxed), scope: scope(it), signed: false, ..transfer };
-        if it.has(Modifier::Async) || transfer.element < 2 {
+        if transfer.element < 2 {
             return unsupported();
         }
         // The elements of a vector are separate atomics.
@@ -207,7 +207,12 @@ pub(super) fn update(it: &Instruction, ty: Type, space: Option<MemorySpace>) -> 
             let single = move |bits: u64| flushed_if(space != Some(MemorySpace::Shared), f32::from_bits(bits as u32));
             other(move |old, a| single(canonical(single(old) + single(a)).to_bits().into()).to_bits().into())
         }
-        (Add, Type::F64) => other(|old, a| (f64::from_bits(old) + f64::from_bits(a)).to_bits()),
+        // The adder for global memory passes a NaN on unchanged.
+        (Add, Type::F64) => other(move |old, a| {
+            let nan = [a, old].into_iter().find(|&bits| f64::from_bits(bits).is_nan());
+            nan.filter(|_| space != Some(MemorySpace::Shared))
+                .unwrap_or((f64::from_bits(old) + f64::from_bits(a)).to_bits())
+        }),
         (Add | Min | Max, Type::F16 | Type::F16x2 | Type::Bf16 | Type::Bf16x2) => {
             let format = Format::of(ty).unwrap_or(Format::F16);
             let half = move |old: u64, a: u64| {

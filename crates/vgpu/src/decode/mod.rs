@@ -3,17 +3,23 @@
 //! To add an instruction, give it an arm in [`instruction`] and spell it with the [`builder`]'s helpers.
 
 mod allocate;
+mod asynchronous;
 mod bits;
 mod builder;
 mod compare;
 mod control;
 mod convert;
 mod float;
+mod flow;
+mod fragment;
 mod half;
+mod image;
 mod instruction;
 mod integer;
 mod layout;
 mod linker;
+mod matrix;
+mod mbarrier;
 mod memory;
 mod movement;
 mod operands;
@@ -21,6 +27,7 @@ mod parameters;
 mod prune;
 mod roots;
 mod sync;
+mod video;
 mod warp;
 
 pub(crate) use linker::program;

@@ -1,6 +1,6 @@
 //! Floating-point formats of up to 32 bits, and their exact conversion to and from doubles.
 
-use super::Rounding;
+use super::{QUIET_NAN, Rounding};
 use ptx::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub(crate) struct Format {
     has_infinity: bool,
 }
 
-fn power_of_two(exponent: i32) -> f64 {
+pub(super) fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
@@ -66,6 +66,33 @@ impl Format {
         if flushes && (bits & self.nan()) >> self.fraction_bits == 0 { bits & self.sign() } else { bits }
     }
 
+    /// The distance between neighbouring numbers of the size of `value`.
+    pub fn spacing_at(self, value: f64) -> f64 {
+        power_of_two(self.exponent_of(value) - self.fraction_bits as i32)
+    }
+
+    /// That of a subnormal is the least normal one.
+    #[inline]
+    pub fn exponent_of(self, value: f64) -> i32 {
+        ((value.to_bits() >> 52 & 0x7ff) as i32 - 1023).clamp(self.least_exponent(), 200)
+    }
+
+    /// A NaN as a double, with its sign and payload.
+    pub fn widened_nan(self, bits: u32) -> u64 {
+        u64::from(bits & self.sign() != 0) << 63 | QUIET_NAN | u64::from(bits) << (64 - self.fraction_bits) >> 12
+    }
+
+    /// A double's NaN, with its sign and the top of its payload.
+    pub fn narrowed_nan(self, bits: u64) -> u32 {
+        let payload = ((bits | QUIET_NAN) << 12 >> (64 - self.fraction_bits)) as u32;
+        ((bits >> 63) as u32 * self.sign()) | (self.largest() + 1) | payload
+    }
+
+    /// Whether `value` is below the normal numbers even when rounded with an unbounded exponent.
+    pub fn is_tiny(self, value: f64, rounding: Rounding) -> bool {
+        self.decode(self.encode(2.0 * value, rounding)).abs() < power_of_two(self.least_exponent() + 1)
+    }
+
     /// Higher bits are ignored.
     #[inline]
     pub fn decode(self, bits: u32) -> f64 {
@@ -88,7 +115,7 @@ impl Format {
             return self.nan();
         }
         let (sign, outward) = if value.is_sign_negative() { (self.sign(), Rounding::Down) } else { (0, Rounding::Up) };
-        let exponent = ((value.to_bits() >> 52 & 0x7ff) as i32 - 1023).clamp(self.least_exponent(), 200);
+        let exponent = self.exponent_of(value);
         let steps = rounding.to_integer(value * power_of_two(self.fraction_bits as i32 - exponent)).abs() as u32;
         let magnitude = (u64::from((exponent - self.least_exponent()) as u32) << self.fraction_bits) + u64::from(steps);
         let reaches_infinity =

@@ -3,12 +3,16 @@
 mod approximate;
 mod directed;
 mod format;
+mod tensor;
 
 pub(crate) use approximate::exp2;
 pub(crate) use directed::*;
 pub(crate) use format::Format;
+pub(crate) use tensor::{Passes, Term, tensor_sum};
 
 use ptx::{Instruction, Modifier};
+
+const QUIET_NAN: u64 = 0xfff << 51;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rounding {
@@ -43,6 +47,12 @@ impl Rounding {
             Rounding::Up => value.ceil(),
         }
     }
+}
+
+/// Double-precision arithmetic passes a NaN on, but as a quiet one.
+#[inline(always)]
+pub(crate) fn quieted(value: f64) -> f64 {
+    f64::from_bits(value.to_bits() | if value.is_nan() { QUIET_NAN } else { 0 })
 }
 
 /// Single-precision arithmetic gives this one NaN, whatever went in.

@@ -43,7 +43,7 @@ pub struct Texture {
     pub size: [u32; 3],
     /// The bytes from row to row. Slices follow each other without a gap.
     pub pitch: u32,
-    /// Over linear memory, where an index out of range reads zero.
+    /// Over linear memory, where an index out of range reads zero whatever the border's colour.
     pub is_buffer: bool,
     pub sampler: Sampler,
 }
@@ -64,7 +64,7 @@ impl Texture {
 
     /// Any words give some texture: a stray handle must end in a report, not in a panic.
     #[inline]
-    pub fn from_words(words: &[u64]) -> Texture {
+    pub(crate) fn from_words(words: &[u64]) -> Texture {
         use {AddressMode::*, ChannelKind::*};
         let [kind, channels, channel_bytes, modes, is_buffer, linear, normalized, reads] = words[1].to_le_bytes();
         let half = |index: usize| (words[2 + index / 2] >> (index % 2 * 32)) as u32;

@@ -1,0 +1,133 @@
+//! The video instructions: arithmetic on the bytes and halves of words.
+
+use super::builder::Builder;
+use super::operands::operand;
+use super::{Decoded, unsupported};
+use crate::code::{Reg, Width};
+use ptx::{Instruction, Modifier, Opcode, Operand, Type};
+
+/// The parts of a word that a selector such as `.b0` or `.h10` names, lowest first.
+#[derive(Clone)]
+struct Selection {
+    bits: u32,
+    parts: Vec<u32>,
+    is_signed: bool,
+    is_negated: bool,
+}
+
+impl Selection {
+    fn read(&self, word: u64, index: usize) -> i64 {
+        let top = word.wrapping_shr(self.parts[index] * self.bits) << (64 - self.bits);
+        if self.is_signed { top as i64 >> (64 - self.bits) } else { (top >> (64 - self.bits)) as i64 }
+    }
+
+    fn saturated(&self, value: i64) -> i64 {
+        let least = if self.is_signed { -1 << (self.bits - 1) } else { 0 };
+        value.clamp(least, least + (1 << self.bits) - 1)
+    }
+
+    fn merged(&self, word: u64, part: u32, value: i64) -> u64 {
+        let (mask, shift) = ((1 << self.bits) - 1, part * self.bits % 32);
+        word & !(mask << shift) | (value as u64 & mask) << shift
+    }
+}
+
+fn operation(it: &Instruction) -> Decoded<fn(i64, i64) -> i64> {
+    use Opcode::*;
+    Ok(match (it.opcode, it.modifiers().next()) {
+        (Vadd | Vadd2 | Vadd4, _) => |a, b| a + b,
+        (Vsub | Vsub2 | Vsub4, _) => |a, b| a - b,
+        (Vabsdiff | Vabsdiff2 | Vabsdiff4, _) => |a, b| (a - b).abs(),
+        (Vavrg2 | Vavrg4, _) => |a, b| (a + b + i64::from(a + b >= 0)) >> 1,
+        (Vmin | Vmin2 | Vmin4, _) => i64::min,
+        (Vmax | Vmax2 | Vmax4, _) => i64::max,
+        (Vshl, _) if it.has(Modifier::Wrap) => |a, b| a << (b & 31),
+        (Vshr, _) if it.has(Modifier::Wrap) => |a, b| a >> (b & 31),
+        (Vshl, _) => |a, b| a << b.clamp(0, 32),
+        (Vshr, _) => |a, b| a >> b.clamp(0, 32),
+        (_, Some(Modifier::Eq)) => |a, b| (a == b).into(),
+        (_, Some(Modifier::Ne)) => |a, b| (a != b).into(),
+        (_, Some(Modifier::Lt)) => |a, b| (a < b).into(),
+        (_, Some(Modifier::Le)) => |a, b| (a <= b).into(),
+        (_, Some(Modifier::Gt)) => |a, b| (a > b).into(),
+        (_, Some(Modifier::Ge)) => |a, b| (a >= b).into(),
+        _ => return unsupported(),
+    })
+}
+
+impl Builder<'_> {
+    /// `lanes` is 1 for the scalar instructions, and otherwise 2 or 4.
+    pub(super) fn video(&mut self, it: &Instruction, lanes: u32) -> Decoded {
+        let signs: Vec<bool> = it.types().map(Type::is_signed).collect();
+        let signs = match signs[..] {
+            [a, b] => [false, a, b],
+            [d, a, b] => [d, a, b],
+            _ => return unsupported(),
+        };
+        let (result, d) = self.selected(it, 0, lanes, signs[0])?;
+        let (first, a) = self.selected(it, 1, lanes, signs[1])?;
+        let (second, b) = self.selected(it, 2, lanes, signs[2])?;
+        let (third, c) = self.selected(it, 3, 1, signs[0])?;
+        let (sources, saturates) = ([first, second, third], it.has(Modifier::Sat));
+        if it.opcode == Opcode::Vmad {
+            self.general(result, sources, multiply_add(it, [a, b, c]));
+            return Ok(());
+        }
+        let operation = operation(it)?;
+        let then = it.modifiers().find(|modifier| matches!(modifier, Modifier::Add | Modifier::Min | Modifier::Max));
+        self.general(result, sources, move |[first, second, third]| {
+            d.parts.iter().fold(third, |word, &part| {
+                let value = match lanes {
+                    1 => operation(a.read(first, 0), b.read(second, 0)),
+                    _ => {
+                        let (both, lane) = (first | second << 32, (part % lanes) as usize);
+                        operation(a.read(both, lane), b.read(both, lane))
+                    }
+                };
+                let value = if saturates { d.saturated(value) } else { value };
+                match then {
+                    Some(Modifier::Add) => word.wrapping_add(value as u64),
+                    Some(Modifier::Min) => value.min(c.read(word, 0)) as u64,
+                    Some(_) => value.max(c.read(word, 0)) as u64,
+                    None => d.merged(word, part, value),
+                }
+            })
+        });
+        Ok(())
+    }
+
+    fn selected(&mut self, it: &Instruction, index: usize, lanes: u32, is_signed: bool) -> Decoded<(Reg, Selection)> {
+        let given = if index == 3 { it.operands.get(3).unwrap_or(&Operand::Int(0)) } else { operand(it, index)? };
+        let (plain, selector, is_negated) = match *given {
+            Operand::Selected { register, selector, negated } => (Operand::Register(register), selector, negated),
+            ref plain => (plain.clone(), None, false),
+        };
+        let (bits, parts): (u32, Vec<u32>) = match selector.map(|word| word.as_str()) {
+            Some(text) => {
+                (if text.starts_with('b') { 8 } else { 16 }, text.chars().rev().filter_map(|c| c.to_digit(8)).collect())
+            }
+            None => {
+                (32 / lanes, (0..lanes).map(|lane| lane + if index == 2 && lanes > 1 { lanes } else { 0 }).collect())
+            }
+        };
+        let reg = match index {
+            0 => self.result(&plain, Width::Word)?,
+            _ if parts.len() == lanes as usize => self.source(&plain, Type::B32)?,
+            _ => return unsupported(),
+        };
+        Ok((reg, Selection { bits, parts, is_signed, is_negated }))
+    }
+}
+
+fn multiply_add(it: &Instruction, [a, b, c]: [Selection; 3]) -> impl Fn([u64; 3]) -> u64 + use<> {
+    let negates_product = a.is_negated != b.is_negated;
+    let c = Selection { is_signed: a.is_signed || b.is_signed || negates_product || c.is_negated, ..c };
+    let shift = if it.has(Modifier::Shr7) { 7 } else { 15 * u32::from(it.has(Modifier::Shr15)) };
+    let (adds_one, saturates) = (it.has(Modifier::Po), it.has(Modifier::Sat));
+    move |[first, second, third]| {
+        let (product, addend) = (a.read(first, 0).wrapping_mul(b.read(second, 0)), c.read(third, 0));
+        let product = if negates_product { product.wrapping_neg() } else { product };
+        let total = product.wrapping_add(if c.is_negated { -addend } else { addend } + i64::from(adds_one)) >> shift;
+        (if saturates { c.saturated(total) } else { total }) as u64
+    }
+}
