@@ -7,7 +7,7 @@ import numpy
 
 # numba-cuda 0.30 still looks for this name, which NumPy 2.5 has dropped.
 numpy.row_stack = numpy.vstack
-from numba import cuda  # noqa: E402
+from numba import cuda
 
 ONES = 'extern "C" __global__ void ones(float *out) { out[threadIdx.x] = 1; }'
 
@@ -45,5 +45,5 @@ def numba_overrun():
 # clean: cupy_arrays, numba_kernel
 try:
     print("ok" if globals()[sys.argv[1]]() else "wrong")
-except Exception as error:
+except Exception as error:  # noqa: BLE001 (each version of Numba raises a class of its own)
     print("ok" if "illegal" in str(error).lower() else repr(error))

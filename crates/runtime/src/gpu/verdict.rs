@@ -199,3 +199,65 @@ impl Evidence<'_> {
         ThreadSet { thread_count, block_count: scaled(blocks.len()).min(self.blocks), sample: sample.collect() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use findings::{AccessKind, DeviceFrame, DevicePlace, ObjectKind};
+
+    const START: u64 = 1 << 40;
+
+    fn site(line: u32, kind: SiteKind) -> Site {
+        let frames = vec![DeviceFrame { line, ..DeviceFrame::default() }];
+        Site { place: DevicePlace { frames, ..DevicePlace::default() }, kind }
+    }
+
+    fn store(line: u32) -> Site {
+        site(line, SiteKind::Access { kind: AccessKind::Write, space: None, size: 4, origin: Origin::Unknown })
+    }
+
+    fn entry(site: u32, thread: u32, address: u64) -> Entry {
+        Entry { site, launch: 0, block: [0; 3], thread, address, bounds: 0..0, call: 0 }
+    }
+
+    /// There is one object, of 400 bytes.
+    fn defects(sites: Vec<Site>, entries: &[Entry], keep_going: bool) -> Vec<DeviceDefect> {
+        let (kind, address, size) = (ObjectKind::Device, START, 400);
+        let description = MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+        let object = Arc::new(Object::new(description));
+        let evidence = Evidence {
+            twin: &Twin { sites, ..Twin::default() },
+            pointers: &[],
+            object_around: &|address| (START..START + 912).contains(&address).then(|| object.clone()),
+            is_host_memory: &|_| false,
+            budget: Duration::ZERO,
+            stack_limit: 0,
+            blocks: 1,
+        };
+        evidence.defects(entries, &[], keep_going)
+    }
+
+    #[test]
+    fn threads_and_bytes_are_summed_up_in_any_order() {
+        let entries = [103, 100, 101].map(|thread| entry(0, thread, START + 4 * u64::from(thread)));
+        let found = defects(vec![store(1)], &entries, false);
+        assert_eq!((found[0].count, &found[0].threads.sample[0].threads), (3, &vec![100..102, 103..104]));
+        assert!(matches!(&found[0].problem, DeviceProblem::OutOfBounds { bytes, by_origin: false, .. } if *bytes == (400..416)));
+    }
+
+    #[test]
+    fn later_lines_count_only_if_no_thread_was_ended() {
+        let entries = [entry(1, 0, START + 2), entry(0, 1, 8)];
+        let problems = |keep_going| defects(vec![store(1), store(2)], &entries, keep_going).into_iter().map(|it| it.problem).collect::<Vec<_>>();
+        assert!(matches!(*problems(false), [DeviceProblem::Misaligned { .. }]));
+        assert!(matches!(*problems(true), [_, DeviceProblem::InvalidPointer { pointer: BadPointer::Null, .. }]));
+    }
+
+    #[test]
+    fn a_loop_that_computes_is_blamed_before_those_that_wait_for_it() {
+        let sites = vec![site(1, SiteKind::Loop { polls: true }), site(2, SiteKind::Loop { polls: false })];
+        let found = defects(sites, &[entry(0, 0, 0), entry(1, 1, 0)], false);
+        assert_eq!(found[0].place.frames[0].line, 2);
+        assert!(matches!(&found[0].problem, DeviceProblem::Stall(stall) if !stall.deadlock && stall.stuck.len() == 2));
+    }
+}
