@@ -1,5 +1,7 @@
 """Runs inside a checked Python process while a framework is being imported. Each function is tried until it works."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import sys

@@ -223,7 +223,8 @@ mod tests {
     /// There is one object, of 400 bytes.
     fn defects(sites: Vec<Site>, entries: &[Entry], keep_going: bool) -> Vec<DeviceDefect> {
         let (kind, address, size) = (ObjectKind::Device, START, 400);
-        let description = MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+        let description =
+            MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
         let object = Arc::new(Object::new(description));
         let evidence = Evidence {
             twin: &Twin { sites, ..Twin::default() },
@@ -242,13 +243,17 @@ mod tests {
         let entries = [103, 100, 101].map(|thread| entry(0, thread, START + 4 * u64::from(thread)));
         let found = defects(vec![store(1)], &entries, false);
         assert_eq!((found[0].count, &found[0].threads.sample[0].threads), (3, &vec![100..102, 103..104]));
-        assert!(matches!(&found[0].problem, DeviceProblem::OutOfBounds { bytes, by_origin: false, .. } if *bytes == (400..416)));
+        assert!(
+            matches!(&found[0].problem, DeviceProblem::OutOfBounds { bytes, by_origin: false, .. } if *bytes == (400..416))
+        );
     }
 
     #[test]
     fn later_lines_count_only_if_no_thread_was_ended() {
         let entries = [entry(1, 0, START + 2), entry(0, 1, 8)];
-        let problems = |keep_going| defects(vec![store(1), store(2)], &entries, keep_going).into_iter().map(|it| it.problem).collect::<Vec<_>>();
+        let problems = |keep_going| {
+            defects(vec![store(1), store(2)], &entries, keep_going).into_iter().map(|it| it.problem).collect::<Vec<_>>()
+        };
         assert!(matches!(*problems(false), [DeviceProblem::Misaligned { .. }]));
         assert!(matches!(*problems(true), [_, DeviceProblem::InvalidPointer { pointer: BadPointer::Null, .. }]));
     }
