@@ -114,9 +114,26 @@ pub unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, o
 /// As for the C library's function.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+    // SAFETY: the caller vouches for the handler.
+    unsafe { exchange(signal, plain_action(handler, libc::SA_RESTART)) }
+}
+
+/// What `signal` means in strict ISO C.
+///
+/// # Safety
+/// As for the C library's function.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+    // SAFETY: the caller vouches for the handler.
+    unsafe { exchange(signal, plain_action(handler, libc::SA_RESETHAND | libc::SA_NODEFER)) }
+}
+
+/// # Safety
+/// The action's handler must be fit for the signal.
+unsafe fn exchange(signal: c_int, new: libc::sigaction) -> sighandler_t {
     let mut old = plain_action(SIG_DFL, 0);
     // SAFETY: both actions are local.
-    let result = unsafe { sigaction(signal, &plain_action(handler, libc::SA_RESTART), &mut old) };
+    let result = unsafe { sigaction(signal, &new, &mut old) };
     if result == 0 { old.sa_sigaction } else { libc::SIG_ERR }
 }
 

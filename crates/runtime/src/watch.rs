@@ -3,11 +3,12 @@
 use crate::Reporter;
 use findings::Event;
 use parking_lot::Mutex;
-use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_millis(200);
+const LONGEST_HOLD_IN_TICKS: u32 = 15;
 const QUIET: Duration = Duration::from_secs(1);
 
 /// A launch, as seen from another thread.
@@ -32,12 +33,21 @@ pub struct Watch {
     /// The length of `entries`, for signal handlers.
     running: AtomicUsize,
     held_signal: AtomicI32,
+    /// The launches have had their time to report, so the signal must get through.
+    is_overdue: AtomicBool,
     thread: Once,
 }
 
 impl Watch {
     pub fn new(reporter: &'static Reporter) -> Watch {
-        Watch { reporter, entries: Mutex::default(), running: 0.into(), held_signal: 0.into(), thread: Once::new() }
+        Watch {
+            reporter,
+            entries: Mutex::default(),
+            running: 0.into(),
+            held_signal: 0.into(),
+            is_overdue: false.into(),
+            thread: Once::new(),
+        }
     }
 
     pub fn begin(&'static self, number: u64, launch: Arc<dyn Watched>) {
@@ -57,10 +67,14 @@ impl Watch {
         }
     }
 
-    /// Holds a signal back until the running launches have reported. False if none runs, or for a second signal.
+    /// Holds a signal back until the running launches have reported. False if none runs.
     /// This is safe in a signal handler.
     pub fn hold(&self, signal: i32) -> bool {
-        self.running.load(SeqCst) > 0 && self.held_signal.swap(signal, SeqCst) == 0
+        let is_running = self.running.load(SeqCst) > 0 && !self.is_overdue.swap(false, SeqCst);
+        if is_running {
+            self.held_signal.store(signal, SeqCst);
+        }
+        is_running
     }
 
     fn release_signal(&self) {
@@ -71,9 +85,14 @@ impl Watch {
     }
 
     fn keep_watching(&self) {
+        let mut ticks_held = 0;
         loop {
             std::thread::sleep(TICK);
-            if self.running.load(SeqCst) == 0 {
+            ticks_held = if self.held_signal.load(SeqCst) == 0 { 0 } else { ticks_held + 1 };
+            if ticks_held > LONGEST_HOLD_IN_TICKS {
+                self.is_overdue.store(true, SeqCst);
+            }
+            if self.running.load(SeqCst) == 0 || self.is_overdue.load(SeqCst) {
                 self.release_signal();
             }
             for entry in self.entries.lock().iter_mut() {

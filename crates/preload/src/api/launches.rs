@@ -172,6 +172,11 @@ api! {
         let config = Config::new(Dim([grid_x, grid_y, grid_z]), Dim([x, y, z]), shared.into(), stream);
         config.launch(call, function, TOGETHER, Arguments::each(each))
     }
+    // PyCUDA calls this before each launch. The shape would matter only to `cuLaunchGrid`, which we lack.
+    fn cuFuncSetBlockShape(call, function: u64, x: u32, y: u32, z: u32) {
+        let kernel = Config::new(Dim([1; 3]), Dim([x, y, z]), 0, 0).kernel_call(call, function, PLAIN)?;
+        call.enter()?.check_block_shape(kernel)
+    }
     fn cuLaunchKernelEx(call, config: In<Config>, function: u64, each: In<In<u8>>, extra: In<In<u8>>) {
         config.get()?.launch(call, function, PLAIN, Arguments { each, extra })
     }

@@ -1,7 +1,7 @@
 //! Device, pinned, managed and registered memory.
 
 use super::managed::Advice;
-use super::{Runtime, Session, State};
+use super::{Session, State};
 use crate::{Code, Error, Result, raw, rules};
 use findings::{
     ApiMisuse, BadFree, Check, HostProblem, MemoryObject, ObjectKind, UncheckedItem, UncheckedReason, UncheckedSubject,
@@ -52,6 +52,7 @@ impl State {
 
     pub(super) fn remove_allocation(&mut self, address: u64) -> Option<Allocation> {
         let allocation = self.allocations.remove(&address)?;
+        self.leaks.freed(&allocation.description);
         let MemoryObject { kind, size, .. } = allocation.description;
         if kind == ObjectKind::Device {
             self.devices[self.contexts[allocation.context].device as usize].used_memory -= size;
@@ -60,18 +61,6 @@ impl State {
             pool.give_back(size);
         }
         Some(allocation)
-    }
-}
-
-impl Runtime {
-    pub(super) fn report_leaks<'a>(&self, unfreed: impl Iterator<Item = &'a Allocation>, also: Vec<MemoryObject>) {
-        // After a failure, a program seldom gets to its cleanup.
-        if self.reporter.settings.has(Check::Leak) && !self.reporter.found_error() {
-            let unfreed =
-                unfreed.map(|allocation| &allocation.description).filter(|it| it.kind != ObjectKind::Registered);
-            let leaks = rules::find_leaks(unfreed.cloned().chain(also).collect());
-            leaks.into_iter().for_each(|leak| self.reporter.host_defect(leak));
-        }
     }
 }
 
@@ -98,6 +87,7 @@ impl Session<'_> {
         if size == 0 {
             return Ok(0);
         }
+        self.runtime.look_for_losses(&mut self.state, self.call.stack());
         let memory = &self.runtime.memory;
         let object = if kind == ObjectKind::Device {
             Object::device(describe(kind, self.reserve_device_memory(size)?, size, self.call.stack()))
@@ -193,9 +183,9 @@ impl Session<'_> {
 
     /// The end of a context is the last chance to tell of its leaks.
     pub(super) fn free_all_of(&mut self, context: u64) {
-        let owned = || self.state.allocations.values().filter(|allocation| allocation.context == context);
-        self.runtime.report_leaks(owned(), Vec::new());
-        let addresses: Vec<u64> = owned().map(|allocation| allocation.description.address).collect();
+        self.runtime.report_leaks(&self.state, Some(context));
+        let owned = self.state.allocations.values().filter(|allocation| allocation.context == context);
+        let addresses: Vec<u64> = owned.map(|allocation| allocation.description.address).collect();
         addresses.into_iter().for_each(|address| self.release(address));
     }
 

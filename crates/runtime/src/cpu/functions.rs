@@ -34,6 +34,7 @@ pub(super) struct Function {
     /// The architecture that the PTX was made for.
     pub target: u32,
     pub matches_filter: bool,
+    pub may_use_heap: bool,
     local_bytes: u64,
     constant_bytes: u64,
     carveout: i32,
@@ -172,6 +173,7 @@ impl Session<'_> {
             limits,
             target: parsed.module.target.sm,
             matches_filter: self.runtime.filter.matches(text),
+            may_use_heap: ["malloc", "free"].iter().any(|name| parsed.module.function_named(name).is_some()),
             local_bytes: resources.map_or_else(|| kernel.local_bytes(), |resources| resources.frame_bytes),
             constant_bytes: constants.map(|variable| variable.size).sum(),
             carveout: -1,

@@ -2,7 +2,7 @@
 
 use super::Runtime;
 use crate::order::HostFault;
-use findings::{AccessKind, HostProblem, HostStack, ObjectKind, StreamRace};
+use findings::{AccessKind, HostProblem, HostStack, StreamRace};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -61,10 +61,7 @@ impl Runtime {
         let Some(mut state) = self.state.try_lock_for(Duration::from_secs(1)) else { return };
         self.settle(&mut state);
         if has_succeeded {
-            let heaps =
-                state.devices.iter().filter_map(|device| device.gpu.as_ref()).flat_map(|gpu| gpu.heap_objects());
-            let heap = heaps.map(|object| object.description().clone()).filter(|it| it.kind == ObjectKind::DeviceHeap);
-            self.report_leaks(state.allocations.values(), heap.collect());
+            self.report_leaks(&state, None);
         }
     }
 }

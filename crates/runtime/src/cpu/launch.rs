@@ -41,6 +41,7 @@ pub struct Launch {
     cluster: Dim3,
     resident_blocks: u32,
     matches_filter: bool,
+    may_use_heap: bool,
 }
 
 pub(super) struct Running {
@@ -117,7 +118,16 @@ impl Session<'_> {
             cluster: call.mode.cluster.or(limits.required_cluster).unwrap_or([1; 3]),
             resident_blocks: resident.max(1) * model.limit(Attribute::MULTIPROCESSORS),
             matches_filter: function.matches_filter,
+            may_use_heap: function.may_use_heap,
         })))
+    }
+
+    /// Refuses only what is wrong with the block's dimensions.
+    pub fn check_block_shape(&mut self, call: KernelCall) -> Result {
+        match self.prepare_launch(call, |_, _| Ok(())) {
+            Err(Error::Refused(Code::LAUNCH_OUT_OF_RESOURCES | Code::INVALID_CLUSTER_SIZE, _)) => Ok(()),
+            result => result.map(drop),
+        }
     }
 
     pub fn launch(
@@ -197,6 +207,10 @@ impl Runtime {
         });
         if !outcome.assert_messages.is_empty() {
             self.reporter.platform.print(Output::Error, &outcome.assert_messages);
+        }
+        if launch.may_use_heap {
+            let device = state.contexts[job.context].device as usize;
+            self.note_heap_origins(state, device, &job.task.stack);
         }
         let context = &mut state.contexts[job.context];
         context.printed.extend(outcome.printed);

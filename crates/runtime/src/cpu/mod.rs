@@ -14,6 +14,7 @@ mod handles;
 mod host;
 mod host_pages;
 mod launch;
+mod leaks;
 mod managed;
 mod parked;
 mod pools;
@@ -71,6 +72,7 @@ struct State {
     events: Handles<events::Event>,
     allocations: BTreeMap<u64, allocations::Allocation>,
     host_pages: host_pages::HostPages,
+    leaks: leaks::Leaks,
     pools: Handles<pools::Pool>,
     arrays: Handles<arrays::Array>,
     virtual_memory: virtual_memory::VirtualMemory,

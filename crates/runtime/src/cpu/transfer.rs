@@ -3,7 +3,7 @@
 use super::work::Work;
 use super::{Runtime, Session};
 use crate::order::Access;
-use crate::raw::{with_host_bytes, with_host_bytes_mut};
+use crate::raw::{PAGE, with_host_bytes, with_host_bytes_mut};
 use crate::{Code, Error, Result, rules};
 use findings::{AccessKind, ApiMisuse, Counter, HostProblem};
 use std::ops::Range;
@@ -68,6 +68,12 @@ impl Side {
         self.offset([rows - 1, slices - 1]).saturating_add(width)
     }
 
+    /// Only the ends are looked at, which is where a null, stale or too short buffer shows.
+    fn is_mapped(&self, runtime: &Runtime, extent: Extent) -> bool {
+        let (first, last) = (self.address, self.address.saturating_add(self.span(extent) - 1));
+        runtime.memory.is_host_memory(first) && (first / PAGE == last / PAGE || runtime.memory.is_host_memory(last))
+    }
+
     fn holder(&self, runtime: &Runtime, extent: Extent, access: AccessKind) -> Result<Holder> {
         let (memory, address) = (&runtime.memory, self.address);
         let in_arena = memory.arena().contains(&address);
@@ -87,7 +93,7 @@ impl Side {
                     reversed_fits: false,
                 }))
             }
-            None if address < NULL_REACH => {
+            None if !self.is_mapped(runtime, extent) => {
                 Err(Error::bad_argument(if access == AccessKind::Read { "src" } else { "dst" }))
             }
             None => Ok(None),

@@ -205,6 +205,6 @@ impl Backend {
         let lost: rustc_hash::FxHashSet<_> = unfreed.iter().filter(is_lost).map(|it| it.description.address).collect();
         let descriptions = unfreed.iter().map(|object| object.description.clone()).collect();
         let find_lost = |sorted: &[MemoryObject]| sorted.iter().map(|object| lost.contains(&object.address)).collect();
-        rules::find_leaks_with(descriptions, find_lost).into_iter().for_each(|leak| self.reporter.host_defect(leak));
+        rules::find_leaks(descriptions, find_lost).into_iter().for_each(|leak| self.reporter.host_defect(leak));
     }
 }

@@ -4,7 +4,7 @@
 //! single step, after which its page is closed again. That is slow, so past a budget the page stays open.
 
 use super::StreamRaces;
-use super::races::Record;
+use super::races::{Record, hull_of};
 use crate::raw::{PAGE, Protection, protect};
 use findings::{AccessKind, HostStack, MemoryObject, ObjectKind, StreamAccess, StreamActor, StreamRace};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -76,8 +76,7 @@ impl StreamRaces {
         for address in std::mem::take(&mut self.guards.changed) {
             let pages = |writes: bool| {
                 let hulls = self.records_of(address).filter(|record| record.access.writes == writes);
-                let hull =
-                    hulls.map(|record| record.hull.clone()).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+                let hull = hulls.map(|record| record.hull.clone()).reduce(|a, b| hull_of(&a, &b));
                 hull.map_or(0..0, |hull| page_of(address + hull.start)..(address + hull.end).next_multiple_of(PAGE))
             };
             let guard = Guard { read: pages(false), written: pages(true) };
@@ -163,7 +162,7 @@ impl StreamRaces {
     }
 
     fn records_of(&self, address: u64) -> impl Iterator<Item = &Record> {
-        self.records.get(&address).into_iter().flatten().flatten()
+        self.records.get(&address).into_iter().flatten().flat_map(|history| &history.records)
     }
 }
 

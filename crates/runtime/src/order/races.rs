@@ -54,12 +54,29 @@ pub(super) struct Record {
     pub hull: Range<u64>,
 }
 
+/// One chain's accesses to one object. The hulls only grow, and spare most searches.
+#[derive(Default)]
+pub(super) struct History {
+    /// Oldest first.
+    pub records: VecDeque<Record>,
+    touched: Range<u64>,
+    written: Range<u64>,
+}
+
+fn meet(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+pub(super) fn hull_of(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+    if a.is_empty() { b.clone() } else { a.start.min(b.start)..a.end.max(b.end) }
+}
+
 #[derive(Default)]
 pub struct StreamRaces {
     /// What the host has waited for.
     host: Clock,
-    /// By the object's address, then by chain, oldest first.
-    pub(super) records: FxHashMap<u64, Vec<VecDeque<Record>>>,
+    /// By the object's address, then by chain.
+    pub(super) records: FxHashMap<u64, Vec<History>>,
     pub(super) guards: Guards,
 }
 
@@ -75,12 +92,12 @@ impl StreamRaces {
         }
         self.host.join(clock);
         self.records.retain(|&address, chains| {
-            for chain in chains.iter_mut() {
+            for History { records: chain, .. } in chains.iter_mut() {
                 while chain.front().is_some_and(|record| self.host.holds(record.operation.stamp)) {
                     self.guards.note_change(address, chain.pop_front().as_ref().map(|record| &record.access.object));
                 }
             }
-            chains.iter().any(|chain| !chain.is_empty())
+            chains.iter().any(|history| !history.records.is_empty())
         });
     }
 
@@ -94,20 +111,19 @@ impl StreamRaces {
     pub fn finished(&mut self, operation: Arc<Operation>, accesses: Vec<Access>) -> Vec<StreamRace> {
         let record = |access: Access| Record { operation: operation.clone(), hull: access.bytes.hull(), access };
         let records: Vec<Record> = accesses.into_iter().map(record).collect();
+        let conflicts: Vec<_> = self.conflicts(&records).collect();
         let mut acquired = Clock::default();
-        for (new, old, _) in self.conflicts(&records) {
-            if new.may_synchronise_with(old) {
-                acquired.join(&old.operation.clock);
-            }
+        for (_, old, _) in conflicts.iter().filter(|(new, old, _)| new.may_synchronise_with(old)) {
+            acquired.join(&old.operation.clock);
         }
-        self.host_waited(&acquired);
         let mut races: Vec<StreamRace> = Vec::new();
-        for (new, old, offset) in self.conflicts(&records) {
+        for (new, old, offset) in conflicts.into_iter().filter(|(_, old, _)| !acquired.holds(old.operation.stamp)) {
             if races.iter().all(|race| race.object.address != new.access.object.address) {
                 let accesses = [new.described(offset), old.described(offset)];
                 races.push(StreamRace { object: new.access.object.clone(), offset, accesses });
             }
         }
+        self.host_waited(&acquired);
         if !self.host.holds(operation.stamp) {
             records.into_iter().for_each(|record| self.remember(record));
         }
@@ -117,8 +133,10 @@ impl StreamRaces {
     fn conflicts<'a>(&'a self, records: &'a [Record]) -> impl Iterator<Item = (&'a Record, &'a Record, u64)> {
         records.iter().flat_map(|new| {
             let chains = self.records.get(&new.access.object.address).into_iter().flatten();
+            let chains = chains
+                .filter(|history| meet(&new.hull, if new.access.writes { &history.touched } else { &history.written }));
             let is_unordered = |old: &&Record| !new.operation.clock.holds(old.operation.stamp);
-            let unordered = chains.flat_map(move |chain| chain.iter().rev().take_while(is_unordered));
+            let unordered = chains.flat_map(move |history| history.records.iter().rev().take_while(is_unordered));
             unordered.filter_map(move |old| Some((new, old, new.first_conflict(old)?)))
         })
     }
@@ -128,19 +146,23 @@ impl StreamRaces {
         self.guards.note_change(address, Some(&record.access.object));
         let chains = self.records.entry(address).or_default();
         if chains.len() <= chain {
-            chains.resize_with(chain + 1, VecDeque::new);
+            chains.resize_with(chain + 1, History::default);
         }
-        if chains[chain].len() == REMEMBERED {
-            chains[chain].pop_front();
+        let history = &mut chains[chain];
+        if history.records.len() == REMEMBERED {
+            history.records.pop_front();
         }
-        chains[chain].push_back(record);
+        history.touched = hull_of(&history.touched, &record.hull);
+        if record.access.writes {
+            history.written = hull_of(&history.written, &record.hull);
+        }
+        history.records.push_back(record);
     }
 }
 
 impl Record {
     fn first_conflict(&self, other: &Record) -> Option<u64> {
-        let hulls_meet = self.hull.start < other.hull.end && other.hull.start < self.hull.end;
-        if !hulls_meet || !(self.access.writes || other.access.writes) {
+        if !meet(&self.hull, &other.hull) || !(self.access.writes || other.access.writes) {
             return None;
         }
         match (&self.access.bytes, &other.access.bytes) {

@@ -4,21 +4,29 @@ use super::PAGE;
 use super::allocator::MARK;
 use std::fs::File;
 use std::io;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 
 const PAGES_AT_ONCE: usize = 1 << 16;
 
-/// Visits every aligned word of the resident writable pages, except those in warpgrind's own heap blocks.
-pub fn for_each_program_word(mut visit: impl FnMut(u64)) -> io::Result<()> {
+/// Visits the aligned words of the resident writable pages, except those in warpgrind's own heap blocks. Small
+/// mappings come first, since large ones mostly hold data.
+pub fn for_each_program_word(mut visit: impl FnMut(u64) -> ControlFlow<()>) -> io::Result<ControlFlow<()>> {
     // Unlike a plain load, this cannot fault when another thread unmaps a page.
     let memory = File::open("/proc/self/mem")?;
     let mut page = vec![0; PAGE as usize];
-    for mapping in std::fs::read_to_string("/proc/self/maps")?.lines().filter_map(writable_range) {
-        let (mut skip_until, mut after_mark) = (0, false);
-        for_each_resident_page(mapping.clone(), |start| {
+    let stack_top = &raw const page as u64;
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    let mut mappings: Vec<_> =
+        maps.lines().filter_map(|line| Some((writable_range(line)?, line.ends_with("[stack]")))).collect();
+    mappings.sort_by_key(|(range, is_stack)| (!is_stack, range.end - range.start));
+    Ok(mappings.into_iter().try_for_each(|(mapping, is_stack)| {
+        // What lies below the stack's top is left over from finished calls.
+        let mut skip_until = if is_stack && mapping.contains(&stack_top) { stack_top } else { 0 };
+        let mut after_mark = false;
+        for start in resident_pages(mapping.clone()) {
             if start + PAGE <= skip_until || memory.read_exact_at(&mut page, start).is_err() {
-                return;
+                continue;
             }
             for (address, bytes) in (start..).step_by(8).zip(page.as_chunks().0) {
                 let word = u64::from_ne_bytes(*bytes);
@@ -27,13 +35,13 @@ pub fn for_each_program_word(mut visit: impl FnMut(u64)) -> io::Result<()> {
                 } else if after_mark && word <= mapping.end - address {
                     skip_until = address + 8 + word;
                 } else {
-                    visit(word);
+                    visit(word)?;
                 }
                 after_mark = word == MARK && address.is_multiple_of(16);
             }
-        });
-    }
-    Ok(())
+        }
+        ControlFlow::Continue(())
+    }))
 }
 
 fn writable_range(line: &str) -> Option<Range<u64>> {
@@ -42,15 +50,11 @@ fn writable_range(line: &str) -> Option<Range<u64>> {
     rest.starts_with("rw").then_some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
 }
 
-fn for_each_resident_page(mapping: Range<u64>, mut visit: impl FnMut(u64)) {
-    let mut resident = Vec::new();
-    for start in mapping.clone().step_by(PAGES_AT_ONCE * PAGE as usize) {
-        let pages = (((mapping.end - start) / PAGE) as usize).min(PAGES_AT_ONCE);
-        resident.clear();
-        resident.resize(pages, 0u8);
+fn resident_pages(mapping: Range<u64>) -> impl Iterator<Item = u64> {
+    mapping.clone().step_by(PAGES_AT_ONCE * PAGE as usize).flat_map(move |start| {
+        let mut flags = vec![0u8; (((mapping.end - start) / PAGE) as usize).min(PAGES_AT_ONCE)];
         // SAFETY: the vector has a byte for each page, and nothing else is written.
-        unsafe { libc::mincore(start as *mut _, pages * PAGE as usize, resident.as_mut_ptr()) };
-        let pages = (start..).step_by(PAGE as usize).zip(&resident);
-        pages.filter(|&(_, flags)| flags & 1 != 0).for_each(|(page, _)| visit(page));
-    }
+        unsafe { libc::mincore(start as *mut _, flags.len() * PAGE as usize, flags.as_mut_ptr()) };
+        (start..).step_by(PAGE as usize).zip(flags).filter(|(_, flags)| flags & 1 != 0).map(|(page, _)| page)
+    })
 }

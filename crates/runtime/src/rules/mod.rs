@@ -9,7 +9,7 @@ mod severity;
 
 pub use filter::LaunchFilter;
 pub use launch_limits::{LaunchMode, check_launch};
-pub use leaks::{find_leaks, find_leaks_with};
+pub use leaks::find_leaks;
 pub use occupancy::{KernelLimits, blocks_per_multiprocessor, largest_block};
 pub use ranges::{judge_free, judge_range};
 pub use severity::{checks_of, is_device_error, is_refusal_an_error};

@@ -48,15 +48,22 @@ fn an_interrupt_tells_where_the_threads_are_and_then_ends_the_program() {
 #[test]
 fn held_memory_is_a_warning_and_lost_memory_an_error() {
     guest().check(&[], &["freed_at_exit"]).assert_clean();
-    for (scenario, severity) in [("held", Severity::Warning), ("lost", Severity::Error)] {
+    let held = ["held", "held_on_device", "held_by_kernel"].map(|scenario| (scenario, Severity::Warning));
+    for (scenario, severity) in held.into_iter().chain([("lost", Severity::Error)]) {
         let run = guest().check(&[], &[scenario]);
-        assert_eq!((run.kinds(), run.report.findings[0].severity), (vec!["leak"], severity));
+        assert_eq!((run.kinds(), run.report.findings[0].severity), (vec!["leak"], severity), "{scenario}");
     }
 }
 
 #[test]
 fn there_can_be_more_managed_allocations_than_mappings() {
     guest().check(&[], &["many_managed"]).assert_clean();
+}
+
+#[test]
+fn a_copy_to_unmapped_host_memory_is_refused() {
+    let run = guest().check(&[], &["released_buffer"]);
+    assert_eq!((run.kinds(), &*run.stdout), (vec!["api-error"], "ok\n"));
 }
 
 #[test]

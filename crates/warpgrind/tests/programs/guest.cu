@@ -4,14 +4,16 @@
 #include <cstdio>
 #include <cstring>
 #include <dlfcn.h>
-#include <sys/wait.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <vector>
 
 __device__ int offset = 40;
+__device__ void *hoarded[3];
 __managed__ int calls;
 
 __global__ void answer(int *out) { *out = offset + 2, calls++; }
+__global__ void hoard() { hoarded[threadIdx.x] = malloc(16); }
 __global__ void spin(volatile int *flag) {
   for (unsigned turn = 1; turn != *flag; turn += 2) {}
 }
@@ -61,15 +63,25 @@ static struct FreedAtExit {
   ~FreedAtExit() { cudaFree(memory); }
 } freed_at_exit;
 
-static std::vector<void *> *kept = new std::vector<void *>;
+enum Keeper { NOBODY, LOCAL_VECTOR, DEVICE_TABLE };
 
-static bool allocate_in_loop(bool keep) {
-  for (int round = 0; round < 10; round++) {
+static bool allocate_in_loop(Keeper keeper) {
+  std::vector<void *> kept;
+  void **table;
+  cudaMalloc(&table, 4 * sizeof *table);
+  for (int round = 0; round < 4; round++) {
     void *memory;
     cudaMalloc(&memory, 100);
-    if (keep) kept->push_back(memory);
+    if (keeper == LOCAL_VECTOR) kept.push_back(memory);
+    if (keeper == DEVICE_TABLE) cudaMemcpy(table + round, &memory, sizeof memory, cudaMemcpyHostToDevice);
   }
-  return true;
+  return !cudaFree(table);
+}
+
+static bool copy_to_released_buffer() {
+  void *device, *host = mmap(nullptr, 4096, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  cudaMalloc(&device, 64), munmap(host, 4096);
+  return cudaMemcpy(host, device, 64, cudaMemcpyDeviceToHost) == cudaErrorInvalidValue;
 }
 
 // More than a process may have mappings.
@@ -118,8 +130,11 @@ int main(int, char **argv) {
   SCENARIO("own_fault_handler", own_fault_handler())
   SCENARIO("interrupted", interrupted())
   SCENARIO("freed_at_exit", !cudaMalloc(&freed_at_exit.memory, 100))
-  SCENARIO("held", allocate_in_loop(true))
-  SCENARIO("lost", allocate_in_loop(false))
+  SCENARIO("held", allocate_in_loop(LOCAL_VECTOR))
+  SCENARIO("held_on_device", allocate_in_loop(DEVICE_TABLE))
+  SCENARIO("held_by_kernel", (hoard<<<1, 3>>>(), !cudaDeviceSynchronize()))
+  SCENARIO("released_buffer", copy_to_released_buffer())
+  SCENARIO("lost", allocate_in_loop(NOBODY))
   SCENARIO("many_managed", many_managed())
   SCENARIO("two_devices", two_devices())
   SCENARIO("volumes", volumes())
