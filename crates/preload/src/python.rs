@@ -79,7 +79,7 @@ pub fn is_running() -> bool {
 /// Runs a CUDA call with the script's lines at hand. They are read first, because waiting for the interpreter's lock
 /// while holding the runtime's could deadlock.
 pub fn with_lines_noted<T>(name: &str, call: impl FnOnce() -> T) -> T {
-    let is_query = || name.contains("Get") || name.contains("Current");
+    let is_query = || (name.contains("Get") && !name.ends_with("ExportTable")) || name.contains("Current");
     let Some(interpreter) = INTERPRETER.as_ref().filter(|_| !is_query()) else { return call() };
     let outer = NOTED.with(|noted| noted.replace(Some(interpreter.addresses(true))));
     let result = call();

@@ -89,7 +89,11 @@ impl Code {
         if texts.is_empty() {
             return Err(no_ptx(&self.image));
         }
-        let module = link(&texts)?;
+        let mut module = link(&texts)?;
+        if module.function_named("cudaCGSynchronize").is_some_and(|function| module[function].body.is_none()) {
+            let barrier = ptx::parse(include_str!("../../data/grid_sync.ptx")).map_err(bad_ptx)?;
+            module = ptx::link(vec![module, barrier]).map_err(bad_ptx)?;
+        }
         // Without machine code for this device, that which was made from the same PTX is the best evidence.
         let mut resources = ptx::kernel_resources(&self.image, architecture).map_err(damaged)?;
         if resources.is_empty() {

@@ -15,11 +15,11 @@ pub fn describe(at: &CallScene, kind: ObjectKind, allocations: u64, bytes: u64, 
         format!("{what} is still allocated when the program ends")
     };
     let label = format!("{} in {}", counted(bytes, "byte"), counted(allocations, "allocation"));
-    let unreachable =
-        format!("no pointer is left to {lost} of them, so memory use grows for as long as the program runs");
+    // Stale copies of pointers make the number of lost ones differ from run to run.
+    let unreachable = "the pointers to earlier ones are lost, so memory use grows for as long as the program runs";
     let help = release_function(kind).map(|function| format!("release it with {function} when it is no longer needed"));
     let mut draft = Draft::new(Kind::Leak, message, at.scene.allocation_site(&at.defect.stack).labelled(label))
-        .note((at.defect.is_error && lost > 0).then_some(unreachable))
+        .note((at.defect.is_error && lost > 0).then(|| unreachable.to_owned()))
         .help(help);
     draft.finding.count = allocations;
     draft.finding.facts.bytes = Some(bytes);

@@ -1,4 +1,4 @@
-"""Doubles an array in a Numba kernel. With the argument `bug`, the kernel lacks its guard."""
+"""Doubles and reverses an array with Numba. With the argument `bug`, the first kernel lacks its guard."""
 
 import sys
 
@@ -19,7 +19,16 @@ def guarded(values):
         values[i] *= 2
 
 
+@cuda.jit
+def reverse(values):
+    i = cuda.grid(1)
+    mine = values[i]
+    cuda.cg.this_grid().sync()
+    values[values.size - 1 - i] = mine
+
+
 host = np.arange(1000, dtype=np.float32)
 device = cuda.to_device(host)
 (unguarded if sys.argv[1] == "bug" else guarded)[4, 256](device)
-print("ok" if (device.copy_to_host() == host * 2).all() else "wrong")
+reverse[10, 100](device)
+print("ok" if (device.copy_to_host() == host[::-1] * 2).all() else "wrong")
