@@ -16,6 +16,9 @@ impl Attribute {
     pub const PCI_BUS: Attribute = Attribute(33);
     pub const THREADS_PER_MULTIPROCESSOR: Attribute = Attribute(39);
     pub const TEXTURE_PITCH_ALIGNMENT: Attribute = Attribute(51);
+    pub const LINEAR_TEXTURE_WIDTH: Attribute = Attribute(69);
+    /// The width, the height and the pitch.
+    pub const PITCHED_TEXTURE_SIZE: [Attribute; 3] = [Attribute(70), Attribute(71), Attribute(72)];
     pub const MAJOR: Attribute = Attribute(75);
     pub const MINOR: Attribute = Attribute(76);
     pub const SHARED_PER_MULTIPROCESSOR: Attribute = Attribute(81);

@@ -60,7 +60,7 @@ impl Channels {
         ElementFormat::new(*kind, channels as u32, bits / 8)
     }
 
-    fn of(format: ElementFormat) -> Channels {
+    pub fn of(format: ElementFormat) -> Channels {
         let bits = [0, 1, 2, 3].map(|channel| if channel < format.channels { format.channel_bytes * 8 } else { 0 });
         Channels { bits, kind: KINDS.iter().position(|&kind| kind == format.kind).unwrap_or_default() as u32 }
     }
@@ -73,7 +73,7 @@ impl DriverFormat {
         ElementFormat::new(kind, self.channels, bytes).map_err(|_| Error::bad_argument("NumChannels"))
     }
 
-    fn of(format: ElementFormat) -> DriverFormat {
+    pub fn of(format: ElementFormat) -> DriverFormat {
         let found = DRIVER_FORMATS.iter().find(|known| (known.1, known.2) == (format.kind, format.channel_bytes));
         DriverFormat { format: found.map_or(0, |known| known.0), channels: format.channels }
     }

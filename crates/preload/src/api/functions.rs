@@ -97,7 +97,8 @@ api! {
     ) {
         let limits = call.enter()?.kernel_limits(function)?;
         let largest = rules::largest_block(&runtime().model, &limits).min(if most == 0 { u32::MAX } else { most });
-        let resident = |threads: u32| resident_blocks(&limits, threads, shared_for.map_or(shared, |it| it(threads as i32)));
+        let shared_of = |threads: u32| shared_for.map_or(shared, |ask| ask(threads as i32));
+        let resident = |threads: u32| resident_blocks(&limits, threads, shared_of(threads));
         let sizes = (WARP as u32..largest).step_by(WARP).chain([largest]);
         let best = sizes.max_by_key(|&threads| threads * resident(threads)).unwrap_or(largest);
         grid.set(resident(best) * multiprocessors()).and(block.set(best))

@@ -280,7 +280,8 @@ api! {
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, to: u64, from: u64, len: u64, offset: u64,
         kind: Kind,
     ) {
-        Target::New { node, graph, after, count }.copy(call, |session| from_symbol(session, to, from, len, offset, kind))
+        let target = Target::New { node, graph, after, count };
+        target.copy(call, |session| from_symbol(session, to, from, len, offset, kind))
     }
 
     fn cudaGraphAddMemsetNode | cuGraphAddMemsetNode(
@@ -291,7 +292,9 @@ api! {
     fn cudaGraphMemsetNodeSetParams | cuGraphMemsetNodeSetParams(call, node: u64, fill: In<FillNode>) {
         Target::Node(node).set(call, fill)
     }
-    fn cudaGraphExecMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams(call, exec: u64, node: u64, fill: In<FillNode>) {
+    fn cudaGraphExecMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams(
+        call, exec: u64, node: u64, fill: In<FillNode>,
+    ) {
         Target::Step { exec, node }.set(call, fill)
     }
     fn cudaGraphMemsetNodeGetParams | cuGraphMemsetNodeGetParams(call, node: u64, fill: Out<FillNode>) {
@@ -323,7 +326,9 @@ api! {
     ) {
         Target::New { node, graph, after, count }.child(call, child)
     }
-    fn cudaGraphExecChildGraphNodeSetParams | cuGraphExecChildGraphNodeSetParams(call, exec: u64, node: u64, child: u64) {
+    fn cudaGraphExecChildGraphNodeSetParams | cuGraphExecChildGraphNodeSetParams(
+        call, exec: u64, node: u64, child: u64,
+    ) {
         Target::Step { exec, node }.child(call, child)
     }
 
@@ -343,7 +348,9 @@ api! {
     fn cudaGraphEventWaitNodeSetEvent | cuGraphEventWaitNodeSetEvent(call, node: u64, event: u64) {
         Target::Node(node).event(call, event, Work::Wait)
     }
-    fn cudaGraphExecEventRecordNodeSetEvent | cuGraphExecEventRecordNodeSetEvent(call, exec: u64, node: u64, event: u64) {
+    fn cudaGraphExecEventRecordNodeSetEvent | cuGraphExecEventRecordNodeSetEvent(
+        call, exec: u64, node: u64, event: u64,
+    ) {
         Target::Step { exec, node }.event(call, event, Work::Record)
     }
     fn cudaGraphExecEventWaitNodeSetEvent | cuGraphExecEventWaitNodeSetEvent(call, exec: u64, node: u64, event: u64) {
@@ -351,7 +358,9 @@ api! {
     }
     fn cudaGraphEventRecordNodeGetEvent | cuGraphEventRecordNodeGetEvent | cudaGraphEventWaitNodeGetEvent
         | cuGraphEventWaitNodeGetEvent(call, node: u64, event: Out<u64>) {
-        let (Work::Record(handle) | Work::Wait(handle)) = call.lock()?.node_work(node)? else { return Err(wrong_type()) };
+        let (Work::Record(handle) | Work::Wait(handle)) = call.lock()?.node_work(node)? else {
+            return Err(wrong_type());
+        };
         event.set(handle)
     }
 

@@ -157,7 +157,9 @@ api! {
     ) {
         list_edges(call, graph, from, to, data, count)
     }
-    fn cudaGraphNodeGetDependencies__12 | cuGraphNodeGetDependencies(call, node: u64, nodes: Out<u64>, count: Out<usize>) {
+    fn cudaGraphNodeGetDependencies__12 | cuGraphNodeGetDependencies(
+        call, node: u64, nodes: Out<u64>, count: Out<usize>,
+    ) {
         list(nodes, Out::NULL, count, call.lock()?.node_dependencies(node)?)
     }
     fn cudaGraphNodeGetDependencies | cudaGraphNodeGetDependencies_v2 | cuGraphNodeGetDependencies_v2(
@@ -175,7 +177,9 @@ api! {
     ) {
         list(nodes, data, count, call.lock()?.node_dependents(node)?)
     }
-    fn cudaGraphAddDependencies__12 | cuGraphAddDependencies(call, graph: u64, from: In<u64>, to: In<u64>, count: usize) {
+    fn cudaGraphAddDependencies__12 | cuGraphAddDependencies(
+        call, graph: u64, from: In<u64>, to: In<u64>, count: usize,
+    ) {
         set_edges(call, graph, from, to, count, true)
     }
     fn cudaGraphAddDependencies | cudaGraphAddDependencies_v2 | cuGraphAddDependencies_v2(

@@ -159,7 +159,8 @@ api! {
     }
     fn cuPointerGetAttributes(call, count: u32, attributes: In<u32>, values: In<Out<u64>>, address: u64) {
         let facts = call.lock()?.pointer_facts(address);
-        (0..count as usize).try_for_each(|at| write_attribute(attributes.at(at)?, address, facts.as_ref(), values.at(at)?))
+        let write = |at| write_attribute(attributes.at(at)?, address, facts.as_ref(), values.at(at)?);
+        (0..count as usize).try_for_each(write)
     }
     fn cuMemGetAddressRange_v2(call, start: Out<u64>, size: Out<u64>, address: u64) {
         let facts = call.enter()?.pointer_facts(address).ok_or(Code::NOT_FOUND)?;

@@ -17,6 +17,7 @@ mod properties;
 mod registration;
 mod shaped_copies;
 mod streams;
+mod textures;
 mod virtual_memory;
 
 use crate::abi::Entry;
@@ -39,6 +40,7 @@ pub fn entries() -> Vec<Entry> {
         registration::entries(),
         shaped_copies::entries(),
         streams::entries(),
+        textures::entries(),
         virtual_memory::entries(),
         irregular(),
     ]

@@ -115,7 +115,9 @@ api! {
     fn cuModuleGetFunction | cuLibraryGetKernel | cudaLibraryGetKernel(call, kernel: Out<u64>, code: u64, name: Text) {
         find_kernel(call, kernel, code, name)
     }
-    fn cuModuleGetFunctionCount | cuLibraryGetKernelCount | cudaLibraryGetKernelCount(call, count: Out<u32>, code: u64) {
+    fn cuModuleGetFunctionCount | cuLibraryGetKernelCount | cudaLibraryGetKernelCount(
+        call, count: Out<u32>, code: u64,
+    ) {
         count.set(call.lock()?.kernels_in(code, None)?.len() as u32)
     }
     fn cuModuleEnumerateFunctions | cuLibraryEnumerateKernels | cudaLibraryEnumerateKernels(

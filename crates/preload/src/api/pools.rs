@@ -90,12 +90,16 @@ api! {
         }
         Ok(())
     }
-    fn cudaDeviceGetGraphMemAttribute | cuDeviceGetGraphMemAttribute(call, device: i32, attribute: u32, value: Out<u64>) {
+    fn cudaDeviceGetGraphMemAttribute | cuDeviceGetGraphMemAttribute(
+        call, device: i32, attribute: u32, value: Out<u64>,
+    ) {
         let session = call.lock()?;
         let (pool, attribute) = session.graph_pool(call.device(device)?, attribute as usize)?;
         value.set(session.pool_attribute(pool, attribute)?)
     }
-    fn cudaDeviceSetGraphMemAttribute | cuDeviceSetGraphMemAttribute(call, device: i32, attribute: u32, value: In<u64>) {
+    fn cudaDeviceSetGraphMemAttribute | cuDeviceSetGraphMemAttribute(
+        call, device: i32, attribute: u32, value: In<u64>,
+    ) {
         let mut session = call.lock()?;
         let (pool, attribute) = session.graph_pool(call.device(device)?, attribute as usize)?;
         session.set_pool_attribute(pool, attribute, value.get()?)

@@ -277,7 +277,9 @@ api! {
     fn cudaMemset2D | cuMemsetD2D8_v2(call, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
         fill(call, to, pitch, value as u8, [width, height], Synchronous)
     }
-    fn cudaMemset2DAsync | cuMemsetD2D8Async(call, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
+    fn cudaMemset2DAsync | cuMemsetD2D8Async(
+        call, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64,
+    ) {
         fill(call, to, pitch, value as u8, [width, height], OnStream(stream))
     }
     fn cuMemsetD2D16_v2(call, to: u64, pitch: u64, value: u32, width: u64, height: u64) {

@@ -87,7 +87,7 @@ impl Session<'_> {
         if size == 0 {
             return Ok(0);
         }
-        self.runtime.look_for_losses(&mut self.state, self.call.stack());
+        self.runtime.look_for_losses(&mut self.state, self.call);
         let memory = &self.runtime.memory;
         let object = if kind == ObjectKind::Device {
             Object::device(describe(kind, self.reserve_device_memory(size)?, size, self.call.stack()))

@@ -5,13 +5,7 @@ use super::handles::Handled;
 use super::transfer::{Extent, Side};
 use crate::{Attribute, Code, Error, Result};
 use findings::{HandleKind, ObjectKind};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChannelKind {
-    Signed,
-    Unsigned,
-    Float,
-}
+use vgpu::ChannelKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ElementFormat {

@@ -5,7 +5,7 @@
 //! are looked for, and only a place that was seen to lose one while the program ran can be in error.
 
 use super::{Runtime, State};
-use crate::{raw, rules};
+use crate::{Call, raw, rules};
 use findings::{Check, HostStack, MemoryObject, ObjectKind, SCRIPT_FRAMES};
 use rustc_hash::FxHashMap;
 use std::ops::{ControlFlow, Range};
@@ -31,7 +31,8 @@ struct Place {
     live: usize,
     /// The most that have been live.
     peak: usize,
-    is_losing: bool,
+    /// The address of an allocation that was seen to be lost.
+    lost: Option<u64>,
 }
 
 impl Leaks {
@@ -49,7 +50,8 @@ impl Leaks {
 
 impl Runtime {
     /// Call this before the new allocation is entered.
-    pub(super) fn look_for_losses(&self, state: &mut State, stack: HostStack) {
+    pub(super) fn look_for_losses(&self, state: &mut State, call: &Call) {
+        let stack = call.stack();
         if !self.reporter.settings.has(Check::Leak) || stack.0.iter().any(|&address| address >= SCRIPT_FRAMES) {
             return;
         }
@@ -57,14 +59,15 @@ impl Runtime {
         let earlier = place.live;
         place.live += 1;
         let is_due =
-            place.live > place.peak && !place.is_losing && ((1..8).contains(&earlier) || earlier.is_power_of_two());
+            place.live > place.peak && place.lost.is_none() && ((1..8).contains(&earlier) || earlier.is_power_of_two());
         place.peak = place.peak.max(place.live);
         if is_due && state.leaks.has_time() {
             let start = Instant::now();
             let all = state.allocations.values().map(|allocation| &allocation.description);
             let ranges: Vec<_> = all.filter(|it| it.allocated.as_ref() == Some(&stack)).map(range_of).collect();
-            let is_losing = self.find_unreachable(state, &ranges).contains(&true);
-            state.leaks.places.entry(stack).or_default().is_losing = is_losing;
+            // Deeper frames are ours, and full of stale addresses.
+            let lost = self.find_unreachable(state, &ranges, std::ptr::from_ref(call) as u64);
+            state.leaks.places.entry(stack).or_default().lost = lost;
             state.leaks.search_time += start.elapsed();
         }
     }
@@ -87,40 +90,34 @@ impl Runtime {
         let heap = state.leaks.heap_origins.iter().filter(|_| context.is_none()).filter_map(|(&address, launch)| {
             Some(MemoryObject { allocated: Some(launch.clone()), ..self.memory.find(address)?.description().clone() })
         });
-        let is_suspect = |object: &MemoryObject| {
-            object
-                .allocated
-                .as_ref()
-                .and_then(|stack| state.leaks.places.get(stack))
-                .is_some_and(|place| place.is_losing)
-        };
+        // Where one is known to be lost, those after it are taken to have gone the same way, all but the latest.
         let find_lost = |sorted: &[MemoryObject]| {
-            let suspects: Vec<_> = sorted.iter().filter(|object| is_suspect(object)).map(range_of).collect();
-            let mut verdicts = self.find_unreachable(state, &suspects).into_iter();
-            sorted.iter().map(|object| is_suspect(object) && verdicts.next() == Some(true)).collect()
+            let latest: FxHashMap<_, _> = sorted.iter().map(|object| (&object.allocated, object.address)).collect();
+            let is_lost = |object: &MemoryObject| {
+                let place = object.allocated.as_ref().and_then(|stack| state.leaks.places.get(stack));
+                let first = place.and_then(|place| place.lost).filter(|lost| state.allocations.contains_key(lost));
+                first.is_some_and(|first| (first..latest[&object.allocated]).contains(&object.address))
+            };
+            sorted.iter().map(is_lost).collect()
         };
         let leaks = rules::find_leaks(allocated.chain(heap).collect(), find_lost);
         leaks.into_iter().for_each(|leak| self.reporter.host_defect(leak));
     }
 
-    /// Stale words can hide a loss, never fake one. `sorted` is in order of address.
-    fn find_unreachable(&self, state: &State, sorted: &[Range<u64>]) -> Vec<bool> {
-        let (Some(first), Some(last)) = (sorted.first(), sorted.last()) else { return Vec::new() };
+    /// The first of the ranges, which are in order, that no word points into. Stale words can hide a loss.
+    fn find_unreachable(&self, state: &State, sorted: &[Range<u64>], stack_top: u64) -> Option<u64> {
+        let hull = sorted.first()?.start..=sorted.last()?.end;
         let (mut is_unreachable, mut missing) = (vec![true; sorted.len()], sorted.len());
-        // Inverted, so that the search does not find these bounds themselves on the stack.
-        let inverted = !last.end..=!first.start;
         let mut visit = |word: u64| {
-            if inverted.contains(&!word) {
+            if hull.contains(&word) {
                 let index = sorted.partition_point(|range| range.start <= word) - 1;
                 missing -= usize::from(word <= sorted[index].end && std::mem::take(&mut is_unreachable[index]));
             }
             if missing == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        match raw::for_each_program_word(&mut visit) {
-            Ok(ControlFlow::Continue(())) => _ = self.for_each_device_word(state, visit),
-            _ => is_unreachable.fill(false),
-        }
-        is_unreachable
+        raw::for_each_program_word(stack_top, &mut visit).ok()?.continue_value()?;
+        self.for_each_device_word(state, visit).continue_value()?;
+        sorted.iter().zip(is_unreachable).find(|&(_, is_unreachable)| is_unreachable).map(|(range, _)| range.start)
     }
 
     fn for_each_device_word(&self, state: &State, mut visit: impl FnMut(u64) -> ControlFlow<()>) -> ControlFlow<()> {

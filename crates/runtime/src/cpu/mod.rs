@@ -20,19 +20,22 @@ mod parked;
 mod pools;
 mod queue;
 mod streams;
+mod textures;
 mod transfer;
 mod virtual_memory;
 mod work;
 
 pub use allocations::PointerFacts;
-pub use arrays::{ArrayLayout, ChannelKind, ElementFormat};
+pub use arrays::{ArrayLayout, ElementFormat};
 pub use code::{Code as DeviceCode, Linker, Registry};
 pub use functions::FunctionAttribute;
 pub use graph::{CaptureInfo, CaptureMode, UpdateFailure, exchange_capture_mode};
 pub use launch::KernelCall;
 pub use managed::Location;
 pub use streams::StreamOptions;
+pub use textures::Resource;
 pub use transfer::{Blocking, Fill, Side, Transfer};
+pub use vgpu::{AddressMode, ChannelKind, Sampler};
 pub use virtual_memory::GRANULARITY;
 pub use work::{Callback, Work};
 
@@ -75,6 +78,8 @@ struct State {
     leaks: leaks::Leaks,
     pools: Handles<pools::Pool>,
     arrays: Handles<arrays::Array>,
+    /// Textures and surfaces, by handle.
+    textures: BTreeMap<u64, Resource>,
     virtual_memory: virtual_memory::VirtualMemory,
     graphs: graph::Graphs,
     queue: queue::Queue,

@@ -89,7 +89,7 @@ impl Session<'_> {
         }
         self.forbid_implicit_dependency(stream)?;
         let (address, stack) = (self.reserve_device_memory(size)?, self.call.stack());
-        self.runtime.look_for_losses(&mut self.state, stack.clone());
+        self.runtime.look_for_losses(&mut self.state, self.call);
         self.runtime.materialize(address, size, &stack)?;
         self.state.add_allocation(describe(ObjectKind::Device, address, size, stack), context, 0, Some(pool));
         self.submit_to(stream, Work::Allocate { address, size }).map(|_| address)

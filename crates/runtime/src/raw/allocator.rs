@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 pub(super) const MARK: u64 = 0x7761_7270_6772_6e64;
 const HEADER: usize = 16;
 /// Larger blocks hold data, not records.
-const LARGEST_WIPED: usize = 2048;
+const LARGEST_WIPED: usize = 4096;
 
 /// The system's allocator, with a mark before each block. Small blocks are wiped when freed.
 pub struct MarkedAllocator;

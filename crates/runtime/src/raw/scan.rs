@@ -10,19 +10,22 @@ use std::os::unix::fs::FileExt;
 const PAGES_AT_ONCE: usize = 1 << 16;
 
 /// Visits the aligned words of the resident writable pages, except those in warpgrind's own heap blocks. Small
-/// mappings come first, since large ones mostly hold data.
-pub fn for_each_program_word(mut visit: impl FnMut(u64) -> ControlFlow<()>) -> io::Result<ControlFlow<()>> {
+/// mappings come first, since large ones mostly hold data. The calling thread's stack counts from `stack_top` up.
+pub fn for_each_program_word(
+    stack_top: u64,
+    mut visit: impl FnMut(u64) -> ControlFlow<()>,
+) -> io::Result<ControlFlow<()>> {
     // Unlike a plain load, this cannot fault when another thread unmaps a page.
     let memory = File::open("/proc/self/mem")?;
     let mut page = vec![0; PAGE as usize];
-    let stack_top = &raw const page as u64;
     let maps = std::fs::read_to_string("/proc/self/maps")?;
-    let mut mappings: Vec<_> =
-        maps.lines().filter_map(|line| Some((writable_range(line)?, line.ends_with("[stack]")))).collect();
-    mappings.sort_by_key(|(range, is_stack)| (!is_stack, range.end - range.start));
-    Ok(mappings.into_iter().try_for_each(|(mapping, is_stack)| {
-        // What lies below the stack's top is left over from finished calls.
-        let mut skip_until = if is_stack && mapping.contains(&stack_top) { stack_top } else { 0 };
+    let mut mappings: Vec<_> = maps.lines().filter_map(writable_range).collect();
+    // A fibre's stack may lie on the heap, among the program's data.
+    let heap = maps.lines().find(|line| line.ends_with("[heap]")).and_then(writable_range);
+    let is_own_stack = |mapping: &Range<u64>| mapping.contains(&stack_top) && heap.as_ref() != Some(mapping);
+    mappings.sort_by_key(|mapping| (!is_own_stack(mapping), mapping.end - mapping.start));
+    Ok(mappings.into_iter().try_for_each(|mapping| {
+        let mut skip_until = if is_own_stack(&mapping) { stack_top } else { 0 };
         let mut after_mark = false;
         for start in resident_pages(mapping.clone()) {
             if start + PAGE <= skip_until || memory.read_exact_at(&mut page, start).is_err() {

@@ -1,4 +1,5 @@
 // Built against CUDA 12's headers and runtime. It uses what differs from 13's, and makes one launch that is refused.
+// It printed "ok" on an H100.
 #include <cstdio>
 #include <cuda_runtime_api.h>
 

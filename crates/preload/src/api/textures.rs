@@ -1,0 +1,148 @@
+//! Texture and surface objects.
+
+use super::arrays::{Channels, DriverFormat};
+use crate::abi::{In, Out, Served, api};
+use runtime::cpu::{AddressMode, ChannelKind, ElementFormat, Resource, Sampler};
+use runtime::{Call, Error, Result};
+
+const ARRAY: u32 = 0;
+const MIPMAPPED_ARRAY: u32 = 1;
+const LINEAR: u32 = 2;
+const PITCHED: u32 = 3;
+/// The driver's flags.
+const READ_AS_INTEGER: u32 = 1;
+const NORMALIZED_COORDINATES: u32 = 2;
+const SRGB: u32 = 0x10;
+
+/// `cudaResourceDesc` and `CUDA_RESOURCE_DESC`, which differ in how they give the format.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct ResourceDescription<Format> {
+    kind: u32,
+    /// An array's handle, or an address.
+    memory: u64,
+    format: Format,
+    sizes: [u64; 3],
+}
+
+/// The start of `cudaTextureDesc`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Sampling {
+    address_modes: [u32; 3],
+    filter: u32,
+    read_mode: u32,
+    srgb: u32,
+    border: [u32; 4],
+    normalized_coordinates: u32,
+}
+
+/// The start of `CUDA_TEXTURE_DESC`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct DriverSampling {
+    address_modes: [u32; 3],
+    filter: u32,
+    flags: u32,
+    mipmapping: [u32; 5],
+    border: [u32; 4],
+}
+
+impl<Format> ResourceDescription<Format> {
+    fn resource(self, format_of: fn(Format) -> Result<ElementFormat>) -> Result<Resource> {
+        let (address, [width, height, pitch]) = (self.memory, self.sizes);
+        match self.kind {
+            ARRAY => Ok(Resource::Array(self.memory)),
+            MIPMAPPED_ARRAY => Err(Error::Unsupported("mipmapped arrays")),
+            LINEAR => Ok(Resource::Linear { address, format: format_of(self.format)?, bytes: width }),
+            PITCHED => Ok(Resource::Pitched { address, format: format_of(self.format)?, width, height, pitch }),
+            _ => Err(Error::bad_argument("resType")),
+        }
+    }
+}
+
+impl Sampling {
+    fn sampler(self) -> Result<Sampler> {
+        use AddressMode::{Border, Clamp, Mirror, Wrap};
+        if self.srgb != 0 {
+            return Err(Error::Unsupported("sRGB textures"));
+        }
+        Error::require(self.address_modes.iter().all(|&mode| mode < 4) && self.filter < 2, "pTexDesc")?;
+        Ok(Sampler {
+            address_modes: self.address_modes.map(|mode| [Wrap, Clamp, Mirror, Border][mode as usize]),
+            filters_linearly: self.filter != 0,
+            normalized_coordinates: self.normalized_coordinates != 0,
+            normalized_reads: self.read_mode != 0,
+            border: self.border,
+        })
+    }
+}
+
+impl DriverSampling {
+    /// The driver reads as floats whatever can be, unless told not to.
+    fn sampler(self, format: ElementFormat) -> Result<Sampler> {
+        let DriverSampling { address_modes, filter, flags, border, .. } = self;
+        let can_normalize = format.kind != ChannelKind::Float && format.channel_bytes < 4;
+        let read_mode = (can_normalize && flags & READ_AS_INTEGER == 0).into();
+        let (srgb, normalized_coordinates) = (flags & SRGB, flags & NORMALIZED_COORDINATES);
+        Sampling { address_modes, filter, read_mode, srgb, border, normalized_coordinates }.sampler()
+    }
+}
+
+fn refuse_view(view: u64) -> Result {
+    if view == 0 { Ok(()) } else { Err(Error::Unsupported("resource views")) }
+}
+
+fn describe<Format: Copy>(
+    call: &Call,
+    handle: u64,
+    description: Out<ResourceDescription<Format>>,
+    format_as: fn(ElementFormat) -> Format,
+) -> Result {
+    let session = call.enter()?;
+    let resource = session.texture_resource(handle)?;
+    let (kind, memory, sizes) = match resource {
+        Resource::Array(array) => (ARRAY, array, [0; 3]),
+        Resource::Linear { address, bytes, .. } => (LINEAR, address, [bytes, 0, 0]),
+        Resource::Pitched { address, width, height, pitch, .. } => (PITCHED, address, [width, height, pitch]),
+    };
+    description.set(ResourceDescription { kind, memory, format: format_as(session.resource_format(resource)?), sizes })
+}
+
+api! {
+    fn cudaCreateTextureObject(
+        call, texture: Out<u64>, resource: In<ResourceDescription<Channels>>, sampling: In<Sampling>, view: u64,
+    ) {
+        refuse_view(view)?;
+        let (resource, sampler) = (resource.get()?.resource(Channels::format)?, sampling.get()?.sampler()?);
+        texture.make(|| call.enter()?.create_texture(resource, sampler))
+    }
+    fn cuTexObjectCreate(
+        call, texture: Out<u64>, resource: In<ResourceDescription<DriverFormat>>, sampling: In<DriverSampling>,
+        view: u64,
+    ) {
+        refuse_view(view)?;
+        let (resource, mut session) = (resource.get()?.resource(DriverFormat::format)?, call.enter()?);
+        let sampler = sampling.get()?.sampler(session.resource_format(resource)?)?;
+        texture.make(|| session.create_texture(resource, sampler))
+    }
+    fn cudaCreateSurfaceObject | cuSurfObjectCreate(call, surface: Out<u64>, resource: In<ResourceDescription<()>>) {
+        let resource = resource.get()?.resource(|()| Err(Error::bad_argument("resType")))?;
+        surface.make(|| call.enter()?.create_texture(resource, Sampler::default()))
+    }
+    fn cudaDestroyTextureObject | cudaDestroySurfaceObject | cuTexObjectDestroy | cuSurfObjectDestroy(
+        call, handle: u64,
+    ) {
+        call.enter()?.destroy_texture(handle)
+    }
+    fn cudaGetTextureObjectResourceDesc | cudaGetSurfaceObjectResourceDesc(
+        call, description: Out<ResourceDescription<Channels>>, handle: u64,
+    ) {
+        describe(call, handle, description, Channels::of)
+    }
+    fn cuTexObjectGetResourceDesc | cuSurfObjectGetResourceDesc(
+        call, description: Out<ResourceDescription<DriverFormat>>, handle: u64,
+    ) {
+        describe(call, handle, description, DriverFormat::of)
+    }
+}
