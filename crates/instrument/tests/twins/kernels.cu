@@ -74,7 +74,7 @@ KERNEL(last_byte) {
 
 KERNEL(staged) {
   __shared__ __align__(16) int tile[4];
-  __pipeline_memcpy_async(tile, in + n, 16);
+  __pipeline_memcpy_async(tile, in + n, 16);  // staged
   __pipeline_commit();
   __pipeline_wait_prior(0);
   *out = tile[3];

@@ -8,7 +8,10 @@ use warpgrind_instrument::abi::Policy;
 use warpgrind_instrument::{Options, Refusal, SiteKind, instrument};
 
 /// The kernel, its threads, the last `n` that is right, the first that is wrong, its line, and who offends then.
-const EDGES: [(&str, u32, i32, i32, &str, Range<u32>); 15] = [
+type Edge = (&'static str, u32, i32, i32, &'static str, Range<u32>);
+
+const EDGES: [Edge; 16] = [
+    ("staged", 1, 60, 64, "staged", 0..1),
     ("count", 1, 63, 64, "count", 0..1),
     ("copy", 32, 32, 35, "copy", 29..32),
     ("copy", 32, 0, -1, "copy", 0..1),
