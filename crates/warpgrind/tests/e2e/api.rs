@@ -32,6 +32,13 @@ fn curand_gives_the_numbers_of_hardware() {
 }
 
 #[test]
+fn a_closed_library_is_named() {
+    let run = build("programs/closed_library.cpp", &["-l:libcurand.so.10"]).check(&[], &[]);
+    assert_eq!(run.code, 87);
+    assert_has(&run.stderr, &["`curandCreatePoissonDistribution` belongs to cuRAND", "--backend gpu"]);
+}
+
+#[test]
 fn a_cubin_from_nvrtc_runs_and_its_source_is_quoted() {
     let Some(wheel) = python_package("nvidia.cu13") else { return };
     // NVRTC finds its own helper library only through an old-style run path.
