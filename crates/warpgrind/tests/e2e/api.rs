@@ -32,6 +32,13 @@ fn curand_gives_the_numbers_of_hardware() {
 }
 
 #[test]
+fn textures_and_surfaces_reach_their_memory_and_are_checked() {
+    let program = build("programs/textures.cu", &[]);
+    program.check(&[], &[]).assert_clean();
+    assert_eq!(program.check(&[], &["freed"]).kinds(), ["use-after-free"]);
+}
+
+#[test]
 fn a_closed_library_is_named() {
     let run = build("programs/closed_library.cpp", &["-l:libcurand.so.10"]).check(&[], &[]);
     assert_eq!(run.code, 87);
