@@ -11,6 +11,8 @@ macro_rules! words {
         }
 
         impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
             /// The entry of the table that is spelled `text`, with no leading dot or percent sign.
             pub fn known(text: &str) -> Option<Self> {
                 match text {

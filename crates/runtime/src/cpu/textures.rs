@@ -50,7 +50,7 @@ impl Session<'_> {
         }
         let ElementFormat { kind, channels, channel_bytes } = format;
         let (size, pitch) = (size.map(|texels| texels as u32), pitch as u32);
-        let texture = Texture { address, kind, channels, channel_bytes, size, pitch, is_buffer, sampler };
+        let texture = Texture { address, kind, channels, channel_bytes, size, pitch, sampler };
         let object = self.runtime.memory.allocate(ObjectKind::Device, Texture::BYTES, Some(self.call.stack()));
         let object = object.ok_or_else(|| self.out_of_memory(Texture::BYTES))?;
         object.write(0, &texture.to_bytes());

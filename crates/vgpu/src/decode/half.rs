@@ -11,7 +11,9 @@ use ptx::{Instruction, Modifier, Opcode, Type};
 impl Builder<'_> {
     pub(super) fn half(&mut self, it: &Instruction, ty: Type) -> Decoded {
         use Opcode::*;
-        let Some(format) = Format::of(ty).filter(|format| format.bits() == 16) else { return unsupported() };
+        let Some(format) = Format::of(ty).filter(|format| format.bits() == 16 && !it.has(Modifier::Oob)) else {
+            return unsupported();
+        };
         let (result, sources) = match it.opcode {
             Fma => self.operands(it, ty)?,
             Add | Sub | Mul | Min | Max => self.operands(it, ty).map(|(result, [a, b])| (result, [a, b, b]))?,

@@ -190,7 +190,7 @@ impl Builder<'_> {
 /// `operands` are the descriptor, two words of weights, and for each of `taps` the half of its texel with `channel`.
 fn blended(operands: &[u64], taps: std::ops::Range<usize>, channel: u32, lookup: Lookup) -> u32 {
     let (texture, mut texels) = (Texture::from_words(operands), [(0, 0); MOST_TAPS]);
-    if channel >= texture.channels {
+    if channel >= texture.channels || lookup == Lookup::Index && operands[WORDS] & ON_BORDER != 0 {
         return 0;
     }
     for ((texel, tap), &half) in texels.iter_mut().zip(taps).zip(&operands[WORDS + 2..]) {

@@ -4,13 +4,18 @@ use super::builder::Builder;
 use super::{Decoded, unsupported};
 use ptx::{Instruction, Modifier, Opcode, Suffix, Type};
 
+/// The virtual GPU runs no form of these.
+pub const REFUSED_OPCODES: [Opcode; 5] =
+    [Opcode::Istypep, Opcode::Multimem, Opcode::Sured, Opcode::Tensormap, Opcode::Wgmma];
+
 impl Builder<'_> {
     pub(super) fn instruction(&mut self, it: &Instruction) -> Decoded {
         use Opcode::*;
-        if it
-            .suffixes
-            .iter()
-            .any(|suffix| matches!(suffix, Suffix::Modifier(Modifier::Other(_)) | Suffix::Type(Type::Other(_))))
+        if REFUSED_OPCODES.contains(&it.opcode)
+            || it
+                .suffixes
+                .iter()
+                .any(|suffix| matches!(suffix, Suffix::Modifier(Modifier::Other(_)) | Suffix::Type(Type::Other(_))))
         {
             return unsupported();
         }

@@ -30,6 +30,7 @@ mod sync;
 mod video;
 mod warp;
 
+pub use instruction::REFUSED_OPCODES;
 pub(crate) use linker::program;
 
 /// An instruction, or this form of it, that the engine cannot run. It stops the kernel only if it is reached.

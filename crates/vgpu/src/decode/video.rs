@@ -18,7 +18,8 @@ struct Selection {
 impl Selection {
     fn read(&self, word: u64, index: usize) -> i64 {
         let top = word.wrapping_shr(self.parts[index] * self.bits) << (64 - self.bits);
-        if self.is_signed { top as i64 >> (64 - self.bits) } else { (top >> (64 - self.bits)) as i64 }
+        let value = if self.is_signed { top as i64 >> (64 - self.bits) } else { (top >> (64 - self.bits)) as i64 };
+        if self.is_negated { -value } else { value }
     }
 
     fn saturated(&self, value: i64) -> i64 {
@@ -70,11 +71,20 @@ impl Builder<'_> {
         let (third, c) = self.selected(it, 3, 1, signs[0])?;
         let (sources, saturates) = ([first, second, third], it.has(Modifier::Sat));
         if it.opcode == Opcode::Vmad {
-            self.general(result, sources, multiply_add(it, [a, b, c]));
+            if it.modifiers().any(|modifier| modifier != Modifier::Po) {
+                return unsupported();
+            }
+            let adds_one = i64::from(it.has(Modifier::Po));
+            self.general(result, sources, move |[first, second, third]| {
+                a.read(first, 0).wrapping_mul(b.read(second, 0)).wrapping_add(c.read(third, 0) + adds_one) as u64
+            });
             return Ok(());
         }
         let operation = operation(it)?;
         let then = it.modifiers().find(|modifier| matches!(modifier, Modifier::Add | Modifier::Min | Modifier::Max));
+        if lanes == 1 && departs_from_the_isa(it, then, [&d, &a, &b]) {
+            return unsupported();
+        }
         self.general(result, sources, move |[first, second, third]| {
             d.parts.iter().fold(third, |word, &part| {
                 let value = match lanes {
@@ -87,8 +97,8 @@ impl Builder<'_> {
                 let value = if saturates { d.saturated(value) } else { value };
                 match then {
                     Some(Modifier::Add) => word.wrapping_add(value as u64),
-                    Some(Modifier::Min) => value.min(c.read(word, 0)) as u64,
-                    Some(_) => value.max(c.read(word, 0)) as u64,
+                    Some(Modifier::Min) => c.read(value as u64, 0).min(c.read(word, 0)) as u64,
+                    Some(_) => c.read(value as u64, 0).max(c.read(word, 0)) as u64,
                     None => d.merged(word, part, value),
                 }
             })
@@ -119,15 +129,12 @@ impl Builder<'_> {
     }
 }
 
-fn multiply_add(it: &Instruction, [a, b, c]: [Selection; 3]) -> impl Fn([u64; 3]) -> u64 + use<> {
-    let negates_product = a.is_negated != b.is_negated;
-    let c = Selection { is_signed: a.is_signed || b.is_signed || negates_product || c.is_negated, ..c };
-    let shift = if it.has(Modifier::Shr7) { 7 } else { 15 * u32::from(it.has(Modifier::Shr15)) };
-    let (adds_one, saturates) = (it.has(Modifier::Po), it.has(Modifier::Sat));
-    move |[first, second, third]| {
-        let (product, addend) = (a.read(first, 0).wrapping_mul(b.read(second, 0)), c.read(third, 0));
-        let product = if negates_product { product.wrapping_neg() } else { product };
-        let total = product.wrapping_add(if c.is_negated { -addend } else { addend } + i64::from(adds_one)) >> shift;
-        (if saturates { c.saturated(total) } else { total }) as u64
-    }
+/// Current GPUs emulate the scalar instructions, and for these forms their results are not the documented ones.
+fn departs_from_the_isa(it: &Instruction, then: Option<Modifier>, [d, a, b]: [&Selection; 3]) -> bool {
+    let (saturates, is_extreme) = (it.has(Modifier::Sat), matches!(it.opcode, Opcode::Vmin | Opcode::Vmax));
+    let is_plain = [d, a, b].iter().all(|part| part.bits == 32 && part.is_signed == d.is_signed) && !saturates;
+    let can_compare = is_plain && (is_extreme || d.is_signed && matches!(it.opcode, Opcode::Vadd | Opcode::Vsub));
+    d.parts != [0]
+        || saturates && (d.bits < 32 || matches!(it.opcode, Opcode::Vshl | Opcode::Vabsdiff))
+        || matches!(then, Some(Modifier::Min | Modifier::Max)) && !can_compare
 }

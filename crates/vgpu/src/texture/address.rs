@@ -1,6 +1,7 @@
 //! Which texels a fetch reads, and with what weights.
 
 use super::{AddressMode, Texture};
+use crate::numeric::flushed_if;
 
 /// Positions between texels, and the weights that come of them, have eight fractional bits.
 pub(super) const ONE: i64 = 256;
@@ -16,6 +17,7 @@ pub(crate) struct Geometry {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lookup {
+    /// By integer coordinates. Out of range it reads zero, whatever the sampler says.
     Index,
     Sample,
     /// The four texels of a bilinear sample, each with the full weight.
@@ -74,7 +76,10 @@ impl Texture {
             AddressMode::Mirror => Some(index.rem_euclid(2 * extent).min((!index).rem_euclid(2 * extent))),
             AddressMode::Border => (0..extent).contains(&index).then_some(index),
         };
-        let position = f64::from(coordinate) * if is_normalized { extent as f64 } else { 1.0 };
+        let repeats = matches!(mode, AddressMode::Wrap | AddressMode::Mirror);
+        let reduced = flushed_if(true, if repeats { coordinate % 2.0 } else { coordinate });
+        let position =
+            f64::from(if reduced.is_nan() { 0.0 } else { reduced }) * if is_normalized { extent as f64 } else { 1.0 };
         let steps = ((position - 0.5) * ONE as f64 + 0.5).floor() as i64;
         let steps = match lookup {
             Lookup::Index => return ([texel((coordinate.to_bits() as i32).into()), None], 0),

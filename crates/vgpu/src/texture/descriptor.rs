@@ -43,8 +43,6 @@ pub struct Texture {
     pub size: [u32; 3],
     /// The bytes from row to row. Slices follow each other without a gap.
     pub pitch: u32,
-    /// Over linear memory, where an index out of range reads zero whatever the border's colour.
-    pub is_buffer: bool,
     pub sampler: Sampler,
 }
 
@@ -55,7 +53,7 @@ impl Texture {
     pub fn to_bytes(&self) -> Vec<u8> {
         let Sampler { address_modes, filters_linearly, normalized_coordinates, normalized_reads, border } =
             self.sampler;
-        let flags = [self.is_buffer, filters_linearly, normalized_coordinates, normalized_reads].map(u8::from);
+        let flags = [filters_linearly, normalized_coordinates, normalized_reads, false].map(u8::from);
         let modes = address_modes.iter().rev().fold(0, |all, &mode| all << 2 | mode as u8);
         let format = [self.kind as u8, self.channels as u8, self.channel_bytes as u8, modes];
         let words = self.size.into_iter().chain([self.pitch]).chain(border).flat_map(u32::to_le_bytes);
@@ -66,7 +64,7 @@ impl Texture {
     #[inline]
     pub(crate) fn from_words(words: &[u64]) -> Texture {
         use {AddressMode::*, ChannelKind::*};
-        let [kind, channels, channel_bytes, modes, is_buffer, linear, normalized, reads] = words[1].to_le_bytes();
+        let [kind, channels, channel_bytes, modes, linear, normalized, reads, _] = words[1].to_le_bytes();
         let half = |index: usize| (words[2 + index / 2] >> (index % 2 * 32)) as u32;
         Texture {
             address: words[0],
@@ -75,7 +73,6 @@ impl Texture {
             channel_bytes: channel_bytes.clamp(1, 4).into(),
             size: [0, 1, 2].map(half),
             pitch: half(3),
-            is_buffer: is_buffer != 0,
             sampler: Sampler {
                 address_modes: [0, 2, 4].map(|shift| [Wrap, Clamp, Mirror, Border][usize::from(modes >> shift & 3)]),
                 filters_linearly: linear != 0,

@@ -11,14 +11,25 @@ const GUARD_BITS: i32 = 4;
 type Texel = (u32, i64);
 
 fn blend_floats(format: Format, texels: &[Texel]) -> u32 {
+    let flushed = |bits: u32| format.flushed_if(format == Format::F32, bits);
     let slice = |texels: &[Texel]| {
-        let used = || texels.iter().filter(|texel| texel.1 != 0).map(|&(bits, weight)| (format.decode(bits), weight));
+        let used =
+            || texels.iter().filter(|texel| texel.1 != 0).map(|&(bits, weight)| (format.decode(flushed(bits)), weight));
         let step = format.spacing_at(used().fold(0.0, |largest, (value, _)| value.abs().max(largest)));
         let step = step / f64::from(1 << GUARD_BITS);
         used().map(|(value, weight)| (value / step).trunc() * step * weight as f64).sum::<f64>()
     };
     let blend = format.encode(texels.chunks(4).map(slice).sum::<f64>() / ONE as f64, Rounding::NearestAway);
-    (format.decode(blend) as f32).to_bits()
+    widened(format, flushed(blend))
+}
+
+/// As a single. A NaN keeps its bits.
+fn widened(format: Format, bits: u32) -> u32 {
+    match format.decode(bits) {
+        _ if format == Format::F32 => bits,
+        value if value.is_nan() => (bits & 0x8000) << 16 | 0x7f80_0000 | (bits & 0x3ff) << 13,
+        value => (value as f32).to_bits(),
+    }
 }
 
 impl Texture {
@@ -30,13 +41,13 @@ impl Texture {
 
     /// The border colour as a channel of a texel.
     pub(crate) fn border_bits(&self, channel: u32) -> u32 {
-        let bits = if self.is_buffer { 0 } else { self.sampler.border[channel as usize] };
+        let bits = self.sampler.border[channel as usize];
         let value = f64::from(f32::from_bits(bits));
         match self.kind {
-            ChannelKind::Float => self.float_format().encode(value, Rounding::Nearest),
-            _ if !self.sampler.normalized_reads => bits,
-            ChannelKind::Signed => (value.clamp(-1.0, 1.0) * self.greatest(self.channel_bytes)).round() as i32 as u32,
-            ChannelKind::Unsigned => (value.clamp(0.0, 1.0) * self.greatest(self.channel_bytes)).round() as u32,
+            ChannelKind::Float => self.float_format().encode(value, Rounding::TowardZero),
+            _ if !self.sampler.normalized_reads => self.channel_bits(bits.into(), 0),
+            ChannelKind::Signed => (value.clamp(-1.0, 1.0) * self.greatest(self.channel_bytes)) as i32 as u32,
+            ChannelKind::Unsigned => (value.clamp(0.0, 1.0) * self.greatest(self.channel_bytes)) as u32,
         }
     }
 
@@ -57,8 +68,7 @@ impl Texture {
         let unit = |value: f64, greatest: f64| ((value / greatest).max(-1.0) as f32).to_bits();
         match self.kind {
             ChannelKind::Float if is_filtered => blend_floats(self.float_format(), texels),
-            ChannelKind::Float if self.channel_bytes == 2 => (Format::F16.decode(first) as f32).to_bits(),
-            ChannelKind::Float => first,
+            ChannelKind::Float => widened(self.float_format(), first),
             _ if !self.sampler.normalized_reads || self.channel_bytes > 2 => integer(first) as u32,
             _ if !is_filtered => unit(integer(first) as f64, self.greatest(self.channel_bytes)),
             // Integers are filtered to 16 bits.
