@@ -68,12 +68,55 @@ impl Builder<'_> {
             return unsupported();
         }
         let geometry = geometry(it)?;
-        let (lookup, count) = match (it.opcode, it.types().nth(1)) {
-            (Opcode::Tld4, _) => (Lookup::Gather, 4),
-            (_, Some(Type::S32)) => (Lookup::Index, 1),
-            _ => (Lookup::Sample, if geometry.dimensions == 3 && !geometry.is_cube { MOST_TAPS } else { 4 }),
+        let lookup = match (it.opcode, it.types().nth(1)) {
+            (Opcode::Tld4, _) => Lookup::Gather,
+            (_, Some(Type::S32)) => Lookup::Index,
+            _ => Lookup::Sample,
         };
         let sources = self.image_operands(operand(it, 1)?, geometry)?;
+        let results =
+            results.iter().take(4).map(|result| self.result(result, Width::Word)).collect::<Decoded<Vec<_>>>()?;
+        // Most fetches just read the words of one texel, which is much quicker.
+        let (address, is_plain) = (self.temporary(Width::Double), self.temporary(Width::Predicate));
+        let locate = move |operands: &[u64], results: &mut [u64]| {
+            let texture = Texture::from_words(operands);
+            let is_one_texel = lookup == Lookup::Index || lookup == Lookup::Sample && !texture.sampler.filters_linearly;
+            let is_plain = is_one_texel && texture.channel_bytes == 4;
+            let address = is_plain.then(|| texture.nearest_texel(geometry, lookup, &operands[WORDS..])).flatten();
+            results.copy_from_slice(&[address.unwrap_or(0), address.is_some().into()]);
+        };
+        self.emit(Kind::General(Box::new(locate)), &[address, is_plain], &sources);
+        self.either(is_plain, |builder, is_plain| match is_plain {
+            true => builder.load_channels(&results, &sources, address),
+            false => builder.sample(it, lookup, &results, &sources),
+        })
+    }
+
+    /// Something about the texture whose descriptor `sources` begin with.
+    fn property(&mut self, width: Width, sources: &[Reg], of: impl Fn(Texture) -> u64 + Send + Sync + 'static) -> Reg {
+        let words: [Reg; WORDS] = std::array::from_fn(|index| sources[index]);
+        self.derived(width, words, move |words| of(Texture::from_words(&words)))
+    }
+
+    fn load_channels(&mut self, results: &[Reg], sources: &[Reg], address: Reg) -> Decoded {
+        let zero = self.word(0);
+        (0..).zip(results).try_for_each(|(channel, &result)| {
+            let exists = self.property(Width::Predicate, sources, move |texture| (channel < texture.channels).into());
+            self.copy(result, zero);
+            self.when(exists, |builder| {
+                builder.emit_load(Transfer { offset: (4 * channel).into(), ..global(4, 1) }, &[result], address);
+                Ok(())
+            })
+        })
+    }
+
+    fn sample(&mut self, it: &Instruction, lookup: Lookup, results: &[Reg], sources: &[Reg]) -> Decoded {
+        let geometry = geometry(it)?;
+        let count = match lookup {
+            Lookup::Index => 1,
+            Lookup::Sample if geometry.dimensions == 3 && !geometry.is_cube => MOST_TAPS,
+            _ => 4,
+        };
         let located: Vec<Reg> = (0..2 + count).map(|_| self.temporary(Width::Double)).collect();
         let locate = move |operands: &[u64], results: &mut [u64]| {
             let taps = Texture::from_words(operands).taps(geometry, lookup, &operands[WORDS..]);
@@ -83,28 +126,24 @@ impl Builder<'_> {
                 results[2 + index] = tap.address.unwrap_or(0);
             }
         };
-        self.emit(Kind::General(Box::new(locate)), &located, &sources);
-        let descriptor: [Reg; WORDS] = std::array::from_fn(|index| sources[index]);
+        self.emit(Kind::General(Box::new(locate)), &located, sources);
         let has_size = TEXEL_SIZES.map(|size| {
-            self.derived(Width::Predicate, descriptor, move |words| {
-                (Texture::from_words(&words).texel_bytes() == size).into()
-            })
+            self.property(Width::Predicate, sources, move |texture| (texture.texel_bytes() == size).into())
         });
         let texels = located[2..].iter().map(|&address| self.texel(address, &has_size)).collect::<Decoded<Vec<_>>>()?;
         let gathered = it.modifiers().find_map(|modifier| {
             [Modifier::R, Modifier::G, Modifier::B, Modifier::A].iter().position(|&channel| channel == modifier)
         });
-        for (index, result) in results.iter().take(4).enumerate() {
+        for (index, &result) in results.iter().enumerate() {
             let (channel, taps) = match gathered {
                 Some(channel) => (channel, [2..3, 3..4, 1..2, 0..1][index].clone()),
                 None => (index, 0..count),
             };
             let halves = texels[taps.clone()].iter().map(|texel| texel[channel / 2]);
-            let sources: Vec<Reg> = descriptor.into_iter().chain([located[0], located[1]]).chain(halves).collect();
+            let sources: Vec<Reg> = sources[..WORDS].iter().chain(&located[..2]).copied().chain(halves).collect();
             let blend = move |operands: &[u64], results: &mut [u64]| {
                 results[0] = blended(operands, taps.clone(), channel as u32, lookup).into();
             };
-            let result = self.result(result, Width::Word)?;
             self.emit(Kind::General(Box::new(blend)), &[result], &sources);
         }
         Ok(())
@@ -181,8 +220,8 @@ impl Builder<'_> {
             handle => handle,
         };
         let (result, words) = (self.result(operand(it, 0)?, Width::Word)?, self.descriptor(handle)?);
-        let words: [Reg; WORDS] = std::array::from_fn(|index| words[index]);
-        self.general(result, words, move |words| Texture::from_words(&words).size[axis].max(1).into());
+        let size = self.property(Width::Word, &words, move |texture| texture.size[axis].max(1).into());
+        self.copy(result, size);
         Ok(())
     }
 }

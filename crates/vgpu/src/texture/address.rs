@@ -34,6 +34,12 @@ pub(crate) struct Tap {
 /// The texels on both sides of a position, and the weight of the second.
 type Span = ([Option<i64>; 2], i64);
 
+/// Without the library call that `f64::floor` is on plain x86-64.
+fn floor(value: f64) -> i64 {
+    let truncated = value as i64;
+    truncated.saturating_sub((truncated as f64 > value).into())
+}
+
 fn exactly(index: i64) -> Span {
     ([Some(index), None], 0)
 }
@@ -62,6 +68,7 @@ impl Texture {
         self.address.wrapping_add_signed(row.wrapping_mul(self.pitch.into()).wrapping_add(byte))
     }
 
+    #[inline]
     fn span(&self, axis: usize, coordinate: f32, lookup: Lookup) -> Span {
         let (sampler, extent) = (&self.sampler, self.extent(axis));
         let is_normalized = sampler.normalized_coordinates;
@@ -71,35 +78,48 @@ impl Texture {
             mode => mode,
         };
         let texel = |index: i64| match mode {
+            _ if (0..extent).contains(&index) => Some(index),
             AddressMode::Wrap => Some(index.rem_euclid(extent)),
             AddressMode::Clamp => Some(index.clamp(0, extent - 1)),
             AddressMode::Mirror => Some(index.rem_euclid(2 * extent).min((!index).rem_euclid(2 * extent))),
-            AddressMode::Border => (0..extent).contains(&index).then_some(index),
+            AddressMode::Border => None,
         };
         let repeats = matches!(mode, AddressMode::Wrap | AddressMode::Mirror);
-        let reduced = flushed_if(true, if repeats { coordinate % 2.0 } else { coordinate });
+        let reduced = flushed_if(true, if repeats && coordinate.abs() >= 2.0 { coordinate % 2.0 } else { coordinate });
         let position =
             f64::from(if reduced.is_nan() { 0.0 } else { reduced }) * if is_normalized { extent as f64 } else { 1.0 };
-        let steps = ((position - 0.5) * ONE as f64 + 0.5).floor() as i64;
+        let steps = || floor((position - 0.5) * ONE as f64 + 0.5);
         let steps = match lookup {
             Lookup::Index => return ([texel((coordinate.to_bits() as i32).into()), None], 0),
-            Lookup::Sample if !sampler.filters_linearly => return ([texel(position.floor() as i64), None], 0),
-            Lookup::Sample if mode == AddressMode::Clamp => steps.clamp(0, (extent - 1) * ONE),
-            _ => steps,
+            Lookup::Sample if !sampler.filters_linearly => return ([texel(floor(position)), None], 0),
+            Lookup::Sample if mode == AddressMode::Clamp => steps().clamp(0, (extent - 1) * ONE),
+            _ => steps(),
         };
         ([0, 1].map(|next| texel(steps.div_euclid(ONE) + next)), steps.rem_euclid(ONE))
     }
 
-    /// Bits 0, 1 and 2 of a tap's index choose the second texel in x, y and z.
-    pub(crate) fn taps(&self, geometry: Geometry, lookup: Lookup, coordinates: &[u64]) -> [Tap; MOST_TAPS] {
+    #[inline]
+    fn spans(&self, geometry: Geometry, lookup: Lookup, coordinates: &[u64]) -> [Span; 3] {
         let (layer, rest) = coordinates.split_at(geometry.is_layered.into());
         let at = [0, 1, 2].map(|axis| f32::from_bits(rest.get(axis).map_or(0, |&bits| bits as u32)));
         let (faces, (face, at)) = if geometry.is_cube { (6, cube_face(at)) } else { (1, (0, at)) };
         let layer = layer.first().map_or(0, |&layer| (layer as i64).min((self.extent(2) / faces - 1).max(0)));
         // Hardware samples a one-dimensional array as a two-dimensional one, at y = 0.
-        let [(xs, x), (ys, y)] = [0, 1].map(|axis| self.span(axis, at[axis], lookup));
+        let [x, y] = [0, 1].map(|axis| self.span(axis, at[axis], lookup));
         let is_volume = geometry.dimensions == 3 && !geometry.is_cube;
-        let (zs, z) = if is_volume { self.span(2, at[2], lookup) } else { exactly(layer * faces + face) };
+        [x, y, if is_volume { self.span(2, at[2], lookup) } else { exactly(layer * faces + face) }]
+    }
+
+    /// The address of the one texel that an unfiltered fetch reads; `None` on the border.
+    #[inline]
+    pub(crate) fn nearest_texel(&self, geometry: Geometry, lookup: Lookup, coordinates: &[u64]) -> Option<u64> {
+        let [x, y, z] = self.spans(geometry, lookup, coordinates).map(|(texels, _)| texels[0]);
+        Some(self.address_of(x? * i64::from(self.texel_bytes()), y?, z?))
+    }
+
+    /// Bits 0, 1 and 2 of a tap's index choose the second texel in x, y and z.
+    pub(crate) fn taps(&self, geometry: Geometry, lookup: Lookup, coordinates: &[u64]) -> [Tap; MOST_TAPS] {
+        let [(xs, x), (ys, y), (zs, z)] = self.spans(geometry, lookup, coordinates);
         let share = |whole: i64, fraction: i64| (whole * fraction + ONE / 2) / ONE;
         let weights = [ONE - z, z].map(|slice| {
             let (right, left) = (share(slice, x), slice - share(slice, x));
