@@ -71,10 +71,12 @@ impl Builder<'_> {
                 });
                 self.emit(Kind::Store(transfer), &[], &[base, word]);
             }
+            // Atomic, because `cuda::pipeline` invalidates its barriers with no fence after the last arrivals.
             Some(Inval) => {
                 let ((base, transfer), word) =
                     (self.transfer(first, it.space(), Type::B64)?, self.constant(0, Width::Double));
-                self.emit(Kind::Store(transfer), &[], &[base, word]);
+                let transfer = Transfer { order: Order::Relaxed, scope: Scope::Cluster, ..transfer };
+                self.emit(Kind::Atomic(transfer, Update::Exchange), &[], &[base, word, word]);
             }
             Some(action @ (ExpectTx | CompleteTx)) => {
                 let step = if action == ExpectTx { Step::Arrive } else { Step::Deliver };
