@@ -4,7 +4,7 @@ use crate::footprint::Recorder;
 use crate::tally::Tally;
 use crate::{Selection, api, init, memory, race, sync};
 use std::sync::Arc;
-use vgpu::observer::{Access, Arrival, BlockId, Effect, Incident, Observer, Rendezvous, Threads};
+use vgpu::observer::{Access, Arrival, BlockId, CopyStep, Effect, Incident, Observer, Rendezvous, Threads};
 use vgpu::{LaunchState, Scope, Site};
 
 pub(crate) struct Watcher {
@@ -53,6 +53,12 @@ impl Observer for Watcher {
     fn fence(&mut self, threads: &Threads, scope: Scope) {
         self.footprints.note_fence(scope);
         self.with_races(|races| races.fence(threads, scope));
+    }
+
+    fn copy_step(&mut self, threads: &Threads, step: CopyStep) {
+        if let Some(races) = &mut self.races {
+            races.copy_step(threads, step, &mut self.tally);
+        }
     }
 
     fn warp_synced(&mut self, threads: &Threads) {

@@ -129,6 +129,18 @@ pub enum Rendezvous {
     Cluster,
 }
 
+/// What threads do with their `cp.async` copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyStep {
+    /// Their next store is such a copy.
+    Issue,
+    Commit,
+    Wait {
+        groups_left: u32,
+    },
+    WaitAll,
+}
+
 /// Something that a correct program does not do.
 pub enum Incident<'a> {
     /// The access was not carried out.
@@ -201,6 +213,7 @@ pub trait Observer: Send {
         effect.perform();
     }
     fn fence(&mut self, threads: &Threads, scope: Scope) {}
+    fn copy_step(&mut self, threads: &Threads, step: CopyStep) {}
     /// Within each warp, these lanes have met.
     fn warp_synced(&mut self, threads: &Threads) {}
     /// Every thread of the block that has not exited has met.

@@ -26,6 +26,20 @@ pub(super) struct Conflict {
     lanes: Lanes,
 }
 
+impl Conflict {
+    pub fn with_pending_copy(earlier: Stamp, later: Stamp, offset: u64, lanes: Lanes) -> Conflict {
+        Conflict {
+            earlier,
+            later,
+            class: Class::WEAK_WRITE,
+            offset,
+            missing: MissingOrder::AsyncWait,
+            excuse: None,
+            lanes,
+        }
+    }
+}
+
 /// An access in progress.
 pub(super) struct Judge<'a> {
     pub common: &'a Common,
@@ -134,12 +148,6 @@ impl Judge<'_> {
                     return later;
                 }
                 signal.unwrap_or(match distance {
-                    _ if [class, own].iter().any(|class| {
-                        class.writes && !matches!(class.strength, Strength::Weak | Strength::Volatile)
-                    }) =>
-                    {
-                        MissingOrder::Atomic
-                    }
                     Distance::Blocks => MissingOrder::GridSync,
                     Distance::Warps => MissingOrder::Barrier,
                     _ => MissingOrder::SyncWarp,

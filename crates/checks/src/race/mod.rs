@@ -12,6 +12,7 @@
 
 mod cells;
 mod clock;
+mod copies;
 mod flags;
 mod global;
 mod judge;
@@ -21,6 +22,7 @@ mod stamp;
 
 use crate::tally::Tally;
 use cells::PAGE_BYTES;
+use copies::Copies;
 use findings::AccessKind;
 use global::Stripe;
 use judge::{Conflict, Judge};
@@ -31,7 +33,7 @@ use shared::{Shapes, SharedHistory};
 use stamp::{Class, Stamp};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use vgpu::observer::{Access, BlockId, Effect, Memory, Rendezvous, Threads};
+use vgpu::observer::{Access, BlockId, CopyStep, Effect, Memory, Rendezvous, Threads};
 use vgpu::{Bits, Lanes, LaunchState, Scope};
 
 const LANE_COST: u64 = 20;
@@ -97,6 +99,7 @@ pub(crate) struct Detector {
     common: Arc<Common>,
     orders: Vec<BlockOrder>,
     shared: Vec<SharedHistory>,
+    copies: Vec<Copies>,
     meetings: Vec<FxHashMap<Rendezvous, Meeting>>,
     shapes: Shapes,
     conflicts: Vec<Conflict>,
@@ -110,6 +113,7 @@ impl Detector {
             common,
             orders: Vec::new(),
             shared: Vec::new(),
+            copies: Vec::new(),
             meetings: Vec::new(),
             shapes: Shapes::default(),
             conflicts: Vec::new(),
@@ -121,10 +125,12 @@ impl Detector {
         if self.orders.len() <= block.slot {
             self.orders.resize_with(block.slot + 1, BlockOrder::default);
             self.shared.resize_with(block.slot + 1, SharedHistory::default);
+            self.copies.resize_with(block.slot + 1, Copies::default);
             self.meetings.resize_with(block.slot + 1, FxHashMap::default);
         }
         self.orders[block.slot].start(block.number as u32, self.common.block_count, self.common.block_threads);
         self.shared[block.slot].start(self.common.cluster_blocks > 1);
+        self.copies[block.slot] = Copies::default();
         self.meetings[block.slot].clear();
     }
 
@@ -132,6 +138,12 @@ impl Detector {
         if self.common.polls {
             self.cost += CLOCK_COST + FLAG_LANE_COST * u64::from(threads.lanes.count());
             self.orders[threads.block.slot].fence(threads, scope);
+        }
+    }
+
+    pub fn copy_step(&mut self, threads: &Threads, step: CopyStep, tally: &mut Tally) {
+        for copy in self.copies[threads.block.slot].step(threads, step) {
+            self.check(&copy.as_access(), &mut copies::Landing, tally);
         }
     }
 
@@ -177,6 +189,7 @@ impl Detector {
             Memory::Global { may_be_written, .. } => !may_be_written,
             Memory::Shared { owner } => {
                 is_plain_read
+                    && self.copies[owner.slot].is_idle()
                     && self.shared[owner.slot].log_lone_read(
                         access,
                         stamp(&self.orders[access.threads.block.slot], access),
@@ -202,6 +215,9 @@ impl Detector {
     fn shared_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, owner: BlockId) {
         let (common, order, history) =
             (&*self.common, &mut self.orders[access.threads.block.slot], &mut self.shared[owner.slot]);
+        if owner == access.threads.block && !self.copies[owner.slot].is_idle() {
+            self.copies[owner.slot].access(access, stamp(order, access), &mut self.conflicts);
+        }
         let is_logged = history.log(access, stamp(order, access), &mut self.shapes);
         let is_flag = common.polls && access.order.is_strong();
         if is_logged && !is_flag {

@@ -36,6 +36,8 @@ pub(crate) enum Kind {
     /// The address and two operands. The old value is the result, if there is one.
     Atomic(Transfer, Update),
     Fence(Scope),
+    /// Only for observers: the copies themselves are plain loads and stores.
+    CopyStep(crate::observer::CopyStep),
     Jump(u32),
     Branch {
         if_set: u32,

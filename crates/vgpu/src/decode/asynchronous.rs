@@ -6,6 +6,7 @@ use super::memory::update;
 use super::operands::{elements, operand, width};
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Order, Reg, Scope, Transfer, Width};
+use crate::observer::CopyStep;
 use ptx::{Instruction, Modifier, Opcode, Suffix, Type};
 
 const BULK_BYTES: u32 = 16;
@@ -22,6 +23,14 @@ impl Builder<'_> {
         if it.has(Tensor) || it.has(MulticastCluster) {
             return unsupported();
         }
+        let step = match it.operands.first() {
+            _ if it.has(Bulk) => None,
+            _ if it.has(CommitGroup) => Some(CopyStep::Commit),
+            Some(&ptx::Operand::Int(left)) if it.has(WaitGroup) => Some(CopyStep::Wait { groups_left: left as u32 }),
+            // Whoever then passes the mbarrier is ordered after this thread, and so after its copies.
+            _ => (it.has(WaitAll) || it.has(Mbarrier)).then_some(CopyStep::WaitAll),
+        };
+        step.inspect(|&step| self.emit(Kind::CopyStep(step), &[], &[]));
         // Every copy is complete already.
         if [CommitGroup, WaitGroup, WaitAll, Prefetch].iter().any(|&modifier| it.has(modifier)) {
             return Ok(());
@@ -41,7 +50,7 @@ impl Builder<'_> {
                 if it.has(Reduce) {
                     builder.reduce_chunk(it, to, from)?
                 } else {
-                    builder.move_bytes(to, from, BULK_BYTES)
+                    builder.move_bytes(to, from, BULK_BYTES, false)
                 }
                 Ok(())
             })?;
@@ -49,7 +58,7 @@ impl Builder<'_> {
         }
         let Some(size @ (4 | 8 | 16)) = self.known(size).map(|size| size as u32) else { return unsupported() };
         if it.operands.len() == 3 + usize::from(it.has(L2CacheHint)) {
-            self.move_bytes(to, from, size);
+            self.move_bytes(to, from, size, true);
             return Ok(());
         }
         let wanted = match *operand(it, 3)? {
@@ -71,7 +80,7 @@ impl Builder<'_> {
         let is_whole = self.derived(Width::Predicate, [wanted], move |[wanted]| (wanted >= size.into()).into());
         self.either(is_whole, |builder, is_whole| {
             if is_whole {
-                builder.move_bytes(to, from, size);
+                builder.move_bytes(to, from, size, true);
                 return Ok(());
             }
             let mut sources = vec![builder.word(0); 1 + size as usize / 4];
@@ -79,7 +88,7 @@ impl Builder<'_> {
             builder.emit(Kind::Store(Transfer { count: size / 4, ..to.1 }), &[], &sources);
             builder.repeat(wanted, 1, |builder, offset| {
                 let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
-                builder.move_bytes(to, from, 1);
+                builder.move_bytes(to, from, 1, true);
                 Ok(())
             })
         })
@@ -89,10 +98,14 @@ impl Builder<'_> {
         Ok((self.advanced(address, offset)?, transfer))
     }
 
-    fn move_bytes(&mut self, to: Side, from: Side, size: u32) {
+    /// `is_grouped`: the copy is completed by `cp.async.wait_group` and its kin.
+    fn move_bytes(&mut self, to: Side, from: Side, size: u32, is_grouped: bool) {
         let (element, count) = (size.min(4), size.div_ceil(4));
         let words: Vec<Reg> = (0..count).map(|_| self.temporary(Width::Word)).collect();
         self.emit_load(Transfer { element, count, ..from.1 }, &words, from.0);
+        if is_grouped {
+            self.emit(Kind::CopyStep(CopyStep::Issue), &[], &[]);
+        }
         self.emit(Kind::Store(Transfer { element, count, ..to.1 }), &[], &[&[to.0], &words[..]].concat());
     }
 

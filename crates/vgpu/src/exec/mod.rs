@@ -128,6 +128,7 @@ impl Exec<'_> {
                 std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
                 self.observer.fence(&self.threads(self.active), *scope);
             }
+            Kind::CopyStep(step) => self.observer.copy_step(&self.threads(self.active), *step),
             Kind::Service(service) => {
                 self.count_steps(std::mem::take(steps));
                 self.service(op, *service);

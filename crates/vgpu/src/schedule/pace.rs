@@ -93,7 +93,11 @@ impl Pace {
             self.last_state = None;
         }
         match repeats && !has_written {
-            true => Verdict::Waiting { proven: true },
+            true => {
+                // A loop that does not poll must be looked at again when it is next run.
+                self.probes = self.probes.max(u8::from(!has_polled) * PROBED_ROUNDS);
+                Verdict::Waiting { proven: true }
+            }
             false if has_polled && self.rounds_without_news == 0 => Verdict::Waiting { proven: false },
             false => Verdict::Working,
         }

@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <cstring>
 #include <cuda/atomic>
+#include <cuda/barrier>
+#include <cuda_pipeline.h>
 #include <vector>
 
 namespace cg = cooperative_groups;
@@ -121,6 +123,32 @@ __global__ void __cluster_dims__(2) neighbours(int *out) {
   cluster.sync();
   if (threadIdx.x == 1) out[blockIdx.x] = *cluster.map_shared_rank(&value, cluster.block_rank() ^ 1);
   cluster.sync();
+}
+
+// Double buffering. The wait must cover the stage that is read, and come before the barrier.
+template <int stages_in_flight, bool waits_first> __global__ void pipelined(const int *in, int *out) {
+  __shared__ int stages[2][64];
+  __pipeline_memcpy_async(&stages[0][threadIdx.x], in + threadIdx.x, 4);
+  __pipeline_commit();
+  for (int round = 0; round < 4; round++) {
+    __pipeline_memcpy_async(&stages[~round & 1][threadIdx.x], in + 64 * (round + 1) + threadIdx.x, 4);
+    __pipeline_commit();
+    if (waits_first) __pipeline_wait_prior(stages_in_flight);
+    __syncthreads();
+    if (!waits_first) __pipeline_wait_prior(stages_in_flight);
+    atomicAdd(out, 1 + stages[round & 1][63 - threadIdx.x]);
+    __syncthreads();
+  }
+}
+
+__global__ void copy_with_mbarrier(const int *in, int *out) {
+  __shared__ int staged[64];
+  __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+  if (threadIdx.x == 0) init(&barrier, blockDim.x);
+  __syncthreads();
+  cuda::memcpy_async(cg::this_thread_block(), staged, in, sizeof staged, barrier);
+  barrier.arrive_and_wait();
+  atomicAdd(out, 1 + staged[63 - threadIdx.x]);
 }
 
 struct __align__(16) Padded {
@@ -260,6 +288,10 @@ static bool run(const char *name) {
   if (is("narrow-message")) return message<cuda::thread_scope_block><<<9, 64>>>(data), result(data);
   if (is("last-block")) return last_block_sums<<<20, 100>>>(data), result(data) == 2000;
   if (is("named-barriers")) return producer_and_consumer<<<1, 64>>>(data), result(data) == 32 * 6;
+  if (is("pipeline")) return pipelined<1, true><<<1, 64>>>(data + 64, data), result(data) == 256;
+  if (is("short-wait")) return pipelined<2, true><<<1, 64>>>(data + 64, data), result(data);
+  if (is("late-wait")) return pipelined<1, false><<<1, 64>>>(data + 64, data), result(data);
+  if (is("mbarrier")) return copy_with_mbarrier<<<1, 64>>>(data + 64, data), result(data) == 64;
   if (is("branches")) return shuffle_across_branches<<<1, 32>>>(data), result(data) == 16 * 11;
   if (is("cluster")) return neighbours<<<4, 32>>>(data), result(data, 2) == 4;
   if (is("virtual")) return virtual_calls<<<1, 32>>>(data), result(data) == 5456 + 2 * (1 + 1 + 2 + 3 + 5 + 8 + 13);

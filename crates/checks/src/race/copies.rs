@@ -1,0 +1,145 @@
+//! `cp.async` copies that their threads have not waited for.
+//!
+//! The engine copies at once, but on hardware the bytes may land at any time until the wait. So reading them before
+//! it is a race, even in the same thread, and at the wait the copy counts as a write once more.
+
+use super::judge::Conflict;
+use super::stamp::Stamp;
+use crate::ByteSet;
+use findings::AccessKind;
+use std::cell::OnceCell;
+use std::ops::Range;
+use vgpu::observer::{Access, CopyStep, Effect, Memory, Threads};
+use vgpu::{Order, Scope, Spread};
+
+/// Copies that are never waited for are forgotten beyond this many.
+const MOST_PENDING: usize = 512;
+
+#[derive(Clone)]
+pub(super) struct Copy {
+    threads: Threads,
+    /// That of lane 0.
+    stamp: Stamp,
+    base: i64,
+    spread: Box<Spread>,
+    pattern: Option<u16>,
+    size: u32,
+    reach: Range<u64>,
+    bytes: OnceCell<ByteSet>,
+    /// How many groups its threads have committed since, its own included.
+    commits: u32,
+}
+
+/// The landing of a copy that the engine has already made.
+pub(super) struct Landing;
+
+impl Effect for Landing {
+    fn perform(&mut self) {}
+
+    fn changed_bytes(&self, _: usize) -> u32 {
+        u32::MAX
+    }
+}
+
+impl Copy {
+    pub fn as_access(&self) -> Access<'_> {
+        Access {
+            site: self.stamp.site(),
+            threads: self.threads,
+            kind: AccessKind::Write,
+            order: Order::Weak,
+            scope: Scope::Block,
+            memory: Memory::Shared { owner: self.threads.block },
+            base: self.base,
+            spread: &self.spread,
+            size: self.size,
+            pattern: self.pattern,
+            result_used: false,
+            partial: false,
+        }
+    }
+
+    fn bytes_of(&self, lane: usize) -> Range<u64> {
+        let start = self.as_access().offset(lane);
+        start..start + u64::from(self.size)
+    }
+
+    fn bytes(&self) -> &ByteSet {
+        self.bytes.get_or_init(|| {
+            let mut bytes = ByteSet::default();
+            self.threads.lanes.iter().for_each(|lane| bytes.insert(self.bytes_of(lane)));
+            bytes
+        })
+    }
+}
+
+/// One block's.
+#[derive(Default)]
+pub(super) struct Copies {
+    pending: Vec<Copy>,
+    is_issuing: bool,
+}
+
+impl Copies {
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty() && !self.is_issuing
+    }
+
+    /// Returns the copies that the step completes.
+    pub fn step(&mut self, threads: &Threads, step: CopyStep) -> Vec<Copy> {
+        self.is_issuing = step == CopyStep::Issue;
+        if self.is_issuing {
+            return Vec::new();
+        }
+        let is_concerned =
+            |copy: &Copy| copy.threads.first == threads.first && !(copy.threads.lanes & threads.lanes).is_empty();
+        for index in 0..self.pending.len() {
+            let copy = &mut self.pending[index];
+            let others = copy.threads.lanes & !threads.lanes;
+            if is_concerned(copy) && !others.is_empty() {
+                (copy.threads.lanes, copy.bytes) = (copy.threads.lanes & threads.lanes, OnceCell::new());
+                let rest = Copy { threads: copy.threads.with(others), ..copy.clone() };
+                self.pending.push(rest);
+            }
+        }
+        let is_complete = |copy: &mut Copy| match step {
+            _ if !is_concerned(copy) => false,
+            CopyStep::Wait { groups_left } => copy.commits > groups_left,
+            CopyStep::WaitAll => true,
+            CopyStep::Commit | CopyStep::Issue => {
+                copy.commits += 1;
+                false
+            }
+        };
+        self.pending.extract_if(.., is_complete).collect()
+    }
+
+    /// Remembers a store that is a copy, and adds a conflict for each pending copy that a read touches.
+    pub fn access(&mut self, access: &Access<'_>, stamp: Stamp, conflicts: &mut Vec<Conflict>) {
+        let (reach, &Access { threads, base, pattern, size, .. }) = (access.reach(), access);
+        if std::mem::take(&mut self.is_issuing) && access.kind == AccessKind::Write {
+            let (spread, bytes) = (Box::new(access.spread.clone()), OnceCell::new());
+            self.pending.drain(..self.pending.len().saturating_sub(MOST_PENDING));
+            return self.pending.push(Copy { threads, stamp, base, spread, pattern, size, reach, bytes, commits: 0 });
+        }
+        let is_near = |copy: &&Copy| {
+            access.kind != AccessKind::Write && copy.reach.start < reach.end && reach.start < copy.reach.end
+        };
+        for copy in self.pending.iter().filter(is_near) {
+            let early_byte =
+                |lane: usize| copy.bytes().first_in(access.offset(lane)..access.offset(lane) + u64::from(size));
+            let lanes = threads.lanes.filter(|lane| early_byte(lane).is_some());
+            if let Some((lane, offset)) = lanes.first().and_then(|lane| Some((lane, early_byte(lane)?))) {
+                let copier =
+                    copy.threads.lanes.iter().find(|&copier| copy.bytes_of(copier).contains(&offset)).unwrap_or(0);
+                conflicts.push(Conflict::with_pending_copy(
+                    copy.stamp.shifted(copier),
+                    stamp.shifted(lane),
+                    offset,
+                    lanes,
+                ));
+            }
+        }
+    }
+}
