@@ -157,7 +157,8 @@ impl<O: Observer> Worker<O> {
             if self.workshop.tools.cost > ALONE && dispatch.unstarted() > 0 {
                 recruit.take().inspect(|recruit| recruit());
             }
-            let has_moved = round.has_moved || started > 0;
+            let can_start = !self.claimed.is_empty() || dispatch.unstarted() > 0 && !dispatch.is_full();
+            let has_moved = round.has_moved || started > 0 || can_start;
             if has_moved != std::mem::replace(&mut is_lively, has_moved) {
                 dispatch.lively_workers.fetch_add(if has_moved { 1 } else { usize::MAX }, Relaxed);
             }
