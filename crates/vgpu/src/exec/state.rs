@@ -173,10 +173,11 @@ impl GroupState {
         local_distance(offset, self.warp_count()) + lane * LOCAL_PIECE
     }
 
-    /// Makes room for `bytes` of each lane's local memory, and makes them undefined for `lanes`.
+    /// Makes room for `bytes` of each lane's local memory, and makes them undefined for `lanes`. They start
+    /// on a piece's boundary.
     pub fn claim_local(&mut self, bytes: std::ops::Range<u32>, lanes: &Lanes) {
         let (start, end) = (bytes.start as usize, (bytes.end as usize).next_multiple_of(LOCAL_PIECE));
-        if start >= end {
+        if bytes.is_empty() {
             return;
         }
         let (first, needed) = (self.local_position(start, 0), self.local_position(end, 0));
