@@ -193,6 +193,7 @@ fn groups_compute_what_single_threads_would() {
         let mut random = Random(seed);
         let (statements, threads) = (random.statements(0, 0), random.pick(&[1, 20, 64, 100, 300]));
         let (mut text, mut cold) = (String::new(), String::new());
+        (0..REGISTERS).for_each(|index| write!(text, "mov.b32 %r{index}, 0;").unwrap());
         emit(&statements, &mut text, &mut cold, &mut 0, &[]);
         write!(text, "mad.lo.u32 %r7, %b, {threads}, %t; mad.wide.u32 %rd0, %r7, {}, %data;", 4 * REGISTERS).unwrap();
         (0..REGISTERS).for_each(|index| write!(text, "st.global.u32 [%rd0+{}], %r{index};", 4 * index).unwrap());

@@ -1,9 +1,30 @@
-//! Drops results that nothing reads.
+//! Drops ops that need not run: copies of constants, and results that nothing reads.
 
 use super::builder::{CONSTANT, Draft};
 use crate::code::{Kind, Op};
 
+/// Reads the constant itself wherever a register is only ever a copy of it. Before that copy the register was never
+/// written, so it may hold anything.
+fn forward_constants(draft: &mut Draft, order: &[u32]) {
+    let (mut writes, mut constants) = (vec![0u32; draft.widths.len()], vec![None; draft.widths.len()]);
+    draft.parameters.iter().for_each(|parameter| writes[parameter.slot as usize] += 1);
+    for (op, _) in order.iter().flat_map(|&block| &draft.blocks[block as usize].ops) {
+        op.results.iter().for_each(|result| writes[result.slot as usize] += 1);
+        if matches!(op.kind, Kind::Copy) && op.sources[0].slot & CONSTANT != 0 {
+            constants[op.results[0].slot as usize] = Some(op.sources[0].slot);
+        }
+    }
+    for &block in order {
+        for source in draft.blocks[block as usize].ops.iter_mut().flat_map(|(op, _)| &mut op.sources) {
+            if writes.get(source.slot as usize) == Some(&1) {
+                source.slot = constants[source.slot as usize].unwrap_or(source.slot);
+            }
+        }
+    }
+}
+
 pub(super) fn prune(draft: &mut Draft, order: &[u32]) {
+    forward_constants(draft, order);
     let mut uses = vec![0u32; draft.widths.len()];
     let registers = |op: &Op| {
         op.sources.iter().filter(|reg| reg.slot & CONSTANT == 0).map(|reg| reg.slot as usize).collect::<Vec<_>>()

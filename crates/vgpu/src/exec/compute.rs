@@ -11,6 +11,17 @@ const WARP_COST: u64 = 12;
 const GENERAL_LANE_COST: u64 = 25;
 const MOST_OPERANDS: usize = 16;
 
+/// The operation on the bases. Index arithmetic is common enough to be worth sparing the indirect call.
+#[inline(always)]
+fn scalar(nature: Nature, function: &dyn LaneFunction, width: Width, [a, b, c]: [Value; 3]) -> u64 {
+    if matches!(nature, Nature::Add | Nature::Multiply) {
+        let bits =
+            if matches!(nature, Nature::Add) { a.base.wrapping_add(b.base) } else { a.base.wrapping_mul(b.base) };
+        return if width == Width::Double { bits } else { bits & 0xffff_ffff };
+    }
+    function.one(a.base, b.base, c.base)
+}
+
 impl Exec<'_> {
     #[inline(always)]
     pub(super) fn compute(&mut self, op: &Op, nature: Nature, function: &dyn LaneFunction) {
@@ -22,10 +33,14 @@ impl Exec<'_> {
         let all = a.union(b).union(c);
         if all.is_undefined() {
             self.compute_undefined(result, *sources, nature, function);
+        } else if matches!(nature, Nature::Add) && !all.is_in_lanes() && (a.is_uniform() || b.is_uniform()) {
+            // Stepping a pointer or an index, which keeps its pattern.
+            let tag = if all.tag() == Tag::NONE { Tag::NONE } else { result_tag(Nature::Add, result.width, a, b) };
+            self.set(result, Value::new(scalar(Nature::Add, function, result.width, [a, b, c]), tag, all.pattern()));
         } else if all.tag() != Tag::NONE || matches!(nature, Nature::And | Nature::Select) {
             self.compute_values(result, sources, nature, function);
         } else if all.is_uniform() {
-            self.set(result, Value::uniform(function.one(a.base, b.base, c.base)));
+            self.set(result, Value::uniform(scalar(nature, function, result.width, [a, b, c])));
         } else if all.is_in_lanes() || matches!(nature, Nature::Float) {
             self.compute_lanes(result, sources, function, Tag::NONE);
         } else {
@@ -64,7 +79,7 @@ impl Exec<'_> {
             return self.compute_lanes(result, sources, function, tag);
         }
         // A pattern's offset in lane 0 is zero, so the bases are that lane's operands.
-        self.set(result, Value::new(function.one(a.base, b.base, c.base), tag, pattern));
+        self.set(result, Value::new(scalar(nature, function, result.width, [a, b, c]), tag, pattern));
     }
 
     /// The value with a base that tells its magnitude.

@@ -70,8 +70,13 @@ impl Exec<'_> {
             }
             let op = &ops[self.pc as usize];
             steps += 1;
-            match &op.kind {
-                Kind::Compute(nature, function) => self.compute(op, *nature, function.as_ref()),
+            // Most ops are computations, and a plain branch is predicted better than the table below.
+            if let Kind::Compute(nature, function) = &op.kind {
+                self.compute(op, *nature, function.as_ref());
+                self.pc += 1;
+                continue;
+            }
+            match &std::hint::black_box(op).kind {
                 Kind::Copy => self.copy(op.results[0], op.sources[0]),
                 Kind::Logic(table) => self.logic(op, *table),
                 Kind::Jump(_) | Kind::Branch { .. } => {

@@ -163,7 +163,7 @@ impl Group {
     }
 
     /// An executor for lanes that are not in `paths`.
-    #[inline]
+    #[inline(always)]
     pub fn exec<'a>(&'a mut self, context: &'a mut Context<'_>, path: &Path) -> Exec<'a> {
         self.protect(&context.launch.program, path);
         Exec {
