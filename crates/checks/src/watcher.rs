@@ -65,6 +65,10 @@ impl Observer for Watcher {
         self.with_races(|races| races.warp_synced(threads));
     }
 
+    fn warp_exchanged(&mut self, threads: &Threads) {
+        self.with_races(|races| races.warp_exchanged(threads));
+    }
+
     fn block_synced(&mut self, block: BlockId, arrivals: &[Arrival]) {
         if self.selection.sync {
             sync::check_barrier(&mut self.tally, arrivals);

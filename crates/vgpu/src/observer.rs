@@ -216,6 +216,8 @@ pub trait Observer: Send {
     fn copy_step(&mut self, threads: &Threads, step: CopyStep) {}
     /// Within each warp, these lanes have met.
     fn warp_synced(&mut self, threads: &Threads) {}
+    /// Within each warp, these lanes have exchanged values, which by itself orders none of their accesses.
+    fn warp_exchanged(&mut self, threads: &Threads) {}
     /// Every thread of the block that has not exited has met.
     fn block_synced(&mut self, block: BlockId, arrivals: &[Arrival]) {}
     fn arrived(&mut self, threads: &Threads, at: Rendezvous) {}

@@ -180,6 +180,10 @@ impl Judge<'_> {
             && self.stores_same_value(earlier, lane, (u32::MAX >> (32 - bytes.len())) << first_byte)
         {
             later = later.agreed();
+            // A warp that stores one value to one shared place makes a single store; cooperative groups do that.
+            if self.is_shared() && distance == Distance::Lanes && self.lane_of_same_store(earlier, lane).is_some() {
+                return later;
+            }
         }
         // Once all writers agree, it does not matter whose value a reader sees.
         if if own.writes { later.is_agreed() } else { earlier.is_agreed() } {
@@ -222,14 +226,22 @@ impl Judge<'_> {
         })
     }
 
-    fn stores_same_value(&self, earlier: Stamp, lane: usize, bytes: u32) -> bool {
+    /// The lane that made `earlier`, if it did so in this very store.
+    fn lane_of_same_store(&self, earlier: Stamp, lane: usize) -> Option<usize> {
         let other = earlier.thread().wrapping_sub(self.access.threads.first) as usize;
-        // A lane of this very store has not reached memory yet.
         let is_same_store = other < lane.min(GROUP_LANES)
             && earlier.agreed() == self.stamp.shifted(other).agreed()
             && self.access.threads.lanes.contains(other)
             && self.access.offset(other) == self.access.offset(lane);
-        if is_same_store { self.effect.same_value([other, lane]) } else { self.effect.changed_bytes(lane) & bytes == 0 }
+        is_same_store.then_some(other)
+    }
+
+    fn stores_same_value(&self, earlier: Stamp, lane: usize, bytes: u32) -> bool {
+        match self.lane_of_same_store(earlier, lane) {
+            // Its value has not reached memory yet.
+            Some(other) => self.effect.same_value([other, lane]),
+            None => self.effect.changed_bytes(lane) & bytes == 0,
+        }
     }
 }
 

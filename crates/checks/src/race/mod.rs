@@ -151,6 +151,11 @@ impl Detector {
         self.orders[threads.block.slot].sync_warps(threads);
     }
 
+    /// One lane often waits for a flag and tells the others by a shuffle or a vote; cooperative groups do.
+    pub fn warp_exchanged(&mut self, threads: &Threads) {
+        self.orders[threads.block.slot].share_in_warps(threads);
+    }
+
     pub fn block_synced(&mut self, block: BlockId) {
         self.cost += LANE_COST * self.orders[block.slot].threads_with_news() as u64;
         self.orders[block.slot].sync_block();

@@ -131,17 +131,24 @@ impl BlockOrder {
         self.floor = self.tick();
     }
 
+    /// The lanes of each warp pool what they have learnt from flags and fences.
+    pub fn share_in_warps(&mut self, threads: &Threads) {
+        if self.threads.is_empty() {
+            return;
+        }
+        for warp in threads.lanes.warps() {
+            let members = Bits(threads.lanes.0[warp]).map(|lane| threads.first + (warp * WARP + lane) as u32);
+            let pooled = Thread { knowledge: self.pool(members.clone()), fenced_at: [0; REACHES] };
+            members.for_each(|thread| self.threads[thread as usize].clone_from(&pooled));
+        }
+    }
+
     pub fn sync_warps(&mut self, threads: &Threads) {
+        self.share_in_warps(threads);
         let now = self.tick();
         for warp in threads.lanes.warps() {
             let (first, team) = (threads.first + (warp * WARP) as u32, threads.lanes.0[warp]);
             let members = move || Bits(team).map(move |lane| first + lane as u32);
-            if !self.threads.is_empty() {
-                let pooled = self.pool(members());
-                members().for_each(|thread| {
-                    self.threads[thread as usize] = Thread { knowledge: pooled.clone(), fenced_at: [0; REACHES] }
-                });
-            }
             if team.count_ones() == (self.thread_count - first).min(WARP as u32) {
                 self.warp_floors[first as usize / WARP] = now;
                 continue;

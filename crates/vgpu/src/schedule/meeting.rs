@@ -134,6 +134,8 @@ impl Group {
         self.exec(context, &first).combine(kind, &mut exchange);
         if let WarpOp::Sync = kind {
             exchange.for_each_team(|team| context.observer.warp_synced(&self.state.threads(team)));
+        } else {
+            context.observer.warp_exchanged(&self.state.threads(lanes));
         }
         while let Some(index) =
             self.paths.iter().position(|path| matches!(path.status, Status::AtWarpOp) && part(path).is_some())

@@ -5,6 +5,7 @@ use crate::harness::{Program, assert_has, build, build_plain};
 const CORRECT: &[&str] = &[
     "grid-sync",
     "tiles",
+    "wide-tiles",
     "lock",
     "message",
     "last-block",

@@ -52,6 +52,16 @@ __global__ void tiles(int *out) {
   if (tile.thread_rank() == 0) atomicAdd(out, sum);
 }
 
+// Tiles of several warps meet through flags in shared memory.
+__global__ void wide_tiles(int *out) {
+  __shared__ cg::block_tile_memory<256> scratch;
+  auto tile = cg::tiled_partition<128>(cg::this_thread_block(scratch));
+  int sum = cg::reduce(tile, 1, cg::plus<int>());
+  tile.sync();
+  sum += cg::reduce(tile, tile.shfl(2, 100), cg::plus<int>());
+  if (tile.thread_rank() == 77) atomicAdd(out, sum);
+}
+
 // Every lane takes the lock, so the lanes of one warp must be able to wait for each other.
 template <bool fenced> __global__ void locked(int *state) {
   while (atomicCAS(state + 1, 0, 1) != 0) {}
@@ -282,6 +292,7 @@ static bool run(const char *name) {
     return result(data) == 3599 + 3;
   }
   if (is("tiles")) return tiles<<<1, 96>>>(data), result(data) == 32 * 1000 + 95 * 96 / 2;
+  if (is("wide-tiles")) return wide_tiles<<<1, 256>>>(data), result(data) == 2 * 3 * 128;
   if (is("lock")) return locked<true><<<3, 70>>>(data), result(data) == 210;
   if (is("unfenced-lock")) return locked<false><<<3, 1>>>(data), result(data);
   if (is("message")) return message<cuda::thread_scope_device><<<9, 64>>>(data), result(data) == 42;
