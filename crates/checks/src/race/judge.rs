@@ -144,7 +144,8 @@ impl Judge<'_> {
             }
             Strength::Weak => {
                 let signal = self.signal_after(earlier, later, order);
-                if signal.is_some() && !class.writes {
+                let has_met = distance == Distance::Lanes && earlier.time() < order.exchanged_at[earlier.warp()];
+                if (signal.is_some() || has_met) && !class.writes {
                     return later;
                 }
                 signal.unwrap_or(match distance {

@@ -153,7 +153,7 @@ impl Detector {
 
     /// One lane often waits for a flag and tells the others by a shuffle or a vote; cooperative groups do.
     pub fn warp_exchanged(&mut self, threads: &Threads) {
-        self.orders[threads.block.slot].share_in_warps(threads);
+        self.orders[threads.block.slot].exchange_in_warps(threads);
     }
 
     pub fn block_synced(&mut self, block: BlockId) {

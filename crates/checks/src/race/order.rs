@@ -72,13 +72,15 @@ pub(super) struct BlockOrder {
     threads: Vec<Thread>,
     /// When each warp last wrote a flag.
     pub published_at: [u32; MOST_WARPS],
+    /// When all of each warp last shuffled or voted.
+    pub exchanged_at: [u32; MOST_WARPS],
 }
 
 impl BlockOrder {
     pub fn start(&mut self, number: u32, block_count: u64, thread_count: u32) {
         (self.number, self.block_count, self.thread_count, self.time, self.floor) =
             (number, block_count, thread_count, 1, 0);
-        (self.warp_floors, self.published_at, self.common) = Default::default();
+        (self.warp_floors, self.published_at, self.exchanged_at, self.common) = Default::default();
         self.lane_floors.clear();
         self.threads.clear();
     }
@@ -132,7 +134,7 @@ impl BlockOrder {
     }
 
     /// The lanes of each warp pool what they have learnt from flags and fences.
-    pub fn share_in_warps(&mut self, threads: &Threads) {
+    fn share_in_warps(&mut self, threads: &Threads) {
         if self.threads.is_empty() {
             return;
         }
@@ -141,6 +143,13 @@ impl BlockOrder {
             let pooled = Thread { knowledge: self.pool(members.clone()), fenced_at: [0; REACHES] };
             members.for_each(|thread| self.threads[thread as usize].clone_from(&pooled));
         }
+    }
+
+    pub fn exchange_in_warps(&mut self, threads: &Threads) {
+        self.share_in_warps(threads);
+        let now = self.tick();
+        let whole_warps = threads.lanes.warps().filter(|&warp| threads.lanes.0[warp] == u32::MAX);
+        whole_warps.for_each(|warp| self.exchanged_at[threads.first as usize / WARP + warp] = now);
     }
 
     pub fn sync_warps(&mut self, threads: &Threads) {
