@@ -106,6 +106,10 @@ pub trait Effect {
     fn same_value(&self, _lanes: [usize; 2]) -> bool {
         false
     }
+    /// The access's lanes in the order of their turns: each part from its lowest lane up.
+    fn turns(&self, lanes: Lanes) -> [Lanes; 2] {
+        [lanes, Lanes::NONE]
+    }
     /// The lanes of a performed atomic whose comparison failed, so that they only read.
     fn failed_lanes(&self) -> Lanes {
         Lanes::NONE

@@ -234,7 +234,7 @@ impl Detector {
         }
         self.cost += judged_lanes * if is_flag { FLAG_LANE_COST } else { LANE_COST };
         around(common, order, access, effect, &mut self.conflicts, 0, |judge, order| {
-            for lane in access.threads.lanes.iter() {
+            for lane in judge.effect.turns(access.threads.lanes).iter().flat_map(Lanes::iter) {
                 if !is_logged {
                     let (cells, flags) = history.cells_and_flags(access.offset(lane) as usize);
                     judge.lane(cells, flags, order, lane);
@@ -267,7 +267,8 @@ impl Detector {
         around(common, order, access, effect, &mut self.conflicts, start, |judge, order| {
             let (size, is_flag) = (u64::from(access.size), common.polls && access.order.is_strong());
             let longest = if is_flag || !judge.failed.is_empty() { 1 } else { usize::MAX };
-            access.spread.for_each_run(&access.threads.lanes, access.size, |mut lane, count| {
+            let turns = judge.effect.turns(access.threads.lanes);
+            let mut check_run = |mut lane: usize, count: usize| {
                 let end = lane + count;
                 while lane < end {
                     let address = start + access.offset(lane);
@@ -283,7 +284,10 @@ impl Detector {
                     }
                     lane += count;
                 }
-            });
+            };
+            for lanes in turns.iter().filter(|lanes| !lanes.is_empty()) {
+                access.spread.for_each_run(lanes, access.size, &mut check_run);
+            }
         });
     }
 }

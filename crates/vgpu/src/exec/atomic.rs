@@ -56,8 +56,7 @@ impl Atomic<'_, '_> {
 
 impl Effect for Atomic<'_, '_> {
     fn perform(&mut self) {
-        let later = Lanes::first_n(self.first_turn);
-        for lanes in [self.piece.lanes & !later, self.piece.lanes & later] {
+        for lanes in self.turns(self.piece.lanes) {
             // Spelled out, the commonest case compiles to a tight loop.
             match (self.size, self.update) {
                 (4, Update::Add) => {
@@ -70,6 +69,11 @@ impl Effect for Atomic<'_, '_> {
 
     fn changed_bytes(&self, lane: usize) -> u32 {
         nonzero_bytes(self.old[lane] ^ self.new_value(lane, self.old[lane]), self.size)
+    }
+
+    fn turns(&self, lanes: Lanes) -> [Lanes; 2] {
+        let later = Lanes::first_n(self.first_turn);
+        [lanes & !later, lanes & later]
     }
 
     fn failed_lanes(&self) -> Lanes {
