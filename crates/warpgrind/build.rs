@@ -1,7 +1,7 @@
 //! Builds the library that is preloaded into checked programs, and lists the files that the binary carries.
 //!
-//! `cargo install` installs only binaries, so the library travels inside ours. It is always optimised, and has a
-//! target folder of its own that all profiles and clippy share.
+//! `cargo install` installs only binaries, so the library travels inside ours. It is optimised in every build, and has
+//! a target folder of its own that all profiles and clippy share.
 
 use std::env;
 use std::error::Error;
@@ -14,6 +14,8 @@ use std::process::Command;
 const LIBRARY: &str = "libwarpgrind_preload.so";
 /// Names a library that is already built, to embed instead.
 const PREBUILT: &str = "WARPGRIND_PREBUILT_PRELOAD";
+/// Names the Cargo profile of the library, in place of `release`.
+const PROFILE: &str = "WARPGRIND_PRELOAD_PROFILE";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -47,7 +49,9 @@ fn build_preload(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out.
     let mut folder = out.ancestors().nth(4).unwrap_or(out).join("preload");
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.args(["build", "--release", "--package", "warpgrind-preload", "--target-dir"]).arg(&folder);
+    println!("cargo::rerun-if-env-changed={PROFILE}");
+    let profile = env::var(PROFILE).unwrap_or_else(|_| "release".into());
+    cargo.args(["build", "--profile", &profile, "--package", "warpgrind-preload", "--target-dir"]).arg(&folder);
     if target != host {
         cargo.args(["--target", &target]);
         folder.push(target);
@@ -57,7 +61,7 @@ fn build_preload(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
         return Err("the preloaded library did not build".into());
     }
 
-    let library = folder.join("release").join(LIBRARY);
+    let library = folder.join(profile).join(LIBRARY);
     let dependencies = fs::read_to_string(library.with_extension("d"))?.replace("\\ ", "\0");
     dependencies.split_whitespace().skip(1).for_each(|file| watch(Path::new(&file.replace('\0', " "))));
     ["Cargo.toml", "Cargo.lock"].iter().for_each(|file| watch(&workspace.join(file)));
