@@ -36,7 +36,11 @@ pub(crate) enum Kind {
     /// The address and two operands. The old value is the result, if there is one.
     Atomic(Transfer, Update),
     Fetch(crate::texture::Fetch),
-    Fence(Scope),
+    /// One that does not release only keeps the host's processor from moving loads across it.
+    Fence {
+        scope: Scope,
+        releases: bool,
+    },
     /// Only for observers: the copies themselves are plain loads and stores.
     CopyStep(crate::observer::CopyStep),
     /// Only for observers: stands before the last of these instructions, whose guard is the source.

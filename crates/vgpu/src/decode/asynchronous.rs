@@ -1,13 +1,15 @@
 //! Asynchronous copies, stores and reductions. Each is carried out when it is issued, by the thread that issues it.
 
 use super::builder::Builder;
+use super::hints::{take_bulk_hint, take_cache_policy};
 use super::mbarrier::Step;
-use super::memory::update;
-use super::operands::{elements, operand, width};
+use super::memory::{scope, update};
+use super::operands::width;
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Order, Reg, Scope, Transfer, Width};
 use crate::observer::CopyStep;
-use ptx::{Instruction, Modifier, Opcode, Suffix, Type};
+use ptx::{Modifier, Opcode, Operand, Type};
 
 const BULK_BYTES: u32 = 16;
 
@@ -15,54 +17,73 @@ const BULK_BYTES: u32 = 16;
 type Side = (Reg, Transfer);
 
 impl Builder<'_> {
-    pub(super) fn asynchronous_copy(&mut self, it: &Instruction) -> Decoded {
-        use Modifier::{
-            Bulk, CommitGroup, L2CacheHint, Mbarrier, MulticastCluster, Noinc, Prefetch, Reduce, Tensor, WaitAll,
-            WaitGroup,
+    pub(super) fn asynchronous_copy(&mut self, it: &Parts) -> Decoded {
+        use Modifier::{Arrive, Async, Bulk, CommitGroup, Mbarrier, Noinc, WaitAll, WaitGroup};
+        it.require(Async)?;
+        if it.take(Bulk) {
+            return self.bulk_copy(it);
+        }
+        let action = it.one_of(&[CommitGroup, WaitGroup, WaitAll, Mbarrier]);
+        let step = match action {
+            None => return self.small_copy(it),
+            Some(CommitGroup) => CopyStep::Commit,
+            Some(WaitGroup) => {
+                let &Operand::Int(left) = it.operand(0)? else { return unsupported() };
+                CopyStep::Wait { groups_left: left as u32 }
+            }
+            // Whoever then passes the mbarrier is ordered after this thread, and so after its copies.
+            _ => CopyStep::WaitAll,
         };
-        if it.has(Tensor) || it.has(MulticastCluster) {
+        self.emit(Kind::CopyStep(step), &[], &[]);
+        if action == Some(Mbarrier) {
+            it.require(Arrive)?;
+            it.require_type(Type::B64)?;
+            let amounts = [self.word(it.take(Noinc).into()), self.word(0)];
+            self.step_barrier(it.operand(0)?, it.space(), Step::Arrive, Order::Release, amounts)?;
+        }
+        Ok(())
+    }
+
+    /// The destination, the source and the size.
+    fn copy_operands(&mut self, it: &Parts) -> Decoded<(Side, Side, Reg)> {
+        let to = self.transfer(it.operand(0)?, it.space_at(0), Type::B32)?;
+        let from = self.transfer(it.operand(1)?, it.space_at(1), Type::B32)?;
+        Ok((to, from, self.source_at(it, 2, Type::U32)?))
+    }
+
+    fn bulk_copy(&mut self, it: &Parts) -> Decoded {
+        use Modifier::{BulkGroup, CommitGroup, Prefetch, Reduce, Tensor, WaitGroup};
+        if it.take(Tensor) {
             return unsupported();
         }
-        let step = match it.operands.first() {
-            _ if it.has(Bulk) => None,
-            _ if it.has(CommitGroup) => Some(CopyStep::Commit),
-            Some(&ptx::Operand::Int(left)) if it.has(WaitGroup) => Some(CopyStep::Wait { groups_left: left as u32 }),
-            // Whoever then passes the mbarrier is ordered after this thread, and so after its copies.
-            _ => (it.has(WaitAll) || it.has(Mbarrier)).then_some(CopyStep::WaitAll),
-        };
-        step.inspect(|&step| self.emit(Kind::CopyStep(step), &[], &[]));
-        // Every copy is complete already.
-        if [CommitGroup, WaitGroup, WaitAll, Prefetch].iter().any(|&modifier| it.has(modifier)) {
+        if it.one_of(&[CommitGroup, WaitGroup, Prefetch]).is_some() {
+            take_bulk_hint(it);
             return Ok(());
         }
-        if it.has(Mbarrier) {
-            let amounts = [self.word(it.has(Noinc).into()), self.word(0)];
-            return self.step_barrier(operand(it, 0)?, it.space(), Step::Arrive, amounts).map(drop);
-        }
-        let mut spaces =
-            it.suffixes.iter().filter_map(|suffix| if let Suffix::Space(space) = suffix { Some(*space) } else { None });
-        let to = self.transfer(operand(it, 0)?, spaces.next(), Type::B32)?;
-        let from = self.transfer(operand(it, 1)?, spaces.next(), Type::B32)?;
-        let size = self.source_at(it, 2, Type::U32)?;
-        if it.has(Bulk) {
-            self.repeat(size, BULK_BYTES, |builder, offset| {
-                let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
-                if it.has(Reduce) {
-                    builder.reduce_chunk(it, to, from)?
-                } else {
-                    builder.move_bytes(to, from, BULK_BYTES, false)
-                }
-                Ok(())
-            })?;
-            return self.deliver(it, size);
-        }
+        take_cache_policy(it);
+        let (to, from, size) = self.copy_operands(it)?;
+        self.repeat(size, BULK_BYTES, |builder, offset| {
+            let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
+            if it.take(Reduce) {
+                builder.reduce_chunk(it, to, from)?
+            } else {
+                builder.move_bytes(to, from, BULK_BYTES, false)
+            }
+            Ok(())
+        })?;
+        if it.take(BulkGroup) { Ok(()) } else { self.deliver(it, 3, size) }
+    }
+
+    fn small_copy(&mut self, it: &Parts) -> Decoded {
+        let operands = take_cache_policy(it);
+        let (to, from, size) = self.copy_operands(it)?;
         let Some(size @ (4 | 8 | 16)) = self.known(size).map(|size| size as u32) else { return unsupported() };
-        if it.operands.len() == 3 + usize::from(it.has(L2CacheHint)) {
+        if operands == 3 {
             self.move_bytes(to, from, size, true);
             return Ok(());
         }
-        let wanted = match *operand(it, 3)? {
-            ptx::Operand::Register(register) | ptx::Operand::Not(register)
+        let wanted = match *it.operand(3)? {
+            Operand::Register(register) | Operand::Not(register)
                 if self.register(register).width == Width::Predicate =>
             {
                 let (wanted, ignores) = (self.temporary(Width::Word), self.source_at(it, 3, Type::Pred)?);
@@ -109,26 +130,27 @@ impl Builder<'_> {
         self.emit(Kind::Store(Transfer { element, count, ..to.1 }), &[], &[&[to.0], &words[..]].concat());
     }
 
-    fn reduce_chunk(&mut self, it: &Instruction, to: Side, from: Side) -> Decoded {
-        let Some(ty) = it.ty().filter(|ty| matches!(ty.bytes(), 2 | 4 | 8)) else { return unsupported() };
+    fn reduce_chunk(&mut self, it: &Parts, to: Side, from: Side) -> Decoded {
+        let ty = it.ty(|ty| matches!(ty.bytes(), 2 | 4 | 8))?;
+        let scope = if it.take(Modifier::Relaxed) { scope(it) } else { Scope::Device };
         let (element, unused) = (ty.bytes(), self.constant(0, width(ty)));
         let values: Vec<Reg> = (0..BULK_BYTES / element).map(|_| self.temporary(width(ty))).collect();
         self.emit_load(Transfer { element, count: values.len() as u32, ..from.1 }, &values, from.0);
         for (offset, value) in (to.1.offset..).step_by(element as usize).zip(values) {
-            let transfer = Transfer { element, offset, order: Order::Relaxed, scope: Scope::Device, ..to.1 };
+            let transfer = Transfer { element, offset, order: Order::Relaxed, scope, ..to.1 };
             self.emit(Kind::Atomic(transfer, update(it, ty, transfer.space)?), &[], &[to.0, value, unused]);
         }
         Ok(())
     }
 
     /// `st.async` and `red.async`.
-    pub(super) fn asynchronous_write(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn asynchronous_write(&mut self, it: &Parts, ty: Type) -> Decoded {
         if it.opcode == Opcode::St {
             self.store(it, ty)?
         } else {
             self.atomic(it, ty)?
         }
-        let bytes = self.word(ty.bytes() * elements(operand(it, 1)?).len() as u32);
-        self.deliver(it, bytes)
+        let bytes = self.word(ty.bytes() * it.vector(1)?.len() as u32);
+        self.deliver(it, 2, bytes)
     }
 }

@@ -2,12 +2,13 @@
 
 use super::builder::Builder;
 use super::integer::{by_width, number};
-use super::operands::width;
+use super::operands::{is_word, width};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Nature, Reg, Width};
 use crate::lanes::Bits;
 use crate::simd::{Function, binary, ternary, unary};
-use ptx::{Instruction, Modifier, Opcode, Type};
+use ptx::{Modifier, Opcode, Type};
 
 pub(super) fn and(width: Width) -> Function {
     by_width!(width, T = u32 | u64, binary(|a: T, b: T| a & b))
@@ -18,11 +19,17 @@ pub(super) fn truth_table(combine: impl Fn(u8, u8) -> u8) -> u8 {
     combine(0b1100, 0b1010) & 0b1111
 }
 
+/// Whether too large an amount is clamped, and not wrapped.
+pub(super) fn clamps(it: &Parts) -> bool {
+    it.one_of(&[Modifier::Clamp, Modifier::Wrap]) == Some(Modifier::Clamp)
+}
+
 impl Builder<'_> {
-    pub(super) fn logic(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn logic(&mut self, it: &Parts, ty: Type) -> Decoded {
         let width = width(ty);
         let (result, [a, b]) = match it.opcode {
-            Opcode::Lop3 => return self.lop3(it),
+            Opcode::Lop3 if is_word(ty) => return self.lop3(it),
+            Opcode::Lop3 => return unsupported(),
             Opcode::Not | Opcode::Cnot => {
                 self.operands(it, ty).map(|(result, [a])| (result, [a, self.constant(!0, width)]))?
             }
@@ -47,7 +54,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn lop3(&mut self, it: &Instruction) -> Decoded {
+    fn lop3(&mut self, it: &Parts) -> Decoded {
         let (result, [a, b, c, table]) = self.operands(it, Type::B32)?;
         let Some(table) = self.known(table) else { return unsupported() };
         let entries: [u32; 8] = std::array::from_fn(|index| (table as u32 >> index & 1).wrapping_neg());
@@ -61,10 +68,13 @@ impl Builder<'_> {
     }
 
     /// Amounts beyond the width shift everything out.
-    pub(super) fn shift(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn shift(&mut self, it: &Parts, ty: Type) -> Decoded {
         if it.opcode == Opcode::Shf {
+            let Some(direction) = it.one_of(&[Modifier::L, Modifier::R]).filter(|_| is_word(ty)) else {
+                return unsupported();
+            };
             let (result, sources) = self.operands::<3>(it, Type::B32)?;
-            let (mask, is_left) = (if it.has(Modifier::Clamp) { !0 } else { 31 }, it.has(Modifier::L));
+            let (mask, is_left) = (if clamps(it) { !0 } else { 31 }, direction == Modifier::L);
             let function = ternary(move |low: u32, high: u32, amount: u32| {
                 let amount = (amount & mask).min(32);
                 let down = if is_left { 32 - amount } else { amount };
@@ -75,7 +85,6 @@ impl Builder<'_> {
         }
         let ((result, [a, amount]), signed) = (self.typed_operands(it, ty, [ty, Type::U32])?, ty.is_signed());
         match (it.opcode, result.width) {
-            (_, Width::Predicate) => return unsupported(),
             (Opcode::Shl, width) => self.compute(
                 Nature::ShiftLeft,
                 by_width!(width, T = u32 | u64, binary(T::unbounded_shl)),
@@ -94,10 +103,11 @@ impl Builder<'_> {
         Ok(())
     }
 
-    pub(super) fn bit_field(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        let (width, bits, clamps) = (width(ty), ty.bits(), it.has(Modifier::Clamp));
+    pub(super) fn bit_field(&mut self, it: &Parts, ty: Type) -> Decoded {
+        let (width, bits) = (width(ty), ty.bits());
         match it.opcode {
             _ if !matches!(width, Width::Word | Width::Double) => return unsupported(),
+            Opcode::Bmsk | Opcode::Szext | Opcode::Fns | Opcode::Prmt if !is_word(ty) => return unsupported(),
             Opcode::Popc | Opcode::Clz => {
                 let (result, sources) = self.typed_operands(it, Type::U32, [ty])?;
                 let function = match it.opcode {
@@ -108,7 +118,7 @@ impl Builder<'_> {
             }
             Opcode::Bfind => {
                 let ((result, sources), as_shift) =
-                    (self.typed_operands(it, Type::U32, [ty])?, it.has(Modifier::Shiftamt));
+                    (self.typed_operands(it, Type::U32, [ty])?, it.take(Modifier::Shiftamt));
                 self.general(result, sources, move |[a]| {
                     let highest = (if number(a, ty) < 0 { !number(a, ty) as u64 } else { a }).checked_ilog2();
                     highest.map_or(u32::MAX, |highest| if as_shift { bits - 1 - highest } else { highest }).into()
@@ -151,12 +161,13 @@ impl Builder<'_> {
                 self.insert(result, base, field, place);
             }
             Opcode::Bmsk => {
-                let (result, sources) = self.operands(it, Type::B32)?;
+                let ((result, sources), clamps) = (self.operands(it, Type::B32)?, clamps(it));
                 let amount = move |bits: u64| if clamps { bits.min(32) } else { bits & 31 };
                 self.general(result, sources, move |[start, len]| ((1 << amount(len)) - 1) << amount(start));
             }
             Opcode::Szext => {
-                let ((result, sources), signed) = (self.operands::<2>(it, Type::B32)?, ty.is_signed());
+                let ((result, sources), signed, clamps) =
+                    (self.operands::<2>(it, Type::B32)?, ty.is_signed(), clamps(it));
                 let function = binary(move |a: u32, len: u32| {
                     let spare = 32 - if clamps { len.min(32) } else { len & 31 };
                     if signed {
@@ -191,10 +202,10 @@ impl Builder<'_> {
         self.compute(Nature::MovesBits { data: 3 }, function, result, &[base, field, place]);
     }
 
-    fn permute(&mut self, it: &Instruction) -> Decoded {
+    fn permute(&mut self, it: &Parts) -> Decoded {
         let (result, [a, b, mut selector]) = self.operands(it, Type::B32)?;
         // Each mode is a choice among four ordinary selectors.
-        let selectors: Option<[u32; 4]> = it.modifiers().find_map(|modifier| match modifier {
+        let selectors: Option<[u32; 4]> = it.choice(|modifier| match modifier {
             Modifier::F4e => Some([0x3210, 0x4321, 0x5432, 0x6543]),
             Modifier::B4e => Some([0x5670, 0x6701, 0x7012, 0x0123]),
             Modifier::Rc8 => Some([0x0000, 0x1111, 0x2222, 0x3333]),

@@ -158,7 +158,15 @@ impl Builder<'_> {
             self.start_block(body);
             after
         });
+        if self.current.is_none() {
+            self.start_new_block();
+        }
+        let block = self.current.expect("a block was just started");
+        let ops_before = self.draft.blocks[block as usize].ops.len();
         if let Err(Unsupported(what)) = self.instruction(instruction) {
+            // Nothing of a refused instruction may run. The blocks that it began are now out of reach.
+            self.draft.blocks[block as usize].ops.truncate(ops_before);
+            self.current = Some(block);
             self.emit(
                 Kind::Unsupported(what.unwrap_or_else(|| format!("the instruction `{}`", instruction.mnemonic()))),
                 &[],

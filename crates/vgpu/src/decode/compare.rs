@@ -3,12 +3,13 @@
 use super::bits::truth_table;
 use super::builder::Builder;
 use super::integer::{by_type, by_width};
-use super::operands::{operand, width};
+use super::operands::{is_scalar, width};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Nature, Reg, Width};
 use crate::numeric::Format;
 use crate::simd::{Flag, binary};
-use ptx::{Instruction, Modifier, Opcode, Type};
+use ptx::{Modifier, Opcode, Type};
 use std::num::FpCategory;
 
 #[derive(Clone, Copy)]
@@ -51,20 +52,25 @@ fn comparison_of(modifier: Modifier) -> Option<Comparison> {
     Some(Comparison { relation, swaps, inverts })
 }
 
+fn is_comparable(ty: Type) -> bool {
+    is_scalar(ty) || matches!(ty, Type::F16 | Type::F16x2 | Type::Bf16 | Type::Bf16x2)
+}
+
 impl Builder<'_> {
-    pub(super) fn comparison(&mut self, it: &Instruction) -> Decoded {
-        let Some(ty) = it.types().last().filter(|&ty| ty != Type::Pred) else { return unsupported() };
+    pub(super) fn comparison(&mut self, it: &Parts) -> Decoded {
         if it.opcode == Opcode::Testp {
-            return self.class_test(it, ty);
+            return self.class_test(it, it.ty(|ty| matches!(ty, Type::F32 | Type::F64))?);
         }
-        let Some(comparison) = it.modifiers().find_map(comparison_of) else { return unsupported() };
+        let ty = it.type_at(usize::from(it.opcode == Opcode::Set), is_comparable)?;
+        let flushes = Format::of(ty).is_some() && it.take(Modifier::Ftz);
+        let Some(comparison) = it.choice(comparison_of) else { return unsupported() };
         let sources = [self.source_at(it, 1, ty)?, self.source_at(it, 2, ty)?];
         let is_pair = matches!(ty, Type::F16x2 | Type::Bf16x2);
         let (first, second) = match it.opcode {
-            Opcode::Setp => self.result_pair(operand(it, 0)?, [Width::Predicate; 2])?,
+            Opcode::Setp => self.result_pair(it.operand(0)?, [Width::Predicate; 2])?,
             _ => (self.temporary(Width::Predicate), is_pair.then(|| self.temporary(Width::Predicate))),
         };
-        let table = it.modifiers().find_map(|modifier| match modifier {
+        let table = it.choice(|modifier| match modifier {
             Modifier::And => Some(truth_table(|a, b| a & b)),
             Modifier::Or => Some(truth_table(|a, b| a | b)),
             Modifier::Xor => Some(truth_table(|a, b| a ^ b)),
@@ -80,9 +86,8 @@ impl Builder<'_> {
         for (index, result) in [Some(first), second].into_iter().enumerate() {
             let Some(result) = result else { continue };
             // The second result is the upper halves' comparison, or else the first one's opposite.
-            let operands = sources.map(|source| {
-                self.comparable(source, ty, 16 * index as u32 * u32::from(is_pair), it.has(Modifier::Ftz))
-            });
+            let operands =
+                sources.map(|source| self.comparable(source, ty, 16 * index as u32 * u32::from(is_pair), flushes));
             let comparison = Comparison { inverts: comparison.inverts != (index == 1 && !is_pair), ..comparison };
             let outcome = if other.is_some() { self.temporary(Width::Predicate) } else { result };
             self.compare(outcome, operands, ty, comparison)?;
@@ -154,9 +159,9 @@ impl Builder<'_> {
     }
 
     /// `set` gives 1.0 or all ones for true, in each half for a pair.
-    fn set_from(&mut self, it: &Instruction, first: Reg, second: Option<Reg>) -> Decoded {
-        let ty = it.ty().unwrap_or(Type::U32);
-        let result = self.result(operand(it, 0)?, width(ty))?;
+    fn set_from(&mut self, it: &Parts, first: Reg, second: Option<Reg>) -> Decoded {
+        let ty = it.ty(is_comparable)?;
+        let result = self.result(it.operand(0)?, width(ty))?;
         let truth = match ty {
             Type::F32 => 1f32.to_bits().into(),
             Type::F16 | Type::F16x2 => 0x3c00,
@@ -176,10 +181,10 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn class_test(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    fn class_test(&mut self, it: &Parts, ty: Type) -> Decoded {
         use FpCategory::*;
         let (result, sources) = self.typed_operands(it, Type::Pred, [ty])?;
-        let classes: &[FpCategory] = match it.modifiers().next() {
+        let classes: &[FpCategory] = match it.choice(Some) {
             Some(Modifier::Finite) => &[Zero, Subnormal, Normal],
             Some(Modifier::Infinite) => &[Infinite],
             Some(Modifier::Number) => &[Zero, Subnormal, Normal, Infinite],

@@ -1,10 +1,11 @@
 //! Branches, calls and the stack.
 
 use super::builder::Builder;
-use super::operands::{operand, width};
+use super::operands::width;
+use super::parts::Parts;
 use super::{Decoded, Unsupported, unsupported};
 use crate::code::{Kind, Reg, Service, Width};
-use ptx::{Instruction, Opcode, Operand, Symbol, Targets, Type};
+use ptx::{Modifier, Opcode, Operand, Symbol, Targets, Type};
 
 /// The functions that the driver provides, with the sizes of their results and parameters.
 fn service_named(name: &str) -> Option<(Service, &'static [Width], &'static [Width])> {
@@ -19,27 +20,30 @@ fn service_named(name: &str) -> Option<(Service, &'static [Width], &'static [Wid
 }
 
 impl Builder<'_> {
-    pub(super) fn control(&mut self, it: &Instruction) -> Decoded {
-        match (it.opcode, &*it.operands) {
-            (Opcode::Bra, [Operand::Label(label)]) => match it.guard {
-                Some(guard) => {
-                    let next = self.new_block();
-                    self.branch_on(guard, label.0, next);
-                    self.start_block(next);
+    pub(super) fn control(&mut self, it: &Parts) -> Decoded {
+        match it.opcode {
+            Opcode::Bra => {
+                let Operand::Label(label) = it.operand(0)? else { return unsupported() };
+                match it.guard {
+                    Some(guard) => {
+                        let next = self.new_block();
+                        self.branch_on(guard, label.0, next);
+                        self.start_block(next);
+                    }
+                    None => self.emit(Kind::Jump(label.0), &[], &[]),
                 }
-                None => self.emit(Kind::Jump(label.0), &[], &[]),
-            },
-            (Opcode::Brx, [index, Operand::Targets(targets)]) => {
-                let (Targets::Labels(labels), index) = (&self.function[*targets], self.source(index, Type::U32)?)
-                else {
-                    return unsupported();
-                };
+            }
+            Opcode::Brx => {
+                it.require(Modifier::Idx)?;
+                let Operand::Targets(targets) = it.operand(1)? else { return unsupported() };
+                let Targets::Labels(labels) = &self.function[*targets] else { return unsupported() };
+                let index = self.source_at(it, 0, Type::U32)?;
                 self.emit(Kind::BranchTable(labels.iter().map(|label| label.0).collect()), &[], &[index]);
             }
-            (Opcode::Call, _) => self.call(it)?,
-            (Opcode::Ret, _) if !self.function.is_kernel => self.emit(Kind::Jump(self.return_block), &[], &[]),
-            (Opcode::Ret | Opcode::Exit, _) => self.emit(Kind::Exit, &[], &[]),
-            (Opcode::Trap | Opcode::Brkpt, _) => {
+            Opcode::Call => self.call(it)?,
+            Opcode::Ret if !self.function.is_kernel => self.emit(Kind::Jump(self.return_block), &[], &[]),
+            Opcode::Ret | Opcode::Exit => self.emit(Kind::Exit, &[], &[]),
+            Opcode::Trap | Opcode::Brkpt => {
                 self.emit(Kind::Service(Service::Trap), &[], &[]);
                 self.emit(Kind::Exit, &[], &[]);
             }
@@ -48,8 +52,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn call(&mut self, it: &Instruction) -> Decoded {
-        let Some(call) = it.call() else { return unsupported() };
+    fn call(&mut self, it: &Parts) -> Decoded {
+        let call = it.call()?;
         let (results, mut arguments) = (self.call_operands(call.returns)?, self.call_operands(call.arguments)?);
         let &Operand::Symbol { symbol: Symbol::Function(callee), .. } = call.callee else {
             arguments.push(self.source(call.callee, Type::U64)?);
@@ -98,19 +102,23 @@ impl Builder<'_> {
         Ok(regs)
     }
 
-    pub(super) fn stack(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn stack(&mut self, it: &Parts, ty: Type) -> Decoded {
         if it.opcode == Opcode::Stackrestore {
             let saved = self.source_at(it, 0, ty)?;
             self.emit(Kind::Service(Service::StackRestore), &[], &[saved]);
             return Ok(());
         }
-        let result = self.result(operand(it, 0)?, width(ty))?;
+        let result = self.result(it.operand(0)?, width(ty))?;
         if it.opcode == Opcode::Stacksave {
             self.emit(Kind::Service(Service::StackSave), &[result], &[]);
             return Ok(());
         }
         let size = self.source_at(it, 1, ty)?;
-        let align = if let Some(&Operand::Int(align @ 1..=4096)) = it.operands.get(2) { align as u32 } else { 8 };
+        let align = match it.optional_operand(2) {
+            Some(&Operand::Int(align @ 1..=4096)) => align as u32,
+            None | Some(Operand::Int(0)) => 8,
+            Some(_) => return unsupported(),
+        };
         self.emit(Kind::Service(Service::Alloca { align }), &[result], &[size]);
         Ok(())
     }

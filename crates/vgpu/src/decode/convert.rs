@@ -1,15 +1,17 @@
 //! `cvt`.
 
 use super::builder::Builder;
+use super::float::rounding;
 use super::integer::{limits, number};
-use super::operands::{operand, width};
+use super::operands::{is_scalar, width};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Nature, Reg, Width};
 use crate::numeric::{
     Format, Rounding, canonical, double_from_integer, low_integer_bits, odd_from_integer, quieted, saturated,
 };
 use crate::simd::{Function, unary};
-use ptx::{Instruction, Modifier, Type};
+use ptx::{Modifier, Type};
 
 const TF32_SHIFT: u32 = 13;
 
@@ -36,19 +38,21 @@ fn element(ty: Type) -> Type {
     }
 }
 
+fn is_convertible(ty: Type) -> bool {
+    use Type::*;
+    is_scalar(ty) || matches!(ty, U8 | S8 | F16 | F16x2 | Bf16 | Bf16x2 | Tf32 | E4m3x2 | E5m2x2)
+}
+
 impl Builder<'_> {
-    pub(super) fn convert(&mut self, it: &Instruction) -> Decoded {
-        let (Some(to), Some(from)) = (it.ty(), it.types().nth(1)) else { return unsupported() };
-        if [to, from].iter().any(|ty| matches!(ty, Type::Pred | Type::B128 | Type::F32x2)) {
-            return unsupported();
+    pub(super) fn convert(&mut self, it: &Parts) -> Decoded {
+        if it.take(Modifier::Pack) {
+            return self.packed_conversion(it);
         }
+        let (to, from) = (it.type_at(0, is_convertible)?, it.type_at(1, is_convertible)?);
         let source = self.source_at(it, 1, from)?;
-        if it.has(Modifier::Pack) {
-            return self.packed_conversion(it, to, source);
-        }
         let converted = if to.is_float() || from.is_float() {
             self.float_conversion(it, to, from, source)?
-        } else if it.has(Modifier::Sat) {
+        } else if it.take(Modifier::Sat) {
             let (result, source, (least, greatest)) =
                 (self.temporary(width(to)), self.promoted(source, from), limits(to));
             self.general(result, [source], move |[bits]| number(bits, from).clamp(least, greatest) as u64);
@@ -58,23 +62,15 @@ impl Builder<'_> {
         } else {
             self.resized(source, width(to))?
         };
-        self.assign(operand(it, 0)?, converted, to)
+        self.assign(it.operand(0)?, converted, to)
     }
 
-    fn float_conversion(&mut self, it: &Instruction, to: Type, from: Type, source: Reg) -> Decoded<Reg> {
-        let conversion = Conversion {
-            to: element(to),
-            from: element(from),
-            rounding: Rounding::of(it),
-            to_whole_number: [Modifier::Rni, Modifier::Rzi, Modifier::Rmi, Modifier::Rpi]
-                .iter()
-                .any(|&mode| it.has(mode)),
-            flushes: it.has(Modifier::Ftz),
-            saturates: it.has(Modifier::Sat),
-            stays_finite: it.has(Modifier::Satfinite),
-            rectifies: it.has(Modifier::Relu),
-        };
+    fn float_conversion(&mut self, it: &Parts, to: Type, from: Type, source: Reg) -> Decoded<Reg> {
+        let conversion = Conversion::of(it, element(to), element(from));
         if element(to) == to {
+            if element(from) != from {
+                return unsupported();
+            }
             return Ok(self.scalar_conversion(conversion, source));
         }
         let sources = match element(from) == from {
@@ -85,6 +81,11 @@ impl Builder<'_> {
             (self.temporary(width(to)), sources.map(|source| self.scalar_conversion(conversion, source)));
         self.pair(result, halves, to.bits() / 2);
         Ok(result)
+    }
+
+    /// A 16-bit float as a single.
+    pub(super) fn widened(&mut self, source: Reg, from: Type) -> Reg {
+        self.scalar_conversion(Conversion::plain(Type::F32, from), source)
     }
 
     fn scalar_conversion(&mut self, mut conversion: Conversion, mut source: Reg) -> Reg {
@@ -111,11 +112,15 @@ impl Builder<'_> {
     }
 
     /// Saturates two integers into the low bits, above which come those of the third operand.
-    fn packed_conversion(&mut self, it: &Instruction, to: Type, high: Reg) -> Decoded {
-        let low = self.source_at(it, 2, Type::S32)?;
-        let rest = if to.bits() == 16 { self.word(0) } else { self.source_at(it, 3, Type::B32)? };
+    fn packed_conversion(&mut self, it: &Parts) -> Decoded {
+        use Type::*;
+        it.require(Modifier::Sat)?;
+        let to = it.type_at(0, |ty| matches!(ty, U16 | S16 | U8 | S8 | U4 | S4 | U2 | S2))?;
+        let from = it.type_at(1, |ty| ty == S32)?;
+        let (high, low) = (self.source_at(it, 1, from)?, self.source_at(it, 2, from)?);
+        let rest = if to.bits() == 16 { self.word(0) } else { self.source_at(it, 3, it.type_at(2, |ty| ty == B32)?)? };
         let (result, (least, greatest), bits) =
-            (self.result(operand(it, 0)?, Width::Word)?, limits(to), to.bits().min(16));
+            (self.result(it.operand(0)?, Width::Word)?, limits(to), to.bits().min(16));
         let field = move |value: u64| number(value, Type::S32).clamp(least, greatest) as u64 & ((1 << bits) - 1);
         self.general(result, [high, low, rest], move |[high, low, rest]| {
             field(low) | field(high) << bits | rest << (2 * bits)
@@ -125,6 +130,46 @@ impl Builder<'_> {
 }
 
 impl Conversion {
+    /// To nearest, with no other modifier.
+    fn plain(to: Type, from: Type) -> Conversion {
+        Conversion {
+            to,
+            from,
+            rounding: Rounding::Nearest,
+            to_whole_number: false,
+            flushes: false,
+            saturates: false,
+            stays_finite: false,
+            rectifies: false,
+        }
+    }
+
+    fn of(it: &Parts, to: Type, from: Type) -> Conversion {
+        let whole = it.choice(|modifier| match modifier {
+            Modifier::Rni => Some(Rounding::Nearest),
+            Modifier::Rzi => Some(Rounding::TowardZero),
+            Modifier::Rmi => Some(Rounding::Down),
+            Modifier::Rpi => Some(Rounding::Up),
+            _ => None,
+        });
+        let rounding = match whole {
+            Some(mode) => mode,
+            None if to == Type::Tf32 && it.take(Modifier::Rna) => Rounding::NearestAway,
+            None if to.is_float() => rounding(it),
+            None => Rounding::Nearest,
+        };
+        let saturates = it.take(Modifier::Sat);
+        Conversion {
+            rounding,
+            to_whole_number: whole.is_some(),
+            flushes: (to == Type::F32 || from == Type::F32) && it.take(Modifier::Ftz),
+            saturates,
+            stays_finite: Format::of(to).is_some() && it.take(Modifier::Satfinite),
+            rectifies: to.is_float() && !saturates && it.take(Modifier::Relu),
+            ..Conversion::plain(to, from)
+        }
+    }
+
     /// The common forms, on SIMD. They must agree with [`Self::apply`].
     fn vectorised(self) -> Option<Function> {
         use {Rounding::*, Type::*};

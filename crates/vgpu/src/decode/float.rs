@@ -2,11 +2,12 @@
 
 use super::builder::Builder;
 use super::integer::by_width;
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Nature, Reg, Width};
 use crate::numeric::{self, Rounding, canonical, flushed_if, narrowed, odd_multiply_add, saturated};
 use crate::simd::{Function, binary, ternary, unary};
-use ptx::{Instruction, Modifier, Opcode, Operand, Type};
+use ptx::{Modifier, Opcode, Operand, Type};
 
 /// For each register, whether anything reads it that could tell one NaN from another. Making every NaN canonical
 /// would double the cost of arithmetic, so it is done only for these.
@@ -76,17 +77,64 @@ macro_rules! extreme {
     }};
 }
 
+/// Takes the mode of rounding to a float.
+pub(super) fn rounding(it: &Parts) -> Rounding {
+    let mode = it.choice(|modifier| match modifier {
+        Modifier::Rn => Some(Rounding::Nearest),
+        Modifier::Rz => Some(Rounding::TowardZero),
+        Modifier::Rm => Some(Rounding::Down),
+        Modifier::Rp => Some(Rounding::Up),
+        _ => None,
+    });
+    mode.unwrap_or(Rounding::Nearest)
+}
+
+/// What `min` and `max` do with a NaN and with signs.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct ExtremeMode {
+    keeps_nan: bool,
+    by_magnitude: bool,
+}
+
+impl ExtremeMode {
+    /// Takes `.NaN` and `.xorsign.abs` from `min` and `max`.
+    pub fn of(it: &Parts) -> Decoded<ExtremeMode> {
+        if !matches!(it.opcode, Opcode::Min | Opcode::Max) {
+            return Ok(ExtremeMode::default());
+        }
+        let by_magnitude = it.take(Modifier::Xorsign);
+        if by_magnitude {
+            it.require(Modifier::Abs)?;
+        }
+        Ok(ExtremeMode { keeps_nan: it.take(Modifier::PropagateNan), by_magnitude })
+    }
+
+    pub fn extreme(self, a: f64, b: f64, is_min: bool) -> f64 {
+        match self.by_magnitude {
+            _ if self.keeps_nan && (a.is_nan() || b.is_nan()) => f64::NAN,
+            true => extreme!(f64, a.abs(), b.abs(), is_min).copysign(f64::from_bits(a.to_bits() ^ b.to_bits())),
+            false => extreme!(f64, a, b, is_min),
+        }
+    }
+}
+
 impl Builder<'_> {
-    pub(super) fn float(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn float(&mut self, it: &Parts, ty: Type) -> Decoded {
         use Opcode::*;
         let (result, sources) = match it.opcode {
+            Add | Sub | Fma if ty == Type::F32 && it.type_count() == 2 => self.mixed_operands(it)?,
             Mad | Fma => self.operands::<3>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?,
             Add | Sub | Mul | Div | Min | Max | Copysign => {
                 self.operands::<2>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?
             }
             _ => self.operands::<1>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?,
         };
-        match (it.opcode, ty, Rounding::of(it)) {
+        // Where the ISA allows an error, the nearest result is within it.
+        let is_approximate = matches!(it.opcode, Div | Rcp | Sqrt | Rsqrt | Sin | Cos | Lg2 | Ex2 | Tanh)
+            && it.take(Modifier::Approx)
+            || it.opcode == Div && it.take(Modifier::Full);
+        let rounds = matches!(it.opcode, Add | Sub | Mul | Mad | Fma | Div | Rcp | Sqrt) && !is_approximate;
+        match (it.opcode, ty, if rounds { rounding(it) } else { Rounding::Nearest }) {
             (Copysign, ..) => {
                 let function =
                     by_width!(result.width, T = u32 | u64, binary(|a: T, b: T| a & !(T::MAX >> 1) | b & T::MAX >> 1));
@@ -97,10 +145,22 @@ impl Builder<'_> {
             (_, _, Rounding::Nearest) => self.nearest_single(it, result, &sources)?,
             (_, _, rounding) => self.directed_single(it, rounding, result, &sources)?,
         }
-        if it.has(Modifier::Sat) && ty == Type::F32 {
+        if ty == Type::F32 && it.take(Modifier::Sat) {
             self.saturate(result, result);
         }
         Ok(())
+    }
+
+    /// PTX ISA, "Mixed Precision Floating Point Instructions": all sources but the last have 16 bits.
+    fn mixed_operands(&mut self, it: &Parts) -> Decoded<(Reg, Vec<Reg>)> {
+        let narrow = it.type_at(1, |ty| matches!(ty, Type::F16 | Type::Bf16))?;
+        let (last, mut sources) = (if it.opcode == Opcode::Fma { 3 } else { 2 }, Vec::new());
+        for index in 1..last {
+            let source = self.source_at(it, index, narrow)?;
+            sources.push(self.widened(source, narrow));
+        }
+        sources.push(self.source_at(it, last, Type::F32)?);
+        Ok((self.result(it.operand(0)?, Width::Word)?, sources))
     }
 
     pub(super) fn saturate(&mut self, result: Reg, single: Reg) {
@@ -111,21 +171,21 @@ impl Builder<'_> {
         self.value(Nature::Float, unary(|a: f32| flushed_if(true, a)), Width::Word, &[single])
     }
 
-    fn nearest_single(&mut self, it: &Instruction, result: Reg, sources: &[Reg]) -> Decoded {
-        let flushes = it.has(Modifier::Ftz);
-        let finish = match it.operands[0] {
+    fn nearest_single(&mut self, it: &Parts, result: Reg, sources: &[Reg]) -> Decoded {
+        let flushes = it.opcode != Opcode::Tanh && it.take(Modifier::Ftz);
+        let finish = match *it.operand(0)? {
             _ if flushes => Finish::Flushed,
             Operand::Register(register) if !self.bits_matter[register.index()] => Finish::Bare,
             _ => Finish::Canonical,
         };
-        let (is_min, keeps_nan) = (it.opcode == Opcode::Min, it.has(Modifier::PropagateNan));
+        let (is_min, mode) = (it.opcode == Opcode::Min, ExtremeMode::of(it)?);
         let function = match it.opcode {
             Opcode::Add => single!(finish, binary(|a, b| a + b)),
             Opcode::Sub => single!(finish, binary(|a, b| a - b)),
             Opcode::Mul => single!(finish, binary(|a, b| a * b)),
             Opcode::Mad | Opcode::Fma => single!(finish, ternary(|a, b, c| a.mul_add(b, c))),
             // The fast division multiplies by a reciprocal, which is zero for the largest divisors.
-            Opcode::Div if it.has(Modifier::Approx) => exact_single!(
+            Opcode::Div if it.take(Modifier::Approx) => exact_single!(
                 finish,
                 binary(|a, b| if b.abs() > 2f32.powi(126) { a * 0f32.copysign(b) } else { a / b })
             ),
@@ -141,11 +201,10 @@ impl Builder<'_> {
             Opcode::Ex2 => exact_single!(finish, unary(|a| numeric::exp2(a))),
             Opcode::Abs => exact_single!(finish, unary(|a| a.abs())),
             Opcode::Neg => exact_single!(finish, unary(|a| -a)),
-            Opcode::Min | Opcode::Max if keeps_nan || it.has(Modifier::Abs) => {
-                let by_magnitude = it.has(Modifier::Abs);
+            Opcode::Min | Opcode::Max if mode != ExtremeMode::default() => {
                 self.general(result, [sources[0], sources[1]], move |operands| {
                     let [a, b] = operands.map(|bits| f64::from(flushed_if(flushes, f32::from_bits(bits as u32))));
-                    canonical(modified_extreme(a, b, is_min, keeps_nan, by_magnitude) as f32).to_bits().into()
+                    canonical(mode.extreme(a, b, is_min) as f32).to_bits().into()
                 });
                 return Ok(());
             }
@@ -164,8 +223,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn directed_single(&mut self, it: &Instruction, rounding: Rounding, result: Reg, sources: &[Reg]) -> Decoded {
-        let flushes = it.has(Modifier::Ftz);
+    fn directed_single(&mut self, it: &Parts, rounding: Rounding, result: Reg, sources: &[Reg]) -> Decoded {
+        let flushes = it.take(Modifier::Ftz);
         let input = move |value: f32| f64::from(flushed_if(flushes, value));
         let output = move |value: f64| canonical(flushed_if(flushes, narrowed(value, rounding)));
         let mut constant = |value: f32| self.word(value.to_bits());
@@ -215,31 +274,22 @@ impl Builder<'_> {
     }
 }
 
-/// `min` or `max` with `.NaN` or `.xorsign.abs`.
-pub(super) fn modified_extreme(a: f64, b: f64, is_min: bool, keeps_nan: bool, by_magnitude: bool) -> f64 {
-    match by_magnitude {
-        _ if keeps_nan && (a.is_nan() || b.is_nan()) => f64::NAN,
-        true => extreme!(f64, a.abs(), b.abs(), is_min).copysign(f64::from_bits(a.to_bits() ^ b.to_bits())),
-        false => extreme!(f64, a, b, is_min),
-    }
-}
-
-fn double(it: &Instruction) -> Decoded<Function> {
+fn double(it: &Parts) -> Decoded<Function> {
     // The coarse approximations see only the upper word of their operand, and give only that of their result.
     let upper_word =
         |value: f64| f64::from_bits(value.to_bits() & if value.is_subnormal() { 1 << 63 } else { !0 << 32 });
     let coarse = move |value: f64| if value.is_nan() { f64::from_bits(0x7fff_ffff << 32) } else { upper_word(value) };
-    let is_coarse = it.has(Modifier::Approx) && it.has(Modifier::Ftz);
+    let is_coarse = || it.take(Modifier::Approx) && it.take(Modifier::Ftz);
     Ok(match it.opcode {
         Opcode::Add => binary(|a: f64, b: f64| a + b),
         Opcode::Sub => binary(|a: f64, b: f64| a - b),
         Opcode::Mul => binary(|a: f64, b: f64| a * b),
         Opcode::Mad | Opcode::Fma => ternary(f64::mul_add),
         Opcode::Div => binary(|a: f64, b: f64| a / b),
-        Opcode::Rcp if is_coarse => unary(move |a| coarse(1.0 / upper_word(a))),
+        Opcode::Rcp if is_coarse() => unary(move |a| coarse(1.0 / upper_word(a))),
         Opcode::Rcp => unary(f64::recip),
         Opcode::Sqrt => unary(f64::sqrt),
-        Opcode::Rsqrt if is_coarse => unary(move |a| coarse(1.0 / upper_word(a).sqrt())),
+        Opcode::Rsqrt if is_coarse() => unary(move |a| coarse(1.0 / upper_word(a).sqrt())),
         Opcode::Rsqrt => unary(|a: f64| 1.0 / a.sqrt()),
         Opcode::Abs => unary(|a: f64| if a.is_nan() { numeric::quieted(a) } else { a.abs() }),
         Opcode::Neg => unary(|a: f64| if a.is_nan() { numeric::quieted(a) } else { -a }),

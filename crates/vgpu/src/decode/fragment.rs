@@ -1,11 +1,11 @@
 //! How a matrix is spread over the registers of a warp, and the instructions that move it to and from memory.
 
 use super::builder::Builder;
-use super::operands::{elements, operand};
+use super::parts::{Parts, elements};
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Reg, ShuffleMode, Transfer, WarpOp, Width};
 use crate::lanes::WARP;
-use ptx::{Instruction, Modifier, Opcode, Operand, Special, Type};
+use ptx::{Modifier, Opcode, Operand, Special, Type};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -28,8 +28,8 @@ pub(super) struct Fragment {
 }
 
 /// `m`, `n` and `k`.
-fn shape(it: &Instruction) -> Option<[usize; 3]> {
-    it.modifiers().find_map(|modifier| {
+fn shape(it: &Parts) -> Option<[usize; 3]> {
+    it.choice(|modifier| {
         let sizes: Option<Vec<usize>> =
             modifier.as_str().strip_prefix('m')?.split(['n', 'k']).map(|size| size.parse().ok()).collect();
         sizes?.try_into().ok()
@@ -37,7 +37,7 @@ fn shape(it: &Instruction) -> Option<[usize; 3]> {
 }
 
 impl Fragment {
-    pub fn of(it: &Instruction, role: Role, ty: Type) -> Decoded<Fragment> {
+    pub fn of(it: &Parts, role: Role, ty: Type) -> Decoded<Fragment> {
         let Some([m, n, k]) = shape(it) else { return unsupported() };
         // Hardware computes a wide product as the transpose of a tall one.
         let is_wide = n > m;
@@ -108,20 +108,20 @@ impl Builder<'_> {
     }
 
     /// `wmma.load` and `wmma.store`.
-    pub(super) fn move_fragment(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        let stores = it.has(Modifier::Store);
-        let role = match it.modifiers().nth(1) {
+    pub(super) fn move_fragment(&mut self, it: &Parts, ty: Type) -> Decoded {
+        let stores = it.one_of(&[Modifier::Load, Modifier::Store]) == Some(Modifier::Store);
+        let role = match it.one_of(&[Modifier::A, Modifier::B, Modifier::C, Modifier::D]) {
             Some(Modifier::A) => Role::A,
             Some(Modifier::B) => Role::B,
             _ => Role::Accumulator,
         };
         let (fragment, bits) = (Fragment::of(it, role, ty)?, ty.bits() as usize);
-        let registers = elements(operand(it, stores.into())?);
+        let registers = elements(it.operand(stores.into())?);
         let unit = if bits == 64 { Type::B64 } else { Type::B32 };
-        let (base, transfer) = self.transfer(operand(it, (!stores).into())?, it.space(), unit)?;
-        let by_rows = it.has(Modifier::Row) != (role == Role::B);
+        let (base, transfer) = self.transfer(it.operand((!stores).into())?, it.space(), unit)?;
+        let by_rows = (it.one_of(&[Modifier::Row, Modifier::Col]) == Some(Modifier::Row)) != (role == Role::B);
         let dense = self.word(if by_rows { fragment.columns } else { fragment.rows } as u32);
-        let stride = it.operands.get(2).map_or(Ok(dense), |stride| self.source(stride, Type::U32))?;
+        let stride = it.optional_operand(2).map_or(Ok(dense), |stride| self.source(stride, Type::U32))?;
         let offset = move |[row, column]: [usize; 2], stride: u64| {
             let (major, minor) = if by_rows { (row, column) } else { (column, row) };
             (major as u64 * stride + minor as u64) * bits as u64 / 8
@@ -153,17 +153,20 @@ impl Builder<'_> {
     }
 
     /// `ldmatrix` and `stmatrix`. Each lane names a row of 16 bytes, which four other lanes share.
-    pub(super) fn move_rows(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        if ty != Type::B16 || !it.has(Modifier::M8n8) {
+    pub(super) fn move_rows(&mut self, it: &Parts) -> Decoded {
+        it.require_type(Type::B16)?;
+        it.require(Modifier::M8n8)?;
+        let counts = [Modifier::X1, Modifier::X2, Modifier::X4];
+        let Some(doublings) = it.choice(|modifier| counts.iter().position(|&count| count == modifier)) else {
             return unsupported();
-        }
-        let (stores, transposes) = (it.opcode == Opcode::Stmatrix, it.has(Modifier::Trans));
-        let (base, transfer) = self.transfer(operand(it, (!stores).into())?, it.space(), Type::B32)?;
+        };
+        let (stores, transposes) = (it.opcode == Opcode::Stmatrix, it.take(Modifier::Trans));
+        let (base, transfer) = self.transfer(it.operand((!stores).into())?, it.space(), Type::B32)?;
         let lane = self.source(&Operand::Special(Special::Laneid), Type::U32)?;
         let column =
             self.derived(Width::Word, [lane], move |[lane]| if transposes { lane / 4 * 2 } else { lane % 4 * 4 });
         let wide = (base.width == Width::Double).then(|| self.halves(base));
-        let registers = elements(operand(it, stores.into())?);
+        let registers = it.elements(stores.into(), 1 << doublings)?;
         // A result may overwrite the register that holds the address, so all addresses come first.
         let mut addresses = Vec::new();
         for (matrix, half) in
@@ -187,7 +190,10 @@ impl Builder<'_> {
     }
 
     /// `movmatrix`.
-    pub(super) fn transpose(&mut self, it: &Instruction) -> Decoded {
+    pub(super) fn transpose(&mut self, it: &Parts) -> Decoded {
+        it.require_type(Type::B16)?;
+        it.require(Modifier::M8n8)?;
+        it.require(Modifier::Trans)?;
         let ((result, [source]), everyone) = (self.operands(it, Type::B32)?, self.word(!0));
         self.across_warp(it, &[result], &[everyone, source], |_, operands, results| {
             let element = |row: usize, column: usize| operands[0].0[4 * row + column / 2] >> (column % 2 * 16) & 0xffff;

@@ -1,12 +1,13 @@
 //! Arithmetic on `f16` and `bf16`, singly and in pairs.
 
 use super::builder::Builder;
-use super::float::modified_extreme;
+use super::float::{ExtremeMode, rounding};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Nature, Reg, Width};
 use crate::numeric::{Format, Rounding, odd_multiply_add, saturated};
 use crate::simd::{Function, binary, ternary};
-use ptx::{Instruction, Modifier, Opcode, Type};
+use ptx::{Modifier, Opcode, Type};
 
 fn multiply_add(format: Format) -> Function {
     ternary(
@@ -19,9 +20,9 @@ fn multiply_add(format: Format) -> Function {
 }
 
 impl Builder<'_> {
-    pub(super) fn half(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn half(&mut self, it: &Parts, ty: Type) -> Decoded {
         use Opcode::*;
-        let Some(format) = Format::of(ty).filter(|format| format.bits() == 16 && !it.has(Modifier::Oob)) else {
+        let Some(format) = Format::of(ty).filter(|format| format.bits() == 16) else {
             return unsupported();
         };
         let (result, sources) = match it.opcode {
@@ -30,10 +31,13 @@ impl Builder<'_> {
             Abs | Neg | Ex2 | Tanh => self.operands(it, ty).map(|(result, [a])| (result, [a; 3]))?,
             _ => return unsupported(),
         };
-        let (opcode, rounding) = (it.opcode, Rounding::of(it));
-        let [flushes, saturates, rectifies, keeps_nan, by_magnitude] =
-            [Modifier::Ftz, Modifier::Sat, Modifier::Relu, Modifier::PropagateNan, Modifier::Abs]
-                .map(|modifier| it.has(modifier));
+        let (opcode, mode) = (it.opcode, ExtremeMode::of(it)?);
+        let rounding = if matches!(opcode, Add | Sub | Mul | Fma) { rounding(it) } else { Rounding::Nearest };
+        if matches!(opcode, Ex2 | Tanh) {
+            it.require(Modifier::Approx)?;
+        }
+        let (flushes, saturates) = (it.take(Modifier::Ftz), it.take(Modifier::Sat));
+        let rectifies = opcode == Fma && !saturates && it.take(Modifier::Relu);
         let function = move |operands: [u64; 3]| {
             let [a, b, c] = operands.map(|bits| format.decode(format.flushed_if(flushes, bits as u32)));
             let value = match opcode {
@@ -41,7 +45,7 @@ impl Builder<'_> {
                 Sub => odd_multiply_add(a, 1.0, -b, rounding),
                 Mul => a * b,
                 Fma => odd_multiply_add(a, b, c, rounding),
-                Min | Max => modified_extreme(a, b, opcode == Min, keeps_nan, by_magnitude),
+                Min | Max => mode.extreme(a, b, opcode == Min),
                 Abs => a.abs(),
                 Neg => -a,
                 Ex2 => a.exp2(),

@@ -1,16 +1,18 @@
 //! Texture and surface instructions. Each loads the descriptor behind its handle, and then the texels.
 
 use super::builder::Builder;
-use super::operands::{elements, operand, width};
+use super::hints::take_level_of_detail;
+use super::operands::width;
+use super::parts::{Parts, elements};
 use super::{Decoded, Unsupported, unsupported};
 use crate::code::{Kind, Reg, Transfer, Width};
 use crate::texture::{Fetch, Geometry, Lookup, Texture};
-use ptx::{Base, Instruction, Modifier, Opcode, Operand, Type};
+use ptx::{Base, Modifier, Opcode, Operand, Type};
 
 const WORDS: usize = Texture::WORDS;
 
-fn geometry(it: &Instruction) -> Decoded<Geometry> {
-    let found = it.modifiers().find_map(|modifier| match modifier {
+fn geometry(it: &Parts) -> Decoded<Geometry> {
+    let found = it.choice(|modifier| match modifier {
         Modifier::Dim1 => Some((1, false, false)),
         Modifier::Dim2 => Some((2, false, false)),
         Modifier::Dim3 => Some((3, false, false)),
@@ -50,22 +52,26 @@ impl Builder<'_> {
         Ok(sources)
     }
 
-    /// `tex` and `tld4`. A texture has one level, so a level of detail changes nothing.
-    pub(super) fn fetch(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        let details = usize::from(it.has(Modifier::Level)) + 2 * usize::from(it.has(Modifier::Grad));
-        let Operand::Vector(results) = operand(it, 0)? else { return unsupported() };
-        if it.operands.len() != 2 + details || !matches!(ty, Type::F32 | Type::S32 | Type::U32) {
-            return unsupported();
-        }
-        let geometry = geometry(it)?;
-        let lookup = match (it.opcode, it.types().nth(1)) {
-            (Opcode::Tld4, _) => Lookup::Gather,
-            (_, Some(Type::S32)) => Lookup::Index,
+    /// `tex` and `tld4`.
+    pub(super) fn fetch(&mut self, it: &Parts) -> Decoded {
+        take_level_of_detail(it);
+        // The texture decides what its words mean.
+        it.ty(|ty| matches!(ty, Type::F32 | Type::S32 | Type::U32))?;
+        let (results, geometry) = (it.vector(0)?, geometry(it)?);
+        let lookup = match (it.opcode, it.type_at(1, |ty| matches!(ty, Type::F32 | Type::S32))?) {
+            (Opcode::Tld4, Type::F32) => Lookup::Gather,
+            (Opcode::Tld4, _) => return unsupported(),
+            (_, Type::S32) => Lookup::Index,
             _ => Lookup::Sample,
         };
-        let sources = self.image_operands(operand(it, 1)?, geometry)?;
+        let sources = self.image_operands(it.operand(1)?, geometry)?;
         let channels = [Modifier::R, Modifier::G, Modifier::B, Modifier::A];
-        let channel = channels.iter().position(|&channel| it.has(channel)).unwrap_or(0);
+        let channel = match lookup {
+            Lookup::Gather => {
+                it.choice(|modifier| channels.iter().position(|&channel| channel == modifier)).unwrap_or(0)
+            }
+            _ => 0,
+        };
         let mut results = results.iter().map(|result| self.result(result, Width::Word)).collect::<Decoded<Vec<_>>>()?;
         results.resize_with(4, || self.temporary(Width::Word));
         results.push(self.temporary(Width::Double));
@@ -75,16 +81,17 @@ impl Builder<'_> {
     }
 
     /// `suld.b` and `sust.b`.
-    pub(super) fn surface(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn surface(&mut self, it: &Parts, ty: Type) -> Decoded {
         let (stores, geometry) = (it.opcode == Opcode::Sust, geometry(it)?);
-        let values = elements(operand(it, stores.into())?);
+        let values = it.vector(stores.into())?;
         let transfer = Transfer::global(ty.bytes(), values.len() as u32);
-        if !it.has(Modifier::B) || geometry.is_cube || !matches!(transfer.size(), 1 | 2 | 4 | 8 | 16) {
+        if !it.take(Modifier::B) || geometry.is_cube || !matches!(transfer.size(), 1 | 2 | 4 | 8 | 16) {
             return unsupported();
         }
-        let sources = self.image_operands(operand(it, (!stores).into())?, geometry)?;
+        let sources = self.image_operands(it.operand((!stores).into())?, geometry)?;
         let (address, happens) = (self.temporary(Width::Double), self.temporary(Width::Predicate));
-        let (traps, skips) = (it.has(Modifier::Trap), it.has(Modifier::Zero));
+        let outside = it.one_of(&[Modifier::Trap, Modifier::Zero, Modifier::Clamp]);
+        let (traps, skips) = (outside == Some(Modifier::Trap), outside == Some(Modifier::Zero));
         let locate = move |operands: &[u64], results: &mut [u64]| {
             let surface = Texture::from_words(operands);
             let (nearest, is_inside) = surface.surface_address(geometry, &operands[WORDS..], transfer.size());
@@ -114,14 +121,17 @@ impl Builder<'_> {
     }
 
     /// `txq` and `suq`.
-    pub(super) fn image_size(&mut self, it: &Instruction) -> Decoded {
+    pub(super) fn image_size(&mut self, it: &Parts) -> Decoded {
         let sizes = [Modifier::Width, Modifier::Height, Modifier::Depth];
-        let Some(axis) = sizes.iter().position(|&size| it.modifiers().eq([size])) else { return unsupported() };
-        let handle = match operand(it, 1)? {
+        let Some(axis) = it.choice(|modifier| sizes.iter().position(|&size| size == modifier)) else {
+            return unsupported();
+        };
+        it.require_type(Type::B32)?;
+        let handle = match it.operand(1)? {
             Operand::TextureAddress(parts) if parts.len() == 1 => &parts[0],
             handle => handle,
         };
-        let (result, words) = (self.result(operand(it, 0)?, Width::Word)?, self.descriptor(handle)?);
+        let (result, words) = (self.result(it.operand(0)?, Width::Word)?, self.descriptor(handle)?);
         self.general(result, words, move |words| Texture::from_words(&words).size[axis].max(1).into());
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! Integer arithmetic.
 
 use super::builder::Builder;
-use super::operands::width;
+use super::operands::{is_word, width};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Nature, Reg, Width};
 use crate::simd::{Function, binary, unary};
-use ptx::{Instruction, Modifier, Opcode, Type};
+use ptx::{Modifier, Opcode, Type};
 
 /// The same closure for 32- and for 64-bit lanes, with `$T` naming the lane's type.
 macro_rules! by_width {
@@ -61,19 +62,27 @@ fn quotient(a: f64, b: f64) -> u32 {
     crate::numeric::low_integer_bits((a / b).trunc())
 }
 
+fn is_high_half(it: &Parts) -> bool {
+    it.one_of(&[Modifier::Lo, Modifier::Hi]) == Some(Modifier::Hi)
+}
+
 impl Builder<'_> {
-    pub(super) fn integer(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        let (width, saturates) = (width(ty), it.has(Modifier::Sat));
+    pub(super) fn integer(&mut self, it: &Parts, ty: Type) -> Decoded {
+        let width = width(ty);
         match it.opcode {
-            _ if width == Width::Predicate => return unsupported(),
-            _ if matches!(ty, Type::U16x2 | Type::S16x2) => return self.integer_pair(it, ty),
             Opcode::Add | Opcode::Sub => {
                 let (result, sources) = self.operands::<2>(it, ty)?;
-                let (nature, function) = match it.opcode {
-                    _ if saturates && ty != Type::S32 => return unsupported(),
-                    Opcode::Add if saturates => (Nature::Integer, binary(i32::saturating_add)),
-                    Opcode::Sub if saturates => (Nature::Integer, binary(i32::saturating_sub)),
-                    Opcode::Add => (Nature::Add, add(width)),
+                let (nature, function) = match (it.opcode, ty) {
+                    (Opcode::Add, Type::S32) if it.take(Modifier::Sat) => {
+                        (Nature::Integer, binary(i32::saturating_add))
+                    }
+                    (Opcode::Add, Type::U32) if it.take(Modifier::Sat) => {
+                        (Nature::Integer, binary(u32::saturating_add))
+                    }
+                    (Opcode::Sub, Type::S32) if it.take(Modifier::Sat) => {
+                        (Nature::Integer, binary(i32::saturating_sub))
+                    }
+                    (Opcode::Add, _) => (Nature::Add, add(width)),
                     _ => (Nature::Subtract, subtract(width)),
                 };
                 self.compute(nature, function, result, &sources);
@@ -99,7 +108,7 @@ impl Builder<'_> {
                 };
                 let nature = Nature::Extreme { signed: ty.is_signed(), is_min: it.opcode == Opcode::Min };
                 self.compute(nature, function, result, &sources);
-                if it.has(Modifier::Relu) {
+                if ty.is_signed() && it.take(Modifier::Relu) {
                     self.general(result, [result], move |[a]| number(a, ty).max(0) as u64);
                 }
             }
@@ -109,14 +118,16 @@ impl Builder<'_> {
                     c.wrapping_add(number(a, ty).abs_diff(number(b, ty)) as u64)
                 });
             }
-            _ => self.dot_product(it)?,
+            _ => return unsupported(),
         }
         Ok(())
     }
 
-    fn product(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    fn product(&mut self, it: &Parts, ty: Type) -> Decoded {
+        let part = it.one_of(&[Modifier::Lo, Modifier::Hi, Modifier::Wide]);
+        let (is_high, is_wide, signed) = (part == Some(Modifier::Hi), part == Some(Modifier::Wide), ty.is_signed());
         let result_type = match ty {
-            _ if !it.has(Modifier::Wide) => ty,
+            _ if !is_wide => ty,
             Type::U16 | Type::S16 => Type::B32,
             Type::U32 | Type::S32 => Type::B64,
             _ => return unsupported(),
@@ -130,8 +141,7 @@ impl Builder<'_> {
                 .map(|(result, [a, b, c])| (result, [a, b], Some(c)))?,
         };
         let product = if addend.is_some() { self.temporary(result.width) } else { result };
-        let (is_high, signed) = (it.has(Modifier::Hi), ty.is_signed());
-        match (it.opcode, width(ty), it.has(Modifier::Wide)) {
+        match (it.opcode, width(ty), is_wide) {
             (Opcode::Mul24 | Opcode::Mad24, Width::Word, false) => {
                 let low_24 =
                     move |bits: u32| i64::from(if signed { (bits << 8) as i32 >> 8 } else { bits as i32 & 0xff_ffff });
@@ -174,7 +184,7 @@ impl Builder<'_> {
             }),
         }
         match addend {
-            Some(addend) if it.has(Modifier::Sat) => {
+            Some(addend) if ty == Type::S32 && is_high && it.take(Modifier::Sat) => {
                 self.general(result, [product, addend], |[a, b]| (a as i32).saturating_add(b as i32) as u64)
             }
             Some(addend) => self.compute(Nature::Add, add(result.width), result, &[product, addend]),
@@ -184,7 +194,7 @@ impl Builder<'_> {
     }
 
     /// Division by zero gives all ones, as on hardware.
-    fn division(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    fn division(&mut self, it: &Parts, ty: Type) -> Decoded {
         let (result, sources) = self.operands::<2>(it, ty)?;
         let sources = sources.map(|source| self.promoted(source, ty));
         let or_ones = |divisor: u32, result: u32| if divisor == 0 { !0 } else { result };
@@ -214,28 +224,33 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn integer_pair(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn integer_pair(&mut self, it: &Parts, ty: Type) -> Decoded {
         let (result, sources) = self.operands(it, ty)?;
-        let (element, least) =
-            (if ty.is_signed() { Type::S16 } else { Type::U16 }, if it.has(Modifier::Relu) { 0 } else { i128::MIN });
+        let element = if ty.is_signed() { Type::S16 } else { Type::U16 };
+        let (least, greatest) = match it.opcode {
+            Opcode::Add if it.take(Modifier::Sat) => limits(element),
+            Opcode::Min | Opcode::Max if ty.is_signed() && it.take(Modifier::Relu) => (0, i128::MAX),
+            _ => (i128::MIN, i128::MAX),
+        };
         let combine: fn(i128, i128) -> i128 = match it.opcode {
             Opcode::Add => |a, b| a + b,
             Opcode::Min => i128::min,
             Opcode::Max => i128::max,
             _ => return unsupported(),
         };
-        let half = move |a: u64, b: u64| combine(number(a, element), number(b, element)).max(least) as u64 & 0xffff;
+        let half = move |a: u64, b: u64| {
+            combine(number(a, element), number(b, element)).clamp(least, greatest) as u64 & 0xffff
+        };
         self.general(result, sources, move |[a, b]| half(a, b) | half(a >> 16, b >> 16) << 16);
         Ok(())
     }
 
-    fn dot_product(&mut self, it: &Instruction) -> Decoded {
+    pub(super) fn dot_product(&mut self, it: &Parts) -> Decoded {
         let (result, sources) = self.operands(it, Type::B32)?;
-        let is_signed = |index: usize| it.types().nth(index).is_some_and(Type::is_signed);
-        let (terms, first_byte) =
-            if it.opcode == Opcode::Dp4a { (4, 0) } else { (2, 2 * u32::from(it.has(Modifier::Hi))) };
-        let left = [[Type::U16, Type::S16], [Type::U8, Type::S8]][terms as usize / 4][usize::from(is_signed(0))];
-        let right = if is_signed(1) { Type::S8 } else { Type::U8 };
+        let is_signed = [it.type_at(0, is_word)?, it.type_at(1, is_word)?].map(Type::is_signed);
+        let (terms, first_byte) = if it.opcode == Opcode::Dp4a { (4, 0) } else { (2, 2 * u32::from(is_high_half(it))) };
+        let left = [[Type::U16, Type::S16], [Type::U8, Type::S8]][terms as usize / 4][usize::from(is_signed[0])];
+        let right = if is_signed[1] { Type::S8 } else { Type::U8 };
         self.general(result, sources, move |[a, b, c]| {
             let term =
                 |index: u32| number(a >> (index * left.bits()), left) * number(b >> (8 * (first_byte + index)), right);
@@ -244,11 +259,17 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Arithmetic that reads or writes the carry flag.
-    pub(super) fn carry(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        let (opcode, is_high, bits) = (it.opcode, it.has(Modifier::Hi), ty.bits());
+    /// Arithmetic that reads or writes the carry flag. The ISA speaks of a borrow, but hardware subtracts by adding
+    /// the complement, so after a subtraction the flag means "no borrow". nvcc's 128-bit division reads it with `addc`.
+    pub(super) fn carry(&mut self, it: &Parts, ty: Type) -> Decoded {
+        let (opcode, bits) = (it.opcode, ty.bits());
+        let is_high = matches!(opcode, Opcode::Mad | Opcode::Madc) && is_high_half(it);
         let (flag, zero) = (self.extra_register(None, Width::Word), self.word(0));
-        let carry_in = if matches!(opcode, Opcode::Addc | Opcode::Subc | Opcode::Madc) { flag } else { zero };
+        let carry_in = match opcode {
+            Opcode::Addc | Opcode::Subc | Opcode::Madc => flag,
+            Opcode::Sub => self.word(1),
+            _ => zero,
+        };
         let (result, sources): (Reg, [Reg; 4]) = match opcode {
             Opcode::Mad | Opcode::Madc => {
                 self.operands(it, ty).map(|(result, [a, b, c])| (result, [a, b, c, carry_in]))?
@@ -260,7 +281,7 @@ impl Builder<'_> {
             let product = number(a as u64, ty).wrapping_mul(number(b as u64, ty));
             let total = match opcode {
                 Opcode::Add | Opcode::Addc => a + c + carry,
-                Opcode::Sub | Opcode::Subc => a - c - carry,
+                Opcode::Sub | Opcode::Subc => a + (!c & ((1 << bits) - 1)) + carry,
                 _ => (if is_high { product >> bits } else { product } & ((1 << bits) - 1)) + c + carry,
             };
             results
@@ -270,7 +291,7 @@ impl Builder<'_> {
         };
         self.emit(
             Kind::General(Box::new(function)),
-            &[result, flag][..1 + usize::from(it.has(Modifier::Cc))],
+            &[result, flag][..1 + usize::from(it.take(Modifier::Cc))],
             &sources,
         );
         Ok(())

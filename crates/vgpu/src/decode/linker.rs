@@ -240,7 +240,7 @@ fn traits(ops: &[Op], mut traits: Traits) -> Traits {
         }
         traits.releases |= match &op.kind {
             Kind::Store(transfer) | Kind::Atomic(transfer, _) => transfer.order.releases(),
-            kind => matches!(kind, Kind::Fence(_)),
+            kind => matches!(kind, Kind::Fence { releases: true, .. }),
         };
         traits.compares_and_swaps |= matches!(op.kind, Kind::Atomic(_, Update::CompareAndSwap));
     }

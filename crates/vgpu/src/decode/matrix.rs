@@ -1,15 +1,17 @@
 //! `mma` and `wmma.mma`.
 
 use super::builder::Builder;
+use super::float::rounding;
 use super::fragment::{Fragment, Role};
+use super::hints::take_layouts;
 use super::integer::number;
-use super::operands::{elements, operand};
+use super::parts::{Parts, elements};
 use super::{Decoded, unsupported};
 use crate::code::{Reg, Width};
 use crate::lanes::WARP;
 use crate::numeric::{Format, Passes, Rounding, Term, double_multiply_add, tensor_sum};
 use crate::simd::Row;
-use ptx::{Instruction, Modifier, Opcode, Type};
+use ptx::{Modifier, Opcode, Type};
 
 impl Fragment {
     /// The matrix, row by row.
@@ -70,19 +72,23 @@ impl Product {
     }
 }
 
-fn product(it: &Instruction) -> Decoded<Product> {
-    let [d, a, b, c] = match it.types().collect::<Vec<_>>()[..] {
-        [d, c] => [d, Type::F16, Type::F16, c],
-        [d, a, b, c] => [d, a, b, c],
-        _ => return unsupported(),
+fn product(it: &Parts) -> Decoded<Product> {
+    let ty = |index: usize| it.type_at(index, |ty| ty.bits() != 0);
+    let [d, a, b, c] = match it.type_count() {
+        2 => [ty(0)?, Type::F16, Type::F16, ty(1)?],
+        _ => [ty(0)?, ty(1)?, ty(2)?, ty(3)?],
     };
-    let is_sparse = it.has(Modifier::Sp) || it.has(Modifier::SpOrderedMetadata);
+    if it.opcode == Opcode::Wmma {
+        take_layouts(it);
+    } else if it.one_of(&[Modifier::Row, Modifier::Col]) != Some(Modifier::Row) || !it.take(Modifier::Col) {
+        return unsupported();
+    }
     let is_known = [a, b, c, d].iter().all(|&ty| match d {
         Type::S32 => !ty.is_float(),
         Type::F64 => ty == d,
-        _ => Format::of(ty).is_some() && !it.has(Modifier::Satfinite),
+        _ => Format::of(ty).is_some(),
     });
-    if is_sparse || !is_known || it.operands.len() != 4 {
+    if !is_known {
         return unsupported();
     }
     Ok(Product {
@@ -94,22 +100,25 @@ fn product(it: &Instruction) -> Decoded<Product> {
 }
 
 impl Builder<'_> {
-    pub(super) fn matrix(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        if it.opcode == Opcode::Wmma && !it.has(Modifier::Mma) {
-            return self.move_fragment(it, ty);
-        }
+    pub(super) fn matrix(&mut self, it: &Parts) -> Decoded {
         let product = product(it)?;
         let mut sources = vec![self.word(!0)];
         for (index, fragment) in [(1, product.a), (2, product.b), (3, product.c)] {
             let mut words = Vec::new();
-            for register in elements(operand(it, index)?) {
+            for register in elements(it.operand(index)?) {
                 let reg = self.source(register, if fragment.ty == Type::F64 { Type::F64 } else { Type::B32 })?;
                 if reg.width == Width::Double { words.extend(self.halves(reg)) } else { words.push(reg) }
             }
             sources.extend(words.get(..fragment.words()).map_or_else(unsupported, Ok)?);
         }
         let words: Vec<Reg> = (0..product.d.words()).map(|_| self.temporary(Width::Word)).collect();
-        let (rounding, saturates, intersects) = (Rounding::of(it), it.has(Modifier::Satfinite), it.has(Modifier::And));
+        let rounding = if product.d.ty == Type::F64 { rounding(it) } else { Rounding::Nearest };
+        let saturates = product.d.ty == Type::S32 && it.take(Modifier::Satfinite);
+        let mut differs = false;
+        if product.a.ty == Type::B1 {
+            it.require(Modifier::Popc)?;
+            differs = it.one_of(&[Modifier::And, Modifier::Xor]) != Some(Modifier::And);
+        }
         let passes = match (it.opcode, product.a.ty) {
             (_, Type::E4m3 | Type::E5m2) => Passes::AlternatePairs,
             (Opcode::Wmma, Type::Tf32) => Passes::Halves,
@@ -132,7 +141,6 @@ impl Builder<'_> {
                 );
             }
             None => {
-                let differs = product.a.ty == Type::B1 && !intersects;
                 product.compute(
                     operands,
                     results,
@@ -145,7 +153,7 @@ impl Builder<'_> {
             }
         });
         let per_register = if product.d.ty == Type::F64 { 2 } else { 1 };
-        for (register, words) in elements(operand(it, 0)?).iter().zip(words.chunks(per_register)) {
+        for (register, words) in it.elements(0, words.len() / per_register)?.iter().zip(words.chunks(per_register)) {
             let value = if let &[low, high] = words { self.joined([low, high]) } else { words[0] };
             let result = self.result(register, value.width)?;
             self.copy(result, value);

@@ -2,10 +2,11 @@
 //! poll with acquire loads, so waiting and ordering need nothing of their own.
 
 use super::builder::Builder;
-use super::operands::operand;
+use super::hints::{take_mbarrier_order, take_time_limit};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Order, Reg, Scope, Transfer, Update, Width};
-use ptx::{Instruction, Modifier, Operand, Space, Type};
+use ptx::{Modifier, Operand, Space, Type};
 
 const FIELD_BITS: u32 = 21;
 const PHASE_SHIFT: u32 = 3 * FIELD_BITS;
@@ -57,12 +58,14 @@ pub(super) enum Step {
 }
 
 impl Builder<'_> {
-    pub(super) fn mbarrier(&mut self, it: &Instruction) -> Decoded {
+    pub(super) fn mbarrier(&mut self, it: &Parts) -> Decoded {
         use Modifier::{
-            Arrive, ArriveDrop, CompleteTx, ExpectTx, Init, Inval, Parity, PendingCount, TestWait, TryWait,
+            Arrive, ArriveDrop, CompleteTx, ExpectTx, Init, Inval, Parity, PendingCount, Relaxed, Release, TestWait,
+            TryWait,
         };
-        let (first, zero) = (operand(it, 0)?, self.word(0));
-        match it.modifiers().next() {
+        it.require_type(Type::B64)?;
+        let (first, zero) = (it.operand(0)?, self.word(0));
+        match it.one_of(&[Init, Inval, ExpectTx, CompleteTx, Arrive, ArriveDrop, TestWait, TryWait, PendingCount]) {
             Some(Init) => {
                 let ((base, transfer), count) =
                     (self.transfer(first, it.space(), Type::B64)?, self.source_at(it, 1, Type::U32)?);
@@ -81,21 +84,28 @@ impl Builder<'_> {
             Some(action @ (ExpectTx | CompleteTx)) => {
                 let step = if action == ExpectTx { Step::Arrive } else { Step::Deliver };
                 let bytes = self.source_at(it, 1, Type::U32)?;
-                self.step_barrier(first, it.space(), step, [zero, bytes])?;
+                take_mbarrier_order(it);
+                self.step_barrier(first, it.space(), step, Order::Release, [zero, bytes])?;
             }
             Some(action @ (Arrive | ArriveDrop)) => {
                 let (state, one) = (self.result(first, Width::Double)?, self.word(1));
-                let amount = it.operands.get(2).map_or(Ok(one), |amount| self.source(amount, Type::U32))?;
-                let amounts = if it.has(ExpectTx) { [one, amount] } else { [amount, zero] };
+                let amount = it.optional_operand(2).map_or(Ok(one), |amount| self.source(amount, Type::U32))?;
+                let amounts = if it.take(ExpectTx) { [one, amount] } else { [amount, zero] };
                 let step = if action == Arrive { Step::Arrive } else { Step::Leave };
-                let old = self.step_barrier(operand(it, 1)?, it.space(), step, amounts)?;
+                let order =
+                    if it.one_of(&[Release, Relaxed]) == Some(Relaxed) { Order::Relaxed } else { Order::Release };
+                let old = self.step_barrier(it.operand(1)?, it.space(), step, order, amounts)?;
                 self.copy(state, old);
             }
-            Some(TestWait | TryWait) => {
-                let (ty, shift) = if it.has(Parity) { (Type::U32, 0) } else { (Type::B64, PHASE_SHIFT) };
+            Some(action @ (TestWait | TryWait)) => {
+                take_mbarrier_order(it);
+                if action == TryWait {
+                    take_time_limit(it);
+                }
+                let (ty, shift) = if it.take(Parity) { (Type::U32, 0) } else { (Type::B64, PHASE_SHIFT) };
                 let (is_over, awaited) = (self.result(first, Width::Predicate)?, self.source_at(it, 2, ty)?);
                 let ((base, transfer), word) =
-                    (self.transfer(operand(it, 1)?, it.space(), Type::B64)?, self.temporary(Width::Double));
+                    (self.transfer(it.operand(1)?, it.space(), Type::B64)?, self.temporary(Width::Double));
                 self.emit_load(Transfer { order: Order::Acquire, scope: Scope::Cluster, ..transfer }, &[word], base);
                 self.general(is_over, [word, awaited], move |[word, awaited]| {
                     (word >> PHASE_SHIFT ^ awaited >> shift) & 1
@@ -116,26 +126,23 @@ impl Builder<'_> {
         address: &Operand,
         space: Option<Space>,
         step: Step,
+        order: Order,
         amounts: [Reg; 2],
     ) -> Decoded<Reg> {
         let (base, transfer) = self.transfer(address, space, Type::B64)?;
         let [arrivals, bytes] = amounts.map(|amount| self.extended(amount, Type::U32, Width::Double));
         let update = move |word, arrivals, bytes| Barrier::from_word(word).after(step, arrivals, bytes).to_word();
-        let (old, transfer) =
-            (self.temporary(Width::Double), Transfer { order: Order::Release, scope: Scope::Cluster, ..transfer });
+        let (old, transfer) = (self.temporary(Width::Double), Transfer { order, scope: Scope::Cluster, ..transfer });
         self.emit(Kind::Atomic(transfer, Update::Other(Box::new(update))), &[old], &[base, arrivals, bytes]);
         Ok(old)
     }
 
-    /// Tells the barrier that is the last address of `it`, if it has one, that the bytes have come.
-    pub(super) fn deliver(&mut self, it: &Instruction, bytes: Reg) -> Decoded {
-        if !it.has(Modifier::MbarrierCompleteTxBytes) {
+    /// Tells the barrier at operand `index`, if the instruction has one, that the bytes have come.
+    pub(super) fn deliver(&mut self, it: &Parts, index: usize, bytes: Reg) -> Decoded {
+        if !it.take(Modifier::MbarrierCompleteTxBytes) {
             return Ok(());
         }
-        let Some(barrier) = it.operands.iter().rfind(|operand| matches!(operand, Operand::Address(_))) else {
-            return unsupported();
-        };
         let none = self.word(0);
-        self.step_barrier(barrier, it.space(), Step::Deliver, [none, bytes]).map(drop)
+        self.step_barrier(it.operand(index)?, it.space(), Step::Deliver, Order::Release, [none, bytes]).map(drop)
     }
 }

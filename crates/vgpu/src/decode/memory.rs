@@ -1,17 +1,21 @@
 //! Loads, stores and atomics.
 
 use super::builder::Builder;
+use super::float::ExtremeMode;
+use super::hints::take_cache_policy;
 use super::integer::number;
-use super::operands::{elements, operand, width};
+use super::operands::{is_integer, width};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Order, Reg, Scope, Transfer, Update, Width};
 use crate::lanes::Bits;
 use crate::numeric::{Format, Rounding, canonical, flushed_if, odd_multiply_add};
 use findings::MemorySpace;
-use ptx::{Base, Instruction, Modifier, Opcode, Operand, Space, Type};
+use ptx::{Base, Modifier, Opcode, Operand, Space, Type};
 
-pub(super) fn order(it: &Instruction) -> Option<Order> {
-    it.modifiers().find_map(|modifier| match modifier {
+pub(super) fn order(it: &Parts) -> Option<Order> {
+    it.choice(|modifier| match modifier {
+        Modifier::Weak => Some(Order::Weak),
         Modifier::Volatile => Some(Order::Volatile),
         Modifier::Relaxed => Some(Order::Relaxed),
         Modifier::Acquire => Some(Order::Acquire),
@@ -21,10 +25,11 @@ pub(super) fn order(it: &Instruction) -> Option<Order> {
     })
 }
 
-pub(super) fn scope(it: &Instruction) -> Scope {
-    let named = it.modifiers().find_map(|modifier| match modifier {
+pub(super) fn scope(it: &Parts) -> Scope {
+    let named = it.choice(|modifier| match modifier {
         Modifier::Cta => Some(Scope::Block),
         Modifier::Cluster => Some(Scope::Cluster),
+        Modifier::Gpu | Modifier::Gl => Some(Scope::Device),
         Modifier::Sys | Modifier::Volatile => Some(Scope::System),
         _ => None,
     });
@@ -69,13 +74,7 @@ impl Builder<'_> {
         ))
     }
 
-    fn ordered_transfer(
-        &mut self,
-        it: &Instruction,
-        address: &Operand,
-        ty: Type,
-        count: usize,
-    ) -> Decoded<(Reg, Transfer)> {
+    fn ordered_transfer(&mut self, it: &Parts, address: &Operand, ty: Type, count: usize) -> Decoded<(Reg, Transfer)> {
         let (base, transfer) = self.transfer(address, it.space(), ty)?;
         if !count.is_power_of_two() || count as u32 * transfer.element > 32 {
             return unsupported();
@@ -86,14 +85,15 @@ impl Builder<'_> {
         ))
     }
 
-    pub(super) fn load(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        let (targets, address) = (elements(operand(it, 0)?), operand(it, 1)?);
+    pub(super) fn load(&mut self, it: &Parts, ty: Type) -> Decoded {
+        take_cache_policy(it);
+        let (targets, address) = (it.vector(0)?, it.operand(1)?);
         if self.load_parameter(it, targets, address, ty)? {
             return Ok(());
         }
-        if ty == Type::B128 {
+        if let (Type::B128, [target]) = (ty, targets) {
             let (results, (base, transfer)) =
-                (self.wide_halves(&targets[0], true)?, self.ordered_transfer(it, address, Type::B64, 2)?);
+                (self.wide_halves(target, true)?, self.ordered_transfer(it, address, Type::B64, 2)?);
             self.emit_load(transfer, &results, base);
             return Ok(());
         }
@@ -149,13 +149,11 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn store(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        let (address, values) = (operand(it, 0)?, elements(operand(it, 1)?));
-        if it.has(Modifier::Bulk) {
-            return unsupported();
-        }
-        let (values, ty) = match ty {
-            Type::B128 => (self.wide_halves(&values[0], false)?.to_vec(), Type::B64),
+    pub(super) fn store(&mut self, it: &Parts, ty: Type) -> Decoded {
+        take_cache_policy(it);
+        let (address, values) = (it.operand(0)?, it.vector(1)?);
+        let (values, ty) = match (ty, values) {
+            (Type::B128, [value]) => (self.wide_halves(value, false)?.to_vec(), Type::B64),
             _ => (values.iter().map(|value| self.source(value, ty)).collect::<Decoded<_>>()?, ty),
         };
         if !self.store_parameter(it, address, &values, ty)? {
@@ -165,24 +163,29 @@ impl Builder<'_> {
         Ok(())
     }
 
-    pub(super) fn atomic(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn atomic(&mut self, it: &Parts, ty: Type) -> Decoded {
+        take_cache_policy(it);
         let first = usize::from(it.opcode == Opcode::Atom);
-        let (base, transfer) = self.transfer(operand(it, first)?, it.space(), ty)?;
+        let olds = if it.opcode == Opcode::Atom { it.vector(0)? } else { &[] };
+        let (base, transfer) = self.transfer(it.operand(first)?, it.space(), ty)?;
         let transfer =
             Transfer { order: order(it).unwrap_or(Order::Relaxed), scope: scope(it), signed: false, ..transfer };
         if transfer.element < 2 {
             return unsupported();
         }
         // The elements of a vector are separate atomics.
-        for (index, value) in elements(operand(it, first + 1)?).iter().enumerate() {
+        for (index, value) in it.vector(first + 1)?.iter().enumerate() {
             let a = self.source(value, ty)?;
-            let b =
-                if it.has(Modifier::Cas) { self.source_at(it, first + 2, ty)? } else { self.constant(0, width(ty)) };
-            let old = elements(&it.operands[0]).get(index).filter(|_| first == 1);
+            let update = update(it, ty, transfer.space)?;
+            let b = match update {
+                Update::CompareAndSwap => self.source_at(it, first + 2, ty)?,
+                _ => self.constant(0, width(ty)),
+            };
+            let old = olds.get(index);
             let results: Vec<Reg> = old.map(|old| self.result(old, width(ty))).into_iter().collect::<Decoded<_>>()?;
             let transfer =
                 Transfer { offset: transfer.offset + index as i64 * i64::from(transfer.element), ..transfer };
-            self.emit(Kind::Atomic(transfer, update(it, ty, transfer.space)?), &results, &[base, a, b]);
+            self.emit(Kind::Atomic(transfer, update), &results, &[base, a, b]);
         }
         Ok(())
     }
@@ -192,11 +195,9 @@ fn other(function: impl Fn(u64, u64) -> u64 + Send + Sync + 'static) -> Update {
     Update::Other(Box::new(move |old, a, _| function(old, a)))
 }
 
-pub(super) fn update(it: &Instruction, ty: Type, space: Option<MemorySpace>) -> Decoded<Update> {
+pub(super) fn update(it: &Parts, ty: Type, space: Option<MemorySpace>) -> Decoded<Update> {
     use Modifier::*;
-    let Some(operation) =
-        it.modifiers().find(|modifier| matches!(modifier, And | Or | Xor | Cas | Exch | Add | Inc | Dec | Min | Max))
-    else {
+    let Some(operation) = it.one_of(&[And, Or, Xor, Cas, Exch, Add, Inc, Dec, Min, Max]) else {
         return unsupported();
     };
     Ok(match (operation, ty) {
@@ -214,18 +215,21 @@ pub(super) fn update(it: &Instruction, ty: Type, space: Option<MemorySpace>) -> 
                 .unwrap_or((f64::from_bits(old) + f64::from_bits(a)).to_bits())
         }),
         (Add | Min | Max, Type::F16 | Type::F16x2 | Type::Bf16 | Type::Bf16x2) => {
+            if !it.take(Noftz) && operation == Add {
+                return unsupported();
+            }
             let format = Format::of(ty).unwrap_or(Format::F16);
             let half = move |old: u64, a: u64| {
                 let [old, a] = [old, a].map(|bits| format.decode(bits as u32));
                 let value = match operation {
                     Add => odd_multiply_add(old, 1.0, a, Rounding::Nearest),
-                    _ => super::float::modified_extreme(old, a, operation == Min, false, false),
+                    _ => ExtremeMode::default().extreme(old, a, operation == Min),
                 };
                 u64::from(format.encode(value, Rounding::Nearest))
             };
             other(move |old, a| half(old, a) | half(old >> 16, a >> 16) << 16)
         }
-        _ if ty.is_float() => return unsupported(),
+        _ if !is_integer(ty) => return unsupported(),
         (Add, _) => Update::Add,
         (And, _) => other(|old, a| old & a),
         (Or, _) => other(|old, a| old | a),

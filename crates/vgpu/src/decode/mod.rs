@@ -1,6 +1,7 @@
 //! Turns a kernel's PTX into the engine's ops, once, when it is first launched.
 //!
-//! To add an instruction, give it an arm in [`instruction`] and spell it with the [`builder`]'s helpers.
+//! To add an instruction, give it an arm in [`instruction`], take its [`parts`], and spell it with the [`builder`]'s
+//! helpers.
 
 mod allocate;
 mod asynchronous;
@@ -14,6 +15,7 @@ mod flow;
 mod fragment;
 mod fresh;
 mod half;
+mod hints;
 mod hoist;
 mod image;
 mod instruction;
@@ -27,6 +29,7 @@ mod memory;
 mod movement;
 mod operands;
 mod parameters;
+mod parts;
 mod prune;
 mod roots;
 mod sync;

@@ -1,20 +1,33 @@
 //! Moves, selections, and conversions between kinds of address.
 
 use super::builder::Builder;
-use super::operands::{operand, width};
+use super::hints::take_rest;
+use super::operands::{is_integer, is_scalar, width};
+use super::parts::Parts;
 use super::{Decoded, integer, unsupported};
 use crate::code::{Kind, Nature, Reg, Width};
 use crate::exec::SHARED_RANK_SHIFT;
 use crate::memory::WINDOW_BYTES;
 use crate::simd::{Flag, ternary, unary};
 use findings::ObjectKind;
-use ptx::{Instruction, Modifier, Opcode, Operand, Space, Special, Type};
+use ptx::{Modifier, Opcode, Operand, Space, Special, Type};
 
 impl Builder<'_> {
-    pub(super) fn mov(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        match (operand(it, 0)?, operand(it, 1)?) {
-            (Operand::Vector(to), Operand::Vector(from)) if to.len() == from.len() => {
-                to.iter().zip(from).try_for_each(|(to, from)| self.move_one(to, from, ty))
+    pub(super) fn mov(&mut self, it: &Parts, ty: Type) -> Decoded {
+        match (it.operand(0)?, it.operand(1)?) {
+            (Operand::Vector(_), Operand::Vector(_)) => {
+                // All sources are read first, since the results may be the same registers in another order.
+                let mut values = Vec::new();
+                for from in it.vector(1)? {
+                    let (value, source) = (self.temporary(width(ty)), self.source(from, ty)?);
+                    self.copy(value, source);
+                    values.push(value);
+                }
+                for (to, value) in it.vector(0)?.iter().zip(values) {
+                    let result = self.result(to, width(ty))?;
+                    self.copy(result, value);
+                }
+                Ok(())
             }
             (to, from) if ty == Type::B128 => {
                 let (to, from) = (self.wide_halves(to, true)?, self.wide_halves(from, false)?);
@@ -33,14 +46,12 @@ impl Builder<'_> {
                     self.assign(to, value, part)
                 })
             }
-            (to, from) => self.move_one(to, from, ty),
+            (to, from) => {
+                let (result, source) = (self.result(to, width(ty))?, self.source(from, ty)?);
+                self.copy(result, source);
+                Ok(())
+            }
         }
-    }
-
-    fn move_one(&mut self, to: &Operand, from: &Operand, ty: Type) -> Decoded {
-        let (result, source) = (self.result(to, width(ty))?, self.source(from, ty)?);
-        self.copy(result, source);
-        Ok(())
     }
 
     /// The two 64-bit halves of a 128-bit register, or of a vector that stands for one.
@@ -88,14 +99,11 @@ impl Builder<'_> {
         self.value(Nature::MovesBits { data: 1 }, function, width, &[whole])
     }
 
-    pub(super) fn select(&mut self, it: &Instruction, ty: Type) -> Decoded {
-        let test = it.types().nth(1).unwrap_or(Type::Pred);
+    pub(super) fn select(&mut self, it: &Parts, ty: Type) -> Decoded {
+        let test = if it.opcode == Opcode::Slct { it.type_at(1, is_scalar)? } else { Type::Pred };
         let (result, [a, b, mut condition]) = self.typed_operands(it, ty, [ty, ty, test])?;
-        if result.width == Width::Predicate {
-            return unsupported();
-        }
         if it.opcode == Opcode::Slct {
-            let (flushes, flag) = (it.has(Modifier::Ftz), self.temporary(Width::Predicate));
+            let (flushes, flag) = (test == Type::F32 && it.take(Modifier::Ftz), self.temporary(Width::Predicate));
             match test {
                 Type::S32 => self.general(flag, [condition], |[c]| (c as i32 >= 0).into()),
                 Type::F32 => self.general(flag, [condition], move |[c]| {
@@ -109,27 +117,30 @@ impl Builder<'_> {
         Ok(())
     }
 
-    pub(super) fn address_conversion(&mut self, it: &Instruction) -> Decoded {
-        let (windows, ty) = (self.module.memory.windows, it.ty().unwrap_or(Type::U64));
+    pub(super) fn address_conversion(&mut self, it: &Parts) -> Decoded {
+        let windows = self.module.memory.windows;
         let window = match it.space() {
             Some(Space::Shared) => Some(windows.shared),
             Some(Space::Local) => Some(windows.local),
             _ => None,
         };
+        if it.opcode == Opcode::Isspacep {
+            return self.is_in_space(it, window);
+        }
+        let ty = it.ty(is_integer)?;
         match it.opcode {
             Opcode::Cvta => {
-                let address = self.source_at(it, 1, Type::U64)?;
+                let (address, is_to_space) = (self.source_at(it, 1, Type::U64)?, it.take(Modifier::To));
                 let converted = match window {
                     None => address,
                     Some(window) => {
-                        let shift = self
-                            .constant(if it.has(Modifier::To) { window.wrapping_neg() } else { window }, Width::Double);
+                        let shift =
+                            self.constant(if is_to_space { window.wrapping_neg() } else { window }, Width::Double);
                         self.value(Nature::Add, integer::add(Width::Double), Width::Double, &[address, shift])
                     }
                 };
-                self.assign(operand(it, 0)?, converted, Type::U64)
+                self.assign(it.operand(0)?, converted, Type::U64)
             }
-            Opcode::Isspacep => self.is_in_space(it, window),
             Opcode::Mapa => {
                 let (result, [address, rank]) = self.typed_operands(it, ty, [ty, Type::U32])?;
                 let own_rank = self.source(&Operand::Special(Special::ClusterCtarank), Type::U32)?;
@@ -155,10 +166,10 @@ impl Builder<'_> {
         }
     }
 
-    fn is_in_space(&mut self, it: &Instruction, window: Option<u64>) -> Decoded {
+    fn is_in_space(&mut self, it: &Parts, window: Option<u64>) -> Decoded {
         let (result, [address]) = self.typed_operands(it, Type::Pred, [Type::U64])?;
         let (memory, windows) = (self.module.memory.clone(), self.module.memory.windows);
-        let (start, size, is_inside) = match (it.spaces().next(), window) {
+        let (start, size, is_inside) = match (it.space_at(0), window) {
             (Some(Space::Shared | Space::SharedCta), _) => (windows.shared, 1 << SHARED_RANK_SHIFT, true),
             (_, Some(window)) => (window, WINDOW_BYTES, true),
             (Some(Space::Global), _) => (windows.shared, windows.local + WINDOW_BYTES - windows.shared, false),
@@ -181,8 +192,9 @@ impl Builder<'_> {
     }
 
     /// A cache policy is opaque and changes no result, so any value serves.
-    pub(super) fn cache_policy(&mut self, it: &Instruction) -> Decoded {
-        let (result, policy) = (self.result(operand(it, 0)?, Width::Double)?, self.constant(0, Width::Double));
+    pub(super) fn cache_policy(&mut self, it: &Parts) -> Decoded {
+        take_rest(it, 1);
+        let (result, policy) = (self.result(it.operand(0)?, Width::Double)?, self.constant(0, Width::Double));
         self.emit(Kind::Copy, &[result], &[policy]);
         Ok(())
     }

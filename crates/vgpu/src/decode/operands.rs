@@ -1,50 +1,55 @@
 //! Reads PTX operands as registers of the size that an instruction's type asks for.
 
 use super::builder::Builder;
+use super::parts::Parts;
 use super::{Decoded, Unsupported, unsupported};
 use crate::code::{Kind, Nature, Reg, Width};
 use crate::numeric::{Format, Rounding};
 use crate::simd::{Flag, binary, ternary, unary};
-use ptx::{Instruction, Operand, Special, Type};
+use ptx::{Operand, Special, Type};
 
 pub(super) fn width(ty: Type) -> Width {
     Width::of_bits(ty.bits())
 }
 
-pub(super) fn operand(instruction: &Instruction, index: usize) -> Decoded<&Operand> {
-    instruction.operands.get(index).ok_or_else(Unsupported::default)
+/// One integer of 16, 32 or 64 bits.
+pub(super) fn is_integer(ty: Type) -> bool {
+    use Type::*;
+    matches!(ty, B16 | B32 | B64 | U16 | U32 | U64 | S16 | S32 | S64)
 }
 
-/// The elements of a vector, or the operand itself.
-pub(super) fn elements(operand: &Operand) -> &[Operand] {
-    if let Operand::Vector(items) = operand { items } else { std::slice::from_ref(operand) }
+/// One integer, single or double.
+pub(super) fn is_scalar(ty: Type) -> bool {
+    is_integer(ty) || matches!(ty, Type::F32 | Type::F64)
+}
+
+/// One integer of 32 bits.
+pub(super) fn is_word(ty: Type) -> bool {
+    matches!(ty, Type::B32 | Type::U32 | Type::S32)
 }
 
 impl Builder<'_> {
     /// The first operand as a result and the next `N` as sources, all of one type.
-    pub fn operands<const N: usize>(&mut self, instruction: &Instruction, ty: Type) -> Decoded<(Reg, [Reg; N])> {
-        self.typed_operands(instruction, ty, [ty; N])
+    pub fn operands<const N: usize>(&mut self, it: &Parts, ty: Type) -> Decoded<(Reg, [Reg; N])> {
+        self.typed_operands(it, ty, [ty; N])
     }
 
     pub fn typed_operands<const N: usize>(
         &mut self,
-        instruction: &Instruction,
+        it: &Parts,
         result: Type,
         sources: [Type; N],
     ) -> Decoded<(Reg, [Reg; N])> {
-        if instruction.operands.len() != N + 1 {
-            return unsupported();
-        }
-        let result = self.result(&instruction.operands[0], width(result))?;
+        let result = self.result(it.operand(0)?, width(result))?;
         let mut regs = [result; N];
-        for ((reg, operand), ty) in regs.iter_mut().zip(&instruction.operands[1..]).zip(sources) {
-            *reg = self.source(operand, ty)?;
+        for (index, ty) in sources.into_iter().enumerate() {
+            regs[index] = self.source_at(it, index + 1, ty)?;
         }
         Ok((result, regs))
     }
 
-    pub fn source_at(&mut self, instruction: &Instruction, index: usize, ty: Type) -> Decoded<Reg> {
-        self.source(operand(instruction, index)?, ty)
+    pub fn source_at(&mut self, it: &Parts, index: usize, ty: Type) -> Decoded<Reg> {
+        self.source(it.operand(index)?, ty)
     }
 
     /// Of a type narrower than 32 bits, only the type's own bits have a meaning.

@@ -5,10 +5,11 @@
 
 use super::builder::Builder;
 use super::operands::width;
+use super::parts::Parts;
 use super::{Decoded, Unsupported, integer, unsupported};
 use crate::code::{Kind, Nature, Order, Origin, Reg, Scope, Transfer, Value, Width};
 use findings::MemorySpace;
-use ptx::{Address, Base, Instruction, LocalId, Operand, Parameter, Space, Symbol, Type};
+use ptx::{Address, Base, LocalId, Operand, Parameter, Space, Symbol, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const CELL_BYTES: u64 = 8;
@@ -120,7 +121,7 @@ impl Builder<'_> {
     }
 
     /// The variable and the offset that a `.param` access names, unless the variable lives in memory.
-    fn direct_parameter(&self, it: &Instruction, address: &Operand) -> Option<(LocalId, i64)> {
+    fn direct_parameter(&self, it: &Parts, address: &Operand) -> Option<(LocalId, i64)> {
         let &Operand::Address(Address { base: Base::Symbol(Symbol::Local(id)), offset }) = address else { return None };
         (it.space() == Some(Space::Param) && !self.variables.frame_offsets.contains_key(&id)).then_some((id, offset))
     }
@@ -141,7 +142,7 @@ impl Builder<'_> {
     /// False if this is an ordinary load.
     pub(super) fn load_parameter(
         &mut self,
-        it: &Instruction,
+        it: &Parts,
         targets: &[Operand],
         address: &Operand,
         ty: Type,
@@ -180,13 +181,7 @@ impl Builder<'_> {
     }
 
     /// False if this is an ordinary store.
-    pub(super) fn store_parameter(
-        &mut self,
-        it: &Instruction,
-        address: &Operand,
-        values: &[Reg],
-        ty: Type,
-    ) -> Decoded<bool> {
+    pub(super) fn store_parameter(&mut self, it: &Parts, address: &Operand, values: &[Reg], ty: Type) -> Decoded<bool> {
         let Some((id, offset)) = self.direct_parameter(it, address) else { return Ok(false) };
         for (&value, index) in values.iter().zip(0..) {
             let (cell, shift) = self.cell_at(id, offset + index * i64::from(ty.bytes()), ty)?;

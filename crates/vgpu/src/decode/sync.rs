@@ -1,66 +1,73 @@
 //! Barriers and fences.
 
 use super::builder::Builder;
+use super::hints::{take_cluster_barrier_order, take_proxy_fence};
 use super::memory::scope;
-use super::operands::{operand, width};
+use super::operands::{is_word, width};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Service, WarpOp, Width};
-use ptx::{Instruction, Modifier, Opcode, Type};
+use ptx::{Modifier, Opcode, Type};
 
 impl Builder<'_> {
-    pub(super) fn barrier(&mut self, it: &Instruction) -> Decoded {
-        if it.has(Modifier::Warp) {
-            let mask = self.source_at(it, 0, Type::B32)?;
-            self.emit(Kind::Warp(WarpOp::Sync), &[], &[mask]);
-            return Ok(());
+    pub(super) fn barrier(&mut self, it: &Parts) -> Decoded {
+        use Modifier::{Aligned, And, Arrive, Cluster, Cta, Or, Popc, Red, Sync, Wait, Warp};
+        match it.one_of(&[Warp, Cta, Cluster]) {
+            Some(Warp) => {
+                it.require(Sync)?;
+                let mask = self.source_at(it, 0, Type::B32)?;
+                self.emit(Kind::Warp(WarpOp::Sync), &[], &[mask]);
+                return Ok(());
+            }
+            Some(Cluster) => {
+                take_cluster_barrier_order(it);
+                let Some(step) = it.one_of(&[Arrive, Wait]) else { return unsupported() };
+                self.emit(if step == Arrive { Kind::ClusterArrive } else { Kind::ClusterWait }, &[], &[]);
+                return Ok(());
+            }
+            _ => {}
         }
-        if it.has(Modifier::Cluster) {
-            self.emit(if it.has(Modifier::Arrive) { Kind::ClusterArrive } else { Kind::ClusterWait }, &[], &[]);
-            return Ok(());
-        }
-        let reduces = it.has(Modifier::Red);
-        let (operands, vote) = match &*it.operands {
-            [_, operands @ .., vote] if reduces => (operands, self.source(vote, Type::Pred)?),
-            operands => (operands, self.constant(0, Width::Predicate)),
+        let Some(action) = it.one_of(&[Sync, Arrive, Red]) else { return unsupported() };
+        // A reduction has its result before the number and the count, and its vote after them.
+        let reduces = action == Red;
+        let first = usize::from(reduces);
+        let has_count = it.operand_count() > 1 + 2 * first;
+        let number = self.source_at(it, first, Type::U32)?;
+        let count = if has_count { self.source_at(it, first + 1, Type::U32)? } else { self.word(0) };
+        let vote = match reduces {
+            true => self.source_at(it, 2 + usize::from(has_count), Type::Pred)?,
+            false => self.constant(0, Width::Predicate),
         };
-        let sources = match operands {
-            [number] => [self.source(number, Type::U32)?, self.word(0), vote],
-            [number, count] => [self.source(number, Type::U32)?, self.source(count, Type::U32)?, vote],
-            _ => return unsupported(),
-        };
-        self.emit(
-            Kind::Barrier {
-                waits: !it.has(Modifier::Arrive),
-                aligned: it.opcode == Opcode::Bar || it.has(Modifier::Aligned),
-                votes: reduces,
-            },
-            &[],
-            &sources,
-        );
+        let aligned = it.take(Aligned) || it.opcode == Opcode::Bar;
+        self.emit(Kind::Barrier { waits: action != Arrive, aligned, votes: reduces }, &[], &[number, count, vote]);
         if reduces {
             let votes = [self.temporary(Width::Word), self.temporary(Width::Word)];
             self.emit(Kind::BarrierVotes, &votes, &[]);
-            let result = self.result(operand(it, 0)?, width(it.ty().unwrap_or(Type::Pred)))?;
-            let (needs_all, needs_any) = (it.has(Modifier::And), it.has(Modifier::Or));
-            self.general(result, votes, move |[voters, in_favour]| match (needs_all, needs_any) {
-                (true, _) => (in_favour == voters).into(),
-                (_, true) => (in_favour > 0).into(),
+            let Some(operation) = it.one_of(&[And, Or, Popc]) else { return unsupported() };
+            let ty = it.ty(|ty| ty == if operation == Popc { Type::U32 } else { Type::Pred })?;
+            let result = self.result(it.operand(0)?, width(ty))?;
+            self.general(result, votes, move |[voters, in_favour]| match operation {
+                And => (in_favour == voters).into(),
+                Or => (in_favour > 0).into(),
                 _ => in_favour,
             });
         }
         Ok(())
     }
 
-    pub(super) fn fence(&mut self, it: &Instruction) -> Decoded {
-        // Proxy fences order the paths by which one thread reaches memory, and here there is only one.
-        if !it.has(Modifier::Proxy) {
-            self.emit(Kind::Fence(scope(it)), &[], &[]);
+    pub(super) fn fence(&mut self, it: &Parts) -> Decoded {
+        use Modifier::{AcqRel, Acquire, Proxy, Release, Sc};
+        if it.take(Proxy) {
+            take_proxy_fence(it);
+            return Ok(());
         }
+        let releases = it.one_of(&[Sc, AcqRel, Acquire, Release]) != Some(Acquire);
+        self.emit(Kind::Fence { scope: scope(it), releases }, &[], &[]);
         Ok(())
     }
 
-    pub(super) fn sleep(&mut self, it: &Instruction) -> Decoded {
-        let nanoseconds = self.source_at(it, 0, Type::U32)?;
+    pub(super) fn sleep(&mut self, it: &Parts) -> Decoded {
+        let nanoseconds = self.source_at(it, 0, it.ty(is_word)?)?;
         self.emit(Kind::Service(Service::Sleep), &[], &[nanoseconds]);
         Ok(())
     }

@@ -1,10 +1,12 @@
 //! The video instructions: arithmetic on the bytes and halves of words.
 
+use super::bits::clamps;
 use super::builder::Builder;
-use super::operands::operand;
+use super::operands::is_word;
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Reg, Width};
-use ptx::{Instruction, Modifier, Opcode, Operand, Type};
+use ptx::{Modifier, Opcode, Operand, Type};
 
 /// The parts of a word that a selector such as `.b0` or `.h10` names, lowest first.
 #[derive(Clone)]
@@ -33,17 +35,19 @@ impl Selection {
     }
 }
 
-fn operation(it: &Instruction) -> Decoded<fn(i64, i64) -> i64> {
+fn operation(it: &Parts) -> Decoded<fn(i64, i64) -> i64> {
     use Opcode::*;
-    Ok(match (it.opcode, it.modifiers().next()) {
+    let comparisons = [Modifier::Eq, Modifier::Ne, Modifier::Lt, Modifier::Le, Modifier::Gt, Modifier::Ge];
+    let comparison = if matches!(it.opcode, Vset | Vset2 | Vset4) { it.one_of(&comparisons) } else { None };
+    Ok(match (it.opcode, comparison) {
         (Vadd | Vadd2 | Vadd4, _) => |a, b| a + b,
         (Vsub | Vsub2 | Vsub4, _) => |a, b| a - b,
         (Vabsdiff | Vabsdiff2 | Vabsdiff4, _) => |a, b| (a - b).abs(),
         (Vavrg2 | Vavrg4, _) => |a, b| (a + b + i64::from(a + b >= 0)) >> 1,
         (Vmin | Vmin2 | Vmin4, _) => i64::min,
         (Vmax | Vmax2 | Vmax4, _) => i64::max,
-        (Vshl, _) if it.has(Modifier::Wrap) => |a, b| a << (b & 31),
-        (Vshr, _) if it.has(Modifier::Wrap) => |a, b| a >> (b & 31),
+        (Vshl, _) if !clamps(it) => |a, b| a << (b & 31),
+        (Vshr, _) if !clamps(it) => |a, b| a >> (b & 31),
         (Vshl, _) => |a, b| a << b.clamp(0, 32),
         (Vshr, _) => |a, b| a >> b.clamp(0, 32),
         (_, Some(Modifier::Eq)) => |a, b| (a == b).into(),
@@ -58,30 +62,26 @@ fn operation(it: &Instruction) -> Decoded<fn(i64, i64) -> i64> {
 
 impl Builder<'_> {
     /// `lanes` is 1 for the scalar instructions, and otherwise 2 or 4.
-    pub(super) fn video(&mut self, it: &Instruction, lanes: u32) -> Decoded {
-        let signs: Vec<bool> = it.types().map(Type::is_signed).collect();
-        let signs = match signs[..] {
-            [a, b] => [false, a, b],
-            [d, a, b] => [d, a, b],
-            _ => return unsupported(),
+    pub(super) fn video(&mut self, it: &Parts, lanes: u32) -> Decoded {
+        let is_signed = |index: usize| it.type_at(index, is_word).map(Type::is_signed);
+        let signs = match it.opcode {
+            Opcode::Vset | Opcode::Vset2 | Opcode::Vset4 => [false, is_signed(0)?, is_signed(1)?],
+            _ => [is_signed(0)?, is_signed(1)?, is_signed(2)?],
         };
         let (result, d) = self.selected(it, 0, lanes, signs[0])?;
         let (first, a) = self.selected(it, 1, lanes, signs[1])?;
         let (second, b) = self.selected(it, 2, lanes, signs[2])?;
         let (third, c) = self.selected(it, 3, 1, signs[0])?;
-        let (sources, saturates) = ([first, second, third], it.has(Modifier::Sat));
+        let sources = [first, second, third];
         if it.opcode == Opcode::Vmad {
-            if it.modifiers().any(|modifier| modifier != Modifier::Po) {
-                return unsupported();
-            }
-            let adds_one = i64::from(it.has(Modifier::Po));
+            let adds_one = i64::from(it.take(Modifier::Po));
             self.general(result, sources, move |[first, second, third]| {
                 a.read(first, 0).wrapping_mul(b.read(second, 0)).wrapping_add(c.read(third, 0) + adds_one) as u64
             });
             return Ok(());
         }
-        let operation = operation(it)?;
-        let then = it.modifiers().find(|modifier| matches!(modifier, Modifier::Add | Modifier::Min | Modifier::Max));
+        let (operation, saturates) = (operation(it)?, it.take(Modifier::Sat));
+        let then = it.one_of(&[Modifier::Add, Modifier::Min, Modifier::Max]);
         if lanes == 1 && departs_from_the_isa(it, then, [&d, &a, &b]) {
             return unsupported();
         }
@@ -106,8 +106,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn selected(&mut self, it: &Instruction, index: usize, lanes: u32, is_signed: bool) -> Decoded<(Reg, Selection)> {
-        let given = if index == 3 { it.operands.get(3).unwrap_or(&Operand::Int(0)) } else { operand(it, index)? };
+    fn selected(&mut self, it: &Parts, index: usize, lanes: u32, is_signed: bool) -> Decoded<(Reg, Selection)> {
+        let given = if index == 3 { it.optional_operand(3).unwrap_or(&Operand::Int(0)) } else { it.operand(index)? };
         let (plain, selector, is_negated) = match *given {
             Operand::Selected { register, selector, negated } => (Operand::Register(register), selector, negated),
             ref plain => (plain.clone(), None, false),
@@ -130,8 +130,8 @@ impl Builder<'_> {
 }
 
 /// Current GPUs emulate the scalar instructions, and for these forms their results are not the documented ones.
-fn departs_from_the_isa(it: &Instruction, then: Option<Modifier>, [d, a, b]: [&Selection; 3]) -> bool {
-    let (saturates, is_extreme) = (it.has(Modifier::Sat), matches!(it.opcode, Opcode::Vmin | Opcode::Vmax));
+fn departs_from_the_isa(it: &Parts, then: Option<Modifier>, [d, a, b]: [&Selection; 3]) -> bool {
+    let (saturates, is_extreme) = (it.take(Modifier::Sat), matches!(it.opcode, Opcode::Vmin | Opcode::Vmax));
     let is_plain = [d, a, b].iter().all(|part| part.bits == 32 && part.is_signed == d.is_signed) && !saturates;
     let can_compare = is_plain && (is_extreme || d.is_signed && matches!(it.opcode, Opcode::Vadd | Opcode::Vsub));
     d.parts != [0]

@@ -1,12 +1,13 @@
 //! Shuffles, votes and the other operations across a warp.
 
 use super::builder::Builder;
-use super::operands::operand;
+use super::operands::is_word;
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Reg, ShuffleMode, WarpOp, Width};
 use crate::lanes::{Bits, WARP};
 use crate::simd::Row;
-use ptx::{Instruction, Modifier, Opcode, Type};
+use ptx::{Modifier, Opcode, Type};
 
 /// The lanes of `members` for which `holds` is true.
 fn lanes_where(members: u32, holds: impl Fn(usize) -> bool) -> u32 {
@@ -18,29 +19,35 @@ fn broadcast(members: u32, result: &mut Row, value: u32) {
 }
 
 impl Builder<'_> {
-    pub(super) fn warp(&mut self, it: &Instruction, ty: Type) -> Decoded {
+    pub(super) fn warp(&mut self, it: &Parts) -> Decoded {
         if it.opcode == Opcode::Activemask {
-            let result = self.result(operand(it, 0)?, Width::Word)?;
+            it.require_type(Type::B32)?;
+            let result = self.result(it.operand(0)?, Width::Word)?;
             self.emit(Kind::ActiveMask, &[result], &[]);
             return Ok(());
         }
         // Before sm_70 the lanes that happen to be together take part.
-        let mask = if it.has(Modifier::Sync) {
-            self.source_at(it, it.operands.len().max(1) - 1, Type::B32)?
+        let mask = if it.take(Modifier::Sync) {
+            self.source_at(it, it.operand_count().max(1) - 1, Type::B32)?
         } else {
             self.active_mask()
         };
         if it.opcode == Opcode::Vote {
             return self.vote(it, mask);
         }
-        let (result, flag) = self.result_pair(operand(it, 0)?, [Width::Word, Width::Predicate])?;
+        let (result, flag) = self.result_pair(it.operand(0)?, [Width::Word, Width::Predicate])?;
+        if it.opcode == Opcode::Redux && flag.is_some() {
+            return unsupported();
+        }
         let flag_word = self.temporary(Width::Word);
         match it.opcode {
             Opcode::Shfl => {
-                let mode = it.modifiers().find_map(|modifier| match modifier {
+                it.require_type(Type::B32)?;
+                let mode = it.choice(|modifier| match modifier {
                     Modifier::Up => Some(ShuffleMode::Up),
                     Modifier::Down => Some(ShuffleMode::Down),
                     Modifier::Bfly => Some(ShuffleMode::Butterfly),
+                    Modifier::Idx => Some(ShuffleMode::Index),
                     _ => None,
                 });
                 let sources = [
@@ -56,7 +63,8 @@ impl Builder<'_> {
                 );
             }
             Opcode::Match => {
-                let (value, needs_all) = (self.source_at(it, 1, ty)?, it.has(Modifier::All));
+                let value = self.source_at(it, 1, it.ty(|ty| matches!(ty, Type::B32 | Type::B64))?)?;
+                let needs_all = it.one_of(&[Modifier::All, Modifier::Any]) == Some(Modifier::All);
                 let [low, high] = if value.width == Width::Double { self.halves(value) } else { [value, self.word(0)] };
                 self.across_warp(it, &[result, flag_word], &[mask, low, high], move |members, operands, results| {
                     let (low, high, mut rest) = (&operands[0].0, &operands[1].0, members);
@@ -70,7 +78,7 @@ impl Builder<'_> {
                 });
             }
             Opcode::Redux => {
-                let (value, combine) = (self.source_at(it, 1, Type::B32)?, reduction(it, ty)?);
+                let (value, combine) = (self.source_at(it, 1, Type::B32)?, reduction(it, it.ty(is_word)?)?);
                 self.across_warp(it, &[result], &[mask, value], move |members, operands, results| {
                     broadcast(
                         members,
@@ -97,7 +105,7 @@ impl Builder<'_> {
     /// An operation of the lanes named by the first source. `function` gets them, the other sources and the results.
     pub(super) fn across_warp(
         &mut self,
-        it: &Instruction,
+        it: &Parts,
         results: &[Reg],
         sources: &[Reg],
         function: impl Fn(u32, &[Row], &mut [Row]) + Send + Sync + 'static,
@@ -111,7 +119,10 @@ impl Builder<'_> {
     }
 
     /// Every vote is a ballot: of the lanes in favour, or of those against.
-    fn vote(&mut self, it: &Instruction, mask: Reg) -> Decoded {
+    fn vote(&mut self, it: &Parts, mask: Reg) -> Decoded {
+        use Modifier::{All, Any, Ballot, Uni};
+        let Some(mode) = it.one_of(&[Ballot, Any, All, Uni]) else { return unsupported() };
+        it.require_type(if mode == Ballot { Type::B32 } else { Type::Pred })?;
         let condition = self.source_at(it, 1, Type::Pred)?;
         let ballot = |builder: &mut Self, condition: Reg| {
             let (result, vote) = (builder.temporary(Width::Word), builder.predicate_to_word(condition));
@@ -125,14 +136,14 @@ impl Builder<'_> {
             builder.word_to_predicate(result, ballot);
             result
         };
-        let outcome = if it.has(Modifier::Ballot) {
+        let outcome = if mode == Ballot {
             ballot(self, condition)
-        } else if it.has(Modifier::Any) {
+        } else if mode == Any {
             anyone(self, condition)
         } else {
             let (against, outcome) = (self.negated(condition), self.temporary(Width::Predicate));
             let some_against = anyone(self, against);
-            let some_in_favour = if it.has(Modifier::Uni) { anyone(self, condition) } else { some_against };
+            let some_in_favour = if mode == Uni { anyone(self, condition) } else { some_against };
             self.emit(
                 Kind::Logic(super::bits::truth_table(|a, b| !(a & b))),
                 &[outcome],
@@ -140,16 +151,15 @@ impl Builder<'_> {
             );
             outcome
         };
-        let result = self.result(operand(it, 0)?, outcome.width)?;
+        let result = self.result(it.operand(0)?, outcome.width)?;
         self.copy(result, outcome);
         Ok(())
     }
 }
 
-fn reduction(it: &Instruction, ty: Type) -> Decoded<fn(u32, u32) -> u32> {
+fn reduction(it: &Parts, ty: Type) -> Decoded<fn(u32, u32) -> u32> {
     let function = |modifier| -> Option<fn(u32, u32) -> u32> {
         Some(match (modifier, ty) {
-            (_, Type::F32) => return None,
             (Modifier::Add, _) => u32::wrapping_add,
             (Modifier::Min, Type::S32) => |a, b| (a as i32).min(b as i32) as u32,
             (Modifier::Max, Type::S32) => |a, b| (a as i32).max(b as i32) as u32,
@@ -161,5 +171,5 @@ fn reduction(it: &Instruction, ty: Type) -> Decoded<fn(u32, u32) -> u32> {
             _ => return None,
         })
     };
-    it.modifiers().find_map(function).map_or_else(unsupported, Ok)
+    it.choice(function).map_or_else(unsupported, Ok)
 }

@@ -140,9 +140,11 @@ impl Exec<'_> {
                 self.set_each(op.results[0], |_, lane| votes[lane / 32].voters.into());
                 self.set_each(op.results[1], |_, lane| votes[lane / 32].in_favour.into());
             }
-            Kind::Fence(scope) => {
+            Kind::Fence { scope, releases } => {
                 std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-                self.observer.fence(&self.threads(self.active), *scope);
+                if *releases {
+                    self.observer.fence(&self.threads(self.active), *scope);
+                }
             }
             Kind::Stretch { is_negated, .. } => {
                 let set = op.sources.first().map_or(Lanes::ALL, |&guard| self.registers.predicate(guard));

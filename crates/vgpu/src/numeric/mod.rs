@@ -10,8 +10,6 @@ pub(crate) use directed::*;
 pub(crate) use format::Format;
 pub(crate) use tensor::{Passes, Term, tensor_sum};
 
-use ptx::{Instruction, Modifier};
-
 const QUIET_NAN: u64 = 0xfff << 51;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,18 +23,6 @@ pub(crate) enum Rounding {
 }
 
 impl Rounding {
-    /// The instruction's mode, for floats or for integers.
-    pub fn of(instruction: &Instruction) -> Rounding {
-        let mode = instruction.modifiers().find_map(|modifier| match modifier {
-            Modifier::Rna => Some(Rounding::NearestAway),
-            Modifier::Rz | Modifier::Rzi => Some(Rounding::TowardZero),
-            Modifier::Rm | Modifier::Rmi => Some(Rounding::Down),
-            Modifier::Rp | Modifier::Rpi => Some(Rounding::Up),
-            _ => None,
-        });
-        mode.unwrap_or(Rounding::Nearest)
-    }
-
     #[inline(always)]
     pub fn to_integer(self, value: f64) -> f64 {
         match self {

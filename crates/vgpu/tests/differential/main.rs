@@ -2,7 +2,9 @@
 
 mod launch;
 mod mutations;
+mod newer;
 mod page;
+mod parts;
 
 use launch::{POOL_BYTES, run};
 use std::process::Command;
@@ -10,6 +12,7 @@ use std::process::Command;
 const FORMS: &str = include_str!("forms.tsv");
 const BYTES: &[u8] = include_bytes!("bytes.bin");
 
+#[derive(Clone)]
 struct Form {
     threads: u32,
     result_bytes: usize,

@@ -132,7 +132,20 @@ def plain(mnemonic: str, signature: str, errors: str = "") -> Form:
     return computed(body, result, *sources, tolerance=f"{result} {errors}" if errors else "exact")
 
 
+def carry_chains() -> Iterator[Form]:
+    """Each instruction that writes the flag before each that reads it, since nvcc mixes sums and differences."""
+    steps = ["addc", "subc", "madc.lo", "madc.hi"]
+    for first, second, kind in product(["add", "sub", "mad.lo", "mad.hi"], steps, ["u32", "s64"]):
+        n = bits(kind)
+        factors = [f"%b{n}, " if "mad" in step else "" for step in (first, second)]
+        body = f"{first}.cc.{kind} %d{n}, {factors[0]}%a{n}, %c{n};"
+        body += f" {second}.cc.{kind} %d{n}, {factors[1]}%d{n}, %b{n};"
+        yield computed(f"{body} {'addc' if second == 'subc' else 'subc'}.{kind} %d{n}, %d{n}, 0;", *[kind] * 4)
+
+
 def sequences() -> Iterator[Form]:
+    yield from carry_chains()
+    yield computed("mov.v2.b32 {%a32,%b32}, {%b32,%a32}; sub.u32 %d32, %a32, %b32;", "u32", "u32", "u32")
     for first, second in [("add", "addc"), ("sub", "subc"), ("mad.lo", "madc.hi"), ("mad.hi", "madc.lo")]:
         for kind in expand(WORDS):
             n = bits(kind)
