@@ -106,6 +106,11 @@ impl ByteSet {
         Some(&self.pages[self.indexes.get(number as usize)?.checked_sub(1)? as usize].1)
     }
 
+    /// The number of each page of 4,096 bytes that has members, with one bit for each of its bytes.
+    pub fn pages(&self) -> impl Iterator<Item = (u64, &Page)> {
+        self.pages.iter().map(|(number, page)| (*number, page))
+    }
+
     /// A range that holds every member.
     pub fn hull(&self) -> Range<u64> {
         self.hull.clone().unwrap_or(0..0)

@@ -27,6 +27,11 @@ pub enum Counter {
     EventTimings,
     /// Events that could not be written, as on a full disk.
     EventsLost,
+    /// Times that a process began to protect pages of pending work, and times that it opened the last of them.
+    ProtectionsBegun,
+    ProtectionsEnded,
+    /// Segmentation faults that a process saw and left to take their course.
+    FaultsPassedOn,
 }
 
 impl Counter {
@@ -150,8 +155,8 @@ pub enum UncheckedSubject {
     AllKernels,
     /// The host's own accesses to memory given to `cudaHostRegister`.
     RegisteredMemory,
-    /// The host's own accesses to pinned and managed memory.
-    HostAccesses,
+    /// The host's own accesses to the pinned or managed memory that this kernel, mangled, or this call was using.
+    HostAccesses(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -159,6 +164,10 @@ pub enum UncheckedReason {
     NoPtx,
     /// The pages are the program's, so they cannot be protected.
     ForeignPages,
+    /// Pending work is not known to use all of a page, so the page cannot be protected.
+    PartOfPage,
+    /// The program blocks `SIGSEGV`, so no page can be protected.
+    BlockedSignals,
     /// These instructions ran unchecked; the rest of the kernel was checked.
     Instructions(Vec<String>),
     /// The checks would not leave room for the launch.

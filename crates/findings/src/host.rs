@@ -245,6 +245,8 @@ pub enum StreamActor {
     Call(String),
     Free(String),
     Host,
+    /// A write of the host that was found by comparing bytes, so its place is not known.
+    HostUnseen,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ mod libraries;
 mod process;
 mod python;
 mod signals;
+mod spare_stack;
 mod stack;
 
 #[global_allocator]

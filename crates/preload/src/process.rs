@@ -1,8 +1,9 @@
 //! What exists once in a checked process, from its start to its exit.
 
-use crate::{attach, signals, stack};
+use crate::{attach, signals, spare_stack, stack};
 use findings::{HostStack, LoadedObject, Obstacle, SETTINGS_VARIABLE, Settings};
 use runtime::cpu::{Registry, Runtime};
+use runtime::order::HostWatcher;
 use runtime::{Output, Platform, Reporter};
 use std::ffi::{c_int, c_void};
 use std::sync::{LazyLock, OnceLock};
@@ -64,10 +65,12 @@ pub fn started_runtime() -> Option<&'static Runtime> {
 }
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
-    crate::gpu::exiting(status == 0);
-    if let Some(runtime) = started_runtime() {
-        runtime.exiting(status == 0);
-    }
+    spare_stack::with_room(|| {
+        crate::gpu::exiting(status == 0);
+        if let Some(runtime) = started_runtime() {
+            runtime.exiting(status == 0);
+        }
+    });
 }
 
 extern "C" fn forked() {
@@ -80,13 +83,8 @@ extern "C" fn forked() {
 struct VirtualGpu;
 
 impl signals::Listener for VirtualGpu {
-    fn fault(&self, fault: &signals::Fault) -> signals::Verdict {
-        let runtime = started_runtime().filter(|runtime| runtime.arena().contains(&fault.address));
-        runtime.and_then(|runtime| runtime.host_fault(fault.address, fault.writes, || fault.stack())).into()
-    }
-
-    fn stepped(&self) {
-        runtime().host_stepped();
+    fn watcher(&self) -> Option<&'static dyn HostWatcher> {
+        Some(started_runtime()?)
     }
 
     fn hold(&self, signal: c_int) -> bool {

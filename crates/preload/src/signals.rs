@@ -1,13 +1,14 @@
 //! Handlers that stand in front of the program's own, including those that it installs later.
 
-use crate::{arch, stack};
-use findings::HostStack;
+use crate::{arch, attach, process, stack};
+use findings::Counter;
 use libc::{SIG_DFL, SIG_IGN, SIGINT, SIGSEGV, SIGTERM, SIGTRAP, sighandler_t, siginfo_t, ucontext_t};
-use runtime::order::HostFault;
-use std::cell::Cell;
+use runtime::order::{HostWatcher, Trap};
+use runtime::raw::Watchpoints;
 use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
+use std::ops::Range;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{LazyLock, OnceLock};
 
 const CHAINED: [c_int; 4] = [SIGSEGV, SIGTRAP, SIGINT, SIGTERM];
 
@@ -16,43 +17,23 @@ unsafe extern "C" {
     fn __sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
 }
 
-pub struct Fault {
-    pub address: u64,
-    pub writes: bool,
-    instruction: u64,
-}
-
-impl Fault {
-    pub fn stack(&self) -> HostStack {
-        stack::capture_at_fault(self.instruction)
-    }
-}
-
-pub enum Verdict {
-    /// The fault takes its course.
-    Fatal,
-    /// The instruction can run now.
-    Resume,
-    /// The same, and [`Listener::stepped`] follows it.
-    Step,
-}
-
-impl From<Option<HostFault>> for Verdict {
-    fn from(fault: Option<HostFault>) -> Verdict {
-        match fault {
-            None => Verdict::Fatal,
-            Some(HostFault::Step) => Verdict::Step,
-            Some(HostFault::Resume(_)) => Verdict::Resume,
-        }
-    }
-}
-
 /// A back end's interest in signals. Its methods run inside the handler.
 pub trait Listener: Sync {
-    fn fault(&self, fault: &Fault) -> Verdict;
-    fn stepped(&self);
+    /// `None` while the back end has not started.
+    fn watcher(&self) -> Option<&'static dyn HostWatcher>;
     /// Whether a request to end is held back, to be sent again later.
     fn hold(&self, signal: c_int) -> bool;
+}
+
+/// The start of the `siginfo_t` of a watchpoint's trap.
+#[repr(C)]
+struct PerfInfo {
+    _header: [c_int; 4],
+    address: u64,
+    data: u64,
+    _event_type: u32,
+    /// Set if the trap comes late, because the signal was blocked.
+    flags: u32,
 }
 
 /// What the program asked for. The kernel keeps its mask, which our handler is installed with.
@@ -65,7 +46,13 @@ static LISTENER: OnceLock<&'static dyn Listener> = OnceLock::new();
 static ACTIONS: [Action; CHAINED.len()] =
     [const { Action { handler: AtomicUsize::new(SIG_DFL), flags: AtomicI32::new(0) } }; _];
 
-thread_local!(static IS_STEPPING: Cell<bool> = const { Cell::new(false) });
+static C_LIBRARY: LazyLock<Range<u64>> =
+    LazyLock::new(|| attach::object_at(__sigaction as *const () as u64).map_or(0..0, |object| object.addresses));
+
+/// The back end that watches the host's accesses, once there is one.
+pub fn watcher() -> Option<&'static dyn HostWatcher> {
+    LISTENER.get()?.watcher()
+}
 
 fn action_of(signal: c_int) -> Option<&'static Action> {
     LISTENER.get().and(CHAINED.iter().position(|&chained| chained == signal)).map(|index| &ACTIONS[index])
@@ -151,7 +138,7 @@ extern "C-unwind" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c
     // SAFETY: the kernel passes both structures to a handler with `SA_SIGINFO`, and `errno` is this thread's.
     let is_dealt_with = unsafe {
         let errno = *libc::__errno_location();
-        let is_dealt_with = deal_with(*listener, signal, &*info, &mut *context.cast());
+        let is_dealt_with = deal_with(*listener, signal, &*info, &*context.cast());
         *libc::__errno_location() = errno;
         is_dealt_with
     };
@@ -175,27 +162,30 @@ extern "C-unwind" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c
     }
 }
 
-fn deal_with(listener: &dyn Listener, signal: c_int, info: &siginfo_t, context: &mut ucontext_t) -> bool {
-    let state = &mut context.uc_mcontext;
+fn deal_with(listener: &dyn Listener, signal: c_int, info: &siginfo_t, context: &ucontext_t) -> bool {
+    let instruction = arch::instruction_pointer(&context.uc_mcontext);
     match signal {
         SIGSEGV if info.si_code > 0 => {
-            // SAFETY: a fault that the kernel raised has an address, and the mask is the interrupted thread's.
-            let (address, can_step) =
-                unsafe { (info.si_addr() as u64, libc::sigismember(&context.uc_sigmask, SIGTRAP) == 0) };
-            let (writes, instruction) = (arch::is_write_fault(state), arch::faulting_instruction(state));
-            match listener.fault(&Fault { address, writes, instruction }) {
-                Verdict::Fatal => return false,
-                Verdict::Step if can_step && arch::CAN_STEP => {
-                    IS_STEPPING.set(true);
-                    arch::set_stepping(state, true);
-                }
-                Verdict::Step | Verdict::Resume => {}
+            // SAFETY: a fault that the kernel raised has an address.
+            let (address, writes) = (unsafe { info.si_addr() } as u64, arch::is_write_fault(&context.uc_mcontext));
+            // Like a return address, the first of a stack must point past its instruction's first byte.
+            let stack = || stack::capture_in_handler(instruction, instruction + 1);
+            let is_resolved = listener.watcher().is_some_and(|watcher| watcher.fault(address, writes, &stack));
+            if !is_resolved {
+                process::reporter().count(Counter::FaultsPassedOn);
             }
-            true
+            is_resolved
         }
-        SIGTRAP if IS_STEPPING.replace(false) => {
-            arch::set_stepping(state, false);
-            listener.stepped();
+        SIGTRAP if info.si_code == libc::TRAP_PERF => {
+            // SAFETY: a `siginfo_t` is larger, and has this layout for this code.
+            let PerfInfo { address, data, flags, .. } = *unsafe { &*std::ptr::from_ref(info).cast::<PerfInfo>() };
+            if data != Watchpoints::MARK {
+                return false;
+            }
+            if let Some(watcher) = listener.watcher().filter(|_| flags == 0 && !stack::is_own_code(instruction)) {
+                let trap = Trap { address, may_overread: C_LIBRARY.contains(&instruction) };
+                watcher.trap(&trap, &|| stack::capture_in_handler(instruction, instruction));
+            }
             true
         }
         SIGINT | SIGTERM => listener.hold(signal),

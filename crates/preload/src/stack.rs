@@ -3,7 +3,7 @@
 //! Unwinding takes microseconds, and a program makes its calls from few places. So a stack is remembered with the
 //! words that held its return addresses, and is known again by finding the same addresses there.
 
-use crate::{attach, python};
+use crate::{attach, python, spare_stack};
 use findings::HostStack;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -49,11 +49,14 @@ pub fn capture() -> HostStack {
     python::with_script_lines(native_stack())
 }
 
-/// From inside the handler of a fault at this instruction.
-pub fn capture_at_fault(instruction: u64) -> HostStack {
-    let callers = unwind().into_iter().map(|frame| frame.address).skip_while(|&address| address != instruction).skip(1);
-    // Like a return address, the first must point past its instruction's first byte.
-    python::with_script_lines(of_program([instruction + 1].into_iter().chain(callers)))
+/// From inside the handler of a signal that came at `interrupted`. The stack starts with `first`.
+pub fn capture_in_handler(interrupted: u64, first: u64) -> HostStack {
+    let callers = unwind().into_iter().map(|frame| frame.address).skip_while(|&address| address != interrupted).skip(1);
+    python::with_script_lines(of_program([first].into_iter().chain(callers)))
+}
+
+pub fn is_own_code(address: u64) -> bool {
+    OWN_CODE.contains(&address)
 }
 
 fn of_program(addresses: impl Iterator<Item = u64>) -> HostStack {
@@ -68,6 +71,10 @@ fn of_program(addresses: impl Iterator<Item = u64>) -> HostStack {
 
 #[inline(never)]
 fn native_stack() -> HostStack {
+    // A spare stack serves one thread after another, so the slots that it leads to may be gone.
+    if spare_stack::is_in_use() {
+        return of_program(unwind().into_iter().map(|frame| frame.address));
+    }
     let anchor = 0u8;
     let depth = std::hint::black_box(&raw const anchor) as usize;
     // SAFETY: the first slot is this function's caller's. Each one that matches shows that the same function is

@@ -58,7 +58,7 @@ pub const fn public_name(symbol: &str) -> &str {
 pub fn serve(name: &'static str, per_thread: bool, body: &dyn Fn(&Call) -> Result) -> u32 {
     let api = if name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     let call = Call::new(name, api, per_thread, &Process);
-    let run = || body(&call).err().map(|error| settle(&call, error));
+    let run = || crate::spare_stack::with_room(|| body(&call).err().map(|error| settle(&call, error)));
     let Some(code) = crate::python::with_lines_noted(name, run) else { return 0 };
     if api == Api::Runtime && code != Code::NOT_READY {
         LAST_ERROR.set(code.0);

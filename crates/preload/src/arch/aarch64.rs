@@ -6,8 +6,6 @@ pub const JUMP_BYTES: u64 = 16;
 /// The relocations that put a named function's address in a word.
 pub const BINDINGS: [elf::RelocationType; 3] =
     [elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_GLOB_DAT, elf::R_AARCH64_ABS64];
-/// A process cannot step itself, so a guarded page stays open after a harmless access.
-pub const CAN_STEP: bool = false;
 
 unsafe extern "C" {
     fn __clear_cache(start: *const c_char, end: *const c_char);
@@ -62,7 +60,7 @@ pub extern "C" fn refusals() {
     )
 }
 
-pub fn faulting_instruction(state: &mcontext_t) -> u64 {
+pub fn instruction_pointer(state: &mcontext_t) -> u64 {
     state.pc
 }
 
@@ -81,9 +79,4 @@ pub fn is_write_fault(state: &mcontext_t) -> bool {
         records = records.get(bytes as usize / 4..).unwrap_or_default();
     }
     false
-}
-
-/// Never asked to step, since [`CAN_STEP`] is false.
-pub fn set_stepping(_: &mut mcontext_t, steps: bool) {
-    assert!(!steps);
 }

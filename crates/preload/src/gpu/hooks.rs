@@ -47,7 +47,7 @@ macro_rules! with_sixteen_words {
             let hook = unsafe { &*(hook.to_bits() as *const Hook) };
             let is_forked = super::IS_FORKED.load(std::sync::atomic::Ordering::Relaxed);
             let handler: Handler = if is_forked { |hook, arguments| hook.forward(arguments) } else { hook.handler };
-            handler(hook, &Arguments([$($word),*])).map_or_else(|code| code.0, |()| 0)
+            crate::spare_stack::with_room(|| handler(hook, &Arguments([$($word),*]))).map_or_else(|code| code.0, |()| 0)
         }
     };
 }

@@ -16,8 +16,8 @@ use crate::attach::{self, ElfFile};
 use crate::libraries::Wrapper;
 use crate::process::{Process, reporter};
 use crate::signals;
-use findings::AccessKind;
 use runtime::gpu::Backend;
+use runtime::order::HostWatcher;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
@@ -83,7 +83,7 @@ pub fn between_constructors() {
 fn finish_at_exit() {
     extern "C" fn finish() {
         if !IS_FORKED.load(Relaxed) {
-            backend().finish();
+            crate::spare_stack::with_room(|| backend().finish());
         }
     }
     static REGISTERED: Once = Once::new();
@@ -101,11 +101,8 @@ pub fn exiting(has_succeeded: bool) {
     }
 }
 
-/// The program is about to give the bytes to a system call.
-pub fn judge_buffer(address: u64, length: u64, writes: bool) {
-    if let Some(backend) = BACKEND.get().filter(|_| !IS_FORKED.load(Relaxed)) {
-        backend.host_buffer(address..address.saturating_add(length), writes, crate::stack::capture);
-    }
+pub fn is_forked() -> bool {
+    IS_FORKED.load(Relaxed)
 }
 
 pub fn forked() {
@@ -115,13 +112,8 @@ pub fn forked() {
 struct RealGpu;
 
 impl signals::Listener for RealGpu {
-    fn fault(&self, fault: &signals::Fault) -> signals::Verdict {
-        let access = if fault.writes { AccessKind::Write } else { AccessKind::Read };
-        BACKEND.get().and_then(|backend| backend.host_fault(access, fault.address, || fault.stack())).into()
-    }
-
-    fn stepped(&self) {
-        backend().host_stepped();
+    fn watcher(&self) -> Option<&'static dyn HostWatcher> {
+        Some(BACKEND.get()?)
     }
 
     fn hold(&self, _: c_int) -> bool {

@@ -1,7 +1,7 @@
 //! NVRTC and nvJitLink. With line information switched on, the cubins that they make carry their PTX.
 
 use crate::abi::{In, Text};
-use crate::process;
+use crate::{attach, process, stack};
 use rustc_hash::FxBuildHasher;
 use std::ffi::{CStr, CString, c_char};
 use std::hash::BuildHasher;
@@ -9,11 +9,36 @@ use std::path::Path;
 
 type Options = In<*const c_char>;
 
-/// The program's options, and `wanted` unless it has one that asks for the same.
+/// The beginnings of the file names of NVIDIA's closed libraries that compile kernels for themselves.
+const CLOSED_LIBRARIES: [&str; 14] = [
+    "libcublas",
+    "libcudnn",
+    "libcudss",
+    "libcudensitymat",
+    "libcufft",
+    "libcusolver",
+    "libcusparse",
+    "libcustatevec",
+    "libcutensor",
+    "libmathdx",
+    "libnpp",
+    "libnvinfer",
+    "libnvoptix",
+    "libtensorrt",
+];
+
+/// Such a library may depend on the exact names and options that it has chosen, and its lines are of no use to anyone.
+fn is_called_by_closed_library() -> bool {
+    let caller = stack::capture().0.first().and_then(|&address| attach::object_at(address));
+    let name = caller.as_ref().and_then(|object| object.path.file_name()).unwrap_or_default();
+    CLOSED_LIBRARIES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+}
+
+/// The caller's options, and `wanted` unless it has one that asks for the same.
 fn with_option(options: Options, count: usize, wanted: &'static CStr, same: &[&str]) -> Vec<*const c_char> {
     let mut all = options.slice(count).unwrap_or_default().to_vec();
     let mut texts = (0..all.len()).filter_map(|index| options.cast::<In<u8>>().at(index).ok()?.text().get().ok());
-    if !texts.any(|text| same.contains(&text)) {
+    if !texts.any(|text| same.contains(&text)) && !is_called_by_closed_library() {
         all.push(wanted.as_ptr());
     }
     all
@@ -24,7 +49,7 @@ fn lasting_name(source: Text, name: Text) -> Option<CString> {
     let (source, name) = (source.get().ok()?, Path::new(name.get().unwrap_or_default()));
     let is_lasting = name.is_file() && name.parent()?.parent() != Some(&std::env::temp_dir());
     // Such headers are looked for beside the source.
-    if is_lasting || source.contains("#include \"") {
+    if is_lasting || source.contains("#include \"") || is_called_by_closed_library() {
         return None;
     }
     let cache = process::reporter().settings.cache.as_ref()?;

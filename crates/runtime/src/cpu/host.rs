@@ -1,8 +1,8 @@
 //! The host's own accesses to CUDA's memory, and the end of the process.
 
 use super::Runtime;
-use crate::order::HostFault;
-use findings::{AccessKind, HostProblem, HostStack, StreamRace};
+use crate::order::{HostWatcher, Trap};
+use findings::{AccessKind, HostProblem, HostStack, MemoryObject, StreamRace};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -10,46 +10,6 @@ impl Runtime {
     /// All addresses of device, pinned and managed memory.
     pub fn arena(&self) -> Range<u64> {
         self.memory.arena()
-    }
-
-    /// Judges a fault of the host in the arena. `None` means that it is a real one, which should take its course.
-    pub fn host_fault(&self, address: u64, writes: bool, stack: impl Fn() -> HostStack) -> Option<HostFault> {
-        let holder = self.memory.find(address - address % crate::raw::PAGE);
-        if let Some(object) = holder.as_ref().filter(|object| object.is_host_visible() && !object.is_freed()) {
-            let mut fault = self.races.lock().host_fault(object.description(), address, writes, &stack);
-            if let HostFault::Resume(race) = &mut fault {
-                self.report_host_race(race.take());
-            }
-            return Some(fault);
-        }
-        let access = if writes { AccessKind::Write } else { AccessKind::Read };
-        let object = self.memory.nearest(address).map(|object| object.description().clone());
-        self.reporter.host_error(HostProblem::HostAccess { access, address, object }, stack());
-        None
-    }
-
-    pub fn host_stepped(&self) {
-        self.races.lock().close_stepped_pages();
-    }
-
-    /// Judges a buffer in the arena that the program is about to give to the system.
-    pub fn host_buffer(&self, address: u64, len: u64, writes: bool, stack: impl Fn() -> HostStack) {
-        let Some(object) = self.memory.find(address).filter(|_| len > 0) else { return };
-        if object.is_host_visible() && !object.is_freed() {
-            let range = address..address.saturating_add(len);
-            let race = self.races.lock().host_range(object.description(), range, writes, stack);
-            return self.report_host_race(race.map(Box::new));
-        }
-        let access = if writes { AccessKind::Write } else { AccessKind::Read };
-        let object = Some(object.description().clone());
-        self.reporter.host_error(HostProblem::HostAccess { access, address, object }, stack());
-    }
-
-    fn report_host_race(&self, race: Option<Box<StreamRace>>) {
-        if let Some(race) = race {
-            let stack = race.accesses[0].stack.clone();
-            self.reporter.host_error(HostProblem::StreamRace(race), stack);
-        }
     }
 
     /// Call this after the program's last destructor. A program that fails is not expected to have cleaned up.
@@ -60,8 +20,59 @@ impl Runtime {
         // This very thread may hold the lock, if it exits from a signal handler.
         let Some(mut state) = self.state.try_lock_for(Duration::from_secs(1)) else { return };
         self.settle(&mut state);
+        self.races.lock().host_exits();
         if has_succeeded {
             self.report_leaks(&state, None);
         }
+    }
+}
+
+impl Runtime {
+    /// The live pinned or managed object that has the page.
+    fn owner_of_page(&self, address: u64) -> Option<MemoryObject> {
+        let holder = self.memory.find(address - address % crate::raw::PAGE)?;
+        (holder.is_host_visible() && !holder.is_freed()).then(|| holder.description().clone())
+    }
+
+    fn report_host_access(&self, address: u64, writes: bool, stack: HostStack) {
+        let access = if writes { AccessKind::Write } else { AccessKind::Read };
+        let object = self.memory.nearest(address).map(|object| object.description().clone());
+        self.reporter.host_error(HostProblem::HostAccess { access, address, object }, stack);
+    }
+}
+
+impl HostWatcher for Runtime {
+    fn fault(&self, address: u64, writes: bool, stack: &dyn Fn() -> HostStack) -> bool {
+        if !self.arena().contains(&address) {
+            return false;
+        }
+        let Some(object) = self.owner_of_page(address) else {
+            self.report_host_access(address, writes, stack());
+            return false;
+        };
+        self.races.lock().host_fault(&object, address, writes, stack);
+        true
+    }
+
+    fn trap(&self, trap: &Trap, stack: &dyn Fn() -> HostStack) {
+        if let Some(object) = self.owner_of_page(trap.address) {
+            self.races.lock().host_trap(&object, trap, stack);
+        }
+    }
+
+    fn system_call_begins(&self, bytes: Range<u64>, writes: bool, stack: &dyn Fn() -> HostStack) -> Option<StreamRace> {
+        if !self.arena().contains(&bytes.start) {
+            return None;
+        }
+        let object = self.memory.find(bytes.start)?;
+        if !object.is_host_visible() || object.is_freed() {
+            self.report_host_access(bytes.start, writes, stack());
+            return None;
+        }
+        self.races.lock().system_call_begins(object.description(), bytes, writes, stack)
+    }
+
+    fn system_call_ended(&self, race: StreamRace, end: u64) {
+        self.races.lock().system_call_ended(race, end);
     }
 }

@@ -204,7 +204,14 @@ impl Runtime {
         let running = Running { checked, launch, number, job, candidate };
         match progress {
             Progress::Finished => self.finish_launch(state, running),
-            Progress::Waiting { .. } => self.park(state, running),
+            Progress::Waiting { host_visible, .. } => {
+                if host_visible {
+                    // A kernel that listens to the host may have told it that the work before it is done.
+                    let operation = &running.job.operation;
+                    self.races.lock().host_waited(&operation.clock.before(operation.stamp));
+                }
+                self.park(state, running)
+            }
         }
     }
 
@@ -257,13 +264,7 @@ impl Runtime {
         let context = &mut state.contexts[job.context];
         context.printed.extend(outcome.printed);
         let Some(failure) = outcome.failure else {
-            let tells_host = outcome.footprints.iter().any(|it| it.system && it.writes && it.object.is_host_visible());
-            self.finish(state, &job, outcome.footprints.into_iter().map(access_of).collect());
-            if tells_host {
-                // A host thread may have polled that flag while the kernel ran, unseen.
-                self.races.lock().host_waited(&job.operation.clock);
-            }
-            return;
+            return self.finish(state, &job, outcome.footprints.into_iter().map(access_of).collect());
         };
         let code = sticky_code(failure, described).unwrap_or_else(|obstacle| {
             self.reporter.platform.print(Output::Standard, &context.printed);

@@ -46,7 +46,7 @@ pub use vgpu::{AddressMode, ChannelKind, Sampler};
 pub use virtual_memory::GRANULARITY;
 pub use work::{Callback, Work};
 
-use crate::order::StreamRaces;
+use crate::order::{HostMemory, StreamRaces};
 use crate::rules::LaunchFilter;
 use crate::{Api, Call, Code, DeviceModel, Error, Reporter, Result, Watch};
 use findings::{ApiMisuse, Obstacle};
@@ -123,10 +123,10 @@ impl Runtime {
             model,
             watch: Watch::new(reporter),
             registry,
+            races: Mutex::new(StreamRaces::new(reporter, HostMemory::Virtual(memory.clone()))),
             memory,
             filter: LaunchFilter::new(settings).map_err(|error| internal(error.to_string()))?,
             state: Mutex::new(state),
-            races: Mutex::default(),
             work_done: Condvar::new(),
             callback_ready: Condvar::new(),
             launch_parked: Condvar::new(),

@@ -66,8 +66,12 @@ impl Queue {
 
     /// Whether anything is being done, or could be, besides the parked launches.
     pub fn is_moving(&self) -> bool {
-        let waiting: usize = self.waiting.iter().map(VecDeque::len).sum();
-        self.unfinished > waiting + self.parked.count || self.ready_chain(true).is_some()
+        self.begun() > self.parked.count || self.ready_chain(true).is_some()
+    }
+
+    /// How many jobs are running or parked.
+    fn begun(&self) -> usize {
+        self.unfinished - self.waiting.iter().map(VecDeque::len).sum::<usize>()
     }
 }
 
@@ -151,6 +155,9 @@ impl Runtime {
 
     fn run(&'static self, state: &mut Locked, job: Job) {
         let fault = state.contexts[job.context].fault.as_ref().map(|fault| fault.code);
+        if state.has_host_visible && !matches!(job.task.work, Work::Host(_)) {
+            self.races.lock().set_device_may_write(true);
+        }
         let accesses = match &job.task.work {
             Work::Host(callback) => {
                 // The callback may tell any thread that the stream has got here.
@@ -203,6 +210,9 @@ impl Runtime {
         }
         state.queue.done.add(job.operation.stamp);
         state.queue.unfinished -= 1;
+        if state.has_host_visible && state.queue.begun() == 0 {
+            self.races.lock().set_device_may_write(false);
+        }
         self.work_done.notify_all();
     }
 }

@@ -143,7 +143,6 @@ impl Backend {
             let accesses = vec![Access::plain(&object.description, true, everything)];
             self.add_work(&mut timeline, stream, Actor::Free(call.name), || call.stack(), accesses);
         }
-        timeline.races.open_pages(&object.description);
         timeline.races.forget(object.description.address);
         drop(timeline);
         let contexts = self.contexts.read().clone();

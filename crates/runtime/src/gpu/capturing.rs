@@ -133,7 +133,7 @@ impl Backend {
         let memory = DeviceMemory { backend: self, stream: self.channel(context).map_err(refused)?.stream, variables };
         let roots = capture::reached_variables(&module, id).into_iter().filter_map(locate);
         let roots = roots.map(|(id, object)| Found { object, variable: Some(id), is_freed: false }).collect();
-        self.timeline.lock().races.open_managed();
+        self.timeline.lock().races.set_managed_open(true);
         self.driver.synchronize().map_err(refused)?;
         capture.gather(&memory, roots, cap).map_err(|error| error.to_string())?;
         Ok(capture)

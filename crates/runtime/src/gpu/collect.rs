@@ -63,7 +63,7 @@ impl Backend {
         if self.is_capturing() || !self.launches.lock().unconfirmed.iter().any(|record| record.twin.is_some()) {
             return self.collect(None);
         }
-        self.calls_begun.fetch_add(1, Relaxed);
+        let _in_call = self.in_flight.enter_call();
         let contexts = self.contexts.read().clone();
         for context in
             contexts.iter().filter(|context| context.channel.get().is_some() && context.failure.get().is_none())
@@ -71,7 +71,6 @@ impl Backend {
             self.within(context, || self.collect(self.driver.synchronize().err().filter(|&code| is_fault(code))));
         }
         self.synchronized(None, u64::MAX);
-        self.calls_ended.fetch_add(1, Relaxed);
     }
 
     /// Reports for a program that makes no further call, or is stuck in one. It never calls the driver, whose locks
@@ -79,7 +78,7 @@ impl Backend {
     pub(super) fn start_monitor(&'static self) {
         static MONITOR: Once = Once::new();
         let watch = move || {
-            let (mut ticks_pending, mut ticks_stuck, mut calls_ended) = (0, 0, 0);
+            let (mut ticks_pending, mut ticks_stuck, mut calls) = (0, 0, Vec::new());
             loop {
                 std::thread::sleep(TICK);
                 let contexts = self.contexts.read().clone();
@@ -90,9 +89,9 @@ impl Backend {
                 if ticks_pending > TICKS_TO_REPORT {
                     contexts.iter().filter(is_pending).for_each(|context| self.report_log(context, Device::OutOfReach));
                 }
-                let before = std::mem::replace(&mut calls_ended, self.calls_ended.load(Relaxed));
+                let before = std::mem::replace(&mut calls, self.in_flight.calls());
                 let has_failed = contexts.iter().any(|context| context.failure.get().is_some());
-                let is_stuck = has_failed && before == calls_ended && self.calls_begun.load(Relaxed) > calls_ended;
+                let is_stuck = has_failed && !calls.is_empty() && before == calls;
                 ticks_stuck = if is_stuck { ticks_stuck + 1 } else { 0 };
                 if ticks_stuck > TICKS_TO_GIVE_UP {
                     // The rest of the kernel waits for threads that have ended. Only the end of the process frees it.

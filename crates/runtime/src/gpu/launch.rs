@@ -2,6 +2,7 @@
 
 use super::arguments::Pointer;
 use super::context::Context;
+use super::in_flight::Writes;
 use super::kernels::Kernel;
 use super::plan::Plan;
 use super::twins::Loaded;
@@ -228,6 +229,8 @@ impl Backend {
         let accesses = tag
             .filter(|_| sharing.is_traced && !may_signal)
             .map(|tag| self.accesses_of(context, (record, tag), &loaded.twin, &sharing));
+        let writes = if sharing.may_write_host_memory(&loaded.twin) { Writes::Unseen } else { Writes::Recorded };
+        self.in_flight.add(Some(stream), writes);
         let mut timeline = self.timeline.lock();
         if may_signal {
             context.may_wait_for_host.store(true, Relaxed);

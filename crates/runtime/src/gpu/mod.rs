@@ -9,7 +9,9 @@ mod capturing;
 mod collect;
 mod context;
 mod driver;
+mod host_accesses;
 mod images;
+mod in_flight;
 mod kernels;
 mod launch;
 mod notes;
@@ -29,13 +31,14 @@ pub use images::Image;
 pub use launch::{Destination, Launcher, Request};
 pub use streams::{Awaited, Rows};
 
+use crate::order::{HostMemory, StreamRaces};
 use crate::rules::LaunchFilter;
 use crate::{Call, Code, Reporter};
 use context::Context;
 use findings::{Check, HostStack, Obstacle, UncheckedItem, UncheckedReason, UncheckedSubject};
 use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 const DEVICE_CHECKS: [Check; 5] = [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang];
 
@@ -49,14 +52,13 @@ pub struct Backend {
     kernels: RwLock<kernels::Kernels>,
     launches: Mutex<launch::Launches>,
     timeline: Mutex<timeline::Timeline>,
+    in_flight: in_flight::InFlight,
     /// Whether the program has ever had pinned or managed memory.
     has_guarded_objects: AtomicBool,
     /// While a stream is captured, waiting for the device would spoil the capture.
     captures: AtomicUsize,
     /// Set by the first sticky error, so that calls before it need not ask for their context.
     has_failed: AtomicBool,
-    calls_begun: AtomicU64,
-    calls_ended: AtomicU64,
     started: std::sync::Once,
 }
 
@@ -73,12 +75,11 @@ impl Backend {
             objects: RwLock::default(),
             kernels: RwLock::default(),
             launches: Mutex::default(),
-            timeline: Mutex::default(),
+            timeline: Mutex::new(timeline::Timeline::new(StreamRaces::new(reporter, HostMemory::Real))),
+            in_flight: in_flight::InFlight::default(),
             has_guarded_objects: false.into(),
             captures: 0.into(),
             has_failed: false.into(),
-            calls_begun: 0.into(),
-            calls_ended: 0.into(),
             started: std::sync::Once::new(),
         }
     }
@@ -88,10 +89,10 @@ impl Backend {
     /// A twin ends its offending threads instead of faulting, so the sticky error is ours to give.
     pub fn guarded(&'static self, call: &Call, stack: impl Fn() -> HostStack, run: impl FnOnce() -> Status) -> Status {
         self.sticky_error(call, &stack)?;
-        self.calls_begun.fetch_add(1, Relaxed);
+        let in_call = self.in_flight.enter_call();
         let status = run();
         self.collect(status.err().filter(|&code| collect::is_fault(code)));
-        self.calls_ended.fetch_add(1, Relaxed);
+        drop(in_call);
         // A launch that has been accepted succeeds, however soon its kernel fails.
         let waits_for_launches = || std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value != "0");
         if self.has_failed.load(Relaxed) && status.is_ok() && call.name.contains("Launch") && !waits_for_launches() {

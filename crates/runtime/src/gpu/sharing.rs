@@ -39,6 +39,13 @@ impl Sharing {
         self.targets.iter().any(|target| target.object.is_guarded())
     }
 
+    pub fn may_write_host_memory(&self, twin: &Twin) -> bool {
+        !twin.unchecked.is_empty()
+            || !twin.omitted.is_empty()
+            || twin.global_uses.iter().any(|(memory, writes)| *writes && memory.is_unknown())
+            || self.targets.iter().any(|target| target.writes && target.object.is_guarded())
+    }
+
     /// Whether the launch may meet the host or another launch at flags, so that streams do not tell the whole order.
     pub fn may_signal(&self, twin: &Twin) -> bool {
         let is_flag =

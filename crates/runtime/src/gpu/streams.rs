@@ -3,25 +3,20 @@
 //! The rules are those of [`crate::order`]. As there, pages that pending work uses are protected. But the driver takes
 //! protected managed memory from the device too, so that is closed only while the device is idle.
 
+use super::host_accesses::in_driver;
+use super::in_flight::Writes;
 use super::objects::Object;
 use super::timeline::Timeline;
 use super::{Backend, Handle, Status};
 use crate::Call;
-use crate::order::{Access, Actor, HostFault, Operation};
+use crate::order::{Access, Actor, Operation};
 use crate::raw::PAGE;
 use findings::{AccessKind, Check, HostProblem, HostStack, MemoryObject, ObjectKind, StreamRace};
-use std::cell::Cell;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A copy of more rows takes no part in races.
 const MAX_ROWS: u64 = 4096;
-
-thread_local! {
-    /// The driver may read a pinned buffer itself, which is no access of the program's.
-    static IS_IN_DRIVER: Cell<bool> = const { Cell::new(false) };
-}
 
 /// One side of a copy or a fill.
 #[derive(Clone, Copy)]
@@ -98,6 +93,13 @@ impl Backend {
             }
             Awaited::Context => timeline.host_waited_for_all(),
         }
+        self.in_flight.waited_for(awaited);
+        self.protect_pending(&mut timeline);
+    }
+
+    fn protect_pending(&self, timeline: &mut Timeline) {
+        timeline.races.set_device_may_write(timeline.calls_in_progress > 0 || self.in_flight.may_write_unseen());
+        timeline.races.protect_pending();
     }
 
     /// The stream is about to get work that may run the host's code, or wait for it.
@@ -115,11 +117,10 @@ impl Backend {
     pub(super) fn enqueue(&'static self, run: impl FnOnce() -> Status, note: impl FnOnce(&mut Timeline)) -> Status {
         let mut timeline = self.timeline.lock();
         timeline.calls_in_progress += 1;
-        timeline.races.open_managed();
+        timeline.races.set_device_may_write(true);
+        timeline.races.set_managed_open(true);
         drop(timeline);
-        let was_in_driver = IS_IN_DRIVER.replace(true);
-        let status = run();
-        IS_IN_DRIVER.set(was_in_driver);
+        let status = in_driver(run);
         let mut timeline = self.timeline.lock();
         timeline.calls_in_progress -= 1;
         if status.is_ok() {
@@ -128,10 +129,10 @@ impl Backend {
         if timeline.calls_in_progress == 0 && timeline.races.has_pending_managed() {
             let contexts = self.contexts.read().clone();
             if contexts.iter().all(|context| self.settle(context)) {
-                timeline.races.close_managed();
+                timeline.races.set_managed_open(false);
             }
         }
-        timeline.races.protect_pending();
+        self.protect_pending(&mut timeline);
         status
     }
 
@@ -139,7 +140,12 @@ impl Backend {
     pub fn enqueue_opaque(&'static self, stream: Option<Handle>, run: impl FnOnce() -> Status) -> Status {
         self.context().iter().for_each(|context| context.may_wait_for_host.store(true, Relaxed));
         self.timeline.lock().assume_all_done();
-        self.enqueue(run, |timeline| _ = stream.map(|stream| timeline.issue(stream)))
+        self.enqueue(run, |timeline| {
+            self.in_flight.add(stream, Writes::Unseen);
+            if let Some(stream) = stream {
+                timeline.issue(stream);
+            }
+        })
     }
 
     /// Checks and runs a copy or a fill. Without `is_async`, a copy is over when the call returns.
@@ -167,11 +173,26 @@ impl Backend {
             let starts = (0..side.height).map(|row| side.address - object.address + row * side.pitch);
             Some(Access::plain(object, side.access == AccessKind::Write, starts.map(|start| start..start + side.width)))
         };
+        let run = || {
+            // The driver may do a copy of pinned memory on this thread.
+            for (side, object) in sides.iter().zip(&objects) {
+                if let Some(object) = object.as_ref().filter(|it| it.is_guarded()).and_then(|it| it.for_ordering()) {
+                    let (bytes, writes) =
+                        (side.address..side.address + side.extent(), side.access == AccessKind::Write);
+                    self.timeline.lock().races.open_for_driver(object, bytes, writes);
+                }
+            }
+            run()
+        };
         Ok(self.enqueue(run, |timeline| {
+            let is_recorded = !timeline.is_gated() && sides.iter().all(|side| side.height <= MAX_ROWS);
             let accesses = sides.iter().zip(&objects).filter_map(access).collect();
             self.add_work(timeline, stream, Actor::Call(call.name), || call.stack(), accesses);
             if is_waited_for {
                 timeline.host_waited_for_stream(stream);
+                self.in_flight.waited_for(Awaited::Stream(stream));
+            } else {
+                self.in_flight.add(Some(stream), if is_recorded { Writes::Recorded } else { Writes::Unseen });
             }
         })?)
     }
@@ -194,41 +215,5 @@ impl Backend {
     fn report_race(&self, race: StreamRace) {
         let stack = race.accesses[0].stack.clone();
         self.reporter.host_error(HostProblem::StreamRace(Box::new(race)), stack);
-    }
-
-    fn guarded_object(&self, address: u64) -> Option<Arc<Object>> {
-        let objects = self.objects.try_read_for(std::time::Duration::from_secs(1))?;
-        objects.allocations.around(address).filter(|it| it.is_guarded() && it.for_ordering().is_some()).cloned()
-    }
-
-    /// Judges a fault of the host, in a signal handler. `None` means that it is a real one, which takes its course.
-    pub fn host_fault(&self, access: AccessKind, address: u64, stack: impl Fn() -> HostStack) -> Option<HostFault> {
-        let Some(object) = self.guarded_object(address) else {
-            let object = self.objects.try_read()?.allocations.around(address).map(|object| object.describe());
-            self.reporter.host_error(HostProblem::HostAccess { access, address, object: Some(object?) }, stack());
-            return None;
-        };
-        let races = &mut self.timeline.lock().races;
-        if IS_IN_DRIVER.get() {
-            races.open_pages(&object.description);
-            return Some(HostFault::Resume(None));
-        }
-        let mut fault = races.host_fault(&object.description, address, access == AccessKind::Write, stack);
-        if let HostFault::Resume(race) = &mut fault {
-            race.take().into_iter().for_each(|race| self.report_race(*race));
-        }
-        Some(fault)
-    }
-
-    pub fn host_stepped(&self) {
-        self.timeline.lock().races.close_stepped_pages();
-    }
-
-    /// Judges a buffer that the program is about to give to the system.
-    pub fn host_buffer(&self, bytes: Range<u64>, writes: bool, stack: impl FnOnce() -> HostStack) {
-        let has_guards = self.has_guarded_objects.load(Relaxed) && !bytes.is_empty();
-        let Some(object) = has_guards.then(|| self.guarded_object(bytes.start)).flatten() else { return };
-        let race = self.timeline.lock().races.host_range(&object.description, bytes, writes, stack);
-        race.into_iter().for_each(|race| self.report_race(race));
     }
 }

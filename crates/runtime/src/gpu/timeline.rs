@@ -16,8 +16,8 @@ pub struct Timeline {
     pub races: StreamRaces,
     chains: Chains,
     issued: Clock,
-    /// The latest work of each stream. Only the per-thread ones have a thread.
-    streams: FxHashMap<(Handle, Option<ThreadId>), Clock>,
+    /// The latest work of each stream.
+    streams: FxHashMap<StreamKey, Clock>,
     names: FxHashMap<Handle, StreamName>,
     legacy: Clock,
     /// All that the legacy stream waits for.
@@ -25,19 +25,26 @@ pub struct Timeline {
     events: FxHashMap<Handle, Clock>,
     created: u32,
     /// The streams with work that may wait for the host. What is queued meanwhile may come after anything.
-    gated: FxHashSet<(Handle, Option<ThreadId>)>,
+    gated: FxHashSet<StreamKey>,
     /// Whether the program has streams that can run side by side.
     pub has_concurrency: bool,
     /// How many calls are handing work to the device just now.
     pub calls_in_progress: u32,
 }
 
-fn key(stream: Handle) -> (Handle, Option<ThreadId>) {
+/// A stream. Only the per-thread ones have a thread.
+pub type StreamKey = (Handle, Option<ThreadId>);
+
+pub fn key(stream: Handle) -> StreamKey {
     let stream = if stream == LEGACY { Handle(0) } else { stream };
     (stream, (stream == PER_THREAD).then(|| std::thread::current().id()))
 }
 
 impl Timeline {
+    pub fn new(races: StreamRaces) -> Timeline {
+        Timeline { races, ..Timeline::default() }
+    }
+
     pub fn create(&mut self, stream: Handle, non_blocking: bool, created: HostStack) {
         self.created += 1;
         self.has_concurrency |= non_blocking || self.created > 1;

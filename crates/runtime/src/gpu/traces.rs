@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const PAGE_BYTES: u64 = 16 << 10;
 /// Of a longer range, this many pages are read at each end.
@@ -35,6 +35,8 @@ pub struct Cells {
     /// Where the launch's arguments point.
     focus: Vec<u64>,
     pages: Mutex<BTreeMap<u64, Arc<[Run]>>>,
+    /// Some page could not be read, and counts as untouched.
+    has_gaps: AtomicBool,
 }
 
 /// Those accesses among the cells that write or do not, and are atomic or are not.
@@ -67,6 +69,7 @@ impl Backend {
             object: object.address..object.address + object.size,
             focus,
             pages: Mutex::default(),
+            has_gaps: false.into(),
         });
         let classes: std::collections::BTreeSet<_> = manners.map(class).collect();
         let access = |class @ (writes, strong)| {
@@ -90,7 +93,12 @@ impl Backend {
 
 impl Cells {
     fn page(&self, number: u64) -> Arc<[Run]> {
-        self.pages.lock().entry(number).or_insert_with(|| self.read(number).unwrap_or_default().into()).clone()
+        let read = || {
+            let runs = self.read(number);
+            self.has_gaps.fetch_or(runs.is_none(), Relaxed);
+            runs.unwrap_or_default().into()
+        };
+        self.pages.lock().entry(number).or_insert_with(read).clone()
     }
 
     fn read(&self, page: u64) -> Option<Vec<Run>> {
@@ -158,6 +166,17 @@ impl Trace for Part {
         for offsets in focus.iter().chain(&self.cells.focus).map(around).chain([self.hull()]) {
             self.cells.pages_of(offsets).for_each(|page| drop(self.cells.page(page)));
         }
+    }
+
+    fn preserve_all(&self) -> bool {
+        let pages = self.hull().end.div_ceil(PAGE_BYTES);
+        // Half of the kernel's budget is kept for the ends of objects.
+        if u64::from(self.cells.record.kernel.traced_pages.load(Relaxed)) + pages <= u64::from(PAGES_FOR_A_KERNEL / 2) {
+            (0..pages).for_each(|page| drop(self.cells.page(page)));
+        } else {
+            self.preserve(&[]);
+        }
+        self.cells.pages.lock().len() as u64 >= pages && !self.cells.has_gaps.load(Relaxed)
     }
 
     fn preserved(&self) -> Vec<Range<u64>> {

@@ -1,202 +1,370 @@
-//! Races between the host and pending work on pinned or managed memory.
+//! Watches the pinned and managed memory that pending work uses, in ways that a correct program cannot notice.
 //!
-//! The pages that pending work uses are protected, and a fault is judged by the byte. A harmless access runs as a
-//! single step, after which its page is closed again. That is slow, so past a budget the page stays open.
+//! A system call fails on a protected page, and a thread that blocks `SIGSEGV` dies of one. So a page is protected
+//! only while every access that would fault is a race:
+//!
+//! | pending work | the host's writes are found by | its reads |
+//! | --- | --- | --- |
+//! | writes all of the page | a fault | a fault |
+//! | reads or writes all of it | a fault | a watchpoint, if work writes some bytes |
+//! | uses part of it | comparing bytes, or a watchpoint | the same |
+//!
+//! There are only four watchpoints, so a page that depends on them is *blind*, and is listed as unchecked.
 
-use super::StreamRaces;
-use super::races::{Record, hull_of};
-use crate::raw::{PAGE, Protection, protect};
-use findings::{AccessKind, HostStack, MemoryObject, ObjectKind, StreamAccess, StreamActor, StreamRace};
+use super::Clock;
+use super::cover::{self, Cover, Pages};
+use super::races::{Actor, Bytes, History, Record};
+use super::snapshots::Snapshots;
+use crate::Reporter;
+use crate::raw::{self, PAGE, Protection, Watchpoint, Watchpoints};
+use findings::{Check, Counter, MemoryObject, ObjectKind, UncheckedItem, UncheckedReason, UncheckedSubject};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
+use std::sync::Arc;
+use vgpu::AddressSpace;
 
-/// Each splits a mapping, of which a process may have only so many.
-const MOST_GUARDS: usize = 4096;
-const STEPS_AT_START: u64 = 20_000;
-const STEPS_PER_CHANGE: u64 = 8;
+/// Each splits a mapping, of which a process may have only about 65,000. Further pages are treated as used in part.
+const MAX_PROTECTED_RANGES: usize = 8192;
+/// Between more runs of bytes on a page, the host may have elements that its compiler loads as one vector.
+const MAX_WATCHED_RUNS: usize = 2;
 
-/// What became of an access to a protected page. It may be repeated in either case.
-pub enum HostFault {
-    /// The page is open until [`StreamRaces::close_stepped_pages`], which is due after one instruction.
-    Step,
-    Resume(Option<Box<StreamRace>>),
+/// How pinned and managed memory is mapped.
+pub enum HostMemory {
+    /// Once for the program and once for the virtual GPU, whose work is over by the time that it is recorded.
+    Virtual(Arc<AddressSpace>),
+    /// By the real driver. Recorded work may still be running.
+    Real,
 }
 
-#[derive(Clone, Default, PartialEq)]
-struct Guard {
-    read: Range<u64>,
-    written: Range<u64>,
+impl HostMemory {
+    pub(super) fn read(&self, address: u64, into: &mut [u8]) {
+        match self {
+            HostMemory::Virtual(memory) => {
+                if let Some(object) = memory.find(address).filter(|object| !object.is_freed()) {
+                    object.read(address - object.address(), into);
+                }
+            }
+            HostMemory::Real => raw::with_host_bytes(address, into.len() as u64, |bytes| into.copy_from_slice(bytes)),
+        }
+    }
 }
 
+/// What pending work uses of one object.
 #[derive(Default)]
+struct Usage {
+    /// The operations that have been added.
+    operations: Clock,
+    touched: Cover,
+    written: Cover,
+    /// Some launch on a real GPU was looked up only in part.
+    has_gaps: bool,
+    latest: Option<Actor>,
+}
+
+struct Guard {
+    object: MemoryObject,
+    usage: Usage,
+    closed: Pages,
+    read_only: Pages,
+    blind: Pages,
+}
+
 pub(super) struct Guards {
-    applied: FxHashMap<u64, Guard>,
+    pub reporter: &'static Reporter,
+    pub memory: HostMemory,
+    pub snapshots: Snapshots,
+    /// Nothing but recorded work can write to the memory.
+    pub may_compare: bool,
+    /// The real driver takes protected managed memory from the device too.
+    pub is_managed_open: bool,
+    by_address: FxHashMap<u64, Guard>,
     changed: FxHashSet<u64>,
-    /// The managed objects that have been changed or protected.
-    managed: FxHashSet<u64>,
-    is_managed_open: bool,
-    stepped: Vec<(u64, u64)>,
-    changes: u64,
-    steps: u64,
+    /// The objects that have been listed as unchecked.
+    listed: FxHashSet<u64>,
+    protected_ranges: usize,
+    /// A thread that submits work blocks `SIGSEGV`.
+    are_faults_fatal: bool,
+    /// With their objects' addresses, the most wanted first.
+    wanted: Vec<(u64, Watchpoint)>,
+    pub watchpoints: Watchpoints,
+}
+
+impl Usage {
+    fn add(&mut self, record: &Record) {
+        let (size, writes) = (record.access.object.size, record.access.writes);
+        let surveyed;
+        let (ranges, set) = match &record.access.bytes {
+            Bytes::Ranges(ranges) => (&ranges[..], None),
+            Bytes::Kernel(footprint) => (&[][..], Some(&footprint.bytes)),
+            Bytes::Traced(trace) => {
+                self.has_gaps |= !trace.preserve_all();
+                surveyed = trace.preserved();
+                (&surveyed[..], None)
+            }
+        };
+        let masks = || set.into_iter().flat_map(|set| set.pages());
+        self.touched.add(size, ranges, masks());
+        if writes {
+            self.written.add(size, ranges, masks());
+        }
+        self.latest = Some(record.operation.actor.clone());
+    }
+}
+
+impl Guard {
+    fn addresses(&self, pages: &Range<u64>) -> Range<u64> {
+        self.object.address + pages.start * PAGE..self.object.address + pages.end * PAGE
+    }
+
+    fn protected_ranges(&self) -> usize {
+        self.closed.ranges().len() + self.read_only.ranges().len()
+    }
+
+    fn protect(&mut self, closed: Pages, read_only: Pages) {
+        let changes = [
+            (self.closed.union(&self.read_only).minus(&closed.union(&read_only)), Protection::All),
+            (read_only.minus(&self.read_only), Protection::Read),
+            (closed.minus(&self.closed), Protection::None),
+        ];
+        for (pages, protection) in changes {
+            pages.ranges().iter().for_each(|pages| raw::protect(self.addresses(pages), protection));
+        }
+        (self.closed, self.read_only) = (closed, read_only);
+    }
+
+    /// The ends of the runs of bytes on pages where an access does not fault. A loop starts at one of them.
+    fn watchpoints(&self) -> Vec<Watchpoint> {
+        let Usage { touched, written, .. } = &self.usage;
+        let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
+        for (cover, protected, reads) in [(written, &self.closed, true), (touched, &self.read_only, false)] {
+            for page in cover.pages().minus(&protected.union(&self.closed)).iter().take(Watchpoints::COUNT) {
+                let runs: Vec<_> = cover::runs(cover.mask(page)).take(MAX_WATCHED_RUNS + 1).collect();
+                let at = |byte: u64| {
+                    let offset = (page * PAGE + byte).min(self.object.size - 1);
+                    Watchpoint { address: self.object.address + offset, reads }
+                };
+                if runs.len() <= MAX_WATCHED_RUNS {
+                    firsts.extend(runs.iter().map(|run| at(run.start)));
+                    lasts.extend(runs.iter().map(|run| at(run.end - 1)));
+                }
+            }
+        }
+        let mut chosen: Vec<Watchpoint> = Vec::new();
+        for watchpoint in firsts.into_iter().chain(lasts) {
+            if chosen.iter().all(|other| other.address != watchpoint.address) {
+                chosen.push(watchpoint);
+            }
+        }
+        chosen
+    }
 }
 
 impl Guards {
-    pub fn note_change(&mut self, address: u64, object: Option<&MemoryObject>) {
-        if object.is_some_and(|object| matches!(object.kind, ObjectKind::Managed | ObjectKind::Pinned)) {
-            self.changed.insert(address);
-            self.managed.extend(object.filter(|object| object.kind == ObjectKind::Managed).map(|_| address));
+    pub fn new(reporter: &'static Reporter, memory: HostMemory) -> Guards {
+        Guards {
+            reporter,
+            memory,
+            snapshots: Snapshots::default(),
+            may_compare: true,
+            is_managed_open: false,
+            by_address: FxHashMap::default(),
+            changed: FxHashSet::default(),
+            listed: FxHashSet::default(),
+            protected_ranges: 0,
+            are_faults_fatal: false,
+            wanted: Vec::new(),
+            watchpoints: Watchpoints::default(),
         }
+    }
+
+    pub fn record_added(&mut self, object: &MemoryObject) {
+        if matches!(object.kind, ObjectKind::Managed | ObjectKind::Pinned) {
+            self.are_faults_fatal = self.are_faults_fatal || raw::blocks_faults();
+            self.changed.insert(object.address);
+            self.by_address.entry(object.address).or_insert_with(|| Guard {
+                object: object.clone(),
+                usage: Usage::default(),
+                closed: Pages::default(),
+                read_only: Pages::default(),
+                blind: Pages::default(),
+            });
+        }
+    }
+
+    pub fn records_removed(&mut self, address: u64) {
+        if let Some(guard) = self.by_address.get_mut(&address) {
+            guard.usage = Usage { latest: guard.usage.latest.take(), ..Usage::default() };
+            self.changed.insert(address);
+        }
+    }
+
+    /// The host has been found to race on the object, so what else it did there is the same mistake.
+    pub fn reported(&mut self, address: u64) {
+        if let Some(guard) = self.by_address.get_mut(&address) {
+            guard.blind = Pages::default();
+        }
+        self.snapshots.remove(address);
+        self.records_removed(address);
     }
 
     pub fn forget(&mut self, address: u64) {
-        self.applied.remove(&address);
-        self.changed.remove(&address);
-        self.managed.remove(&address);
+        if self.by_address.contains_key(&address) {
+            self.refresh(address, &[]);
+            self.set_watchpoints();
+        }
+        self.listed.remove(&address);
     }
 
-    fn apply(&mut self, address: u64, guard: Guard) {
-        let old = self.applied.remove(&address).unwrap_or_default();
-        if self.applied.len() >= MOST_GUARDS {
-            return;
-        }
-        if old != guard {
-            protect(old.read, Protection::All);
-            protect(old.written, Protection::All);
-            protect(guard.read.clone(), Protection::Read);
-            protect(guard.written.clone(), Protection::None);
-            self.changes += 1;
-        }
-        if guard != Guard::default() {
-            self.applied.insert(address, guard);
+    pub fn managed_objects(&self) -> Vec<u64> {
+        let managed = self.by_address.values().filter(|guard| guard.object.kind == ObjectKind::Managed);
+        managed.map(|guard| guard.object.address).collect()
+    }
+
+    /// Whether an access to the bytes would fault.
+    pub fn protects(&self, object: u64, offsets: &Range<u64>, writes: bool) -> bool {
+        let pages = Pages::from_iter(std::iter::once(offsets.start / PAGE..offsets.end.div_ceil(PAGE)));
+        let meets = |protected: &Pages| pages.minus(protected) != pages;
+        self.by_address.get(&object).is_some_and(|guard| meets(&guard.closed) || (writes && meets(&guard.read_only)))
+    }
+
+    /// Lifts an object's protection until the next [`Guards::update`].
+    pub fn open(&mut self, address: u64) {
+        if let Some(mut guard) = self.by_address.remove(&address) {
+            self.protect(&mut guard, Pages::default(), Pages::default());
+            self.by_address.insert(address, guard);
+            self.changed.insert(address);
         }
     }
-}
 
-impl StreamRaces {
-    /// Brings the protection up to date. It is due before the program's own code runs again.
-    pub fn protect_pending(&mut self) {
-        if self.guards.changed.is_empty() {
-            return;
+    pub fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    /// Brings protection, snapshots and watchpoints up to date with the records.
+    pub fn update(&mut self, records: &FxHashMap<u64, Vec<History>>) {
+        if !self.may_compare {
+            self.changed.extend(self.snapshots.objects());
         }
-        for address in std::mem::take(&mut self.guards.changed) {
-            if self.guards.is_managed_open && self.guards.managed.contains(&address) {
-                continue;
+        if self.has_changes() {
+            for address in std::mem::take(&mut self.changed) {
+                self.refresh(address, records.get(&address).map_or(&[], Vec::as_slice));
             }
-            let pages = |writes: bool| {
-                let hulls = self.records_of(address).filter(|record| record.access.writes == writes);
-                let hull = hulls.map(|record| record.hull.clone()).reduce(|a, b| hull_of(&a, &b));
-                hull.map_or(0..0, |hull| page_of(address + hull.start)..(address + hull.end).next_multiple_of(PAGE))
-            };
-            let guard = Guard { read: pages(false), written: pages(true) };
-            self.guards.apply(address, guard);
+            self.set_watchpoints();
+        }
+        if self.may_compare {
+            self.snapshots.take(&self.memory);
         }
     }
 
-    /// Lifts the protection of managed memory until [`StreamRaces::close_managed`].
-    pub fn open_managed(&mut self) {
-        if !std::mem::replace(&mut self.guards.is_managed_open, true) {
-            self.guards.managed.clone().into_iter().for_each(|address| self.guards.apply(address, Guard::default()));
+    fn set_watchpoints(&mut self) {
+        self.wanted.truncate(Watchpoints::COUNT);
+        self.watchpoints.set(&self.wanted.iter().map(|&(_, watchpoint)| watchpoint).collect::<Vec<_>>());
+    }
+
+    fn refresh(&mut self, address: u64, chains: &[History]) {
+        let Some(mut guard) = self.by_address.remove(&address) else { return };
+        self.list_if_touched(&guard);
+        self.snapshots.remove(address);
+        self.wanted.retain(|&(object, _)| object != address);
+        if chains.iter().all(|history| history.records.is_empty()) {
+            return self.protect(&mut guard, Pages::default(), Pages::default());
         }
-        self.guards.managed.retain(|address| self.records.contains_key(address));
-    }
 
-    pub fn has_pending_managed(&self) -> bool {
-        self.guards.managed.iter().any(|address| self.records.contains_key(address))
-    }
-
-    pub fn close_managed(&mut self) {
-        self.guards.is_managed_open = false;
-        self.guards.changed.extend(&self.guards.managed);
-    }
-
-    /// Lifts an object's protection until the next [`StreamRaces::protect_pending`].
-    pub fn open_pages(&mut self, object: &MemoryObject) {
-        self.guards.apply(object.address, Guard::default());
-        self.guards.note_change(object.address, Some(object));
-    }
-
-    /// Judges one instruction's access to a protected page of `object`.
-    pub fn host_fault(
-        &mut self,
-        object: &MemoryObject,
-        address: u64,
-        writes: bool,
-        stack: impl FnOnce() -> HostStack,
-    ) -> HostFault {
-        let race = self.judge_host(object, address..address + 1, writes, stack);
-        let page = page_of(address);
-        protect(page..page + PAGE, Protection::All);
-        let guards = &mut self.guards;
-        let may_step = guards.steps < STEPS_AT_START + STEPS_PER_CHANGE * guards.changes;
-        if race.is_some() || !may_step || !guards.applied.contains_key(&object.address) {
-            return HostFault::Resume(race.map(Box::new));
-        }
-        guards.steps += 1;
-        guards.stepped.push((object.address, page));
-        HostFault::Step
-    }
-
-    pub fn close_stepped_pages(&mut self) {
-        for (address, page) in self.guards.stepped.drain(..) {
-            match self.guards.applied.get(&address) {
-                Some(guard) if guard.written.contains(&page) => protect(page..page + PAGE, Protection::None),
-                Some(guard) if guard.read.contains(&page) => protect(page..page + PAGE, Protection::Read),
-                _ => {}
+        let known = guard.usage.operations.clone();
+        for history in chains {
+            let old = history.records.partition_point(|record| known.holds(record.operation.stamp));
+            for record in history.records.range(old..) {
+                guard.usage.operations.add(record.operation.stamp);
+                // The host is meant to meet a kernel at a flag.
+                if !record.access.signals {
+                    guard.usage.add(record);
+                }
             }
         }
-    }
-
-    /// Judges a buffer that is about to be given to a system call, and opens it, since the call would otherwise fail.
-    pub fn host_range(
-        &mut self,
-        object: &MemoryObject,
-        range: Range<u64>,
-        writes: bool,
-        stack: impl FnOnce() -> HostStack,
-    ) -> Option<StreamRace> {
-        let end = range.end.min(object.address + object.size);
-        let race = self.judge_host(object, range.start..end, writes, stack);
-        if self.guards.applied.contains_key(&object.address) {
-            protect(page_of(range.start)..end.next_multiple_of(PAGE), Protection::All);
-        }
-        race
-    }
-
-    fn judge_host(
-        &mut self,
-        object: &MemoryObject,
-        range: Range<u64>,
-        writes: bool,
-        stack: impl FnOnce() -> HostStack,
-    ) -> Option<StreamRace> {
-        let offsets = range.start - object.address..range.end - object.address;
-        let conflicts = self.records_of(object.address).filter(|record| writes || record.access.writes);
-        let conflicts = conflicts.filter_map(|record| Some((record, record.access.bytes.first_in(offsets.clone())?)));
-        // The latest access, unless one of them is a signal.
-        let (record, offset) = conflicts.max_by_key(|(record, _)| record.access.signals)?;
-        let race = if record.access.signals {
-            // The host polls a flag, and so learns that the operation has got there.
-            let clock = record.operation.clock.clone();
-            self.host_waited(&clock);
-            None
+        let closed = guard.usage.written.whole.clone();
+        let read_only = guard.usage.touched.whole.minus(&closed);
+        let ranges =
+            self.protected_ranges - guard.protected_ranges() + closed.ranges().len() + read_only.ranges().len();
+        let is_on_device = self.is_managed_open && guard.object.kind == ObjectKind::Managed;
+        if self.are_faults_fatal || is_on_device || ranges > MAX_PROTECTED_RANGES {
+            self.protect(&mut guard, Pages::default(), Pages::default());
         } else {
-            let kind = if writes { AccessKind::Write } else { AccessKind::Read };
-            let host = StreamAccess { kind, actor: StreamActor::Host, stream: None, stack: stack() };
-            let race = StreamRace { object: object.clone(), offset, accesses: [host, record.described(offset)] };
-            // One bug is one finding: the host's next accesses to the object are the same mistake.
-            self.records.remove(&object.address);
-            self.guards.changed.insert(object.address);
-            Some(race)
-        };
-        self.protect_pending();
-        race
+            self.protect(&mut guard, closed, read_only);
+        }
+        self.watch_open_pages(&mut guard);
+        self.by_address.insert(address, guard);
     }
 
-    fn records_of(&self, address: u64) -> impl Iterator<Item = &Record> {
-        self.records.get(&address).into_iter().flatten().flat_map(|history| &history.records)
+    fn protect(&mut self, guard: &mut Guard, closed: Pages, read_only: Pages) {
+        let before = self.protected_ranges;
+        self.protected_ranges -= guard.protected_ranges();
+        guard.protect(closed, read_only);
+        self.protected_ranges += guard.protected_ranges();
+        match (before, self.protected_ranges) {
+            (0, 1..) => _ = self.reporter.count(Counter::ProtectionsBegun),
+            (1.., 0) => _ = self.reporter.count(Counter::ProtectionsEnded),
+            _ => {}
+        }
     }
-}
 
-fn page_of(address: u64) -> u64 {
-    address - address % PAGE
+    fn watch_open_pages(&mut self, guard: &mut Guard) {
+        let Guard { object, usage, closed, read_only, .. } = &*guard;
+        let written = usage.written.pages();
+        // On a real GPU, pending writes are still landing, and reading a managed page would move it.
+        let is_steady = matches!(self.memory, HostMemory::Virtual(_))
+            || (written.is_empty() && !usage.has_gaps && object.kind == ObjectKind::Pinned);
+        let open = usage.touched.pages().minus(&closed.union(read_only));
+        let mut compared = Vec::new();
+        for page in open.iter().take_while(|_| self.may_compare && is_steady) {
+            if !self.snapshots.add(object, page, usage.touched.mask(page)) {
+                break;
+            }
+            compared.push(page..page + 1);
+        }
+        self.wanted.splice(..0, guard.watchpoints().into_iter().map(|watchpoint| (object.address, watchpoint)));
+        let blind = written.minus(closed).union(&open.minus(&compared.into_iter().collect()));
+        guard.blind = Pages::default();
+        match self.memory {
+            _ if self.listed.contains(&guard.object.address) => {}
+            HostMemory::Real if guard.usage.has_gaps || !blind.is_empty() => self.list(guard),
+            HostMemory::Real => {}
+            HostMemory::Virtual(_) => {
+                blind.ranges().iter().for_each(|pages| raw::forget_touches(guard.addresses(pages)));
+                guard.blind = blind;
+            }
+        }
+    }
+
+    /// A blind page that the host has not touched at all needs no mention.
+    fn list_if_touched(&mut self, guard: &Guard) {
+        if raw::was_touched(guard.blind.ranges().iter().map(|pages| guard.addresses(pages))) {
+            self.list(guard);
+        }
+    }
+
+    /// For work that is still pending when the program ends.
+    pub fn list_touched_pages(&mut self) {
+        for (address, guard) in std::mem::take(&mut self.by_address) {
+            self.list_if_touched(&guard);
+            self.by_address.insert(address, guard);
+        }
+    }
+
+    pub fn list_object(&mut self, address: u64) {
+        if let Some(guard) = self.by_address.remove(&address) {
+            self.list(&guard);
+            self.by_address.insert(address, guard);
+        }
+    }
+
+    fn list(&mut self, guard: &Guard) {
+        self.listed.insert(guard.object.address);
+        let subject = UncheckedSubject::HostAccesses(match &guard.usage.latest {
+            Some(Actor::Kernel(name)) => name.to_string(),
+            Some(Actor::Call(name) | Actor::Free(name)) => name.to_string(),
+            None => return,
+        });
+        let reason = if self.are_faults_fatal { UncheckedReason::BlockedSignals } else { UncheckedReason::PartOfPage };
+        self.reporter.unchecked(UncheckedItem { subject, reason, checks: vec![Check::Race] });
+    }
 }

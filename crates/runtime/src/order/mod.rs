@@ -4,9 +4,13 @@
 //! That can miss a race between two host threads' streams, but needs no knowledge of the program's locks.
 
 mod clock;
+mod cover;
 mod guard;
+mod host;
 mod races;
+mod snapshots;
 
 pub use clock::{Chains, Clock, Stamp};
-pub use guard::HostFault;
+pub use guard::HostMemory;
+pub use host::{HostWatcher, Trap};
 pub use races::{Access, Actor, Bytes, Operation, StreamRaces, Trace};

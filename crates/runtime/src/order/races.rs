@@ -5,9 +5,12 @@
 //! at an atomic or volatile location, since they may have synchronised there.
 
 use super::guard::Guards;
-use super::{Clock, Stamp};
+use super::{Clock, HostMemory, Stamp};
+use crate::Reporter;
 use checks::Footprint;
-use findings::{AccessKind, DevicePlace, HostStack, MemoryObject, StreamAccess, StreamActor, StreamName, StreamRace};
+use findings::{
+    AccessKind, DevicePlace, HostStack, MemoryObject, ObjectKind, StreamAccess, StreamActor, StreamName, StreamRace,
+};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -47,6 +50,8 @@ pub trait Trace: Send {
     fn place_of(&self, offset: u64) -> DevicePlace;
     /// Looks up what the next launch could hide, which is most likely to be near these offsets.
     fn preserve(&self, focus: &[u64]);
+    /// Looks up as much as is affordable. False if that is not all.
+    fn preserve_all(&self) -> bool;
     /// All that has been looked up.
     fn preserved(&self) -> Vec<Range<u64>>;
 }
@@ -80,7 +85,7 @@ fn meet(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
-pub(super) fn hull_of(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+fn hull_of(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
     if a.is_empty() { b.clone() } else { a.start.min(b.start)..a.end.max(b.end) }
 }
 
@@ -90,10 +95,15 @@ pub struct StreamRaces {
     host: Clock,
     /// By the object's address, then by chain.
     pub(super) records: FxHashMap<u64, Vec<History>>,
-    pub(super) guards: Guards,
+    /// Absent if the host's own accesses are not watched.
+    pub(super) guards: Option<Guards>,
 }
 
 impl StreamRaces {
+    pub fn new(reporter: &'static Reporter, memory: HostMemory) -> StreamRaces {
+        StreamRaces { guards: Some(Guards::new(reporter, memory)), ..StreamRaces::default() }
+    }
+
     pub fn host_clock(&self) -> &Clock {
         &self.host
     }
@@ -103,11 +113,15 @@ impl StreamRaces {
         if self.host.includes(clock) {
             return;
         }
+        self.find_host_writes();
         self.host.join(clock);
         self.records.retain(|&address, chains| {
             for History { records: chain, .. } in chains.iter_mut() {
                 while chain.front().is_some_and(|record| self.host.holds(record.operation.stamp)) {
-                    self.guards.note_change(address, chain.pop_front().as_ref().map(|record| &record.access.object));
+                    chain.pop_front();
+                    if let Some(guards) = &mut self.guards {
+                        guards.records_removed(address);
+                    }
                 }
             }
             chains.iter().any(|history| !history.records.is_empty())
@@ -117,7 +131,9 @@ impl StreamRaces {
     /// Drops what is known of a freed object.
     pub fn forget(&mut self, address: u64) {
         self.records.remove(&address);
-        self.guards.forget(address);
+        if let Some(guards) = &mut self.guards {
+            guards.forget(address);
+        }
     }
 
     /// The remembered accesses to an object that are not ordered before `clock`.
@@ -143,6 +159,10 @@ impl StreamRaces {
                 races.push(StreamRace { object: new.access.object.clone(), offset, accesses });
             }
         }
+        // The host may poll such a flag unseen, and so learn that the operation has got there.
+        if records.iter().any(|record| record.access.tells_host()) {
+            acquired.join(&operation.clock);
+        }
         self.host_waited(&acquired);
         if !self.host.holds(operation.stamp) {
             records.into_iter().for_each(|record| self.remember(record));
@@ -163,7 +183,9 @@ impl StreamRaces {
 
     fn remember(&mut self, record: Record) {
         let (address, chain) = (record.access.object.address, record.operation.stamp.chain);
-        self.guards.note_change(address, Some(&record.access.object));
+        if let Some(guards) = &mut self.guards {
+            guards.record_added(&record.access.object);
+        }
         let chains = self.records.entry(address).or_default();
         if chains.len() <= chain {
             chains.resize_with(chain + 1, History::default);
@@ -219,6 +241,11 @@ impl Record {
 }
 
 impl Access {
+    fn tells_host(&self) -> bool {
+        let is_visible = matches!(self.object.kind, ObjectKind::Managed | ObjectKind::Pinned | ObjectKind::Registered);
+        self.signals && self.writes && is_visible
+    }
+
     /// A plain access of a copy, a fill, an allocation or a free.
     pub fn plain(object: &MemoryObject, writes: bool, ranges: impl IntoIterator<Item = Range<u64>>) -> Access {
         let bytes = Bytes::Ranges(ranges.into_iter().collect());

@@ -6,6 +6,7 @@
 use findings::MemoryObject;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use vgpu::Object;
 
@@ -81,4 +82,25 @@ pub fn protect(pages: Range<u64>, protection: Protection) {
         // SAFETY: the pages are the program's mapping of a live object, whose faults are handled.
         unsafe { libc::mprotect(pages.start as *mut _, (pages.end - pages.start) as usize, protection as i32) };
     }
+}
+
+/// Takes the pages out of the page tables, so that [`was_touched`] can tell of the next access. Their bytes stay.
+pub fn forget_touches(pages: Range<u64>) {
+    // SAFETY: the pages are the program's mapping of a `Mapping`, which is shared, so nothing is discarded.
+    unsafe { libc::madvise(pages.start as *mut _, (pages.end - pages.start) as usize, libc::MADV_DONTNEED) };
+}
+
+/// Whether any of the pages is in the page tables, or the system does not tell.
+pub fn was_touched(ranges: impl Iterator<Item = Range<u64>>) -> bool {
+    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+    let mut ranges = ranges.peekable();
+    if ranges.peek().is_none() {
+        return false;
+    }
+    let Ok(page_map) = std::fs::File::open("/proc/self/pagemap") else { return true };
+    ranges.any(|pages| {
+        let mut entries = vec![0; ((pages.end - pages.start) / PAGE * 8) as usize];
+        page_map.read_exact_at(&mut entries, pages.start / PAGE * 8).is_err()
+            || entries.as_chunks().0.iter().any(|entry| u64::from_ne_bytes(*entry) & PRESENT_OR_SWAPPED != 0)
+    })
 }

@@ -35,3 +35,20 @@ pub fn flush_and_exit(code: i32) -> ! {
         libc::_exit(code)
     }
 }
+
+/// Whether a fault would kill the calling thread instead of reaching a handler.
+pub fn blocks_faults() -> bool {
+    let mut blocked = MaybeUninit::uninit();
+    // SAFETY: the set is written before it is read, and the mask is not changed.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), blocked.as_mut_ptr());
+        libc::sigismember(blocked.as_ptr(), libc::SIGSEGV) == 1
+    }
+}
+
+/// The system's number for the calling thread.
+pub fn thread_id() -> u32 {
+    // SAFETY: the call takes no argument.
+    thread_local!(static ID: u32 = unsafe { libc::gettid() } as u32);
+    ID.with(|&id| id)
+}

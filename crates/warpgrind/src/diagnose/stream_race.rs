@@ -28,8 +28,21 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
         ))
     });
     let byte = if matches!(later.actor, StreamActor::Free(_)) { "it".into() } else { format!("byte {}", race.offset) };
-    let mut draft = Draft::new(Kind::StreamRace, message, side(at, Role::Access, later, &memory, &byte))
-        .places([side(at, Role::OtherAccess, earlier, &memory, "it")])
+    let draft = if later.actor == StreamActor::HostUnseen {
+        Draft::new(Kind::StreamRace, message, side(at, Role::Access, earlier, &memory, &byte)).note(format!(
+            "the host changed {byte} before it waited for this work; its line is not known, since the work uses only \
+             part of that page"
+        ))
+    } else {
+        Draft::new(Kind::StreamRace, message, side(at, Role::Access, later, &memory, &byte)).places([side(
+            at,
+            Role::OtherAccess,
+            earlier,
+            &memory,
+            "it",
+        )])
+    };
+    let mut draft = draft
         .places(launches)
         .places(at.scene.history(Some(&race.object), name).into_iter().filter(|place| place.role != Role::Free))
         .note(unordered_by_default(race))
@@ -44,7 +57,7 @@ fn side(at: &CallScene, role: Role, access: &StreamAccess, memory: &MemoryName, 
     let location = match &access.actor {
         StreamActor::Kernel { place, .. } => at.scene.device(role, place, memory.focus(access.kind)),
         StreamActor::Call(call) | StreamActor::Free(call) => at.scene.host(role, &access.stack, Focus::Call(call)),
-        StreamActor::Host => at.scene.host(role, &access.stack, memory.focus(access.kind)),
+        StreamActor::Host | StreamActor::HostUnseen => at.scene.host(role, &access.stack, memory.focus(access.kind)),
     };
     location.labelled(format!("{} {} {what}{}", actor(access), action(access), on_stream(access)))
 }
@@ -53,7 +66,7 @@ fn actor(access: &StreamAccess) -> String {
     match &access.actor {
         StreamActor::Kernel { name, .. } => format!("`{}`", names::readable(&names::demangle(name))),
         StreamActor::Call(call) | StreamActor::Free(call) => format!("`{call}`"),
-        StreamActor::Host => "the host".into(),
+        StreamActor::Host | StreamActor::HostUnseen => "the host".into(),
     }
 }
 
@@ -84,7 +97,7 @@ fn unordered_by_default(race: &StreamRace) -> Option<String> {
 
 fn remedy(later: &StreamAccess) -> &'static str {
     match (&later.actor, &later.stream) {
-        (StreamActor::Host, _) => {
+        (StreamActor::Host | StreamActor::HostUnseen, _) => {
             "the work runs asynchronously; call `cudaStreamSynchronize` or `cudaDeviceSynchronize` first"
         }
         (_, Some(StreamName::Graph)) => "add a dependency between the two nodes",

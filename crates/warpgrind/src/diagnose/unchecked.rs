@@ -12,12 +12,20 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
         UncheckedSubject::AllKernels => "all kernels".into(),
         UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
-        UncheckedSubject::HostAccesses => "host accesses to pinned and managed memory".into(),
+        UncheckedSubject::HostAccesses(user) => {
+            format!("host accesses to memory that {} was using", names::readable(&names::demangle(user)))
+        }
     };
     let (reason, detail) = match &item.reason {
         UncheckedReason::NoPtx => ("no-ptx", "it has no PTX; build it with `-arch=sm_XY`, which embeds some".into()),
         UncheckedReason::ForeignPages => {
             ("foreign-pages", "its pages belong to the program and cannot be watched".into())
+        }
+        UncheckedReason::PartOfPage => {
+            ("part-of-page", "on a page that pending work uses only in part, not every access can be seen".into())
+        }
+        UncheckedReason::BlockedSignals => {
+            ("blocked-signals", "the program blocks SIGSEGV, so not every access can be seen".into())
         }
         UncheckedReason::Instructions(names) => ("instructions", format!("{} ran without checks", listed(names))),
         UncheckedReason::Resources => {

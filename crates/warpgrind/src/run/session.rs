@@ -99,7 +99,9 @@ impl Session<'_> {
         }
         captures::add_hints(self.options, &self.settings, &mut report);
         self.suppressions.apply(&mut report);
-        self.count_launches(&channel.counters(), &mut report);
+        let counters = channel.counters();
+        self.count_launches(&counters, &mut report);
+        explain_unseen_fault(&counters, &mut report);
         report
     }
 
@@ -129,5 +131,18 @@ impl Session<'_> {
         if self.settings.backend == Backend::Cpu && Counter::EventTimings.read(counters) > 0 {
             report.notes.push("event timings on the virtual GPU are not GPU times".into());
         }
+    }
+}
+
+/// A thread that blocks `SIGSEGV` dies of a protected page before the access can be reported.
+fn explain_unseen_fault(counters: &[u8], report: &mut Report) {
+    let [begun, ended, seen] = [Counter::ProtectionsBegun, Counter::ProtectionsEnded, Counter::FaultsPassedOn]
+        .map(|counter| counter.read(counters));
+    if report.program.signal == Some(signal_hook::consts::SIGSEGV) && begun > ended && seen == 0 {
+        report.notes.push(
+            "the fault is probably a stream-race: a thread that blocks SIGSEGV touched pinned or managed memory that \
+             pending work uses; unblock it to see the line"
+                .into(),
+        );
     }
 }

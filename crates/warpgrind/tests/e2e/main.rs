@@ -2,6 +2,7 @@
 
 mod hangs;
 mod harness;
+mod host_pages;
 mod idioms;
 
 mod api;

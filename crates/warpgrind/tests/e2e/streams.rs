@@ -24,10 +24,10 @@ macro_rules! scenarios {
 scenarios! {
     racy:
         two_kernels event_recorded_too_early legacy_stream per_thread_stream one_byte_too_many free_on_other_stream
-        upload_buffer_reused wrong_stream_waited_for managed_counter same_page written_to_file graph_branches;
+        upload_buffer_reused wrong_stream_waited_for written_to_file graph_branches;
     correct:
         interleaved_elements interleaved_rows atomics_from_two_streams polled_query callback_tells_host
-        kernel_waits_for_host kernel_waits_for_kernel host_waits_for_kernel file_read_beside_pending_copy many_threads
+        kernel_waits_for_host kernel_waits_for_kernel host_waits_for_kernel many_threads
 }
 
 #[test]

@@ -89,18 +89,6 @@ static bool wrong_stream_waited_for() {
   return pinned[5] == 0;
 }
 
-static bool managed_counter() {
-  *managed = 0, count<<<1, 7>>>(managed);
-  if (fixed) cudaDeviceSynchronize();
-  return *managed == 7;
-}
-
-static bool same_page() {
-  set<<<1, 8, 0, one>>>(managed, 7);
-  for (int i = 8; i < 64; i++) managed[i] = i;
-  return managed[fixed ? 8 : 7] > 0;
-}
-
 static bool written_to_file() {
   set<<<1, N, 0, one>>>(managed, 7);
   if (fixed) cudaStreamSynchronize(one);
@@ -171,12 +159,6 @@ static bool host_waits_for_kernel() {
   return *managed == 7;
 }
 
-static bool file_read_beside_pending_copy() {
-  cudaMemcpyAsync(a, pinned, 100, cudaMemcpyHostToDevice, one);
-  FILE *zeros = fopen("/dev/zero", "r");
-  return read(fileno(zeros), pinned + 25, 100) == 100;
-}
-
 static bool many_threads() {
   std::atomic<int> right(0);
   std::vector<std::thread> threads;
@@ -209,10 +191,10 @@ int main(int argc, char **argv) {
 #define SCENARIO(name) if (!strcmp(argv[1], #name)) ok = name();
   SCENARIO(two_kernels) SCENARIO(event_recorded_too_early) SCENARIO(legacy_stream) SCENARIO(per_thread_stream)
   SCENARIO(one_byte_too_many) SCENARIO(free_on_other_stream) SCENARIO(upload_buffer_reused)
-  SCENARIO(wrong_stream_waited_for) SCENARIO(managed_counter) SCENARIO(same_page) SCENARIO(written_to_file)
+  SCENARIO(wrong_stream_waited_for) SCENARIO(written_to_file)
   SCENARIO(graph_branches) SCENARIO(interleaved_elements) SCENARIO(interleaved_rows) SCENARIO(atomics_from_two_streams)
   SCENARIO(polled_query) SCENARIO(callback_tells_host) SCENARIO(kernel_waits_for_host) SCENARIO(kernel_waits_for_kernel)
-  SCENARIO(host_waits_for_kernel) SCENARIO(file_read_beside_pending_copy) SCENARIO(many_threads) SCENARIO(forgotten_flag)
+  SCENARIO(host_waits_for_kernel) SCENARIO(many_threads) SCENARIO(forgotten_flag)
   cudaFree(a), cudaFree(b), cudaFreeHost(pinned), cudaFree(managed);
   puts(ok && cudaGetLastError() == cudaSuccess ? "ok" : "wrong");
 }

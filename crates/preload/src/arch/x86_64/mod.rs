@@ -8,7 +8,6 @@ use object::elf;
 pub const JUMP_BYTES: u64 = 12;
 /// The relocations that put a named function's address in a word.
 pub const BINDINGS: [elf::RelocationType; 3] = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_64];
-pub const CAN_STEP: bool = true;
 
 /// `movabs rax, target; jmp rax`, for the start of a function, where `rax` is free.
 pub fn entry_jump(target: usize) -> Vec<u8> {
@@ -45,17 +44,10 @@ pub extern "C" fn refusals() {
     )
 }
 
-pub fn faulting_instruction(state: &mcontext_t) -> u64 {
+pub fn instruction_pointer(state: &mcontext_t) -> u64 {
     state.gregs[libc::REG_RIP as usize] as u64
 }
 
 pub fn is_write_fault(state: &mcontext_t) -> bool {
     state.gregs[libc::REG_ERR as usize] & 2 != 0
-}
-
-/// Has the thread trap after its next instruction, or no longer.
-pub fn set_stepping(state: &mut mcontext_t, steps: bool) {
-    const TRAP_FLAG: i64 = 0x100;
-    let flags = &mut state.gregs[libc::REG_EFL as usize];
-    *flags = if steps { *flags | TRAP_FLAG } else { *flags & !TRAP_FLAG };
 }
