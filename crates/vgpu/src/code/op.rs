@@ -31,6 +31,8 @@ pub(crate) enum Kind {
     LocalAddress(u32),
     /// The first source is the address; each element has a result.
     Load(Transfer),
+    /// Like a load of one element, but unchecked and unobserved. Bytes outside the object read as zero.
+    Peek(Transfer),
     /// The address, then a source for each element.
     Store(Transfer),
     /// The address and two operands. The old value is the result, if there is one.

@@ -121,7 +121,8 @@ impl Builder<'_> {
         self.emit(Kind::Load(transfer), results, &[base]);
     }
 
-    /// The compiler widened this load. Only the bytes that the program asked for are touched.
+    /// The compiler widened this load. Only the bytes in its mask are checked, but the others have their values
+    /// too: nvcc 13.0 sometimes leaves a bit field that the program reads out of the mask.
     fn load_used_bytes(&mut self, whole: Transfer, results: &[Reg], base: Reg, mask: u32) {
         let all_bytes = (1 << whole.element) - 1;
         for (&result, first_byte) in results.iter().zip((0..).step_by(whole.element as usize)) {
@@ -133,8 +134,7 @@ impl Builder<'_> {
                 self.emit_load(part, &[result], base);
                 continue;
             }
-            let zero = self.constant(0, result.width);
-            self.copy(result, zero);
+            self.emit(Kind::Peek(part), &[result], &[base]);
             for index in Bits(used) {
                 let byte = self.temporary(Width::Word);
                 self.emit_load(

@@ -44,7 +44,12 @@ pub(super) fn prune(draft: &mut Draft, order: &[u32], keeps_values: bool) {
             let needed =
                 op.results.iter().rposition(|result| uses[result.slot as usize] > 0).map_or(0, |last| last + 1);
             match op.kind {
-                Kind::Copy | Kind::Compute(..) | Kind::Logic(_) | Kind::General(_) | Kind::Argument { .. }
+                Kind::Copy
+                | Kind::Compute(..)
+                | Kind::Logic(_)
+                | Kind::General(_)
+                | Kind::Peek(_)
+                | Kind::Argument { .. }
                     if needed == 0 =>
                 {
                     registers(op).into_iter().for_each(|slot| uses[slot] -= 1);

@@ -153,7 +153,7 @@ impl<'a> Exec<'a> {
     }
 
     #[inline(always)]
-    fn address(&self, request: &Request<'_>, lane: usize) -> u64 {
+    pub(super) fn address(&self, request: &Request<'_>, lane: usize) -> u64 {
         let address = self.lane(request.address, lane).wrapping_add_signed(request.transfer.offset);
         // Sign extension keeps a small underrun of a 32-bit address small.
         if is_short(request) { i64::from(address as i32) as u64 } else { address }

@@ -185,6 +185,20 @@ impl Exec<'_> {
         }
     }
 
+    pub(super) fn load_unchecked(&mut self, op: &Op, transfer: &Transfer) {
+        let request =
+            Request { kind: AccessKind::Read, address: op.sources[0], transfer, extents: None, result_used: true };
+        let origin = self.registers.value(request.address).tag().origin();
+        self.set_each(op.results[0], |exec, lane| {
+            let (address, mut bits) = (exec.address(&request, lane), 0);
+            for byte in 0..transfer.element {
+                let value = exec.peek_in(transfer.space, origin, lane, address.wrapping_add(byte.into()), 1);
+                bits |= value.unwrap_or(0) << (8 * byte);
+            }
+            extend(bits, transfer.element, transfer.signed)
+        });
+    }
+
     /// The storage positions that the piece's lanes may touch.
     #[inline]
     fn span(&self, piece: &Piece, transfer: &Transfer) -> std::ops::Range<usize> {

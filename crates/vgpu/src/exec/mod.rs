@@ -126,6 +126,7 @@ impl Exec<'_> {
 
     fn uncommon(&mut self, op: &Op, steps: &mut u64) -> Option<Stop> {
         match &op.kind {
+            Kind::Peek(transfer) => self.load_unchecked(op, transfer),
             Kind::Store(transfer) => self.store(op, transfer),
             Kind::Atomic(transfer, update) => self.atomic(&op.sources, op.results.first().copied(), transfer, update),
             Kind::Fetch(fetch) => self.fetch(op, fetch),

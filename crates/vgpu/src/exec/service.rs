@@ -108,9 +108,19 @@ impl Exec<'_> {
 
     /// Reads at a generic address as one lane would, with no checks but that the bytes exist.
     fn peek(&mut self, lane: usize, address: u64, size: u32) -> Option<u64> {
-        let bounds = self
-            .locate(None, Origin::None, address)
-            .filter(|bounds| bounds.holds(bounds.position(address), size.into()))?;
+        self.peek_in(None, Origin::None, lane, address, size)
+    }
+
+    pub(super) fn peek_in(
+        &mut self,
+        space: Option<findings::MemorySpace>,
+        origin: Origin,
+        lane: usize,
+        address: u64,
+        size: u32,
+    ) -> Option<u64> {
+        let bounds =
+            self.locate(space, origin, address).filter(|bounds| bounds.holds(bounds.position(address), size.into()))?;
         let position = |byte: u32| match bounds.position(address) as usize + byte as usize {
             position if matches!(bounds.home, Home::Local { .. }) => self.group.local_position(position, lane),
             position => position,

@@ -52,6 +52,22 @@ fn a_hint_is_allowed_only_where_it_belongs() {
     }
 }
 
+#[test]
+fn the_mask_of_a_widened_load_changes_no_value() {
+    let loads = ["v4.u8 {%r0,%r1,%r2,%r3}", "v2.s16 {%r0,%r1}", "b32 %r0"];
+    for (space, address) in [("global", "%o"), ("shared", "%r4"), ("local", "own")] {
+        for load in loads {
+            let results = |pragma: &str| {
+                let start = ".local .align 4 .b8 own[4]; mov.v4.b32 {%r0,%r1,%r2,%r3}, {0,0,0,0};";
+                let store = format!("mad.lo.u32 %r4, %t, 4, %tile; st.{space}.b32 [{address}], %a32;");
+                let keep = "st.v4.b16 [%o], {%r0,%r1,%r2,%r3}; shr.b32 %r0, %r0, 16; st.b16 [%o+4], %r0;";
+                run_body(format!("{start} {store} {pragma} ld.{space}.{load}, [{address}]; {keep}")).unwrap()
+            };
+            assert_eq!(results(".pragma \"used_bytes_mask 5\";"), results(""), "{space} {load}");
+        }
+    }
+}
+
 /// Finds a decoder that takes a modifier on a path where it then does nothing with it.
 #[test]
 fn an_added_modifier_changes_the_results_or_is_refused() {

@@ -22,6 +22,7 @@ mod occupancy;
 mod other_tools;
 mod page;
 mod profile;
+mod results;
 mod streams;
 mod stress;
 mod wording;
