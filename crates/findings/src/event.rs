@@ -54,6 +54,7 @@ pub struct Message {
 pub enum Event {
     /// A process made its first CUDA call. `device` is the model's or the real GPU's name.
     Started {
+        #[serde(with = "crate::any_path")]
         executable: PathBuf,
         device: String,
     },
@@ -120,6 +121,7 @@ pub const SCRIPT_FRAMES: u64 = 1 << 63;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadedObject {
+    #[serde(with = "crate::any_path")]
     pub path: PathBuf,
     /// An address in the process, less this, is the address in the file's symbols and line table.
     pub bias: u64,
@@ -230,10 +232,12 @@ pub enum Obstacle {
     },
     /// The object has a static CUDA runtime and no symbol table.
     StrippedRuntime {
+        #[serde(with = "crate::any_path")]
         object: PathBuf,
     },
     /// The object was built with a runtime older than CUDA 12.
     OldRuntime {
+        #[serde(with = "crate::any_path")]
         object: PathBuf,
         major: Option<u32>,
     },

@@ -1,5 +1,6 @@
 //! The data types of findings and profiles. Nothing here knows how they are found or printed.
 
+mod any_path;
 mod device;
 mod event;
 mod host;

@@ -37,11 +37,13 @@ pub enum Backend {
 #[serde(default)]
 pub struct Settings {
     /// The folder through which events reach the parent.
+    #[serde(with = "crate::any_path")]
     pub channel: PathBuf,
     /// The process that reads the channel. Its child ends when it does.
     #[serde(default)]
     pub parent: u32,
     /// Where rewritten modules may be kept between runs.
+    #[serde(with = "crate::any_path::optional")]
     pub cache: Option<PathBuf>,
     pub backend: Backend,
     pub checks: Vec<Check>,
@@ -64,6 +66,7 @@ pub struct Settings {
     pub watchdog_ms: Option<u64>,
     pub capture: Option<CaptureWish>,
     /// A capture that the process runs instead of its own `main`.
+    #[serde(with = "crate::any_path::optional")]
     pub replay: Option<PathBuf>,
     /// A debugger listens in the channel's folder.
     pub is_debugged: bool,

@@ -26,6 +26,8 @@ struct Interpreter {
     code_of: unsafe extern "C" fn(Object) -> Object,
     line_of: unsafe extern "C" fn(Object) -> c_int,
     attribute: unsafe extern "C" fn(Object, *const c_char) -> Object,
+    /// From a string to bytes, as the file system spells it.
+    encode: unsafe extern "C" fn(Object) -> Object,
     text_of: unsafe extern "C" fn(Object) -> *const c_char,
     release: unsafe extern "C" fn(Object),
     take_error: unsafe extern "C" fn(*mut Object, *mut Object, *mut Object),
@@ -122,7 +124,8 @@ impl Interpreter {
                 code_of: function(c"PyFrame_GetCode")?,
                 line_of: function(c"PyFrame_GetLineNumber")?,
                 attribute: function(c"PyObject_GetAttrString")?,
-                text_of: function(c"PyUnicode_AsUTF8")?,
+                encode: function(c"PyUnicode_EncodeFSDefault")?,
+                text_of: function(c"PyBytes_AsString")?,
                 release: function(c"Py_DecRef")?,
                 take_error: function(c"PyErr_Fetch")?,
                 restore_error: function(c"PyErr_Restore")?,
@@ -155,9 +158,11 @@ impl Interpreter {
                 let code = (self.code_of)(frame);
                 let [file, function] = [c"co_filename", c"co_name"].map(|name| {
                     let string = (self.attribute)(code, name.as_ptr());
-                    let text = if string.is_null() { std::ptr::null() } else { (self.text_of)(string) };
+                    let bytes = if string.is_null() { string } else { (self.encode)(string) };
+                    let text = if bytes.is_null() { std::ptr::null() } else { (self.text_of)(bytes) };
                     let text =
                         if text.is_null() { String::new() } else { CStr::from_ptr(text).to_string_lossy().into() };
+                    (self.release)(bytes);
                     (self.release)(string);
                     text
                 });

@@ -5,6 +5,7 @@ use capture::Capture;
 use findings::{CAPTURE_FILE, Event};
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 
 impl Reporter {
     /// Whether `--capture` still waits for its launch, in any process of the run.
@@ -15,7 +16,8 @@ impl Reporter {
     /// Calls `make` with the size cap, unless another launch was captured first.
     pub fn save_capture(&self, launch: u64, make: impl FnOnce(u64) -> Result<Capture, String>) {
         let Some(wish) = &self.settings.capture else { return };
-        let Ok(mut file) = File::create_new(self.settings.channel.join(CAPTURE_FILE)) else { return };
+        let path = self.settings.channel.join(CAPTURE_FILE);
+        let Ok(mut file) = File::options().write(true).create_new(true).mode(0o600).open(path) else { return };
         let saved = make(wish.cap).and_then(|it| file.write_all(&it.to_file()).map_err(|error| error.to_string()));
         self.send_with_stacks(Event::Captured { launch, failure: saved.err() });
     }

@@ -112,15 +112,21 @@ pub fn cache_folder() -> io::Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = base.or_else(|| Some(env::home_dir()?.join(".cache")));
     let folder = base.ok_or_else(|| io::Error::other("there is no home folder"))?.join("warpgrind");
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    let found = fs::metadata(&folder)?;
+    create_private_folder(&folder)?;
+    Ok(folder)
+}
+
+/// Creates the folder, or closes the one that is there to other users.
+pub fn create_private_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let found = fs::metadata(folder)?;
     if found.uid() != rustix::process::geteuid().as_raw() {
         return Err(io::Error::other(format!("{} belongs to another user", folder.display())));
     }
     if found.mode() & 0o077 != 0 {
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
     }
-    Ok(folder)
+    Ok(())
 }
 
 /// The major and minor numbers that `text` starts with, as in "12.9, V12.9.86".

@@ -1,8 +1,8 @@
 //! The libraries that this binary carries, and unpacks into the user's cache.
 
 use std::fs;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
@@ -18,27 +18,24 @@ pub struct Libraries {
 pub fn libraries(scratch: &Path) -> io::Result<Libraries> {
     // The loader splits LD_PRELOAD at spaces and colons.
     let cache = toolchain::cache_folder().ok().filter(|folder| !folder.to_string_lossy().contains([' ', ':']));
-    match cache.map(|cache| unpack(&cache.join("lib").join(DIGEST))) {
+    match cache.map(|cache| unpack(&cache)) {
         Some(Ok(libraries)) => Ok(libraries),
-        _ => unpack(&scratch.join("lib")),
+        _ => unpack(scratch),
     }
 }
 
-fn unpack(folder: &Path) -> io::Result<Libraries> {
+/// Code is loaded from these files, so nobody else may change them or their folders.
+fn unpack(root: &Path) -> io::Result<Libraries> {
+    let folder = root.join("lib").join(DIGEST);
+    let stubs = folder.join("stubs");
+    for folder in [&root.join("lib"), &folder, &stubs] {
+        toolchain::create_private_folder(folder)?;
+    }
     for (name, bytes) in FILES {
         let path = folder.join(name);
-        if !fs::metadata(&path).is_ok_and(|file| file.len() == bytes.len() as u64) {
-            fs::create_dir_all(path.parent().unwrap_or(folder))?;
-            replace(&path, bytes)?;
+        if !fs::metadata(&path).is_ok_and(|file| file.len() == bytes.len() as u64 && file.mode() & 0o022 == 0) {
+            crate::files::replace(&path, bytes, 0o600, None)?;
         }
     }
-    Ok(Libraries { preload: folder.join(LIBRARY), stubs: folder.join("stubs") })
-}
-
-/// Writes a file so that no reader, and no kill, meets half of it.
-pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    // Containers that share a folder also share process ids.
-    draft.push(format!(".{:x}.tmp", RandomState::new().hash_one(path)));
-    fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+    Ok(Libraries { preload: folder.join(LIBRARY), stubs })
 }

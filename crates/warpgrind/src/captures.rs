@@ -1,7 +1,7 @@
 //! The parent's part in `--capture` and `replay`: what a launch needs to be explained without its program.
 
-use crate::cache;
 use crate::diagnose::{IN_GRAPH, Scene};
+use crate::files::Destination;
 use crate::options::CheckOptions;
 use crate::source::expression::Focus;
 use crate::source::is_library_file;
@@ -12,9 +12,10 @@ use findings::{
     Backend, CAPTURE_FILE, CaptureWish, HostStack, Location, Report, Role, SCRIPT_FRAMES, Settings, SourceFrame,
 };
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// The lines of a function that have code start a little after its header, and end before its closing brace.
 const LINES_AROUND: u32 = 2;
@@ -39,15 +40,10 @@ pub fn named_by(options: &CheckOptions) -> Result<Option<Capture>> {
     read(path).map(Some)
 }
 
-/// Where `--capture` writes.
-pub fn destination(options: &CheckOptions, rank: Option<u32>) -> Result<Option<PathBuf>> {
+/// The name of the file that `--capture` writes.
+pub fn file_name(options: &CheckOptions) -> Option<OsString> {
     let wish = &options.capture;
-    let Some(name) = wish.capture.clone().or(wish.capture_launch.map(default_name)) else { return Ok(None) };
-    let path = crate::output::destination(&name, rank)?;
-    // `warpgrind --capture ./app input` is an easy slip, and must not cost the program.
-    let is_free = path.symlink_metadata().map_or(true, |file| file.is_file() && (file.len() == 0 || is_capture(&path)));
-    ensure!(is_free, "{} exists and is not a capture; name another file for --capture", path.display());
-    Ok(Some(path))
+    wish.capture.clone().or(wish.capture_launch.map(|launch| default_name(launch).into()))
 }
 
 fn default_name(launch: u64) -> String {
@@ -59,8 +55,8 @@ pub fn wish(options: &CheckOptions) -> Option<CaptureWish> {
     (options.capture.capture.is_some() || launch.is_some()).then_some(CaptureWish { launch, cap })
 }
 
-/// Writes what a process has left in the channel to `path`, and says so.
-pub fn complete(scene: Scene, channel: &Path, path: &Path) -> Result<String> {
+/// Writes what a process has left in the channel to `file`, and says so.
+pub fn complete(scene: Scene, channel: &Path, file: &Destination) -> Result<String> {
     let mut capture = Capture::read(File::open(channel.join(CAPTURE_FILE))?)?;
     let mut frames = BTreeMap::new();
     let mut record = |location: Location| {
@@ -86,13 +82,12 @@ pub fn complete(scene: Scene, channel: &Path, path: &Path) -> Result<String> {
         }
     }
     capture.frames = frames;
-    let file = capture.to_file();
-    cache::replace(path, &file).with_context(|| format!("cannot write {}", path.display()))?;
+    file.write(&capture.to_file())?;
     Ok(format!(
         "launch {} is captured with {} of the program's data; to run it anywhere: {}",
         capture.number,
         counted(capture.memory_bytes(), "byte"),
-        shell_line(&["warpgrind".into(), "replay".into(), path.display().to_string()])
+        shell_line(&["warpgrind".into(), "replay".into(), file.path.display().to_string()])
     ))
 }
 
@@ -130,7 +125,7 @@ pub fn why_none(settings: &Settings, report: &Report) -> Option<String> {
 /// Tells under each finding in a kernel how to look closer.
 pub fn add_hints(options: &CheckOptions, settings: &Settings, report: &mut Report) {
     let chosen = &options.virtual_gpu;
-    let nvcc_flags = options.compile.nvcc_flags.iter().map(|flags| ("--nvcc-flags", Some(flags.clone())));
+    let nvcc_flags = options.compile.nvcc_flags.iter().map(|flags| ("--nvcc-flags", Some(flags.display().to_string())));
     let repeated = [
         ("--model", chosen.model.clone()),
         ("--gpu-count", chosen.gpu_count.map(|count| count.to_string())),

@@ -40,15 +40,19 @@ pub fn build(
     folder: &Path,
 ) -> Result<PathBuf, Explanation> {
     let toolchain = choose_toolchain(&sources[0], options.fetch_nvcc)?;
-    let flags = shlex::split(&options.nvcc_flags.join(" "));
+    let flags = crate::text::shell_words(&options.nvcc_flags.join(" ".as_ref()));
     let flags = flags.ok_or_else(|| failure("--nvcc-flags has an unclosed quote", "close it"))?;
-    let given = |prefixes: &[&str]| flags.iter().any(|flag| prefixes.iter().any(|prefix| flag.starts_with(prefix)));
+    let given = |prefixes: &[&str]| {
+        flags.iter().any(|flag| prefixes.iter().any(|prefix| flag.as_encoded_bytes().starts_with(prefix.as_bytes())))
+    };
 
     let program = folder.join(Path::new(&sources[0]).file_stem().unwrap_or("program".as_ref()));
     let cannot_run = |error: io::Error| {
         failure(format!("cannot run {}: {error}", toolchain.nvcc.display()), "`warpgrind doctor` checks the toolkit")
     };
     let mut nvcc = Command::new(&toolchain.nvcc);
+    // Its intermediate files hold the source too.
+    nvcc.env("TMPDIR", folder);
     nvcc.args(["-g", "-Wno-deprecated-gpu-targets"]).args(sources).arg("-o").arg(&program);
     nvcc.args((!given(&["-G", "--device-debug"])).then_some("-lineinfo"));
     if !given(&["-arch", "--gpu-architecture", "-gencode", "--generate-code"]) {

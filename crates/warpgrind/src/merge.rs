@@ -1,5 +1,6 @@
 //! `warpgrind report`: saved reports, merged into one and rendered again.
 
+use crate::files::Claims;
 use crate::options::{OutputOptions, ReportOptions};
 use crate::output::Outputs;
 use crate::profile::{self, diff::Diff};
@@ -14,7 +15,9 @@ use std::path::{Path, PathBuf};
 
 pub fn report(options: &ReportOptions) -> Result<Exit> {
     let suppressions = Suppressions::load(&options.output.suppressions)?;
-    let outputs = Outputs::new(&options.output, None)?;
+    let mut claims = Claims::default();
+    options.files.iter().for_each(|file| claims.input(file, "one of the reports to read"));
+    let outputs = Outputs::new(&options.output, &mut claims)?;
     if options.diff {
         return compare(options, &suppressions, outputs);
     }

@@ -1,13 +1,14 @@
 //! `warpgrind occupancy`: how many blocks fit on a multiprocessor, and why no more.
 
+use crate::files::{self, Claims, Form};
 use crate::options::OccupancyOptions;
 use crate::output::terminal;
 use crate::profile::figures::percent;
 use crate::profile::table::aligned;
 use crate::source::names;
-use crate::text::{counted, listed};
+use crate::text::{counted, listed, visible_json};
 use crate::verdict::Exit;
-use crate::{binary, cache, compile};
+use crate::{binary, compile};
 use anyhow::{Context, Result, anyhow, ensure};
 use findings::{Resource, Resources, Settings};
 use hardware::occupancy::{Bound, KernelLimits, Occupancy, Units, best_block_sizes, largest_block};
@@ -32,6 +33,9 @@ pub fn occupancy(options: &OccupancyOptions) -> Result<Exit> {
     let model = DeviceModel::named(&settings.model).context("there is no such model")?;
     let most = Units::of(&model).most_registers;
     ensure!(options.registers.is_none_or(|count| count <= most), "a thread has at most {most} registers on this model");
+    let mut claims = Claims::default();
+    options.file.iter().for_each(|file| claims.input(file, "the file to read"));
+    let json_file = options.json.as_ref().map(|name| claims.output("--json", name, Form::Occupancy)).transpose()?;
     let mut subjects = match &options.file {
         Some(file) => kernels_in(file, options, &settings, &model)?,
         None => vec![Subject { symbol: None, resources: Resources::default(), foreign: None }],
@@ -44,22 +48,14 @@ pub fn occupancy(options: &OccupancyOptions) -> Result<Exit> {
     let results: Vec<_> =
         subjects.iter().map(|subject| Calculation::new(&model, subject, options.block_size)).collect();
     let kernels: Vec<_> = results.iter().map(Calculation::json).collect();
-    let json = format!("{:#}\n", serde_json::json!({"device": settings.model, "kernels": kernels}));
+    let json = visible_json(&format!("{:#}\n", serde_json::json!({"device": settings.model, "kernels": kernels})));
     let [major, minor, count] =
         [Attribute::MAJOR, Attribute::MINOR, Attribute::MULTIPROCESSORS].map(|it| model.limit(it));
     let mut text = format!("{}: compute capability {major}.{minor}, {count} multiprocessors\n", model.name);
     text.extend(results.iter().map(Calculation::text));
-    match options.json.as_deref() {
-        Some(path) if path == Path::new("-") || path == Path::new("/dev/stdout") => text = json,
-        Some(path) => {
-            let is_input = options
-                .file
-                .as_ref()
-                .and_then(|it| it.canonicalize().ok())
-                .is_some_and(|it| path.canonicalize().ok() == Some(it));
-            ensure!(!is_input, "the result would overwrite {}; name another file", path.display());
-            cache::replace(path, json.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
-        }
+    match json_file {
+        Some(file) if file.is_standard_output() => text = json,
+        Some(file) => file.write(json.as_bytes())?,
         None => {}
     }
     anstream::stdout().write_all(text.as_bytes())?;
@@ -72,7 +68,7 @@ fn kernels_in(
     settings: &Settings,
     model: &DeviceModel,
 ) -> Result<Vec<Subject>> {
-    let (scratch, words) = (tempfile::tempdir()?, [file.as_os_str().to_owned()]);
+    let (scratch, words) = (files::scratch_folder()?, [file.as_os_str().to_owned()]);
     let mut built = file.to_owned();
     if compile::source_count(&words) > 0 && file.is_file() {
         let mut flags = options.compile.clone();

@@ -1,6 +1,7 @@
 //! The command line. Help, completions and the man page all come from this definition.
 
 use crate::sanitizer::SanitizerOptions;
+use crate::text;
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, ValueEnum, ValueHint, value_parser};
@@ -99,7 +100,7 @@ pub struct OccupancyOptions {
     pub kernel: Option<String>,
     /// Write the results as JSON; - is standard output
     #[arg(long, value_name = "FILE")]
-    pub json: Option<PathBuf>,
+    pub json: Option<OsString>,
     #[command(flatten)]
     pub compile: CompileOptions,
 }
@@ -108,7 +109,7 @@ pub struct OccupancyOptions {
 pub struct ExplainOptions {
     /// An error's number or name, `xid N`, a kind of finding, a log file, or `-` for standard input
     #[arg(value_name = "CODE | KIND | FILE | -", default_value = "-")]
-    pub subject: Vec<String>,
+    pub subject: Vec<OsString>,
     /// The program that the log is about, to resolve its host offsets
     #[arg(long, value_name = "FILE")]
     pub binary: Option<PathBuf>,
@@ -223,7 +224,7 @@ pub struct VirtualGpuOptions {
 pub struct CaptureOptions {
     /// Save the first failing launch with its code and memory, for `warpgrind replay` and `warpgrind debug`
     #[arg(long, value_name = "FILE")]
-    pub capture: Option<String>,
+    pub capture: Option<OsString>,
     /// Save this launch, counted from 0, instead; a real GPU needs this [default file: launch-N.wgc]
     #[arg(long, value_name = "N")]
     pub capture_launch: Option<u64>,
@@ -237,7 +238,7 @@ pub struct CaptureOptions {
 pub struct CompileOptions {
     /// More flags for nvcc
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
-    pub nvcc_flags: Vec<String>,
+    pub nvcc_flags: Vec<OsString>,
     /// If there is no nvcc, install NVIDIA's wheels into the user's cache with pip
     #[arg(long)]
     pub fetch_nvcc: bool,
@@ -248,28 +249,28 @@ pub struct CompileOptions {
 pub struct OutputOptions {
     /// Write the report as JSON, from which `warpgrind report` can make all other forms
     #[arg(long, value_name = "FILE")]
-    pub json: Option<String>,
+    pub json: Option<OsString>,
     /// Write SARIF 2.1.0
     #[arg(long, value_name = "FILE")]
-    pub sarif: Option<String>,
+    pub sarif: Option<OsString>,
     /// Write JUnit XML
     #[arg(long, value_name = "FILE")]
-    pub junit: Option<String>,
+    pub junit: Option<OsString>,
     /// Write a web page
     #[arg(long, value_name = "FILE")]
-    pub html: Option<String>,
+    pub html: Option<OsString>,
     /// Write a profile's counters as CSV, one row for each source line
     #[arg(long, value_name = "FILE")]
-    pub csv: Option<String>,
+    pub csv: Option<OsString>,
     /// Write the text report here instead of to the terminal
     #[arg(long, value_name = "FILE")]
-    pub log_file: Option<String>,
+    pub log_file: Option<OsString>,
     /// Hide the findings that this file lists; compute-sanitizer's XML works too
     #[arg(long, value_name = "FILE")]
     pub suppressions: Vec<PathBuf>,
     /// Write a suppression for each finding
     #[arg(long, value_name = "FILE")]
-    pub write_suppressions: Option<String>,
+    pub write_suppressions: Option<OsString>,
     /// Show at most N findings in the text report; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 100)]
     pub print_limit: usize,
@@ -316,23 +317,18 @@ impl Cli {
         let stand_in =
             Path::new(&name).file_name().is_some_and(|name| name == "compute-sanitizer" || name == "cuda-memcheck");
         let is_subcommand =
-            typed.first().and_then(|word| word.to_str()).is_none_or(<Subcommand as clap::Subcommand>::has_subcommand);
+            typed.first().is_none_or(|word| <Subcommand as clap::Subcommand>::has_subcommand(&word.to_string_lossy()));
         let runs_program =
             typed.first().is_some_and(|word| ["profile", "debug", "replay"].iter().any(|name| word == name));
         let (before, typed) = typed.split_at(usize::from(runs_program));
         let stored = if is_subcommand && before.is_empty() {
-            String::new()
+            OsString::new()
         } else {
-            env::var(OPTIONS_VARIABLE).unwrap_or_default()
+            env::var_os(OPTIONS_VARIABLE).unwrap_or_default()
         };
-        let stored = shlex::split(&stored).with_context(|| format!("{OPTIONS_VARIABLE} has an unclosed quote"))?;
+        let stored = text::shell_words(&stored).with_context(|| format!("{OPTIONS_VARIABLE} has an unclosed quote"))?;
 
-        let words = [&name]
-            .into_iter()
-            .chain(before)
-            .cloned()
-            .chain(stored.into_iter().map(OsString::from))
-            .chain(typed.to_vec());
+        let words = [&name].into_iter().chain(before).cloned().chain(stored).chain(typed.to_vec());
         let mut cli = Cli::parse_from(words);
         let check = match &mut cli.subcommand {
             Some(Subcommand::Profile(options)) => {

@@ -133,9 +133,33 @@ pub fn write(report: &Report) -> String {
             (owner.0, owner.1.as_deref().map(names::without_templates)),
             ("file", file),
         ];
-        let words =
-            pairs.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", shlex::try_quote(&value?).ok()?)));
-        format!("# {}\n{}\n", finding.explanation.message.replace('\n', " "), words.collect::<Vec<_>>().join(" "))
+        let words = pairs.into_iter().filter_map(|(key, value): (_, Option<String>)| {
+            let pattern = value?.replace(|letter| letter == '\n' || text::is_steering(letter), "*");
+            Some(format!("{key}={}", shlex::try_quote(&pattern).ok()?))
+        });
+        format!(
+            "# {}\n{}\n",
+            text::visible(&finding.explanation.message).replace('\n', " "),
+            words.collect::<Vec<_>>().join(" ")
+        )
     };
     report.findings.iter().map(rule).collect()
+}
+
+/// Whether `text` could be all [`write`]'s work, so that nobody's own rules are lost with it.
+pub fn is_as_written(text: &str) -> bool {
+    let is_rule = |line: &str| {
+        let words = shlex::split(line).unwrap_or_default();
+        let keys: Vec<&str> = words.iter().map(|word| word.split_once('=').unwrap_or_default().0).collect();
+        let has_written_keys = matches!(
+            keys[..],
+            ["kind"] | ["kind", "kernel" | "function" | "file"] | ["kind", "kernel" | "function", "file"]
+        );
+        // Quoting the words again gives the line back, unless someone has added a wildcard or a remark.
+        let quoted = words.iter().filter_map(|word| word.split_once('='));
+        let quoted = quoted.map(|(key, value)| format!("{key}={}", shlex::try_quote(value).unwrap_or_default()));
+        has_written_keys && quoted.collect::<Vec<_>>().join(" ") == line
+    };
+    let lines: Vec<&str> = text.trim_end().lines().collect();
+    lines.chunks(2).all(|pair| matches!(pair, [remark, rule] if remark.starts_with("# ") && is_rule(rule)))
 }

@@ -148,6 +148,11 @@ impl Text {
         Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 
+    pub fn path(self) -> Result<&'static std::path::Path> {
+        use std::os::unix::ffi::OsStrExt;
+        Ok(std::ffi::OsStr::from_bytes(self.bytes()?).as_ref())
+    }
+
     pub fn get(self) -> Result<&'static str> {
         str::from_utf8(self.bytes()?).map_err(|_| Error::bad_argument("name"))
     }

@@ -141,7 +141,7 @@ api! {
     }
     fn cudaGraphDebugDotPrint | cuGraphDebugDotPrint(call, graph: u64, path: Text) {
         let text = call.lock()?.graph_as_dot(graph)?;
-        std::fs::write(path.get()?, text).map_err(|_| Code::OPERATING_SYSTEM.into())
+        std::fs::write(path.path()?, text).map_err(|_| Code::OPERATING_SYSTEM.into())
     }
     fn cudaGraphGetNodes | cuGraphGetNodes(call, graph: u64, nodes: Out<u64>, count: Out<usize>) {
         list(nodes, Out::NULL, count, call.lock()?.graph_nodes(graph)?)

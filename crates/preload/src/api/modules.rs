@@ -8,8 +8,6 @@ use ptx::Image;
 use runtime::cpu::Linker;
 use runtime::{Call, Code, Error, Result};
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 
 /// The wrapper's version with `-rdc=true`.
 const LINKED: u32 = 2;
@@ -54,7 +52,7 @@ pub fn image_at(start: In<u8>) -> Result<&'static [u8]> {
 }
 
 fn read_file(path: Text) -> Result<Vec<u8>> {
-    std::fs::read(OsStr::from_bytes(path.bytes()?)).map_err(|_| Code::FILE_NOT_FOUND.into())
+    std::fs::read(path.path()?).map_err(|_| Code::FILE_NOT_FOUND.into())
 }
 
 /// Nothing is compiled here, so the logs stay empty.

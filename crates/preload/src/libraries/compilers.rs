@@ -46,7 +46,7 @@ fn with_option(options: Options, count: usize, wanted: &'static CStr, same: &[&s
 
 /// Source that is only in memory, or in a temporary file, is copied to the cache so that a report can quote it.
 fn lasting_name(source: Text, name: Text) -> Option<CString> {
-    let (source, name) = (source.get().ok()?, Path::new(name.get().unwrap_or_default()));
+    let (source, name) = (source.get().ok()?, name.path().unwrap_or(Path::new("")));
     let is_lasting = name.is_file() && name.parent()?.parent() != Some(&std::env::temp_dir());
     // Such headers are looked for beside the source.
     if is_lasting || source.contains("#include \"") || is_called_by_closed_library() {

@@ -48,7 +48,7 @@ pub fn heap_room_below(address: u64, len: u64) -> Option<u64> {
 
 /// Other threads may shrink the heap meanwhile, so it is read as a file.
 fn is_in_main_heap(block: u64) -> Option<bool> {
-    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let maps = super::memory_map().ok()?;
     let start = maps.lines().find(|line| line.ends_with("[heap]"))?.split_once('-')?.0;
     let mut next = u64::from_str_radix(start, 16).ok()?;
     let mut heap = BufReader::new(File::open("/proc/self/mem").ok()?);

@@ -18,3 +18,8 @@ pub use process::spawn;
 pub(crate) use process::{blocks_faults, flush_and_exit, program_threads, thread_id};
 pub(crate) use scan::for_each_program_word;
 pub use watchpoints::{Watchpoint, Watchpoints};
+
+/// The text of /proc/self/maps. The names of files in it need not be UTF-8.
+pub fn memory_map() -> std::io::Result<String> {
+    Ok(String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned())
+}

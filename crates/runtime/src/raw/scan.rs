@@ -18,7 +18,7 @@ pub fn for_each_program_word(
     // Unlike a plain load, this cannot fault when another thread unmaps a page.
     let memory = File::open("/proc/self/mem")?;
     let mut page = vec![0; PAGE as usize];
-    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    let maps = super::memory_map()?;
     let mut mappings: Vec<_> = maps.lines().filter_map(writable_range).collect();
     // A fibre's stack may lie on the heap, among the program's data.
     let heap = maps.lines().find(|line| line.ends_with("[heap]")).and_then(writable_range);

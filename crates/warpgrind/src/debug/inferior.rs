@@ -1,13 +1,14 @@
 //! One run of the program under the debugger: its process, and a connection to each process that uses CUDA.
 
-use crate::run::{Debuggee, Events};
+use crate::run::{Debuggee, Events, dispositions};
 use anyhow::Result;
 use inspect::protocol::{Notice, Request, SOCKET_FILE};
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc::Sender;
@@ -54,9 +55,10 @@ impl Inferior {
         let folder = File::open(debuggee.channel())?;
         let path = format!("/proc/self/fd/{}/{SOCKET_FILE}", folder.as_raw_fd());
         let _ = fs::remove_file(&path);
-        let listener = UnixListener::bind(path)?;
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
         listener.set_nonblocking(true)?;
-        let mut child = command.spawn().map_err(|error| debuggee.cannot_start(&error))?;
+        let mut child = dispositions::spawn(&mut command).map_err(|error| debuggee.cannot_start(&error))?;
         let out = child.stdout.take().map(|pipe| forward(pipe, "stdout", inputs.clone()));
         let err = child.stderr.take().map(|pipe| forward(pipe, "stderr", inputs.clone()));
         Ok(Inferior {

@@ -1,8 +1,8 @@
 //! What is known of the device code before it runs, and how places and threads are written.
 
 use super::core::Core;
+use crate::paths::short_path;
 use crate::source::{is_library_file, names};
-use crate::text::short_path;
 use findings::{Dim3, ThreadId};
 use inspect::Symbols;
 use inspect::protocol::{Frame, Spot};

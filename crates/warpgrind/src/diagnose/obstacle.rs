@@ -1,9 +1,10 @@
 //! Why warpgrind could not do its job, with the remedy. None of these is a verdict on the program.
 
 use super::scene::{Scene, Worded};
+use crate::paths::short_path;
 use crate::source::expression::Focus;
 use crate::source::names;
-use crate::text::{listed, short_path};
+use crate::text::listed;
 use findings::{Explanation, HostStack, Obstacle, Role, SourceFrame};
 use std::path::Path;
 

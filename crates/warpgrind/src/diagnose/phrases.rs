@@ -1,7 +1,8 @@
 //! Wording that several kinds of finding share.
 
+use crate::paths::short_path;
 use crate::source::names;
-use crate::text::{counted, listed, short_path};
+use crate::text::{counted, listed};
 use findings::{AccessKind, Dim3, LaunchShape, ObjectKind, SourceFrame, ThreadId, ThreadSet, UseKind};
 use std::ops::Range;
 use std::sync::OnceLock;

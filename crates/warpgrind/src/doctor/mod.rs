@@ -54,7 +54,7 @@ pub fn doctor(program: Option<&Path>) -> Result<Exit> {
         sheet.heading(&path.display().to_string());
         program::describe(&binary, driver.as_ref(), &mut sheet);
     }
-    io::stdout().write_all(sheet.0.as_bytes())?;
+    io::stdout().write_all(crate::text::visible(&sheet.0).as_bytes())?;
     Ok(Exit::Code(0))
 }
 

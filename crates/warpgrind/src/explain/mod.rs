@@ -21,14 +21,15 @@ use std::path::Path;
 const NOTHING_RECOGNISED: Exit = Exit::Code(1);
 
 pub fn explain(options: &ExplainOptions) -> Result<Exit> {
-    let subject = options.subject.join(" ");
+    let words = options.subject.join(" ".as_ref());
+    let subject = words.display().to_string();
     if let Some(kind) = Kind::named(&subject.to_lowercase()) {
         io::stdout().write_all(kinds::page(kind).as_bytes())?;
         return Ok(Exit::Code(0));
     }
     let resolver = Resolver::new(options.binary.as_deref())?;
     let read = |log: &mut dyn Read| scan::scan(BufReader::new(log)).map(|digest| conclude::answers(&digest, &resolver));
-    let path = Path::new(&subject);
+    let path = Path::new(&words);
     let (answers, source) = match by_code(&subject) {
         answers if !answers.is_empty() => (answers, String::new()),
         _ if subject == "-" => {
@@ -44,14 +45,15 @@ pub fn explain(options: &ExplainOptions) -> Result<Exit> {
         _ => (read(&mut subject.as_bytes())?, format!("`{subject}`, and there is no such file")),
     };
     if answers.is_empty() {
-        println!("warpgrind recognises nothing in {source}.");
+        println!("warpgrind recognises nothing in {}.", text::visible(&source));
         println!(
             "It knows CUDA's error numbers, names and messages, `xid N`, the logs of NVIDIA's tools, and these kinds:"
         );
         println!("{}.", text::listed(Kind::ALL.iter().map(|kind| kind.name())));
         return Ok(NOTHING_RECOGNISED);
     }
-    io::stdout().write_all(answers.iter().map(Answer::to_string).collect::<Vec<_>>().join("\n").as_bytes())?;
+    let answers: Vec<String> = answers.iter().map(Answer::to_string).collect();
+    io::stdout().write_all(text::visible(&answers.join("\n")).as_bytes())?;
     Ok(Exit::Code(0))
 }
 

@@ -1,14 +1,12 @@
 //! JUnit XML, which wraps the text report.
 
 use super::{summary, terminal};
-use crate::text::shell_line;
+use crate::text::{shell_line, visible};
 use findings::{Finding, Report, Severity};
 
 /// Safe in XML and HTML, both as text and in an attribute. XML has no way to write most control characters.
 pub fn escape(text: &str) -> String {
-    let allowed = |letter: &char| !letter.is_control() || ['\n', '\t'].contains(letter);
-    let text: String =
-        text.chars().filter(allowed).filter(|letter| !matches!(letter, '\u{fffe}' | '\u{ffff}')).collect();
+    let text = visible(text).replace(['\u{fffe}', '\u{ffff}'], "");
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 

@@ -6,21 +6,25 @@ mod sarif;
 pub mod summary;
 pub mod terminal;
 
+use crate::files::{Claims, Destination, Form};
 use crate::options::{CheckOptions, OutputOptions};
 use crate::sanitizer::{self, Log};
-use crate::{cache, profile, suppress};
-use anyhow::{Context, Result, bail, ensure};
+use crate::{captures, profile, suppress, text};
+use anyhow::Result;
 use findings::{Finding, Report};
 use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 type Render = fn(&Report) -> String;
 
 pub struct Outputs {
-    files: Vec<(PathBuf, Render)>,
-    log_file: Option<PathBuf>,
+    files: Vec<(Destination, Render)>,
+    log_file: Option<Destination>,
+    /// Where --capture writes.
+    pub capture: Option<Destination>,
     /// Set when standing in for compute-sanitizer.
     sanitizer: Option<Log>,
     print_limit: usize,
@@ -31,7 +35,7 @@ pub struct Outputs {
 }
 
 fn json(report: &Report) -> String {
-    serde_json::to_string_pretty(report).expect("reports have only string keys") + "\n"
+    text::visible_json(&serde_json::to_string_pretty(report).expect("reports have only string keys")) + "\n"
 }
 
 /// Unlike the fingerprint, this stays the same when a finding gains relatives.
@@ -40,54 +44,64 @@ fn heading(finding: &Finding) -> String {
 }
 
 impl Outputs {
-    pub fn new(options: &OutputOptions, rank: Option<u32>) -> Result<Outputs> {
-        let mut outputs = Outputs {
-            files: Vec::new(),
-            log_file: options.log_file.as_deref().map(|name| destination(name, rank)).transpose()?,
+    /// `claims` has the command's other inputs. Nothing is written yet.
+    pub fn new(options: &OutputOptions, claims: &mut Claims) -> Result<Outputs> {
+        options.suppressions.iter().for_each(|file| claims.input(file, "the file of --suppressions"));
+        // The ranks' text is interleaved and may be cut off, so each always leaves a report.
+        let stored = options.json.clone().or(claims.rank.map(|_| "warpgrind.json".into()));
+        let wishes: [(_, _, _, Render); 6] = [
+            ("--json", &stored, Form::Json, json),
+            ("--sarif", &options.sarif, Form::Sarif, sarif::render),
+            ("--junit", &options.junit, Form::Junit, markup::junit),
+            ("--html", &options.html, Form::Html, html::render),
+            ("--csv", &options.csv, Form::Csv, profile::csv::render),
+            ("--write-suppressions", &options.write_suppressions, Form::Suppressions, suppress::write),
+        ];
+        let mut files = Vec::new();
+        for (option, name, form, render) in wishes {
+            if let Some(name) = name {
+                files.push((claims.output(option, name, form)?, render));
+            }
+        }
+        Ok(Outputs {
+            files,
+            log_file: options.log_file.as_ref().map(|name| claims.output("--log-file", name, Form::Log)).transpose()?,
+            capture: None,
             sanitizer: None,
             print_limit: if options.print_limit == 0 { usize::MAX } else { options.print_limit },
             quiet: options.quiet,
             prints: true,
             shown: HashMap::new(),
-        };
-        // The ranks' text is interleaved and may be cut off, so each always leaves a report.
-        let stored = options.json.as_deref().or(rank.map(|_| "warpgrind.json"));
-        outputs.add(stored, json, rank)?;
-        outputs.add(options.sarif.as_deref(), sarif::render, rank)?;
-        outputs.add(options.junit.as_deref(), markup::junit, rank)?;
-        outputs.add(options.html.as_deref(), html::render, rank)?;
-        outputs.add(options.csv.as_deref(), profile::csv::render, rank)?;
-        outputs.add(options.write_suppressions.as_deref(), suppress::write, rank)?;
-        Ok(outputs)
+        })
     }
 
     pub fn for_check(options: &CheckOptions, rank: Option<u32>) -> Result<Outputs> {
-        let theirs = &options.sanitizer;
-        let mut outputs = Outputs::new(&options.output, rank)?;
+        let (theirs, mut claims) = (&options.sanitizer, Claims::new(rank));
+        claim_command(&mut claims, &options.command);
+        theirs.read.iter().for_each(|file| claims.input(file, "the file of --read"));
+        let mut outputs = Outputs::new(&options.output, &mut claims)?;
         outputs.sanitizer = theirs.tool.map(|tool| Log { tool, prefix: theirs.prefix.clone() });
-        let wants_xml = theirs.xml.as_ref().is_some_and(|answer| answer != "no");
-        outputs.add(theirs.save.as_deref(), if wants_xml { sanitizer::records } else { json }, rank)?;
-        // `warpgrind --json app.cu ./app` is an easy slip, and must not cost the source.
-        let inputs: Vec<PathBuf> =
-            options.command.iter().take(1).filter_map(|word| fs::canonicalize(word).ok()).collect();
-        for path in outputs.files.iter().map(|(path, _)| path).chain(&outputs.log_file) {
-            let is_input = fs::canonicalize(path)
-                .is_ok_and(|path| inputs.contains(&path) || path.extension().is_some_and(|end| end == "cu"));
-            ensure!(!is_input, "the report would overwrite {}; name another file", path.display());
+        if let Some(name) = &theirs.save {
+            let wants_xml = theirs.xml.as_ref().is_some_and(|answer| answer != "no");
+            let render = if wants_xml { sanitizer::records } else { json };
+            outputs.files.push((claims.output("--save", name, Form::Saved)?, render));
+        }
+        if let Some(name) = captures::file_name(options) {
+            outputs.capture = Some(claims.output("--capture", &name, Form::Capture)?);
         }
         Ok(outputs)
-    }
-
-    fn add(&mut self, name: Option<&str>, render: Render, rank: Option<u32>) -> Result<()> {
-        self.files.extend(name.map(|name| destination(name, rank)).transpose()?.map(|path| (path, render)));
-        Ok(())
     }
 
     /// Brings the files up to date while the program runs. `finish` reports what cannot be written.
     pub fn save(&self, report: &Report) {
-        for (path, text) in self.contents(report).filter(|(path, _)| is_replaceable(path)) {
-            let _ = cache::replace(path, text.as_bytes());
+        for (file, text) in self.contents(report).filter(|(file, _)| file.is_replaceable()) {
+            let _ = file.write(text.as_bytes());
         }
+    }
+
+    /// For a mistake in the command, after which no file may change.
+    pub fn print_only(&self, report: &Report) {
+        self.print(&self.text(report));
     }
 
     /// Prints the findings that have not been printed yet.
@@ -101,11 +115,9 @@ impl Outputs {
     /// Prints the rest and writes the files. Returns whether all could be written.
     pub fn finish(&mut self, report: &Report) -> bool {
         let mut written = true;
-        for (path, text) in self.contents(report) {
-            let result =
-                if is_replaceable(path) { cache::replace(path, text.as_bytes()) } else { write_through(path, &text) };
-            if let Err(error) = result {
-                terminal::print_error(&format!("cannot write {}: {error}", path.display()));
+        for (file, text) in self.contents(report) {
+            if let Err(error) = file.write(text.as_bytes()) {
+                terminal::print_error(&format!("{error:#}"));
                 written = false;
             }
         }
@@ -120,9 +132,9 @@ impl Outputs {
         Outputs { prints: false, ..self }
     }
 
-    fn contents(&self, report: &Report) -> impl Iterator<Item = (&PathBuf, String)> {
-        let log = self.log_file.iter().map(|path| (path, terminal::plain(&self.text(report))));
-        self.files.iter().map(|(path, render)| (path, render(report))).chain(log)
+    fn contents(&self, report: &Report) -> impl Iterator<Item = (&Destination, String)> {
+        let log = self.log_file.iter().map(|file| (file, terminal::plain(&self.text(report))));
+        self.files.iter().map(|(file, render)| (file, render(report))).chain(log)
     }
 
     fn print(&self, text: &str) {
@@ -179,43 +191,14 @@ impl Outputs {
     }
 }
 
-/// A device, a pipe or a link such as /dev/stdout must be written to, not replaced.
-fn is_replaceable(path: &Path) -> bool {
-    fs::symlink_metadata(path).map_or(true, |file| file.is_file())
-}
-
-fn write_through(path: &Path, text: &str) -> io::Result<()> {
-    match path.to_str() {
-        // Opening these afresh would truncate what the program wrote to a file.
-        Some("/dev/stdout") => io::stdout().write_all(text.as_bytes()),
-        Some("/dev/stderr") => io::stderr().write_all(text.as_bytes()),
-        _ => fs::write(path, text),
+/// The program, its sources, and the arguments that look like names of files, which it may read or write.
+fn claim_command(claims: &mut Claims, command: &[OsString]) {
+    let Some((program, arguments)) = command.split_first() else { return };
+    claims.input(&which::which(program).unwrap_or_else(|_| program.into()), "the program");
+    for argument in arguments {
+        let value = argument.as_bytes().splitn(2, |&byte| byte == b'=').last().unwrap_or_default();
+        if value.contains(&b'.') || value.contains(&b'/') {
+            claims.input(Path::new(OsStr::from_bytes(value)), "named in the program's command too");
+        }
     }
-}
-
-/// The file that `name` stands for. A long run should not end in the news that its folder is missing.
-pub fn destination(name: &str, rank: Option<u32>) -> Result<PathBuf> {
-    let mut path = PathBuf::from(if name == "-" { "/dev/stdout".into() } else { expand(name)? });
-    if let Some(rank) = rank.filter(|_| !name.contains("%p") && !name.contains("%q") && is_replaceable(&path)) {
-        let extension = path.extension().map(|extension| format!(".{}", extension.display())).unwrap_or_default();
-        path.set_extension(format!("rank{rank}{extension}"));
-    }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    ensure!(path.file_name().is_some() && !path.is_dir(), "`{}` is not the name of a file", path.display());
-    fs::create_dir_all(folder).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(path)
-}
-
-fn expand(name: &str) -> Result<String> {
-    let Some((before, after)) = name.split_once('%') else { return Ok(name.to_owned()) };
-    let (value, rest) = if let Some(rest) = after.strip_prefix('p') {
-        (std::process::id().to_string(), rest)
-    } else if let Some(rest) = after.strip_prefix('%') {
-        ("%".into(), rest)
-    } else if let Some((variable, rest)) = after.strip_prefix("q{").and_then(|rest| rest.split_once('}')) {
-        (env::var(variable).unwrap_or_default(), rest)
-    } else {
-        bail!("in the file name `{name}`, % must start %p, %q{{VARIABLE}} or %%");
-    };
-    Ok(format!("{before}{value}{}", expand(rest)?))
 }

@@ -2,7 +2,8 @@
 
 use crate::diagnose::where_is;
 use crate::explain::kinds;
-use crate::text::{shell_line, short_path};
+use crate::paths::relative_path;
+use crate::text::{shell_line, visible_json};
 use findings::{Finding, Kind, Location, Report, Status};
 use serde_json::{Value, json};
 
@@ -30,7 +31,7 @@ pub fn render(report: &Report) -> String {
             "results": report.findings.iter().map(result).collect::<Vec<_>>(),
         }],
     });
-    format!("{log:#}\n")
+    visible_json(&format!("{log:#}\n"))
 }
 
 fn result(finding: &Finding) -> Value {
@@ -63,17 +64,18 @@ fn location(id: usize, location: &Location) -> Value {
             let length = source.text.get(source.span.clone()).unwrap_or_default().chars().count();
             (region["startColumn"], region["endColumn"]) = (json!(column), json!(column as usize + length));
         }
-        value["physicalLocation"] = json!({"artifactLocation": {"uri": uri(&short_path(file))}, "region": region});
+        value["physicalLocation"] = json!({"artifactLocation": {"uri": uri(file)}, "region": region});
     }
     value
 }
 
 /// Relative where it can be, which is how code hosts match files.
-fn uri(path: &str) -> String {
+fn uri(file: &str) -> String {
+    let path = relative_path(file);
     let encode = |byte: u8| match byte {
         _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => char::from(byte).to_string(),
         _ => format!("%{byte:02X}"),
     };
-    let scheme = if path.starts_with('/') { "file://" } else { "" };
-    scheme.to_owned() + &path.bytes().map(encode).collect::<String>()
+    let scheme = if path.is_absolute() { "file://" } else { "" };
+    scheme.to_owned() + &path.as_os_str().as_encoded_bytes().iter().copied().map(encode).collect::<String>()
 }

@@ -2,8 +2,9 @@
 
 use super::summary;
 use crate::diagnose::where_is;
+use crate::paths::short_path;
 use crate::source::names;
-use crate::text::short_path;
+use crate::text::{is_steering, visible};
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet, Title};
 use clap::builder::styling::Style;
 use findings::{Advice, Explanation, Finding, Location, Report, Role, Severity, Status};
@@ -14,11 +15,13 @@ const MOST_CALLERS: usize = 4;
 const WIDTH: usize = 180;
 
 pub fn plain(text: &str) -> String {
-    anstream::adapter::strip_str(text).to_string()
+    visible(&anstream::adapter::strip_str(text).to_string())
 }
 
 fn render(groups: &[Group]) -> String {
-    Renderer::styled().term_width(WIDTH).render(groups) + "\n"
+    // The renderer has replaced the escape characters in sources and titles, so those that are left are its own.
+    let text = Renderer::styled().term_width(WIDTH).render(groups);
+    text.replace(|letter| is_steering(letter) && letter != '\x1b', "\u{fffd}") + "\n"
 }
 
 pub fn print_error(message: &str) {
@@ -54,8 +57,8 @@ pub fn ending(report: &Report) -> String {
     }
     let (verdict, remarks) = summary::lines(report);
     let bold = Style::new().bold();
-    text += &format!("{bold}warpgrind:{bold:#} {}\n", plain(&verdict));
-    text.extend(remarks.iter().map(|remark| format!("  = {}\n", plain(remark))));
+    text += &format!("{bold}warpgrind:{bold:#} {}\n", visible(&verdict));
+    text.extend(remarks.iter().map(|remark| format!("  = {}\n", visible(remark))));
     text
 }
 
@@ -80,12 +83,12 @@ fn explanation<'a>(
     let text = render(&groups);
     let is_needed = |line: &&str| !explanation.locations.is_empty() || plain(line).trim() != "|";
     let gutter = plain(&text).lines().find_map(|line| line.find("--> ")).unwrap_or(1) + 1;
-    let hint = hint.map(|hint| format!("{:gutter$}= {}\n", "", plain(&hint))).unwrap_or_default();
+    let hint = hint.map(|hint| format!("{:gutter$}= {}\n", "", visible(&hint))).unwrap_or_default();
     text.split_inclusive('\n').filter(is_needed).chain([&hint, "\n"]).collect()
 }
 
 fn remark<'a>(text: String) -> Element<'a> {
-    Level::NOTE.no_name().message(plain(&text)).into()
+    Level::NOTE.no_name().message(visible(&text)).into()
 }
 
 /// The places of one group, then the frames around them. The first place is the main one.
@@ -107,14 +110,15 @@ fn places<'a>(locations: &[&'a Location]) -> Vec<Element<'a>> {
                     .as_ref()
                     .map(|own| own.span.clone())
                     .filter(|span| source.text.get(span.clone()).is_some());
-                Some(kind.span(span?).label(location.label.as_deref()))
+                Some(kind.span(span?).label(location.label.as_deref().map(visible)))
             });
             let snippet = Snippet::source(&source.text).line_start(first.frame.line.unwrap_or(1) as usize);
             elements.push(snippet.path(first.frame.file.as_deref().map(short_path)).annotations(annotations).into());
         } else if let Some(ptx) = &first.ptx {
             let instruction = ptx.instruction.trim();
-            let annotation = AnnotationKind::Primary.span(0..instruction.len()).label(first.label.as_deref());
-            let path = format!("PTX of {}", where_is(&first.frame));
+            let annotation =
+                AnnotationKind::Primary.span(0..instruction.len()).label(first.label.as_deref().map(visible));
+            let path = format!("PTX of {}", visible(&where_is(&first.frame)));
             elements.push(
                 Snippet::source(instruction).line_start(ptx.line as usize).path(path).annotation(annotation).into(),
             );
@@ -134,7 +138,7 @@ fn places<'a>(locations: &[&'a Location]) -> Vec<Element<'a>> {
 
 fn origin<'a>(location: &Location) -> Origin<'a> {
     let frame = &location.frame;
-    let (Some(file), Some(line)) = (&frame.file, frame.line) else { return Origin::path(where_is(frame)) };
+    let (Some(file), Some(line)) = (&frame.file, frame.line) else { return Origin::path(visible(&where_is(frame))) };
     let origin = Origin::path(short_path(file)).line(line as usize);
     match frame.column {
         Some(column) => origin.char_column(column as usize),

@@ -16,7 +16,7 @@ pub fn render(report: &Report) -> String {
 
 /// A spreadsheet would take `-x[i]` or `@%p1 bra` for a formula, unless an apostrophe comes first.
 fn field(text: &str) -> String {
-    let text = text.trim();
+    let text = crate::text::visible(text.trim());
     let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("\"{guard}{}\"", text.replace('"', "\"\""))
 }

@@ -64,7 +64,11 @@ impl<'a> Diff<'a> {
                 format!("{word}: advice {} at {}\n", advice.kind.name(), clipped(&place.unwrap_or_default()))
             }));
             let findings = findings_only_in(own, other);
-            text.extend(findings.map(|it| format!("{word}: {} {}\n", it.severity.name(), summary::short(it))));
+            text.extend(
+                findings.map(|it| {
+                    format!("{word}: {} {}\n", it.severity.name(), crate::text::visible(&summary::short(it)))
+                }),
+            );
         }
         let [before, after] = [self.before, self.after].map(figures::total_cost);
         if before > 0.0 && after > 0.0 {
@@ -72,8 +76,8 @@ impl<'a> Diff<'a> {
                 &format!("cost of all kernels: {} to {} ({})\n", brief(before), brief(after), change(before, after));
         }
         if self.before.device != self.after.device {
-            text +=
-                &format!("note: the reports are of two devices, {} and {}\n", self.before.device, self.after.device);
+            let [before, after] = [self.before, self.after].map(|report| clipped(&report.device));
+            text += &format!("note: the reports are of two devices, {before} and {after}\n");
         }
         if text.is_empty() { "no difference\n".into() } else { text }
     }

@@ -1,8 +1,8 @@
 //! The figures that every form of a profile derives from its counters, and how they are written.
 
 use crate::diagnose::phrases::volume;
+use crate::paths::short_path;
 use crate::source::names;
-use crate::text::short_path;
 use findings::{Counters, KernelProfile, LineProfile, Report};
 use hardware::DeviceModel;
 use hardware::occupancy::Occupancy;

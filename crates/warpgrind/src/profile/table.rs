@@ -4,7 +4,7 @@ use super::figures::{self, Column, percent};
 use crate::diagnose::phrases::extent;
 use crate::occupancy;
 use crate::output::terminal;
-use crate::text::counted;
+use crate::text::{counted, visible};
 use clap::builder::styling::Style;
 use findings::{Counters, KernelProfile, LineProfile, ProfileSet, Report};
 use hardware::DeviceModel;
@@ -58,7 +58,8 @@ pub fn aligned(rows: &[Vec<String>], left: &[usize]) -> String {
 
 /// Users' text, made to fit a cell.
 pub fn clipped(text: &str) -> String {
-    let mut letters = text.trim().chars().map(|letter| if letter.is_control() { ' ' } else { letter });
+    let text = visible(text.trim());
+    let mut letters = text.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
     let kept: String = letters.by_ref().take(LONGEST_TEXT).collect();
     if letters.next().is_some() { kept + "…" } else { kept }
 }

@@ -2,7 +2,8 @@
 
 use findings::{CAPTURE_FILE, COUNTERS_BYTES, COUNTERS_FILE, EVENTS_FILE, Message};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 pub struct Channel {
@@ -17,8 +18,9 @@ impl Channel {
         let (events, counters) = (folder.join(EVENTS_FILE), folder.join(COUNTERS_FILE));
         // An earlier schedule may have left one.
         let _ = fs::remove_file(folder.join(CAPTURE_FILE));
-        fs::write(&events, [])?;
-        fs::write(&counters, [0; COUNTERS_BYTES])?;
+        let create = |path| File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        create(&events)?;
+        create(&counters)?.write_all(&[0; COUNTERS_BYTES])?;
         Ok(Channel { events: BufReader::new(File::open(events)?), line: Vec::new(), counters })
     }
 

@@ -3,6 +3,7 @@
 use super::progress::Progress;
 use crate::captures;
 use crate::diagnose::{self, Draft, Scene, group, obstacle, unchecked, where_is};
+use crate::files::Destination;
 use crate::profile::Profiler;
 use crate::source::Sources;
 use crate::source::expression::Focus;
@@ -35,7 +36,7 @@ pub struct Collector {
     /// What the made-up addresses in a replayed capture's stacks stand for.
     recorded_frames: HashMap<u64, SourceFrame>,
     /// The channel's folder, and where `--capture` writes.
-    capture_paths: Option<(PathBuf, PathBuf)>,
+    capture_paths: Option<(PathBuf, Destination)>,
     /// What became of `--capture`.
     pub capture_note: Option<String>,
 }
@@ -52,7 +53,7 @@ impl Collector {
     pub fn new(
         settings: &Settings,
         replayed: Option<&Capture>,
-        capture_paths: Option<(PathBuf, PathBuf)>,
+        capture_paths: Option<(PathBuf, Destination)>,
     ) -> Collector {
         Collector {
             profiler: DeviceModel::named(&settings.model).filter(|_| settings.profile).map(Profiler::new),

@@ -9,7 +9,7 @@ use crate::options::{BackendChoice, CheckOptions};
 use crate::output::Outputs;
 use crate::source::Sources;
 use crate::suppress::Suppressions;
-use crate::{binary, cache, captures, compile};
+use crate::{binary, cache, captures, compile, files};
 use anyhow::{Context, Result, anyhow};
 use findings::{Check, Explanation, Finding, Report, Settings};
 use std::ffi::OsString;
@@ -41,7 +41,9 @@ impl Debuggee {
         // Only the virtual GPU can stop, and only one worker repeats itself.
         (options.backend, options.virtual_gpu.jobs) = (BackendChoice::Cpu, Some(1));
         let flags = &mut options.compile.nvcc_flags;
-        if compile::source_count(&options.command) > 0 && !flags.iter().any(|flag| flag.contains("-lineinfo")) {
+        if compile::source_count(&options.command) > 0
+            && !flags.iter().any(|flag| flag.to_string_lossy().contains("-lineinfo"))
+        {
             flags.push("-G".into());
         }
         let replayed = captures::named_by(&options)?;
@@ -55,14 +57,12 @@ impl Debuggee {
             blank: blank_report(options, &settings),
             suppressions: Suppressions::load(&options.output.suppressions)?,
             outputs: Box::leak(Box::new(Outputs::for_check(options, None)?)),
-            capture_to: captures::destination(options, None)?,
             options,
             settings,
             replayed,
         };
-        let scratch =
-            tempfile::Builder::new().prefix("warpgrind-").tempdir().context("cannot write temporary files")?;
-        let mut arguments = runnable_command(&session, &std::path::absolute(scratch.path())?).map_err(refusal)?;
+        let scratch = files::scratch_folder().context("cannot write temporary files")?;
+        let mut arguments = runnable_command(&session, scratch.path()).map_err(refusal)?;
         let sources = session.replayed.as_ref().map(|it| Sources::recorded(&it.sources)).unwrap_or_default();
         Ok(Debuggee { program: arguments.remove(0), arguments, session, scratch, sources })
     }
@@ -97,12 +97,12 @@ impl Debuggee {
     }
 
     pub fn command(&mut self) -> Result<(Command, Events)> {
-        let (session, folder) = (&mut self.session, std::path::absolute(self.scratch.path())?);
+        let (session, folder) = (&mut self.session, self.scratch.path().to_owned());
         let (libraries, channel) = (cache::libraries(&folder)?, Channel::create(&folder)?);
         let collector = Collector::new(
             &session.settings,
             session.replayed.as_ref(),
-            session.capture_to.clone().map(|to| (folder.clone(), to)),
+            session.outputs.capture.clone().map(|to| (folder.clone(), to)),
         );
         session.settings.channel = folder;
         let words = [std::slice::from_ref(&self.program), &self.arguments].concat();

@@ -3,6 +3,7 @@
 mod channel;
 mod collector;
 mod debuggee;
+pub mod dispositions;
 mod preflight;
 mod process;
 mod progress;
@@ -17,7 +18,7 @@ use crate::output::Outputs;
 use crate::suppress::Suppressions;
 use crate::text::{counted, shell_line};
 use crate::verdict::{self, Exit};
-use crate::{captures, compile, machine, merge, sanitizer};
+use crate::{captures, compile, files, machine, merge, sanitizer};
 use anyhow::{Result, bail, ensure};
 use capture::Capture;
 use findings::{Backend, Check, Explanation, Program, REPORT_VERSION, Report, Settings, Status};
@@ -53,7 +54,6 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
         return merge::render_again(std::slice::from_ref(saved), None, &suppressions, outputs, &options.output);
     }
     let replayed = captures::named_by(&options)?;
-    let capture_to = captures::destination(&options, rank.as_ref().map(|rank| rank.number))?;
     let (settings, reason) = settings(&options, replayed.as_ref())?;
     let mut blank = blank_report(&options, &settings);
     blank.notes.extend(reason.map(|reason| format!("{reason}, so kernels run on the CPU")));
@@ -61,23 +61,25 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
     blank.notes.extend(options.sanitizer.notes());
     blank.ranks.extend(rank.as_ref().map(|rank| rank.number));
 
+    let failed =
+        |obstacle, blank| Report { status: Status::Failed, failures: vec![obstacle], notes: Vec::new(), ..blank };
+    if replayed.is_none()
+        && let Some(missing) = preflight::missing_input(&options.command)
+    {
+        outputs.print_only(&failed(missing, blank));
+        return Ok(Exit::USAGE);
+    }
+
     // From here on, no end of ours leaves an earlier run's report in place.
     outputs.save(&Report { status: Status::Interrupted, ..blank.clone() });
-    let mut session =
-        Session { options: &options, settings, suppressions, outputs: &mut outputs, blank, replayed, capture_to };
-    let missing = session.replayed.is_none().then(|| preflight::missing_input(&options.command)).flatten();
-    let report = match missing.clone().map_or_else(|| prepare_and_run(&mut session), Err) {
-        Ok(report) => report,
-        Err(obstacle) => {
-            Report { status: Status::Failed, failures: vec![obstacle], notes: Vec::new(), ..session.blank }
-        }
-    };
+    let mut session = Session { options: &options, settings, suppressions, outputs: &mut outputs, blank, replayed };
+    let report = prepare_and_run(&mut session).unwrap_or_else(|obstacle| failed(obstacle, session.blank));
     let written = outputs.finish(&report);
 
     let own = verdict::own_exit(&report, &options.output).or((!written).then_some(Exit::COULD_NOT_CHECK));
     // As in compute-sanitizer, a stand-in's exit code does not hide a crash.
     let own = own.filter(|_| options.sanitizer.tool.is_none() || report.program.signal.is_none());
-    let exit = if missing.is_some() { Exit::USAGE } else { own.unwrap_or(verdict::programs_exit(&report)) };
+    let exit = own.unwrap_or(verdict::programs_exit(&report));
     if let Some(rank) = rank.filter(|_| exit != Exit::Code(0) && report.status != Status::Interrupted) {
         rank.wait_for_the_others(report.program.exit_code == Some(0));
     }
@@ -153,12 +155,11 @@ fn prepare_and_run(session: &mut Session) -> Result<Report, Explanation> {
     if session.settings.backend == Backend::Gpu {
         preflight::require_gpu()?;
     }
-    let scratch = tempfile::Builder::new().prefix("warpgrind-").tempdir().map_err(no_scratch)?;
-    let scratch_path = std::path::absolute(scratch.path()).map_err(no_scratch)?;
-    let command = runnable_command(session, &scratch_path)?;
+    let scratch = files::scratch_folder().map_err(no_scratch)?;
+    let command = runnable_command(session, scratch.path())?;
     match session.options.virtual_gpu.schedules {
-        Some(count) => try_schedules(session, &command, &scratch_path, count),
-        None => session.run(&command, &scratch_path),
+        Some(count) => try_schedules(session, &command, scratch.path(), count),
+        None => session.run(&command, scratch.path()),
     }
 }
 
@@ -174,7 +175,7 @@ fn runnable_command(session: &Session, scratch: &Path) -> Result<Vec<OsString>, 
         return Ok(command.clone());
     }
     let folder = scratch.join("build");
-    std::fs::create_dir(&folder).map_err(no_scratch)?;
+    toolchain::create_private_folder(&folder).map_err(no_scratch)?;
     let program = compile::build(sources, &session.options.compile, &session.settings, &folder)?;
     let arguments = arguments.strip_prefix(&["--".into()]).unwrap_or(arguments);
     Ok([&[program.into()], arguments].concat())

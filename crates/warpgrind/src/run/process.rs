@@ -44,10 +44,9 @@ pub fn command(words: &[OsString], settings: &Settings, libraries: &Libraries) -
 
 impl Process {
     pub fn start(words: &[OsString], settings: &Settings, libraries: &Libraries) -> io::Result<Process> {
-        let mut child = command(words, settings, libraries)?.spawn()?;
+        let mut child = super::dispositions::spawn(&mut command(words, settings, libraries)?)?;
         let pid = Pid::from_child(&child);
 
-        // Handlers come after the start, so that the program inherits signals that were ignored, as under nohup.
         let mut signals =
             SignalsInfo::<WithOrigin>::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM])?;
         let handle = signals.handle();

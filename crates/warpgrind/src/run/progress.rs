@@ -36,6 +36,6 @@ impl ProgressLine {
 
 fn describe(progress: &Progress) -> String {
     let Progress { blocks_done, blocks, milliseconds, .. } = progress;
-    let kernel = names::readable(&names::demangle(&progress.kernel));
+    let kernel = crate::text::visible(&names::readable(&names::demangle(&progress.kernel)));
     format!("warpgrind: {blocks_done} of {blocks} blocks after {} s in {kernel}", milliseconds / 1000)
 }

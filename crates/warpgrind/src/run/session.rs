@@ -15,7 +15,7 @@ use capture::Capture;
 use findings::{Backend, Counter, Explanation, Kind, LaunchCounts, Report, Settings, Severity, Status, UncheckedPart};
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -32,7 +32,6 @@ pub struct Session<'a> {
     /// The report before anything has happened.
     pub blank: Report,
     pub replayed: Option<Capture>,
-    pub capture_to: Option<PathBuf>,
 }
 
 impl Session<'_> {
@@ -43,7 +42,7 @@ impl Session<'_> {
         let process = Process::start(command, &self.settings, &libraries)
             .map_err(|error| preflight::cannot_start(&command[0], &error))?;
 
-        let capture_paths = self.capture_to.clone().map(|path| (scratch.to_owned(), path));
+        let capture_paths = self.outputs.capture.clone().map(|path| (scratch.to_owned(), path));
         let mut collector = Collector::new(&self.settings, self.replayed.as_ref(), capture_paths);
         let mut progress = ProgressLine::new(!self.options.output.quiet);
         let mut unshown_since = None;

@@ -4,7 +4,7 @@ use super::Tool;
 use crate::diagnose::where_is;
 use crate::explain::codes;
 use crate::output::summary;
-use crate::text::counted;
+use crate::text::{counted, visible};
 use findings::{AccessKind, Explanation, Finding, Kind, MemorySpace, Report, Role, Severity};
 
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub struct Log {
 
 impl Log {
     fn line(&self, text: &str) -> String {
-        format!("{} {text}\n", self.prefix)
+        format!("{} {}\n", self.prefix, visible(text))
     }
 
     /// CTest takes any capitalised word after `== ` for a defect, so a detail is indented and has no such place.

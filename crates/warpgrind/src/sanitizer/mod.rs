@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, ValueEnum};
 use findings::{Check, Kind};
 use regex_lite::{Regex, escape};
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -50,7 +51,7 @@ pub struct SanitizerOptions {
     pub prefix: String,
     /// The same as --json, or with --xml a file of XML records
     #[arg(long, value_name = "FILE", hide_short_help = true)]
-    pub save: Option<String>,
+    pub save: Option<OsString>,
     /// Make --save write XML
     #[arg(long, hide_short_help = true, num_args = 0..=1, require_equals = true, default_missing_value = "yes")]
     pub xml: Option<String>,

@@ -11,7 +11,6 @@ use expression::{Focus, after_closing, code_only, split_list, words};
 use findings::{SourceFrame, SourceLine};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::io::Read;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -37,14 +36,10 @@ impl Sources {
 
     pub fn lines(&self, path: &str) -> Rc<[String]> {
         let read = || {
-            let mut bytes = Vec::new();
+            let file = crate::paths::real_path(path);
             // Debug information can name anything, and opening a pipe would block.
-            if Path::new(path).is_file()
-                && let Ok(mut file) = text::open(Path::new(path))
-            {
-                let _ = file.read_to_end(&mut bytes);
-            }
-            String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect()
+            let text = if file.is_file() { text::read(&file).unwrap_or_default() } else { String::new() };
+            text.lines().map(str::to_owned).collect()
         };
         self.files.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()
     }

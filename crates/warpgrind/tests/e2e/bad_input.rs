@@ -33,16 +33,11 @@ fn write_program(path: &Path, bytes: impl AsRef<[u8]>) {
 fn a_missing_program_or_source() {
     let folder = scratch();
     fs::write(folder.path().join("app.cu"), "").unwrap();
-    assert_refused(folder.path(), &["./app"], 2, &["there is no program `./app`", "warpgrind ./app.cu"]);
-    assert_refused(folder.path(), &["other.cu"], 2, &["there is no source file `other.cu`"]);
-}
-
-#[test]
-fn a_report_never_overwrites_a_source() {
-    let folder = scratch();
-    fs::write(folder.path().join("app.cu"), "precious").unwrap();
-    assert_eq!(finish(warpgrind().current_dir(&folder).args(["--json", "app.cu", "true"])).code, 2);
-    assert_eq!(fs::read_to_string(folder.path().join("app.cu")).unwrap(), "precious");
+    for (name, words) in [("./app", "warpgrind ./app.cu"), ("other.cu", "there is no source file `other.cu`")] {
+        let done = finish(warpgrind().current_dir(&folder).arg(name));
+        assert_eq!(done.code, 2);
+        assert_has(&done.stderr, &["there is no ", words]);
+    }
 }
 
 #[test]

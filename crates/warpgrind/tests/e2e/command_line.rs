@@ -5,7 +5,7 @@ use findings::Status;
 use rustix::process::{Pid, Signal, kill_process};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 pub fn scenarios() -> Program {
     build("programs/scenarios.cu", &[])
@@ -37,6 +37,29 @@ fn the_program_keeps_its_input_arguments_and_exit_code() {
     assert_eq!((done.code, done.stdout.as_str()), (7, "}\n--json\n"));
     assert_has(&done.stderr, &["nothing was checked", "it made no CUDA call"]);
     assert_eq!(finish(warpgrind().args(["sh", "-c", "kill -ABRT $$"])).code, -6);
+}
+
+#[test]
+fn the_program_inherits_its_signals_as_it_would_bare() {
+    let show = ["grep", "^Sig[IB]", "/proc/self/status"];
+    let states: [&[&str]; 3] = [
+        &["--default-signal"],
+        &["--ignore-signal=PIPE,INT,HUP,CHLD,USR1", "--block-signal=TERM,USR2,RTMIN"],
+        &["--ignore-signal", "--block-signal"],
+    ];
+    for state in states {
+        let signals = |launcher: &[&str]| -> Vec<String> {
+            let done = finish(Command::new("env").args(state).args(launcher).args(show).stdin(Stdio::null()));
+            done.stdout.lines().filter(|line| line.starts_with("Sig")).map(str::to_owned).collect()
+        };
+        let bare = signals(&[]);
+        assert_eq!(bare.len(), 2);
+        assert_eq!(signals(&[WARPGRIND, "--schedules", "2"]), [&bare[..]; 2].concat(), "{state:?}");
+        let twice = [WARPGRIND, "debug", "--batch", "-ex", "run", "-ex", "run", "--args"];
+        assert_eq!(signals(&twice), [&bare[..]; 2].concat(), "{state:?}");
+        let exit = finish(Command::new("env").args(state).args([WARPGRIND, "--backend", "cpu", "sh", "-c", "exit 7"]));
+        assert_eq!(exit.code, 7, "{state:?}");
+    }
 }
 
 #[test]
@@ -133,7 +156,7 @@ fn schedules_print_a_command_that_repeats_the_failure() {
     assert_eq!(run.code, 1, "{}", run.stderr);
     let line = run.stderr.split_once("to repeat it: ").unwrap().1.trim();
     assert!(!line.contains("--schedules"));
-    assert_eq!(finish(std::process::Command::new("sh").current_dir(&program.folder).args(["-c", line])).code, 1);
+    assert_eq!(finish(Command::new("sh").current_dir(&program.folder).args(["-c", line])).code, 1);
     assert_has(&program.check(&["--schedules", "3"], &["clean"]).stderr, &["no failure in 3 schedules"]);
 }
 

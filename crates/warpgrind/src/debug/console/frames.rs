@@ -4,7 +4,7 @@ use super::Console;
 use super::running::count;
 use crate::debug::core::{Core, unexpected};
 use crate::debug::places::{coordinates, function_name, place_name};
-use crate::text::short_path;
+use crate::paths::short_path;
 use anyhow::{Context, Result, bail, ensure};
 use inspect::VariableClass;
 use inspect::lines::is_same_file;

@@ -6,7 +6,8 @@ use super::{Console, first_word};
 use crate::debug::core::Point;
 use crate::debug::places::{function_name, place_name};
 use crate::options::{check_name, parse_checks};
-use crate::text::{counted, listed, short_path};
+use crate::paths::short_path;
+use crate::text::{counted, listed};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use inspect::protocol::{Spot, Trigger};
 

@@ -3,7 +3,6 @@
 use super::{Console, commands};
 use anyhow::{Context, Result, bail, ensure};
 use inspect::protocol::{Answer, Question};
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -148,7 +147,7 @@ impl Console {
 
     pub(super) fn source(&mut self, file: &str) -> Result<()> {
         ensure!(!file.is_empty(), "source command requires file name of file to source.");
-        let text = crate::text::read(Path::new(file)).with_context(|| format!("Cannot read {file}"))?;
+        let text = crate::text::read(&crate::paths::real_path(file)).with_context(|| format!("Cannot read {file}"))?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let mut lines = (1..).zip(text.lines()).map(|(number, line)| (number, line.to_owned()));
         while let Some((number, line)) = lines.next().filter(|_| self.exit.is_none()) {

@@ -3,8 +3,9 @@
 use super::{accesses, charts, escape};
 use crate::diagnose::phrases::extent;
 use crate::occupancy;
+use crate::paths::short_path;
 use crate::profile::figures::{self, Column, percent, share};
-use crate::text::{counted, short_path};
+use crate::text::counted;
 use findings::{Counters, KernelProfile, LineProfile, Report};
 use hardware::DeviceModel;
 
