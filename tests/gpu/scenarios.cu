@@ -140,6 +140,43 @@ __global__ void four_seconds(int *out) {
   out[threadIdx.x] = 1;
 }
 
+// One block works for `seconds` while all the others poll.
+__global__ void one_works(volatile int *done, int *out, int seconds) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    for (long long start = clock64(); clock64() - start < seconds * 1750000000LL;) {}
+    *done = 1;
+  }
+  while (*done == 0) {}
+  atomicExch(out, 1);
+}
+
+// Only polling loops run, but the lock changes hands.
+__global__ void take_turns(int *lock, int *out) {
+  while (atomicCAS(lock, 0, 1) != 0) {}
+  __nanosleep(1000000), __nanosleep(1000000), __nanosleep(1000000), atomicAdd(out, 1);
+  atomicExch(lock, 0);
+  __syncthreads();
+}
+
+__global__ void await(volatile int *flag) {
+  while (*flag == 0) {}  // forgotten, forgotten_beside_stream: deadlock
+}
+
+static cudaStream_t side_stream() {
+  cudaStream_t stream;
+  cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  return stream;
+}
+
+// A kernel that gives no sign of work runs for seconds, and then a fill releases the one that polls.
+static bool released_by_stream(int *flag, int *out) {
+  cudaStream_t one = side_stream(), two = side_stream();
+  // Both kernels are loaded first, since that waits for the device.
+  cudaMemset(out, 1, 4), await<<<1, 1>>>(out), four_seconds<<<1, 64>>>(out), cudaDeviceSynchronize();
+  await<<<1, 1, 0, one>>>(flag), four_seconds<<<1, 64, 0, two>>>(out), cudaMemsetAsync(flag, 1, 4, two);
+  return cudaDeviceSynchronize() == cudaSuccess && take(flag) != 0 && take(out) == 1;
+}
+
 __global__ void give_up(int *out) {
   if (threadIdx.x == 5) __trap();  // trap: assert
   out[threadIdx.x] = 1;
@@ -240,6 +277,15 @@ static bool run(const char *chosen) {
   SCENARIO(heap) return with_heap(out, 9) == 3 * 64;
   SCENARIO(heap_overrun) return with_heap(out, 10) == -1;
   SCENARIO(slow) return four_seconds<<<1, 64>>>(out), take(out) == -1;
+  SCENARIO(twenty_seconds) return one_works<<<64, 32>>>(out + 1, out, 20), take(out) == 1;
+  SCENARIO(lock_chain) return take_turns<<<64, 32>>>(out + 1, out), take(out) == 64 * 32;
+  SCENARIO(released_by_stream) return released_by_stream(zeros(1), out);
+  SCENARIO(forgotten) return await<<<4, 64>>>(out), take(out) == -1;
+  SCENARIO(forgotten_beside_stream) {
+    int *other = zeros(32);
+    cudaDeviceSynchronize(), fill<<<1, 32, 0, side_stream()>>>(other, 1), await<<<1, 1, 0, side_stream()>>>(out);
+    return cudaDeviceSynchronize() == cudaErrorLaunchTimeout;
+  }
   SCENARIO(trap) return give_up<<<1, 32>>>(out), cudaDeviceSynchronize() == 719;
   SCENARIO(print) return greet<<<1, 1>>>(), take(out) == 0;
   SCENARIO(cluster) return ask_neighbour<<<2, 32>>>(out), take(out, 1) == 65;
@@ -287,6 +333,7 @@ static bool run(const char *chosen) {
 }
 
 // clean: loaded, generic, virtual_call, print, cluster, reset, variables, range, full_grid, all_shared
+// clean: twenty_seconds, lock_chain, released_by_stream
 // clean: heap, asynchronous, imported, launch_cost
 // same output: graph
 // options of slow: --kernel-timeout 1s

@@ -1,7 +1,7 @@
 //! The check `hang`: says which threads of a launch that did not end are where, and why.
 
 use crate::tally::ThreadTally;
-use findings::{Activity, DeviceDefect, DeviceProblem, Stall, StuckThreads};
+use findings::{Activity, DeviceDefect, DeviceProblem, Stall, StallEvidence, StuckThreads};
 use std::mem::discriminant;
 use vgpu::{LaunchState, Site, Standstill, Stuck};
 
@@ -16,6 +16,12 @@ fn blame(activity: &Activity) -> u8 {
         Activity::AtBarrier { .. } => 3,
         Activity::Reconverging => 4,
     }
+}
+
+/// Where the threads of a running launch are, once a worker has answered. Ask again until then.
+pub fn position(launch: &LaunchState) -> Option<DeviceDefect> {
+    let (evidence, others) = (StallEvidence::Running, launch.control.position()?);
+    defect(launch, Standstill { evidence, causes: Vec::new(), others, resident_blocks: 0, unstarted_blocks: 0 })
 }
 
 pub(crate) fn defect(launch: &LaunchState, standstill: Standstill) -> Option<DeviceDefect> {

@@ -18,12 +18,13 @@ mod watcher;
 
 pub use byte_set::ByteSet;
 pub use footprint::{Footprint, Footprints};
+pub use hang::position;
 pub use profile::{Counting, Counts, Ledger};
 
 use findings::DeviceDefect;
 use std::sync::{Arc, OnceLock};
 use vgpu::observer::Tracking;
-use vgpu::{Failure, Gpu, Launch, LaunchControl, LaunchRequest, Progress};
+use vgpu::{Failure, Gpu, Launch, LaunchRequest, LaunchState, Progress};
 use watcher::Watcher;
 
 /// Which checks are on. A failed assertion or a trap is always reported, since it is the program's own verdict.
@@ -77,7 +78,7 @@ impl CheckedLaunch {
             absent_lanes: selection.sync,
             global_accesses: selection.race || selection.footprints != Footprints::None || counts_accesses,
             shared_accesses: selection.race || counts_accesses,
-            budget: selection.hang,
+            endless_loops: selection.hang,
             instructions: selection.counting != Counting::Nothing,
         };
         let race_state = OnceLock::new();
@@ -88,8 +89,8 @@ impl CheckedLaunch {
         CheckedLaunch { launch: Launch::new(gpu, request, tracking, Box::new(observe)), selection }
     }
 
-    pub fn control(&self) -> LaunchControl {
-        self.launch.control()
+    pub fn state(&self) -> &Arc<LaunchState> {
+        self.launch.state()
     }
 
     /// Runs on the calling thread, and on the pool's too if the launch is large enough.

@@ -218,16 +218,23 @@ pub struct Stall {
     pub unstarted_blocks: u64,
 }
 
+/// After this long, the user is told where a launch's threads are.
+pub const LONG_LAUNCH: std::time::Duration = std::time::Duration::from_secs(10);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StallEvidence {
     /// No thread can ever go on.
     Proof,
-    /// The virtual GPU's budget ended after this many instructions of one thread.
+    /// A thread's counter can never meet its loop's exit test.
+    Counter,
+    /// The user's budget ended after this many instructions of one thread.
     StepBudget { steps: u64 },
-    /// A real GPU's budget ended.
+    /// The user's budget of time ended, or that which spares a display.
     Timeout { milliseconds: u64 },
     /// The user pressed Ctrl-C. This is a position, not a verdict.
     Interrupted,
+    /// The launch has run for [`LONG_LAUNCH`], and goes on. This is no verdict either.
+    Running,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -98,7 +98,12 @@ pub enum Event {
         blocks: u64,
         milliseconds: u64,
     },
-    /// Ends the progress of a launch.
+    /// Where the threads of a long launch are.
+    StillRunning {
+        launch: Launch,
+        defect: DeviceDefect,
+    },
+    /// Ends the progress of a launch, and what [`Event::StillRunning`] said of it.
     ProgressEnded {
         launch: u64,
     },
@@ -186,6 +191,10 @@ pub enum UncheckedReason {
     KernelShape,
     /// The device had no room for the record of accesses, or was too busy to empty it.
     NoShadow,
+    /// Loading the checks would have waited for work that may itself be waiting for this launch.
+    DeviceBusy,
+    /// The kernel was still running when the program, or its context, ended.
+    LeftRunning,
     /// The launch is part of a graph, so races in global memory were not looked for.
     InGraph,
     /// Only the kernel's first launches were compared with other streams and with the host.

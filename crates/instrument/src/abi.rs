@@ -32,6 +32,12 @@ shared_with_ptx! {
     STATE_STACK_LIMIT = 16;
     /// u32: the offset of the latest table, for launches that a graph replays.
     STATE_CURRENT_TABLE = 20;
+    /// u32: for how many ticks threads have been seen to wait, since the last sign of work.
+    STATE_QUIET = 32;
+    /// u32: the tick at which a waiting thread last added to that.
+    STATE_LAST_POLL = 36;
+    /// u32: the tick, over 256, at which a thread last told its position.
+    STATE_LAST_POSITION = 40;
     /// One byte for each captured launch, set once an object among its arguments has been freed.
     STATE_STALE = 128;
     /// One byte for each hash of a place where the program has stored the poison's value as data.
@@ -50,6 +56,8 @@ shared_with_ptx! {
     STOP_STALL = 2;
     /// About 50 ms, in which every looping thread has time to say where it is.
     GRACE_TICKS = 48;
+    /// A thread that has looped for this long tells its position.
+    LONG_TICKS = (findings::LONG_LAUNCH.as_nanos() >> 20) as u64;
 
     /// Set in the number of a launch that was captured into a graph.
     LAUNCH_CAPTURED = 0x8000_0000;
@@ -87,8 +95,15 @@ shared_with_ptx! {
     ENTRY_OFFENCE = 0;
     ENTRY_NOTE = 1;
     ENTRY_SUSPECT = 2;
-    /// After the suspects comes a u64 for each sort, which the device sets once it has finished such an entry.
-    LOG_BELLS = (LOG_ENTRIES + SUSPECT_ENTRIES) * ENTRY_BYTES;
+    ENTRY_POSITION = 3;
+    /// After the suspects comes the latest position.
+    POSITION_INDEX = LOG_ENTRIES + SUSPECT_ENTRIES;
+    /// Then comes a u64 for each sort, which the device sets once it has finished such an entry.
+    LOG_BELLS = (POSITION_INDEX + 1) * ENTRY_BYTES;
+    /// Two u32: a copy of [`STATE_QUIET`], and the launch that last added to it.
+    LOG_QUIET = LOG_BELLS + 32;
+    /// u64: set by the host to end the threads that wait.
+    LOG_DEADLOCK = LOG_BELLS + 40;
     /// Counting on would take longer than the kernel.
     MAX_NOTES_COUNTED = 1 << 20;
 

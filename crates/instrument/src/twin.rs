@@ -34,6 +34,8 @@ pub struct Twin {
     pub formulas: Vec<crate::private::Formulas>,
     /// Whether some loop waits for other threads.
     pub waits: bool,
+    /// Whether its threads tell when they work, so that silence proves that all of them wait.
+    pub tells_progress: bool,
     /// Whether it orders memory for the host or for other devices.
     pub has_system_fence: bool,
     /// Whether it was built for a target whose warps run in lockstep.

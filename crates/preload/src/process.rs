@@ -116,6 +116,11 @@ impl Platform for Process {
         }
     }
 
+    fn catches_signals(&self) -> bool {
+        // An interpreter's handler only notes the signal for its main thread.
+        !crate::python::is_present() && signals::has_handler_for_requests()
+    }
+
     fn redeliver(&self, signal: i32) {
         // SAFETY: sending a signal touches no memory.
         unsafe { libc::kill(libc::getpid(), signal) };

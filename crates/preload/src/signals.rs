@@ -63,6 +63,15 @@ fn plain_action(handler: sighandler_t, flags: c_int) -> libc::sigaction {
     libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..unsafe { std::mem::zeroed() } }
 }
 
+pub fn has_handler_for_requests() -> bool {
+    [SIGINT, SIGTERM, libc::SIGHUP, libc::SIGALRM, libc::SIGUSR1, libc::SIGUSR2].into_iter().any(|signal| {
+        let mut current = plain_action(SIG_DFL, 0);
+        // SAFETY: the pointers are null or to a local action.
+        unsafe { sigaction(signal, std::ptr::null(), &mut current) };
+        !matches!(current.sa_sigaction, SIG_DFL | SIG_IGN)
+    })
+}
+
 pub fn install(listener: &'static dyn Listener) {
     if LISTENER.set(listener).is_ok() {
         for signal in CHAINED {

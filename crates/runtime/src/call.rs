@@ -27,6 +27,8 @@ pub trait Platform: Sync {
     fn print(&self, output: Output, text: &[u8]);
     /// Lets a signal that was held back during a launch take its course.
     fn redeliver(&self, signal: i32);
+    /// Whether the program has a handler for a signal that a user or a timer would send.
+    fn catches_signals(&self) -> bool;
 }
 
 pub struct Call {

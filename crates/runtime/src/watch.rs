@@ -1,7 +1,7 @@
-//! Keeps an eye on running launches: tells their progress, and interrupts them when a signal comes.
+//! Keeps an eye on running launches: tells their progress, and ends them when a signal comes or their time is up.
 
 use crate::Reporter;
-use findings::Event;
+use findings::{Check, DeviceDefect, Event, LONG_LAUNCH, Launch};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Once};
@@ -18,6 +18,10 @@ pub trait Watched: Send + Sync {
     fn blocks(&self) -> (u64, u64);
     /// Makes the launch end soon and report where its threads are.
     fn interrupt(&self);
+    /// The same, as a `hang`.
+    fn time_out(&self, milliseconds: u64);
+    /// Where its threads are. `None` means to ask again later.
+    fn position(&self) -> Option<(Launch, DeviceDefect)>;
 }
 
 struct Entry {
@@ -25,6 +29,7 @@ struct Entry {
     launch: Arc<dyn Watched>,
     since: Instant,
     has_progress: bool,
+    has_position: bool,
 }
 
 pub struct Watch {
@@ -52,7 +57,13 @@ impl Watch {
 
     pub fn begin(&'static self, number: u64, launch: Arc<dyn Watched>) {
         self.thread.call_once(|| crate::raw::spawn("warpgrind-watch", || self.keep_watching()));
-        self.entries.lock().push(Entry { number, launch, since: Instant::now(), has_progress: false });
+        self.entries.lock().push(Entry {
+            number,
+            launch,
+            since: Instant::now(),
+            has_progress: false,
+            has_position: false,
+        });
         self.running.fetch_add(1, SeqCst);
     }
 
@@ -99,20 +110,30 @@ impl Watch {
             for entry in self.entries.lock().iter_mut() {
                 if self.held_signal.load(SeqCst) != 0 {
                     entry.launch.interrupt();
-                } else if entry.since.elapsed() >= QUIET {
-                    entry.has_progress = true;
-                    let (blocks_done, blocks) = entry.launch.blocks();
-                    let (kernel, milliseconds) =
-                        (entry.launch.kernel().into(), entry.since.elapsed().as_millis() as u64);
-                    self.reporter.send(Event::Progress {
-                        launch: entry.number,
-                        kernel,
-                        blocks_done,
-                        blocks,
-                        milliseconds,
-                    });
+                } else {
+                    self.look_at(entry);
                 }
             }
+        }
+    }
+
+    fn look_at(&self, entry: &mut Entry) {
+        let (settings, elapsed) = (&self.reporter.settings, entry.since.elapsed());
+        let milliseconds = elapsed.as_millis() as u64;
+        if let Some(budget) = settings.kernel_timeout_ms.filter(|&it| it <= milliseconds && settings.has(Check::Hang)) {
+            return entry.launch.time_out(budget);
+        }
+        if elapsed >= QUIET {
+            entry.has_progress = true;
+            let (kernel, (blocks_done, blocks)) = (entry.launch.kernel().into(), entry.launch.blocks());
+            self.reporter.send(Event::Progress { launch: entry.number, kernel, blocks_done, blocks, milliseconds });
+        }
+        if elapsed >= LONG_LAUNCH
+            && !entry.has_position
+            && let Some((launch, defect)) = entry.launch.position()
+        {
+            entry.has_position = true;
+            self.reporter.send_with_stacks(Event::StillRunning { launch, defect });
         }
     }
 }

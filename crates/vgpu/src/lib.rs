@@ -4,6 +4,7 @@
 mod code;
 pub mod debug;
 mod decode;
+mod endless;
 mod exec;
 mod gpu;
 mod lanes;

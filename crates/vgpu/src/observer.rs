@@ -19,7 +19,7 @@ pub struct Tracking {
     pub global_accesses: bool,
     pub shared_accesses: bool,
     /// End a launch that passes its budget.
-    pub budget: bool,
+    pub endless_loops: bool,
     /// Tell of every instruction that is executed, and of accesses to local memory.
     pub instructions: bool,
 }

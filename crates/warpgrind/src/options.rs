@@ -158,7 +158,7 @@ pub struct CheckOptions {
     /// Go on after a fault that would end a real context
     #[arg(long)]
     pub keep_going: bool,
-    /// The hang budget on a GPU, such as 500ms or 30s
+    /// End a kernel as a hang after this long, such as 500ms or 30s
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub kernel_timeout: Option<Duration>,
     /// Do not fail when kernels ran and not one could be checked
@@ -211,7 +211,7 @@ pub struct VirtualGpuOptions {
     /// Run with up to N seeds, and stop at the first that fails
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub schedules: Option<u64>,
-    /// The hang budget, in instructions per thread
+    /// End a kernel as a hang after this many instructions of a thread
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub max_steps: Option<u64>,
     /// Warn of launches that must take longer on the model, or off [default: 2s if it drives a display]

@@ -2,15 +2,18 @@
 
 use super::flow::Definitions;
 use super::origins::{Origins, Root};
+use super::polling::{Exit, exits_if_waiting};
 use ptx::{Function, Instruction, LabelId, Modifier, Opcode, Operand, RegisterId, Space, Statement, Symbol, Targets};
 use rustc_hash::FxHashMap;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Loop {
     /// It reads memory in a way that sees other threads' writes.
     pub listens: bool,
     /// It listens, and writes nothing.
     pub polls: bool,
+    /// Set if only a change of memory can end it: the ways out, by their positions in the function's body.
+    pub waits: Option<Vec<Exit>>,
     /// A rough time for one round, where 1 is arithmetic alone.
     pub weight: u32,
     /// It counts from one constant to another.
@@ -63,7 +66,10 @@ pub fn loops<'a>(
             _ => 1,
         };
         let is_counted = totals.labels == before.labels && is_counted(&body[head..position], instruction, definitions);
-        loops.insert(position, Loop { listens, polls: listens && totals.stores == before.stores, weight, is_counted });
+        let polls = listens && totals.stores == before.stores;
+        let exits = if polls { exits_if_waiting(&body[head..=position], definitions) } else { None };
+        let waits = exits.map(|exits| exits.into_iter().map(|(offset, guard)| (head + offset, guard)).collect());
+        loops.insert(position, Loop { listens, polls, waits, weight, is_counted });
     }
     loops
 }

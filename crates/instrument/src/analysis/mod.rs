@@ -8,5 +8,6 @@ pub mod graph;
 pub mod loops;
 pub mod ordering;
 pub mod origins;
+pub mod polling;
 pub mod recursion;
 pub mod taint;

@@ -78,6 +78,9 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         segment: Segment::default(),
     };
     rewriter.track_recursion();
+    rewriter.tell_start();
+    let exits = loops.values().filter_map(|found| found.waits.as_ref()).flatten();
+    let exits: rustc_hash::FxHashMap<_, _> = exits.copied().collect();
     rewriter.in_part(Part::Prologue, |it| {
         if it.start_stamp() | it.poison_variables() {
             emit!(it.code, "bar.sync", 0_i64);
@@ -106,6 +109,9 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         rewriter.code.location = instruction.location;
         rewriter.last_line = instruction.location.filter(|&it| original[it].line > 0).or(rewriter.last_line);
         let synchronises = rewriter.prepare_for(node, instruction);
+        if let Some(&guard) = exits.get(&position) {
+            rewriter.tell_release(guard);
+        }
         if let Some(found) = loops.get(&position) {
             rewriter.watch(instruction, found);
         }

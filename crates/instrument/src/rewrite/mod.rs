@@ -92,6 +92,7 @@ fn add_checks(
     if only_watches {
         (plan.only_watches, plan.values.stores_sums, plan.finds_skipped_operations) = (true, false, false);
     }
+    twin.tells_progress = options.hang && plan.has_listeners && !is_recursive.contains(&true);
     let (mut module, support) = support::link(own.clone(), options, &plan);
     let mut shared = Shared {
         options,

@@ -21,6 +21,7 @@ pub struct Support {
     pub fail: FunctionId,
     pub assert: FunctionId,
     pub stall: FunctionId,
+    pub look: FunctionId,
     pub set_heap_size: FunctionId,
     pub note: FunctionId,
     pub note_once: FunctionId,
@@ -39,8 +40,8 @@ pub struct Support {
 
 impl Support {
     /// Those that are called from many places.
-    pub fn entry_points(&self) -> [FunctionId; 6] {
-        [self.judge, self.note, self.acquit, self.confirm, self.report_use, self.touch]
+    pub fn entry_points(&self) -> [FunctionId; 7] {
+        [self.judge, self.note, self.acquit, self.confirm, self.report_use, self.touch, self.look]
     }
 }
 
@@ -69,6 +70,7 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         fail: function("fail"),
         assert: function("assert"),
         stall: function("stall"),
+        look: function("look"),
         set_heap_size: function("set_heap_size"),
         note: function("note"),
         note_once: function("note_once"),

@@ -63,6 +63,8 @@ pub struct Outcome {
     pub offences: Vec<(u32, u32)>,
     pub entries: Vec<Entry>,
     pub in_address: u64,
+    /// For how many ticks threads had only waited, when one last said so.
+    pub quiet: u32,
     pub twin: Twin,
 }
 
@@ -238,6 +240,15 @@ impl Launch {
         let logged = entries.iter().filter(|entry| twin.sites[entry.site as usize].manner().is_none());
         assert_eq!(counts.map(|(tally, _)| tally.count).sum::<u64>(), logged.count() as u64);
         let offences = entries.iter().map(|entry| (own_line(&twin.place(entry)), entry.thread)).collect();
-        Outcome { out, offences, entries, in_address: machine.buffers[1].address(), twin }
+        let mut quiet = [0; 4];
+        log.read(abi::LOG_QUIET, &mut quiet);
+        Outcome {
+            out,
+            offences,
+            entries,
+            quiet: u32::from_le_bytes(quiet),
+            in_address: machine.buffers[1].address(),
+            twin,
+        }
     }
 }

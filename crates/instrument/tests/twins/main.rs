@@ -136,7 +136,8 @@ fn deep_recursion_is_blamed_on_the_call() {
 
 #[test]
 fn an_endless_loop_ends_and_says_where_it_was() {
-    let Outcome { offences, entries, twin, .. } = launch("spin", 2, 1).checked();
+    let Outcome { offences, entries, twin, quiet, .. } = launch("spin", 2, 1).checked();
+    assert!(twin.tells_progress && quiet > 0);
     assert_eq!(offences, [(line_of("spin"), 1)]);
     assert_eq!(twin.sites[entries[0].site as usize].kind, SiteKind::Loop { polls: true });
 }

@@ -169,6 +169,10 @@ impl Driver for RealDriver {
         cu!("cuStreamSynchronize", stream.0)
     }
 
+    fn query(&self, stream: Handle) -> Status {
+        cu!("cuStreamQuery", stream.0)
+    }
+
     fn write(&self, stream: Handle, address: u64, bytes: &[u8]) -> Status {
         cu!("cuMemcpyHtoDAsync_v2", address, bytes.as_ptr(), bytes.len(), stream.0)?;
         self.wait(stream)

@@ -26,6 +26,16 @@ const OPAQUE: [&str; 15] = [
     "cuStreamWriteValue",
 ];
 
+/// The beginnings of the names of the functions after which another process or a network card can release a kernel.
+const SHARING: [&str; 6] = [
+    "cuImportExternal",
+    "cuIpcGet",
+    "cuIpcOpenEvent",
+    "cuMemGetHandleForAddressRange",
+    "cuMemPoolExport",
+    "cuPointerSetAttribute",
+];
+
 /// Asked last, since it also takes the copies and launches that no other handler has.
 pub fn handler(name: &str) -> Option<Handler> {
     Some(match name {
@@ -36,6 +46,12 @@ pub fn handler(name: &str) -> Option<Handler> {
                 Ok(())
             })
         },
+        "cuStreamDestroy" => {
+            |hook, arguments| hook.forward(arguments).inspect(|()| backend().stream_destroyed(arguments.handle(0)))
+        }
+        _ if SHARING.iter().any(|start| name.starts_with(start)) => {
+            |hook, arguments| hook.forward(arguments).inspect(|()| backend().memory_shared())
+        }
         "cuCtxSynchronize" => |hook, arguments| wait(hook, arguments, &[Awaited::Context]),
         "cuStreamSynchronize" | "cuStreamQuery" => {
             |hook, arguments| wait(hook, arguments, &[Awaited::Stream(stream(hook, arguments.0[0]))])
@@ -74,7 +90,7 @@ pub fn handler(name: &str) -> Option<Handler> {
 fn wait(hook: &'static Hook, arguments: &Arguments, awaited: &[Awaited]) -> Status {
     let before = backend().launches_so_far();
     checked(hook, |_| {
-        hook.forward(arguments)?;
+        backend().waiting(|| hook.forward(arguments))?;
         awaited.iter().for_each(|&awaited| backend().host_waited(awaited));
         Ok(())
     })?;

@@ -11,11 +11,11 @@ use crate::order::{Access, Bytes};
 use crate::rules::{self, LaunchMode};
 use crate::{Attribute, Code, Error, Output, Result, Watched};
 use checks::{CheckedLaunch, Counting, Footprint, Footprints, Selection};
-use findings::{Check, Counter, Dim3, HostProblem, LaunchLimit, LaunchShape, Obstacle};
+use findings::{Check, Counter, DeviceDefect, Dim3, HostProblem, LaunchLimit, LaunchShape, Obstacle, StallEvidence};
 use parking_lot::MutexGuard;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use vgpu::{Failure, Kernel, LaunchControl, LaunchRequest, Progress};
+use vgpu::{Failure, Kernel, LaunchRequest, LaunchState, Progress};
 
 /// A stream made later may race with a launch made before it. Until there is a second stream, only this many
 /// launches of at most this many threads pay for recording all that they touch.
@@ -61,19 +61,37 @@ pub(super) struct Running {
     candidate: Option<Candidate>,
 }
 
-struct Observed(Arc<Launch>, LaunchControl);
+struct Observed {
+    runtime: &'static Runtime,
+    launch: Arc<Launch>,
+    number: u64,
+    job: Job,
+    state: Arc<LaunchState>,
+    is_checked_for_hangs: bool,
+}
 
 impl Watched for Observed {
     fn kernel(&self) -> &str {
-        &self.0.name
+        &self.launch.name
     }
 
     fn blocks(&self) -> (u64, u64) {
-        (self.1.blocks_done(), volume(self.0.call.grid))
+        (self.state.control.blocks_done(), volume(self.launch.call.grid))
     }
 
     fn interrupt(&self) {
-        self.1.interrupt();
+        self.state.control.interrupt();
+    }
+
+    fn time_out(&self, milliseconds: u64) {
+        if self.is_checked_for_hangs {
+            self.state.stall(StallEvidence::Timeout { milliseconds });
+        }
+    }
+
+    fn position(&self) -> Option<(findings::Launch, DeviceDefect)> {
+        let defect = checks::position(&self.state)?;
+        Some((self.launch.described(self.runtime, self.number, &self.job), defect))
     }
 }
 
@@ -196,7 +214,10 @@ impl Runtime {
             let debugged = self.debugged(&gpu, &request, selection, || launch.described(self, number, &job));
             let mut checked = debugged.unwrap_or_else(|| {
                 let checked = CheckedLaunch::new(&gpu, request, selection);
-                self.watch.begin(number, Arc::new(Observed(launch.clone(), checked.control())));
+                let (launch, job, state) = (launch.clone(), job.clone(), checked.state().clone());
+                let observed =
+                    Observed { runtime: self, launch, number, job, state, is_checked_for_hangs: selection.hang };
+                self.watch.begin(number, Arc::new(observed));
                 Driven::Freely(checked)
             });
             (checked.run(), checked)

@@ -6,15 +6,15 @@ use super::launch::Running;
 use super::queue::Locked;
 use super::{Runtime, State};
 use crate::order::Clock;
+use crate::rules::{self, Sleep};
+use findings::ObjectKind;
 use parking_lot::MutexGuard;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use vgpu::Progress;
 
-/// How long a launch that the program waits for may poll while other threads could still help it: by submitting
-/// work, or, if it polls pinned or managed memory, by a plain store.
-const PATIENCE_FOR_WORK: Duration = Duration::from_secs(5);
-const PATIENCE_FOR_STORE: Duration = Duration::from_secs(30);
+/// A launch that repeats plain loads of device memory is endless unless the program races. It gets this long for that.
+const PATIENCE_FOR_A_RACE: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
@@ -23,16 +23,25 @@ pub(super) struct Parked {
     launches: VecDeque<Running>,
     /// Includes the one that is having its turn.
     pub count: usize,
-    /// What each blocked host thread waits for.
-    pub blocked: Vec<Clock>,
-    pub last_query: Option<Instant>,
+    /// The host threads that wait for work, and that work.
+    pub blocked: Vec<(u32, Clock)>,
     has_thread: bool,
 }
 
-/// Since when the program has waited while nothing else happened.
+/// A time in which every parked launch has only waited, and no other work has been done.
 struct Standstill {
     done: Clock,
     since: Instant,
+    /// Set while no host thread can act either.
+    sleep: Option<Sleep>,
+    /// How many turns there have been since `sleep` last changed.
+    turns: usize,
+}
+
+impl Standstill {
+    fn new(state: &State) -> Standstill {
+        Standstill { done: state.queue.done.clone(), since: Instant::now(), sleep: None, turns: 0 }
+    }
 }
 
 impl Runtime {
@@ -48,24 +57,29 @@ impl Runtime {
 
     fn give_turns(&'static self) {
         let mut state = self.state.lock();
-        let mut standstill = Standstill { done: Clock::default(), since: Instant::now() };
-        let mut last_change = Instant::now();
+        let mut standstill = Standstill::new(&state);
         loop {
             let Some(mut running) = state.queue.parked.launches.pop_front() else {
                 self.launch_parked.wait(&mut state);
-                (last_change, standstill.since) = (Instant::now(), Instant::now());
+                standstill = Standstill::new(&state);
                 continue;
             };
-            // Judged before the turn, so that the launch has seen all that was written until then.
-            let is_abandoned = is_abandoned(&state);
-            let waited = standstill.update(&state);
             let progress = MutexGuard::unlocked(&mut state, || running.checked.run());
-            if let Progress::Waiting { proven, host_visible } = progress {
-                let patience = if host_visible { PATIENCE_FOR_STORE } else { PATIENCE_FOR_WORK };
-                if !proven || !(is_abandoned || waited > patience) {
+            if let Progress::Waiting { proven, has_moved, listens, host_visible } = progress {
+                if !proven || has_moved || state.queue.is_moving() || state.queue.done != standstill.done {
+                    standstill = Standstill::new(&state);
+                } else if standstill.since.elapsed() > LONGEST_PAUSE {
+                    let sleep = self.sleep_of_host(&state, host_visible);
+                    standstill.turns =
+                        if sleep.is_some() && sleep == standstill.sleep { standstill.turns + 1 } else { 0 };
+                    standstill.sleep = sleep;
+                }
+                // By then each launch has had a whole turn to see all that was ever written.
+                let is_abandoned = standstill.turns >= state.queue.parked.count;
+                if !is_abandoned && (listens || standstill.since.elapsed() < PATIENCE_FOR_A_RACE) {
                     state.queue.parked.launches.push_back(running);
                     if proven {
-                        let pause = (last_change.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                        let pause = (standstill.since.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
                         self.launch_parked.wait_for(&mut state, pause);
                     }
                     continue;
@@ -76,8 +90,18 @@ impl Runtime {
             self.finish_launch(&mut state, running);
             self.run_ready(&mut state);
             self.races.lock().protect_pending();
-            last_change = Instant::now();
+            standstill = Standstill::new(&state);
         }
+    }
+
+    fn sleep_of_host(&self, state: &State, polls_host_memory: bool) -> Option<Sleep> {
+        let queue = &state.queue;
+        let blocked = queue.parked.blocked.iter().filter(|(_, work)| !queue.done.includes(work));
+        let waiting: Vec<u32> = blocked.map(|&(thread, _)| thread).collect();
+        let objects = state.allocations.values().map(|allocation| &allocation.description);
+        let registered = objects.filter(|object| object.kind == ObjectKind::Registered).map(|object| object.address);
+        let registered: Option<Vec<u64>> = polls_host_memory.then(|| registered.collect());
+        rules::sleep_of_host(self.reporter.platform, &waiting, registered.as_deref())
     }
 
     /// At exit, lets work end that can. A launch that only the host could release is left, as on hardware.
@@ -85,22 +109,4 @@ impl Runtime {
         let deadline = Instant::now() + Duration::from_millis(500);
         while !state.queue.is_idle() && !self.work_done.wait_until(state, deadline).timed_out() {}
     }
-}
-
-impl Standstill {
-    fn update(&mut self, state: &State) -> Duration {
-        let queue = &state.queue;
-        let is_queried = queue.parked.last_query.is_some_and(|time| time.elapsed() < Duration::from_secs(2));
-        if queue.done != self.done || queue.is_moving() || (queue.parked.blocked.is_empty() && !is_queried) {
-            *self = Standstill { done: queue.done.clone(), since: Instant::now() };
-        }
-        self.since.elapsed()
-    }
-}
-
-/// Whether every thread of the program waits for the only launch that is left.
-fn is_abandoned(state: &State) -> bool {
-    let queue = &state.queue;
-    let blocked = queue.parked.blocked.iter().filter(|work| !queue.done.includes(work)).count();
-    blocked > 0 && queue.parked.count == 1 && !queue.is_moving() && crate::raw::program_threads() == Some(blocked)
 }

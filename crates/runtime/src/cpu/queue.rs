@@ -25,6 +25,7 @@ pub(super) fn is_in_callback() -> bool {
     IS_IN_CALLBACK.get()
 }
 
+#[derive(Clone)]
 pub(super) struct Job {
     pub task: Arc<Task>,
     pub context: u64,
@@ -110,11 +111,11 @@ impl Session<'_> {
         if !self.state.queue.done.includes(work) {
             // Other threads must not find pages open for as long as this one waits.
             self.runtime.races.lock().protect_pending();
-            self.state.queue.parked.blocked.push(work.clone());
+            let thread = crate::raw::thread_id();
+            self.state.queue.parked.blocked.push((thread, work.clone()));
             self.runtime.launch_parked.notify_one();
             self.runtime.work_done.wait_while(&mut self.state, |state| !state.queue.done.includes(work));
-            let blocked = &mut self.state.queue.parked.blocked;
-            blocked.iter().position(|clock| clock == work).map(|index| blocked.swap_remove(index));
+            self.state.queue.parked.blocked.retain(|&(other, _)| other != thread);
         }
     }
 
@@ -122,7 +123,6 @@ impl Session<'_> {
         if self.state.queue.done.includes(work) {
             return self.wait(context, work);
         }
-        self.state.queue.parked.last_query = Some(Instant::now());
         Err(Error::Consequence(Code::NOT_READY))
     }
 }

@@ -81,6 +81,7 @@ impl Backend {
 
     /// The driver has mapped memory that is not followed here: imported, or a graph's own.
     pub fn foreign_memory(&self, bytes: Range<u64>) {
+        self.memory_shared();
         self.objects.write().forget(bytes);
     }
 
@@ -113,7 +114,7 @@ impl Backend {
         let is_held = self.reporter.settings.has(Check::Memory)
             && !(in_stream_order || self.is_capturing() || object.description.kind == ObjectKind::Registered);
         // A free waits for the device, and queued kernels may still use the object.
-        if is_held { self.driver.synchronize() } else { free() }?;
+        self.waiting(|| if is_held { self.driver.synchronize() } else { free() })?;
         self.retire(call, &object, stream);
         if object.freed.set(Freed { stack: call.stack(), in_stream_order }).is_err() {
             let reason = findings::BadFree::AlreadyFreed(object.describe());

@@ -1,21 +1,17 @@
 //! Notices that a kernel has logged something or has faulted, reports it, and fails the context.
 
-use super::Backend;
 use super::context::{Channel, Context, Failure};
 use super::launch::Record;
 use super::verdict::Evidence;
+use super::{Backend, DEVICE_CHECKS};
 use crate::{Api, Code};
-use findings::{Check, DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, UncheckedReason, UncheckedSubject};
+use findings::{
+    Check, DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, Launch, StallEvidence, UncheckedReason,
+    UncheckedSubject,
+};
 use instrument::abi::{self, Entry, Tally};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once};
-use std::time::Duration;
-
-const TICK: Duration = Duration::from_millis(100);
-/// How many ticks the program has to come for a logged offence, before the monitor reports it.
-const TICKS_TO_REPORT: u32 = 15;
-/// How many more a call may then go on waiting for the device.
-const TICKS_TO_GIVE_UP: u32 = 50;
 
 /// Whether the code means that a kernel has ended its context.
 pub fn is_fault(code: Code) -> bool {
@@ -58,9 +54,10 @@ impl Backend {
     }
 
     /// Waits for the twins that are still running, since the program is about to end them.
-    pub fn finish(&self) {
+    pub fn finish(&'static self) {
         self.timeline.lock().assume_all_done();
-        if self.is_capturing() || !self.launches.lock().unconfirmed.iter().any(|record| record.twin.is_some()) {
+        let twins: Vec<_> = self.launches.lock().unconfirmed.iter().filter(|it| it.twin.is_some()).cloned().collect();
+        if self.is_capturing() || twins.is_empty() {
             return self.collect(None);
         }
         let _in_call = self.in_flight.enter_call();
@@ -68,38 +65,22 @@ impl Backend {
         for context in
             contexts.iter().filter(|context| context.channel.get().is_some() && context.failure.get().is_none())
         {
-            self.within(context, || self.collect(self.driver.synchronize().err().filter(|&code| is_fault(code))));
+            let Some(status) = self.settle_patiently(context) else {
+                self.report_log_unaided(context);
+                for record in twins.iter().filter(|_| context.failure.get().is_none()) {
+                    let kernel = UncheckedSubject::Kernel(record.kernel.name.clone());
+                    self.unchecked(kernel, UncheckedReason::LeftRunning, &DEVICE_CHECKS);
+                }
+                continue;
+            };
+            self.within(context, || self.collect(status.err().filter(|&code| is_fault(code))));
         }
         self.synchronized(None, u64::MAX);
     }
 
-    /// Reports for a program that makes no further call, or is stuck in one. It never calls the driver, whose locks
-    /// a stuck call may hold.
-    pub(super) fn start_monitor(&'static self) {
-        static MONITOR: Once = Once::new();
-        let watch = move || {
-            let (mut ticks_pending, mut ticks_stuck, mut calls) = (0, 0, Vec::new());
-            loop {
-                std::thread::sleep(TICK);
-                let contexts = self.contexts.read().clone();
-                let is_pending = |it: &&Arc<Context>| {
-                    it.failure.get().is_none() && matches!(it.channel.get(), Some(Ok(it)) if it.has_entries())
-                };
-                ticks_pending = if contexts.iter().any(|context| is_pending(&context)) { ticks_pending + 1 } else { 0 };
-                if ticks_pending > TICKS_TO_REPORT {
-                    contexts.iter().filter(is_pending).for_each(|context| self.report_log(context, Device::OutOfReach));
-                }
-                let before = std::mem::replace(&mut calls, self.in_flight.calls());
-                let has_failed = contexts.iter().any(|context| context.failure.get().is_some());
-                let is_stuck = has_failed && !calls.is_empty() && before == calls;
-                ticks_stuck = if is_stuck { ticks_stuck + 1 } else { 0 };
-                if ticks_stuck > TICKS_TO_GIVE_UP {
-                    // The rest of the kernel waits for threads that have ended. Only the end of the process frees it.
-                    crate::raw::flush_and_exit(1);
-                }
-            }
-        };
-        MONITOR.call_once(|| crate::raw::spawn("warpgrind-gpu", watch));
+    /// Reports what has been logged, without a call of the driver.
+    pub(super) fn report_log_unaided(&self, context: &Context) {
+        self.report_log(context, Device::OutOfReach);
     }
 
     fn report_log(&self, context: &Context, device: Device) {
@@ -131,6 +112,29 @@ impl Backend {
         exchange().unwrap_or_default()
     }
 
+    /// Does nothing if the original ran. `stall` is why the threads in loops were stopped.
+    pub(super) fn with_evidence(
+        &self,
+        context: &Context,
+        record: &Record,
+        stall: StallEvidence,
+        report: impl FnOnce(&Evidence<'_>, &Launch),
+    ) {
+        let Some((loaded, pointers)) = &record.twin else { return };
+        let launch = record.launch(self.launches.lock().graph_launch.clone());
+        let evidence = Evidence {
+            twin: &loaded.twin,
+            pointers,
+            object_around: &|address| self.object_around(address),
+            is_host_memory: &|address| self.driver.is_host_memory(address),
+            stall,
+            stack_limit: context.stack_limit.lock().map_or(0, |limit| limit.asked),
+            shape: &launch.shape,
+            variable: &|name| loaded.address_of(name),
+        };
+        report(&evidence, &launch);
+    }
+
     /// `fault` is the hardware's own code, if it has ended the context.
     fn report_launch(
         &self,
@@ -140,43 +144,37 @@ impl Backend {
         tallies: &[Tally],
         fault: Option<Code>,
     ) {
-        let Some((loaded, pointers)) = &record.twin else { return };
-        let (budget, spares_display) = self.budget(context);
-        let launch = record.launch(self.launches.lock().graph_launch.clone());
-        let evidence = Evidence {
-            twin: &loaded.twin,
-            pointers,
-            object_around: &|address| self.object_around(address),
-            is_host_memory: &|address| self.driver.is_host_memory(address),
-            budget,
-            stack_limit: context.stack_limit.lock().map_or(0, |limit| limit.asked),
-            shape: &launch.shape,
-            variable: &|name| loaded.address_of(name),
+        let Some((loaded, _)) = &record.twin else { return };
+        let (stall, spares_display) = match self.budget(context).filter(|_| !context.is_deadlocked.load(Relaxed)) {
+            Some((budget, spares)) => (StallEvidence::Timeout { milliseconds: budget.as_millis() as u64 }, spares),
+            None => (StallEvidence::Proof, false),
         };
-        let notes = evidence.notes(entries, tallies, &mut loaded.races.lock());
-        notes.defects.into_iter().for_each(|defect| self.reporter.device_defect(&launch, defect));
-        let kernel = || UncheckedSubject::Kernel(launch.shape.kernel.clone());
-        if notes.has_unfollowed_order {
-            self.unchecked(kernel(), UncheckedReason::UnfollowedOrder, &[Check::Race]);
-        }
-        if notes.has_unfollowed_value {
-            self.unchecked(kernel(), UncheckedReason::UnfollowedValue, &[Check::Init, Check::Sync]);
-        }
-        let keep_going = self.reporter.settings.keep_going && fault.is_none();
-        for defect in evidence.defects(entries, tallies, keep_going) {
-            let code = code_of(&defect.problem, keep_going).map(|code| fault.unwrap_or(code));
-            match defect.problem {
-                DeviceProblem::Stall(_) if spares_display => {
-                    self.unchecked(
-                        UncheckedSubject::Kernel(launch.shape.kernel.clone()),
-                        UncheckedReason::SparedDisplay,
-                        &Check::ALL,
-                    );
-                }
-                _ => self.reporter.device_defect(&launch, defect),
+        self.with_evidence(context, record, stall, |evidence, launch| {
+            let notes = evidence.notes(entries, tallies, &mut loaded.races.lock());
+            notes.defects.into_iter().for_each(|defect| self.reporter.device_defect(launch, defect));
+            let kernel = || UncheckedSubject::Kernel(launch.shape.kernel.clone());
+            if notes.has_unfollowed_order {
+                self.unchecked(kernel(), UncheckedReason::UnfollowedOrder, &[Check::Race]);
             }
-            code.into_iter().for_each(|code| self.fail(context, code, Some(record.number)));
-        }
+            if notes.has_unfollowed_value {
+                self.unchecked(kernel(), UncheckedReason::UnfollowedValue, &[Check::Init, Check::Sync]);
+            }
+            let keep_going = self.reporter.settings.keep_going && fault.is_none();
+            for defect in evidence.defects(entries, tallies, keep_going) {
+                let code = code_of(&defect.problem, keep_going).map(|code| fault.unwrap_or(code));
+                match defect.problem {
+                    DeviceProblem::Stall(_) if spares_display => {
+                        self.unchecked(
+                            UncheckedSubject::Kernel(launch.shape.kernel.clone()),
+                            UncheckedReason::SparedDisplay,
+                            &Check::ALL,
+                        );
+                    }
+                    _ => self.reporter.device_defect(launch, defect),
+                }
+                code.into_iter().for_each(|code| self.fail(context, code, Some(record.number)));
+            }
+        });
     }
 
     fn fail(&self, context: &Context, code: Code, launch: Option<u64>) {

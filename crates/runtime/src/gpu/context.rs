@@ -1,5 +1,6 @@
 //! What the back end keeps for each of the program's contexts, on the host and on the device.
 
+use super::settling::Errand;
 use super::shadows::Shadows;
 use super::{Backend, Driver, Handle, Status};
 use crate::{Attribute, Call, Code, DeviceModel};
@@ -13,8 +14,6 @@ use std::time::Duration;
 pub const HAS_DISPLAY_TIMEOUT: Attribute = Attribute(17);
 pub const READS_PAGEABLE_MEMORY: Attribute = Attribute(88);
 
-/// An endless kernel is to be reported within ten seconds.
-const DEFAULT_BUDGET: Duration = Duration::from_secs(7);
 /// Windows gives a kernel two seconds, and X11 a few more.
 const DISPLAY_BUDGET: Duration = Duration::from_millis(1500);
 /// Room for the tables of allocations that queued launches refer to.
@@ -33,8 +32,9 @@ pub struct Context {
     pub shadows: Mutex<Shadows>,
     /// Some of its work has been of a sort that may not end until the host does something.
     pub may_wait_for_host: AtomicBool,
-    /// A thread of ours is still waiting for the device.
-    pub is_awaited: Arc<AtomicBool>,
+    pub errand: Arc<Errand>,
+    /// The monitor has ended its polling threads, since nothing could release them.
+    pub is_deadlocked: AtomicBool,
     /// Our own stream, which waits for no other.
     stream: OnceLock<Status<Handle>>,
 }
@@ -82,19 +82,19 @@ impl Backend {
         self.forget_contexts(|context| context.handle == handle && context.id != id);
         let mut contexts = self.contexts.write();
         if !contexts.iter().any(|context| context.id == id) {
-            let (channel, failure, stack_limit, shadows, may_wait_for_host, is_awaited, stream) = Default::default();
             let context = Context {
                 handle,
                 id,
                 device,
                 model,
-                channel,
-                failure,
-                stack_limit,
-                shadows,
-                may_wait_for_host,
-                is_awaited,
-                stream,
+                channel: OnceLock::new(),
+                failure: OnceLock::new(),
+                stack_limit: Mutex::default(),
+                shadows: Mutex::default(),
+                may_wait_for_host: false.into(),
+                errand: Arc::default(),
+                is_deadlocked: false.into(),
+                stream: OnceLock::new(),
             };
             contexts.push(Arc::new(context));
         }
@@ -122,19 +122,19 @@ impl Backend {
     }
 
     /// How long a thread may loop, and whether that is only to spare a display.
-    pub(super) fn budget(&self, context: &Context) -> (Duration, bool) {
+    pub(super) fn budget(&self, context: &Context) -> Option<(Duration, bool)> {
         match self.reporter.settings.kernel_timeout_ms {
-            Some(milliseconds) => (Duration::from_millis(milliseconds), false),
-            None if context.model.limit(HAS_DISPLAY_TIMEOUT) != 0 => (DISPLAY_BUDGET, true),
-            None => (DEFAULT_BUDGET, false),
+            Some(milliseconds) => Some((Duration::from_millis(milliseconds), false)),
+            None if context.model.limit(HAS_DISPLAY_TIMEOUT) != 0 => Some((DISPLAY_BUDGET, true)),
+            None => None,
         }
     }
 
     pub(super) fn channel<'a>(&'static self, context: &'a Context) -> Status<&'a Channel> {
         let open = || {
-            let budget = self.reporter.settings.has(findings::Check::Hang).then(|| self.budget(context).0);
+            let budget = self.budget(context).filter(|_| self.reporter.settings.has(findings::Check::Hang));
             self.start_monitor();
-            Channel::open(self.driver, self.own_stream(context)?, budget.unwrap_or(Duration::MAX))
+            Channel::open(self.driver, self.own_stream(context)?, budget.map_or(Duration::MAX, |(time, _)| time))
         };
         context.channel.get_or_init(open).as_ref().map_err(|code| *code)
     }
@@ -152,7 +152,7 @@ impl Backend {
 
     /// The offset of a table that shows the objects as they are now. Tables never change, so that a queued launch
     /// sees the objects of its own time.
-    pub(super) fn table(&self, context: &Context, channel: &Channel, shadows: &Shadows) -> Status<u32> {
+    pub(super) fn table(&'static self, context: &Context, channel: &Channel, shadows: &Shadows) -> Status<u32> {
         let mut tables = channel.tables.lock();
         let (version, table) = match (self.objects.read(), tables.latest) {
             (objects, Some((version, offset))) if version == [objects.version, shadows.version] => return Ok(offset),
@@ -163,7 +163,7 @@ impl Backend {
                 if self.is_capturing() || table.len() as u64 > TABLES_BYTES {
                     return Err(Code::OUT_OF_MEMORY);
                 }
-                self.driver.synchronize()?;
+                self.settle_patiently(context).ok_or(Code::NOT_READY)??;
                 tables.next = abi::STATE_TABLES;
             }
             let offset = tables.next as u32;
@@ -217,6 +217,21 @@ impl Channel {
     /// Accesses to memory that no table knew. One of them may be what the hardware has refused.
     pub fn take_suspects(&self) -> Vec<abi::Entry> {
         self.take(abi::LOG_ENTRIES..abi::LOG_ENTRIES + abi::SUSPECT_ENTRIES)
+    }
+
+    /// Where a thread is that has looped for long.
+    pub fn take_position(&self) -> Option<abi::Entry> {
+        self.take(abi::POSITION_INDEX..abi::POSITION_INDEX + 1).pop()
+    }
+
+    /// For how many ticks threads have only waited, and the id of a launch that has such threads.
+    pub fn quiet(&self) -> (u32, u32) {
+        let word = self.log[abi::LOG_QUIET as usize / 8].load(Ordering::Relaxed);
+        (word as u32, (word >> 32) as u32)
+    }
+
+    pub fn end_pollers(&self) {
+        self.log[abi::LOG_DEADLOCK as usize / 8].store(1, Ordering::SeqCst);
     }
 
     fn take(&self, indices: std::ops::Range<u64>) -> Vec<abi::Entry> {

@@ -56,6 +56,8 @@ pub trait Driver: Sync {
     /// Queues the filling of so many words of 32 bits.
     fn fill(&self, stream: Handle, address: u64, value: u32, words: u64) -> Status;
     fn wait(&self, stream: Handle) -> Status;
+    /// Succeeds if the stream has done all of its work.
+    fn query(&self, stream: Handle) -> Status;
     /// These two are done when they return.
     fn write(&self, stream: Handle, address: u64, bytes: &[u8]) -> Status;
     fn read(&self, stream: Handle, address: u64, bytes: &mut [u8]) -> Status;

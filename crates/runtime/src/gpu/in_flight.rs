@@ -8,11 +8,15 @@ use super::{Awaited, Handle};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-/// What some work may write of pinned and managed memory.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Writes {
-    Recorded,
-    Unseen,
+/// What cannot be seen of some work.
+#[derive(Clone, Copy, Default)]
+pub struct Unseen {
+    /// It may write pinned or managed memory where no record says so.
+    pub writes: bool,
+    /// It gives no sign while it works.
+    pub progress: bool,
+    /// It is known to wait for a flag or for the host's code.
+    pub end: bool,
 }
 
 /// A call of the program's that has not returned.
@@ -20,13 +24,15 @@ pub enum Writes {
 pub struct ActiveCall {
     /// The system's number for the thread.
     pub thread: u32,
+    /// It blocks only until the device has done some work.
+    pub is_waiting: bool,
     number: u64,
 }
 
 struct Busy {
     /// How many calls had begun when the stream got its latest work.
     calls_begun: u64,
-    writes: Writes,
+    unseen: Unseen,
 }
 
 #[derive(Default)]
@@ -41,11 +47,11 @@ struct State {
 #[derive(Default)]
 pub struct InFlight(Mutex<State>);
 
-pub struct InCall<'a>(&'a InFlight, ActiveCall);
+pub struct InCall<'a>(&'a InFlight, u64);
 
 impl Drop for InCall<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().calls.retain(|&call| call != self.1);
+        self.0.0.lock().calls.retain(|call| call.number != self.1);
     }
 }
 
@@ -53,9 +59,9 @@ impl InFlight {
     pub fn enter_call(&self) -> InCall<'_> {
         let mut state = self.0.lock();
         state.calls_begun += 1;
-        let call = ActiveCall { thread: crate::raw::thread_id(), number: state.calls_begun };
+        let call = ActiveCall { thread: crate::raw::thread_id(), is_waiting: false, number: state.calls_begun };
         state.calls.push(call);
-        InCall(self, call)
+        InCall(self, call.number)
     }
 
     pub fn calls(&self) -> Vec<ActiveCall> {
@@ -63,11 +69,14 @@ impl InFlight {
     }
 
     /// Call this once the driver has the work.
-    pub fn add(&self, stream: Option<Handle>, writes: Writes) {
+    pub fn add(&self, stream: Option<Handle>, unseen: Unseen) {
         let mut state = self.0.lock();
         let calls_begun = state.calls_begun;
-        let busy = state.streams.entry(stream.map(key)).or_insert(Busy { calls_begun, writes });
-        *busy = Busy { calls_begun, writes: writes.max(busy.writes) };
+        let busy = state.streams.entry(stream.map(key)).or_insert(Busy { calls_begun, unseen });
+        busy.calls_begun = calls_begun;
+        busy.unseen.writes |= unseen.writes;
+        busy.unseen.progress |= unseen.progress;
+        busy.unseen.end |= unseen.end;
     }
 
     /// The call that this thread is in has waited.
@@ -84,6 +93,46 @@ impl InFlight {
     }
 
     pub fn may_write_unseen(&self) -> bool {
-        self.0.lock().streams.values().any(|busy| busy.writes == Writes::Unseen)
+        self.0.lock().streams.values().any(|busy| busy.unseen.writes)
+    }
+
+    pub fn may_poll(&self) -> bool {
+        self.0.lock().streams.values().any(|busy| busy.unseen.end)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().streams.is_empty()
+    }
+
+    pub fn set_waiting(&self, is_waiting: bool) {
+        let thread = crate::raw::thread_id();
+        if let Some(call) = self.0.lock().calls.iter_mut().rev().find(|call| call.thread == thread) {
+            call.is_waiting = is_waiting;
+        }
+    }
+
+    /// Its work goes on, but it can no longer be asked.
+    pub fn stream_destroyed(&self, stream: Handle) {
+        let busy = self.0.lock().streams.remove(&Some(key(stream)));
+        if let Some(busy) = busy {
+            self.add(None, busy.unseen);
+        }
+    }
+
+    /// The streams besides `others` that may be working without a sign. `None` if not all of them can be asked.
+    pub fn silent_streams(&self, others: &[Handle]) -> Option<Vec<Handle>> {
+        let state = self.0.lock();
+        let per_thread_streams = state.streams.keys().flatten().filter(|(_, thread)| thread.is_some()).count();
+        let mut silent = Vec::new();
+        for (stream, _) in state.streams.iter().filter(|(_, busy)| busy.unseen.progress) {
+            let (handle, thread) = (*stream)?;
+            match (others.iter().any(|&other| key(other).0 == handle), thread) {
+                (true, None) => {}
+                (true, Some(_)) if per_thread_streams == 1 => {}
+                (false, None) => silent.push(handle),
+                (_, Some(_)) => return None,
+            }
+        }
+        Some(silent)
     }
 }

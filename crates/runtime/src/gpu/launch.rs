@@ -2,7 +2,7 @@
 
 use super::arguments::Pointer;
 use super::context::Context;
-use super::in_flight::Writes;
+use super::in_flight::Unseen;
 use super::kernels::Kernel;
 use super::plan::Plan;
 use super::twins::Loaded;
@@ -178,7 +178,10 @@ impl Backend {
 
         self.launches.lock().suspect(&record(None));
         self.distrust_heap(&context);
-        let status = launch_original().map_err(|code| self.explain_refusal(&context, Some(&kernel), &request, code));
+        // The driver loads a kernel at its first launch, which then waits for the device just as its twin would have.
+        let is_busy = reason == Some(UncheckedReason::DeviceBusy);
+        let status = if is_busy { self.waiting(launch_original) } else { launch_original() };
+        let status = status.map_err(|code| self.explain_refusal(&context, Some(&kernel), &request, code));
         match reason {
             None => _ = self.reporter.count(Counter::LaunchesFiltered),
             // Refusing it is all the checking that it needs.
@@ -218,7 +221,8 @@ impl Backend {
         let ours =
             abi::launch_argument(id, table, abi::Marking { tag: tag.map_or(0, |tag| tag.number), private }, &bounds);
         let theirs = loaded.twin.parameters.iter().map(|bytes| &arguments[bytes.clone()]);
-        launcher.launch(loaded.function, &theirs.chain([&*ours]).collect::<Vec<_>>())?;
+        let launching = self.launching.read_recursive();
+        self.waiting(|| launcher.launch(loaded.function, &theirs.chain([&*ours]).collect::<Vec<_>>()))?;
         drop(cells);
 
         let Destination::Stream(stream) = record.request.destination else { return Ok(()) };
@@ -226,14 +230,15 @@ impl Backend {
             return Ok(());
         }
         let may_signal = sharing.may_signal(&loaded.twin);
+        let writes = sharing.may_write_host_memory(&loaded.twin);
+        self.in_flight.add(Some(stream), Unseen { writes, progress: !loaded.twin.tells_progress, end: may_signal });
+        context.may_wait_for_host.fetch_or(may_signal, Relaxed);
+        drop(launching);
         let accesses = tag
             .filter(|_| sharing.is_traced && !may_signal)
             .map(|tag| self.accesses_of(context, (record, tag), &loaded.twin, &sharing));
-        let writes = if sharing.may_write_host_memory(&loaded.twin) { Writes::Unseen } else { Writes::Recorded };
-        self.in_flight.add(Some(stream), writes);
         let mut timeline = self.timeline.lock();
         if may_signal {
-            context.may_wait_for_host.store(true, Relaxed);
             timeline.assume_all_done();
             timeline.gate(stream);
         }

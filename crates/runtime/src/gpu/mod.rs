@@ -14,10 +14,12 @@ mod images;
 mod in_flight;
 mod kernels;
 mod launch;
+mod monitor;
 mod notes;
 mod objects;
 mod plan;
 mod refusals;
+mod settling;
 mod shadows;
 mod sharing;
 mod streams;
@@ -53,6 +55,12 @@ pub struct Backend {
     launches: Mutex<launch::Launches>,
     timeline: Mutex<timeline::Timeline>,
     in_flight: in_flight::InFlight,
+    /// Held while a twin is loaded, and taken before `launching`.
+    loading: Mutex<()>,
+    /// Shared while the driver gets work that may wait for something, and exclusive while a twin is loaded.
+    launching: RwLock<()>,
+    /// Another process or device may write to the program's device memory.
+    shares_memory: AtomicBool,
     /// Whether the program has ever had pinned or managed memory.
     has_guarded_objects: AtomicBool,
     /// While a stream is captured, waiting for the device would spoil the capture.
@@ -77,6 +85,9 @@ impl Backend {
             launches: Mutex::default(),
             timeline: Mutex::new(timeline::Timeline::new(StreamRaces::new(reporter, HostMemory::Real))),
             in_flight: in_flight::InFlight::default(),
+            loading: Mutex::new(()),
+            launching: RwLock::new(()),
+            shares_memory: false.into(),
             has_guarded_objects: false.into(),
             captures: 0.into(),
             has_failed: false.into(),
@@ -99,6 +110,18 @@ impl Backend {
             return status;
         }
         self.sticky_error(call, &stack).and(status)
+    }
+
+    /// Runs a call of the driver that blocks, if at all, only until the device has done some work.
+    pub fn waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.in_flight.set_waiting(true);
+        let result = wait();
+        self.in_flight.set_waiting(false);
+        result
+    }
+
+    pub fn memory_shared(&self) {
+        self.shares_memory.store(true, Relaxed);
     }
 
     pub fn has_started(&self) -> bool {

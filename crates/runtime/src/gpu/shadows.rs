@@ -6,13 +6,9 @@ use crate::Code;
 use instrument::abi;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 /// Left to the driver, which needs memory for code and stacks.
 const SPARE_BYTES: u64 = 512 << 20;
-/// How long to wait for work that may itself be waiting for the host.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 struct Shadow {
     end: u64,
@@ -71,26 +67,6 @@ impl Shadows {
 }
 
 impl Backend {
-    /// Waits until the context is idle, and returns whether it is. Its work must not be kept from ever finishing.
-    pub(super) fn settle(&'static self, context: &Context) -> bool {
-        if self.is_capturing() || context.is_awaited.load(Relaxed) {
-            return false;
-        }
-        if !context.may_wait_for_host.load(Relaxed) {
-            return self.within(context, || self.driver.synchronize().is_ok());
-        }
-        let (sender, receiver) = std::sync::mpsc::channel();
-        let (handle, is_awaited) = (context.handle, context.is_awaited.clone());
-        is_awaited.store(true, Relaxed);
-        crate::raw::spawn("warpgrind-wait", move || {
-            let mut is_idle = false;
-            self.driver.within(handle, &mut || is_idle = self.driver.synchronize().is_ok());
-            is_awaited.store(false, Relaxed);
-            let _ = sender.send(is_idle);
-        });
-        receiver.recv_timeout(PATIENCE) == Ok(true)
-    }
-
     /// Gives the launch its tag, and cells for the ranges. `shadows` must stay locked until it is launched.
     pub(super) fn equip_with_cells(
         &'static self,

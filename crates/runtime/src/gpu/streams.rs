@@ -4,7 +4,7 @@
 //! protected managed memory from the device too, so that is closed only while the device is idle.
 
 use super::host_accesses::in_driver;
-use super::in_flight::Writes;
+use super::in_flight::Unseen;
 use super::objects::Object;
 use super::timeline::Timeline;
 use super::{Backend, Handle, Status};
@@ -17,6 +17,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// A copy of more rows takes no part in races.
 const MAX_ROWS: u64 = 4096;
+/// A copy of this many bytes that takes seconds is waiting for earlier work.
+const MAX_QUICK_COPY: u64 = 256 << 20;
 
 /// One side of a copy or a fill.
 #[derive(Clone, Copy)]
@@ -67,6 +69,10 @@ impl Backend {
         self.timeline.lock().create(stream, non_blocking, stack);
     }
 
+    pub fn stream_destroyed(&self, stream: Handle) {
+        self.in_flight.stream_destroyed(stream);
+    }
+
     pub fn event_recorded(&self, event: Handle, stream: Handle) {
         let is_captured = self.is_captured(stream);
         let mut timeline = self.timeline.lock();
@@ -106,6 +112,7 @@ impl Backend {
     pub fn gate(&self, stream: Handle) {
         if !self.is_captured(stream) {
             self.timeline.lock().gate(stream);
+            self.in_flight.add(Some(stream), Unseen { end: true, ..Unseen::default() });
         }
     }
 
@@ -140,8 +147,11 @@ impl Backend {
     pub fn enqueue_opaque(&'static self, stream: Option<Handle>, run: impl FnOnce() -> Status) -> Status {
         self.context().iter().for_each(|context| context.may_wait_for_host.store(true, Relaxed));
         self.timeline.lock().assume_all_done();
+        let run = || {
+            let _launching = self.launching.read_recursive();
+            run().inspect(|()| self.in_flight.add(stream, Unseen { writes: true, progress: true, end: false }))
+        };
         self.enqueue(run, |timeline| {
-            self.in_flight.add(stream, Writes::Unseen);
             if let Some(stream) = stream {
                 timeline.issue(stream);
             }
@@ -182,7 +192,7 @@ impl Backend {
                     self.timeline.lock().races.open_for_driver(object, bytes, writes);
                 }
             }
-            run()
+            if sides.iter().all(|side| side.extent() <= MAX_QUICK_COPY) { self.waiting(run) } else { run() }
         };
         Ok(self.enqueue(run, |timeline| {
             let is_recorded = !timeline.is_gated() && sides.iter().all(|side| side.height <= MAX_ROWS);
@@ -192,7 +202,7 @@ impl Backend {
                 timeline.host_waited_for_stream(stream);
                 self.in_flight.waited_for(Awaited::Stream(stream));
             } else {
-                self.in_flight.add(Some(stream), if is_recorded { Writes::Recorded } else { Writes::Unseen });
+                self.in_flight.add(Some(stream), Unseen { writes: !is_recorded, progress: true, end: false });
             }
         })?)
     }

@@ -202,7 +202,8 @@ impl Backend {
         variant: Variant,
     ) -> Made<Arc<Loaded>> {
         if !prepared.loaded.contains_key(&variant) {
-            let loaded = self.within(context, || self.load(context, kernel, prepared, variant));
+            let load = || self.within(context, || self.load(context, kernel, prepared, variant));
+            let loaded = self.while_idle(context, load)?;
             loaded.iter().for_each(|loaded| self.add_twin_handle(loaded.function, kernel));
             prepared.loaded.insert(variant, loaded.map(|loaded| (Arc::new(loaded), u64::MAX)));
         }

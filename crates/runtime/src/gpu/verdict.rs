@@ -10,7 +10,6 @@ use instrument::abi::{BOUNDS_ON_HEAP, Entry, NULL_PAGE_BYTES, Policy, Tally};
 use instrument::{Origin, Site, SiteKind, Twin};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 const SAMPLED_BLOCKS: usize = 4;
 /// An address this close to a pointer argument is put down to it.
@@ -21,7 +20,8 @@ pub struct Evidence<'a> {
     pub pointers: &'a [Pointer],
     pub object_around: &'a dyn Fn(u64) -> Option<Arc<Object>>,
     pub is_host_memory: &'a dyn Fn(u64) -> bool,
-    pub budget: Duration,
+    /// Why the threads in loops have told where they are.
+    pub stall: StallEvidence,
     pub stack_limit: u64,
     pub shape: &'a LaunchShape,
     /// The address of a variable of the program's module.
@@ -187,7 +187,7 @@ impl Evidence<'_> {
         let (cause, count) = loops.first().map(|offences| (describe(offences), offences.count))?;
         let stall = Stall {
             deadlock: loops.iter().all(polls),
-            evidence: StallEvidence::Timeout { milliseconds: self.budget.as_millis() as u64 },
+            evidence: self.stall,
             stuck: loops.iter().map(describe).collect(),
             resident_blocks: cause.threads.block_count,
             unstarted_blocks: 0,
@@ -252,7 +252,7 @@ mod tests {
             pointers: &[],
             object_around: &|address| (START..START + 912).contains(&address).then(|| object.clone()),
             is_host_memory: &|_| false,
-            budget: Duration::ZERO,
+            stall: StallEvidence::Proof,
             stack_limit: 0,
             shape: &LaunchShape { grid: [1; 3], block: [128, 1, 1], ..LaunchShape::default() },
             variable: &|_| None,

@@ -15,7 +15,7 @@ pub(crate) use host_bytes::{read_host, registered_object, with_host_bytes, with_
 pub(crate) use host_heap::heap_room_below;
 pub(crate) use mapping::{Mapping, PAGE, Protection, discard, forget_touches, protect, unmap, was_touched};
 pub use process::spawn;
-pub(crate) use process::{blocks_faults, flush_and_exit, program_threads, thread_id};
+pub(crate) use process::{blocks_faults, flush_and_exit, thread_id};
 pub(crate) use scan::for_each_program_word;
 pub use watchpoints::{Watchpoint, Watchpoints};
 

@@ -20,13 +20,6 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) {
     started.expect("the system refuses another thread");
 }
 
-/// How many threads the program itself has.
-pub fn program_threads() -> Option<usize> {
-    let name = |task: std::fs::DirEntry| std::fs::read(task.path().join("comm")).ok();
-    let names = std::fs::read_dir("/proc/self/task").ok()?.flatten().filter_map(name);
-    Some(names.filter(|name| !name.starts_with(b"warpgrind")).count())
-}
-
 /// Exits without running the program's handlers, which would call CUDA again, but keeps what it has printed.
 pub fn flush_and_exit(code: i32) -> ! {
     // SAFETY: a null stream means all streams.

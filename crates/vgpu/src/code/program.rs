@@ -44,6 +44,7 @@ pub(crate) struct Program {
     pub written: WrittenRoots,
     pub traits: Traits,
     pub sites: SiteTable,
+    pub bypasses_caches: std::sync::OnceLock<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -132,6 +133,13 @@ impl Program {
     #[inline]
     pub fn live_slots(&self, routine: &Routine, pc: u32) -> &[u64] {
         &self.live_words[self.live_at[pc as usize] as usize..][..routine.registers.len().div_ceil(64)]
+    }
+
+    /// Whether some load has a cache operator with which programs poll, though it is a plain one in the memory model.
+    pub fn bypasses_caches(&self) -> bool {
+        let instructions = || self.routines.iter().flat_map(|routine| self.module[routine.function].instructions());
+        let bypasses = |it: &ptx::Instruction| it.has(ptx::Modifier::Cv) || it.has(ptx::Modifier::Cg);
+        *self.bypasses_caches.get_or_init(|| instructions().any(|it| it.opcode == ptx::Opcode::Ld && bypasses(it)))
     }
 
     pub fn point(&self, pc: u32) -> crate::debug::Point {

@@ -45,6 +45,7 @@ pub(crate) struct Tools {
     /// The first few global addresses of this slice, by site, as evidence of progress.
     pub address_samples: Vec<(Site, u64)>,
     pub samples_wanted: usize,
+    pub slices: crate::endless::Slices,
     pub random: u64,
     pub traps: crate::debug::Traps,
     /// For each op, whether a breakpoint is on it.
@@ -71,6 +72,7 @@ impl Tools {
     pub fn finish_launch(&mut self) {
         self.objects.drain(..).filter(|known| known.was_written).for_each(|known| known.object.storage.extend_prefix());
         self.object_indexes.clear();
+        self.slices.clear();
         self.undefined_sources.clear();
     }
 

@@ -1,9 +1,11 @@
 //! One launch of a kernel, from its request to what came of it.
 
+mod control;
 mod geometry;
 mod state;
 mod stepped;
 
+pub use control::LaunchControl;
 pub use geometry::Geometry;
 pub use state::LaunchState;
 
@@ -18,7 +20,6 @@ use parking_lot::Mutex;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 /// How long [`Launch::run`] keeps trying threads that wait in an unproven loop before it lets the host go on.
 pub(crate) const PATIENCE: u64 = 100_000_000;
@@ -62,9 +63,14 @@ impl Reach {
 pub enum Progress {
     Finished,
     /// Every thread waits for memory that only the host or another launch can change. Run again later, or give up
-    /// once nothing can change it. Unless `proven`, the threads count or time their tries, so only the budget can tell.
+    /// once nothing can change it.
     Waiting {
+        /// Otherwise the threads may count or time their tries, and so go on by themselves.
         proven: bool,
+        /// They did something first that another launch may have been waiting for.
+        has_moved: bool,
+        /// Otherwise they read only with plain loads from device memory, which nobody may write meanwhile.
+        listens: bool,
         host_visible: bool,
     },
 }
@@ -83,29 +89,6 @@ pub enum Failure {
     Interrupted,
     Unsupported { what: String, place: DevicePlace },
     Internal(String),
-}
-
-/// Watches or interrupts a launch from another thread or a signal handler.
-#[derive(Clone, Default)]
-pub struct LaunchControl(Arc<(AtomicU64, AtomicBool)>);
-
-impl LaunchControl {
-    pub fn blocks_done(&self) -> u64 {
-        self.0.0.load(Ordering::Relaxed)
-    }
-
-    pub fn interrupt(&self) {
-        self.0.1.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn add_blocks_done(&self, blocks: u64) {
-        self.0.0.fetch_add(blocks, Ordering::Relaxed);
-    }
-
-    #[inline]
-    pub(crate) fn is_interrupted(&self) -> bool {
-        self.0.1.load(Ordering::Relaxed)
-    }
 }
 
 /// Where some threads were when the launch was stopped.
@@ -203,13 +186,13 @@ impl<O: Observer + 'static> Launch<O> {
         }
     }
 
-    pub fn control(&self) -> LaunchControl {
-        self.crew.state.control.clone()
+    pub fn state(&self) -> &Arc<LaunchState> {
+        &self.crew.state
     }
 
     /// Runs on the calling thread, and on the pool's too if the launch is large enough.
     pub fn run(&mut self) -> Progress {
-        let mut idle_cost = 0;
+        let (mut idle_cost, mut has_moved) = (0, false);
         loop {
             let rests = self.pass();
             if rests.iter().all(|rest| rest.is_done) || self.crew.state.is_stopped() {
@@ -219,9 +202,10 @@ impl<O: Observer + 'static> Launch<O> {
             let host_visible = rests.iter().any(|rest| rest.polls_host_memory);
             let proven = rests.iter().all(|rest| !rest.is_unproven);
             if rests.iter().any(|rest| rest.was_lively) {
-                idle_cost = 0;
+                (idle_cost, has_moved) = (0, true);
             } else if proven || idle_cost > if host_visible { PATIENCE / 20 } else { PATIENCE } {
-                return Progress::Waiting { proven, host_visible };
+                let listens = rests.iter().any(|rest| rest.listens) || self.crew.state.program.bypasses_caches();
+                return Progress::Waiting { proven, has_moved, listens, host_visible };
             }
         }
     }

@@ -37,7 +37,7 @@ pub struct LaunchState {
     pub(crate) objects: Vec<KnownObject>,
     pub(crate) grid_workspace: Option<Arc<Object>>,
     pub(crate) dispatch: Dispatch,
-    pub(crate) control: LaunchControl,
+    pub control: LaunchControl,
     pub(crate) vector_lock: Mutex<()>,
     pub(crate) journal: Option<Arc<crate::Journal>>,
     pub(crate) clock: crate::debug::Clock,
@@ -253,7 +253,7 @@ impl LaunchState {
     }
 
     /// Ends the launch. False if another worker was first.
-    pub(crate) fn stall(&self, evidence: StallEvidence) -> bool {
+    pub fn stall(&self, evidence: StallEvidence) -> bool {
         self.is_stopped.store(true, Ordering::Relaxed);
         self.stall.set(evidence).is_ok()
     }

@@ -32,10 +32,6 @@ impl<O: Observer> Launch<O> {
         stepper.scene(worker, state)
     }
 
-    pub fn state(&self) -> &Arc<LaunchState> {
-        &self.crew.state
-    }
-
     pub fn time(&self) -> u64 {
         self.crew.state.clock.time.load(Relaxed)
     }

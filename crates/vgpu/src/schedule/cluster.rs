@@ -3,18 +3,26 @@
 use super::Context;
 use super::barrier::Barriers;
 use super::group::{Group, Path, Status};
+use super::recurrence::{Finding, Proof, Search, Subject};
 use crate::code::Site;
+use crate::endless::Loop;
 use crate::exec::{Block, Tools};
 use crate::lanes::GROUP_LANES;
 use crate::launch::{LaunchState, Stuck};
 use crate::observer::{BlockId, Observer};
-use findings::Activity;
+use findings::{Activity, StallEvidence};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 /// How long a cluster runs before the worker looks around, in units of cost.
 const SLICE: u64 = 2_000_000;
 const ADDRESS_SAMPLES: usize = 8;
+/// The cost after which a busy cluster, and one that seems to wait, is first searched for an endless loop. Searches
+/// come again whenever the cost has doubled, and each takes this share of it.
+const FIRST_SEARCH: u64 = 64_000_000;
+const FIRST_SEARCH_WHEN_WAITING: u64 = 1_000_000;
+const SEARCH_SHARE: u64 = 16;
 
 /// How a turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +35,8 @@ pub(super) enum Turn {
         moved: bool,
         proven: bool,
     },
-    /// Every lane is at a barrier that cannot complete.
-    Deadlocked,
+    /// Every lane is at a barrier that cannot complete, or some are in a loop that nothing can end.
+    Endless(StallEvidence),
     /// At a probe. The next call goes on with the same turn.
     Halted,
 }
@@ -46,15 +54,24 @@ pub(super) struct Cluster {
     last_wait: Option<u64>,
     /// The lowest and the highest address sampled at each site.
     reach: FxHashMap<Site, (u64, u64)>,
-    /// What has counted against the hang budget.
-    pub spent: Spending,
-    pub last_turn: Spending,
+    /// The instructions that have counted against `--max-steps`, and those of the last turn.
+    pub counted_steps: u64,
+    pub last_steps: u64,
+    /// The cost of all turns, and what it was at the last search that found nothing.
+    cost: u64,
+    cost_at_search: u64,
+    seems_to_wait: bool,
+    search: Option<Search>,
+    /// The loops in which the state has repeated. Every turn is a search until it no longer does.
+    suspected: Option<Arc<[Loop]>>,
+    /// The last turn was a proof of waiting too, so this one began in the cycle.
+    was_proven: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Spending {
-    pub cost: u64,
-    pub steps: u64,
+struct Spending {
+    cost: u64,
+    steps: u64,
 }
 
 macro_rules! context {
@@ -76,7 +93,8 @@ impl Cluster {
         self.blocks.resize_with(size, Block::new);
         self.barriers.resize_with(size, Barriers::default);
         self.groups.resize_with(size * block_groups, Group::new);
-        (self.last_wait, self.spent) = (None, Spending::default());
+        (self.last_wait, self.counted_steps, self.cost, self.cost_at_search) = (None, 0, 0, 0);
+        (self.seems_to_wait, self.search, self.suspected, self.was_proven) = (false, None, None, false);
         self.next_group =
             if launch.gpu.options.seed == 0 { 0 } else { tools.next_random() as usize % self.groups.len() };
         self.reach.clear();
@@ -109,56 +127,110 @@ impl Cluster {
         tools.slice_end = tools.cost + launch.gpu.options.max_steps.map_or(SLICE, |steps| steps.clamp(1, SLICE));
         tools.address_samples.clear();
         tools.samples_wanted = if is_first_turn { 0 } else { ADDRESS_SAMPLES };
-        for group in self.groups.iter_mut().filter(|_| !is_first_turn) {
+        if is_first_turn {
+            return;
+        }
+        for group in &mut self.groups {
             (group.state.pace.latest_poll, group.state.pace.had_effect) = (None, false);
-            group
-                .paths
-                .iter_mut()
-                .filter(|path| matches!(path.status, Status::Yielded { .. }))
-                .for_each(|path| path.status = Status::Ready);
+        }
+        self.wake();
+        let first_search = if self.seems_to_wait { FIRST_SEARCH_WHEN_WAITING } else { FIRST_SEARCH };
+        let is_due = self.cost >= first_search.max(2 * self.cost_at_search);
+        if launch.tracking.endless_loops && (is_due || self.suspected.is_some()) {
+            self.forget_loops();
+            let budget = self.cost / SEARCH_SHARE;
+            tools.slice_end = tools.cost + budget;
+            self.search = Some(Search::begin(&mut self.groups, self.suspected.clone(), budget));
+        }
+    }
+
+    /// Lets lanes that have given way run again.
+    fn wake(&mut self) {
+        for group in &mut self.groups {
+            for path in group.paths.iter_mut().filter(|path| matches!(path.status, Status::Yielded { .. })) {
+                path.status = Status::Ready;
+            }
+            if let Some(rounds) = &mut group.state.pace.rounds {
+                rounds.is_paused = false;
+            }
         }
     }
 
     pub fn run(&mut self, launch: &LaunchState, tools: &mut Tools, observer: &mut dyn Observer) -> Turn {
-        let mut is_resumed = self.is_halted();
-        if !is_resumed {
+        if !self.is_halted() {
             self.begin_turn(launch, tools);
         }
+        let finding = loop {
+            self.run_groups(launch, tools, observer);
+            if self.is_halted() {
+                return Turn::Halted;
+            }
+            let Some(search) = self.search.as_mut().filter(|_| tools.cost < tools.slice_end) else {
+                break Finding::Nothing;
+            };
+            match search.after_round(&mut Subject { launch, tools, groups: &mut self.groups, blocks: &self.blocks }) {
+                Finding::Nothing if tools.cost < tools.slice_end => self.wake(),
+                finding => break finding,
+            }
+        };
+        let is_sliced = tools.cost >= tools.slice_end || self.search.is_some();
+        let proof = self.end_search(launch, tools, finding);
+        tools.cost += observer.take_cost();
+        if self.groups.iter().all(|group| group.state.live.is_empty()) {
+            return Turn::Finished;
+        }
+        self.cost += tools.cost - self.turn_start.cost;
+        self.last_steps = self.most_steps() - self.turn_start.steps;
+        let has_advanced = self.reaches_further(&tools.address_samples);
+        let was_proven = std::mem::replace(&mut self.was_proven, proof.is_some());
+        let turn = match proof {
+            Some(Proof::Endless(evidence)) => Turn::Endless(evidence),
+            Some(Proof::Waiting { is_quiet }) => Turn::Waiting { moved: !was_proven, proven: was_proven && is_quiet },
+            None => self.unfinished_turn(is_sliced, has_advanced),
+        };
+        self.seems_to_wait = turn == Turn::Waiting { moved: false, proven: false };
+        turn
+    }
+
+    /// Runs until the slice ends, no group can go on, or one halts.
+    fn run_groups(&mut self, launch: &LaunchState, tools: &mut Tools, observer: &mut dyn Observer) {
+        let mut is_resumed = self.is_halted();
         let context = context!(self, launch, tools, observer);
         let mut idle_groups = 0;
         while std::mem::take(&mut is_resumed) || context.tools.cost < context.tools.slice_end {
             if idle_groups == self.groups.len() {
-                let is_waiting = self
-                    .groups
-                    .iter()
-                    .flat_map(|group| &group.paths)
-                    .any(|path| matches!(path.status, Status::Yielded { .. }));
-                if is_waiting || !self.groups.iter_mut().any(|group| group.force_meeting(context)) {
-                    break;
+                let has_given_way = |group: &Group| {
+                    group.state.pace.is_paused()
+                        || group.paths.iter().any(|path| matches!(path.status, Status::Yielded { .. }))
+                };
+                if self.groups.iter().any(has_given_way)
+                    || !self.groups.iter_mut().any(|group| group.force_meeting(context))
+                {
+                    return;
                 }
                 idle_groups = 0;
             }
             idle_groups = if self.groups[self.next_group].run(context) { 1 } else { idle_groups + 1 };
             if self.groups[self.next_group].halted.is_some() {
-                return Turn::Halted;
+                return;
             }
             self.next_group = if self.next_group + 1 == self.groups.len() { 0 } else { self.next_group + 1 };
         }
-        let is_sliced = tools.cost >= tools.slice_end;
-        tools.cost += observer.take_cost();
-        if self.groups.iter().all(|group| group.state.live.is_empty()) {
-            return Turn::Finished;
+    }
+
+    #[inline]
+    fn end_search(&mut self, launch: &LaunchState, tools: &mut Tools, finding: Finding) -> Option<Proof> {
+        let search = self.search.take()?;
+        self.groups.iter_mut().for_each(|group| group.state.pace.rounds = None);
+        self.suspected = Some(search.loops.clone());
+        match finding {
+            Finding::Proof(proof) => Some(proof),
+            Finding::Suspicion => None,
+            Finding::Nothing | Finding::GiveUp => {
+                (self.suspected, self.cost_at_search) = (None, self.cost);
+                search.try_counters(&mut Subject { launch, tools, groups: &mut self.groups, blocks: &self.blocks })
+            }
         }
-        if self.spent.cost > 0 {
-            self.groups.iter_mut().for_each(|group| group.follow_trend(&launch.program, &tools.patterns));
-        }
-        let has_advanced = self.reaches_further(&tools.address_samples);
-        // A loop that keeps reaching new memory cannot be endless, so by default it is not charged.
-        self.last_turn = Spending {
-            cost: if has_advanced { 0 } else { tools.cost - self.turn_start.cost },
-            steps: self.most_steps() - self.turn_start.steps,
-        };
-        self.unfinished_turn(is_sliced, has_advanced)
     }
 
     fn unfinished_turn(&mut self, is_sliced: bool, has_advanced: bool) -> Turn {
@@ -177,7 +249,7 @@ impl Cluster {
         match (is_waiting, is_sliced) {
             (true, _) => Turn::Waiting { moved, proven: is_proven && !moved },
             (false, true) => Turn::Busy,
-            (false, false) => Turn::Deadlocked,
+            (false, false) => Turn::Endless(StallEvidence::Proof),
         }
     }
 
@@ -195,14 +267,11 @@ impl Cluster {
 
     /// Loops that went round long ago may have ended since.
     pub fn forget_loops(&mut self) {
-        self.groups.iter_mut().for_each(|group| (group.state.pace.outer_loop, group.state.pace.trend) = (None, None));
+        self.groups.iter_mut().for_each(|group| group.state.pace.outer_loop = None);
     }
 
-    /// Whether every loop that has run since [`Self::forget_loops`] is counting toward its end.
-    pub fn will_end(&self) -> bool {
-        let mut looping =
-            self.groups.iter().map(|group| &group.state.pace).filter(|pace| pace.outer_loop.is_some()).peekable();
-        looping.peek().is_some() && looping.all(|pace| pace.trend.is_some_and(|trend| trend.will_end()))
+    pub fn polls(&self) -> bool {
+        self.groups.iter().any(|group| group.state.pace.latest_poll.is_some())
     }
 
     pub fn polls_host_memory(&self, tools: &Tools) -> bool {
@@ -220,7 +289,12 @@ impl Cluster {
             let running =
                 group.paths.iter().filter(is_ready).min_by_key(|path| (!group.frames[path.frame].depth, path.pc));
             for path in &group.paths {
-                let in_loop = group.state.pace.outer_loop.map_or(group.site(path), |(_, _, site)| site);
+                let is_in = |&(depth, start, end): &(u32, u32, Site)| {
+                    let mut calls = std::iter::successors(Some((path.frame, path.pc)), |it| group.frames[it.0].caller);
+                    let ops = start..=launch.program.position(end);
+                    calls.any(|(frame, pc)| group.frames[frame].depth == depth && ops.contains(&pc))
+                };
+                let in_loop = group.state.pace.outer_loop.filter(is_in).map_or(group.site(path), |(_, _, site)| site);
                 let (site, activity) = match path.status {
                     Status::Yielded { poll: Some((poll, _)), .. } => {
                         let object = match poll.object {

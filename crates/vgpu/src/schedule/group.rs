@@ -118,7 +118,7 @@ impl Group {
     /// Runs until every lane waits or the slice ends. False if there was nothing to run.
     pub fn run(&mut self, context: &mut Context<'_>) -> bool {
         let mut has_run = false;
-        while context.tools.cost < context.tools.slice_end || self.halted.is_some() {
+        while (context.tools.cost < context.tools.slice_end && !self.state.pace.is_paused()) || self.halted.is_some() {
             let (path, merge_at) = if let Some((path, merge_at)) = self.halted.take() {
                 (Path { pc: path.pc + 1, ..path }, merge_at)
             } else {
@@ -290,7 +290,7 @@ impl Group {
         let (frames, registers, program) = (&self.frames, &self.registers, &*context.launch.program);
         let pace = &mut self.state.pace;
         pace.note_loop(frames[path.frame].depth, path.pc, Site(from + frames[path.frame].site_shift));
-        if pace.wants_attention() {
+        if pace.may_be_waiting() {
             let mut identity = FxHasher::default();
             (path.pc, path.frame, path.lanes).hash(&mut identity);
             let state = || {
@@ -309,6 +309,15 @@ impl Group {
             };
             if let Verdict::Waiting { proven } = pace.judge(identity.finish(), state) {
                 path.status = Status::Yielded { proven, poll: pace.latest_poll };
+            }
+        }
+        if let Some(rounds) = &mut pace.rounds {
+            if rounds.went_back(frames, &path, from, pace.latest_poll.is_some()) && path.is_ready() {
+                path.status = Status::Yielded { proven: false, poll: pace.latest_poll };
+            }
+            // A search can be long.
+            if context.launch.is_stopped() {
+                context.tools.slice_end = 0;
             }
         }
         // A loop that polled during a whole slice may be waiting in a way that has no simple period.

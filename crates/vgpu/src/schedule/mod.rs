@@ -7,9 +7,9 @@ mod group;
 mod meeting;
 mod pace;
 mod pool;
+mod recurrence;
 mod scene;
 mod stepper;
-mod trend;
 mod worker;
 
 pub(crate) use pace::{Pace, Poll};

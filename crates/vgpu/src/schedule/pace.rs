@@ -42,7 +42,8 @@ pub(crate) struct Pace {
     pub(super) had_effect: bool,
     /// The outermost loop that has gone round: its depth of calls, its start and its closing branch.
     pub(super) outer_loop: Option<(u32, u32, Site)>,
-    pub(super) trend: Option<super::trend::Trend>,
+    /// Set during a search for an endless loop.
+    pub(super) rounds: Option<Box<super::recurrence::Rounds>>,
 }
 
 impl Pace {
@@ -67,7 +68,17 @@ impl Pace {
 
     #[inline]
     pub fn wants_attention(&self) -> bool {
+        self.may_be_waiting() || self.rounds.is_some()
+    }
+
+    #[inline]
+    pub(super) fn may_be_waiting(&self) -> bool {
         self.has_polled || self.probes > 0
+    }
+
+    #[inline]
+    pub(super) fn is_paused(&self) -> bool {
+        self.rounds.as_ref().is_some_and(|rounds| rounds.is_paused)
     }
 
     /// Has the next few rounds judged even if they do not poll.

@@ -22,6 +22,7 @@ pub(crate) struct Stepper {
     has_told_stall: bool,
     /// How many rounds have got anywhere.
     pub lively_rounds: u64,
+    rounds_at_rest: u64,
 }
 
 impl Stepper {
@@ -42,7 +43,7 @@ impl Stepper {
                         _ => Halt::Instruction,
                     };
                 }
-                Some(Turn::Deadlocked) if self.has_told_stall => break Halt::Stalled,
+                Some(Turn::Endless(_)) if self.has_told_stall => break Halt::Stalled,
                 Some(Turn::Waiting { moved, proven }) => {
                     (self.has_moved, self.is_unproven) = (self.has_moved || moved, self.is_unproven || !proven);
                     if is_pressed && !moved && !proven && worker.workshop.tools.cost < self.pressed_until {
@@ -91,8 +92,9 @@ impl Stepper {
             return None;
         }
         self.idle_cost = 0;
-        let host_visible = worker.resident.iter().any(|cluster| cluster.polls_host_memory(&worker.workshop.tools));
-        Some(if self.has_told_stall { Halt::Stalled } else { Halt::Rest(Progress::Waiting { proven, host_visible }) })
+        let has_moved = std::mem::replace(&mut self.rounds_at_rest, self.lively_rounds) != self.lively_rounds;
+        let waiting = Progress::Waiting { proven, has_moved, listens: true, host_visible: worker.listens().1 };
+        Some(if self.has_told_stall { Halt::Stalled } else { Halt::Rest(waiting) })
     }
 
     pub fn scene<'a, O: Observer>(&self, worker: &'a mut Worker<O>, launch: &'a LaunchState) -> Scene<'a> {

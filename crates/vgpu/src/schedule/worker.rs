@@ -8,8 +8,6 @@ use findings::StallEvidence;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-/// The default hang budget of one cluster: a few seconds on a slow core.
-const BUDGET: u64 = 2_500_000_000;
 /// Work below this is done sooner than another core could be woken.
 const ALONE: u64 = 40_000;
 /// How long a worker with nothing to do but wait stays, in case another one is about to make progress.
@@ -105,6 +103,8 @@ pub(crate) struct Rest {
     pub was_lively: bool,
     /// Some cluster waits in a loop whose state is not known to repeat.
     pub is_unproven: bool,
+    /// Some cluster polls, or may see a store of the host's.
+    pub listens: bool,
     pub polls_host_memory: bool,
     pub idle_cost: u64,
 }
@@ -197,8 +197,16 @@ impl<O: Observer> Worker<O> {
         }
         launch.control.add_blocks_done(std::mem::take(&mut self.unreported_blocks));
         rest.is_done |= self.must_stop(launch);
-        rest.polls_host_memory = self.resident.iter().any(|cluster| cluster.polls_host_memory(&self.workshop.tools));
+        (rest.listens, rest.polls_host_memory) = self.listens();
         rest
+    }
+
+    /// The values of [`Rest::listens`] and [`Rest::polls_host_memory`].
+    pub(super) fn listens(&self) -> (bool, bool) {
+        let (clusters, tools) = (&self.resident, &self.workshop.tools);
+        let sees_host = !clusters.is_empty() && tools.objects.iter().any(|known| known.object.is_host_visible());
+        let polls = clusters.iter().any(|cluster| cluster.polls());
+        (polls || sees_host, clusters.iter().any(|cluster| cluster.polls_host_memory(tools)))
     }
 
     pub(super) fn must_stop(&mut self, launch: &LaunchState) -> bool {
@@ -245,7 +253,7 @@ impl<O: Observer> Worker<O> {
     }
 
     /// When all clusters wait but some may only be slow, the oldest gets as much time as the rest together. It then
-    /// ends, or uses up its budget, however many are resident. True if it got anywhere.
+    /// ends, or is proven to wait, however many are resident. True if it got anywhere.
     fn press_oldest(&mut self, launch: &LaunchState, cost: u64) -> bool {
         let end = self.workshop.tools.cost + cost.max(LINGER);
         let mut index = 0;
@@ -273,29 +281,26 @@ impl<O: Observer> Worker<O> {
             launch.dispatch.room.as_ref().inspect(|room| _ = room.fetch_add(1, Relaxed));
             return None;
         }
-        let mut evidence = (turn == Turn::Deadlocked).then_some(StallEvidence::Proof);
-        if launch.tracking.budget && (is_pressed || !matches!(turn, Turn::Waiting { moved: false, .. })) {
-            let measure = |spent: super::cluster::Spending| {
-                launch.gpu.options.max_steps.map_or((spent.cost, BUDGET), |most| (spent.steps, most))
-            };
-            let (before, limit) = measure(cluster.spent);
-            // A pressed cluster has only half of the worker's time.
-            cluster.spent.cost += cluster.last_turn.cost << u32::from(is_pressed);
-            cluster.spent.steps += cluster.last_turn.steps;
-            match measure(cluster.spent).0 {
-                spent if spent > limit && launch.gpu.options.max_steps.is_none() && cluster.will_end() => {
-                    cluster.spent.cost = BUDGET / 2;
-                    cluster.forget_loops();
-                }
-                spent if spent > limit => {
-                    evidence = evidence.or(Some(StallEvidence::StepBudget { steps: cluster.most_steps() }))
-                }
-                spent if before < limit / 2 && spent >= limit / 2 => cluster.forget_loops(),
-                _ => {}
+        let mut evidence = if let Turn::Endless(evidence) = turn { Some(evidence) } else { None };
+        if let Some(limit) = launch.gpu.options.max_steps
+            && launch.tracking.endless_loops
+            && (is_pressed || !matches!(turn, Turn::Waiting { moved: false, .. }))
+        {
+            let before = cluster.counted_steps;
+            cluster.counted_steps += cluster.last_steps;
+            if cluster.counted_steps > limit {
+                evidence.get_or_insert(StallEvidence::StepBudget { steps: cluster.most_steps() });
+            } else if before < limit / 2 && cluster.counted_steps >= limit / 2 {
+                cluster.forget_loops();
             }
         }
         if evidence.is_some_and(|evidence| !launch.has_failed() && launch.stall(evidence)) {
             self.culprit = Some(cluster.slot);
+        }
+        if launch.control.wants_position() {
+            let mut stuck = Vec::new();
+            self.resident.iter().for_each(|cluster| cluster.describe(launch, &self.workshop.tools, &mut stuck));
+            launch.control.set_position(stuck);
         }
         Some(turn)
     }

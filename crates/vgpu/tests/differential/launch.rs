@@ -73,7 +73,7 @@ pub fn run(form: &Form) -> Result<Vec<u8>, String> {
         is_stepped: false,
         reach: Default::default(),
     };
-    let tracking = Tracking { origins: true, undefined_memory: true, budget: true, ..Tracking::default() };
+    let tracking = Tracking { origins: true, undefined_memory: true, endless_loops: true, ..Tracking::default() };
     let mut launch = Launch::new(&Gpu::new(MEMORY.clone(), options), request, tracking, Box::new(|_| Nobody));
     if launch.run() != Progress::Finished {
         return Err("the kernel waits for ever".into());

@@ -19,7 +19,7 @@ pub mod phrases;
 mod race;
 mod scene;
 mod stack_overflow;
-mod stall;
+pub mod stall;
 mod stream_race;
 pub mod unchecked;
 mod uninitialized_read;

@@ -4,15 +4,21 @@ use super::Draft;
 use super::phrases::{threads_do, which_threads};
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
+use crate::source::names;
 use crate::text::counted;
-use findings::{AccessKind, Activity, Kind, Location, Role, Stall, StallEvidence, StuckThreads};
+use findings::{
+    AccessKind, Activity, Finding, Kind, LONG_LAUNCH, Location, Role, Severity, Stall, StallEvidence, StuckThreads,
+};
 
 const MOST_PLACES: usize = 4;
+const RUNS_ON: &str = "it may only be slow, so it runs on; --kernel-timeout sets a budget";
 
 pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
     let kernel = at.kernel();
     let message = match (stall.evidence, stall.deadlock) {
         (StallEvidence::Interrupted, _) => format!("`{kernel}` was running when the program was interrupted"),
+        (StallEvidence::Running, _) => format!("`{kernel}` is still running after {} s", LONG_LAUNCH.as_secs()),
+        (StallEvidence::Counter, _) => format!("{} in `{kernel}`, which never ends", at.threads_do("loop")),
         (StallEvidence::Proof, true) => format!("{} forever in `{kernel}`", at.threads_do("wait")),
         (StallEvidence::Proof, false) => format!("{} forever in `{kernel}`", at.threads_do("loop")),
         (_, true) => format!("{} in `{kernel}` for something that does not happen", at.threads_do("wait")),
@@ -24,6 +30,11 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
         StallEvidence::Proof => Some("this is certain: nothing that the threads depend on can change any more".into()),
         StallEvidence::StepBudget { steps } => Some(ran_out(format!("{steps} instructions a thread"), "--max-steps")),
         StallEvidence::Timeout { milliseconds } => Some(ran_out(format!("{milliseconds} ms"), "--kernel-timeout")),
+        StallEvidence::Counter => Some(
+            "this is certain: in at least one thread, the loop's counter can never meet its exit test, even after wrapping"
+                .into(),
+        ),
+        StallEvidence::Running => Some(RUNS_ON.into()),
         StallEvidence::Interrupted => None,
     };
     let starved = stall.deadlock && stall.unstarted_blocks > 0 && stall.evidence != StallEvidence::Interrupted;
@@ -37,13 +48,30 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
     );
     let mut places = stall.stuck.iter().take(MOST_PLACES).map(|stuck| place(at, stuck));
     let blamed = places.next().unwrap_or_else(|| at.blamed(Focus::Statement));
-    Draft::new(if stall.deadlock { Kind::Deadlock } else { Kind::Hang }, message, blamed)
+    // Threads that poll when a budget ends might still have been released.
+    let is_deadlock = stall.deadlock && stall.evidence == StallEvidence::Proof;
+    Draft::new(if is_deadlock { Kind::Deadlock } else { Kind::Hang }, message, blamed)
         .places(places)
         .places(at.launched())
         .note(stall.stuck.first().and_then(|stuck| which_threads(&stuck.threads, &at.launch.shape)))
         .note(starved.then_some(no_room))
         .note(evidence)
         .help(starved.then_some(fewer_blocks))
+}
+
+/// Makes a warning of the position of a launch that had run long when the program was interrupted.
+pub fn interrupted(mut position: Draft) -> Draft {
+    let finding = &mut position.finding;
+    let kernel = names::readable(finding.kernel.as_deref().unwrap_or_default());
+    finding.explanation.message =
+        format!("`{kernel}` had run for over {} s when the program was interrupted", LONG_LAUNCH.as_secs());
+    finding.explanation.notes.retain(|note| note != RUNS_ON);
+    (finding.kind, finding.severity) = (Kind::Hang, Severity::Warning);
+    position
+}
+
+pub fn is_interruption(finding: &Finding) -> bool {
+    (finding.kind, finding.severity) == (Kind::Hang, Severity::Warning)
 }
 
 fn place(at: &KernelScene, stuck: &StuckThreads) -> Location {

@@ -48,6 +48,11 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         UncheckedReason::NoShadow => {
             ("no-shadow", format!("the GPU had no room or no pause for the record of its accesses; {REPLAY}"))
         }
+        UncheckedReason::DeviceBusy => (
+            "device-busy",
+            "its checks cannot be loaded while a kernel that may be waiting for it runs; try --backend cpu".into(),
+        ),
+        UncheckedReason::LeftRunning => ("left-running", "it may not have ended before the program did".into()),
         UncheckedReason::InGraph => {
             ("graph", "in a graph, only races in shared memory are found; try --backend cpu".into())
         }

@@ -112,6 +112,13 @@ impl Outputs {
         }
     }
 
+    /// Tells someone who is waiting for the program. It is no part of the report.
+    pub fn show_note(&self, note: &findings::Explanation) {
+        if self.sanitizer.is_none() && self.log_file.is_none() && !self.quiet {
+            self.print(&terminal::note(note));
+        }
+    }
+
     /// Prints the rest and writes the files. Returns whether all could be written.
     pub fn finish(&mut self, report: &Report) -> bool {
         let mut written = true;

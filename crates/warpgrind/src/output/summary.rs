@@ -37,7 +37,9 @@ pub fn lines(report: &Report) -> (String, Vec<String>) {
     let found = [Severity::Error, Severity::Warning].into_iter().filter(|&severity| count(severity) > 0);
     let found = listed(found.map(|severity| counted(count(severity), severity.name())));
     let verdict = match (report.status, found.is_empty()) {
-        (Status::Completed, true) if report.launches.checked == 0 && !report.unchecked.is_empty() => {
+        (Status::Completed, true)
+            if report.launches.checked == 0 && report.launches.seen > 0 && !report.unchecked.is_empty() =>
+        {
             "nothing was checked".into()
         }
         (Status::Completed, true) if !report.unchecked.is_empty() => "no findings in what was checked".into(),

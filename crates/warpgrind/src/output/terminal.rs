@@ -39,12 +39,13 @@ pub fn advice(advice: &Advice) -> String {
     explanation(title, &advice.explanation, Vec::new(), None)
 }
 
+pub fn note(note: &Explanation) -> String {
+    explanation(Level::NOTE.primary_title(&note.message), note, Vec::new(), None)
+}
+
 /// All that follows the findings.
 pub fn ending(report: &Report) -> String {
-    let positions = report
-        .positions
-        .iter()
-        .map(|position| explanation(Level::NOTE.primary_title(&position.message), position, Vec::new(), None));
+    let positions = report.positions.iter().map(note);
     let failures = report
         .failures
         .iter()

@@ -2,7 +2,7 @@
 
 use super::progress::Progress;
 use crate::captures;
-use crate::diagnose::{self, Draft, Scene, group, obstacle, unchecked, where_is};
+use crate::diagnose::{self, Draft, Scene, group, obstacle, stall, unchecked, where_is};
 use crate::files::Destination;
 use crate::profile::Profiler;
 use crate::source::Sources;
@@ -12,10 +12,10 @@ use crate::text::push_new;
 use capture::Capture;
 use findings::{
     DeviceProblem, Event, Explanation, Kind, Message, Obstacle, Report, Role, Settings, SourceFrame, StallEvidence,
-    UncheckedPart,
+    Status, UncheckedPart,
 };
 use hardware::DeviceModel;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 #[derive(Default)]
@@ -30,6 +30,10 @@ pub struct Collector {
     unchecked: Vec<UncheckedPart>,
     failures: Vec<Explanation>,
     positions: Vec<Explanation>,
+    /// By number, the launches that have run long and have not ended: the warning that each is if the run is interrupted.
+    long_launches: BTreeMap<u64, Draft>,
+    /// Where those launches are, for the terminal only.
+    pub unshown_notes: Vec<Explanation>,
     profiler: Option<Profiler>,
     pub progress: Option<Progress>,
     pub interrupted: bool,
@@ -92,11 +96,18 @@ impl Collector {
         let (id, mut draft) = match event {
             Event::DeviceDefect { id, launch, defect } => {
                 let draft = diagnose::device_defect(scene, &launch, &defect);
-                if matches!(defect.problem, DeviceProblem::Stall(stall) if stall.evidence == StallEvidence::Interrupted)
-                {
-                    return self.positions.push(draft.finding.explanation);
+                let is_position = matches!(defect.problem, DeviceProblem::Stall(stall) if stall.evidence == StallEvidence::Interrupted);
+                match (is_position, self.long_launches.remove(&launch.number)) {
+                    (true, None) => return self.positions.push(draft.finding.explanation),
+                    (true, Some(_)) => (id, stall::interrupted(draft)),
+                    (false, _) => (id, draft),
                 }
-                (id, draft)
+            }
+            Event::StillRunning { launch, defect } => {
+                let draft = diagnose::device_defect(scene, &launch, &defect);
+                self.unshown_notes.push(draft.finding.explanation.clone());
+                self.long_launches.insert(launch.number, stall::interrupted(draft));
+                return;
             }
             Event::HostDefect { id, defect } => (id, diagnose::host_defect(scene, &defect)),
             Event::Repeated { id, count } => {
@@ -132,7 +143,10 @@ impl Collector {
             Event::Progress { kernel, blocks_done, blocks, milliseconds, .. } => {
                 return self.progress = Some(Progress { kernel, blocks_done, blocks, milliseconds });
             }
-            Event::ProgressEnded { .. } => return self.progress = None,
+            Event::ProgressEnded { launch } => {
+                self.long_launches.remove(&launch);
+                return self.progress = None;
+            }
             Event::Captured { launch, failure } => {
                 let Some((channel, path)) = &self.capture_paths else { return };
                 let complete = || captures::complete(scene, channel, path).map_err(|error| format!("{error:#}"));
@@ -158,7 +172,12 @@ impl Collector {
     }
 
     pub fn fill(&self, report: &mut Report, program_failed: bool) {
-        report.findings = group::findings(&self.drafts, program_failed);
+        report.findings = if report.status == Status::Interrupted && !self.long_launches.is_empty() {
+            let drafts: Vec<_> = self.drafts.iter().chain(self.long_launches.values()).cloned().collect();
+            group::findings(&drafts, program_failed)
+        } else {
+            group::findings(&self.drafts, program_failed)
+        };
         report.unchecked.clone_from(&self.unchecked);
         report.failures.clone_from(&self.failures);
         report.positions.clone_from(&self.positions);

@@ -6,6 +6,7 @@ use super::process::{Process, Wakeup};
 use super::progress::ProgressLine;
 use super::{no_scratch, preflight};
 use crate::diagnose::obstacle::failure;
+use crate::diagnose::stall;
 use crate::options::CheckOptions;
 use crate::output::Outputs;
 use crate::suppress::Suppressions;
@@ -62,7 +63,14 @@ impl Session<'_> {
             }
             if unshown_since.take_if(|since| since.elapsed() > SETTLING).is_some() {
                 progress.show(None);
-                self.outputs.show_new(&self.report(&collector, &channel, None));
+                let mut so_far = self.report(&collector, &channel, None);
+                so_far.findings.retain(|finding| !stall::is_interruption(finding));
+                self.outputs.show_new(&so_far);
+            }
+            for note in std::mem::take(&mut collector.unshown_notes) {
+                progress.show(None);
+                self.outputs.show_note(&note);
+                self.outputs.save(&self.report(&collector, &channel, None));
             }
             progress.show(collector.progress.as_ref());
         };
@@ -85,11 +93,11 @@ impl Session<'_> {
         report.seed = self.settings.seed;
         report.program.exit_code = status.and_then(|status| status.code());
         report.program.signal = status.and_then(|status| status.signal());
-        collector.fill(&mut report, status.is_some_and(|status| !status.success()));
         let stopped_from_outside = report.program.signal.is_some_and(super::process::is_interruption);
         if status.is_none() || collector.interrupted || stopped_from_outside {
             report.status = Status::Interrupted;
         }
+        collector.fill(&mut report, status.is_some_and(|status| !status.success()));
         for finding in &mut report.findings {
             finding.ranks.clone_from(&self.blank.ranks);
             if finding.kind == Kind::Leak && self.options.sanitizer.every_leak_is_an_error() {

@@ -60,6 +60,25 @@ fn a_cubin_from_nvrtc_runs_and_its_source_is_quoted() {
 }
 
 #[test]
+fn a_closed_librarys_calls_of_nvrtc_are_left_alone() {
+    let (folder, source) = (scratch(), fixture("programs/nvrtc_callers.cpp"));
+    let compile = |flags: &[&str]| {
+        let mut compiler = std::process::Command::new("g++");
+        let done =
+            finish(compiler.current_dir(&folder).arg(&source).args(["-fPIC", "-L.", "-Wl,-rpath,$ORIGIN"]).args(flags));
+        assert_eq!(done.code, 0, "{}", done.stderr);
+    };
+    compile(&["-DCOMPILER", "-shared", "-o", "libnvrtc.so"]);
+    compile(&["-DCALLER=closed", "-shared", "-o", "libcudnn_graph.so", "-lnvrtc"]);
+    compile(&["-DCALLER=own", "-shared", "-o", "libown.so", "-lnvrtc"]);
+    compile(&["-o", "program", "-lcudnn_graph", "-lown"]);
+    let printed = check(folder.path(), &["./program"]).stdout;
+    let [closed, own] = printed.lines().collect::<Vec<_>>()[..] else { panic!("{printed}") };
+    assert_eq!(closed, "kernel.cu -arch=sm_90");
+    assert!(own.ends_with("/kernel.cu -arch=sm_90 -lineinfo"), "{own}");
+}
+
+#[test]
 fn cuda_12s_runtime_gets_its_own_layouts_and_signatures() {
     let Some(wheel) = python_package("nvidia.cuda_runtime") else { return };
     for library in ["libcudart_static.a", "libcudart.so.12"] {

@@ -40,7 +40,7 @@ fn a_later_fault_handler_gets_the_programs_faults_and_none_of_ours() {
 
 #[test]
 fn an_interrupt_tells_where_the_threads_are_and_then_ends_the_program() {
-    let run = guest().check(&["--max-steps", "1000000000000"], &["interrupted"]);
+    let run = guest().check(&[], &["interrupted"]);
     assert_eq!(run.report.program.signal, Some(2), "{}", run.stderr);
     assert_has(&run.stderr, &["turn != *flag"]);
 }

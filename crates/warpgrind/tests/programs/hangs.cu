@@ -1,85 +1,226 @@
-// Loops that never end, in several styles, and long ones that do. argv[1] names one.
+// Loops that never end, in several styles, and long ones that do. Usage: hangs SCENARIO [ROUNDS]
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <thread>
+#include <unistd.h>
+
+// The state that decides the exit repeats.
 
 __global__ void empty_loop(int *data) {
   while (data[0] == 0) asm volatile("");
 }
 
 // Open addressing in a table that is full.
-__global__ void probe(int *table) {
-  unsigned slot = threadIdx.x;
-  while (table[slot] == 0) slot = (slot * 5 + 1) % 4096;
-  table[slot] = 0;
+__global__ void probe(const int *table, int *out) {
+  unsigned slot = threadIdx.x, tries = 0;
+  while (table[slot] == 0) slot = (slot * 5 + 1) % 256, tries++;
+  out[threadIdx.x] = tries;
 }
 
-__global__ void never_converges(int *data) {
-  __shared__ int values[1024];
-  values[threadIdx.x] = threadIdx.x;
+__global__ void bisect(int *out, int wanted) {
+  int low = 0, high = 1000, steps = 0;
+  while (low < high) {
+    int middle = (low + high) / 2;
+    if (middle * 3 < wanted) low = middle; else high = middle;
+    out[threadIdx.x] = ++steps;
+  }
+}
+
+// Newton's method jumps between 0 and 1 on this cubic.
+__global__ void newton(int *out, float x) {
+  int steps = 0;
+  for (float y; fabsf(y = x * x * x - 2 * x + 2) > 1e-6f; steps++) x -= y / (3 * x * x - 2);
+  out[threadIdx.x] = steps;
+}
+
+__global__ void never_converges(int *out) {
+  __shared__ int values[512], changed;
+  int sweeps = 0;
+  values[threadIdx.x] = threadIdx.x & 1;
   do {
     __syncthreads();
-    int other = values[(threadIdx.x + values[0]) % 1024];
+    if (threadIdx.x == 0) changed = 0;
+    int other = values[threadIdx.x ^ 1];
     __syncthreads();
-    values[threadIdx.x] = other | 1;
+    if (other != values[threadIdx.x]) values[threadIdx.x] = other, atomicOr(&changed, 1);
     __syncthreads();
-  } while (values[1] != data[0]);
+    sweeps++;
+  } while (changed);
+  out[threadIdx.x] = sweeps;
 }
 
-__global__ void steps_over_the_end(int *data, unsigned end) {
-  unsigned sum = 0;
-  for (unsigned i = 0; i != end; i += 2) sum = sum * 3 + i;
-  data[threadIdx.x] = sum;
+__global__ void never_agrees(int *out) {
+  int value = threadIdx.x, rounds = 0;
+  while (__any_sync(~0u, value != 0)) value = __shfl_xor_sync(~0u, value, 1), rounds++;
+  out[threadIdx.x] = rounds;
 }
+
+// The counter never meets its test.
+
+__global__ void steps_over_the_end(int *out, unsigned end) {
+  unsigned sum = 0;
+  for (unsigned i = 0, last = threadIdx.x == 5 ? end : 8; i != last; i += 2) sum = sum * 3 + i;
+  out[threadIdx.x] = sum;
+}
+
+__global__ void bound_is_the_largest(int *out, unsigned last) {
+  unsigned sum = 0;
+  for (unsigned i = 0; i <= last; i++) sum = sum * 3 + i;
+  out[threadIdx.x] = sum;
+}
+
+__global__ void misses_one(int *out, double step) {
+  double area = 0;
+  for (double t = 0; t != 1; t += step) area += sin(t) * step;
+  out[threadIdx.x] = area;
+}
+
+// Threads wait for each other.
 
 __global__ void keeps_the_lock(int *lock) {
   while (atomicCAS(lock, 0, 1) != 0) {}
   __threadfence();
 }
 
-__global__ void counts_its_tries(volatile int *data) {
+__global__ void counts_its_tries(volatile int *flag, int *out) {
   int tries = 0;
-  while (data[0] == 0) tries++;
-  data[1 + blockIdx.x * blockDim.x + threadIdx.x] = tries;
+  while (*flag == 0) __nanosleep(++tries % 64);
+  out[blockIdx.x * blockDim.x + threadIdx.x] = tries;
 }
 
-__global__ void waits_for_too_many(int *data) {
+__global__ void waits_for_too_many(int *out) {
   if (threadIdx.x < 32) asm volatile("bar.sync 1, 64;");
   __syncthreads();
-  data[threadIdx.x] = 1;
+  out[threadIdx.x] = 1;
 }
 
-__global__ void chatters(int *data) {
-  for (int i = 0; data[0] == 0; i++) atomicAdd(data + 1 + (i * 77 + threadIdx.x) % 100, atomicAdd(data + 200, 1));
+// No proof: some later round might write the flag.
+__global__ void chatters(volatile int *data) {
+  for (unsigned i = 0; data[0] == 0; i++) atomicAdd((int *)data + 1 + i * i % 100, 1);
 }
 
-__host__ __device__ unsigned mix(unsigned state, int rounds) {
-  for (int i = 0; i < rounds; i++) state = (state ^ state >> 7) * 2654435761u + 1;
-  return state;
-}
-__global__ void long_count(int *data, int rounds) { data[threadIdx.x] = mix(threadIdx.x, rounds); }
+// These end, after a time that `rounds` sets. Each looks endless to a careless proof.
 
-__global__ void sleeps(int *data) {
+__host__ __device__ unsigned mix(unsigned state) { return (state ^ state >> 7) * 2654435761u + 1; }
+
+__global__ void searches(int *out, unsigned wanted) {
+  unsigned state = 1;
+  while (state != wanted) state = mix(state);
+  *out = 1;
+}
+
+__global__ void wraps_to_its_end(int *out, unsigned start, unsigned end) {
+  unsigned sum = 0;
+  for (unsigned i = start; i != end; i += 3) sum = mix(sum + i);
+  out[0] = 1, out[1] = sum;
+}
+
+__global__ void steps_in_time(int *out, double end) {
+  double x = 1;
+  for (double t = 0; t < end; t += 0.25) x = -x;
+  *out = x * x;
+}
+
+__device__ __noinline__ void bump(int *count) { ++*count; }
+
+__global__ void counts_in_memory(int *data, int *out, int rounds) {
+  __shared__ int in_shared;
+  int in_local = 0;
+  while (*(volatile int *)data < rounds) atomicAdd(data, 1);
+  for (in_shared = 0; *(volatile int *)&in_shared < rounds;) bump(&in_shared);
+  while (in_local < rounds) bump(&in_local);
+  *out = 1;
+}
+
+__global__ void counts_in_another_warp(int *out, int rounds) {
+  __shared__ int done;
+  int count = 0;
+  do {
+    __syncthreads();
+    if (threadIdx.x == 300) done = ++count == rounds;
+    __syncthreads();
+  } while (!done);
+  if (threadIdx.x == 0) *out = 1;
+}
+
+__global__ void gives_up(volatile int *flag, int *out, int rounds) {
+  for (int tries = 0; *flag == 0 && tries < rounds; tries++) {}
+  *out = 1;
+}
+
+// The first block asks for help only after many tries, and the second waits for that.
+__global__ void asks_late(volatile int *asked, volatile int *answered, int *out, int rounds) {
+  if (blockIdx.x == 1) {
+    while (*asked == 0) {}
+    *answered = 1;
+    return;
+  }
+  for (int tries = 0; *answered == 0; tries++)
+    if (tries == rounds) *asked = 1;
+  *out = 1;
+}
+
+__global__ void sleeps(int *out) {
   for (long long start = clock64(); clock64() - start < 4000000000;) {}
-  data[0] = 1;
+  *out = 1;
 }
 
-int main(int, char **argv) {
+__global__ void awaits(volatile int *flag, int *out) {
+  while (*flag == 0) {}
+  *out = 1;
+}
+
+static int *pinned;
+
+static void raise_flag(int = 0) { *(volatile int *)pinned = 1; }
+
+int main(int argc, char **argv) {
   auto is = [&](const char *name) { return !strcmp(argv[1], name); };
-  int *data, first = 0, wanted = 1;
-  cudaMalloc(&data, 4096 * sizeof(int));
-  cudaMemset(data, 0, 4096 * sizeof(int));
+  int *data, *flag, *out, result = 0, rounds = argc > 2 ? atoi(argv[2]) : 1000000;
+  for (int **zeros : {&data, &flag, &out}) cudaMalloc(zeros, 4096), cudaMemset(*zeros, 0, 4096);
+  cudaMallocHost(&pinned, 4), *pinned = 0;
   if (is("empty")) empty_loop<<<1, 1>>>(data);
-  if (is("probe")) probe<<<2, 256>>>(data);
-  if (is("barriers")) never_converges<<<1, 1024>>>(data);
-  if (is("overstep")) steps_over_the_end<<<1, 1>>>(data, 7);
+  if (is("probe")) probe<<<2, 256>>>(data, out);
+  if (is("bisect")) bisect<<<1, 32>>>(out, 100);
+  if (is("newton")) newton<<<1, 64>>>(out, 0);
+  if (is("barriers")) never_converges<<<1, 512>>>(out);
+  if (is("votes")) never_agrees<<<1, 32>>>(out);
+  if (is("overstep")) steps_over_the_end<<<1, 32>>>(out, 7);
+  if (is("largest")) bound_is_the_largest<<<1, 1>>>(out, ~0u);
+  if (is("inexact")) misses_one<<<1, 1>>>(out, 0.1);
   if (is("lock")) keeps_the_lock<<<4, 64>>>(data);
-  if (is("tries")) counts_its_tries<<<8, 128>>>(data);
-  if (is("count")) waits_for_too_many<<<1, 96>>>(data);
-  if (is("atomics")) chatters<<<2, 128>>>(data);
-  if (is("long")) long_count<<<1, 256>>>(data, 7000000), wanted = mix(0, 7000000);
-  if (is("clock")) sleeps<<<1, 1>>>(data);
-  cudaMemcpy(&first, data, sizeof first, cudaMemcpyDeviceToHost);
-  cudaFree(data);
-  puts(first == wanted ? "ok" : "wrong");
-  return first != wanted;
+  if (is("tries")) counts_its_tries<<<8, 128>>>(flag, out);
+  if (is("count")) waits_for_too_many<<<1, 96>>>(out);
+  if (is("chatter")) chatters<<<2, 128>>>(data);
+  if (is("search")) {
+    unsigned wanted = 1;
+    for (int i = 0; i < rounds; i++) wanted = mix(wanted);
+    searches<<<1, 1>>>(out, wanted);
+  }
+  if (is("wrap")) wraps_to_its_end<<<1, 1>>>(out, 1 - 3u * rounds, 1);
+  if (is("time")) steps_in_time<<<1, 1>>>(out, rounds / 4);
+  if (is("memory")) counts_in_memory<<<1, 1>>>(data, out, rounds / 4);
+  if (is("warps")) counts_in_another_warp<<<1, 512>>>(out, rounds / 16);
+  if (is("bounded")) gives_up<<<1, 1>>>(flag, out, rounds / 4);
+  if (is("late")) asks_late<<<2, 1>>>(data, flag, out, rounds / 4);
+  if (is("clock")) sleeps<<<1, 1>>>(out);
+  if (is("sleeper") || is("alarm") || is("idle_threads")) awaits<<<1, 1>>>(pinned, out);
+  if (is("sleeper")) std::thread([] { std::this_thread::sleep_for(std::chrono::seconds(6)), raise_flag(); }).detach();
+  if (is("alarm")) signal(SIGALRM, raise_flag), alarm(3);
+  if (is("idle_threads")) {
+    // A pool's worker waits for a job, and the main thread for the one that waits for the device.
+    std::thread([] {
+      std::mutex mutex;
+      std::unique_lock<std::mutex> lock(mutex);
+      std::condition_variable().wait(lock, [] { return false; });
+    }).detach();
+    std::thread([] { cudaDeviceSynchronize(); }).join();
+  }
+  cudaMemcpy(&result, out, sizeof result, cudaMemcpyDeviceToHost);
+  cudaFree(data), cudaFree(flag), cudaFree(out), cudaFreeHost(pinned);
+  puts(result == 1 ? "ok" : "wrong");
+  return result != 1;
 }

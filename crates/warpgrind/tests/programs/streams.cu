@@ -148,6 +148,8 @@ static bool kernel_waits_for_host() {
 }
 
 static bool kernel_waits_for_kernel() {
+  cudaFuncAttributes loaded;
+  cudaFuncGetAttributes(&loaded, announce);  // Loading it later would wait for the other kernel.
   cudaMemset(a, 0, BYTES), cudaDeviceSynchronize();
   await<<<1, 1, 0, one>>>(a, b, a + 1), announce<<<1, 1, 0, two>>>(a, a + 1);
   return fetch(b) == 7;
