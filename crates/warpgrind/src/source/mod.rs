@@ -39,7 +39,8 @@ impl Sources {
             let file = crate::paths::real_path(path);
             // Debug information can name anything, and opening a pipe would block.
             let text = if file.is_file() { text::read(&file).unwrap_or_default() } else { String::new() };
-            text.lines().map(str::to_owned).collect()
+            // Compilers count a carriage return by itself as the end of a line too.
+            text.lines().flat_map(|line| line.split('\r')).map(str::to_owned).collect()
         };
         self.files.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()
     }
@@ -135,6 +136,13 @@ mod tests {
         let expected = [Some("p"), Some("out"), Some("in"), Some("n"), None, None];
         assert_eq!(names, expected.map(|name| name.map(str::to_owned)));
         assert_eq!(parameter_name(header, "other", 0), None);
+    }
+
+    #[test]
+    fn counts_lines_as_compilers_do() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "a\r\nb\rc\n\nd").unwrap();
+        assert_eq!(*Sources::default().lines(file.path().to_str().unwrap()), ["a", "b", "c", "", "d"]);
     }
 
     #[test]
