@@ -41,7 +41,10 @@ pub fn blocks_faults() -> bool {
 
 /// The system's number for the calling thread.
 pub fn thread_id() -> u32 {
-    // SAFETY: the call takes no argument.
-    thread_local!(static ID: u32 = unsafe { libc::gettid() } as u32);
+    fn ask() -> u32 {
+        // SAFETY: the call takes no argument.
+        unsafe { libc::gettid() as u32 }
+    }
+    thread_local!(static ID: u32 = ask());
     ID.with(|&id| id)
 }

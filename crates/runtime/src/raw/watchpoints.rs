@@ -65,15 +65,17 @@ impl Watchpoints {
 }
 
 fn attributes(watchpoint: Option<Watchpoint>) -> perf::perf_event_attr {
-    let mut attributes = perf::perf_event_attr::default();
-    attributes.type_ = perf::PERF_TYPE_BREAKPOINT;
-    attributes.size = perf::PERF_ATTR_SIZE_VER7;
-    attributes.bp_type =
-        if watchpoint.is_some_and(|it| it.reads) { perf::HW_BREAKPOINT_RW } else { perf::HW_BREAKPOINT_W };
+    let reads = watchpoint.is_some_and(|it| it.reads);
+    let mut attributes = perf::perf_event_attr {
+        type_: perf::PERF_TYPE_BREAKPOINT,
+        size: perf::PERF_ATTR_SIZE_VER7,
+        bp_type: if reads { perf::HW_BREAKPOINT_RW } else { perf::HW_BREAKPOINT_W },
+        sig_data: Watchpoints::MARK,
+        ..Default::default()
+    };
     attributes.__bindgen_anon_1.sample_period = 1;
     attributes.__bindgen_anon_3.bp_addr = watchpoint.map_or(0, |it| it.address);
     attributes.__bindgen_anon_4.bp_len = 1;
-    attributes.sig_data = Watchpoints::MARK;
     attributes.set_disabled(watchpoint.is_none().into());
     attributes.set_exclude_kernel(1);
     attributes.set_exclude_hv(1);

@@ -219,7 +219,7 @@ impl Checkpoint {
         }
         let has_written = subject.groups.iter().any(|group| group.state.pace.had_effect);
         let shares_state = slice.state.iter().any(|region| region.space != Some(MemorySpace::Local));
-        let are_lanes_apart = !slice.is_collective && !(shares_state && has_written);
+        let are_lanes_coupled = slice.is_collective || (shares_state && has_written);
         // A lane that only looks at one place may be waiting, even with a plain load. One that walks memory is not.
         let only_looks = !self.has_varied && (!slice.writes_global || subject.launch.program.bypasses_caches());
         let may_wait = slice.listens || only_looks;
@@ -231,7 +231,7 @@ impl Checkpoint {
             let mut groups = subject.groups.iter().zip(lanes);
             groups.all(|(group, &lanes)| group.paths.iter().all(|it| is_blocked(it) || (it.lanes & !lanes).is_empty()))
         };
-        let has_repeated = if !are_lanes_apart {
+        let has_repeated = if are_lanes_coupled {
             *lanes == self.lanes && all_are(went_round) && self.memory.is_some() && {
                 subject.memory_state(slice, budget) == self.memory
             }
