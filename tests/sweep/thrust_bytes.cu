@@ -1,0 +1,4 @@
+// Elements of one byte.
+#include "sweep.h"
+using Element = unsigned char;
+#include "typed.h"
