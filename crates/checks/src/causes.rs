@@ -24,6 +24,10 @@ pub(crate) fn in_order_of_cause(launch: &LaunchState, entries: Vec<Entry>) -> Ve
         Some(race) if race.excuse == Some(RaceExcuse::SameValue) => {
             !races.iter().any(|other| other.excuse.is_none() && involves(other, &defect.place))
         }
+        Some(race) if race.excuse == Some(RaceExcuse::Discarded) => {
+            let is_between_same = |other: &Race| race.accesses.iter().all(|access| involves(other, &access.place));
+            !races.iter().any(|other| other.excuse.is_none() && is_between_same(other))
+        }
         Some(_) => true,
     });
     let mut defects: Vec<DeviceDefect> = survived.into_iter().map(|(_, defect)| defect).collect();

@@ -1,16 +1,12 @@
 //! The check `init`. The engine follows undefined bits; a use of them is blamed on where they came from.
 
 use crate::tally::Tally;
-use findings::{DeviceProblem, MemorySpace, UseKind, ValueUse};
+use findings::{DeviceProblem, ValueUse};
 use vgpu::Site;
 use vgpu::observer::{Incident, Threads};
 
 pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: &Incident<'_>) {
     let Incident::UndefinedUse { usage, source, detail } = *incident else { return };
-    let is_shared = matches!(source.memory, Some((MemorySpace::Shared, _)));
-    if is_shared && usage == UseKind::Branch && tally.launch.skips_a_look_ahead(site) {
-        return;
-    }
     tally.note((source.site, "undefined", 0), threads, false, |launch| {
         let used = ValueUse { kind: usage, place: launch.place(site) };
         match source.memory.clone() {

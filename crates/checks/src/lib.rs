@@ -78,6 +78,7 @@ impl CheckedLaunch {
             absent_lanes: selection.sync,
             global_accesses: selection.race || selection.footprints != Footprints::None || counts_accesses,
             shared_accesses: selection.race || counts_accesses,
+            silent_stores: selection.race,
             endless_loops: selection.hang,
             instructions: selection.counting != Counting::Nothing,
         };

@@ -204,6 +204,8 @@ pub enum RaceExcuse {
     LockstepTarget,
     /// A plain read only decides whether its thread makes an atomic on the same word.
     CheckedAgain,
+    /// The reading thread never uses the value.
+    Discarded,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

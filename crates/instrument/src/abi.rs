@@ -120,9 +120,14 @@ shared_with_ptx! {
     /// Stands for any local address in an entry. Lower ones count from the start of a shared variable.
     IN_LOCAL_MEMORY = 1 << 24;
 
-    CELL_VALUE_MASK = 7;
-    CELL_WARP_MASK = 0x78;
-    CELL_EPOCH_UNIT = 0x80;
+    CELL_VALUE_BITS = 4;
+    CELL_VALUE_MASK = CELL_HASH_MASK | CELL_SILENT;
+    CELL_HASH_MASK = 7;
+    CELL_SILENT = 8;
+    CELL_WARP_MASK = 0xf0;
+    CELL_EPOCH_UNIT = 0x100;
+    /// Besides the first pair of each sort, a site logs this many, and then ever fewer.
+    SAMPLED_PAIRS = 64;
     CELL_SITE_SHIFT = 34;
     CELL_THREAD_SHIFT = 45;
     CELL_TAG_SHIFT = 55;
@@ -144,7 +149,7 @@ pub const ARENA_BYTES: u64 = ARENA_TURN_BYTES + (1 << 20);
 pub const CELL_BYTES_FOR_A_BYTE: u64 = 2;
 pub const MAX_RACE_SITES: u64 = (1 << (CELL_THREAD_SHIFT - CELL_SITE_SHIFT)) - 1;
 /// The cells of a larger grid would have no bit left to count barriers.
-pub const MAX_RACE_BLOCKS: u64 = 1 << 24;
+pub const MAX_RACE_BLOCKS: u64 = 1 << 23;
 
 /// Bounds that no address is within.
 pub const NO_BOUNDS: Range<u64> = Range { start: 1 << 62, end: 0 };

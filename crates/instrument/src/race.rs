@@ -2,7 +2,8 @@
 //!
 //! Each word of shared and global memory has a *cell* with its latest access. An access swaps itself in. If barriers
 //! do not order it after the one that it finds there, the device logs the pair, and [`judge`] decides. A cell only
-//! ever holds an access that did happen, so one that is overwritten can hide a race but never make one up.
+//! ever holds an access that did happen, so one that is overwritten can hide a race but never make one up. A *silent*
+//! write, which leaves the bytes as they were, is treated like a read: it is paired only with a write that changes them.
 
 use crate::abi::{self, Entry};
 use findings::{AccessKind, Dim3, MissingOrder};
@@ -155,7 +156,7 @@ impl Pair {
             _ if earlier.thread() / 32 != later.thread() / 32 => Distance::Warps,
             _ => Distance::Lanes,
         };
-        let agrees = (earlier.0 ^ later.0) & abi::CELL_VALUE_MASK == 0;
+        let agrees = (earlier.0 ^ later.0) & abi::CELL_HASH_MASK == 0;
         Pair { earlier, later, distance, agrees, is_shared: entry.address < abi::IN_LOCAL_MEMORY }
     }
 }

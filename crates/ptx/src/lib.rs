@@ -3,15 +3,12 @@
 mod container;
 mod ir;
 mod link;
-mod look_ahead;
 mod parse;
 mod print;
-mod second_look;
 mod words;
 
 pub use container::*;
 pub use ir::*;
 pub use link::{LinkError, link};
 pub use parse::{ParseError, parse};
-pub use second_look::SecondLook;
 pub use words::{Modifier, Opcode, Space, Special, Type, Word};

@@ -18,10 +18,20 @@ pub struct Tracking {
     pub absent_lanes: bool,
     pub global_accesses: bool,
     pub shared_accesses: bool,
+    /// Answer [`Effect::unchanged`] for stores.
+    pub silent_stores: bool,
     /// End a launch that passes its budget.
     pub endless_loops: bool,
     /// Tell of every instruction that is executed, and of accesses to local memory.
     pub instructions: bool,
+}
+
+impl Tracking {
+    /// Whether it matters which bytes of a block's own memory have been written.
+    #[inline]
+    pub(crate) fn needs_definedness(&self) -> bool {
+        self.undefined_memory || self.silent_stores
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,6 +107,22 @@ pub enum Memory<'a> {
     },
 }
 
+/// What a write leaves as it was. Defining undefined memory always counts as a change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Unchanged {
+    /// The lanes that change nothing.
+    pub lanes: Lanes,
+    /// One bit for each byte of a vector that no lane changes, unless that is all of them.
+    pub bytes: u32,
+}
+
+impl Unchanged {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty() && self.bytes == 0
+    }
+}
+
 /// The access itself. The observer chooses the moment, so that it can hold its own locks around it.
 pub trait Effect {
     /// Must be called exactly once for each lane.
@@ -106,6 +132,10 @@ pub trait Effect {
     /// One bit for each byte that the lane changes. Ask before a store is performed, and after an atomic.
     fn changed_bytes(&self, _lane: usize) -> u32 {
         0
+    }
+    /// Empty for an object that the kernel never reads. Ask after an atomic is performed.
+    fn unchanged(&self) -> Unchanged {
+        Unchanged::default()
     }
     /// Whether two lanes of a store hold the same value.
     fn same_value(&self, _lanes: [usize; 2]) -> bool {

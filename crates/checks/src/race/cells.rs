@@ -11,6 +11,9 @@ pub(super) const PAGE_BYTES: usize = 4096;
 /// far apart as can be, so that a later access is unordered with one of them if it is with any.
 const KEPT: usize = 2;
 
+/// Plain reads, writes and silent writes.
+const PLAIN_CLASSES: u32 = 0b111;
+
 type Plane = Box<[Stamp]>;
 
 /// Fresh memory is slow to touch, so planes of the usual size are used again.
@@ -62,6 +65,37 @@ impl Cells {
         offset >> self.shift..(offset + size as usize) >> self.shift
     }
 
+    /// Like [`Self::covering`], with cells so narrow that each has all of its bytes in `unchanged`, or none.
+    #[inline]
+    pub fn covering_parts(&mut self, offset: usize, size: u32, unchanged: u32) -> Range<usize> {
+        if unchanged != 0 {
+            let edges = Bits(unchanged ^ unchanged << 1).fold(size, |all, edge| all | edge as u32);
+            self.covering(offset, 1 << edges.trailing_zeros());
+        }
+        self.covering(offset, size)
+    }
+
+    /// Whether a cell of the access at `offset` is among its `unchanged` bytes.
+    #[inline]
+    pub fn is_among(&self, cell: usize, offset: usize, unchanged: u32) -> bool {
+        unchanged >> ((cell << self.shift) - offset) & 1 != 0
+    }
+
+    /// Records an access that is known not to race.
+    #[inline(always)]
+    pub fn enter(
+        &mut self,
+        (offset, size): (usize, u32),
+        class: Class,
+        unchanged: u32,
+        stamp: Stamp,
+        precedes: impl Fn(Stamp) -> bool,
+    ) {
+        for cell in self.covering_parts(offset, size, unchanged) {
+            self.record(cell, class.silent_if(self.is_among(cell, offset, unchanged)), stamp, &precedes);
+        }
+    }
+
     #[cold]
     fn narrow(&mut self, shift: u32) {
         let copies = 1 << (self.shift - shift);
@@ -102,14 +136,13 @@ impl Cells {
         stamp: Stamp,
         precedes: impl Fn(Stamp) -> bool,
     ) -> bool {
-        let [read, write] = [Class::WEAK_READ, Class::WEAK_WRITE].map(Class::index);
-        if size != 1 << self.shift || rivals & self.classes & !(1 << read | 1 << write) != 0 {
+        if size != 1 << self.shift || rivals & self.classes & !PLAIN_CLASSES != 0 {
             return false;
         }
         let cell = offset >> self.shift;
         let is_ordered = |plane: &Plane| plane.get(cell).is_none_or(|&old| old.is_empty() || precedes(old));
-        let (reads, writes) = (&self.planes[read], &self.planes[write]);
-        let is_safe = is_ordered(&writes[0]) && (!class.writes || is_ordered(&reads[0]) && is_ordered(&reads[1]));
+        let [reads, [writes, _], silent, ..] = &self.planes;
+        let is_safe = is_ordered(writes) && (!class.writes || reads.iter().chain(silent).all(is_ordered));
         if is_safe {
             self.record(cell, class, stamp, precedes);
         }
@@ -119,18 +152,21 @@ impl Cells {
     /// [`Self::record_if_ordered`] for a plain access to memory that only one block can reach, where what precedes it
     /// is its own thread's or older than `floor`. Data steers which, so it takes no branch on that.
     #[inline(always)]
-    pub fn record_own(&mut self, offset: usize, size: u32, writes: bool, stamp: Stamp, floor: u32) -> bool {
-        let [[reads, more_reads], [written, _], ..] = &mut self.planes;
-        let (cell, is_plain) = (offset >> self.shift, size == 1 << self.shift && self.classes == 0b11);
+    pub fn record_own(&mut self, offset: usize, size: u32, class: Class, stamp: Stamp, floor: u32) -> bool {
+        let [[reads, more_reads], [written, _], [silent, more_silent], ..] = &mut self.planes;
+        let (cell, is_plain) = (offset >> self.shift, size == 1 << self.shift && self.classes & !PLAIN_CLASSES == 0);
         let (true, Some(read), Some(written)) = (is_plain, reads.get_mut(cell), written.get_mut(cell)) else {
             return false;
         };
         let precedes = |old: &Stamp| (old.time() < floor.max(1)) | (old.thread() == stamp.thread());
-        let is_safe = precedes(read) & precedes(written) & (!writes || more_reads.get(cell).is_none_or(precedes));
-        if is_safe {
-            *if writes { written } else { read } = stamp;
+        let others_precede =
+            || [&*more_reads, silent, more_silent].iter().all(|plane| plane.get(cell).is_none_or(precedes));
+        if !(precedes(read) & precedes(written) & (!class.writes || others_precede())) {
+            return false;
         }
-        is_safe
+        let place =
+            if class.is_silent { silent.get_mut(cell) } else { Some(if class.writes { written } else { read }) };
+        place.map(|place| *place = stamp).is_some()
     }
 
     /// `precedes` tells whether a kept access happens before this one, which then stands for both.

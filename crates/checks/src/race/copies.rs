@@ -3,7 +3,7 @@
 //! The engine copies at once, but on hardware the bytes may land at any time until the wait. So reading them before
 //! it is a race, even in the same thread, and at the wait the copy counts as a write once more.
 
-use super::judge::Conflict;
+use super::conflicts::{Conflict, Conflicts};
 use super::stamp::Stamp;
 use crate::ByteSet;
 use findings::AccessKind;
@@ -116,7 +116,7 @@ impl Copies {
     }
 
     /// Remembers a store that is a copy, and adds a conflict for each pending copy that a read touches.
-    pub fn access(&mut self, access: &Access<'_>, stamp: Stamp, conflicts: &mut Vec<Conflict>) {
+    pub fn access(&mut self, access: &Access<'_>, stamp: Stamp, conflicts: &mut Conflicts) {
         let (reach, &Access { threads, base, pattern, size, .. }) = (access.reach(), access);
         if std::mem::take(&mut self.is_issuing) && access.kind == AccessKind::Write {
             let (spread, bytes) = (Box::new(access.spread.clone()), OnceCell::new());
@@ -136,7 +136,7 @@ impl Copies {
             if let Some((lane, offset)) = lanes.first().and_then(|lane| Some((lane, early_byte(lane)?))) {
                 let copier =
                     copy.threads.lanes.iter().find(|&copier| copy.bytes_of(copier).contains(&offset)).unwrap_or(0);
-                conflicts.push(Conflict::with_pending_copy(
+                conflicts.add(Conflict::with_pending_copy(
                     copy.stamp.shifted(copier),
                     stamp.shifted(lane),
                     offset,

@@ -7,10 +7,13 @@
 use super::cells::{Cells, PAGE_BYTES};
 use super::flags::Flags;
 use super::judge::Judge;
+use super::optimist::Replayed;
 use super::order::BlockOrder;
 use super::stamp::{Class, Manner, Stamp};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use vgpu::observer::Unchanged;
+use vgpu::{Lanes, WARP};
 
 const MOST_RUNS: usize = 1024;
 /// Beyond this, looking through the runs would cost more than cells do.
@@ -34,13 +37,53 @@ struct Run {
     class: Class,
     /// No earlier run touches its bytes.
     is_first: bool,
+    /// The threads that left all of their bytes as they were, by their lanes. Unless it is all or none of them, the run
+    /// lies within a warp.
+    silent_lanes: u32,
+    /// See [`Unchanged::bytes`].
+    silent_bytes: u32,
 }
 
 impl Run {
     #[inline]
     fn new(address: u64, size: u32, count: usize, class: Class, stamp: Stamp) -> Run {
         let start = (address % PAGE_BYTES as u64) as u16;
-        Run { stamp, start, end: start + count as u16 * size as u16, size: size as u8, class, is_first: false }
+        Run {
+            stamp,
+            start,
+            end: start + count as u16 * size as u16,
+            size: size as u8,
+            class,
+            is_first: false,
+            silent_lanes: 0,
+            silent_bytes: 0,
+        }
+    }
+
+    /// Calls `visit` with the parts into which a write falls, until it gives false. `first` is the lane of its first element.
+    #[inline(always)]
+    fn for_each_part(self, first: usize, unchanged: &Unchanged, mut visit: impl FnMut(Run) -> bool) -> bool {
+        if !self.class.writes || unchanged.is_empty() {
+            return visit(self);
+        }
+        let (size, run) = (usize::from(self.size), Run { silent_bytes: unchanged.bytes, ..self });
+        let end = first + usize::from(self.end - self.start) / size;
+        let lanes = Lanes::first_n(end) & !Lanes::first_n(first);
+        let silent = lanes & unchanged.lanes;
+        if silent.is_empty() || silent == lanes {
+            return visit(Run { silent_lanes: if silent.is_empty() { 0 } else { u32::MAX }, ..run });
+        }
+        lanes.warps().all(|warp| {
+            let [from, to] = [(warp * WARP).max(first), (warp * WARP + WARP).min(end)].map(|lane| lane - first);
+            let [start, end] = [from, to].map(|element| self.start + (element * size) as u16);
+            visit(Run {
+                stamp: self.stamp.shifted(from),
+                start,
+                end,
+                silent_lanes: silent.0[warp] | !lanes.0[warp],
+                ..run
+            })
+        })
     }
 
     /// Whether each byte that both touch is touched by the same thread in both.
@@ -102,15 +145,21 @@ impl Page {
     /// If it does, an earlier run that it can stand for is dropped.
     fn follows_earlier_runs(&mut self, run: &Run, order: &BlockOrder) -> bool {
         let mut replaced = None;
-        let overlaps = |(_, old): &(usize, &Run)| old.start < run.end && run.start < old.end;
-        for (index, old) in self.runs.iter().enumerate().rev().filter(overlaps) {
+        let overlaps = |(_, old): &(usize, &mut Run)| old.start < run.end && run.start < old.end;
+        for (index, old) in self.runs.iter_mut().enumerate().rev().filter(overlaps) {
             let is_ordered =
                 old.has_same_owners(run) || old.stamp.block == order.number && old.stamp.time() < order.floor;
             if !is_ordered && !old.class.never_races_with(run.class, false) {
                 return false;
             }
+            // A silent store cannot stand for one that changed something, so the old run stays for those lanes.
             if is_ordered && old.class == run.class && run.covers(old) {
-                replaced.get_or_insert(index);
+                if old.has_same_owners(run) && run.silent_bytes & !old.silent_bytes == 0 {
+                    old.silent_lanes |= !run.silent_lanes;
+                }
+                if old.silent_lanes == u32::MAX || run.silent_lanes | run.silent_bytes == 0 {
+                    replaced.get_or_insert(index);
+                }
             }
             if old.is_first && old.covers(run) {
                 break;
@@ -131,9 +180,8 @@ impl Page {
                         && (old.thread() == stamp.thread()
                             || old.block == order.number && order.precedes(old, stamp.thread()))
                 };
-                cells
-                    .covering(offset.into(), run.size.into())
-                    .for_each(|cell| cells.record(cell, run.class, stamp, precedes));
+                let class = run.class.silent_if(run.silent_lanes >> (stamp.thread() as usize % WARP) & 1 != 0);
+                cells.enter((offset.into(), run.size.into()), class, run.silent_bytes, stamp, precedes);
             }
         }
     }
@@ -194,14 +242,18 @@ impl Stripe {
     }
 
     /// Records elements of one page that are known to race with nothing so far.
-    pub fn enter(&mut self, address: u64, size: u32, count: usize, class: Class, stamp: Stamp, order: &BlockOrder) {
-        let (index, run) = (self.page(address / PAGE_BYTES as u64), Run::new(address, size, count, class, stamp));
-        let page = &mut self.pages[index];
-        // A neighbouring object may have made the page exact, or share a word of its summary.
-        if page.is_exact || !page.add(run, order) {
-            page.runs.push(run);
-            page.enter_runs(order);
-        }
+    pub fn enter(&mut self, access: &Replayed<'_>, address: u64, lane: usize, count: usize, order: &BlockOrder) {
+        let index = self.page(address / PAGE_BYTES as u64);
+        let (page, run) =
+            (&mut self.pages[index], Run::new(address, access.size, count, access.class, access.stamp.shifted(lane)));
+        run.for_each_part(lane, &access.unchanged, |run| {
+            // A neighbouring object may have made the page exact, or share a word of its summary.
+            if page.is_exact || !page.add(run, order) {
+                page.runs.push(run);
+                page.enter_runs(order);
+            }
+            true
+        });
     }
 
     /// Checks and records `count` lanes from `lane` on, which touch consecutive elements of one page. Returns how
@@ -214,8 +266,9 @@ impl Stripe {
         let cells = match &mut page.cells {
             Some(cells) if page.is_exact => cells,
             _ => {
-                let run = Run::new(address, size, count, judge.class(lane), judge.stamp.shifted(lane));
-                if !judge.access.partial && page.add(run, order) {
+                let class = Class { is_silent: false, ..judge.class(lane) };
+                let run = Run::new(address, size, count, class, judge.stamp.shifted(lane));
+                if !judge.access.partial && run.for_each_part(lane, &judge.unchanged, |run| page.add(run, order)) {
                     return 1;
                 }
                 page.is_exact = true;

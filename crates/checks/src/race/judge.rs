@@ -2,52 +2,24 @@
 
 use super::Common;
 use super::cells::{Cells, PAGE_BYTES};
+use super::conflicts::{Conflict, Conflicts};
 use super::flags::Flags;
 use super::order::BlockOrder;
 use super::stamp::{Class, Distance, Stamp, Strength};
-use crate::tally::Tally;
-use findings::{AccessKind, DeviceProblem, MemorySpace, MissingOrder, Race, RaceExcuse, RacingAccess, ThreadId};
-use ptx::SecondLook;
-use rustc_hash::FxHashMap;
+use findings::{AccessKind, MissingOrder, RaceExcuse};
 use std::sync::atomic::Ordering::Relaxed;
-use vgpu::observer::{Access, Effect, Memory};
-use vgpu::{Bits, GROUP_LANES, Lanes, LaunchState, Site};
+use vgpu::observer::{Access, Effect, Memory, Unchanged};
+use vgpu::{Bits, GROUP_LANES, Lanes};
 
 /// The first target on which the lanes of a warp are scheduled independently.
 const INDEPENDENT_LANES_TARGET: u32 = 70;
-
-/// The lanes of the access in progress that race with accesses of one instruction.
-pub(super) struct Conflict {
-    /// The example whose threads are furthest apart.
-    earlier: Stamp,
-    later: Stamp,
-    class: Class,
-    offset: u64,
-    missing: MissingOrder,
-    excuse: Option<RaceExcuse>,
-    lanes: Lanes,
-}
-
-impl Conflict {
-    pub fn with_pending_copy(earlier: Stamp, later: Stamp, offset: u64, lanes: Lanes) -> Conflict {
-        Conflict {
-            earlier,
-            later,
-            class: Class::WEAK_WRITE,
-            offset,
-            missing: MissingOrder::AsyncWait,
-            excuse: None,
-            lanes,
-        }
-    }
-}
 
 /// An access in progress.
 pub(super) struct Judge<'a> {
     pub common: &'a Common,
     pub access: &'a Access<'a>,
     pub effect: &'a dyn Effect,
-    pub conflicts: &'a mut Vec<Conflict>,
+    pub conflicts: &'a mut Conflicts,
     pub class: Class,
     /// That of lane 0.
     pub stamp: Stamp,
@@ -55,14 +27,16 @@ pub(super) struct Judge<'a> {
     pub start: u64,
     /// The lanes of an atomic that only read.
     pub failed: Lanes,
-    /// The classes that its lanes can race with, if they only read and if they write.
-    pub rivals: [u32; 2],
+    pub unchanged: Unchanged,
+    /// The classes that its lanes can race with, by [`Class::effect`].
+    pub rivals: [u32; 3],
 }
 
 impl Judge<'_> {
     #[inline]
     pub fn class(&self, lane: usize) -> Class {
         Class { writes: self.class.writes && !self.failed.contains(lane), ..self.class }
+            .silent_if(self.unchanged.lanes.contains(lane))
     }
 
     fn is_shared(&self) -> bool {
@@ -74,48 +48,53 @@ impl Judge<'_> {
     pub fn lane(&mut self, cells: &mut Cells, flags: &Flags, order: &BlockOrder, lane: usize) {
         let (offset, stamp) = ((self.start + self.access.offset(lane)) as usize % PAGE_BYTES, self.stamp.shifted(lane));
         let (class, precedes) = (self.class(lane), |old| order.precedes(old, stamp.thread()));
-        let (size, rivals) = (self.access.size, self.rivals[usize::from(class.writes)]);
-        if self.access.partial || !cells.record_if_ordered(offset, size, class, rivals, stamp, precedes) {
+        let (size, rivals) = (self.access.size, self.rivals[class.effect()]);
+        if self.access.partial
+            || self.unchanged.bytes != 0
+            || !cells.record_if_ordered(offset, size, class, rivals, stamp, precedes)
+        {
             self.lane_with_care(cells, flags, order, lane, offset);
         }
     }
 
     #[inline(never)]
     fn lane_with_care(&mut self, cells: &mut Cells, flags: &Flags, order: &BlockOrder, lane: usize, offset: usize) {
-        let rivals = self.rivals[usize::from(self.class(lane).writes)];
+        let (class, unchanged) = (self.class(lane), self.unchanged.bytes);
         if !self.access.partial {
-            return cells
-                .covering(offset, self.access.size)
-                .for_each(|cell| self.cell(cells, cell, flags, order, lane, rivals));
+            for cell in cells.covering_parts(offset, self.access.size, unchanged) {
+                self.cell(cells, cell, flags, order, lane, class.silent_if(cells.is_among(cell, offset, unchanged)));
+            }
+            return;
         }
         for byte in Bits(self.effect.changed_bytes(lane)) {
-            cells.covering(offset + byte, 1).for_each(|cell| self.cell(cells, cell, flags, order, lane, rivals));
+            cells.covering(offset + byte, 1).for_each(|cell| self.cell(cells, cell, flags, order, lane, class));
         }
     }
 
     #[inline(always)]
-    fn cell(&mut self, cells: &mut Cells, cell: usize, flags: &Flags, order: &BlockOrder, lane: usize, rivals: u32) {
-        let mut stamp = self.stamp.shifted(lane);
+    fn cell(&mut self, cells: &mut Cells, cell: usize, flags: &Flags, order: &BlockOrder, lane: usize, own: Class) {
+        let (stamp, mut agrees) = (self.stamp.shifted(lane), false);
         let thread = stamp.thread();
-        cells.for_each(cell, rivals, |class, earlier| {
+        cells.for_each(cell, self.rivals[own.effect()], |class, earlier| {
             if !order.precedes(earlier, thread) {
-                stamp = self.unordered(class, earlier, stamp, cells.bytes(cell), flags, order);
+                agrees |= self.unordered(class, earlier, stamp, cells.bytes(cell), flags, order) && !class.is_silent;
             }
         });
-        cells.record(cell, self.class(lane), stamp, |earlier| order.precedes(earlier, thread));
+        // Of the writers of one value, the first stays on record as the one that changed the bytes.
+        cells.record(cell, own.silent_if(agrees), stamp, |earlier| order.precedes(earlier, thread));
     }
 
-    /// Notes the race, unless something else makes the two accesses safe. Returns the stamp to record.
+    /// Notes the race, unless something else makes the two accesses safe. Returns whether both store the same value.
     #[cold]
     fn unordered(
         &mut self,
         class: Class,
         earlier: Stamp,
-        mut later: Stamp,
+        later: Stamp,
         bytes: std::ops::Range<usize>,
         flags: &Flags,
         order: &BlockOrder,
-    ) -> Stamp {
+    ) -> bool {
         let lane = (later.thread() - self.access.threads.first) as usize;
         let (own, distance, address) =
             (self.class(lane), earlier.distance(later), self.start + self.access.offset(lane));
@@ -126,13 +105,13 @@ impl Judge<'_> {
             Strength::Weak
                 if class.writes && class.strength != Strength::Weak && order.has_observed(later.thread(), address) =>
             {
-                return later;
+                return false;
             }
             Strength::Weak => {
                 let signal = self.signal_after(earlier, later, order);
                 let has_met = distance == Distance::Lanes && earlier.time() < order.exchanged_at[earlier.warp()];
                 if (signal.is_some() || has_met) && !class.writes {
-                    return later;
+                    return false;
                 }
                 signal.unwrap_or(match distance {
                     Distance::Blocks => MissingOrder::GridSync,
@@ -154,45 +133,32 @@ impl Judge<'_> {
                     flags.was_released_to(self.common, later.block, address)
                 };
                 if is_fenced_flag {
-                    return later;
+                    return false;
                 }
                 excuse = (self.common.target < INDEPENDENT_LANES_TARGET).then_some(RaceExcuse::LockstepTarget);
                 MissingOrder::SyncWarp
             }
-            _ => return later,
+            _ => return false,
         };
         let first_byte = bytes.start.saturating_sub(address as usize % PAGE_BYTES);
-        if class.writes
+        let start = address + first_byte as u64;
+        let agrees = class.writes
             && self.access.kind == AccessKind::Write
-            && self.stores_same_value(earlier, lane, (u32::MAX >> (32 - bytes.len())) << first_byte)
-        {
-            later = later.agreed();
-            // A warp that stores one value to one shared place makes a single store; cooperative groups do that.
-            if self.is_shared() && distance == Distance::Lanes && self.lane_of_same_store(earlier, lane).is_some() {
-                return later;
-            }
+            && self.stores_same_value(earlier, lane, (u32::MAX >> (32 - bytes.len())) << first_byte);
+        if agrees && !class.is_silent {
+            self.conflicts.note_repeated_store(earlier, later, start..start + bytes.len() as u64);
         }
-        // Once all writers agree, it does not matter whose value a reader sees.
-        if if own.writes { later.is_agreed() } else { earlier.is_agreed() } {
+        // A warp that stores one value to one shared place makes a single store; cooperative groups do that.
+        if agrees && self.is_shared() && distance == Distance::Lanes && self.lane_of_same_store(earlier, lane).is_some()
+        {
+            return true;
+        }
+        if agrees || !own.writes && self.conflicts.has_repeated_store(earlier, later, start, order) {
             excuse = Some(RaceExcuse::SameValue);
         }
-        let conflict = Conflict {
-            earlier,
-            later,
-            class,
-            offset: self.access.offset(lane) + first_byte as u64,
-            missing,
-            excuse,
-            lanes: Lanes::only(lane),
-        };
-        match self.conflicts.iter_mut().find(|known| (known.earlier.site(), known.excuse) == (earlier.site(), excuse)) {
-            Some(known) if distance > known.earlier.distance(known.later) => {
-                *known = Conflict { lanes: known.lanes | conflict.lanes, ..conflict }
-            }
-            Some(known) => known.lanes.insert(lane),
-            None => self.conflicts.push(conflict),
-        }
-        later
+        let offset = self.access.offset(lane) + first_byte as u64;
+        self.conflicts.add(Conflict { earlier, later, class, offset, missing, excuse, lanes: Lanes::only(lane) });
+        agrees
     }
 
     /// If the earlier thread has raised a flag since, and the later one has looked at one: what the flag lacked.
@@ -217,7 +183,7 @@ impl Judge<'_> {
     fn lane_of_same_store(&self, earlier: Stamp, lane: usize) -> Option<usize> {
         let other = earlier.thread().wrapping_sub(self.access.threads.first) as usize;
         let is_same_store = other < lane.min(GROUP_LANES)
-            && earlier.agreed() == self.stamp.shifted(other).agreed()
+            && earlier == self.stamp.shifted(other)
             && self.access.threads.lanes.contains(other)
             && self.access.offset(other) == self.access.offset(lane);
         is_same_store.then_some(other)
@@ -229,78 +195,5 @@ impl Judge<'_> {
             Some(other) => self.effect.same_value([other, lane]),
             None => self.effect.changed_bytes(lane) & bytes == 0,
         }
-    }
-}
-
-/// What follows each plain read that has raced with an atomic.
-pub(super) type SecondLooks = FxHashMap<Site, Option<SecondLook>>;
-
-#[cold]
-pub(super) fn report(conflicts: &mut Vec<Conflict>, access: &Access<'_>, looks: &mut SecondLooks, tally: &mut Tally) {
-    for mut conflict in conflicts.drain(..) {
-        // The writer is blamed; of two writers, the first.
-        let sites = [conflict.earlier.site(), conflict.later.site()];
-        let [blamed, other] = if conflict.class.writes { sites } else { [sites[1], sites[0]] };
-        let [earlier, later] = [conflict.class, Class::of(access)];
-        let (writer, reader) = if earlier.writes { (earlier, later) } else { (later, earlier) };
-        if reader == Class::WEAK_READ && writer.strength != Strength::Weak {
-            match *looks.entry(other).or_insert_with(|| tally.launch.second_look(other)) {
-                Some(SecondLook::CompareAndSwap) => continue,
-                Some(SecondLook::Conditional) => conflict.excuse = Some(RaceExcuse::CheckedAgain),
-                None => {}
-            }
-        }
-        let key = (blamed, if conflict.excuse.is_some() { "excused race" } else { "race" }, other.0.into());
-        let describe = |launch: &LaunchState| DeviceProblem::Race(Box::new(race(launch, &conflict, access)));
-        let launch = tally.launch.clone();
-        // A barrier would mend the race between lanes too, so the widest case gives the advice.
-        let problem = tally.note(key, &access.threads.with(conflict.lanes), false, describe);
-        if matches!(problem, DeviceProblem::Race(race) if urgency(conflict.missing) > urgency(race.missing)) {
-            *problem = describe(&launch);
-        }
-    }
-}
-
-fn urgency(missing: MissingOrder) -> u8 {
-    match missing {
-        MissingOrder::SyncWarp => 0,
-        MissingOrder::Barrier => 1,
-        MissingOrder::GridSync => 2,
-        _ => 3,
-    }
-}
-
-fn race(launch: &LaunchState, conflict: &Conflict, access: &Access<'_>) -> Race {
-    let describe = |stamp: Stamp, volatile: bool| RacingAccess {
-        kind: launch.access_kind(stamp.site()),
-        volatile,
-        place: launch.place(stamp.site()),
-        thread: ThreadId {
-            block: launch.geometry.block_coordinates(stamp.block.into()),
-            thread: launch.geometry.thread_coordinates(stamp.thread()),
-        },
-    };
-    let mut accesses = [
-        describe(conflict.earlier, conflict.class.strength == Strength::Volatile),
-        describe(conflict.later, Class::of(access).strength == Strength::Volatile),
-    ];
-    if !conflict.class.writes {
-        accesses.reverse();
-    }
-    let (space, object, start) = match access.memory {
-        Memory::Global { object, .. } => (MemorySpace::Global, Some(launch.describe(object)), 0),
-        Memory::Shared { .. } => {
-            let variable = launch.shared_variable(conflict.offset);
-            let start = variable.as_ref().map_or(0, |variable| variable.address);
-            (MemorySpace::Shared, variable, start)
-        }
-    };
-    Race {
-        space,
-        object,
-        offset: conflict.offset - start,
-        accesses,
-        missing: conflict.missing,
-        excuse: conflict.excuse,
     }
 }

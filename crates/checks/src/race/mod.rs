@@ -1,6 +1,9 @@
 //! The check `race` within one launch: two accesses to a byte, at least one a write, that the PTX memory model
 //! does not order. It finds them whatever order this run happened to take.
 //!
+//! A silent store, which leaves the bytes as they were, races only with other writes. Races that cannot change a value
+//! are warnings; `conflicts` tells which.
+//!
 //! What it can miss:
 //! - Of the reads or atomics that a byte has had, only two of each class are kept. With barriers and whole-warp
 //!   `__syncwarp` that loses nothing. Where flags or partial masks order a write after those two but not after a
@@ -12,6 +15,7 @@
 
 mod cells;
 mod clock;
+mod conflicts;
 mod copies;
 mod flags;
 mod global;
@@ -26,10 +30,11 @@ mod stamp;
 
 use crate::tally::Tally;
 use cells::PAGE_BYTES;
+use conflicts::Conflicts;
 use copies::Copies;
 use findings::AccessKind;
 use global::Stripe;
-use judge::{Conflict, Judge, SecondLooks};
+use judge::Judge;
 use optimist::Optimist;
 use order::{BlockOrder, Knowledge};
 use parking_lot::Mutex;
@@ -40,7 +45,7 @@ use shared::SharedHistory;
 use stamp::{Class, Stamp};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use vgpu::observer::{Access, BlockId, CopyStep, Effect, Memory, Rendezvous, Threads};
+use vgpu::observer::{Access, BlockId, CopyStep, Effect, Memory, Rendezvous, Threads, Unchanged};
 use vgpu::{Lanes, LaunchState, Scope};
 
 const LANE_COST: u64 = 20;
@@ -123,8 +128,7 @@ pub(crate) struct Detector {
     shapes: Shapes,
     /// By the engine's index of an object.
     routes: Vec<Route>,
-    conflicts: Vec<Conflict>,
-    second_looks: SecondLooks,
+    conflicts: Conflicts,
     /// See `Observer::take_cost`.
     pub cost: u64,
 }
@@ -139,8 +143,7 @@ impl Detector {
             copies: Vec::new(),
             meetings: Vec::new(),
             routes: Vec::new(),
-            conflicts: Vec::new(),
-            second_looks: SecondLooks::default(),
+            conflicts: Conflicts::default(),
             cost: 0,
         }
     }
@@ -152,6 +155,7 @@ impl Detector {
             self.copies.resize_with(block.slot + 1, Copies::default);
             self.meetings.resize_with(block.slot + 1, FxHashMap::default);
         }
+        self.conflicts.forget_block(self.orders[block.slot].number);
         self.orders[block.slot].start(block.number as u32, self.common.block_count, self.common.block_threads);
         self.shared[block.slot].start(self.common.cluster_blocks > 1);
         self.copies[block.slot] = Copies::default();
@@ -236,7 +240,7 @@ impl Detector {
             Memory::Shared { owner } => self.shared_access(access, effect, owner),
         }
         if !self.conflicts.is_empty() {
-            judge::report(&mut self.conflicts, access, &mut self.second_looks, tally);
+            self.conflicts.report(access, tally);
         }
     }
 
@@ -250,17 +254,29 @@ impl Detector {
         let is_logged = history.log(access, stamp(order, access), &mut self.shapes);
         let is_flag = common.polls && access.order.is_strong();
         if is_logged && !is_flag {
-            return effect.perform();
+            effect.perform();
+            if access.kind != AccessKind::Read {
+                history.log_unchanged(effect.unchanged());
+            }
+            return;
         }
         let mut judged_lanes = u64::from(access.threads.lanes.count());
         if !is_logged {
             judged_lanes += history.make_exact(&self.shapes, order);
         }
         self.cost += judged_lanes * if is_flag { FLAG_LANE_COST } else { LANE_COST };
-        let is_plain = common.cluster_blocks == 1 && !access.order.is_strong() && !access.partial;
-        let lanes =
-            if is_plain { history.record_own(access, stamp(order, access), order.floor) } else { access.threads.lanes };
+        let unchanged = effect.unchanged();
+        let is_plain =
+            common.cluster_blocks == 1 && !access.order.is_strong() && !access.partial && unchanged.bytes == 0;
+        let lanes = if is_plain {
+            history.record_own(access, &unchanged.lanes, stamp(order, access), order.floor)
+        } else {
+            access.threads.lanes
+        };
         around(common, order, access, effect, &mut self.conflicts, 0, |judge, order| {
+            if is_logged {
+                history.log_unchanged(judge.unchanged);
+            }
             for lane in judge.effect.turns(lanes).iter().flat_map(Lanes::iter) {
                 if !is_logged {
                     let (cells, flags) = history.cells_and_flags(access.offset(lane) as usize);
@@ -287,7 +303,7 @@ fn around(
     order: &mut BlockOrder,
     access: &Access<'_>,
     effect: &mut dyn Effect,
-    conflicts: &mut Vec<Conflict>,
+    conflicts: &mut Conflicts,
     start: u64,
     check: impl FnOnce(&mut Judge<'_>, &mut BlockOrder),
 ) {
@@ -300,9 +316,10 @@ fn around(
         flags::begin_publishing(common, order, access);
     }
     let (class, is_shared) = (Class::of(access), matches!(access.memory, Memory::Shared { .. }));
-    let rivals = [false, true].map(|writes| Class { writes, ..class });
+    let unchanged = if class.writes { effect.unchanged() } else { Unchanged::default() };
+    let rivals = [0, 1, 2].map(|effect| Class::at(3 * class.strength as usize + effect));
     let rivals = rivals.map(|class| class.rivals(is_shared) | class.rivals(is_shared && common.cluster_blocks == 1));
-    check(&mut Judge { common, access, effect, conflicts, class, stamp, start, failed, rivals }, order);
+    check(&mut Judge { common, access, effect, conflicts, class, stamp, start, failed, unchanged, rivals }, order);
     if access.kind == AccessKind::Write {
         effect.perform();
     }

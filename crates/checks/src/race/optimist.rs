@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use vgpu::observer::Access;
+use vgpu::observer::{Access, Unchanged};
 use vgpu::{GROUP_LANES, Lanes};
 
 /// A bit stands for this many bytes.
@@ -31,6 +31,8 @@ struct Logged {
     is_pattern: bool,
     size: u8,
     class: Class,
+    /// Whether the next of the log's list belongs to it.
+    has_unchanged: bool,
 }
 
 /// One worker's accesses to one object.
@@ -38,6 +40,7 @@ struct Logged {
 pub(super) struct Log {
     accesses: Vec<Logged>,
     offsets: Vec<i32>,
+    unchanged: Vec<Unchanged>,
     /// By pattern: where its offsets start.
     patterns: Vec<Option<u32>>,
 }
@@ -45,7 +48,7 @@ pub(super) struct Log {
 impl Log {
     /// `lanes` are some of the access's.
     #[inline]
-    pub fn push(&mut self, access: &Access<'_>, lanes: Lanes, class: Class, stamp: Stamp) {
+    pub fn push(&mut self, access: &Access<'_>, lanes: Lanes, class: Class, unchanged: &Unchanged, stamp: Stamp) {
         let (offsets, mut first_offset) = (access.spread.offsets(), self.offsets.len() as u32);
         match access.pattern.map(usize::from) {
             None => self.offsets.extend(lanes.iter().map(|lane| offsets[lane])),
@@ -58,7 +61,11 @@ impl Log {
             }
         }
         let (base, size, is_pattern) = (access.base, access.size as u8, access.pattern.is_some());
-        self.accesses.push(Logged { lanes, base, stamp, first_offset, is_pattern, size, class });
+        let has_unchanged = class.writes && !unchanged.is_empty();
+        if has_unchanged {
+            self.unchanged.push(*unchanged);
+        }
+        self.accesses.push(Logged { lanes, base, stamp, first_offset, is_pattern, size, class, has_unchanged });
     }
 
     fn bytes(&self) -> u64 {
@@ -66,13 +73,24 @@ impl Log {
     }
 
     fn replay(self, enter: &mut impl FnMut(&Replayed<'_>)) {
-        for Logged { lanes, base, stamp, first_offset, is_pattern, size, class } in self.accesses {
+        let mut list = self.unchanged.into_iter();
+        for Logged { lanes, base, stamp, first_offset, is_pattern, size, class, has_unchanged } in self.accesses {
+            let unchanged =
+                if has_unchanged { list.next().expect("it was pushed with the access") } else { Unchanged::default() };
             let (kept, mut offsets) = (&self.offsets[first_offset as usize..], [0; GROUP_LANES]);
             lanes
                 .iter()
                 .enumerate()
                 .for_each(|(index, lane)| offsets[lane] = kept[if is_pattern { lane } else { index }]);
-            enter(&Replayed { lanes, base, spread: &vgpu::Spread::new(&offsets), size: size.into(), class, stamp });
+            enter(&Replayed {
+                lanes,
+                base,
+                spread: &vgpu::Spread::new(&offsets),
+                size: size.into(),
+                class,
+                unchanged,
+                stamp,
+            });
         }
     }
 }
@@ -83,6 +101,7 @@ pub(super) struct Replayed<'a> {
     pub spread: &'a vgpu::Spread,
     pub size: u32,
     pub class: Class,
+    pub unchanged: Unchanged,
     pub stamp: Stamp,
 }
 

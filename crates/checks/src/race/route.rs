@@ -77,12 +77,13 @@ impl Detector {
         let is_flag = common.polls && access.order.is_strong();
         let needs_pages = access.partial || is_flag && common.releases;
         let Some(mut log) = (!needs_pages).then(|| optimist.admit(access, log)).flatten() else {
-            optimist.give_up(|&Replayed { ref lanes, base, spread, size, class, stamp }| {
+            optimist.give_up(|logged| {
+                let &Replayed { ref lanes, base, spread, size, .. } = logged;
                 spread.for_each_run(lanes, size, |lane, count| {
                     let address = start.wrapping_add_signed(base + i64::from(spread.offsets()[lane]));
                     for_each_page(address, size, lane, count, |address, lane, count| {
                         let mut stripe = common.stripes[common.stripe_of(address)].0.lock();
-                        stripe.enter(address, size, count, class, stamp.shifted(lane), order);
+                        stripe.enter(logged, address, lane, count, order);
                     });
                 });
             });
@@ -91,9 +92,9 @@ impl Detector {
         let lanes = access.threads.lanes;
         self.cost += if access.pattern.is_some() { LOGGED_COST } else { LANE_COST * u64::from(lanes.count()) };
         around(common, order, access, effect, &mut self.conflicts, start, |judge, order| {
-            log.push(access, lanes & !judge.failed, judge.class, judge.stamp);
+            log.push(access, lanes & !judge.failed, judge.class, &judge.unchanged, judge.stamp);
             if !judge.failed.is_empty() {
-                log.push(access, judge.failed, Class { writes: false, ..judge.class }, judge.stamp);
+                log.push(access, judge.failed, Class { writes: false, ..judge.class }, &judge.unchanged, judge.stamp);
             }
             if is_flag {
                 // With no release in the kernel, a flag has nothing to pass on.

@@ -12,7 +12,7 @@ use super::owners::{Owners, Touches};
 use super::shapes::{Layout, Shape, Shapes};
 use super::stamp::{Class, Stamp};
 use rustc_hash::FxHashSet;
-use vgpu::observer::Access;
+use vgpu::observer::{Access, Unchanged};
 use vgpu::{GROUP_LANES, Lanes, Spread};
 
 /// A log of this length is searched for repeats.
@@ -33,6 +33,8 @@ struct Entry {
     stamp: Stamp,
     /// Whether [`Owners`] has seen it.
     is_marked: bool,
+    /// What a write left as it was: its position in the history's list, counted from 1.
+    unchanged: u16,
 }
 
 impl Entry {
@@ -43,7 +45,11 @@ impl Entry {
         let (first_thread, size) = (threads.first as u16, access.size as u8);
         let layout = Layout { first_thread, spread, size, is_regular: access.pattern.is_some() };
         let shape = Shape { lanes: threads.lanes, layout, base: access.base as i32 };
-        Entry { shape, start: reach.start as u32, end: reach.end as u32, class, stamp, is_marked: false }
+        Entry { shape, start: reach.start as u32, end: reach.end as u32, class, stamp, is_marked: false, unchanged: 0 }
+    }
+
+    fn unchanged_in(&self, list: &[Unchanged]) -> Unchanged {
+        usize::from(self.unchanged).checked_sub(1).map_or(Unchanged::default(), |index| list[index])
     }
 
     fn touches<'a>(&'a self, shapes: &'a Shapes, irregular: &'a [Offsets]) -> Touches<'a> {
@@ -89,6 +95,7 @@ pub(super) struct SharedHistory {
     /// Reads, then writes.
     logs: [Log; 2],
     irregular: Vec<Offsets>,
+    unchanged: Vec<Unchanged>,
     owners: Owners,
     compacted_len: usize,
     is_exact: bool,
@@ -113,6 +120,7 @@ impl SharedHistory {
             (log.hull, log.classes) = ((u32::MAX, 0), 0);
         }
         self.irregular.clear();
+        self.unchanged.clear();
         self.owners.forget();
         (self.compacted_len, self.is_exact) = (0, false);
     }
@@ -130,7 +138,15 @@ impl SharedHistory {
     /// False if the access must be checked against the cells.
     #[inline]
     pub fn log(&mut self, access: &Access<'_>, stamp: Stamp, shapes: &mut Shapes) -> bool {
-        if self.is_exact || access.partial || self.irregular.len() == MOST_IRREGULAR {
+        if self.is_exact
+            || access.partial
+            || self.irregular.len() == MOST_IRREGULAR
+            || self.unchanged.len() == u16::MAX.into()
+        {
+            return false;
+        }
+        let writes = usize::from(Class::of(access).writes);
+        if self.logs[writes].entries.len() >= LONG_LOG.max(2 * self.compacted_len) && !self.compact() {
             return false;
         }
         let mut entry =
@@ -143,9 +159,19 @@ impl SharedHistory {
         if !self.is_harmless(&mut entry, shapes) {
             return false;
         }
-        let log = &mut self.logs[usize::from(entry.class.writes)];
-        log.push(entry);
-        log.entries.len() < LONG_LOG.max(2 * self.compacted_len) || self.compact()
+        self.logs[writes].push(entry);
+        true
+    }
+
+    /// Adds to the write that was logged last.
+    #[inline]
+    pub fn log_unchanged(&mut self, unchanged: Unchanged) {
+        if let (false, Some(write)) = (unchanged.is_empty(), self.logs[1].entries.last_mut()) {
+            if self.unchanged.last() != Some(&unchanged) {
+                self.unchanged.push(unchanged);
+            }
+            write.unchanged = self.unchanged.len() as u16;
+        }
     }
 
     #[inline]
@@ -184,7 +210,7 @@ impl SharedHistory {
         for Log { entries, .. } in &mut self.logs {
             let mut seen = FxHashSet::default();
             entries.reverse();
-            entries.retain(|entry| seen.insert((entry.shape, entry.class)));
+            entries.retain(|entry| seen.insert((entry.shape, entry.class, entry.unchanged_in(&self.unchanged))));
             entries.reverse();
         }
         self.compacted_len = self.logs[0].entries.len().max(self.logs[1].entries.len());
@@ -198,13 +224,19 @@ impl SharedHistory {
         self.is_exact = true;
         for entry in self.logs.iter_mut().flat_map(|log| log.entries.drain(..)) {
             let Touches { lanes, base, offsets, size, .. } = entry.touches(shapes, &self.irregular);
+            let unchanged = entry.unchanged_in(&self.unchanged);
             entered += u64::from(lanes.count());
             for lane in lanes.iter() {
                 let (offset, stamp) = ((base + offsets[lane]) as usize, entry.stamp.shifted(lane));
-                let cells = page(&mut self.pages, offset);
-                for cell in cells.covering(offset % PAGE_BYTES, size) {
-                    cells.record(cell, entry.class, stamp, |old| order.precedes(old, stamp.thread()));
-                }
+                let (class, precedes) =
+                    (entry.class.silent_if(unchanged.lanes.contains(lane)), |old| order.precedes(old, stamp.thread()));
+                page(&mut self.pages, offset).enter(
+                    (offset % PAGE_BYTES, size),
+                    class,
+                    unchanged.bytes,
+                    stamp,
+                    precedes,
+                );
             }
         }
         entered
@@ -212,12 +244,20 @@ impl SharedHistory {
 
     /// Records a plain access lane by lane for as long as each keeps to cells of its own, and gives the lanes left.
     #[inline(never)]
-    pub fn record_own(&mut self, access: &Access<'_>, stamp: Stamp, floor: u32) -> Lanes {
-        let (writes, size, lanes) = (Class::of(access).writes, access.size, access.threads.lanes);
+    pub fn record_own(&mut self, access: &Access<'_>, silent: &Lanes, stamp: Stamp, floor: u32) -> Lanes {
+        let (class, size, lanes) = (Class::of(access), access.size, access.threads.lanes);
         let is_left = |&lane: &usize| {
             let offset = access.offset(lane) as usize;
             let cells = self.pages.get_mut(offset / PAGE_BYTES);
-            !cells.is_some_and(|cells| cells.record_own(offset % PAGE_BYTES, size, writes, stamp.shifted(lane), floor))
+            !cells.is_some_and(|cells| {
+                cells.record_own(
+                    offset % PAGE_BYTES,
+                    size,
+                    class.silent_if(silent.contains(lane)),
+                    stamp.shifted(lane),
+                    floor,
+                )
+            })
         };
         lanes.iter().find(is_left).map_or(Lanes::NONE, |first| lanes & !Lanes::first_n(first))
     }

@@ -6,21 +6,18 @@ use vgpu::{Order, Scope, Site, WARP};
 const THREAD_BITS: u32 = u32::BITS - Site::BITS;
 
 /// Who made an access, where in the code and when. The default is no access at all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Stamp {
     pub block: u32,
-    /// The block's time, which starts at 1, and `AGREED` on top.
-    timing: u32,
+    /// The block's time, which starts at 1.
+    time: u32,
     site_and_thread: u32,
 }
-
-/// Marks a write that raced with another write of the same value.
-const AGREED: u32 = 1 << 31;
 
 impl Stamp {
     #[inline]
     pub fn new(block: u32, time: u32, site: Site, thread: u32) -> Stamp {
-        Stamp { block, timing: time, site_and_thread: site.0 << THREAD_BITS | thread }
+        Stamp { block, time, site_and_thread: site.0 << THREAD_BITS | thread }
     }
 
     /// The same access by the thread `lanes` further on.
@@ -29,22 +26,14 @@ impl Stamp {
         Stamp { site_and_thread: self.site_and_thread + lanes as u32, ..self }
     }
 
-    pub fn agreed(self) -> Stamp {
-        Stamp { timing: self.timing | AGREED, ..self }
-    }
-
-    pub fn is_agreed(self) -> bool {
-        self.timing & AGREED != 0
-    }
-
     #[inline]
     pub fn is_empty(self) -> bool {
-        self.timing == 0
+        self.time == 0
     }
 
     #[inline]
     pub fn time(self) -> u32 {
-        self.timing & !AGREED
+        self.time
     }
 
     #[inline]
@@ -96,6 +85,8 @@ pub(super) enum Strength {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Class {
     pub writes: bool,
+    /// A write that leaves the bytes as they were. It can race with other writes, but no read can tell it from none.
+    pub is_silent: bool,
     pub strength: Strength,
 }
 
@@ -129,9 +120,9 @@ impl Manner {
 }
 
 impl Class {
-    pub const COUNT: usize = 10;
-    pub const WEAK_READ: Class = Class { writes: false, strength: Strength::Weak };
-    pub const WEAK_WRITE: Class = Class { writes: true, strength: Strength::Weak };
+    pub const COUNT: usize = 15;
+    pub const WEAK_READ: Class = Class::at(0);
+    pub const WEAK_WRITE: Class = Class::at(1);
 
     #[inline]
     pub fn of(access: &Access<'_>) -> Class {
@@ -142,18 +133,33 @@ impl Class {
             (_, Scope::Cluster) => Strength::Cluster,
             _ => Strength::Device,
         };
-        Class { writes: access.kind != findings::AccessKind::Read, strength }
+        Class { writes: access.kind != findings::AccessKind::Read, is_silent: false, strength }
+    }
+
+    #[inline]
+    pub fn silent_if(self, is_silent: bool) -> Class {
+        Class { is_silent: self.writes & (self.is_silent | is_silent), ..self }
+    }
+
+    /// 0 for a read, 1 for a write and 2 for a silent one.
+    #[inline]
+    pub fn effect(self) -> usize {
+        usize::from(self.writes) + usize::from(self.is_silent)
     }
 
     #[inline]
     pub fn index(self) -> usize {
-        2 * self.strength as usize + usize::from(self.writes)
+        3 * self.strength as usize + self.effect()
     }
 
     #[inline]
     pub const fn at(index: usize) -> Class {
         use Strength::*;
-        Class { writes: index % 2 == 1, strength: [Weak, Block, Cluster, Device, Volatile][index / 2] }
+        Class {
+            writes: !index.is_multiple_of(3),
+            is_silent: index % 3 == 2,
+            strength: [Weak, Block, Cluster, Device, Volatile][index / 3],
+        }
     }
 
     /// Whether no two accesses of these classes can race. `is_shared`: in one block's own shared memory.
@@ -161,7 +167,7 @@ impl Class {
     pub const fn never_races_with(self, other: Class, is_shared: bool) -> bool {
         let weaker = if (self.strength as u8) < other.strength as u8 { self.strength } else { other.strength };
         match weaker {
-            _ if !self.writes && !other.writes => true,
+            _ if !self.writes && (!other.writes || other.is_silent) || self.is_silent && !other.writes => true,
             Strength::Weak => false,
             Strength::Block | Strength::Cluster => is_shared,
             Strength::Device => true,

@@ -1,5 +1,6 @@
 //! Compares the race detector with a plain one, which keeps a full vector clock for every thread and every access to
-//! every byte. Random programs are grown to be race-free, and half of them then get one racing step.
+//! every byte. Random programs are grown to be race-free, and half of them then get one racing step. Some stores repeat
+//! earlier ones, so that all or half of their threads leave the bytes as they were.
 
 use crate::harness::{Random, Run};
 use findings::DeviceProblem;
@@ -12,6 +13,8 @@ const FLAGS_OFFSET: usize = 12 << 10;
 enum Manner {
     Load,
     Store,
+    /// Only in the history: a store that changed nothing.
+    SilentStore,
     Atomic,
     BlockAtomic,
 }
@@ -32,6 +35,8 @@ struct Access {
     block_stride: u32,
     /// The index goes through a float, which hides its pattern as loading it would.
     is_opaque: bool,
+    /// A store's value is `t + 1 + t % 2 * salt`.
+    salt: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +90,7 @@ impl Random {
                     base: self.pick(&[0, 0, 0, 1, 64]),
                     block_stride: self.pick(&[0, 1, 128, 256]),
                     is_opaque: self.below(3) == 0,
+                    salt: self.pick(&[0, 64]),
                 })
             }
         }
@@ -120,14 +126,19 @@ fn ptx(steps: &[Step], threads: u32, scatters: bool) -> String {
             base,
             block_stride,
             is_opaque,
+            salt,
         }) => {
             let hide = if is_opaque { "cvt.rn.f32.u32 %r0, %r0; cvt.rzi.u32.f32 %r0, %r0;" } else { "" };
             let gap = if scatters && !is_shared { (1 << 16) - 64 } else { 0 };
             let (space, start) = if is_shared { ("shared", "tile") } else { ("global", "%data") };
             let (bits, value) = (8 * size, if size == 8 { "%rd2" } else { "%r2" });
             let access = match manner {
-                Manner::Load => format!("ld.{space}.u{bits} {value}, [%rd0];"),
-                Manner::Store => format!("st.{space}.u{bits} [%rd0], {value};"),
+                // A race with a value that is thrown away would be excused.
+                Manner::Load => format!(
+                    "ld.{space}.u{bits} {value}, [%rd0]; setp.eq.u{} %p1, {value}, 0x7ffffff1; @%p1 exit;",
+                    bits.max(32)
+                ),
+                Manner::Store | Manner::SilentStore => format!("st.{space}.u{bits} [%rd0], {value};"),
                 Manner::Atomic => format!("red.{space}.add.u32 [%rd0], 1;"),
                 Manner::BlockAtomic => format!("red.cta.{space}.add.u32 [%rd0], 1;"),
             };
@@ -135,7 +146,7 @@ fn ptx(steps: &[Step], threads: u32, scatters: bool) -> String {
                 "xor.b32 %r0, %t, {flip}; mad.lo.u32 %r0, %r0, {stride}, {base}; mad.lo.u32 %r0, %b, {block_stride}, %r0; \
                  and.b32 %r0, %r0, 511; {hide} mul.lo.u32 %r0, %r0, {size}; shr.u32 %r1, %r0, 6; \
                  mad.lo.u32 %r0, %r1, {gap}, %r0; mov.u64 %rd0, {start}; mad.wide.u32 %rd0, %r0, 1, %rd0; \
-                 add.u32 %r2, %t, {index}; cvt.u64.u32 %rd2, %r2; sub.u32 %r1, %t, {first}; setp.lt.u32 %p0, %r1, {count}; \
+                 and.b32 %r2, %t, 1; mad.lo.u32 %r2, %r2, {salt}, %t; add.u32 %r2, %r2, 1; cvt.u64.u32 %rd2, %r2; sub.u32 %r1, %t, {first}; setp.lt.u32 %p0, %r1, {count}; \
                  shr.u32 %r1, {blocks}, %b; and.b32 %r1, %r1, 1; setp.ne.and.u32 %p0, %r1, 0, %p0; @%p0 {access}"
             )
         }
@@ -153,11 +164,16 @@ struct Past {
     manner: Manner,
 }
 
+/// By block, with 0 for global memory, and offset.
+type Byte = (usize, u32);
+
 struct Plain {
     threads: usize,
     /// For each thread: what it has seen, what it has fenced for its block, and what for the device.
     clocks: Vec<[Clock; 3]>,
-    bytes: HashMap<(usize, u32), Vec<Past>>,
+    bytes: HashMap<Byte, Vec<Past>>,
+    /// Of the bytes that have been written.
+    values: HashMap<Byte, u8>,
 }
 
 fn join(into: &mut Clock, other: &Clock) {
@@ -170,7 +186,7 @@ impl Plain {
         let start = |thread: usize| {
             [(0..count).map(|other| u32::from(other == thread)).collect(), vec![0; count], vec![0; count]]
         };
-        Plain { threads, clocks: (0..count).map(start).collect(), bytes: HashMap::new() }
+        Plain { threads, clocks: (0..count).map(start).collect(), bytes: HashMap::new(), values: HashMap::new() }
     }
 
     fn meet(&mut self, team_size: usize) {
@@ -198,7 +214,7 @@ impl Plain {
 
     /// The earlier steps that this one races with, and their manners.
     fn access(&mut self, step: usize, access: Access) -> BTreeSet<(usize, Manner)> {
-        let mut races = BTreeSet::new();
+        let (mut races, old) = (BTreeSet::new(), self.values.clone());
         for thread in 0..self.clocks.len() {
             let (block, t) = ((thread / self.threads) as u32, (thread % self.threads) as u32);
             if access.blocks >> block & 1 == 0 || t.wrapping_sub(access.first) >= access.count {
@@ -206,11 +222,27 @@ impl Plain {
             }
             let start =
                 ((t ^ access.flip) * access.stride + access.base + block * access.block_stride) % 512 * access.size;
-            for byte in start..start + access.size {
-                let history =
-                    self.bytes.entry((if access.is_shared { 1 + block as usize } else { 0 }, byte)).or_default();
+            let space = if access.is_shared { 1 + block as usize } else { 0 };
+            let bytes = (start..start + access.size).map(|byte| (space, byte));
+            let stored = bytes.clone().zip(u64::from(t + 1 + t % 2 * access.salt).to_le_bytes());
+            let before = |byte: Byte| old.get(&byte).copied();
+            let is_silent =
+                access.manner == Manner::Store && stored.clone().all(|(byte, new)| before(byte) == Some(new));
+            let manner = if is_silent { Manner::SilentStore } else { access.manner };
+            match access.manner {
+                Manner::Load => {}
+                Manner::Store | Manner::SilentStore => self.values.extend(stored),
+                Manner::Atomic | Manner::BlockAtomic => {
+                    let word =
+                        u32::from_le_bytes([0, 1, 2, 3].map(|at| *self.values.entry((space, start + at)).or_default()));
+                    self.values.extend(bytes.clone().zip(word.wrapping_add(1).to_le_bytes()));
+                }
+            }
+            for byte in bytes {
+                let history = self.bytes.entry(byte).or_default();
                 for past in history.iter().filter(|past| past.time > self.clocks[thread][0][past.thread]) {
-                    let is_safe = match (past.manner, access.manner) {
+                    let is_safe = match (past.manner, manner) {
+                        (Manner::Load, Manner::SilentStore) | (Manner::SilentStore, Manner::Load) => true,
                         (Manner::Load, Manner::Load) | (Manner::Atomic, Manner::Atomic) => true,
                         (Manner::Atomic | Manner::BlockAtomic, Manner::Atomic | Manner::BlockAtomic) => {
                             past.thread / self.threads == block as usize
@@ -219,13 +251,14 @@ impl Plain {
                     };
                     races.extend((!is_safe).then_some((past.step, past.manner)));
                 }
-                history.push(Past { thread, time: self.clocks[thread][0][thread], step, manner: access.manner });
+                history.push(Past { thread, time: self.clocks[thread][0][thread], step, manner });
             }
         }
         races
     }
 
-    fn forget(&mut self, step: usize) {
+    fn forget(&mut self, step: usize, values: HashMap<Byte, u8>) {
+        self.values = values;
         self.bytes.values_mut().for_each(|history| history.retain(|past| past.step != step));
     }
 }
@@ -240,7 +273,14 @@ fn the_fast_detector_agrees_with_plain_vector_clocks() {
         let (mut plain, mut steps, mut expected) = (Plain::new(threads as usize), Vec::new(), BTreeSet::new());
         let (length, wants_race) = (4 + random.below(20) as usize, random.below(2) == 0);
         while steps.len() < length || wants_race && expected.is_empty() {
-            let step = random.step(threads, has_fine_order);
+            let (mut step, values) = (random.step(threads, has_fine_order), plain.values.clone());
+            if let Some(&Step::Access(earlier)) = steps.get(random.below(2 * length as u32) as usize)
+                && earlier.manner == Manner::Store
+            {
+                let read = Access { manner: Manner::Load, flip: random.pick(&[1, 2, 32]), ..earlier };
+                step =
+                    Step::Access(random.pick(&[read, Access { salt: 0, ..earlier }, Access { salt: 64, ..earlier }]));
+            }
             match step {
                 Step::Barrier => plain.meet(threads as usize),
                 Step::SyncWarp(team) => plain.meet(team as usize),
@@ -252,7 +292,7 @@ fn the_fast_detector_agrees_with_plain_vector_clocks() {
                 && (steps.len() < length
                     || expected.iter().any(|&(step, _)| step == steps.len()) && random.below(8) != 0)
             {
-                plain.forget(steps.len());
+                plain.forget(steps.len(), values);
                 expected.clear();
             } else {
                 steps.push(step);

@@ -16,6 +16,7 @@ mod sync;
 mod taints;
 mod undefined;
 mod watchdog;
+mod written;
 
 use crate::analysis::recursion::CallGraph;
 use crate::extract::{Extract, KERNEL};

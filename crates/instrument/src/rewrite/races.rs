@@ -6,9 +6,9 @@ use crate::analysis::conflicts::Candidate;
 use crate::analysis::flow::for_each_result;
 use crate::analysis::graph::Node;
 use crate::analysis::ordering::member_mask;
-use crate::{SiteKind, abi};
+use crate::{Memory, SiteKind, abi};
 use findings::AccessKind;
-use ptx::{Address, Base, Guard, Instruction, Opcode, Operand, RegisterId, Space, Symbol, Type};
+use ptx::{Address, Base, Guard, Instruction, Operand, RegisterId, Space, Symbol, Type};
 
 /// Where a function finds the part of a cell that is the same for all accesses between two barriers.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub enum Stamp {
 }
 
 /// The hashes of a batch's values fill one register.
-const MAX_BATCH: i64 = 10;
+const MAX_BATCH: i64 = 32 / abi::CELL_VALUE_BITS as i64;
 const MAX_STRIDE: i64 = 1 << 21;
 
 /// Evenly spaced accesses of one line, as unrolling makes them. One call records them all.
@@ -32,7 +32,7 @@ pub struct Batch {
     address: Address,
     stride: i64,
     count: i64,
-    /// Three bits for each write.
+    /// The value bits of each write's cell.
     hashes: Option<RegisterId>,
 }
 
@@ -68,6 +68,14 @@ impl Rewriter<'_, '_> {
             self.stamp = Some(Stamp::InMemory(self.address_of(Symbol::Local(home))));
         }
         uses_arena
+    }
+
+    /// Adds to a guard that the launch records accesses to the object.
+    pub fn unless_private(&mut self, memory: &Memory, guard: Option<Guard>) -> Option<Guard> {
+        let Some(object) = self.shared.twin.formulas.iter().position(|it| it.memory == *memory) else { return guard };
+        let bit = value!(self.code, B32, "and.b32", self.private_objects(), 1_i64 << object);
+        let is_shared = value!(self.code, Pred, "setp.eq.u32", bit, 0_i64);
+        when(self.and_guard(is_shared, guard))
     }
 
     fn private_objects(&mut self) -> RegisterId {
@@ -120,9 +128,16 @@ impl Rewriter<'_, '_> {
     /// Goes before the instruction. The records are made when the segment ends, so that its loads can overlap.
     pub fn record_accesses(&mut self, node: Node, instruction: &Instruction) {
         let plan = self.shared.plan;
-        for (site, Candidate { access, manner, .. }) in plan.recorded_at(node) {
-            self.set_site(site, instruction, SiteKind::Recorded(manner.clone()), &[manner.size as i32]);
-            let hash = (manner.kind != AccessKind::Read).then(|| self.hash_of_value(instruction));
+        for (site, candidate @ Candidate { access, manner, .. }) in plan.recorded_at(node) {
+            // Correct kernels have many pairs that flags order, or that spare threads make.
+            let is_sampled = !manner.far.has_listened && !manner.is_predicated;
+            self.set_site(
+                site,
+                instruction,
+                SiteKind::Recorded(manner.clone()),
+                &[manner.size as i32, is_sampled.into()],
+            );
+            let hash = (manner.kind != AccessKind::Read).then(|| self.value_bits(instruction, candidate));
             let (key, offset) =
                 ((access.address.base, instruction.guard), access.address.offset + i64::from(access.needed.start));
             let sites = &self.shared.twin.sites;
@@ -136,7 +151,7 @@ impl Rewriter<'_, '_> {
                         == (&sites[site].kind, &sites[site].place.frames)
             };
             if let Some(batch) = self.segment.batches.iter_mut().find(continues) {
-                let place = 1_i64 << (3 * batch.count);
+                let place = 1_i64 << (abi::CELL_VALUE_BITS as i64 * batch.count);
                 batch.hashes =
                     hash.zip(batch.hashes).map(|(hash, all)| value!(self.code, B32, "mad.lo.u32", hash, place, all));
                 (batch.stride, batch.count) = ((offset - batch.address.offset) / batch.count, batch.count + 1);
@@ -166,13 +181,9 @@ impl Rewriter<'_, '_> {
         });
     }
 
-    pub fn record_batch(&mut self, Batch { site, mut guard, address, stride, count, hashes, .. }: Batch) {
+    pub fn record_batch(&mut self, Batch { site, guard, address, stride, count, hashes, .. }: Batch) {
         let Candidate { access, manner, variable, .. } = &self.shared.plan.recorded[site];
-        if let Some(object) = self.shared.twin.formulas.iter().position(|it| it.memory == manner.memory) {
-            let bit = value!(self.code, B32, "and.b32", self.private_objects(), 1_i64 << object);
-            let is_shared = value!(self.code, Pred, "setp.eq.u32", bit, 0_i64);
-            guard = when(self.and_guard(is_shared, guard));
-        }
+        let guard = self.unless_private(&manner.memory, guard);
         self.only_if(guard, |it| {
             let address = it.generic_address(address, access.space, 0);
             let stamp = it.current_stamp().expect("a function that records has the stamp");
@@ -184,25 +195,6 @@ impl Rewriter<'_, '_> {
             let arguments = operands![it.context(), cell, address, i64::from(shape), hashes, start];
             it.code.call(it.shared.support.touch, None, arguments);
         });
-    }
-
-    /// From 1 to 7. Values that differ by less than 7 never agree. A copy is known by its source.
-    fn hash_of_value(&mut self, instruction: &Instruction) -> RegisterId {
-        let mut sum = value!(self.code, B32, "mov.b32", 0_i64);
-        let bits = instruction.ty().map_or(0, |ty| ty.bits());
-        let words = match (instruction.opcode, instruction.operands.get(1)) {
-            (Opcode::St, Some(stored)) => elements(stored).iter().flat_map(|it| self.words_of(it, bits)).collect(),
-            (Opcode::Cp, Some(Operand::Address(source))) => {
-                let base = self.base(source.base, true);
-                vec![value!(self.code, B32, "add.s32", base, source.offset)]
-            }
-            _ => Vec::new(),
-        };
-        for word in words {
-            sum = value!(self.code, B32, "mad.lo.u32", sum, 31_i64, word);
-        }
-        let rest = value!(self.code, B32, "rem.u32", sum, abi::CELL_VALUE_MASK);
-        value!(self.code, B32, "add.u32", rest, 1_i64)
     }
 
     /// The low `bits` of a register or a constant, in copies of 32 bits each. None for what is wider than 64.

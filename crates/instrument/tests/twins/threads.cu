@@ -1,5 +1,6 @@
 // Races, undefined values and barriers. Each kernel is correct if `n` is 0, and has the marked bug if it is 1.
 // `in` is all defined, and `out` is not.
+#include <cuda/atomic>
 #define KERNEL(name) extern "C" __global__ void name(int *out, const int *in, int n)
 #define T threadIdx.x
 
@@ -51,11 +52,49 @@ KERNEL(strided) {
 // As Triton updates a tile that is smaller than the block.
 KERNEL(spare_threads) {
   int *cell = out + T % 16, value = *(volatile int *)cell;
-  asm volatile("{ .reg .pred owns; setp.lt.u32 owns, %2, 16; @owns st.global.b32 [%0], %1; }" ::"l"(cell), "r"(value), "r"(T));
+  asm volatile("{ .reg .pred owns; setp.lt.u32 owns, %2, 16; @owns st.global.b32 [%0], %1; }" ::"l"(cell), "r"(value + 1), "r"(T));
 }
 
 KERNEL(bytes) {
   ((char *)out)[T >> n] = T;  // bytes write
+}
+
+// The first warp stores what is there if `n` is 0, and the second one reads it.
+template <class Cell> __device__ void rewrite(int *out, Cell *cells, Cell value, Cell other, int n) {
+  if (T < 4) cells[2 * T] = value;
+  __syncthreads();
+  if (T < 4) cells[2 * T] = n == T + 1 ? other : value;
+  if (T >= 32 && T < 36) out[T] = *(volatile char *)(cells + 2 * (T - 32));
+}
+KERNEL(silent_words) { rewrite(out, out, in[2], 1, n); }
+KERNEL(silent_halves) { rewrite<short>(out, (short *)out, -in[2], 1, n); }
+KERNEL(silent_vectors) { rewrite(out, (double2 *)out, make_double2(in[2], 1), make_double2(0.1, 2), n); }
+KERNEL(silent_shared) {
+  __shared__ char4 cells[8];
+  rewrite(out, cells, make_char4(1, 2, 3, in[2]), make_char4(1, 2, 3, 4), n);
+}
+KERNEL(silent_atomics) {
+  if (T < 8) out[T] = 5;
+  __syncthreads();
+  if (T < 8) atomicMax(out + T, 5 + n);
+  if (T >= 32 && T < 40) out[T] = out[T - 32];
+}
+
+KERNEL(multiples) { out[0] = n * blockIdx.x; }
+
+// Thread `n` keeps what it reads, and the others throw it away.
+KERNEL(kept_by_one) {
+  if (T < 32) out[T] = 1;
+  int value = T < 32 ? 0 : *(volatile int *)(out + T - 32);
+  if (T >= 32) out[T] = T == n ? value : 0;
+}
+
+// Byte atomics become compare-and-swap loops on words, the last of which ends past the object.
+KERNEL(byte_atomics) {
+  signed char *cells = (signed char *)out;
+  if (T < 5) cells[T] = 100;
+  __syncthreads();
+  cuda::atomic_ref<signed char, cuda::thread_scope_system>(cells[T % 5]).fetch_min(T);
 }
 
 KERNEL(tally) {

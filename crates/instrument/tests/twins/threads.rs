@@ -109,6 +109,38 @@ fn spare_threads_may_load_what_a_predicated_store_replaces() {
 }
 
 #[test]
+fn a_store_that_changes_nothing_is_not_paired_with_a_read() {
+    for kernel in ["silent_words", "silent_halves", "silent_vectors", "silent_shared", "silent_atomics"] {
+        crate::assert_clean(&checking(kernel, 1, 64, 0));
+        let found = pairs(&checking(kernel, 1, 64, 2));
+        assert!(found.iter().any(|(_, verdict)| matches!(verdict, Judgement::Race(_))), "{kernel}: {found:?}");
+    }
+}
+
+#[test]
+fn writers_agree_only_if_they_store_one_value() {
+    for step in [0, 1, 7, 14, 49, 1 << 16, 7 << 24] {
+        let entries = checking("multiples", 16, 1, step).checked().entries;
+        assert!(!entries.is_empty());
+        assert_eq!(entries.iter().all(|entry| Pair::of(entry, [16, 1, 1]).agrees), step == 0, "{step}");
+    }
+}
+
+#[test]
+fn a_harmless_first_pair_does_not_hide_the_others() {
+    let entries = checking("kept_by_one", 1, 64, 50).checked().entries;
+    let threads =
+        entries.iter().map(|entry| Pair::of(entry, [1; 3])).flat_map(|it| [it.earlier.thread(), it.later.thread()]);
+    assert_eq!(threads.collect::<BTreeSet<_>>(), (0..64).collect());
+}
+
+#[test]
+fn an_atomic_on_a_byte_touches_only_that_byte() {
+    let outcome = Launch { out_bytes: 5, ..checking("byte_atomics", 1, 64, 0) }.checked();
+    assert_eq!((outcome.entries, outcome.out[0], outcome.out[1] as u8), (vec![], 0x0302_0100, 4));
+}
+
+#[test]
 fn a_graph_can_replay_a_launch() {
     let replayed = Launch { tag: abi::LAUNCHES_IN_AN_ERA as u32, runs: 2, ..checking("scan", 1, 64, 0) };
     assert_eq!(pairs(&replayed), []);

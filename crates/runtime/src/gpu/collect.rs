@@ -124,6 +124,8 @@ impl Backend {
         let launch = record.launch(self.launches.lock().graph_launch.clone());
         let evidence = Evidence {
             twin: &loaded.twin,
+            module: &|| record.kernel.source.as_ref()?.1.module(loaded.architectures).ok()?,
+            arguments: &record.arguments,
             pointers,
             object_around: &|address| self.object_around(address),
             is_host_memory: &|address| self.driver.is_host_memory(address),

@@ -55,6 +55,8 @@ pub struct Record {
     pub is_captured: bool,
     /// Absent if the original ran.
     pub twin: Option<(Arc<Loaded>, Vec<Pointer>)>,
+    /// Those of a twin, without ours.
+    pub arguments: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -151,8 +153,16 @@ impl Backend {
         self.capture_if_chosen((&context, &kernel), &request, launcher, number, || stack(true));
         // It may wait for an interpreter's lock, so it comes before ours.
         let stack = stack(matches!(choice, Some(Ok(_))));
-        let record = |twin| {
-            Arc::new(Record { kernel: kernel.clone(), request, number, stack: stack.clone(), is_captured, twin })
+        let record = |twin, arguments| {
+            Arc::new(Record {
+                kernel: kernel.clone(),
+                request,
+                number,
+                stack: stack.clone(),
+                is_captured,
+                twin,
+                arguments,
+            })
         };
         self.launches.lock().seen += 1;
         let mut reason = None;
@@ -164,7 +174,8 @@ impl Backend {
                     self.equip(&context, choose(false)?)
                 });
                 let mut plan = plan.map_err(|why| reason = Some(why)).or(Err(crate::Code::NOT_SUPPORTED))?;
-                let record = record(Some((plan.loaded.clone(), std::mem::take(&mut plan.pointers))));
+                let record =
+                    record(Some((plan.loaded.clone(), std::mem::take(&mut plan.pointers))), plan.arguments.clone());
                 self.launch_twin(&context, &record, plan, launcher)
             };
             match self.enqueue(launch_twin, |_| {}) {
@@ -176,7 +187,7 @@ impl Backend {
             }
         }
 
-        self.launches.lock().suspect(&record(None));
+        self.launches.lock().suspect(&record(None, Vec::new()));
         self.distrust_heap(&context);
         // The driver loads a kernel at its first launch, which then waits for the device just as its twin would have.
         let is_busy = reason == Some(UncheckedReason::DeviceBusy);

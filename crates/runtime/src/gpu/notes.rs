@@ -8,6 +8,7 @@ use findings::{
 use instrument::abi::{Entry, IN_LOCAL_MEMORY, Tally};
 use instrument::race::{Cell, Judgement, Pair, judge, unflatten};
 use instrument::{Manner, Memory, SiteKind, Strength};
+use ptx_analysis::SecondLook;
 
 #[derive(Default)]
 pub struct Notes {
@@ -17,7 +18,7 @@ pub struct Notes {
     pub has_unfollowed_value: bool,
 }
 
-/// A race that a twin has logged. It does so only once, but what follows from it comes again in later launches.
+/// A race that a twin has logged. It soon stops doing so, but what follows from it comes again in later launches.
 pub struct KnownRace {
     race: Race,
     /// Two plain writes of one value.
@@ -66,7 +67,8 @@ impl Evidence<'_> {
         }
         let mut found = Vec::new();
         for (new, (entry, count)) in known[first_new..].iter().zip(sources) {
-            let Some(race) = excused(new, known) else { continue };
+            let is_unprepared = || self.proves(ptx_analysis::is_read_unprepared, &new.race);
+            let Some(race) = excused(new, known, is_unprepared) else { continue };
             let threads = self.threads(&Offences { entries: vec![entry], count: 1, ..all[0] });
             let (place, problem) = (race.accesses[0].place.clone(), DeviceProblem::Race(Box::new(race)));
             found.push((entry, DeviceDefect { problem, place, threads, count }));
@@ -150,7 +152,27 @@ impl Evidence<'_> {
         let excuse =
             is_lockstep.then_some(RaceExcuse::LockstepTarget).or(is_checked_again.then_some(RaceExcuse::CheckedAgain));
         let agrees = pair.agrees && [earlier, later].iter().all(|it| it.kind == AccessKind::Write && !it.updates);
-        Some(KnownRace { race: Race { space, object, offset, accesses, missing, excuse }, agrees })
+        let mut race = Race { space, object, offset, accesses, missing, excuse };
+        let (writer, reader) = if earlier.kind == AccessKind::Read { (later, earlier) } else { (earlier, later) };
+        if reader.kind == AccessKind::Read && excuse.is_none() {
+            let races_with_atomic = reader.strength == Strength::Weak && writer.strength != Strength::Weak;
+            let module = if races_with_atomic { (self.module)() } else { None };
+            race.excuse =
+                match module.and_then(|it| ptx_analysis::second_look_at_line(&it, race.accesses[1].place.ptx_line)) {
+                    Some(SecondLook::CompareAndSwap) => return None,
+                    Some(SecondLook::Conditional) => Some(RaceExcuse::CheckedAgain),
+                    None if self.proves(ptx_analysis::is_read_discarded, &race) => Some(RaceExcuse::Discarded),
+                    None => None,
+                };
+        }
+        Some(KnownRace { race, agrees })
+    }
+
+    fn proves(&self, claim: fn(&ptx_analysis::Launch<'_>, &Race) -> bool, race: &Race) -> bool {
+        let Some(module) = &(self.module)() else { return false };
+        let Some(kernel) = module.function_named(&self.shape.kernel) else { return false };
+        let (arguments, grid, block) = (self.arguments, self.shape.grid, self.shape.block);
+        claim(&ptx_analysis::Launch { module, kernel: &module[kernel], arguments, grid, block }, race)
     }
 
     /// The uses at one site, with one defect for each source, and its first entry.
@@ -220,8 +242,8 @@ impl Evidence<'_> {
 }
 
 /// The race as it is to be reported, if at all. Writers that all store one value get a warning, and so do their
-/// readers. In shared memory, compilers and cooperative groups have one line do that on purpose.
-fn excused(found: &KnownRace, all: &[KnownRace]) -> Option<Race> {
+/// readers, unless one `is_unprepared` and may see the old value. In shared memory, compilers and cooperative groups have one line do that on purpose.
+fn excused(found: &KnownRace, all: &[KnownRace], is_unprepared: impl FnOnce() -> bool) -> Option<Race> {
     let [write, other] = &found.race.accesses;
     let mut among_writers =
         all.iter().filter(|race| race.is_between_writes() && race.involves(&write.place)).peekable();
@@ -234,6 +256,7 @@ fn excused(found: &KnownRace, all: &[KnownRace]) -> Option<Race> {
     match (all_agree && !is_updated, found.agrees) {
         (false, true) => None,
         (false, false) => Some(found.race.clone()),
+        (true, false) if found.race.excuse.is_none() && is_unprepared() => Some(found.race.clone()),
         (true, _) if found.race.space == MemorySpace::Shared && (is_one_line || !found.agrees) => None,
         (true, _) => Some(Race { excuse: Some(RaceExcuse::SameValue), ..found.race.clone() }),
     }

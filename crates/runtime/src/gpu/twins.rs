@@ -76,6 +76,7 @@ pub struct Loaded {
     addresses: Vec<u64>,
     pub recorded_memory: FxHashSet<Memory>,
     pub races: Mutex<Vec<KnownRace>>,
+    pub(super) architectures: Architectures,
 }
 
 impl Loaded {
@@ -277,6 +278,7 @@ impl Backend {
                 addresses,
                 recorded_memory,
                 races: Mutex::default(),
+                architectures: prepared.architectures,
             })
         };
         connect().map_err(|code| failed("the rewritten kernel did not load", code))

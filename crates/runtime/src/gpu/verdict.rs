@@ -17,6 +17,9 @@ const NEAR: u64 = 1 << 32;
 
 pub struct Evidence<'a> {
     pub twin: &'a Twin,
+    /// What the twin was made from.
+    pub module: &'a dyn Fn() -> Option<Arc<ptx::Module>>,
+    pub arguments: &'a [u8],
     pub pointers: &'a [Pointer],
     pub object_around: &'a dyn Fn(u64) -> Option<Arc<Object>>,
     pub is_host_memory: &'a dyn Fn(u64) -> bool,
@@ -249,6 +252,8 @@ mod tests {
         let object = Arc::new(Object::new(description));
         let evidence = Evidence {
             twin: &Twin { sites, ..Twin::default() },
+            module: &|| None,
+            arguments: &[],
             pointers: &[],
             object_around: &|address| (START..START + 912).contains(&address).then(|| object.clone()),
             is_host_memory: &|_| false,

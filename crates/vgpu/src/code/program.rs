@@ -41,7 +41,8 @@ pub(crate) struct Program {
     /// The module's variables that the code names. They follow the arguments' own object in every launch.
     pub variables: Vec<Arc<Object>>,
     pub shared: SharedLayout,
-    pub written: WrittenRoots,
+    pub read: Roots,
+    pub written: Roots,
     pub traits: Traits,
     pub sites: SiteTable,
     pub bypasses_caches: std::sync::OnceLock<bool>,
@@ -83,9 +84,9 @@ pub(crate) struct Traits {
     pub takes_parameter_address: bool,
 }
 
-/// Where the addresses of a kernel's global stores can come from.
+/// Where the addresses of a kernel's global loads, or of its stores, can come from.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct WrittenRoots {
+pub(crate) struct Roots {
     pub anywhere: bool,
     /// Offsets of 8-byte arguments.
     pub arguments: Vec<u32>,

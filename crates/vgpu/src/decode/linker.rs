@@ -114,7 +114,8 @@ pub(crate) fn program(module: &Module, kernel: FunctionId, flavour: Flavour) -> 
 fn arrange(program: &mut Program, mut draft: Draft, has_preamble: bool) -> Decoded<(Draft, Vec<u32>, Allocation)> {
     let (mut order, is_stepped) = (layout::order(&mut draft)?, program.flavour == Flavour::Stepped);
     prune::prune(&mut draft, &order, is_stepped);
-    roots::find_written_roots(&draft, &order, &mut program.written);
+    roots::find_roots(&draft, &order, |kind| !matches!(kind, Kind::Store(_)), &mut program.read);
+    roots::find_roots(&draft, &order, |kind| !matches!(kind, Kind::Load(_)), &mut program.written);
     if has_preamble {
         hoist::hoist(&mut draft, &mut order);
     }

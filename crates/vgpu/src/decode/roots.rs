@@ -1,16 +1,18 @@
-//! Finds what a function's global stores can point into. A kernel only reads every other object, so no access to
-//! those can race within it.
+//! Finds what a function's global loads or stores can point into. No access to an object that a kernel only reads can
+//! race within it, and no read can tell whether a store changed an object that it only writes.
 
 use super::builder::{CONSTANT, Draft};
-use crate::code::{Kind, Nature, Op, Origin, Width, WrittenRoots};
+use crate::code::{Kind, Nature, Op, Origin, Roots, Width};
 use findings::MemorySpace;
 
-pub(super) fn find_written_roots(draft: &Draft, order: &[u32], roots: &mut WrittenRoots) {
+/// Of the accesses that `counts` picks.
+pub(super) fn find_roots(draft: &Draft, order: &[u32], counts: fn(&Kind) -> bool, roots: &mut Roots) {
     let mut definitions: Vec<Vec<&Op>> = vec![Vec::new(); draft.widths.len()];
     let mut pointers = Vec::new();
     for (op, _) in order.iter().flat_map(|&block| &draft.blocks[block as usize].ops) {
         op.results.iter().for_each(|result| definitions[result.slot as usize].push(op));
-        if let Kind::Store(transfer) | Kind::Atomic(transfer, _) = &op.kind
+        if let Kind::Load(transfer) | Kind::Store(transfer) | Kind::Atomic(transfer, _) = &op.kind
+            && counts(&op.kind)
             && matches!(transfer.space, None | Some(MemorySpace::Global))
         {
             pointers.push(op.sources[0]);

@@ -12,7 +12,7 @@ use crate::launch::Failure;
 use crate::memory::{Journal, Spread, Storage};
 use crate::observer::{Access, Effect, Incident, Memory, Refusal};
 use crate::simd::{mask_reader, vectorised};
-use findings::{AccessKind, MemorySpace, UseKind};
+use findings::{AccessKind, MemorySpace};
 
 const ACCESS_COST: u64 = 200;
 const WARP_COST: u64 = 25;
@@ -75,7 +75,7 @@ impl<'a> Exec<'a> {
     pub(super) fn whole_piece(&mut self, request: &Request<'_>) -> Option<Piece> {
         let (transfer, value) = (request.transfer, self.registers.value(request.address));
         if value.is_undefined() {
-            self.use_value(request.address, UseKind::Address);
+            self.use_address(request);
         }
         let first = self.first_lane;
         let first_address = self.address(request, first);

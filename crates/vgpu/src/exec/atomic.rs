@@ -6,7 +6,7 @@ use super::locate::Home;
 use super::{Exec, Write};
 use crate::code::{PatternId, Reg, Transfer, Update};
 use crate::lanes::{GROUP_LANES, Lanes};
-use crate::observer::Effect;
+use crate::observer::{Effect, Unchanged};
 use findings::{AccessKind, UseKind};
 
 const LANE_COST: u64 = 40;
@@ -23,6 +23,7 @@ struct Atomic<'a, 'b> {
     old: &'b mut Column,
     /// Lanes from this one on go first.
     first_turn: usize,
+    unchanged: Lanes,
 }
 
 impl Atomic<'_, '_> {
@@ -41,12 +42,16 @@ impl Atomic<'_, '_> {
     #[inline(always)]
     fn take_turns(&mut self, lanes: Lanes, size: u32, new_value: impl Fn(&Self, usize, u64) -> u64) {
         let (data, offsets) = (&self.parts.storage.data, self.parts.spread.offsets());
+        let mask = u64::MAX >> (64 - 8 * size);
         if self.piece.pattern == PatternId::UNIFORM {
             // Other workers fight over a counter, so all lanes take their turns in one go.
             data.update(self.piece.base, size, |first| {
+                self.unchanged &= !lanes;
                 lanes.iter().fold(first, |old, lane| {
                     self.old[lane] = old;
-                    new_value(self, lane, old) & u64::MAX >> (64 - 8 * size)
+                    let new = new_value(self, lane, old) & mask;
+                    self.note(lane, old, new);
+                    new
                 })
             });
             return;
@@ -54,13 +59,27 @@ impl Atomic<'_, '_> {
         let is_contended = matches!(self.piece.bounds.home, Home::Object(_));
         for lane in lanes.iter() {
             let position = self.piece.base.wrapping_add_signed(offsets[lane] as isize);
-            self.old[lane] = if is_contended {
-                data.update(position, size, |old| new_value(self, lane, old))
+            let mut new = 0;
+            let mut change = |old| {
+                new = new_value(self, lane, old) & mask;
+                new
+            };
+            let old = if is_contended {
+                data.update(position, size, change)
             } else {
                 let old = data.load(position, size);
-                data.store(position, size, new_value(self, lane, old));
+                data.store(position, size, change(old));
                 old
             };
+            self.old[lane] = old;
+            self.note(lane, old, new);
+        }
+    }
+
+    #[inline(always)]
+    fn note(&mut self, lane: usize, old: u64, new: u64) {
+        if old == new {
+            self.unchanged.insert(lane);
         }
     }
 }
@@ -84,6 +103,10 @@ impl Effect for Atomic<'_, '_> {
 
     fn changed_bytes(&self, lane: usize) -> u32 {
         nonzero_bytes(self.old[lane] ^ self.new_value(lane, self.old[lane]), self.size)
+    }
+
+    fn unchanged(&self) -> Unchanged {
+        Unchanged { lanes: self.unchanged, bytes: 0 }
     }
 
     fn turns(&self, lanes: Lanes) -> [Lanes; 2] {
@@ -138,8 +161,9 @@ impl Exec<'_> {
                 operands,
                 old,
                 first_turn,
+                unchanged: Lanes::NONE,
             });
-            let has_changed = piece.lanes.iter().any(|lane| effect.changed_bytes(lane) != 0);
+            let has_changed = effect.unchanged != piece.lanes;
             let seen = effect.old[piece.lanes.first().unwrap_or(0)];
             if has_changed {
                 exec.group.pace.note_write();

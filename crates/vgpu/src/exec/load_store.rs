@@ -4,10 +4,10 @@ use super::access::{Parts, Piece, Request};
 use super::locate::Home;
 use super::undefined::{Trail, Undefined};
 use super::{Exec, LOCAL_PIECE, Registers, Write, local_distance};
-use crate::code::{Op, PatternId, Reg, Tag, Transfer, Update, Value};
+use crate::code::{Op, Order, PatternId, Reg, Tag, Transfer, Update, Value};
 use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
 use crate::memory::{Bytes, Spread, Targets};
-use crate::observer::{Effect, UndefinedSource};
+use crate::observer::{Effect, Unchanged, UndefinedSource};
 use findings::{AccessKind, UseKind};
 use std::sync::atomic::{Ordering, fence};
 
@@ -80,12 +80,13 @@ struct Store<'a, 'b> {
     lanes: Lanes,
     element: u32,
     values: &'b [Reg],
+    unchanged: Unchanged,
 }
 
 impl Effect for Store<'_, '_> {
     #[inline]
     fn perform(&mut self) {
-        let Store { parts, piece, lanes, element, values } = self;
+        let Store { parts, piece, lanes, element, values, .. } = self;
         for (index, &value) in values.iter().enumerate() {
             let base = parts.after(piece.base, index * *element as usize);
             if let (PatternId::UNIFORM, Some(last)) = (piece.pattern, lanes.last()) {
@@ -118,6 +119,10 @@ impl Effect for Store<'_, '_> {
             nonzero_bytes(old ^ parts.registers.lane(value, lane, parts.patterns), self.element) << offset
         });
         changed.fold(0, |all, bytes| all | bytes)
+    }
+
+    fn unchanged(&self) -> Unchanged {
+        self.unchanged
     }
 
     fn same_value(&self, lanes: [usize; 2]) -> bool {
@@ -163,12 +168,17 @@ impl Exec<'_> {
             return self.atomic(&[address], results.first().copied(), transfer, &Update::Read);
         }
         let request = Request { kind: AccessKind::Read, address, transfer, extents: None, result_used: true };
+        let chosen = self.registers.value(address).is_undefined().then(|| self.implicit_states(address));
         match &self.whole_piece(&request) {
             Some(piece) => self.load_piece(&request, piece, results),
             None => {
                 let clear = |exec: &mut Self| results.iter().for_each(|&result| exec.set(result, Value::default()));
                 self.each_piece(&request, clear, &mut |exec, piece| exec.load_piece(&request, piece, results));
             }
+        }
+        if let Some(chosen) = chosen {
+            let lanes = self.active;
+            results.iter().for_each(|&result| self.make_dependent(result, &lanes, &chosen));
         }
     }
 
@@ -201,7 +211,7 @@ impl Exec<'_> {
 
     /// The storage positions that the piece's lanes may touch.
     #[inline]
-    fn span(&self, piece: &Piece, transfer: &Transfer) -> std::ops::Range<usize> {
+    pub(super) fn span(&self, piece: &Piece, transfer: &Transfer) -> std::ops::Range<usize> {
         let (min, max) = self.tools.patterns.spread(piece.pattern).bounds(&piece.lanes);
         let last_byte = self.element_distance(piece, transfer.size() as usize - 1);
         piece.base.wrapping_add_signed(min as isize)..piece.base.wrapping_add_signed(max as isize) + last_byte + 1
@@ -302,8 +312,9 @@ impl Exec<'_> {
     fn store_piece(&mut self, request: &Request<'_>, piece: &Piece, values: &[Reg]) {
         let transfer = request.transfer;
         self.keep_in_journal(piece, transfer);
+        let unchanged = self.unchanged_by(piece, transfer, values);
         // The shadow goes first, so that whoever sees the value sees it defined.
-        if values.iter().any(|&value| self.registers.value(value).is_undefined()) {
+        if values.iter().any(|&value| self.registers.value(value).is_undefined()) || !self.group.undecided.is_empty() {
             self.store_undefined(piece, transfer, values);
         } else {
             self.define(piece, transfer);
@@ -314,13 +325,14 @@ impl Exec<'_> {
             lanes: piece.lanes,
             element: transfer.element,
             values,
+            unchanged,
         });
     }
 
     #[inline]
     pub(super) fn define(&self, piece: &Piece, transfer: &Transfer) {
         let is_private = !matches!(piece.bounds.home, Home::Object(_));
-        if self.is_below_defined_prefix(piece) || is_private && !self.launch.tracking.undefined_memory {
+        if self.is_below_defined_prefix(piece) || is_private && !self.launch.tracking.needs_definedness() {
             return;
         }
         let (storage, spread) = (self.storage(piece.bounds.home), self.tools.patterns.spread(piece.pattern));
@@ -343,9 +355,17 @@ impl Exec<'_> {
     fn store_undefined(&mut self, piece: &Piece, transfer: &Transfer, values: &[Reg]) {
         let (home, stored_bits) = (piece.bounds.home, u64::MAX >> (64 - 8 * transfer.element));
         for (index, &value) in values.iter().enumerate() {
-            let mut shadows = self.shadows(|exec, lane| exec.registers.undefined(value, lane).within(stored_bits));
+            let mut shadows = self.shadows(|exec, lane| {
+                let own = exec.registers.undefined(value, lane);
+                let state = if let Home::Local { .. } = home { own.or(exec.control_state(lane)) } else { own };
+                state.within(stored_bits)
+            });
             if let Home::Object(_) = home {
-                let used = piece.lanes.filter(|lane| shadows[lane].bits != 0 && shadows[lane].trail.is_computed());
+                let is_message = self.is_message(transfer);
+                let used = piece.lanes.filter(|lane| {
+                    let Undefined { bits, trail } = shadows[lane];
+                    bits != 0 && trail.is_computed() && !(is_message && self.is_from_scratch(trail))
+                });
                 self.report_use(used, &shadows, UseKind::StoredResult);
                 used.iter().for_each(|lane| shadows[lane] = Undefined::NONE);
             }
@@ -361,6 +381,13 @@ impl Exec<'_> {
                 }
             }
         }
+    }
+
+    /// Whether a store is meant for other threads of the launch, so that it only passes its value on, as one to shared
+    /// memory does. A scan publishes the sum of its last tile, padding included, though no tile is left to read it.
+    fn is_message(&self, transfer: &Transfer) -> bool {
+        let bypasses_cache = || self.launch.instruction(self.site()).is_some_and(|it| it.has(ptx::Modifier::Cg));
+        transfer.order != Order::Volatile && (transfer.order.is_strong() || bypasses_cache())
     }
 
     /// Tells the scheduler that the lanes may be waiting for this location to change.

@@ -129,7 +129,7 @@ impl Exec<'_> {
             let key = std::sync::Arc::as_ptr(&object).addr() as u64;
             Some(*tools.object_indexes.entry(key).or_insert_with(|| {
                 let may_be_written = !object.is_read_only();
-                tools.objects.push(KnownObject { object, may_be_written, was_written: false });
+                tools.objects.push(KnownObject { object, may_be_read: true, may_be_written, was_written: false });
                 tools.objects.len() - 1
             }))
         })?;

@@ -5,6 +5,7 @@ mod atomic;
 mod compute;
 mod direct;
 mod fetch;
+mod implicit_flow;
 mod load_store;
 mod locate;
 mod patterns;
@@ -12,6 +13,7 @@ mod printf;
 mod provenance;
 mod registers;
 mod service;
+mod silent;
 mod special;
 mod state;
 mod undefined;
@@ -66,6 +68,7 @@ impl Exec<'_> {
     /// Runs until the lanes reach `merge_at` or need the scheduler.
     pub fn run(&mut self, merge_at: u32) -> Stop {
         let ops = self.launch.program.ops.as_slice();
+        let merge_at = if self.group.undecided.is_empty() { merge_at } else { merge_at.min(self.reach_joins()) };
         let mut steps = 0;
         let stop = loop {
             if self.pc >= merge_at {
@@ -202,7 +205,7 @@ impl Exec<'_> {
         };
         let condition = self.registers.value(op.sources[0]);
         if condition.is_undefined() {
-            self.use_value(op.sources[0], UseKind::Branch);
+            return Err(self.branch_on_undefined(op.sources[0], if_set, if_clear));
         }
         if condition.is_uniform() {
             return Ok(if condition.base & 1 != 0 { if_set } else { if_clear });

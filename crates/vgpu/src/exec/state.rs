@@ -55,6 +55,7 @@ pub(crate) struct Tools {
 #[derive(Clone)]
 pub(crate) struct KnownObject {
     pub object: Arc<Object>,
+    pub may_be_read: bool,
     pub may_be_written: bool,
     pub was_written: bool,
 }
@@ -116,7 +117,7 @@ impl Block {
         if self.shared.data.len() < needed {
             self.shared = storage(needed);
         }
-        self.shared.undefine(ranges.filter(|range| launch.tracking.undefined_memory && range.start > 0));
+        self.shared.undefine(ranges.filter(|range| launch.tracking.needs_definedness() && range.start > 0));
     }
 }
 
@@ -143,6 +144,7 @@ pub(crate) struct GroupState {
     pub live: Lanes,
     pub local: Storage,
     pub votes: [Votes; GROUP_WARPS],
+    pub undecided: Vec<super::implicit_flow::Undecided>,
     pub pace: Pace,
     pub steps: u64,
     /// How many of `steps` the block's clock has counted.
@@ -160,6 +162,7 @@ impl GroupState {
             live: Lanes::NONE,
             local: storage(0),
             votes: Default::default(),
+            undecided: Vec::new(),
             pace: Pace::default(),
             steps: 0,
             clocked_steps: 0,

@@ -5,7 +5,7 @@ use crate::code::{Nature, Reg, Site};
 use crate::lanes::{GROUP_LANES, Lanes};
 use crate::observer::{Incident, UndefinedSource};
 use crate::simd::LaneFunction;
-use findings::UseKind;
+use findings::{MemorySpace, UseKind};
 use rustc_hash::FxHashMap;
 
 const LANE_COST: u64 = 15;
@@ -17,18 +17,32 @@ pub(crate) struct Trail(u64);
 impl Trail {
     const DETAIL_BITS: u32 = 40;
     const COMPUTED: u64 = 1 << Trail::DETAIL_BITS;
+    const IMPLICIT: u64 = 2 << Trail::DETAIL_BITS;
 
     pub fn new(source: usize, detail: u64) -> Trail {
-        Trail((source as u64) << (Trail::DETAIL_BITS + 1) | detail & (Trail::COMPUTED - 1))
+        Trail((source as u64) << (Trail::DETAIL_BITS + 2) | detail & (Trail::COMPUTED - 1))
     }
 
     fn source(self) -> usize {
-        (self.0 >> (Trail::DETAIL_BITS + 1)) as usize
+        (self.0 >> (Trail::DETAIL_BITS + 2)) as usize
     }
 
     /// Whether arithmetic was done on the value, so that it is no longer a mere copy.
     pub fn is_computed(self) -> bool {
         self.0 & Trail::COMPUTED != 0
+    }
+
+    /// Whether the value is made of defined ones, among which a branch on an undefined value chose.
+    pub fn is_implicit(self) -> bool {
+        self.0 & Trail::IMPLICIT != 0
+    }
+
+    pub fn made_implicit(self) -> Trail {
+        Trail(self.0 | Trail::COMPUTED | Trail::IMPLICIT)
+    }
+
+    fn is_same_read(self, other: Trail) -> bool {
+        self.made_implicit() == other.made_implicit()
     }
 }
 
@@ -144,6 +158,12 @@ impl Exec<'_> {
         })
     }
 
+    /// Whether the value was read from shared or local memory, which code often fills only in part.
+    pub(super) fn is_from_scratch(&self, trail: Trail) -> bool {
+        let source = &self.tools.undefined_sources.list[trail.source()];
+        matches!(source.memory, Some((MemorySpace::Shared | MemorySpace::Local, _)))
+    }
+
     /// Reports the active lanes in which `reg` is undefined, now that its value matters.
     #[inline]
     pub fn use_value(&mut self, reg: Reg, usage: UseKind) {
@@ -195,6 +215,10 @@ fn propagate(
         // Compilers pack bytes by multiplying with a power of two.
         Nature::Multiply | Nature::MultiplyWide { .. } if b_bits == 0 && b.is_power_of_two() => moved(1),
         Nature::Multiply | Nature::MultiplyWide { .. } if is_zero(0) || is_zero(1) => Undefined::NONE,
+        // An exclusive scan takes its own input off the inclusive sum.
+        Nature::Subtract if a_bits != 0 && b_bits != 0 && states[0].trail.is_same_read(states[1].trail) => {
+            Undefined::NONE
+        }
         // Carries only travel upward.
         Nature::Add | Nature::Subtract | Nature::Multiply | Nature::MultiplyWide { .. } => {
             cause.computed_to(a_bits | b_bits | (a_bits | b_bits).wrapping_neg())
@@ -202,6 +226,10 @@ fn propagate(
         Nature::Select if c_bits == 0 => states[usize::from(c & 1 == 0)],
         Nature::Select => states[2].computed_to(a ^ b | a_bits | b_bits),
         Nature::Equality => cause.computed_to(u64::from((a ^ b) & !(a_bits | b_bits) == 0)),
+        // A cursor that is past its end stays there, whether or not it was moved on.
+        Nature::Order { .. } if states.iter().all(|state| state.bits == 0 || state.trail.is_implicit()) => {
+            Undefined::NONE
+        }
         Nature::Order { signed } => {
             let flip = if signed { sign_bit } else { 0 };
             let least = |value: u64, bits: u64| ((value ^ flip) & !bits) ^ flip;

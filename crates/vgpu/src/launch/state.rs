@@ -129,17 +129,17 @@ impl LaunchState {
         self.program.instruction(pc, self.program.sources[pc as usize])
     }
 
-    /// Whether the load at `site` is only a first look at a word that an atomic reads again.
-    pub fn second_look(&self, site: Site) -> Option<ptx::SecondLook> {
-        let (module, routine) = (&self.program.module, self.program.routine_at(self.program.position(site)));
-        module.second_look(&module[routine.function], self.instruction(site)?)
+    pub fn module(&self) -> &ptx::Module {
+        &self.program.module
     }
 
-    /// Whether the branch at `site` only decides on fetching the next element from shared memory.
-    pub fn skips_a_look_ahead(&self, site: Site) -> bool {
-        let (program, pc) = (&*self.program, self.program.position(site));
-        program.module[program.routine_at(pc).function]
-            .skips_a_look_ahead(program.sources[pc as usize].statement as usize)
+    /// The function that `site` is in. Site 0 is in the kernel.
+    pub fn function(&self, site: Site) -> &ptx::Function {
+        &self.program.module[self.program.routine_at(self.program.position(site)).function]
+    }
+
+    pub fn argument_bytes(&self) -> Vec<u8> {
+        self.arguments.iter().flat_map(|word| word.base.to_le_bytes()).collect()
     }
 
     /// The instructions that [`crate::observer::Observer::executed`] means by `site`.
@@ -305,8 +305,9 @@ impl LaunchState {
 
 /// Finds the objects that the launch can name, and gives each pointer among the arguments its origin.
 fn bind_arguments(gpu: &Gpu, request: &LaunchRequest, program: &Program) -> (Vec<Value>, Vec<KnownObject>) {
-    let (bytes, written) = (&request.arguments, &program.written);
-    let known = |object: Arc<Object>, is_root: bool| KnownObject {
+    let (bytes, read, written) = (&request.arguments, &program.read, &program.written);
+    let known = |object: Arc<Object>, is_read: bool, is_root: bool| KnownObject {
+        may_be_read: is_read || read.anywhere,
         may_be_written: (is_root || written.anywhere) && !object.is_read_only(),
         was_written: false,
         object,
@@ -319,12 +320,10 @@ fn bind_arguments(gpu: &Gpu, request: &LaunchRequest, program: &Program) -> (Vec
         Some(Arc::new(buffer))
     });
     let mut objects = Vec::with_capacity(1 + program.variables.len() + size / 8);
-    objects.push(known(buffer.flatten().unwrap_or_else(|| gpu.no_arguments.clone()), false));
-    objects.extend(
-        (0..)
-            .zip(&program.variables)
-            .map(|(index, variable)| known(variable.clone(), written.variables.contains(&index))),
-    );
+    objects.push(known(buffer.flatten().unwrap_or_else(|| gpu.no_arguments.clone()), true, false));
+    objects.extend((0..).zip(&program.variables).map(|(index, variable)| {
+        known(variable.clone(), read.variables.contains(&index), written.variables.contains(&index))
+    }));
     let mut bind = |offset: usize| {
         let value = u64::from_le_bytes(std::array::from_fn(|byte| bytes.get(offset + byte).copied().unwrap_or(0)));
         let is_root = written.arguments.contains(&(offset as u32));
@@ -335,10 +334,11 @@ fn bind_arguments(gpu: &Gpu, request: &LaunchRequest, program: &Program) -> (Vec
         };
         let has_origin = object.contains(value);
         let index = objects.iter().position(|known| Arc::ptr_eq(&known.object, &object)).unwrap_or_else(|| {
-            objects.push(known(object, is_root));
+            objects.push(known(object, false, is_root));
             objects.len() - 1
         });
         objects[index].may_be_written |= is_root;
+        objects[index].may_be_read |= !has_origin || read.arguments.contains(&(offset as u32));
         Value::pointer(value, if has_origin { Origin::Object(index as u32) } else { Origin::None })
     };
     ((0..size).step_by(8).map(&mut bind).collect(), objects)

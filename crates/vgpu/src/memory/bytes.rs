@@ -4,7 +4,8 @@
 //! out, and every bit pattern is a valid value.
 
 use super::spread::{CHUNK, Spread, chunk_mask};
-use crate::lanes::{Bits, Lanes};
+use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
+use crate::simd::vectorised;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -35,7 +36,7 @@ unsafe impl Sync for Bytes {}
 
 /// An integer in memory, and how it widens to and narrows from a register lane.
 pub(crate) trait Element: Copy + bytemuck::Pod {
-    type Lane: Copy + bytemuck::Pod;
+    type Lane: Copy + PartialEq + bytemuck::Pod;
     fn widen(self) -> Self::Lane;
     fn narrow(lane: Self::Lane) -> Self;
     /// `lane` if it is chosen, without a branch.
@@ -230,12 +231,12 @@ impl Bytes {
     /// Whether each of `lanes` would load `size` bytes of ones.
     pub fn are_all_ones(&self, base: usize, spread: &Spread, lanes: &Lanes, size: u32) -> bool {
         fn typed<E: Element>(bytes: &Bytes, base: usize, spread: &Spread, lanes: &Lanes) -> bool {
-            let mut loaded = [bytemuck::Zeroable::zeroed(); crate::GROUP_LANES];
+            let mut loaded = [bytemuck::Zeroable::zeroed(); GROUP_LANES];
             bytes.gather::<E>(base, spread, lanes.warps(), &mut loaded);
             let are_ones =
                 |lanes: &[E::Lane]| bytemuck::cast_slice::<_, u32>(lanes).iter().fold(!0, |all, word| all & word) == !0;
             lanes.warps().all(|warp| {
-                let loaded = &loaded.as_chunks::<{ crate::WARP }>().0[warp];
+                let loaded = &loaded.as_chunks::<WARP>().0[warp];
                 are_ones(loaded) || Bits(lanes.0[warp]).all(|lane| are_ones(&loaded[lane..=lane]))
             })
         }
@@ -245,6 +246,26 @@ impl Bytes {
             4 => typed::<u32>(self, base, spread, lanes),
             _ => typed::<u64>(self, base, spread, lanes),
         }
+    }
+
+    /// Those of `lanes` for which [`Self::scatter`] would store what is already there.
+    #[inline(never)]
+    pub fn equal_lanes<E: Element>(&self, base: usize, spread: &Spread, lanes: &Lanes, values: &[E::Lane]) -> Lanes {
+        let mut loaded = [bytemuck::Zeroable::zeroed(); GROUP_LANES];
+        self.gather::<E>(base, spread, lanes.warps(), &mut loaded[..values.len().min(GROUP_LANES)]);
+        let (loaded, values) = (loaded.as_chunks::<WARP>().0, values.as_chunks::<WARP>().0);
+        vectorised(
+            #[inline(always)]
+            move || {
+                let mut equal = Lanes::NONE;
+                for warp in lanes.warps() {
+                    let (old, new) = (&loaded[warp], &values[warp]);
+                    let bit = |lane: usize| u32::from(old[lane] == E::narrow(new[lane]).widen()) << lane;
+                    equal.0[warp] = (0..WARP).fold(0, |mask, lane| mask | bit(lane)) & lanes.0[warp];
+                }
+                equal
+            },
+        )
     }
 
     /// Stores each of the lanes at `base + offset`, the highest lane last.

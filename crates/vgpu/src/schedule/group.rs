@@ -94,6 +94,7 @@ impl Group {
         state.is_whole_block =
             context.launch.geometry.block_threads() as usize <= GROUP_LANES && context.launch.gpu.options.seed == 0;
         (state.steps, state.clocked_steps, state.pace) = (0, 0, Default::default());
+        state.undecided.clear();
         self.paths.clear();
         self.frames.clear();
         self.free_frames.clear();

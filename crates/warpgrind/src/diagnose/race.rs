@@ -31,6 +31,7 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
         RaceExcuse::CheckedAgain => {
             "this is harmless if the read only spares an atomic that would have changed nothing".into()
         }
+        RaceExcuse::Discarded => "the reading thread never uses the value, so this is only a warning".into(),
         RaceExcuse::LockstepTarget => {
             "this works where warps run in lockstep, but not when built for sm_70 or later".into()
         }
@@ -50,7 +51,13 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
                 format!("{name} and {} overlap; {reason}", alias.phrase)
             }))
             .note(excuse)
-            .help((race.excuse != Some(RaceExcuse::SameValue)).then(|| remedy.to_owned()))
+            .help(match race.excuse {
+                Some(RaceExcuse::SameValue) => None,
+                Some(RaceExcuse::Discarded) => {
+                    Some("make the read only under the condition that its use has".to_owned())
+                }
+                _ => Some(remedy.to_owned()),
+            })
             .about(race.object.as_ref(), name);
     // Whether the two threads share a warp or a block is chance; a missing fence, scope or wait is another bug.
     draft.remedy = match race.missing {

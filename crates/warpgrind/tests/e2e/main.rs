@@ -1,6 +1,7 @@
 //! End-to-end tests of the binary. To add some, add a file here and put its programs in `tests/programs`.
 
 mod hangs;
+mod harmless;
 mod harness;
 mod host_pages;
 mod idioms;

@@ -105,7 +105,7 @@ int main(int, char **argv) {
   if (which == "false-headers") is_right = copies_from_the_middle(ints);
   if (which == "null-copy") cudaMemcpy(nullptr, argv, 8, cudaMemcpyHostToDevice);
   if (which == "unsigned-index") previous<<<1, 1>>>(ints, 0);
-  if (which == "in-place") smooth<<<2, 32>>>(ints, ints);
+  if (which == "in-place") cudaMemset(ints, 1, 128), smooth<<<2, 32>>>(ints, ints);
   if (which == "two-arrays") two_arrays<<<1, 64, 512>>>(ints);
   if (which == "variable-as-argument") count_up<<<1, 32>>>(table);
   if (which == "heap-exhausted") big_blocks<<<1, 32>>>((int **)ints);

@@ -1,7 +1,7 @@
 //! Recognises a plain load that is only a first look at a word which an atomic then reads again: the start of a
 //! compare-and-swap loop, or a test that spares an atomic. A stale value does such code no harm.
 
-use crate::{Address, Base, Function, Instruction, Modifier, Module, Opcode, Operand, RegisterId, Space, Symbol};
+use ptx::{Address, Base, Function, Instruction, Modifier, Module, Opcode, Operand, RegisterId, Space, Symbol};
 
 /// How many instructions after the load the atomic is looked for, and how deep its address and calls are followed.
 const REACH: usize = 256;
@@ -83,40 +83,46 @@ impl<'a> Definitions<'a> {
     }
 }
 
-impl Module {
-    /// What follows `load`, which must be one of `function`'s own instructions, before the next barrier.
-    pub fn second_look(&self, function: &Function, load: &Instruction) -> Option<SecondLook> {
-        let definitions = Definitions::of(function);
-        let word = definitions.place(load.operands.get(1)?, DEPTH);
-        let is_word = |operand| definitions.place(operand, DEPTH) == word;
-        let following = function.instructions().skip_while(|it| !std::ptr::eq(*it, load)).skip(1).take(REACH);
-        let (mut is_conditional, mut is_passed) = (false, false);
-        for it in following.take_while(|it| !matches!(it.opcode, Opcode::Bar | Opcode::Barrier)) {
-            is_conditional |= it.guard.is_some();
-            // A debug build calls `atomicCAS` and its kin, with the address as the first argument.
-            let atomic = match (it.opcode, &*it.operands) {
-                (Opcode::Atom, [_, address, ..]) | (Opcode::Red, [address, ..]) => is_word(address).then_some(it),
-                (Opcode::St, [_, argument]) if it.space() == Some(Space::Param) => {
-                    is_passed |= is_word(argument);
-                    None
-                }
-                (Opcode::Call, _) if std::mem::take(&mut is_passed) => self.atomic_in(it, DEPTH),
-                _ => None,
-            };
-            match atomic {
-                Some(atomic) if atomic.has(Modifier::Cas) => return Some(SecondLook::CompareAndSwap),
-                Some(_) => return is_conditional.then_some(SecondLook::Conditional),
-                None => {}
+/// What follows `load`, which must be one of `function`'s own instructions, before the next barrier.
+pub fn second_look(module: &Module, function: &Function, load: &Instruction) -> Option<SecondLook> {
+    let definitions = Definitions::of(function);
+    let word = definitions.place(load.operands.get(1)?, DEPTH);
+    let is_word = |operand| definitions.place(operand, DEPTH) == word;
+    let following = function.instructions().skip_while(|it| !std::ptr::eq(*it, load)).skip(1).take(REACH);
+    let (mut is_conditional, mut is_passed) = (false, false);
+    for it in following.take_while(|it| !matches!(it.opcode, Opcode::Bar | Opcode::Barrier)) {
+        is_conditional |= it.guard.is_some();
+        // A debug build calls `atomicCAS` and its kin, with the address as the first argument.
+        let atomic = match (it.opcode, &*it.operands) {
+            (Opcode::Atom, [_, address, ..]) | (Opcode::Red, [address, ..]) => is_word(address).then_some(it),
+            (Opcode::St, [_, argument]) if it.space() == Some(Space::Param) => {
+                is_passed |= is_word(argument);
+                None
             }
+            (Opcode::Call, _) if std::mem::take(&mut is_passed) => atomic_in(module, it, DEPTH),
+            _ => None,
+        };
+        match atomic {
+            Some(atomic) if atomic.has(Modifier::Cas) => return Some(SecondLook::CompareAndSwap),
+            Some(_) => return is_conditional.then_some(SecondLook::Conditional),
+            None => {}
         }
-        None
     }
+    None
+}
 
-    /// The atomic that a call to a mere wrapper leads to.
-    fn atomic_in(&self, call: &Instruction, depth: u32) -> Option<&Instruction> {
-        let &Operand::Symbol { symbol: Symbol::Function(callee), .. } = call.call()?.callee else { return None };
-        let mut instructions = self[callee].instructions().take(REACH);
-        let first = instructions.find(|it| matches!(it.opcode, Opcode::Atom | Opcode::Red | Opcode::Call))?;
-        if first.opcode == Opcode::Call { self.atomic_in(first, depth.checked_sub(1)?) } else { Some(first) }
-    }
+/// [`second_look`] for the load on a line of the module's text.
+pub fn second_look_at_line(module: &Module, ptx_line: u32) -> Option<SecondLook> {
+    module.functions.iter().find_map(|function| {
+        let load = function.instructions().find(|it| it.ptx_line == ptx_line && it.opcode == Opcode::Ld)?;
+        second_look(module, function, load)
+    })
+}
+
+/// The atomic that a call to a mere wrapper leads to.
+fn atomic_in<'a>(module: &'a Module, call: &Instruction, depth: u32) -> Option<&'a Instruction> {
+    let &Operand::Symbol { symbol: Symbol::Function(callee), .. } = call.call()?.callee else { return None };
+    let mut instructions = module[callee].instructions().take(REACH);
+    let first = instructions.find(|it| matches!(it.opcode, Opcode::Atom | Opcode::Red | Opcode::Call))?;
+    if first.opcode == Opcode::Call { atomic_in(module, first, depth.checked_sub(1)?) } else { Some(first) }
 }

@@ -1,0 +1,209 @@
+//! Turns unordered accesses into findings. A race that cannot change a value is only a warning.
+
+use super::order::BlockOrder;
+use super::stamp::{Class, Stamp, Strength};
+use crate::tally::Tally;
+use findings::{DeviceProblem, MemorySpace, MissingOrder, Race, RaceExcuse, RacingAccess, ThreadId};
+use ptx_analysis::SecondLook;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
+use vgpu::observer::{Access, Memory};
+use vgpu::{Lanes, LaunchState, Site, WARP};
+
+/// The lanes of the access in progress that race with accesses of one instruction.
+#[derive(Clone, Copy)]
+pub(super) struct Conflict {
+    /// The example whose threads are furthest apart.
+    pub earlier: Stamp,
+    pub later: Stamp,
+    /// That of the earlier access.
+    pub class: Class,
+    pub offset: u64,
+    pub missing: MissingOrder,
+    pub excuse: Option<RaceExcuse>,
+    pub lanes: Lanes,
+}
+
+impl Conflict {
+    pub fn with_pending_copy(earlier: Stamp, later: Stamp, offset: u64, lanes: Lanes) -> Conflict {
+        Conflict {
+            earlier,
+            later,
+            class: Class::WEAK_WRITE,
+            offset,
+            missing: MissingOrder::AsyncWait,
+            excuse: None,
+            lanes,
+        }
+    }
+
+    /// The writer, which is blamed, and then the other. Of two writers, the first is blamed.
+    fn sites(&self) -> [Site; 2] {
+        let [earlier, later] = [self.earlier.site(), self.later.site()];
+        if self.class.writes { [earlier, later] } else { [later, earlier] }
+    }
+}
+
+/// The threads of one warp that have stored a value again: the first of them, and all of their lanes.
+type Repeaters = (Stamp, u32);
+
+/// One worker's.
+#[derive(Default)]
+pub(super) struct Conflicts {
+    /// Of the access in progress: a summary for each other instruction and excuse, and the pairs that it stands for.
+    pending: Vec<(Conflict, Vec<Conflict>)>,
+    /// For each running block, by a write and the address of a word that it changed.
+    repeats: FxHashMap<u32, FxHashMap<(Stamp, u64), Vec<Repeaters>>>,
+    /// What follows each plain read that has raced with an atomic.
+    second_looks: FxHashMap<Site, Option<SecondLook>>,
+    /// The writes and reads between which some thread has used a racing value.
+    used: FxHashSet<[Site; 2]>,
+}
+
+impl Conflicts {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub fn add(&mut self, new: Conflict) {
+        let is_alike = |known: &Conflict| (known.earlier.site(), known.excuse) == (new.earlier.site(), new.excuse);
+        let Some((known, pairs)) = self.pending.iter_mut().find(|(known, _)| is_alike(known)) else {
+            return self.pending.push((new, vec![new]));
+        };
+        let lanes = known.lanes | new.lanes;
+        if new.earlier.distance(new.later) > known.earlier.distance(known.later) {
+            *known = new;
+        }
+        known.lanes = lanes;
+        pairs.push(new);
+    }
+
+    #[inline]
+    pub fn forget_block(&mut self, block: u32) {
+        if !self.repeats.is_empty() {
+            self.repeats.remove(&block);
+        }
+    }
+
+    /// Notes that `repeat` stored to `bytes` what `write` did.
+    pub fn note_repeated_store(&mut self, write: Stamp, repeat: Stamp, bytes: Range<u64>) {
+        let (repeats, lane) = (self.repeats.entry(repeat.block).or_default(), 1 << (repeat.thread() as usize % WARP));
+        for word in (bytes.start & !3..bytes.end).step_by(4) {
+            let warps = repeats.entry((write, word)).or_default();
+            match warps.iter_mut().find(|(first, _)| first.warp() == repeat.warp()) {
+                Some((_, lanes)) => *lanes |= lane,
+                None => warps.push((repeat, lane)),
+            }
+        }
+    }
+
+    /// Whether `read` is sure to see the value of `write`, because it follows a store of that same value.
+    pub fn has_repeated_store(&self, write: Stamp, read: Stamp, address: u64, order: &BlockOrder) -> bool {
+        let warps = self.repeats.get(&read.block).and_then(|repeats| repeats.get(&(write, address & !3)));
+        warps.into_iter().flatten().any(|&(first, lanes)| {
+            let is_own = first.warp() == read.warp() && lanes >> (read.thread() as usize % WARP) & 1 != 0;
+            is_own || order.precedes(first, read.thread())
+        })
+    }
+
+    #[cold]
+    pub fn report(&mut self, access: &Access<'_>, tally: &mut Tally) {
+        let launch = tally.launch.clone();
+        for (conflict, pairs) in std::mem::take(&mut self.pending) {
+            let Some(conflict) = self.excused(conflict, &pairs, access, &launch) else { continue };
+            let [blamed, other] = conflict.sites();
+            let key = (blamed, if conflict.excuse.is_some() { "excused race" } else { "race" }, other.0.into());
+            let describe = |launch: &LaunchState| DeviceProblem::Race(Box::new(race(launch, &conflict, access)));
+            // A barrier would mend the race between lanes too, so the widest case gives the advice.
+            let problem = tally.note(key, &access.threads.with(conflict.lanes), false, describe);
+            if matches!(problem, DeviceProblem::Race(race) if urgency(conflict.missing) > urgency(race.missing)) {
+                *problem = describe(&launch);
+            }
+        }
+    }
+
+    /// The conflict as it is to be reported, if at all, given what the reader does with the value.
+    fn excused(
+        &mut self,
+        conflict: Conflict,
+        pairs: &[Conflict],
+        access: &Access<'_>,
+        launch: &LaunchState,
+    ) -> Option<Conflict> {
+        let sites @ [write, read] = conflict.sites();
+        let [earlier, later] = [conflict.class, Class::of(access)];
+        let (writer, reader) = if earlier.writes { (earlier, later) } else { (later, earlier) };
+        if reader == Class::WEAK_READ && writer.strength != Strength::Weak {
+            let look = || ptx_analysis::second_look(launch.module(), launch.function(read), launch.instruction(read)?);
+            match *self.second_looks.entry(read).or_insert_with(look) {
+                Some(SecondLook::CompareAndSwap) => return None,
+                Some(SecondLook::Conditional) => {
+                    return Some(Conflict { excuse: Some(RaceExcuse::CheckedAgain), ..conflict });
+                }
+                None => {}
+            }
+        }
+        let is_copy = conflict.missing == MissingOrder::AsyncWait;
+        if reader.writes || conflict.excuse.is_some() || is_copy || self.used.contains(&sites) {
+            return Some(conflict);
+        }
+        let (geometry, arguments) = (&launch.geometry, &launch.argument_bytes());
+        let (module, kernel) = (launch.module(), launch.function(Site(0)));
+        let code = ptx_analysis::Launch { module, kernel, arguments, grid: geometry.grid, block: geometry.block };
+        let is_used = |pair: &Conflict| !ptx_analysis::is_read_discarded(&code, &race(launch, pair, access));
+        if let Some(example) = [&conflict].into_iter().chain(pairs).find(|pair| is_used(pair)) {
+            self.used.insert(sites);
+            return Some(Conflict { lanes: conflict.lanes, ..*example });
+        }
+        // Generated code has spare threads load what others do, and masks only their stores.
+        if launch.instruction(write).is_some_and(|store| store.guard.is_some()) {
+            return None;
+        }
+        Some(Conflict { excuse: Some(RaceExcuse::Discarded), ..conflict })
+    }
+}
+
+fn urgency(missing: MissingOrder) -> u8 {
+    match missing {
+        MissingOrder::SyncWarp => 0,
+        MissingOrder::Barrier => 1,
+        MissingOrder::GridSync => 2,
+        _ => 3,
+    }
+}
+
+fn race(launch: &LaunchState, conflict: &Conflict, access: &Access<'_>) -> Race {
+    let describe = |stamp: Stamp, volatile: bool| RacingAccess {
+        kind: launch.access_kind(stamp.site()),
+        volatile,
+        place: launch.place(stamp.site()),
+        thread: ThreadId {
+            block: launch.geometry.block_coordinates(stamp.block.into()),
+            thread: launch.geometry.thread_coordinates(stamp.thread()),
+        },
+    };
+    let mut accesses = [
+        describe(conflict.earlier, conflict.class.strength == Strength::Volatile),
+        describe(conflict.later, Class::of(access).strength == Strength::Volatile),
+    ];
+    if !conflict.class.writes {
+        accesses.reverse();
+    }
+    let (space, object, start) = match access.memory {
+        Memory::Global { object, .. } => (MemorySpace::Global, Some(launch.describe(object)), 0),
+        Memory::Shared { .. } => {
+            let variable = launch.shared_variable(conflict.offset);
+            let start = variable.as_ref().map_or(0, |variable| variable.address);
+            (MemorySpace::Shared, variable, start)
+        }
+    };
+    Race {
+        space,
+        object,
+        offset: conflict.offset - start,
+        accesses,
+        missing: conflict.missing,
+        excuse: conflict.excuse,
+    }
+}

@@ -1,0 +1,149 @@
+//! What a cell tells of the value that a write stores: a hash of it, and whether it was there already.
+
+use super::code::{IntoOperand, at};
+use super::function::Rewriter;
+use super::races::elements;
+use crate::analysis::conflicts::Candidate;
+use crate::{Manner, abi};
+use findings::AccessKind;
+use ptx::{Instruction, Modifier, Opcode, Operand, RegisterId, Space, Type};
+
+impl Rewriter<'_, '_> {
+    /// The low bits of the write's cell. Goes before the write.
+    pub fn value_bits(&mut self, instruction: &Instruction, write: &Candidate) -> RegisterId {
+        let words = self.operand_words(instruction);
+        let hash = self.hash(
+            if instruction.opcode == Opcode::St || instruction.opcode == Opcode::Cp { &words } else { &[] },
+            write,
+        );
+        let Some(difference) = self.difference_made(instruction, write, &words) else { return hash };
+        let is_silent = value!(self.code, Pred, "setp.eq.u32", difference, 0_i64);
+        let flag = value!(self.code, B32, "selp.b32", abi::CELL_SILENT, 0_i64, is_silent);
+        value!(self.code, B32, "or.b32", hash, flag)
+    }
+
+    /// What a store or an atomic is given, packed as in memory. A copy is known by its source.
+    fn operand_words(&mut self, instruction: &Instruction) -> Vec<RegisterId> {
+        let operand = match (instruction.opcode, &*instruction.operands) {
+            (Opcode::St | Opcode::Red, [_, operand, ..]) | (Opcode::Atom, [_, _, operand, ..]) => operand,
+            (Opcode::Cp, [_, Operand::Address(source), ..]) => {
+                let base = self.base(source.base, true);
+                return vec![value!(self.code, B32, "add.s32", base, source.offset)];
+            }
+            _ => return Vec::new(),
+        };
+        let (bits, mut words) = (instruction.ty().map_or(0, |ty| ty.bits()), Vec::new());
+        for (index, element) in (0..).zip(elements(operand)) {
+            match (&*self.words_of(element, bits), words.last_mut(), index * bits % 32) {
+                ([], ..) => return Vec::new(),
+                (&[part], Some(word), shift @ 1..) => {
+                    *word = value!(self.code, B32, "mad.lo.u32", part, 1_i64 << shift, *word)
+                }
+                (whole, ..) => words.extend(whole),
+            }
+        }
+        words
+    }
+
+    /// From 1 to 7. Values that differ only in their low two bits never agree. Whether others do depends on the
+    /// address, so that a race on many words is not taken for one of equal values.
+    fn hash(&mut self, words: &[RegisterId], write: &Candidate) -> RegisterId {
+        let Some((&first, rest)) = words.split_first() else { return value!(self.code, B32, "mov.b32", 1_i64) };
+        let mut sum = first;
+        for &word in rest {
+            sum = value!(self.code, B32, "mad.lo.u32", sum, 0x0100_0193_i64, word);
+        }
+        let address = write.access.address;
+        let address = value!(self.code, B32, "add.s32", self.base(address.base, true), address.offset);
+        // Only these bits are the same in every spelling of an address.
+        let salt = value!(self.code, B32, "and.b32", address, 0xfc_i64);
+        let factor = value!(self.code, B32, "mad.lo.u32", salt, 0x2c1b_3c6d_i64, 0x61c8_8647_i64);
+        let [high, low] = [!3_i64, 3].map(|mask| value!(self.code, B32, "and.b32", sum, mask));
+        let product = value!(self.code, B32, "mul.lo.u32", high, factor);
+        let mixed = value!(self.code, B32, "mad.hi.u32", product, 1_i64 << 16, low);
+        let rest = value!(self.code, B32, "rem.u32", mixed, abi::CELL_HASH_MASK);
+        value!(self.code, B32, "add.u32", rest, 1_i64)
+    }
+
+    /// A register that is zero if the write changes nothing. `None` if that is not known, or no read could tell.
+    fn difference_made(
+        &mut self,
+        instruction: &Instruction,
+        write: &Candidate,
+        operand: &[RegisterId],
+    ) -> Option<RegisterId> {
+        let (ty, size) = (instruction.ty()?, write.access.size);
+        let is_whole = operand.len() == size.div_ceil(4) as usize && size <= 16;
+        if !is_whole || instruction.has(Modifier::Mmio) || !self.may_be_read(&write.manner) {
+            return None;
+        }
+        let update = match instruction.opcode {
+            Opcode::St => None,
+            Opcode::Atom | Opcode::Red if instruction.has(Modifier::Exch) => None,
+            Opcode::Atom | Opcode::Red => Some(update_of(instruction, ty)?),
+            _ => return None,
+        };
+        let old = self.load_old_words(instruction, write);
+        let mut new = operand.to_vec();
+        if let Some(update) = update {
+            let wide = if size == 8 { Type::B64 } else { Type::B32 };
+            let [before, given] = [&old, &new].map(|words| match words[..] {
+                [low, high] => value!(self.code, B64, "mov.b64", Operand::Vector(operands![low, high].into())),
+                _ => words[0],
+            });
+            let after = self.code.register(wide);
+            emit!(self.code, &update, after, before, given);
+            new = self.words_of(&Operand::Register(after), ty.bits());
+        }
+        let mut difference = value!(self.code, B32, "mov.b32", 0_i64);
+        for (old, new) in old.into_iter().zip(new) {
+            let changed = value!(self.code, B32, "xor.b32", old, new);
+            difference = value!(self.code, B32, "or.b32", difference, changed);
+        }
+        Some(difference)
+    }
+
+    fn may_be_read(&self, write: &Manner) -> bool {
+        let mut reads = self
+            .shared
+            .plan
+            .recorded
+            .iter()
+            .map(|it| &it.manner)
+            .filter(|it| it.kind == AccessKind::Read || it.updates);
+        // Where all is recorded, the arguments may point into one object.
+        let may_alias = self.shared.options.record_all_global && write.memory.may_be_global();
+        reads.any(|read| read.memory.may_overlap(&write.memory) || may_alias && read.memory.may_be_global())
+    }
+
+    fn load_old_words(&mut self, instruction: &Instruction, write: &Candidate) -> Vec<RegisterId> {
+        let (access, guard) = (&write.access, self.unless_private(&write.manner.memory, instruction.guard));
+        let words: Vec<_> = (0..access.size.div_ceil(4)).map(|_| value!(self.code, B32, "mov.b32", 0_i64)).collect();
+        let (shape, results) = match words[..] {
+            [word] => (format!("u{}", 8 * access.size), word.into_operand()),
+            _ => (
+                format!("v{}.u32", words.len()),
+                Operand::Vector(words.iter().copied().map(Operand::Register).collect()),
+            ),
+        };
+        let (space, address) = match access.space {
+            Some(Space::Shared) => (
+                "shared.",
+                value!(self.code, B32, "add.s32", self.base(access.address.base, true), access.address.offset),
+            ),
+            Some(Space::Global) => ("global.", self.generic_address(access.address, access.space, 0)),
+            _ => ("", self.generic_address(access.address, access.space, 0)),
+        };
+        emit!(self.code, if guard; &format!("ld.{space}{shape}"), results, at(address, 0));
+        words
+    }
+}
+
+/// The instruction that computes what an atomic leaves, if there is one.
+fn update_of(atomic: &Instruction, ty: Type) -> Option<String> {
+    let operations = [Modifier::Add, Modifier::Min, Modifier::Max, Modifier::And, Modifier::Or, Modifier::Xor];
+    let operation = atomic.modifiers().find(|modifier| operations.contains(modifier))?;
+    let is_plain =
+        matches!(ty, Type::B32 | Type::U32 | Type::S32 | Type::F32 | Type::B64 | Type::U64 | Type::S64 | Type::F64);
+    (is_plain && atomic.vector_width() == 1).then(|| format!("{operation}.{ty}"))
+}
