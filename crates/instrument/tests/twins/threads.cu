@@ -71,7 +71,7 @@ KERNEL(silent_halves) { rewrite<short>(out, (short *)out, -in[2], 1, n); }
 KERNEL(silent_vectors) { rewrite(out, (double2 *)out, make_double2(in[2], 1), make_double2(0.1, 2), n); }
 KERNEL(silent_shared) {
   __shared__ char4 cells[8];
-  rewrite(out, cells, make_char4(1, 2, 3, in[2]), make_char4(1, 2, 3, 4), n);
+  rewrite(out, cells, make_char4(1, 2, 3, in[2]), make_char4(9, 2, 3, 4), n);
 }
 KERNEL(silent_atomics) {
   if (T < 8) out[T] = 5;
