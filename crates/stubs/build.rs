@@ -7,21 +7,25 @@ use std::{env, fs};
 fn main() {
     println!("cargo::rerun-if-changed=names");
     if env::var_os("CARGO_FEATURE_LIBRARIES").is_some() {
-        build("libcudart.so.12", include_str!("names/runtime.txt"));
-        build("libcudart.so.13", include_str!("names/runtime.txt"));
-        build("libcuda.so.1", include_str!("names/driver.txt"));
+        build("libcudart.so.12", include_str!("names/runtime.txt"), 12090);
+        build("libcudart.so.13", include_str!("names/runtime.txt"), 13000);
+        build("libcuda.so.1", include_str!("names/driver.txt"), 13000);
     }
 }
 
-fn build(library: &str, names: &str) {
+fn build(library: &str, names: &str, version: u32) {
     let folder = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
     let folder = Path::new(&folder);
     // Each function leaves room for the jump that replaces it, and fails as "unknown error" until then.
-    let source: String = names
-        .lines()
-        .filter_map(|line| line.split(' ').next())
-        .map(|name| format!("__attribute__((aligned(32))) int {name}(void) {{ return 999; }}\n"))
-        .collect();
+    let define = |name| {
+        let rest = match name {
+            // Every runtime answers this by itself.
+            "cudaRuntimeGetVersion" => format!("(int *version) {{ return version ? *version = {version}, 0 : 1; }}"),
+            _ => "(void) { return 999; }".into(),
+        };
+        format!("__attribute__((aligned(32))) int {name}{rest}\n")
+    };
+    let source: String = names.lines().filter_map(|line| line.split(' ').next()).map(define).collect();
     fs::write(folder.join("stub.c"), source).expect("OUT_DIR is writable");
     fs::write(folder.join("stub.map"), format!("{library} {{ global: *; }};")).expect("OUT_DIR is writable");
     let status = Command::new(env::var_os("CC").unwrap_or("cc".into()))

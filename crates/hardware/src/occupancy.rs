@@ -19,16 +19,19 @@ pub struct KernelLimits {
     pub max_threads: Option<u32>,
     pub required_block: Option<Dim3>,
     pub required_cluster: Option<Dim3>,
+    /// From `__launch_bounds__`.
+    pub max_cluster: Option<u32>,
     pub allows_large_clusters: bool,
 }
 
 impl KernelLimits {
     pub fn largest_cluster(&self, model: &DeviceModel) -> u32 {
-        match model.limit(Attribute::CLUSTER_LAUNCH) {
+        let of_device = match model.limit(Attribute::CLUSTER_LAUNCH) {
             0 => 1,
             _ if self.allows_large_clusters => LARGE_CLUSTER,
             _ => PORTABLE_CLUSTER,
-        }
+        };
+        of_device.min(self.max_cluster.unwrap_or(of_device))
     }
 }
 

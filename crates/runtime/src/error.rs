@@ -30,6 +30,7 @@ impl Code {
     pub const OPERATING_SYSTEM: Code = Code(304);
     pub const INVALID_HANDLE: Code = Code(400);
     pub const ILLEGAL_STATE: Code = Code(401);
+    pub const LOSSY_QUERY: Code = Code(402);
     pub const NOT_FOUND: Code = Code(500);
     pub const NOT_READY: Code = Code(600);
     pub const ILLEGAL_ADDRESS: Code = Code(700);
@@ -96,6 +97,8 @@ pub enum Error {
     Stop(Box<Obstacle>),
     /// The run stops, naming this use of the current function.
     Unsupported(&'static str),
+    /// The run stops, since a newer CUDA may have given this number a meaning.
+    Unknown { what: &'static str, number: u32 },
 }
 
 pub type Result<T = ()> = std::result::Result<T, Error>;

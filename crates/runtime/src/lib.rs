@@ -9,6 +9,7 @@ mod capturing;
 pub mod cpu;
 mod error;
 pub mod gpu;
+pub mod options;
 pub mod order;
 pub mod raw;
 mod reporter;

@@ -1,18 +1,19 @@
 //! How a C call becomes a Rust one, and its result a status.
 
+pub mod last_error;
+mod options;
 mod pointers;
 mod table;
 
+pub use options::{Bits, Choice, Hint, Label, Redundant};
 pub use pointers::{In, Out, Text};
 pub use table::{Entry, Flavor, address_of, refuse};
 
 use crate::process::{self, Process};
 use findings::Obstacle;
-use runtime::cpu::Session;
+use last_error::RuntimeCopy;
+use runtime::cpu::{Session, Subject};
 use runtime::{Api, Call, Code, Error, Result};
-use std::cell::Cell;
-
-thread_local!(pub static LAST_ERROR: Cell<u32> = const { Cell::new(0) });
 
 /// Defines CUDA functions that return a status, as `pub fn entries()`.
 ///
@@ -35,11 +36,16 @@ macro_rules! api {
         fn body($call: &runtime::Call $(, $argument: $type)*) -> runtime::Result $body
     };
     (@entry $name:ident ($call:ident $(, $argument:ident: $type:ty)* $(,)?)) => {{
-        extern "C" fn entry<const PER_THREAD: bool>($($argument: $type),*) -> u32 {
+        extern "C" fn entry<const PER_THREAD: bool>($($argument: $type,)* copy: $crate::abi::last_error::RuntimeCopy) -> u32 {
             const NAME: &str = $crate::abi::public_name(stringify!($name));
-            $crate::abi::serve(NAME, PER_THREAD, &|call| body(call $(, $argument)*))
+            $crate::abi::serve(NAME, PER_THREAD, Some(copy), &|call| body(call $(, $argument)*))
         }
-        $crate::abi::Entry { name: stringify!($name), addresses: [entry::<false> as *const (), entry::<true> as *const ()].map(|it| it as usize) }
+        $crate::abi::Entry {
+            name: stringify!($name),
+            addresses: [entry::<false> as *const (), entry::<true> as *const ()].map(|it| it as usize),
+            #[cfg(test)]
+            parameters: Some(&[$((stringify!($argument), stringify!($type))),*]),
+        }
     }};
 }
 pub(crate) use api;
@@ -54,14 +60,15 @@ pub const fn public_name(symbol: &str) -> &str {
     name.split_at(end).0
 }
 
+/// `copy` means something only in a call of the Runtime API.
 #[inline(never)]
-pub fn serve(name: &'static str, per_thread: bool, body: &dyn Fn(&Call) -> Result) -> u32 {
+pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, body: &dyn Fn(&Call) -> Result) -> u32 {
     let api = if name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     let call = Call::new(name, api, per_thread, &Process);
     let run = || crate::spare_stack::with_room(|| body(&call).err().map(|error| settle(&call, error)));
     let Some(code) = crate::python::with_lines_noted(name, run) else { return 0 };
-    if api == Api::Runtime && code != Code::NOT_READY {
-        LAST_ERROR.set(code.0);
+    if let Some(copy) = copy.filter(|_| api == Api::Runtime && code != Code::NOT_READY) {
+        copy.set_last_error(code.0);
     }
     code.0
 }
@@ -77,6 +84,10 @@ pub fn settle(call: &Call, error: Error) -> Code {
         }
         Error::Stop(obstacle) => *obstacle,
         Error::Unsupported(detail) => Obstacle::UnsupportedCall { name: call.name.into(), detail: Some(detail.into()) },
+        Error::Unknown { what, number } => {
+            let detail = Some(format!("{what} {number}, which CUDA 13.5 does not have"));
+            Obstacle::UnsupportedCall { name: call.name.into(), detail }
+        }
     };
     reporter.stop(obstacle, call.stack())
 }
@@ -84,6 +95,8 @@ pub fn settle(call: &Call, error: Error) -> Code {
 /// Shorthands for the process's one runtime.
 pub trait Served {
     fn enter(&self) -> Result<Session<'_>>;
+    fn enter_for(&self, subject: Subject) -> Result<Session<'_>>;
+    fn on_stream(&self, stream: u64) -> Result<Session<'_>>;
     fn lock(&self) -> Result<Session<'_>>;
     fn device(&self, device: i32) -> Result<u32>;
     fn is_driver(&self) -> bool;
@@ -92,6 +105,14 @@ pub trait Served {
 impl Served for Call {
     fn enter(&self) -> Result<Session<'_>> {
         process::runtime().enter(self)
+    }
+
+    fn enter_for(&self, subject: Subject) -> Result<Session<'_>> {
+        process::runtime().enter_for(self, subject)
+    }
+
+    fn on_stream(&self, stream: u64) -> Result<Session<'_>> {
+        self.enter_for(Subject::Stream(stream))
     }
 
     fn lock(&self) -> Result<Session<'_>> {

@@ -12,7 +12,13 @@ pub struct Entry {
     pub name: &'static str,
     /// For the legacy and for the per-thread default stream.
     pub addresses: [usize; 2],
+    /// The name and the type of each, if the function returns a status.
+    #[cfg(test)]
+    pub parameters: Option<&'static [(&'static str, &'static str)]>,
 }
+
+/// This returns a constant of its copy of the runtime and needs no driver, so it is left as it is.
+const SELF_SUFFICIENT: &str = "cudaRuntimeGetVersion";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
@@ -31,9 +37,9 @@ fn all_names() -> impl Iterator<Item = &'static str> {
     stubs::runtime_functions().chain(stubs::driver_functions().map(|(name, _)| name))
 }
 
-/// `None` if CUDA has no such function. For one that we lack, it is code that stops the run by its name.
+/// `None` if CUDA has no such function, or it needs none of ours. For one that we lack, it is code that stops the run by its name.
 pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
-    let number = *NUMBERS.get(symbol)?;
+    let number = *NUMBERS.get(symbol).filter(|_| symbol != SELF_SUFFICIENT)?;
     let twin_of = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
     let name = twin_of.unwrap_or(symbol);
     let older = (flavor == Flavor::Runtime12).then(|| ENTRIES.get(&*format!("{name}__12"))).flatten();
@@ -63,10 +69,50 @@ mod tests {
         assert!(unknown.is_empty(), "{unknown:?}");
     }
 
+    /// The number of parameters of each function that the toolkit's headers declare.
+    fn declared_functions() -> FxHashMap<String, usize> {
+        let mut nvcc = std::process::Command::new(&toolchain::Toolchain::required().nvcc);
+        nvcc.args(["-E", "-x", "c++", "-include", "cuda.h", "-include", "cuda_runtime_api.h", "/dev/null"]);
+        let text = String::from_utf8(nvcc.output().unwrap().stdout).unwrap();
+        let declared = |statement: &str| {
+            let (before, parameters) =
+                statement.trim_end().strip_suffix(')')?.split_once(" cu").map(|(_, rest)| rest)?.split_once('(')?;
+            let count = if matches!(parameters.trim(), "" | "void") { 0 } else { parameters.split(',').count() };
+            Some((format!("cu{before}"), count))
+        };
+        let returns_a_status = |statement: &str| {
+            Some(statement.split_once("CUresult ").or(statement.split_once("cudaError_t "))?.1.to_owned())
+        };
+        text.split(';').filter_map(returns_a_status).filter_map(|rest| declared(&format!(" {rest}"))).collect()
+    }
+
+    #[test]
+    fn no_parameter_is_dropped_without_a_reason() {
+        let (declared, mut compared, mut faults) = (declared_functions(), 0, Vec::new());
+        let is_cuda_12 = toolchain::Toolchain::required().version.is_some_and(|(major, _)| major == 12);
+        for (name, count) in &declared {
+            let older = ENTRIES.get(&*format!("{name}__12")).filter(|_| is_cuda_12);
+            let Some(parameters) = older.or(ENTRIES.get(&**name)).and_then(|entry| entry.parameters) else { continue };
+            compared += 1;
+            if parameters.len() != *count {
+                faults.push(format!("{name} takes {} of its {count} parameters", parameters.len()));
+            }
+        }
+        for Entry { name, parameters, .. } in ENTRIES.values() {
+            for &(parameter, kind) in parameters.unwrap_or_default() {
+                let is_unused = parameter.starts_with('_') && !["Hint", "Redundant", "Label"].contains(&kind);
+                if is_unused || (parameter == "flags" && ["u32", "u64"].contains(&kind)) {
+                    faults.push(format!("{name} has `{parameter}: {kind}`"));
+                }
+            }
+        }
+        assert!(compared > 400 && faults.is_empty(), "of {compared} functions: {faults:#?}");
+    }
+
     /// `BLESS=1` writes the page afresh.
     #[test]
     fn the_page_of_supported_calls_is_up_to_date() {
-        let have: BTreeSet<&str> = ENTRIES.keys().map(|name| public_name(name)).collect();
+        let have: BTreeSet<&str> = ENTRIES.keys().map(|name| public_name(name)).chain([SELF_SUFFICIENT]).collect();
         let mut page = include_str!("supported_calls.md").to_owned();
         for (title, is_runtime) in [("Runtime API", true), ("Driver API", false)] {
             let names = all_names().filter(|name| !name.starts_with('_') && name.starts_with("cuda") == is_runtime);

@@ -1,8 +1,9 @@
 //! Arrays, and the formats of their elements.
 
 use super::shaped_copies::Triple;
-use crate::abi::{In, Out, Served, api};
-use runtime::cpu::{ArrayLayout, ChannelKind, ElementFormat};
+use crate::abi::{Bits, In, Out, Served, api};
+use runtime::cpu::{ArrayLayout, ChannelKind, ElementFormat, Subject};
+use runtime::options::ARRAY;
 use runtime::{Call, Code, Error, Result};
 
 const KINDS: [ChannelKind; 3] = [ChannelKind::Signed, ChannelKind::Unsigned, ChannelKind::Float];
@@ -43,10 +44,10 @@ struct Descriptor2d {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Descriptor3d {
+struct Descriptor3d<Flags> {
     size: [u64; 3],
     format: DriverFormat,
-    flags: u32,
+    flags: Flags,
 }
 
 impl Channels {
@@ -88,40 +89,40 @@ fn create(call: &Call, array: Out<u64>, format: ElementFormat, size: [u64; 3], f
 }
 
 api! {
-    fn cudaMallocArray(call, array: Out<u64>, channels: In<Channels>, width: u64, height: u64, flags: u32) {
-        create(call, array, channels.get()?.format()?, [width, height, 0], flags)
+    fn cudaMallocArray(call, array: Out<u64>, channels: In<Channels>, width: u64, height: u64, flags: Bits) {
+        create(call, array, channels.get()?.format()?, [width, height, 0], flags.of(&ARRAY)?)
     }
-    fn cudaMalloc3DArray(call, array: Out<u64>, channels: In<Channels>, size: Triple, flags: u32) {
-        create(call, array, channels.get()?.format()?, size.0, flags)
+    fn cudaMalloc3DArray(call, array: Out<u64>, channels: In<Channels>, size: Triple, flags: Bits) {
+        create(call, array, channels.get()?.format()?, size.0, flags.of(&ARRAY)?)
     }
     fn cuArrayCreate_v2(call, array: Out<u64>, descriptor: In<Descriptor2d>) {
         let Descriptor2d { size: [width, height], format } = descriptor.get()?;
         create(call, array, format.format()?, [width, height, 0], 0)
     }
-    fn cuArray3DCreate_v2(call, array: Out<u64>, descriptor: In<Descriptor3d>) {
+    fn cuArray3DCreate_v2(call, array: Out<u64>, descriptor: In<Descriptor3d<Bits>>) {
         let Descriptor3d { size, format, flags } = descriptor.get()?;
-        create(call, array, format.format()?, size, flags)
+        create(call, array, format.format()?, size, flags.of(&ARRAY)?)
     }
     fn cudaFreeArray | cuArrayDestroy(call, array: u64) {
-        let mut session = call.enter()?;
+        let mut session = call.enter_for(Subject::Independent)?;
         if array == 0 && !call.is_driver() { Ok(()) } else { session.destroy_array(array) }
     }
     fn cudaGetChannelDesc(call, channels: Out<Channels>, array: u64) {
-        channels.set(Channels::of(call.enter()?.array_layout(array)?.format))
+        channels.set(Channels::of(call.enter_for(Subject::Independent)?.array_layout(array)?.format))
     }
     fn cudaArrayGetInfo(call, channels: Out<Channels>, size: Out<[u64; 3]>, flags: Out<u32>, array: u64) {
-        let layout = call.enter()?.array_layout(array)?;
+        let layout = call.enter_for(Subject::Independent)?.array_layout(array)?;
         channels.offer(Channels::of(layout.format));
         size.offer(layout.size);
         flags.offer(layout.flags);
         Ok(())
     }
     fn cuArrayGetDescriptor_v2(call, descriptor: Out<Descriptor2d>, array: u64) {
-        let ArrayLayout { format, size: [width, height, _], .. } = call.enter()?.array_layout(array)?;
+        let ArrayLayout { format, size: [width, height, _], .. } = call.enter_for(Subject::Independent)?.array_layout(array)?;
         descriptor.set(Descriptor2d { size: [width, height], format: DriverFormat::of(format) })
     }
-    fn cuArray3DGetDescriptor_v2(call, descriptor: Out<Descriptor3d>, array: u64) {
-        let ArrayLayout { format, size, flags } = call.enter()?.array_layout(array)?;
+    fn cuArray3DGetDescriptor_v2(call, descriptor: Out<Descriptor3d<u32>>, array: u64) {
+        let ArrayLayout { format, size, flags } = call.enter_for(Subject::Independent)?.array_layout(array)?;
         descriptor.set(Descriptor3d { size, format: DriverFormat::of(format), flags })
     }
 }

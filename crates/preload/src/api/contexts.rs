@@ -1,15 +1,15 @@
 //! The current device and context, and their settings.
 
-use crate::abi::{In, Out, Served, api};
+use crate::abi::{Bits, Choice, In, Out, Redundant, Served, api};
+use runtime::cpu::Subject;
+use runtime::options::{self, CONTEXT, DEVICE_FLAGS_ARE_VALID, LIMIT, NO_FLAGS};
 use runtime::{Call, Error, Result};
 
-/// The Runtime API always reports this flag.
-const MAP_HOST: u32 = 8;
 const API_VERSION: u32 = 3020;
 const FOUR_BYTE_BANKS: u32 = 1;
 
-fn create(call: &Call, context: Out<u64>, flags: u32, device: i32) -> Result {
-    context.make(|| call.lock()?.create_context(call.device(device)?, flags))
+fn create(call: &Call, context: Out<u64>, flags: Bits, device: i32) -> Result {
+    context.make(|| call.lock()?.create_context(call.device(device)?, flags.of(&CONTEXT)?))
 }
 
 fn set_peer_context(call: &Call, peer: u64, is_enabled: bool) -> Result {
@@ -23,8 +23,12 @@ api! {
         call.lock()?.select_device(call.device(device)?);
         Ok(())
     }
-    fn cudaInitDevice(call, device: i32) {
-        call.lock()?.retain_primary(call.device(device)?);
+    fn cudaInitDevice(call, device: i32, device_flags: Bits, flags: Bits) {
+        let mut session = call.lock()?;
+        let context = session.hold_primary(call.device(device)?);
+        if flags.of(&options::INIT_DEVICE)? & DEVICE_FLAGS_ARE_VALID != 0 {
+            session.set_context_flags(context, device_flags.of(&CONTEXT)?)?;
+        }
         Ok(())
     }
     fn cudaGetDevice | cuCtxGetDevice(call, device: Out<u32>) {
@@ -33,72 +37,69 @@ api! {
     fn cuCtxGetDevice_v2(call, device: Out<u32>, context: u64) {
         device.set(call.lock()?.device_of(context)?)
     }
-    fn cudaSetDeviceFlags | cuCtxSetFlags(call, flags: u32) {
+    fn cudaSetDeviceFlags | cuCtxSetFlags(call, flags: Bits) {
         let mut session = call.enter()?;
         let context = session.current_context();
-        session.set_context_flags(context, flags)
+        session.set_context_flags(context, flags.of(&CONTEXT)?)
     }
-    fn cudaGetDeviceFlags | cuCtxGetFlags(call, flags: Out<u32>) {
-        let session = call.enter()?;
-        flags.set(session.context_state(session.current_context())?.0 | if call.is_driver() { 0 } else { MAP_HOST })
+    fn cudaGetDeviceFlags(call, flags: Out<u32>) {
+        flags.set(call.lock()?.device_flags())
+    }
+    fn cuCtxGetFlags(call, flags: Out<u32>) {
+        flags.set(call.enter()?.device_flags())
     }
     fn cudaDeviceSynchronize | cudaThreadSynchronize | cuCtxSynchronize(call) {
         call.enter()?.synchronize_context(0)
     }
     fn cuCtxSynchronize_v2(call, context: u64) {
-        if context == 0 { call.enter() } else { call.lock() }?.synchronize_context(context)
+        call.enter_for(Subject::Context(context))?.synchronize_context(context)
     }
     fn cudaDeviceReset | cudaThreadExit(call) {
-        let mut session = call.lock()?;
-        let context = session.primary_context(session.device_of(0)?);
-        session.reset_context(context);
-        Ok(())
+        call.lock()?.reset_device()
     }
-    fn cudaDeviceGetLimit | cudaThreadGetLimit | cuCtxGetLimit(call, value: Out<u64>, limit: u32) {
-        value.set(*call.enter()?.limit(limit as usize)?)
+    fn cudaDeviceGetLimit | cudaThreadGetLimit | cuCtxGetLimit(call, value: Out<u64>, limit: Choice) {
+        value.set(call.enter()?.limit(limit.of(&LIMIT)? as usize)?)
     }
-    fn cudaDeviceSetLimit | cudaThreadSetLimit | cuCtxSetLimit(call, limit: u32, value: u64) {
-        call.enter()?.set_limit(limit as usize, value)
+    fn cudaDeviceSetLimit | cudaThreadSetLimit | cuCtxSetLimit(call, limit: Choice, value: u64) {
+        call.enter()?.set_limit(limit.of(&LIMIT)? as usize, value)
     }
     fn cudaDeviceGetCacheConfig | cudaThreadGetCacheConfig | cuCtxGetCacheConfig(call, config: Out<u32>) {
         config.set(*call.enter()?.cache_config())
     }
-    fn cudaDeviceSetCacheConfig | cudaThreadSetCacheConfig | cuCtxSetCacheConfig(call, config: u32) {
-        Error::require(config < 4, "cacheConfig")?;
-        *call.enter()?.cache_config() = config;
+    fn cudaDeviceSetCacheConfig | cudaThreadSetCacheConfig | cuCtxSetCacheConfig(call, config: Choice) {
+        *call.enter()?.cache_config() = config.of(&options::CACHE_CONFIG)?;
         Ok(())
     }
-    // The width of a bank has been fixed since Maxwell.
     fn cudaDeviceGetSharedMemConfig | cuCtxGetSharedMemConfig(call, config: Out<u32>) {
         call.enter()?;
         config.set(FOUR_BYTE_BANKS)
     }
-    fn cudaDeviceSetSharedMemConfig | cuCtxSetSharedMemConfig(call, config: u32) {
+    fn cudaDeviceSetSharedMemConfig | cuCtxSetSharedMemConfig(call, config: Choice) {
         call.enter()?;
-        Error::require(config < 3, "config")
+        config.of(&options::BANK_WIDTH).map(drop)
     }
-    fn cudaDeviceEnablePeerAccess(call, peer: i32, flags: u32) {
-        Error::require(flags == 0, "flags")?;
+    fn cudaDeviceEnablePeerAccess(call, peer: i32, flags: Bits) {
+        flags.of(&NO_FLAGS)?;
         call.enter()?.set_peer_access(call.device(peer)?, true)
     }
     fn cudaDeviceDisablePeerAccess(call, peer: i32) {
         call.enter()?.set_peer_access(call.device(peer)?, false)
     }
-    fn cuCtxEnablePeerAccess(call, peer: u64, flags: u32) {
-        Error::require(flags == 0, "flags")?;
+    fn cuCtxEnablePeerAccess(call, peer: u64, flags: Bits) {
+        flags.of(&NO_FLAGS)?;
         set_peer_context(call, peer, true)
     }
     fn cuCtxDisablePeerAccess(call, peer: u64) {
         set_peer_context(call, peer, false)
     }
 
-    fn cuCtxCreate | cuCtxCreate_v2(call, context: Out<u64>, flags: u32, device: i32) {
+    fn cuCtxCreate | cuCtxCreate_v2(call, context: Out<u64>, flags: Bits, device: i32) {
         create(call, context, flags, device)
     }
-    fn cuCtxCreate_v3(call, context: Out<u64>, _affinities: u64, count: i32, flags: u32, device: i32) {
+    fn cuCtxCreate_v3(call, context: Out<u64>, _affinities: Redundant, count: i32, flags: Bits, device: i32) {
         if count != 0 { Err(Error::Unsupported("execution affinity")) } else { create(call, context, flags, device) }
     }
-    fn cuCtxCreate_v4(call, context: Out<u64>, parameters: In<[u64; 3]>, flags: u32, device: i32) {
+    fn cuCtxCreate_v4(call, context: Out<u64>, parameters: In<[u64; 3]>, flags: Bits, device: i32) {
         match parameters.get() {
             Ok([0, _, 0]) | Err(_) => create(call, context, flags, device),
             Ok(_) => Err(Error::Unsupported("execution affinity or graphics sharing")),
@@ -125,9 +126,7 @@ api! {
         version.set(API_VERSION)
     }
     fn cuCtxGetId(call, context: u64, id: Out<u64>) {
-        let session = call.lock()?;
-        session.device_of(context)?;
-        id.set(if context == 0 { session.current_context() } else { context })
+        id.set(call.lock()?.context_id(context)?)
     }
     fn cuDevicePrimaryCtxRetain(call, context: Out<u64>, device: i32) {
         context.make(|| Ok(call.lock()?.retain_primary(call.device(device)?)))
@@ -141,10 +140,10 @@ api! {
         session.reset_context(context);
         Ok(())
     }
-    fn cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2(call, device: i32, flags: u32) {
+    fn cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2(call, device: i32, flags: Bits) {
         let mut session = call.lock()?;
         let context = session.primary_context(call.device(device)?);
-        session.set_context_flags(context, flags)
+        session.set_context_flags(context, flags.of(&options::PRIMARY_CONTEXT)?)
     }
     fn cuDevicePrimaryCtxGetState(call, device: i32, flags: Out<u32>, is_active: Out<i32>) {
         let session = call.lock()?;

@@ -1,9 +1,23 @@
 //! Copies and fills of one run of bytes.
 
-use crate::abi::{In, Served, api};
+use super::managed::MemLocation;
+use crate::abi::{Bits, Choice, In, Out, Redundant, Served, api};
 use runtime::cpu::Blocking::{self, OnStream, Synchronous};
 use runtime::cpu::{Fill, Session, Side, Transfer};
-use runtime::{Call, Code, Result};
+use runtime::options::{self, FIRST_WRITE_VALUE, NO_FLAGS, NO_MEMORY_BARRIER};
+use runtime::{Call, Code, Error, Result};
+
+/// Among `cudaMemcpySrcAccessOrder`.
+const DURING_CALL: u32 = 2;
+
+/// `cudaMemcpyAttributes`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct BatchAttributes {
+    source_order: Choice,
+    hints: [MemLocation; 2],
+    flags: Bits,
+}
 
 /// `cudaMemcpyKind`.
 #[repr(transparent)]
@@ -33,7 +47,7 @@ impl Kind {
 }
 
 pub fn linear(to: u64, from: u64, len: u64, kind: Kind) -> Result<Transfer> {
-    let [to_device, from_device] = kind.sides()?;
+    let [to_device, from_device] = if len == 0 { [false; 2] } else { kind.sides()? };
     Ok(Transfer::new(Side::linear(to, to_device), Side::linear(from, from_device), [len, 1, 1]))
 }
 
@@ -47,9 +61,16 @@ pub fn from_symbol(session: &mut Session, to: u64, symbol: u64, len: u64, offset
     Ok(Transfer::new(Side::linear(to, kind.require_device(1)?[0]), from, [len, 1, 1]))
 }
 
+pub fn enter(call: &Call, blocking: Blocking) -> Result<Session<'_>> {
+    match blocking {
+        Synchronous => call.enter(),
+        OnStream(stream) => call.on_stream(stream),
+    }
+}
+
 /// Copies what `describe` makes of the call's arguments.
 pub fn copy_with(call: &Call, blocking: Blocking, describe: impl FnOnce(&mut Session) -> Result<Transfer>) -> Result {
-    let mut session = call.enter()?;
+    let mut session = enter(call, blocking)?;
     let transfer = describe(&mut session)?;
     session.copy(transfer, blocking)
 }
@@ -67,14 +88,41 @@ pub fn fill<T: Into<u64>>(
     [count, rows]: [u64; 2],
     blocking: Blocking,
 ) -> Result {
-    let (element, to) = (size_of::<T>() as u64, Side { address: to, pitches: [pitch, 0], is_device: true });
-    call.enter()?
-        .fill(Fill { to, extent: [count.saturating_mul(element), rows, 1], value: value.into(), element }, blocking)
+    enter(call, blocking)?.fill(rows_of(to, pitch, value, [count, rows]), blocking)
 }
 
-/// The attributes of a batch only relax the order of its reads, so they are ignored.
-fn copy_batch(call: &Call, [to, from, lens]: [In<u64>; 3], count: usize, stream: u64) -> Result {
-    (0..count).try_for_each(|at| copy(call, to.at(at)?, from.at(at)?, lens.at(at)?, Kind::INFERRED, OnStream(stream)))
+fn rows_of<T: Into<u64>>(to: u64, pitch: u64, value: T, [count, rows]: [u64; 2]) -> Fill {
+    let (element, to) = (size_of::<T>() as u64, Side { address: to, pitches: [pitch, 0], is_device: true });
+    Fill { to, extent: [count.saturating_mul(element), rows, 1], value: value.into(), element }
+}
+
+fn write_value(call: &Call, stream: u64, to: u64, value: impl Into<u64>, flags: u32) -> Result {
+    call.on_stream(stream)?.write_value(rows_of(to, 0, value, [1, 1]), stream, flags & NO_MEMORY_BARRIER == 0)
+}
+
+/// Each of `attributes` holds from the copy that `starts` gives for it.
+fn copy_batch(
+    call: &Call,
+    [to, from, lens]: [&[u64]; 3],
+    attributes: &[BatchAttributes],
+    starts: &[usize],
+    stream: u64,
+) -> Result {
+    let ends = starts.iter().copied().skip(1).chain([lens.len()]);
+    Error::require(
+        starts.first() == Some(&0) && starts.iter().zip(ends.clone()).all(|(&start, end)| start < end),
+        "attrsIdxs",
+    )?;
+    let mut copies = Vec::new();
+    for (BatchAttributes { source_order, hints, flags }, end) in attributes.iter().zip(ends) {
+        hints.iter().try_for_each(|hint| hint.kind.of(&options::LOCATION_HINT).map(drop))?;
+        flags.of(&options::BATCH_COPY)?;
+        let is_read_now = source_order.of(&options::SOURCE_ACCESS_ORDER)? == DURING_CALL;
+        for at in copies.len()..end {
+            copies.push((linear(to[at], from[at], lens[at], Kind::INFERRED)?, is_read_now));
+        }
+    }
+    call.on_stream(stream)?.copy_batch(copies, stream)
 }
 
 api! {
@@ -116,23 +164,27 @@ api! {
         call.device(to_device).and(call.device(from_device))?;
         copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
     }
-    fn cuMemcpyPeer(call, to: u64, _to_context: u64, from: u64, _from_context: u64, len: u64) {
+    fn cuMemcpyPeer(call, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64) {
         copy(call, to, from, len, Kind::ON_DEVICE, Synchronous)
     }
-    fn cuMemcpyPeerAsync(call, to: u64, _to_context: u64, from: u64, _from_context: u64, len: u64, stream: u64) {
+    fn cuMemcpyPeerAsync(call, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64, stream: u64) {
         copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
     }
     fn cudaMemcpyBatchAsync | cuMemcpyBatchAsync_v2(
-        call, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, _attributes: u64, _starts: u64, _kinds: usize,
-        stream: u64,
+        call, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
+        starts: In<usize>, kinds: usize, stream: u64,
     ) {
-        copy_batch(call, [to, from, lens], count, stream)
+        let copies = [to.slice(count)?, from.slice(count)?, lens.slice(count)?];
+        copy_batch(call, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
     }
     fn cudaMemcpyBatchAsync__12 | cuMemcpyBatchAsync(
-        call, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, _attributes: u64, _starts: u64, _kinds: usize,
-        _failed: u64, stream: u64,
+        call, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
+        starts: In<usize>, kinds: usize, failed: Out<usize>, stream: u64,
     ) {
-        copy_batch(call, [to, from, lens], count, stream)
+        // This value blames no one copy.
+        failed.offer(usize::MAX);
+        let copies = [to.slice(count)?, from.slice(count)?, lens.slice(count)?];
+        copy_batch(call, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
     }
     fn cudaMemcpyToSymbol(call, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) {
         copy_with(call, Synchronous, |session| to_symbol(session, symbol, from, len, offset, kind))
@@ -165,10 +217,16 @@ api! {
     fn cuMemsetD32Async(call, to: u64, value: u32, count: u64, stream: u64) {
         fill(call, to, 0, value, [count, 1], OnStream(stream))
     }
-    fn cuStreamWriteValue64 | cuStreamWriteValue64_v2(call, stream: u64, to: u64, value: u64) {
-        fill(call, to, 0, value, [1, 1], OnStream(stream))
+    fn cuStreamWriteValue32(call, stream: u64, to: u64, value: u32, flags: Bits) {
+        write_value(call, stream, to, value, flags.of(&FIRST_WRITE_VALUE)?)
     }
-    fn cuStreamWriteValue32 | cuStreamWriteValue32_v2(call, stream: u64, to: u64, value: u32) {
-        fill(call, to, 0, value, [1, 1], OnStream(stream))
+    fn cuStreamWriteValue32_v2(call, stream: u64, to: u64, value: u32, flags: Bits) {
+        write_value(call, stream, to, value, flags.of(&NO_FLAGS)?)
+    }
+    fn cuStreamWriteValue64(call, stream: u64, to: u64, value: u64, flags: Bits) {
+        write_value(call, stream, to, value, flags.of(&FIRST_WRITE_VALUE)?)
+    }
+    fn cuStreamWriteValue64_v2(call, stream: u64, to: u64, value: u64, flags: Bits) {
+        write_value(call, stream, to, value, flags.of(&NO_FLAGS)?)
     }
 }

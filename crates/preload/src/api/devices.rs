@@ -1,9 +1,10 @@
 //! What devices there are, and what they can do.
 
 use super::properties::properties;
-use crate::abi::{Out, Served, Text, api};
+use crate::abi::{Bits, Choice, Hint, Out, Served, Text, api};
 use crate::process::runtime;
 use runtime::cpu::StreamOptions;
+use runtime::options::{NO_FLAGS, PEER_ATTRIBUTE};
 use runtime::{Attribute, Code, Error};
 
 pub const CUDA_12: i32 = 12090;
@@ -11,6 +12,7 @@ pub const CUDA_13: i32 = 13000;
 const LAZY_LOADING: u32 = 2;
 /// Among `cudaDeviceP2PAttr`.
 const PERFORMANCE_RANK: u32 = 1;
+const HAS_ONLY_SOME_ATOMICS: u32 = 5;
 
 pub fn attribute(device: u32, attribute: Attribute) -> Option<i32> {
     if attribute == Attribute::PCI_BUS { Some(device as i32 + 1) } else { runtime().model.attribute(attribute) }
@@ -25,15 +27,12 @@ fn bus_id(device: u32) -> String {
 }
 
 api! {
-    fn cuInit(_call, flags: u32) {
-        Error::require(flags == 0, "flags")?;
+    fn cuInit(_call, flags: Bits) {
+        flags.of(&NO_FLAGS)?;
         runtime().initialize()
     }
-    fn cudaDriverGetVersion | cuDriverGetVersion | cudaRuntimeGetVersion(_call, version: Out<i32>) {
+    fn cudaDriverGetVersion | cuDriverGetVersion(_call, version: Out<i32>) {
         version.set(CUDA_13)
-    }
-    fn cudaRuntimeGetVersion__12(_call, version: Out<i32>) {
-        version.set(CUDA_12)
     }
     fn cuModuleGetLoadingMode(_call, mode: Out<u32>) {
         mode.set(LAZY_LOADING)
@@ -45,7 +44,7 @@ api! {
         device.set(call.device(ordinal)?)
     }
     // All devices are alike.
-    fn cudaChooseDevice(call, device: Out<u32>) {
+    fn cudaChooseDevice(call, device: Out<u32>, _wishes: Hint) {
         device.set(call.device(0)?)
     }
     fn cudaGetDeviceProperties(call, bytes: Out<u8>, device: i32) {
@@ -91,12 +90,11 @@ api! {
     fn cudaDeviceCanAccessPeer | cuDeviceCanAccessPeer(call, can: Out<i32>, device: i32, peer: i32) {
         can.set((call.device(device)? != call.device(peer)?).into())
     }
-    fn cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(call, value: Out<i32>, id: u32, device: i32, peer: i32) {
+    fn cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(call, value: Out<i32>, id: Choice, device: i32, peer: i32) {
         if call.device(device)? == call.device(peer)? {
             return Err(Code::INVALID_DEVICE.into());
         }
-        Error::require((1..=4).contains(&id), "attr")?;
-        value.set((id != PERFORMANCE_RANK).into())
+        value.set((!matches!(id.of(&PEER_ATTRIBUTE)?, PERFORMANCE_RANK | HAS_ONLY_SOME_ATOMICS)).into())
     }
     // As on hardware, these do nothing unless a profiler or a cache is there to notice.
     fn cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop | cudaCtxResetPersistingL2Cache

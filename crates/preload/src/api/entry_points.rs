@@ -1,7 +1,7 @@
 //! Finding the driver's functions by name, and those who ask for its private ones.
 
 use super::devices::{CUDA_12, CUDA_13};
-use crate::abi::{Flavor, Out, Text, address_of, api, public_name};
+use crate::abi::{Bits, Flavor, Out, Redundant, Text, address_of, api, public_name};
 use crate::attach;
 use findings::Obstacle;
 use runtime::{Call, Code, Error, Result};
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use std::sync::LazyLock;
 
-const PER_THREAD_STREAM: u64 = 2;
+const PER_THREAD_STREAM: u32 = 2;
 const FOUND: u32 = 0;
 const NOT_FOUND: u32 = 1;
 const VERSION_TOO_LOW: u32 = 2;
@@ -38,10 +38,11 @@ static VERSIONS: LazyLock<FxHashMap<&str, Vec<(u32, &str)>>> = LazyLock::new(|| 
     versions
 });
 
-fn find(call: &Call, name: Text, address: Out<usize>, version: i32, flags: u64, status: Out<u32>) -> Result {
+fn find(call: &Call, name: Text, address: Out<usize>, version: i32, flags: Bits<u64>, status: Out<u32>) -> Result {
     let versions = VERSIONS.get(name.get()?);
     let symbol = versions.and_then(|versions| versions.iter().filter(|&&(since, _)| since as i32 <= version).max());
-    let is_per_thread = flags == PER_THREAD_STREAM || (flags == 0 && call.per_thread);
+    let flags = flags.of(&runtime::options::ENTRY_POINT)?;
+    let is_per_thread = flags & PER_THREAD_STREAM != 0 || (flags == 0 && call.per_thread);
     let suffixes = if is_per_thread { &["_ptsz", "_ptds", ""][..] } else { &[""] };
     let found = symbol
         .and_then(|(_, symbol)| suffixes.iter().find_map(|it| address_of(&format!("{symbol}{it}"), Flavor::Driver)));
@@ -79,22 +80,23 @@ fn exported_name(address: u64) -> Option<String> {
 }
 
 api! {
-    fn cuGetProcAddress(call, name: Text, address: Out<usize>, version: i32, flags: u64) {
+    fn cuGetProcAddress(call, name: Text, address: Out<usize>, version: i32, flags: Bits<u64>) {
         find(call, name, address, version, flags, Out::NULL)?;
         if address.input().get()? == 0 { Err(Code::NOT_FOUND.into()) } else { Ok(()) }
     }
     fn cuGetProcAddress_v2 | cudaGetDriverEntryPointByVersion(
-        call, name: Text, address: Out<usize>, version: i32, flags: u64, status: Out<u32>,
+        call, name: Text, address: Out<usize>, version: i32, flags: Bits<u64>, status: Out<u32>,
     ) {
         find(call, name, address, version, flags, status)
     }
-    fn cudaGetDriverEntryPoint(call, name: Text, address: Out<usize>, flags: u64, status: Out<u32>) {
+    fn cudaGetDriverEntryPoint(call, name: Text, address: Out<usize>, flags: Bits<u64>, status: Out<u32>) {
         find(call, name, address, CUDA_13, flags, status)
     }
-    fn cudaGetDriverEntryPoint__12(call, name: Text, address: Out<usize>, flags: u64, status: Out<u32>) {
+    fn cudaGetDriverEntryPoint__12(call, name: Text, address: Out<usize>, flags: Bits<u64>, status: Out<u32>) {
         find(call, name, address, CUDA_12, flags, status)
     }
-    fn cuGetExportTable | cudaGetExportTable(call, table: Out<usize>) {
+    // Every table is refused.
+    fn cuGetExportTable | cudaGetExportTable(call, table: Out<usize>, _which: Redundant) {
         table.set(0)?;
         Err(refuse_private_table(call))
     }

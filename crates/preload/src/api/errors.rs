@@ -1,6 +1,6 @@
-//! The last error, and the names of errors.
+//! The names of errors.
 
-use crate::abi::{LAST_ERROR, Out, api};
+use crate::abi::{Out, api};
 use runtime::{Api, Code, Error, Result};
 use std::ffi::{CString, c_char};
 use std::sync::LazyLock;
@@ -29,14 +29,6 @@ fn driver_text(code: u32, column: usize, text: Out<*const c_char>) -> Result {
     let found = look_up(&DRIVER, code, column);
     text.set(found.unwrap_or(std::ptr::null()))?;
     Error::require(found.is_some(), "error")
-}
-
-pub extern "C" fn take_last_error() -> u32 {
-    LAST_ERROR.take()
-}
-
-pub extern "C" fn peek_at_last_error() -> u32 {
-    LAST_ERROR.get()
 }
 
 pub extern "C" fn runtime_error_name(code: u32) -> *const c_char {

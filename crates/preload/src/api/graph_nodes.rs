@@ -1,27 +1,39 @@
 //! The nodes of graphs. Each kind can be added, set in a graph, and set in an instantiated one.
 
 use super::copies::{Kind, from_symbol, linear, to_symbol};
-use super::launches::{Arguments, AttributeValue, apply_attribute, attribute_of};
+use super::launches::Arguments;
 use super::node_parameters::{AllocationNode, FillNode, HostNode, KernelNode, LibraryKernelNode, Target};
 use super::shaped_copies::{Copy3d, DriverCopy3d};
-use crate::abi::{In, Out, Served, api};
-use runtime::Error;
-use runtime::cpu::{Fill, KernelCall, NodeAttributes, Work};
+use crate::abi::{In, Out, Redundant, Served, api};
+use runtime::cpu::{AttributeValue, Fill, KernelCall, Subject, Work};
+use runtime::options::NODE_ATTRIBUTE;
+use runtime::{Call, Error, Result};
 
 fn wrong_type() -> Error {
     Error::bad_argument("node")
+}
+
+/// The Driver API names the function in its context, and the Runtime API what it was given.
+fn kernel_node(call: &Call, node: u64) -> Result<LibraryKernelNode> {
+    let mut session = call.lock()?;
+    let Work::Launch(launch) = session.node_work(node)? else { return Err(wrong_type()) };
+    let KernelCall { function: given, grid, block, dynamic_shared, .. } = launch.asked;
+    let (function, context) = if call.is_driver() { session.function_and_context_of(&launch) } else { (given, 0) };
+    let arguments = Arguments { each: In::lend(launch.argument_addresses()).cast(), extra: In::NULL };
+    let node = KernelNode { function, grid, block, dynamic_shared: dynamic_shared as u32, arguments };
+    Ok(LibraryKernelNode { node, kernel: session.kernel_of(given), context })
 }
 
 api! {
     fn cudaGraphAddNode__12 | cuGraphAddNode(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, parameters: Out<u8>,
     ) {
-        Target::New { node, graph, after, count }.any(call, parameters)
+        Target::new(node, graph, after, count).any(call, parameters)
     }
     fn cudaGraphAddNode | cudaGraphAddNode_v2 | cuGraphAddNode_v2(
-        call, node: Out<u64>, graph: u64, after: In<u64>, _edge_data: u64, count: usize, parameters: Out<u8>,
+        call, node: Out<u64>, graph: u64, after: In<u64>, data: In<u64>, count: usize, parameters: Out<u8>,
     ) {
-        Target::New { node, graph, after, count }.any(call, parameters)
+        Target::New { node, graph, after, data, count }.any(call, parameters)
     }
     fn cudaGraphNodeSetParams | cuGraphNodeSetParams(call, node: u64, parameters: Out<u8>) {
         Target::Node(node).any(call, parameters)
@@ -36,65 +48,60 @@ api! {
         call.lock()?.destroy_node(node)
     }
     fn cudaGraphAddEmptyNode | cuGraphAddEmptyNode(call, node: Out<u64>, graph: u64, after: In<u64>, count: usize) {
-        Target::New { node, graph, after, count }.put(call, |_| Ok(Work::Nothing))
+        Target::new(node, graph, after, count).put(call, |_| Ok(Work::Nothing))
     }
 
     fn cudaGraphAddKernelNode | cuGraphAddKernelNode(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, kernel: In<KernelNode>,
     ) {
-        Target::New { node, graph, after, count }.set(call, kernel)
+        Target::new(node, graph, after, count).kernel(call, kernel)
     }
     fn cuGraphAddKernelNode_v2(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, kernel: In<LibraryKernelNode>,
     ) {
-        Target::New { node, graph, after, count }.set(call, kernel)
+        Target::new(node, graph, after, count).library_kernel(call, kernel)
     }
     fn cudaGraphKernelNodeSetParams | cuGraphKernelNodeSetParams(call, node: u64, kernel: In<KernelNode>) {
-        Target::Node(node).set(call, kernel)
+        Target::Node(node).kernel(call, kernel)
     }
     fn cuGraphKernelNodeSetParams_v2(call, node: u64, kernel: In<LibraryKernelNode>) {
-        Target::Node(node).set(call, kernel)
+        Target::Node(node).library_kernel(call, kernel)
     }
     fn cudaGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams(
         call, exec: u64, node: u64, kernel: In<KernelNode>,
     ) {
-        Target::Step { exec, node }.set(call, kernel)
+        Target::Step { exec, node }.kernel(call, kernel)
     }
     fn cuGraphExecKernelNodeSetParams_v2(call, exec: u64, node: u64, kernel: In<LibraryKernelNode>) {
-        Target::Step { exec, node }.set(call, kernel)
+        Target::Step { exec, node }.library_kernel(call, kernel)
     }
-    fn cudaGraphKernelNodeGetParams | cuGraphKernelNodeGetParams | cuGraphKernelNodeGetParams_v2(
-        call, node: u64, kernel: Out<KernelNode>,
-    ) {
-        let Work::Launch(launch) = call.lock()?.node_work(node)? else { return Err(wrong_type()) };
-        let KernelCall { function, grid, block, dynamic_shared, .. } = launch.call;
-        let arguments = Arguments { each: In::lend(launch.argument_addresses()).cast(), extra: In::NULL };
-        kernel.set(KernelNode { function, grid, block, dynamic_shared: dynamic_shared as u32, arguments })
+    fn cudaGraphKernelNodeGetParams | cuGraphKernelNodeGetParams(call, node: u64, kernel: Out<KernelNode>) {
+        kernel.set(kernel_node(call, node)?.node)
+    }
+    fn cuGraphKernelNodeGetParams_v2(call, node: u64, kernel: Out<LibraryKernelNode>) {
+        kernel.set(kernel_node(call, node)?)
     }
     fn cudaGraphKernelNodeSetAttribute | cuGraphKernelNodeSetAttribute(
         call, node: u64, id: u32, value: In<AttributeValue>,
     ) {
-        let (mut session, value) = (call.enter()?, value.get()?);
+        let mut session = call.enter_for(Subject::Independent)?;
         let mut attributes = session.node_attributes(node)?;
-        if !apply_attribute(&mut attributes.mode, id, value)? {
-            attributes.hints.insert(id, value);
-        }
+        attributes.set(&NODE_ATTRIBUTE, id, value.get()?)?;
         session.set_node_attributes(node, attributes)
     }
     fn cudaGraphKernelNodeGetAttribute | cuGraphKernelNodeGetAttribute(
         call, node: u64, id: u32, value: Out<AttributeValue>,
     ) {
-        let NodeAttributes { mode, hints } = call.lock()?.node_attributes(node)?;
-        value.set(attribute_of(mode, id).or_else(|| hints.get(&id).copied()).unwrap_or_default())
+        value.set(call.lock()?.node_attributes(node)?.get(&NODE_ATTRIBUTE, id)?)
     }
     fn cudaGraphKernelNodeCopyAttributes | cuGraphKernelNodeCopyAttributes(call, to: u64, from: u64) {
-        let mut session = call.enter()?;
+        let mut session = call.enter_for(Subject::Independent)?;
         let attributes = session.node_attributes(from)?;
         session.set_node_attributes(to, attributes)
     }
 
     fn cudaGraphAddMemcpyNode(call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, copy: In<Copy3d>) {
-        Target::New { node, graph, after, count }.set(call, copy)
+        Target::new(node, graph, after, count).set(call, copy)
     }
     fn cudaGraphMemcpyNodeSetParams(call, node: u64, copy: In<Copy3d>) {
         Target::Node(node).set(call, copy)
@@ -102,19 +109,21 @@ api! {
     fn cudaGraphExecMemcpyNodeSetParams(call, exec: u64, node: u64, copy: In<Copy3d>) {
         Target::Step { exec, node }.set(call, copy)
     }
-    fn cuGraphAddMemcpyNode(call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, copy: In<DriverCopy3d>) {
-        Target::New { node, graph, after, count }.set(call, copy)
+    fn cuGraphAddMemcpyNode(
+        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, copy: In<DriverCopy3d>, _context: Redundant,
+    ) {
+        Target::new(node, graph, after, count).set(call, copy)
     }
     fn cuGraphMemcpyNodeSetParams(call, node: u64, copy: In<DriverCopy3d>) {
         Target::Node(node).set(call, copy)
     }
-    fn cuGraphExecMemcpyNodeSetParams(call, exec: u64, node: u64, copy: In<DriverCopy3d>) {
+    fn cuGraphExecMemcpyNodeSetParams(call, exec: u64, node: u64, copy: In<DriverCopy3d>, _context: Redundant) {
         Target::Step { exec, node }.set(call, copy)
     }
     fn cudaGraphAddMemcpyNode1D(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, to: u64, from: u64, len: u64, kind: Kind,
     ) {
-        Target::New { node, graph, after, count }.copy(call, |_| linear(to, from, len, kind))
+        Target::new(node, graph, after, count).copy(call, |_| linear(to, from, len, kind))
     }
     fn cudaGraphMemcpyNodeSetParams1D(call, node: u64, to: u64, from: u64, len: u64, kind: Kind) {
         Target::Node(node).copy(call, |_| linear(to, from, len, kind))
@@ -126,13 +135,13 @@ api! {
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, to: u64, from: u64, len: u64, offset: u64,
         kind: Kind,
     ) {
-        Target::New { node, graph, after, count }.copy(call, |session| to_symbol(session, to, from, len, offset, kind))
+        Target::new(node, graph, after, count).copy(call, |session| to_symbol(session, to, from, len, offset, kind))
     }
     fn cudaGraphAddMemcpyNodeFromSymbol(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, to: u64, from: u64, len: u64, offset: u64,
         kind: Kind,
     ) {
-        let target = Target::New { node, graph, after, count };
+        let target = Target::new(node, graph, after, count);
         target.copy(call, |session| from_symbol(session, to, from, len, offset, kind))
     }
     fn cudaGraphMemcpyNodeSetParamsToSymbol(call, node: u64, to: u64, from: u64, len: u64, offset: u64, kind: Kind) {
@@ -152,17 +161,21 @@ api! {
         Target::Step { exec, node }.copy(call, |session| from_symbol(session, to, from, len, offset, kind))
     }
 
-    fn cudaGraphAddMemsetNode | cuGraphAddMemsetNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, fill: In<FillNode>,
+    fn cudaGraphAddMemsetNode(call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, fill: In<FillNode>) {
+        Target::new(node, graph, after, count).set(call, fill)
+    }
+    fn cuGraphAddMemsetNode(
+        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, fill: In<FillNode>, _context: Redundant,
     ) {
-        Target::New { node, graph, after, count }.set(call, fill)
+        Target::new(node, graph, after, count).set(call, fill)
     }
     fn cudaGraphMemsetNodeSetParams | cuGraphMemsetNodeSetParams(call, node: u64, fill: In<FillNode>) {
         Target::Node(node).set(call, fill)
     }
-    fn cudaGraphExecMemsetNodeSetParams | cuGraphExecMemsetNodeSetParams(
-        call, exec: u64, node: u64, fill: In<FillNode>,
-    ) {
+    fn cudaGraphExecMemsetNodeSetParams(call, exec: u64, node: u64, fill: In<FillNode>) {
+        Target::Step { exec, node }.set(call, fill)
+    }
+    fn cuGraphExecMemsetNodeSetParams(call, exec: u64, node: u64, fill: In<FillNode>, _context: Redundant) {
         Target::Step { exec, node }.set(call, fill)
     }
     fn cudaGraphMemsetNodeGetParams | cuGraphMemsetNodeGetParams(call, node: u64, fill: Out<FillNode>) {
@@ -176,7 +189,7 @@ api! {
     fn cudaGraphAddHostNode | cuGraphAddHostNode(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, host: In<HostNode>,
     ) {
-        Target::New { node, graph, after, count }.set(call, host)
+        Target::new(node, graph, after, count).set(call, host)
     }
     fn cudaGraphHostNodeSetParams | cuGraphHostNodeSetParams(call, node: u64, host: In<HostNode>) {
         Target::Node(node).set(call, host)
@@ -192,7 +205,7 @@ api! {
     fn cudaGraphAddChildGraphNode | cuGraphAddChildGraphNode(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, child: u64,
     ) {
-        Target::New { node, graph, after, count }.child(call, child)
+        Target::new(node, graph, after, count).child(call, child)
     }
     fn cudaGraphExecChildGraphNodeSetParams | cuGraphExecChildGraphNodeSetParams(
         call, exec: u64, node: u64, child: u64,
@@ -203,12 +216,12 @@ api! {
     fn cudaGraphAddEventRecordNode | cuGraphAddEventRecordNode(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, event: u64,
     ) {
-        Target::New { node, graph, after, count }.event(call, event, Work::Record)
+        Target::new(node, graph, after, count).event(call, event, Work::Record)
     }
     fn cudaGraphAddEventWaitNode | cuGraphAddEventWaitNode(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, event: u64,
     ) {
-        Target::New { node, graph, after, count }.event(call, event, Work::Wait)
+        Target::new(node, graph, after, count).event(call, event, Work::Wait)
     }
     fn cudaGraphEventRecordNodeSetEvent | cuGraphEventRecordNodeSetEvent(call, node: u64, event: u64) {
         Target::Node(node).event(call, event, Work::Record)
@@ -235,7 +248,7 @@ api! {
     fn cudaGraphAddMemAllocNode | cuGraphAddMemAllocNode(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, parameters: Out<AllocationNode>,
     ) {
-        Target::New { node, graph, after, count }.allocate(call, parameters)
+        Target::new(node, graph, after, count).allocate(call, parameters)
     }
     fn cudaGraphMemFreeNodeGetParams | cuGraphMemFreeNodeGetParams(call, node: u64, freed: Out<u64>) {
         let Work::Free { address } = call.lock()?.node_work(node)? else { return Err(wrong_type()) };
@@ -244,6 +257,6 @@ api! {
     fn cudaGraphAddMemFreeNode | cuGraphAddMemFreeNode(
         call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, address: u64,
     ) {
-        Target::New { node, graph, after, count }.put(call, |session| session.graph_free(address))
+        Target::new(node, graph, after, count).put(call, |_| Ok(Work::Free { address }))
     }
 }

@@ -1,23 +1,21 @@
 //! Graphs as a whole: capture, edges, instantiation and launch.
 
+use super::node_parameters::dependencies;
 use super::streams::HostFunction;
-use crate::abi::{In, Out, Served, Text, api};
-use runtime::cpu::{CaptureMode, exchange_capture_mode};
+use crate::abi::{Bits, Choice, In, Out, Served, Text, api};
+use runtime::cpu::{CaptureMode, Dependencies, Subject, exchange_capture_mode};
+use runtime::options::{self, CAPTURE_DEPENDENCIES, INSTANTIATE, MOVE_REFERENCES, NO_FLAGS, SET_DEPENDENCIES, UPLOAD};
 use runtime::{Call, Code, Error, Result};
 
 const MODES: [CaptureMode; 3] = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
-const SET_DEPENDENCIES: u32 = 1;
-const DEVICE_LAUNCH: u64 = 4;
-const NO_DESTRUCTOR_SYNC: u32 = 1;
-const MOVE_REFERENCES: u32 = 1;
 
-/// Describes an edge that lets a kernel start early. Waiting in full is always allowed, so it is ignored.
+/// `cudaGraphEdgeData`.
 type EdgeData = u64;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct InstantiateParameters {
-    flags: u64,
+    flags: Bits<u64>,
     upload_stream: u64,
     failed_node: u64,
     result: u32,
@@ -31,104 +29,142 @@ struct UpdateResult {
     failed_edge_from: u64,
 }
 
-fn mode_of(mode: u32) -> Result<CaptureMode> {
-    MODES.get(mode as usize).copied().ok_or_else(|| Error::bad_argument("mode"))
+fn mode_of(mode: Choice) -> Result<CaptureMode> {
+    Ok(MODES[mode.of(&options::CAPTURE_MODE)? as usize])
 }
 
 /// Gives the number of nodes, or as many of them as `count` has room for.
-fn list(nodes: Out<u64>, data: Out<EdgeData>, count: Out<usize>, mut all: Vec<u64>) -> Result {
+fn list(nodes: Out<u64>, count: Out<usize>, mut all: Vec<u64>) -> Result {
     if nodes.is_null() {
         return count.set(all.len());
     }
     let room = count.input().get()?;
     count.set(all.len().min(room))?;
     all.resize(room, 0);
-    _ = data.set_all(&vec![0; room]);
     nodes.set_all(&all)
 }
 
-fn list_edges(call: &Call, graph: u64, from: Out<u64>, to: Out<u64>, data: Out<EdgeData>, count: Out<usize>) -> Result {
-    let (earlier, later): (Vec<u64>, _) = call.lock()?.graph_edges(graph)?.into_iter().unzip();
-    list(from, data, count, earlier)?;
-    list(to, data, count, later)
+/// A program that asks for edges must take their data too, unless all are ordinary.
+fn require_lossless(nodes: Out<u64>, data: Out<EdgeData>, all: &Dependencies) -> Result {
+    let is_lossy = !nodes.is_null() && data.is_null() && all.data.iter().any(|&data| data != 0);
+    if is_lossy { Err(Code::LOSSY_QUERY.into()) } else { Ok(()) }
 }
 
-fn set_edges(call: &Call, graph: u64, from: In<u64>, to: In<u64>, count: usize, is_wanted: bool) -> Result {
-    (0..count).try_for_each(|index| call.lock()?.set_edge(graph, (from.at(index)?, to.at(index)?), is_wanted))
-}
-
-fn instantiate(call: &Call, exec: Out<u64>, graph: u64, flags: u64) -> Result {
-    if flags & DEVICE_LAUNCH != 0 {
-        return Err(Error::Unsupported("graphs that are launched from the device"));
+fn list_neighbours(nodes: Out<u64>, data: Out<EdgeData>, count: Out<usize>, mut all: Dependencies) -> Result {
+    require_lossless(nodes, data, &all)?;
+    if !nodes.is_null() && !data.is_null() {
+        all.data.resize(count.input().get()?, 0);
+        data.set_all(&all.data)?;
     }
+    list(nodes, count, all.nodes)
+}
+
+fn list_edges(call: &Call, graph: u64, from: Out<u64>, to: Out<u64>, data: Out<EdgeData>, count: Out<usize>) -> Result {
+    let edges = call.lock()?.graph_edges(graph)?;
+    let mut later: Vec<u64> = edges.iter().map(|&(_, to, _)| to).collect();
+    if !to.is_null() {
+        later.resize(count.input().get()?, 0);
+        to.set_all(&later)?;
+    }
+    list_neighbours(from, data, count, edges.into_iter().map(|(from, _, data)| (from, data)).collect())
+}
+
+fn add_edges(call: &Call, graph: u64, from: Dependencies, to: In<u64>) -> Result {
+    from.iter()
+        .enumerate()
+        .try_for_each(|(index, (from, data))| call.lock()?.add_edge(graph, from, to.at(index)?, data))
+}
+
+/// Two nodes have at most one edge, so its data is not needed to find it.
+fn remove_edges(call: &Call, graph: u64, from: Dependencies, to: In<u64>) -> Result {
+    from.iter().enumerate().try_for_each(|(index, (from, _))| call.lock()?.remove_edge(graph, from, to.at(index)?))
+}
+
+fn instantiate(call: &Call, exec: Out<u64>, graph: u64, flags: u32) -> Result {
     exec.make(|| call.enter()?.instantiate(graph, flags))
+}
+
+fn instantiate_with(call: &Call, exec: Out<u64>, graph: u64, asked: InstantiateParameters) -> Result {
+    let flags = asked.flags.of(&options::INSTANTIATE_WITH_PARAMETERS)?;
+    instantiate(call, exec, graph, flags)?;
+    if flags & UPLOAD != 0 {
+        call.on_stream(asked.upload_stream)?.upload_graph(exec.input().get()?, asked.upload_stream)?;
+    }
+    Ok(())
 }
 
 fn capture_info(
     call: &Call,
     stream: u64,
     status: Out<u32>,
-    [id, graph, nodes]: [Out<u64>; 3],
+    [id, graph, nodes, data]: [Out<u64>; 4],
     count: Out<usize>,
 ) -> Result {
-    let Some(info) = call.enter()?.capture_info(stream)? else { return status.set(0) };
+    let mut session = call.on_stream(stream)?;
+    let Some(info) = session.capture_info(stream)? else { return status.set(0) };
+    require_lossless(nodes, data, info.dependencies)?;
     id.offer(info.id);
     graph.offer(info.graph);
-    nodes.offer(info.dependencies.0);
-    count.offer(info.dependencies.1);
+    nodes.offer(In::lend(&info.dependencies.nodes).address());
+    data.offer(In::lend(&info.dependencies.data).address());
+    count.offer(info.dependencies.nodes.len());
     status.set(if info.is_invalid { 2 } else { 1 })
 }
 
+fn update_dependencies(call: &Call, stream: u64, dependencies: Dependencies, flags: Bits) -> Result {
+    let replaces = flags.of(&CAPTURE_DEPENDENCIES)? == SET_DEPENDENCIES;
+    call.on_stream(stream)?.update_capture_dependencies(stream, &dependencies, replaces)
+}
+
 api! {
-    fn cudaStreamBeginCapture | cuStreamBeginCapture_v2(call, stream: u64, mode: u32) {
-        call.enter()?.begin_capture(stream, mode_of(mode)?, None)
+    fn cudaStreamBeginCapture | cuStreamBeginCapture_v2(call, stream: u64, mode: Choice) {
+        call.on_stream(stream)?.begin_capture(stream, mode_of(mode)?, None)
     }
     fn cudaStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph(
-        call, stream: u64, graph: u64, after: In<u64>, _data: In<EdgeData>, count: usize, mode: u32,
+        call, stream: u64, graph: u64, after: In<u64>, data: In<EdgeData>, count: usize, mode: Choice,
     ) {
-        call.enter()?.begin_capture(stream, mode_of(mode)?, Some((graph, after.slice(count)?)))
+        call.on_stream(stream)?.begin_capture(stream, mode_of(mode)?, Some((graph, dependencies(after, data, count)?)))
     }
     fn cudaStreamEndCapture | cuStreamEndCapture(call, stream: u64, graph: Out<u64>) {
         graph.offer(0);
-        graph.offer(call.enter()?.end_capture(stream)?);
+        graph.offer(call.on_stream(stream)?.end_capture(stream)?);
         Ok(())
     }
     fn cudaThreadExchangeStreamCaptureMode | cuThreadExchangeStreamCaptureMode(_call, mode: Out<u32>) {
-        mode.set(exchange_capture_mode(mode_of(mode.input().get()?)?) as u32)
+        mode.set(exchange_capture_mode(mode_of(mode.input().cast().get()?)?) as u32)
     }
     fn cudaStreamIsCapturing | cuStreamIsCapturing(call, stream: u64, status: Out<u32>) {
-        capture_info(call, stream, status, [Out::NULL; 3], Out::NULL)
+        capture_info(call, stream, status, [Out::NULL; 4], Out::NULL)
     }
     fn cudaStreamGetCaptureInfo__12 | cuStreamGetCaptureInfo(call, stream: u64, status: Out<u32>, id: Out<u64>) {
-        capture_info(call, stream, status, [id, Out::NULL, Out::NULL], Out::NULL)
+        capture_info(call, stream, status, [id, Out::NULL, Out::NULL, Out::NULL], Out::NULL)
     }
     fn cudaStreamGetCaptureInfo_v2 | cuStreamGetCaptureInfo_v2(
         call, stream: u64, status: Out<u32>, id: Out<u64>, graph: Out<u64>, nodes: Out<u64>, count: Out<usize>,
     ) {
-        capture_info(call, stream, status, [id, graph, nodes], count)
+        capture_info(call, stream, status, [id, graph, nodes, Out::NULL], count)
     }
     fn cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_v3 | cuStreamGetCaptureInfo_v3(
         call, stream: u64, status: Out<u32>, id: Out<u64>, graph: Out<u64>, nodes: Out<u64>, data: Out<u64>,
         count: Out<usize>,
     ) {
-        data.offer(0);
-        capture_info(call, stream, status, [id, graph, nodes], count)
+        capture_info(call, stream, status, [id, graph, nodes, data], count)
     }
     fn cudaStreamUpdateCaptureDependencies__12 | cuStreamUpdateCaptureDependencies(
-        call, stream: u64, nodes: In<u64>, count: usize, flags: u32,
+        call, stream: u64, nodes: In<u64>, count: usize, flags: Bits,
     ) {
-        call.enter()?.update_capture_dependencies(stream, nodes.slice(count)?, flags == SET_DEPENDENCIES)
+        update_dependencies(call, stream, dependencies(nodes, In::NULL, count)?, flags)
     }
     fn cudaStreamUpdateCaptureDependencies | cudaStreamUpdateCaptureDependencies_v2
         | cuStreamUpdateCaptureDependencies_v2(
-        call, stream: u64, nodes: In<u64>, _data: In<EdgeData>, count: usize, flags: u32,
+        call, stream: u64, nodes: In<u64>, data: In<EdgeData>, count: usize, flags: Bits,
     ) {
-        call.enter()?.update_capture_dependencies(stream, nodes.slice(count)?, flags == SET_DEPENDENCIES)
+        update_dependencies(call, stream, dependencies(nodes, data, count)?, flags)
     }
 
-    fn cudaGraphCreate | cuGraphCreate(call, graph: Out<u64>, flags: u32) {
-        Error::require(flags == 0, "flags")?;
-        graph.make(|| Ok(call.lock()?.create_graph()))
+    fn cudaGraphCreate | cuGraphCreate(call, graph: Out<u64>, flags: Bits) {
+        flags.of(&NO_FLAGS)?;
+        graph.make(|| Ok(call.enter_for(Subject::Independent)?.create_graph()))
     }
     fn cudaGraphDestroy | cuGraphDestroy(call, graph: u64) {
         call.lock()?.destroy_graph(graph)
@@ -139,18 +175,19 @@ api! {
     fn cudaGraphNodeFindInClone | cuGraphNodeFindInClone(call, node: Out<u64>, original: u64, clone: u64) {
         node.set(call.lock()?.find_in_clone(original, clone)?)
     }
-    fn cudaGraphDebugDotPrint | cuGraphDebugDotPrint(call, graph: u64, path: Text) {
+    fn cudaGraphDebugDotPrint | cuGraphDebugDotPrint(call, graph: u64, path: Text, flags: Bits) {
+        flags.of(&options::DRAWING)?;
         let text = call.lock()?.graph_as_dot(graph)?;
         std::fs::write(path.path()?, text).map_err(|_| Code::OPERATING_SYSTEM.into())
     }
     fn cudaGraphGetNodes | cuGraphGetNodes(call, graph: u64, nodes: Out<u64>, count: Out<usize>) {
-        list(nodes, Out::NULL, count, call.lock()?.graph_nodes(graph)?)
+        list(nodes, count, call.lock()?.graph_nodes(graph)?)
     }
     fn cudaGraphGetRootNodes | cuGraphGetRootNodes(call, graph: u64, nodes: Out<u64>, count: Out<usize>) {
         let session = call.lock()?;
         let mut roots = session.graph_nodes(graph)?;
-        roots.retain(|&node| session.node_dependencies(node).is_ok_and(|earlier| earlier.is_empty()));
-        list(nodes, Out::NULL, count, roots)
+        roots.retain(|&node| session.node_dependencies(node).is_ok_and(|earlier| earlier.nodes.is_empty()));
+        list(nodes, count, roots)
     }
     fn cudaGraphGetEdges__12 | cuGraphGetEdges(call, graph: u64, from: Out<u64>, to: Out<u64>, count: Out<usize>) {
         list_edges(call, graph, from, to, Out::NULL, count)
@@ -163,64 +200,70 @@ api! {
     fn cudaGraphNodeGetDependencies__12 | cuGraphNodeGetDependencies(
         call, node: u64, nodes: Out<u64>, count: Out<usize>,
     ) {
-        list(nodes, Out::NULL, count, call.lock()?.node_dependencies(node)?)
+        list_neighbours(nodes, Out::NULL, count, call.lock()?.node_dependencies(node)?)
     }
     fn cudaGraphNodeGetDependencies | cudaGraphNodeGetDependencies_v2 | cuGraphNodeGetDependencies_v2(
         call, node: u64, nodes: Out<u64>, data: Out<EdgeData>, count: Out<usize>,
     ) {
-        list(nodes, data, count, call.lock()?.node_dependencies(node)?)
+        list_neighbours(nodes, data, count, call.lock()?.node_dependencies(node)?)
     }
     fn cudaGraphNodeGetDependentNodes__12 | cuGraphNodeGetDependentNodes(
         call, node: u64, nodes: Out<u64>, count: Out<usize>,
     ) {
-        list(nodes, Out::NULL, count, call.lock()?.node_dependents(node)?)
+        list_neighbours(nodes, Out::NULL, count, call.lock()?.node_dependents(node)?)
     }
     fn cudaGraphNodeGetDependentNodes | cudaGraphNodeGetDependentNodes_v2 | cuGraphNodeGetDependentNodes_v2(
         call, node: u64, nodes: Out<u64>, data: Out<EdgeData>, count: Out<usize>,
     ) {
-        list(nodes, data, count, call.lock()?.node_dependents(node)?)
+        list_neighbours(nodes, data, count, call.lock()?.node_dependents(node)?)
     }
     fn cudaGraphAddDependencies__12 | cuGraphAddDependencies(
         call, graph: u64, from: In<u64>, to: In<u64>, count: usize,
     ) {
-        set_edges(call, graph, from, to, count, true)
+        add_edges(call, graph, dependencies(from, In::NULL, count)?, to)
     }
     fn cudaGraphAddDependencies | cudaGraphAddDependencies_v2 | cuGraphAddDependencies_v2(
-        call, graph: u64, from: In<u64>, to: In<u64>, _data: In<EdgeData>, count: usize,
+        call, graph: u64, from: In<u64>, to: In<u64>, data: In<EdgeData>, count: usize,
     ) {
-        set_edges(call, graph, from, to, count, true)
+        add_edges(call, graph, dependencies(from, data, count)?, to)
     }
     fn cudaGraphRemoveDependencies__12 | cuGraphRemoveDependencies(
         call, graph: u64, from: In<u64>, to: In<u64>, count: usize,
     ) {
-        set_edges(call, graph, from, to, count, false)
+        remove_edges(call, graph, dependencies(from, In::NULL, count)?, to)
     }
     fn cudaGraphRemoveDependencies | cudaGraphRemoveDependencies_v2 | cuGraphRemoveDependencies_v2(
-        call, graph: u64, from: In<u64>, to: In<u64>, _data: In<EdgeData>, count: usize,
+        call, graph: u64, from: In<u64>, to: In<u64>, data: In<EdgeData>, count: usize,
     ) {
-        set_edges(call, graph, from, to, count, false)
+        remove_edges(call, graph, dependencies(from, data, count)?, to)
     }
 
     fn cudaGraphInstantiate | cudaGraphInstantiateWithFlags | cuGraphInstantiateWithFlags(
-        call, exec: Out<u64>, graph: u64, flags: u64,
+        call, exec: Out<u64>, graph: u64, flags: Bits<u64>,
     ) {
-        instantiate(call, exec, graph, flags)
+        instantiate(call, exec, graph, flags.of(&INSTANTIATE)?)
     }
-    fn cuGraphInstantiate | cuGraphInstantiate_v2(call, exec: Out<u64>, graph: u64) {
+    fn cuGraphInstantiate | cuGraphInstantiate_v2(
+        call, exec: Out<u64>, graph: u64, failed_node: Out<u64>, log: Out<u8>, room: usize,
+    ) {
+        failed_node.offer(0);
+        if room > 0 {
+            log.offer(0);
+        }
         instantiate(call, exec, graph, 0)
     }
     fn cudaGraphInstantiateWithParams | cuGraphInstantiateWithParams(
         call, exec: Out<u64>, graph: u64, parameters: Out<InstantiateParameters>,
     ) {
         let asked = parameters.input().get()?;
-        let result = instantiate(call, exec, graph, asked.flags);
+        let result = instantiate_with(call, exec, graph, asked);
         parameters.set(InstantiateParameters { failed_node: 0, result: result.is_err().into(), ..asked }).and(result)
     }
     fn cudaGraphExecDestroy | cuGraphExecDestroy(call, exec: u64) {
         call.lock()?.destroy_exec(exec)
     }
     fn cudaGraphExecGetFlags | cuGraphExecGetFlags(call, exec: u64, flags: Out<u64>) {
-        flags.set(call.lock()?.exec_flags(exec)?)
+        flags.set(call.lock()?.exec_flags(exec)?.into())
     }
     fn cudaGraphExecUpdate | cuGraphExecUpdate_v2(call, exec: u64, graph: u64, info: Out<UpdateResult>) {
         let failure = call.lock()?.update_exec(exec, graph)?;
@@ -228,20 +271,18 @@ api! {
         info.set(UpdateResult { result, failed_node, failed_edge_from: 0 })?;
         failure.map_or(Ok(()), |_| Err(Code::GRAPH_UPDATE_FAILURE.into()))
     }
-    // There is nothing to upload ahead of a launch.
     fn cudaGraphUpload | cuGraphUpload(call, exec: u64, stream: u64) {
-        let mut session = call.enter()?;
-        session.exec_flags(exec).and(session.describe_stream(stream)).map(drop)
+        call.on_stream(stream)?.upload_graph(exec, stream)
     }
     fn cudaGraphLaunch | cuGraphLaunch(call, exec: u64, stream: u64) {
-        call.enter()?.launch_graph(exec, stream)
+        call.on_stream(stream)?.launch_graph(exec, stream)
     }
 
     fn cudaUserObjectCreate | cuUserObjectCreate(
-        call, object: Out<u64>, pointer: u64, destroy: HostFunction, references: u32, flags: u32,
+        call, object: Out<u64>, pointer: u64, destroy: HostFunction, references: u32, flags: Choice,
     ) {
         let destroy = destroy.ok_or_else(|| Error::bad_argument("destroy"))?;
-        Error::require(flags == NO_DESTRUCTOR_SYNC, "flags")?;
+        flags.of(&options::USER_OBJECT)?;
         object.make(|| call.lock()?.create_user_object(move || destroy(pointer), references))
     }
     fn cudaUserObjectRetain | cuUserObjectRetain(call, object: u64, count: u32) {
@@ -250,8 +291,8 @@ api! {
     fn cudaUserObjectRelease | cuUserObjectRelease(call, object: u64, count: u32) {
         call.lock()?.release_user_object(object, None, count)
     }
-    fn cudaGraphRetainUserObject | cuGraphRetainUserObject(call, graph: u64, object: u64, count: u32, flags: u32) {
-        let mut session = call.lock()?;
+    fn cudaGraphRetainUserObject | cuGraphRetainUserObject(call, graph: u64, object: u64, count: u32, flags: Bits) {
+        let (mut session, flags) = (call.lock()?, flags.of(&options::USER_OBJECT_RETAIN)?);
         session.retain_user_object(object, Some(graph), count)?;
         if flags == MOVE_REFERENCES { session.release_user_object(object, None, count) } else { Ok(()) }
     }

@@ -1,7 +1,8 @@
 //! All the ways to launch a kernel.
 
 use crate::abi::{In, Out, Served, api};
-use runtime::cpu::KernelCall;
+use runtime::cpu::{AttributeValue, KernelCall, LaunchAttributes, Subject};
+use runtime::options::LAUNCH_ATTRIBUTE;
 use runtime::rules::LaunchMode;
 use runtime::{Call, Code, Error, Result};
 use std::cell::RefCell;
@@ -12,13 +13,17 @@ use std::ops::Range;
 const END: u64 = 0;
 const BUFFER_POINTER: u64 = 1;
 const BUFFER_SIZE: u64 = 2;
-/// Among `cudaLaunchAttributeID`. The others only affect speed.
-const COOPERATIVE: u32 = 2;
-const CLUSTER_DIMENSION: u32 = 4;
-const EVENT_ATTRIBUTES: [u32; 2] = [7, 12];
 
-const PLAIN: LaunchMode = LaunchMode { cooperative: false, cluster: None };
-const TOGETHER: LaunchMode = LaunchMode { cooperative: true, cluster: None };
+/// What a launch's function says beyond its arguments.
+#[derive(Clone, Copy)]
+struct Form {
+    is_cooperative: bool,
+    is_from_cuda_12: bool,
+}
+
+const PLAIN: Form = Form { is_cooperative: false, is_from_cuda_12: false };
+const TOGETHER: Form = Form { is_cooperative: true, ..PLAIN };
+const IN_CUDA_12: Form = Form { is_from_cuda_12: true, ..PLAIN };
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -40,16 +45,14 @@ struct Attribute {
     value: AttributeValue,
 }
 
-pub type AttributeValue = [u32; 16];
-
 /// `cudaLaunchConfig_t`. The driver's has a 32-bit size, followed by padding.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Config {
     grid: Dim,
-    block: Dim,
+    pub block: Dim,
     dynamic_shared: u64,
-    stream: u64,
+    pub stream: u64,
     attributes: In<Attribute>,
     attribute_count: u32,
 }
@@ -90,56 +93,34 @@ impl Arguments {
     }
 }
 
-/// False for an attribute that only affects speed.
-pub fn apply_attribute(mode: &mut LaunchMode, id: u32, value: AttributeValue) -> Result<bool> {
-    match id {
-        COOPERATIVE => mode.cooperative = value[0] != 0,
-        CLUSTER_DIMENSION => mode.cluster = Some([value[0], value[1], value[2]]),
-        id if EVENT_ATTRIBUTES.contains(&id) => return Err(Error::Unsupported("an event as a launch attribute")),
-        _ => return Ok(false),
-    }
-    Ok(true)
-}
-
-/// `None` for an attribute that only affects speed.
-pub fn attribute_of(mode: LaunchMode, id: u32) -> Option<AttributeValue> {
-    let words = match id {
-        COOPERATIVE => [mode.cooperative.into(), 0, 0],
-        CLUSTER_DIMENSION => mode.cluster.unwrap_or_default(),
-        _ => return None,
-    };
-    Some(std::array::from_fn(|index| words.get(index).copied().unwrap_or(0)))
-}
-
 impl Config {
     fn new(grid: Dim, block: Dim, dynamic_shared: u64, stream: u64) -> Config {
         Config { grid, block, dynamic_shared, stream, attributes: In::NULL, attribute_count: 0 }
     }
 
-    pub fn kernel_call(&self, call: &Call, function: u64, mut mode: LaunchMode) -> Result<KernelCall> {
+    /// Adds those of the launch to `attributes`.
+    pub fn attributes(&self, mut attributes: LaunchAttributes) -> Result<LaunchAttributes> {
         for Attribute { id, value, .. } in self.attributes.slice(self.attribute_count as usize)? {
-            apply_attribute(&mut mode, *id, *value)?;
+            attributes.set(&LAUNCH_ATTRIBUTE, *id, *value)?;
         }
-        let dynamic_shared =
-            if call.is_driver() { self.dynamic_shared & u64::from(u32::MAX) } else { self.dynamic_shared };
-        Ok(KernelCall {
-            function,
-            grid: self.grid.0,
-            block: self.block.0,
-            dynamic_shared,
-            mode,
-            bad_shape: Code::INVALID_VALUE,
-        })
+        Ok(attributes)
     }
 
-    fn launch(&self, call: &Call, function: u64, mode: LaunchMode, arguments: Arguments) -> Result {
-        let kernel = self.kernel_call(call, function, mode)?;
-        call.enter()?.launch(self.stream, kernel, |places, buffer| arguments.read(places, buffer))
+    pub fn dynamic_shared(&self, call: &Call) -> u64 {
+        if call.is_driver() { self.dynamic_shared & u64::from(u32::MAX) } else { self.dynamic_shared }
     }
 
-    fn launch_in_cuda_12(&self, call: &Call, function: u64, mode: LaunchMode, each: In<In<u8>>) -> Result {
-        let kernel = KernelCall { bad_shape: Code::INVALID_CONFIGURATION, ..self.kernel_call(call, function, mode)? };
-        call.enter()?.launch(self.stream, kernel, |places, buffer| Arguments::each(each).read(places, buffer))
+    fn kernel_call(&self, call: &Call, function: u64, mode: LaunchMode, is_from_cuda_12: bool) -> KernelCall {
+        let (grid, block, dynamic_shared) = (self.grid.0, self.block.0, self.dynamic_shared(call));
+        KernelCall { function, grid, block, dynamic_shared, mode, is_from_cuda_12 }
+    }
+
+    fn launch(&self, call: &Call, function: u64, form: Form, arguments: Arguments) -> Result {
+        let implied = if form.is_cooperative { LaunchAttributes::cooperative() } else { LaunchAttributes::default() };
+        let attributes = self.attributes(implied)?;
+        let kernel = self.kernel_call(call, function, attributes.mode(), form.is_from_cuda_12);
+        call.on_stream(self.stream)?
+            .launch(self.stream, kernel, &attributes, |places, buffer| arguments.read(places, buffer))
     }
 }
 
@@ -161,7 +142,7 @@ api! {
     fn cudaLaunchKernel__12 | __cudaLaunchKernel__12(
         call, function: u64, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: u64,
     ) {
-        Config::new(grid, block, shared, stream).launch_in_cuda_12(call, function, PLAIN, each)
+        Config::new(grid, block, shared, stream).launch(call, function, IN_CUDA_12, Arguments::each(each))
     }
     fn cudaLaunchCooperativeKernel(
         call, function: u64, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: u64,
@@ -172,7 +153,7 @@ api! {
         config.get()?.launch(call, function, PLAIN, Arguments::each(each))
     }
     fn cudaLaunchKernelExC__12(call, config: In<Config>, function: u64, each: In<In<u8>>) {
-        config.get()?.launch_in_cuda_12(call, function, PLAIN, each)
+        config.get()?.launch(call, function, IN_CUDA_12, Arguments::each(each))
     }
     fn cuLaunchKernel(
         call, function: u64, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32, stream: u64,
@@ -190,8 +171,8 @@ api! {
     }
     // PyCUDA calls this before each launch. The shape would matter only to `cuLaunchGrid`, which we lack.
     fn cuFuncSetBlockShape(call, function: u64, x: u32, y: u32, z: u32) {
-        let kernel = Config::new(Dim([1; 3]), Dim([x, y, z]), 0, 0).kernel_call(call, function, PLAIN)?;
-        call.enter()?.check_block_shape(kernel)
+        let kernel = Config::new(Dim([1; 3]), Dim([x, y, z]), 0, 0).kernel_call(call, function, LaunchMode::default(), false);
+        call.enter_for(Subject::Function(function))?.check_block_shape(kernel)
     }
     fn cuLaunchKernelEx(call, config: In<Config>, function: u64, each: In<In<u8>>, extra: In<In<u8>>) {
         config.get()?.launch(call, function, PLAIN, Arguments { each, extra })

@@ -9,7 +9,9 @@ mod errors;
 mod functions;
 mod graph_nodes;
 mod graphs;
+mod jit_options;
 mod launches;
+mod managed;
 mod memory;
 mod modules;
 mod node_parameters;
@@ -21,7 +23,7 @@ mod streams;
 mod textures;
 mod virtual_memory;
 
-use crate::abi::Entry;
+use crate::abi::{Entry, last_error};
 
 pub fn entries() -> Vec<Entry> {
     [
@@ -35,6 +37,7 @@ pub fn entries() -> Vec<Entry> {
         graph_nodes::entries(),
         graphs::entries(),
         launches::entries(),
+        managed::entries(),
         memory::entries(),
         modules::entries(),
         pools::entries(),
@@ -53,11 +56,17 @@ fn irregular() -> Vec<Entry> {
     let functions: [(&str, *const ()); _] = [
         ("__cudaRegisterFatBinary", registration::register_fatbin as _),
         ("__cudaInitModule", registration::initialize_module as _),
-        ("cudaGetLastError", errors::take_last_error as _),
-        ("cudaPeekAtLastError", errors::peek_at_last_error as _),
+        ("cudaGetLastError", last_error::take_last_error as _),
+        ("cudaPeekAtLastError", last_error::peek_at_last_error as _),
         ("cudaGetErrorName", errors::runtime_error_name as _),
         ("cudaGetErrorString", errors::runtime_error_text as _),
         ("cudaCreateChannelDesc", arrays::create_channel_description as _),
     ];
-    functions.map(|(name, address)| Entry { name, addresses: [address as usize; 2] }).into()
+    let entry = |(name, address): (_, *const ())| Entry {
+        name,
+        addresses: [address as usize; 2],
+        #[cfg(test)]
+        parameters: None,
+    };
+    functions.map(entry).into()
 }

@@ -1,20 +1,18 @@
-//! Loading and linking code at run time. A module and a library are the same thing here.
+//! Loading and linking code at run time. A module is a library that belongs to one context.
 
-use crate::abi::{In, Out, Served, Text, api};
+use super::jit_options::{check_library_options, take_jit_options};
+use crate::abi::{Choice, Hint, In, Label, Out, Served, Text, api};
 use crate::process::runtime;
 use findings::Obstacle;
 use parking_lot::Mutex;
 use ptx::Image;
-use runtime::cpu::Linker;
-use runtime::{Call, Code, Error, Result};
+use runtime::cpu::{Linker, Subject};
+use runtime::options::LINK_INPUT;
+use runtime::{Call, Code, Result};
 use std::collections::BTreeMap;
 
 /// The wrapper's version with `-rdc=true`.
 const LINKED: u32 = 2;
-/// Among `CUjit_option`. Each is followed by the option for its size.
-const LOG_BUFFERS: [u32; 2] = [3, 5];
-/// Among `CUjitInputType`; cubins, PTX and fatbins come before it.
-const HOST_OBJECT: u32 = 3;
 
 static LINKERS: Mutex<BTreeMap<u64, Box<Linker>>> = Mutex::new(BTreeMap::new());
 
@@ -55,88 +53,93 @@ fn read_file(path: Text) -> Result<Vec<u8>> {
     std::fs::read(path.path()?).map_err(|_| Code::FILE_NOT_FOUND.into())
 }
 
-/// Nothing is compiled here, so the logs stay empty.
-fn clear_logs(count: u32, options: In<u32>, values: In<Out<u8>>) -> Result {
-    for (index, option) in options.slice(count as usize)?.iter().enumerate() {
-        if LOG_BUFFERS.contains(option) {
-            values.at(index)?.offer(0);
-        }
-    }
-    Ok(())
-}
-
 fn with_linker<T>(handle: u64, action: impl FnOnce(&mut Linker) -> Result<T>) -> Result<T> {
     action(LINKERS.lock().get_mut(&handle).ok_or(Code::INVALID_HANDLE)?)
 }
 
-fn add_to_link(linker: u64, kind: u32, image: &[u8]) -> Result {
-    if kind >= HOST_OBJECT {
-        return Err(Error::Unsupported("host objects, archives and NVVM IR as input"));
-    }
+/// What an image is shows in its bytes.
+fn add_to_link(linker: u64, kind: Choice, image: &[u8]) -> Result {
+    kind.of(&LINK_INPUT)?;
     with_linker(linker, |linker| linker.add(image, runtime().model.architecture()))
 }
 
-fn find_kernel(call: &Call, kernel: Out<u64>, code: u64, name: Text) -> Result {
-    kernel.set(*call.lock()?.kernels_in(code, Some(name.get()?))?.first().ok_or(Code::NOT_FOUND)?)
+/// A module gives functions where a library gives kernels.
+fn functions_in(call: &Call, module: u64, name: Option<&str>) -> Result<Vec<u64>> {
+    let mut session = call.enter_for(Subject::Module(module))?;
+    let kernels = session.kernels_in(module, name)?;
+    Ok(kernels.into_iter().map(|kernel| session.function_of(kernel)).collect())
+}
+
+fn set_found(handle: Out<u64>, found: Vec<u64>) -> Result {
+    handle.set(*found.first().ok_or(Code::NOT_FOUND)?)
+}
+
+fn set_some(handles: Out<u64>, room: u32, all: Vec<u64>) -> Result {
+    handles.set_all(&all[..all.len().min(room as usize)])
 }
 
 api! {
     fn cuModuleLoad(call, module: Out<u64>, path: Text) {
-        module.make(|| call.enter()?.load_code(read_file(path)?))
+        module.make(|| call.enter()?.load_module(read_file(path)?))
     }
     fn cuModuleLoadData | cuModuleLoadFatBinary(call, module: Out<u64>, image: In<u8>) {
-        module.make(|| call.enter()?.load_code(image_at(image)?.to_vec()))
+        module.make(|| call.enter()?.load_module(image_at(image)?.to_vec()))
     }
-    fn cuModuleLoadDataEx(call, module: Out<u64>, image: In<u8>, count: u32, options: In<u32>, values: In<Out<u8>>) {
-        clear_logs(count, options, values)?;
-        module.make(|| call.enter()?.load_code(image_at(image)?.to_vec()))
+    fn cuModuleLoadDataEx(call, module: Out<u64>, image: In<u8>, count: u32, options: In<Choice>, values: Out<u64>) {
+        take_jit_options(count, options, values)?;
+        module.make(|| call.enter()?.load_module(image_at(image)?.to_vec()))
     }
     fn cuLibraryLoadData | cudaLibraryLoadData(
-        call, library: Out<u64>, image: In<u8>, options: In<u32>, values: In<Out<u8>>, count: u32,
+        call, library: Out<u64>, image: In<u8>, options: In<Choice>, values: Out<u64>, count: u32,
+        library_options: In<Choice>, _library_values: Hint, library_count: u32,
     ) {
-        clear_logs(count, options, values)?;
+        check_library_options(library_count, library_options)?;
+        take_jit_options(count, options, values)?;
         library.make(|| call.lock()?.load_code(image_at(image)?.to_vec()))
     }
     fn cuLibraryLoadFromFile | cudaLibraryLoadFromFile(
-        call, library: Out<u64>, path: Text, options: In<u32>, values: In<Out<u8>>, count: u32,
+        call, library: Out<u64>, path: Text, options: In<Choice>, values: Out<u64>, count: u32,
+        library_options: In<Choice>, _library_values: Hint, library_count: u32,
     ) {
-        clear_logs(count, options, values)?;
+        check_library_options(library_count, library_options)?;
+        take_jit_options(count, options, values)?;
         library.make(|| call.lock()?.load_code(read_file(path)?))
     }
     fn cuModuleUnload | cuLibraryUnload | cudaLibraryUnload(call, code: u64) {
         call.lock()?.unload_code(code)
     }
     fn cuLibraryGetModule(call, module: Out<u64>, library: u64) {
-        call.enter()?.check_code(library)?;
-        module.set(library)
+        module.set(call.enter()?.module_of(library)?)
     }
-    fn cuModuleGetFunction | cuLibraryGetKernel | cudaLibraryGetKernel(call, kernel: Out<u64>, code: u64, name: Text) {
-        find_kernel(call, kernel, code, name)
+    fn cuModuleGetFunction(call, function: Out<u64>, module: u64, name: Text) {
+        set_found(function, functions_in(call, module, Some(name.get()?))?)
+    }
+    fn cuLibraryGetKernel | cudaLibraryGetKernel(call, kernel: Out<u64>, library: u64, name: Text) {
+        set_found(kernel, call.lock()?.kernels_in(library, Some(name.get()?))?)
     }
     fn cuModuleGetFunctionCount | cuLibraryGetKernelCount | cudaLibraryGetKernelCount(
         call, count: Out<u32>, code: u64,
     ) {
         count.set(call.lock()?.kernels_in(code, None)?.len() as u32)
     }
-    fn cuModuleEnumerateFunctions | cuLibraryEnumerateKernels | cudaLibraryEnumerateKernels(
-        call, kernels: Out<u64>, room: u32, code: u64,
-    ) {
-        let mut all = call.lock()?.kernels_in(code, None)?;
-        all.truncate(room as usize);
-        kernels.set_all(&all)
+    fn cuModuleEnumerateFunctions(call, functions: Out<u64>, room: u32, module: u64) {
+        set_some(functions, room, functions_in(call, module, None)?)
+    }
+    fn cuLibraryEnumerateKernels | cudaLibraryEnumerateKernels(call, kernels: Out<u64>, room: u32, library: u64) {
+        set_some(kernels, room, call.lock()?.kernels_in(library, None)?)
     }
     fn cuModuleGetGlobal_v2 | cuLibraryGetGlobal | cuLibraryGetManaged | cudaLibraryGetGlobal | cudaLibraryGetManaged(
         call, address: Out<u64>, size: Out<u64>, code: u64, name: Text,
     ) {
-        let variable = call.enter()?.variable_in(code, name.get()?)?;
+        let variable = call.enter_for(Subject::Module(code))?.variable_in(code, name.get()?)?;
         address.offer(variable.0);
         size.offer(variable.1);
         Ok(())
     }
 
-    fn cuLinkCreate | cuLinkCreate_v2(call, count: u32, options: In<u32>, values: In<Out<u8>>, linker: Out<u64>) {
+    fn cuLinkCreate | cuLinkCreate_v2(call, count: u32, options: In<Choice>, values: Out<u64>, linker: Out<u64>) {
         call.enter()?;
-        clear_logs(count, options, values)?;
+        take_jit_options(count, options, values)?;
         linker.make(|| {
             let linker = Box::new(Linker::default());
             let handle = &raw const *linker as u64;
@@ -144,10 +147,17 @@ api! {
             Ok(handle)
         })
     }
-    fn cuLinkAddData | cuLinkAddData_v2(_call, linker: u64, kind: u32, image: In<u8>, size: usize) {
+    fn cuLinkAddData | cuLinkAddData_v2(
+        _call, linker: u64, kind: Choice, image: In<u8>, size: usize, _name: Label, count: u32, options: In<Choice>,
+        values: Out<u64>,
+    ) {
+        take_jit_options(count, options, values)?;
         add_to_link(linker, kind, image.slice(size)?)
     }
-    fn cuLinkAddFile | cuLinkAddFile_v2(_call, linker: u64, kind: u32, path: Text) {
+    fn cuLinkAddFile | cuLinkAddFile_v2(
+        _call, linker: u64, kind: Choice, path: Text, count: u32, options: In<Choice>, values: Out<u64>,
+    ) {
+        take_jit_options(count, options, values)?;
         add_to_link(linker, kind, &read_file(path)?)
     }
     fn cuLinkComplete(_call, linker: u64, image: Out<*const u8>, size: Out<usize>) {

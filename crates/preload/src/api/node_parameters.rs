@@ -1,18 +1,19 @@
 //! The structures that describe a graph's node, and the three places that a description can be put.
 
 use super::launches::Arguments;
-use super::pools::AllocationProperties;
+use super::pools::{AccessDescription, PoolProperties};
 use super::shaped_copies::{Copy3d, DriverCopy3d};
 use super::streams::{HostFunction, host_work};
-use crate::abi::{In, Out, Served};
-use runtime::cpu::{Fill, KernelCall, Session, Side, Transfer, Work};
+use crate::abi::{Bits, Choice, In, Out, Served};
+use runtime::cpu::{Dependencies, Fill, KernelCall, Session, Side, Subject, Transfer, Work};
+use runtime::options::{CHILD_OWNERSHIP, NO_FLAGS, NODE_TYPE};
 use runtime::rules::LaunchMode;
-use runtime::{Call, Code, Error, Result};
+use runtime::{Call, Error, Result};
 
 /// Where a node's work goes.
 #[derive(Clone, Copy)]
 pub enum Target {
-    New { node: Out<u64>, graph: u64, after: In<u64>, count: usize },
+    New { node: Out<u64>, graph: u64, after: In<u64>, data: In<u64>, count: usize },
     Node(u64),
     Step { exec: u64, node: u64 },
 }
@@ -36,9 +37,9 @@ pub struct KernelNode {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct LibraryKernelNode {
-    node: KernelNode,
-    kernel: u64,
-    context: u64,
+    pub node: KernelNode,
+    pub kernel: u64,
+    pub context: u64,
 }
 
 #[repr(C)]
@@ -59,9 +60,9 @@ pub struct HostNode(HostFunction, u64);
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct AllocationNode {
-    properties: AllocationProperties,
-    other_properties: [u64; 9],
-    accesses: [u64; 2],
+    properties: PoolProperties,
+    accesses: In<AccessDescription>,
+    access_count: usize,
     size: u64,
     address: u64,
 }
@@ -69,20 +70,9 @@ pub struct AllocationNode {
 /// In `cudaGraphNodeParams`, the type and three reserved words come before the union, and again before a copy.
 const UNION_OFFSET: usize = 16;
 
-impl Parameters for KernelNode {
-    fn work(self, session: &mut Session) -> Result<Work> {
-        let KernelNode { function, grid, block, dynamic_shared, arguments } = self;
-        let (dynamic_shared, mode) = (dynamic_shared.into(), LaunchMode::default());
-        let call = KernelCall { function, grid, block, dynamic_shared, mode, bad_shape: Code::INVALID_VALUE };
-        session.prepare_launch(call, |places, buffer| arguments.read(places, buffer))
-    }
-}
-
-impl Parameters for LibraryKernelNode {
-    fn work(self, session: &mut Session) -> Result<Work> {
-        let function = if self.node.function == 0 { self.kernel } else { self.node.function };
-        KernelNode { function, ..self.node }.work(session)
-    }
+/// Earlier nodes, and the data of their edges or null.
+pub fn dependencies(nodes: In<u64>, data: In<u64>, count: usize) -> Result<Dependencies> {
+    Dependencies::new(nodes.slice(count)?, if data.is_null() { None } else { Some(data.slice(count)?) })
 }
 
 impl Parameters for FillNode {
@@ -118,12 +108,21 @@ impl Parameters for DriverCopy3d {
 }
 
 impl Target {
+    /// A new node whose edges are ordinary ones.
+    pub fn new(node: Out<u64>, graph: u64, after: In<u64>, count: usize) -> Target {
+        Target::New { node, graph, after, data: In::NULL, count }
+    }
+
     pub fn put(self, call: &Call, make: impl FnOnce(&mut Session) -> Result<Work>) -> Result {
-        let mut session = call.enter()?;
+        self.put_for(call, Subject::Independent, make)
+    }
+
+    fn put_for(self, call: &Call, subject: Subject, make: impl FnOnce(&mut Session) -> Result<Work>) -> Result {
+        let mut session = call.enter_for(subject)?;
         let work = make(&mut session)?;
         match self {
-            Target::New { node, graph, after, count } => {
-                node.set(session.add_node(graph, after.slice(count)?, work)?)
+            Target::New { node, graph, after, data, count } => {
+                node.set(session.add_node(graph, dependencies(after, data, count)?, work)?)
             }
             Target::Node(node) => session.set_node_work(node, work),
             Target::Step { exec, node } => session.set_step_work(exec, node, work),
@@ -132,6 +131,39 @@ impl Target {
 
     pub fn set(self, call: &Call, parameters: In<impl Parameters>) -> Result {
         self.put(call, |session| parameters.get()?.work(session))
+    }
+
+    pub fn kernel(self, call: &Call, node: In<KernelNode>) -> Result {
+        self.launch(call, Subject::Independent, node.get()?)
+    }
+
+    pub fn library_kernel(self, call: &Call, node: In<LibraryKernelNode>) -> Result {
+        let LibraryKernelNode { node, kernel, context } = node.get()?;
+        match node.function {
+            0 => self.launch(call, Subject::Context(context), KernelNode { function: kernel, ..node }),
+            _ => self.launch(call, Subject::Independent, node),
+        }
+    }
+
+    /// A node keeps its attributes when it is given another launch.
+    fn launch(self, call: &Call, subject: Subject, node: KernelNode) -> Result {
+        self.put_for(call, subject, |session| {
+            let mode = match self {
+                Target::New { .. } => LaunchMode::default(),
+                Target::Node(node) => session.node_work(node)?.launch_mode(),
+                Target::Step { exec, node } => session.step_work(exec, node)?.launch_mode(),
+            };
+            let KernelNode { function, grid, block, dynamic_shared, arguments } = node;
+            let launch = KernelCall {
+                function,
+                grid,
+                block,
+                dynamic_shared: dynamic_shared.into(),
+                mode,
+                is_from_cuda_12: false,
+            };
+            session.prepare_launch(launch, |places, buffer| arguments.read(places, buffer))
+        })
     }
 
     pub fn copy(self, call: &Call, describe: impl FnOnce(&mut Session) -> Result<Transfer>) -> Result {
@@ -148,9 +180,11 @@ impl Target {
 
     pub fn allocate(self, call: &Call, parameters: Out<AllocationNode>) -> Result {
         let asked = parameters.input().get()?;
-        asked.properties.device(call)?;
+        asked.properties.options(call)?;
+        // Every device reaches what a graph allocates.
+        asked.accesses.slice(asked.access_count)?.iter().try_for_each(|access| access.read(call).map(drop))?;
         self.put(call, |session| {
-            let address = session.reserve_for_graph(asked.size)?;
+            let address = session.reserve_device_memory(asked.size)?;
             parameters.set(AllocationNode { address, ..asked }).map(|()| Work::Allocate { address, size: asked.size })
         })
     }
@@ -159,20 +193,31 @@ impl Target {
     pub fn any(self, call: &Call, parameters: Out<u8>) -> Result {
         let union = parameters.skip(UNION_OFFSET);
         let (fields, handle) = (union.input(), || union.input().cast::<u64>().get());
-        match parameters.input().cast::<u32>().get()? {
-            0 if call.is_driver() => self.set(call, fields.cast::<LibraryKernelNode>()),
-            0 => self.set(call, fields.cast::<KernelNode>()),
-            1 if call.is_driver() => self.set(call, union.skip(UNION_OFFSET).input().cast::<DriverCopy3d>()),
-            1 => self.set(call, union.skip(UNION_OFFSET).input().cast::<Copy3d>()),
+        let (copy, copy_flags) = (union.skip(UNION_OFFSET).input(), fields.cast::<Bits>());
+        let ownership = union.skip(size_of::<u64>()).input().cast::<Choice>();
+        match parameters.input().cast::<Choice>().get()?.of(&NODE_TYPE)? {
+            0 if call.is_driver() => self.library_kernel(call, fields.cast()),
+            0 => self.kernel(call, fields.cast()),
+            1 => {
+                copy_flags.get()?.of(&NO_FLAGS)?;
+                if call.is_driver() {
+                    self.set(call, copy.cast::<DriverCopy3d>())
+                } else {
+                    self.set(call, copy.cast::<Copy3d>())
+                }
+            }
             2 => self.set(call, fields.cast::<FillNode>()),
             3 => self.set(call, fields.cast::<HostNode>()),
-            4 => self.child(call, handle()?),
+            4 => {
+                ownership.get()?.of(&CHILD_OWNERSHIP)?;
+                self.child(call, handle()?)
+            }
             5 => self.put(call, |_| Ok(Work::Nothing)),
             6 => self.event(call, handle()?, Work::Wait),
             7 => self.event(call, handle()?, Work::Record),
             10 => self.allocate(call, union.cast()),
-            11 => self.put(call, |session| session.graph_free(handle()?)),
-            _ => Err(Error::Unsupported("conditional, semaphore and memory-operation nodes")),
+            11 => self.put(call, |_| Ok(Work::Free { address: handle()? })),
+            other => unreachable!("node type {other} is listed"),
         }
     }
 }

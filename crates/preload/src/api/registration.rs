@@ -1,7 +1,7 @@
 //! The calls that nvcc's generated code makes before `main` and at exit.
 
 use super::modules::{Wrapper, image_at};
-use crate::abi::{In, Out, Served, Text, api, serve};
+use crate::abi::{In, Out, Redundant, Served, Text, api, serve};
 use crate::process::REGISTRY;
 use runtime::cpu::DeviceCode;
 use std::borrow::Cow;
@@ -10,7 +10,7 @@ use std::borrow::Cow;
 pub extern "C" fn register_fatbin(wrapper: In<Wrapper>) -> u64 {
     // The generated code stores nothing through the handle, but it is declared as a pointer.
     let handle = Box::leak(Box::new(wrapper.address())) as *mut u64 as u64;
-    serve("cudaRegisterFatBinary", false, &|_| {
+    serve("cudaRegisterFatBinary", false, None, &|_| {
         let wrapper = wrapper.get()?;
         let objects = wrapper.objects()?.into_iter().map(Cow::Borrowed).collect();
         REGISTRY.add_code(handle, DeviceCode::new(image_at(wrapper.image)?.into(), objects));
@@ -21,7 +21,7 @@ pub extern "C" fn register_fatbin(wrapper: In<Wrapper>) -> u64 {
 
 /// Called before the host first touches a `__managed__` variable. Returns whether it succeeded.
 pub extern "C" fn initialize_module(code: u64) -> u8 {
-    let status = serve("cudaInitModule", false, &|call| {
+    let status = serve("cudaInitModule", false, None, &|call| {
         for pointer in REGISTRY.managed_pointers(code) {
             let address = call.enter()?.symbol(pointer)?.address();
             // SAFETY: the program registered this as the place of its pointer to the variable.
@@ -40,15 +40,15 @@ api! {
         REGISTRY.remove_code(code);
         Ok(())
     }
-    fn __cudaRegisterFunction(_call, code: u64, stub: u64, _also_name: Text, name: Text) {
+    fn __cudaRegisterFunction(_call, code: u64, stub: u64, _also_name: Redundant, name: Text) {
         REGISTRY.add_kernel(code, stub, name.get()?);
         Ok(())
     }
-    fn __cudaRegisterVar(_call, code: u64, stand_in: u64, _also_name: Text, name: Text) {
+    fn __cudaRegisterVar(_call, code: u64, stand_in: u64, _also_name: Redundant, name: Text) {
         REGISTRY.add_variable(code, stand_in, name.get()?);
         Ok(())
     }
-    fn __cudaRegisterManagedVar(_call, code: u64, pointer: u64, _also_name: Text, name: Text) {
+    fn __cudaRegisterManagedVar(_call, code: u64, pointer: u64, _also_name: Redundant, name: Text) {
         REGISTRY.add_managed_variable(code, pointer, name.get()?);
         Ok(())
     }

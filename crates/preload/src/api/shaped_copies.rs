@@ -1,7 +1,7 @@
 //! Copies and fills of rows and slices, and copies with arrays.
 
-use super::copies::{Kind, copy_with, fill};
-use crate::abi::{In, Served, api};
+use super::copies::{Kind, copy_with, enter, fill};
+use crate::abi::{Choice, In, Served, api};
 use runtime::cpu::Blocking::{self, OnStream, Synchronous};
 use runtime::cpu::{Fill, Session, Side, Transfer};
 use runtime::{Call, Error, Result};
@@ -56,7 +56,7 @@ struct PeerCopy3d {
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Memory {
-    kind: u32,
+    kind: Choice,
     host: u64,
     device: u64,
     array: u64,
@@ -121,10 +121,14 @@ impl End {
 
 impl Memory {
     fn side(&self, session: &Session, position: [u64; 3], [pitch, height]: [u64; 2], extent: [u64; 3]) -> Result<Side> {
-        let array = if self.kind == ARRAY_MEMORY { self.array } else { 0 };
-        let address = if self.kind == HOST_MEMORY { self.host } else { self.device };
+        let kind = self.kind.of(&runtime::options::MEMORY_TYPE)?;
+        // The Driver API takes 0 for rows and slices without padding.
+        let (pitch, height) =
+            (if pitch == 0 { extent[0] } else { pitch }, if height == 0 { extent[1] } else { height });
+        let array = if kind == ARRAY_MEMORY { self.array } else { 0 };
+        let address = if kind == HOST_MEMORY { self.host } else { self.device };
         let pointer = Pitched { address, pitch, width: 0, height };
-        End { array, position, pointer }.side(session, extent, self.kind == DEVICE_MEMORY)
+        End { array, position, pointer }.side(session, extent, kind == DEVICE_MEMORY)
     }
 }
 
@@ -191,7 +195,7 @@ fn copy_run(call: &Call, to: End, from: End, len: u64, kind: Kind, blocking: Blo
 }
 
 fn fill_3d(call: &Call, to: Pitched, value: u32, Triple(extent): Triple, blocking: Blocking) -> Result {
-    let mut session = call.enter()?;
+    let mut session = enter(call, blocking)?;
     let to = End { pointer: to, ..End::default() }.side(&session, extent, true)?;
     session.fill(Fill { to, extent, value: value.into(), element: 1 }, blocking)
 }

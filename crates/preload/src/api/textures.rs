@@ -1,18 +1,17 @@
 //! Texture and surface objects.
 
 use super::arrays::{Channels, DriverFormat};
-use crate::abi::{In, Out, Served, api};
+use crate::abi::{Bits, Choice, In, Out, Served, api};
 use runtime::cpu::{AddressMode, ChannelKind, ElementFormat, Resource, Sampler};
+use runtime::options::{self, NO_FLAGS, NORMALIZED_COORDINATES, READ_AS_INTEGER, SEAMLESS_CUBEMAP, SRGB, TEXTURE};
 use runtime::{Call, Error, Result};
 
 const ARRAY: u32 = 0;
 const MIPMAPPED_ARRAY: u32 = 1;
 const LINEAR: u32 = 2;
 const PITCHED: u32 = 3;
-/// The driver's flags.
-const READ_AS_INTEGER: u32 = 1;
-const NORMALIZED_COORDINATES: u32 = 2;
-const SRGB: u32 = 0x10;
+/// Where `CUDA_RESOURCE_DESC` has its flags, in words.
+const RESOURCE_FLAGS: usize = 34;
 /// The lengths of `cudaTextureDesc` and `CUDA_TEXTURE_DESC`.
 const SAMPLING_WORDS: usize = 18;
 const DRIVER_SAMPLING_WORDS: usize = 26;
@@ -28,27 +27,39 @@ struct ResourceDescription<Format> {
     sizes: [u64; 3],
 }
 
-/// The start of `cudaTextureDesc`.
+/// `cudaTextureDesc`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Sampling {
-    address_modes: [u32; 3],
-    filter: u32,
+    address_modes: [Choice; 3],
+    filter: Choice,
     read_mode: u32,
     srgb: u32,
     border: [u32; 4],
     normalized_coordinates: u32,
+    mipmapping: Mipmapping,
+    has_plain_trilinear_filter: u32,
+    seamless_cubemap: u32,
 }
 
 /// The start of `CUDA_TEXTURE_DESC`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct DriverSampling {
-    address_modes: [u32; 3],
-    filter: u32,
-    flags: u32,
-    mipmapping: [u32; 5],
+    address_modes: [Choice; 3],
+    filter: Choice,
+    flags: Bits,
+    mipmapping: Mipmapping,
     border: [u32; 4],
+}
+
+/// These matter only to mipmapped arrays, which are refused.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Mipmapping {
+    anisotropy: u32,
+    filter: Choice,
+    levels: [f32; 3],
 }
 
 impl<Format> ResourceDescription<Format> {
@@ -64,31 +75,46 @@ impl<Format> ResourceDescription<Format> {
     }
 }
 
+/// `flags` are the driver's, of which [`READ_AS_INTEGER`] must be set for any format that cannot be normalised.
+fn sampler(
+    modes: [Choice; 3],
+    filter: Choice,
+    mipmapping: Mipmapping,
+    border: [u32; 4],
+    flags: u32,
+) -> Result<Sampler> {
+    use AddressMode::{Border, Clamp, Mirror, Wrap};
+    mipmapping.filter.of(&options::MIPMAP_FILTER_MODE)?;
+    let mode =
+        |axis: usize| modes[axis].of(&options::ADDRESS_MODE).map(|mode| [Wrap, Clamp, Mirror, Border][mode as usize]);
+    Ok(Sampler {
+        address_modes: [mode(0)?, mode(1)?, mode(2)?],
+        filters_linearly: filter.of(&options::FILTER_MODE)? != 0,
+        normalized_coordinates: flags & NORMALIZED_COORDINATES != 0,
+        normalized_reads: flags & READ_AS_INTEGER == 0,
+        border,
+    })
+}
+
 impl Sampling {
     fn sampler(self) -> Result<Sampler> {
-        use AddressMode::{Border, Clamp, Mirror, Wrap};
-        if self.srgb != 0 {
-            return Err(Error::Unsupported("sRGB textures"));
-        }
-        Error::require(self.address_modes.iter().all(|&mode| mode < 4) && self.filter < 2, "pTexDesc")?;
-        Ok(Sampler {
-            address_modes: self.address_modes.map(|mode| [Wrap, Clamp, Mirror, Border][mode as usize]),
-            filters_linearly: self.filter != 0,
-            normalized_coordinates: self.normalized_coordinates != 0,
-            normalized_reads: self.read_mode != 0,
-            border: self.border,
-        })
+        let switches = [
+            (self.read_mode == 0, READ_AS_INTEGER),
+            (self.normalized_coordinates != 0, NORMALIZED_COORDINATES),
+            (self.srgb != 0, SRGB),
+            (self.seamless_cubemap != 0, SEAMLESS_CUBEMAP),
+        ];
+        let flags: u32 = switches.into_iter().filter(|&(is_on, _)| is_on).map(|(_, flag)| flag).sum();
+        sampler(self.address_modes, self.filter, self.mipmapping, self.border, TEXTURE.check(flags.into())?)
     }
 }
 
 impl DriverSampling {
     /// The driver reads as floats whatever can be, unless told not to.
     fn sampler(self, format: ElementFormat) -> Result<Sampler> {
-        let DriverSampling { address_modes, filter, flags, border, .. } = self;
         let can_normalize = format.kind != ChannelKind::Float && format.channel_bytes < 4;
-        let read_mode = (can_normalize && flags & READ_AS_INTEGER == 0).into();
-        let (srgb, normalized_coordinates) = (flags & SRGB, flags & NORMALIZED_COORDINATES);
-        Sampling { address_modes, filter, read_mode, srgb, border, normalized_coordinates }.sampler()
+        let flags = self.flags.of(&TEXTURE)? | if can_normalize { 0 } else { READ_AS_INTEGER };
+        sampler(self.address_modes, self.filter, self.mipmapping, self.border, flags)
     }
 }
 
@@ -125,6 +151,7 @@ api! {
         view: u64,
     ) {
         refuse_view(view)?;
+        resource.cast::<Bits>().at(RESOURCE_FLAGS)?.of(&NO_FLAGS)?;
         let (resource, mut session) = (resource.get()?.resource(DriverFormat::format)?, call.enter()?);
         let sampler = sampling.get()?.sampler(session.resource_format(resource)?)?;
         texture.make(|| session.create_texture(resource, sampler, sampling.cast().slice(DRIVER_SAMPLING_WORDS)?))

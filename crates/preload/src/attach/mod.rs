@@ -1,9 +1,11 @@
 //! Finds CUDA's functions in each object as it is loaded, and redirects them.
 
+mod code;
 mod objects;
 mod patch;
 mod rebind;
 
+pub use code::{executable, tagged_jump};
 pub use objects::{ElfFile, Function, generation, loaded_objects, object_at};
 pub use patch::{overwrite, redirect};
 
@@ -83,8 +85,16 @@ fn new_objects() -> Vec<LoadedObject> {
 fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
     let Some(flavor) = flavor_of(file) else { return Ok(()) };
     let functions = file.functions(if flavor == Flavor::Driver { &["cu"] } else { &["cuda", "__cuda"] });
-    let jumps = functions.iter().filter_map(|function| Some((function, abi::address_of(function.name, flavor)?)));
-    redirect(jumps.collect())
+    let mut jumps = Vec::new();
+    for function in &functions {
+        let Some(mut target) = abi::address_of(function.name, flavor) else { continue };
+        if flavor != Flavor::Driver {
+            // The object's address tells its copy of the runtime from the others.
+            target = tagged_jump(file.object.addresses.start, target).ok_or_else(std::io::Error::last_os_error)?;
+        }
+        jumps.push((function, target));
+    }
+    redirect(jumps)
 }
 
 /// What an object defines, if it is the driver or holds a runtime that has kept its symbols.

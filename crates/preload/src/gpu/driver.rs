@@ -9,6 +9,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
+/// The handles up to this one stand for a default stream of the current context.
+const LAST_DEFAULT_STREAM: u64 = 2;
 const STREAM_NON_BLOCKING: u64 = 1;
 const CAPTURE_MODE_RELAXED: u32 = 2;
 const LIMIT_STACK_SIZE: u64 = 0;
@@ -59,6 +61,21 @@ impl RealDriver {
             false => cu!("cuModuleGetFunctionCount", &raw mut count, container.0),
         };
         status.map_or(0, |()| count)
+    }
+
+    /// Runs a call on a stream with the stream's context current. The driver needs none for that, but following it does.
+    pub fn in_context_of<T>(&self, stream: Handle, call: impl FnOnce() -> T) -> T {
+        let (mut current, mut owner, mut green) = (0u64, 0u64, 0u64);
+        let is_pushed = stream.0 > LAST_DEFAULT_STREAM
+            && cu!("cuCtxGetCurrent", &raw mut current).is_ok()
+            && cu!("cuStreamGetCtx_v2", stream.0, &raw mut owner, &raw mut green).is_ok()
+            && (current == 0 || (current != owner && green == 0))
+            && cu!("cuCtxPushCurrent_v2", owner).is_ok();
+        let result = call();
+        if is_pushed {
+            let _ = cu!("cuCtxPopCurrent_v2", &raw mut owner);
+        }
+        result
     }
 
     pub fn is_primary_context_active(&self, device: i32) -> bool {
@@ -112,6 +129,11 @@ impl Driver for RealDriver {
 
     fn synchronize(&self) -> Status {
         cu!("cuCtxSynchronize")
+    }
+
+    fn context_flags(&self) -> Status<u32> {
+        let mut flags = 0u32;
+        cu!("cuCtxGetFlags", &raw mut flags).map(|()| flags)
     }
 
     fn stack_limit(&self) -> Status<u64> {

@@ -106,6 +106,11 @@ pub fn checked(hook: &'static Hook, run: impl FnOnce(&Call) -> Result) -> Status
     status
 }
 
+/// Like [`checked`], for a call that works in the context of its stream.
+pub fn checked_on(hook: &'static Hook, stream: Handle, run: impl FnOnce(&Call) -> Result) -> Status {
+    RealDriver.in_context_of(stream, || checked(hook, run))
+}
+
 pub fn plain(hook: &'static Hook, arguments: &Arguments) -> Status {
     checked(hook, |_| Ok(hook.forward(arguments)?))
 }

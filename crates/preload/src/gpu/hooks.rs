@@ -3,8 +3,7 @@
 //! All such functions take only integers, pointers and small structures, so one signature of sixteen words serves
 //! for all: a caller that passes fewer leaves unused words, which the real function ignores in turn.
 
-use crate::arch;
-use parking_lot::Mutex;
+use crate::attach::tagged_jump;
 use runtime::Code;
 use runtime::gpu::{Handle, Status};
 use std::ffi::CStr;
@@ -100,26 +99,6 @@ impl Hook {
     /// Returns the address to call in place of the real function.
     pub fn install(self) -> Option<usize> {
         let hook = std::ptr::from_ref(Box::leak(Box::new(self))) as u64;
-        executable(&[arch::set_first_float_argument(hook), arch::jump(enter as *const () as usize)].concat())
+        tagged_jump(hook, enter as *const () as usize)
     }
-}
-
-/// Copies machine code to where it can run.
-pub fn executable(code: &[u8]) -> Option<usize> {
-    const CHUNK: usize = 1 << 16;
-    static FREE: Mutex<std::ops::Range<usize>> = Mutex::new(0..0);
-    let mut free = FREE.lock();
-    if free.len() < code.len() {
-        let (access, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: a new mapping, at an address of the kernel's choice, disturbs nothing.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), CHUNK, access, flags, -1, 0) };
-        *free = Some(start as usize).filter(|_| start != libc::MAP_FAILED).map(|start| start..start + CHUNK)?;
-    }
-    let start = free.start;
-    // SAFETY: the range is mapped, long enough, and handed out only once.
-    unsafe { std::ptr::copy_nonoverlapping(code.as_ptr(), start as *mut u8, code.len()) };
-    arch::code_changed(start..start + code.len());
-    free.start += code.len().next_multiple_of(16);
-    Some(start)
 }

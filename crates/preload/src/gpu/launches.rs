@@ -1,16 +1,18 @@
 //! The driver's functions that launch a kernel, now or as a node of a graph.
 
 use super::backend;
-use super::driver_api::{checked, plain, stream};
+use super::driver_api::{checked_on, plain, stream};
 use super::hooks::{Arguments, Handler, Hook};
 use crate::python;
 use findings::Dim3;
 use runtime::gpu::{Destination, Handle, Launcher, Request, Status};
-use runtime::rules::LaunchMode;
+use runtime::rules::{LaunchMode, Portability};
 use std::ops::Range;
 
 const ATTRIBUTE_COOPERATIVE: u32 = 2;
 const ATTRIBUTE_CLUSTER: u32 = 4;
+const ATTRIBUTE_CLUSTER_SIZE_MODE: u32 = 17;
+const ATTRIBUTE_SHARED_MEMORY_MODE: u32 = 18;
 const EXTRA_BUFFER: u64 = 1;
 const EXTRA_BUFFER_SIZE: u64 = 2;
 const KERNEL_NODE: u32 = 0;
@@ -28,9 +30,8 @@ pub fn handler(name: &str) -> Option<Handler> {
         "cuGraphAddNode" => |hook, arguments| any_node(hook, arguments, if hook.version >= 12030 { 5 } else { 4 }),
         "cuGraphKernelNodeGetParams" => get_kernel_node,
         "cuGraphLaunch" => |hook, arguments| {
-            checked(hook, |call| {
-                Ok(backend().launch_graph(call, stream(hook, arguments.0[1]), || hook.forward(arguments))?)
-            })
+            let stream = stream(hook, arguments.0[1]);
+            checked_on(hook, stream, |call| Ok(backend().launch_graph(call, stream, || hook.forward(arguments))?))
         },
         _ => return None,
     })
@@ -98,7 +99,8 @@ fn launch(
     let stack = |call: &runtime::Call, is_checked| {
         if is_checked { python::with_lines_noted(call.name, || call.stack()) } else { call.stack() }
     };
-    checked(hook, |call| backend().launch(request, &site, |is_checked| stack(call, is_checked)))
+    let stream = if let Destination::Stream(stream) = request.destination { stream } else { Handle::default() };
+    checked_on(hook, stream, |call| backend().launch(request, &site, |is_checked| stack(call, is_checked)))
 }
 
 fn launch_kernel(hook: &'static Hook, arguments: &Arguments, cooperative: bool) -> Status {
@@ -108,7 +110,7 @@ fn launch_kernel(hook: &'static Hook, arguments: &Arguments, cooperative: bool) 
         grid: [x, y, z].map(|extent| extent as u32),
         block: [width, height, depth].map(|extent| extent as u32),
         dynamic_shared: dynamic_shared as u32,
-        mode: LaunchMode { cooperative, cluster: None },
+        mode: LaunchMode { cooperative, ..LaunchMode::default() },
         destination: Destination::Stream(stream(hook, in_stream)),
     };
     let reissue = |twin: Handle, pointers| hook.forward(&arguments.with(0, twin.0).with(9, pointers).with(10, 0));
@@ -147,7 +149,10 @@ fn launch_configured(hook: &'static Hook, arguments: &Arguments) -> Status {
     let value =
         |id| (0..count).map(|index| unsafe { *attributes.add(index) }).find(|it| it.id == id).map(|it| it.value);
     let cooperative = value(ATTRIBUTE_COOPERATIVE).is_some_and(|value| value[0] != 0);
-    let mode = LaunchMode { cooperative, cluster: value(ATTRIBUTE_CLUSTER).map(|[x, y, z, ..]| [x, y, z]) };
+    let cluster = value(ATTRIBUTE_CLUSTER).map(|[x, y, z, ..]| [x, y, z]).filter(|&cluster| cluster != [0; 3]);
+    let [cluster_size, shared_memory] = [ATTRIBUTE_CLUSTER_SIZE_MODE, ATTRIBUTE_SHARED_MEMORY_MODE]
+        .map(|id| Portability::numbered(value(id).map_or(0, |value| value[0])));
+    let mode = LaunchMode { cooperative, cluster, cluster_size, shared_memory };
     let destination = Destination::Stream(stream(hook, in_stream));
     let request = Request { function: arguments.handle(1), grid, block, dynamic_shared, mode, destination };
     let reissue = |twin: Handle, pointers| hook.forward(&arguments.with(1, twin.0).with(2, pointers).with(3, 0));

@@ -2,7 +2,7 @@
 
 use super::backend;
 use super::driver::RealDriver;
-use super::driver_api::{checked, plain, stream};
+use super::driver_api::{checked, checked_on, plain, stream};
 use super::hooks::{Arguments, Handler, Hook};
 use findings::AccessKind::{Read, Write};
 use findings::ObjectKind::{self, Device, Managed, Pinned, Registered};
@@ -52,7 +52,9 @@ fn allocate(hook: &'static Hook, arguments: &Arguments, kind: ObjectKind, stream
     let padded = |padding| {
         hook.forward(&arguments.with(1, size + padding)).map(|()| arguments.result(0)..arguments.result(0) + size)
     };
-    checked(hook, |call| backend().allocate(call, (kind, size), stored_at, stream, padded))
+    checked_on(hook, stream.unwrap_or_default(), |call| {
+        backend().allocate(call, (kind, size), stored_at, stream, padded)
+    })
 }
 
 /// What a graph allocates lives and dies with each of its launches, so it is not followed.
@@ -93,7 +95,9 @@ fn import(hook: &'static Hook, arguments: &Arguments) -> Status {
 }
 
 fn free(hook: &'static Hook, arguments: &Arguments, kinds: &[ObjectKind], stream: Option<Handle>) -> Status {
-    checked(hook, |call| backend().free(call, arguments.0[0], kinds, stream, || hook.forward(arguments)))
+    checked_on(hook, stream.unwrap_or_default(), |call| {
+        backend().free(call, arguments.0[0], kinds, stream, || hook.forward(arguments))
+    })
 }
 
 /// Hides the padding.
@@ -112,7 +116,7 @@ fn memory_info(hook: &'static Hook, arguments: &Arguments) -> Status {
 fn transfer(hook: &'static Hook, arguments: &Arguments, stream_index: usize, sides: &[Rows]) -> Status {
     let is_async = hook.name.ends_with("Async");
     let stream = stream(hook, if is_async { arguments.0[stream_index] } else { 0 });
-    checked(hook, |call| backend().transfer(call, (stream, is_async), sides, || hook.forward(arguments)))
+    checked_on(hook, stream, |call| backend().transfer(call, (stream, is_async), sides, || hook.forward(arguments)))
 }
 
 fn copy(hook: &'static Hook, arguments: &Arguments, source_index: usize, size_index: usize) -> Status {

@@ -4,9 +4,9 @@
 //! the function that the program called.
 
 use super::backend;
-use super::hooks::{Arguments, Hook, executable};
+use super::hooks::{Arguments, Hook};
 use crate::arch::{JUMP_BYTES, jump, movable_length};
-use crate::attach::Function;
+use crate::attach::{Function, executable};
 use findings::{ApiMisuse, HostProblem};
 use runtime::gpu::{Destination, Handle, Request, Status};
 use runtime::{Api, Call, Code, Error};

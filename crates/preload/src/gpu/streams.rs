@@ -1,14 +1,14 @@
 //! The driver's functions that order work: streams, events, waits, and work that is not looked into.
 
 use super::backend;
-use super::driver_api::{checked, plain, stream};
+use super::driver_api::{checked, checked_on, plain, stream};
 use super::hooks::{Arguments, Handler, Hook};
 use runtime::gpu::{Awaited, Handle, Status};
 
 const NON_BLOCKING: u64 = 1;
 
 /// The beginnings of the names of the other functions that hand work to the device.
-const OPAQUE: [&str; 15] = [
+const OPAQUE: [&str; 14] = [
     "cuCtxRecordEvent",
     "cuCtxWaitEvent",
     "cuGraphicsMapResources",
@@ -22,7 +22,6 @@ const OPAQUE: [&str; 15] = [
     "cuMemPrefetch",
     "cuMemcpy",
     "cuSignalExternal",
-    "cuStreamAttachMem",
     "cuStreamWriteValue",
 ];
 
@@ -78,6 +77,7 @@ pub fn handler(name: &str) -> Option<Handler> {
         | "cuStreamBatchMemOp"
         | "cuStreamWaitValue32"
         | "cuStreamWaitValue64" => |hook, arguments| gated(hook, arguments, 0),
+        "cuStreamAttachMemAsync" => attach,
         "cuWaitExternalSemaphoresAsync" => |hook, arguments| gated(hook, arguments, 3),
         "cuMemcpy3D" | "cuMemcpy3DAsync" | "cuMemcpy3DPeer" | "cuMemcpy3DPeerAsync" => {
             |hook, arguments| checked(hook, |_| Ok(opaque(hook, arguments)?))
@@ -89,7 +89,8 @@ pub fn handler(name: &str) -> Option<Handler> {
 
 fn wait(hook: &'static Hook, arguments: &Arguments, awaited: &[Awaited]) -> Status {
     let before = backend().launches_so_far();
-    checked(hook, |_| {
+    let stream = if let &[Awaited::Stream(stream)] = awaited { stream } else { Handle::default() };
+    checked_on(hook, stream, |_| {
         backend().waiting(|| hook.forward(arguments))?;
         awaited.iter().for_each(|&awaited| backend().host_waited(awaited));
         Ok(())
@@ -100,6 +101,12 @@ fn wait(hook: &'static Hook, arguments: &Arguments, awaited: &[Awaited]) -> Stat
         _ => {}
     }
     Ok(())
+}
+
+/// The driver takes the allocation's whole size, which to it includes our padding, or 0 for that.
+fn attach(hook: &'static Hook, arguments: &Arguments) -> Status {
+    let [_, address, size, ..] = arguments.0;
+    opaque(hook, &arguments.with(2, if backend().size_of(address) == Some(size) { 0 } else { size }))
 }
 
 fn opaque(hook: &'static Hook, arguments: &Arguments) -> Status {

@@ -55,6 +55,8 @@ pub struct Directives {
     pub maxnreg: Option<u32>,
     pub maxclusterrank: Option<u32>,
     pub explicitcluster: bool,
+    /// A launch's grid counts clusters, not blocks.
+    pub blocksareclusters: bool,
     pub noreturn: bool,
     /// The others, as written.
     pub other: Vec<String>,

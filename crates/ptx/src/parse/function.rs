@@ -91,6 +91,7 @@ impl<'a> Parser<'a> {
                 "maxnreg" => directives.maxnreg = Some(self.unsigned()?),
                 "maxclusterrank" => directives.maxclusterrank = Some(self.unsigned()?),
                 "explicitcluster" => directives.explicitcluster = true,
+                "blocksareclusters" => directives.blocksareclusters = true,
                 "noreturn" => directives.noreturn = true,
                 "pragma" => directives.other.extend(self.pragma()?.iter().map(|text| format!(".pragma \"{text}\";"))),
                 _ if matches!(self.token, Token::Number(_)) => {

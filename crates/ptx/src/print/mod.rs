@@ -114,6 +114,7 @@ impl<'a> Printer<'a, '_> {
         {
             value.map_or(Ok(()), |value| write!(self.f, "\n.{name} {value}"))?;
         }
+        self.f.write_str(if it.blocksareclusters { "\n.blocksareclusters" } else { "" })?;
         self.f.write_str(if it.explicitcluster { "\n.explicitcluster" } else { "" })?;
         it.other.iter().try_for_each(|directive| write!(self.f, "\n{directive}"))
     }

@@ -1,7 +1,7 @@
 //! Device, pinned, managed and registered memory.
 
-use super::managed::Advice;
 use super::{Session, State};
+use crate::options::{DEVICE_MAP, PORTABLE};
 use crate::{Code, Error, Result, raw, rules};
 use findings::{
     ApiMisuse, BadFree, Check, HostProblem, MemoryObject, ObjectKind, UncheckedItem, UncheckedReason, UncheckedSubject,
@@ -11,7 +11,6 @@ use vgpu::Object;
 const PITCH_ALIGNMENT: u64 = 512;
 /// What a context takes for itself on hardware, roughly.
 const CONTEXT_SHARE: u64 = 160;
-const HOST_MAPPED: u32 = 2;
 
 /// Memory that the program may free. The bytes themselves are the address space's.
 pub(super) struct Allocation {
@@ -19,7 +18,6 @@ pub(super) struct Allocation {
     pub context: u64,
     pub flags: u32,
     pub pool: Option<u64>,
-    pub advice: Advice,
 }
 
 /// What is known of the object that an address points into.
@@ -37,6 +35,12 @@ pub(super) fn describe(kind: ObjectKind, address: u64, size: u64, stack: finding
     MemoryObject { kind, name: None, address, size, argument: None, allocated: Some(stack), freed: None }
 }
 
+impl Allocation {
+    pub fn goes_with(&self, context: u64) -> bool {
+        self.context == context && self.pool.is_none()
+    }
+}
+
 impl State {
     pub(super) fn add_allocation(&mut self, description: MemoryObject, context: u64, flags: u32, pool: Option<u64>) {
         match description.kind {
@@ -46,7 +50,7 @@ impl State {
         if let Some(pool) = pool {
             self.pools[pool].take(description.size);
         }
-        let allocation = Allocation { description, context, flags, pool, advice: Advice::default() };
+        let allocation = Allocation { description, context, flags, pool };
         self.allocations.insert(allocation.description.address, allocation);
     }
 
@@ -56,6 +60,9 @@ impl State {
         let MemoryObject { kind, size, .. } = allocation.description;
         if kind == ObjectKind::Device {
             self.devices[self.contexts[allocation.context].device as usize].used_memory -= size;
+        }
+        if kind == ObjectKind::Managed {
+            self.advice.forget(address, size);
         }
         if let Some(pool) = allocation.pool.and_then(|pool| self.pools.find_mut(pool)) {
             pool.give_back(size);
@@ -76,17 +83,17 @@ impl Session<'_> {
         Code::OUT_OF_MEMORY.misuse(ApiMisuse::OutOfMemory { requested, free: self.memory_info().0 })
     }
 
-    pub(super) fn reserve_device_memory(&self, size: u64) -> Result<u64> {
+    pub fn reserve_device_memory(&self, size: u64) -> Result<u64> {
         let address = (size <= self.memory_info().0).then(|| self.runtime.memory.reserve(size));
         address.flatten().ok_or_else(|| self.out_of_memory(size))
     }
 
     /// Device, pinned or managed memory. No bytes give the null pointer.
     pub fn allocate(&mut self, kind: ObjectKind, size: u64, flags: u32) -> Result<u64> {
-        self.forbid_during_capture()?;
         if size == 0 {
             return Ok(0);
         }
+        self.forbid_during_capture()?;
         self.runtime.look_for_losses(&mut self.state, self.call);
         let memory = &self.runtime.memory;
         let object = if kind == ObjectKind::Device {
@@ -96,7 +103,7 @@ impl Session<'_> {
             pages.map(|(address, mapping)| mapping.object(describe(kind, address, size, self.call.stack())))
         };
         let object = memory.insert(object.ok_or_else(|| self.out_of_memory(size))?);
-        let flags = if kind == ObjectKind::Pinned { flags | HOST_MAPPED } else { flags };
+        let flags = if kind == ObjectKind::Pinned { flags & !PORTABLE | DEVICE_MAP } else { flags };
         self.state.add_allocation(object.description().clone(), self.context, flags, None);
         Ok(object.address())
     }
@@ -109,7 +116,6 @@ impl Session<'_> {
 
     pub fn register(&mut self, address: u64, size: u64, flags: u32) -> Result {
         self.forbid_during_capture()?;
-        Error::require(flags < 16, "flags")?;
         let end = address.checked_add(size).filter(|_| size > 0).ok_or_else(|| Error::bad_argument("size"))?;
         let memory = &self.runtime.memory;
         Error::require(memory.is_host_memory(address) && memory.is_host_memory(end - 1), "ptr")?;
@@ -119,7 +125,7 @@ impl Session<'_> {
         }
         let description = describe(ObjectKind::Registered, address, size, self.call.stack());
         memory.insert(raw::registered_object(description.clone()));
-        self.state.add_allocation(description, self.context, flags | HOST_MAPPED, None);
+        self.state.add_allocation(description, self.context, flags & PORTABLE | DEVICE_MAP, None);
         if self.runtime.reporter.settings.has(Check::Race) {
             let (subject, reason) = (UncheckedSubject::RegisteredMemory, UncheckedReason::ForeignPages);
             self.runtime.reporter.unchecked(UncheckedItem { subject, reason, checks: vec![Check::Race] });
@@ -129,10 +135,10 @@ impl Session<'_> {
 
     /// Frees an object of one of the `accepted` kinds. Like hardware, this first waits for all work.
     pub fn free(&mut self, address: u64, accepted: &[ObjectKind]) -> Result {
+        self.forbid_during_capture()?;
         if address == 0 {
             return Ok(());
         }
-        self.forbid_during_capture()?;
         let work = match self.state.allocations.get(&address) {
             Some(Allocation { description, context, .. }) if description.kind == ObjectKind::Device => {
                 let mut work = self.state.contexts[*context].all_work.clone();
@@ -181,10 +187,10 @@ impl Session<'_> {
         }
     }
 
-    /// The end of a context is the last chance to tell of its leaks.
+    /// The end of a context is the last chance to tell of its leaks. Memory from a pool belongs to no context, and stays.
     pub(super) fn free_all_of(&mut self, context: u64) {
         self.runtime.report_leaks(&self.state, Some(context));
-        let owned = self.state.allocations.values().filter(|allocation| allocation.context == context);
+        let owned = self.state.allocations.values().filter(|allocation| allocation.goes_with(context));
         let addresses: Vec<u64> = owned.map(|allocation| allocation.description.address).collect();
         addresses.into_iter().for_each(|address| self.release(address));
     }

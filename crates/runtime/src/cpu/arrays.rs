@@ -49,6 +49,7 @@ impl ElementFormat {
 impl ArrayLayout {
     pub const LAYERED: u32 = 1;
     pub const CUBEMAP: u32 = 4;
+    const GATHER: u32 = 8;
 
     /// The width is in bytes.
     pub fn extent(&self) -> Extent {
@@ -79,7 +80,8 @@ impl Session<'_> {
             .all(|(size, limit)| size <= limit.map_or(0, |id| self.runtime.model.limit(Attribute(id))).into());
         let is_cube = width == height && depth > 0 && depth.is_multiple_of(6);
         Error::require(fits && width > 0 && (layout.flags & ArrayLayout::CUBEMAP == 0 || is_cube), "extent")?;
-        Error::require(layout.flags < 16, "flags")?;
+        Error::require(layout.flags & ArrayLayout::LAYERED == 0 || depth > 0, "flags")?;
+        Error::require(layout.flags & ArrayLayout::GATHER == 0 || (height > 0 && depth == 0), "flags")?;
         let address = self.allocate(ObjectKind::Device, layout.extent().iter().product(), 0)?;
         Ok(self.state.arrays.add(Array { context: self.context, address, layout }))
     }

@@ -1,9 +1,11 @@
 //! Devices, contexts, their limits and their sticky errors.
 
+use super::function_attributes::Settings;
 use super::functions::Function;
-use super::handles::{Handled, Handles};
-use super::pools::Pool;
+use super::handles::{Handled, Handles, fresh_handle};
+use super::pools::{Pool, PoolOptions};
 use super::{Runtime, Session, State};
+use crate::options::{CORE_DUMPS, MAP_HOST, SYNCHRONOUS_MEMORY_OPERATIONS};
 use crate::order::Clock;
 use crate::{Api, Attribute, Code, Error, Output, Result};
 use findings::{Event, HandleKind};
@@ -18,6 +20,12 @@ const DEFAULT_LIMITS: [u64; 7] = [1024, 8_650_752, 8 << 20, 0, 2048, 64, 9_830_4
 pub(super) const STACK_LIMIT: usize = 0;
 pub(super) const HEAP_LIMIT: usize = 2;
 const SYNC_DEPTH_LIMIT: usize = 3;
+const FETCH_GRANULARITY_LIMIT: usize = 5;
+/// These three concern contexts that are shared with graphics.
+const SHARED_MEMORY_LIMIT: usize = 7;
+const IS_IN_GRAPHICS_LIMIT: usize = 8;
+const GRAPHICS_FALLBACK_LIMIT: usize = 9;
+const LARGEST_FETCH: u64 = 128;
 const LARGEST_STACK: u64 = 512 << 10;
 const SCHEDULE_FLAGS: u32 = 7;
 
@@ -30,9 +38,29 @@ fn with_stack<T>(action: impl FnOnce(&mut Vec<u64>) -> T) -> T {
     CONTEXT_STACK.with(|stack| action(&mut stack.borrow_mut()))
 }
 
+/// What a call acts on, which may bring a context with it.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Nothing,
+    Stream(u64),
+    Event(u64),
+    Function(u64),
+    Module(u64),
+    /// The thread's context for 0.
+    Context(u64),
+    /// Any of the device's contexts will do.
+    Device(u32),
+    /// Something that can be used with or without a context, such as memory to be freed or a graph.
+    Independent,
+}
+
 pub(super) struct Device {
     pub primary: u64,
     retained: u32,
+    /// Whether one of those references is the Runtime API's.
+    is_held_by_runtime: bool,
+    /// By the id of the kernel's name.
+    pub kernel_settings: FxHashMap<u64, Settings>,
     pub used_memory: u64,
     pub default_pool: u64,
     pub current_pool: u64,
@@ -44,6 +72,8 @@ pub(super) struct Device {
 pub(super) struct Context {
     pub device: u32,
     pub is_active: bool,
+    /// A primary context gets a new one after each reset.
+    id: u64,
     flags: u32,
     pub limits: [u64; 7],
     cache_config: u32,
@@ -79,11 +109,13 @@ impl Handled for Context {
 impl State {
     pub(super) fn add_device(&mut self, device: u32) {
         let primary = self.contexts.add(Context { device, ..Context::default() });
-        let [default_pool, graph_pool] = [(); 2].map(|()| self.pools.add(Pool::new(device)));
+        let [default_pool, graph_pool] = [(); 2].map(|()| self.pools.add(Pool::new(PoolOptions::on(device))));
         let current_pool = default_pool;
         self.devices.push(Device {
             primary,
             retained: 0,
+            is_held_by_runtime: false,
+            kernel_settings: FxHashMap::default(),
             used_memory: 0,
             default_pool,
             current_pool,
@@ -95,7 +127,10 @@ impl State {
     fn activate(&mut self, context: u64) {
         if !self.contexts[context].is_active {
             let legacy_stream = self.add_legacy_stream(context);
+            let is_primary = self.devices.iter().any(|device| device.primary == context);
             let context = &mut self.contexts[context];
+            context.id = fresh_handle();
+            context.flags |= if is_primary { MAP_HOST } else { 0 };
             (context.is_active, context.legacy_stream, context.limits) = (true, legacy_stream, DEFAULT_LIMITS);
         }
     }
@@ -129,13 +164,30 @@ impl Session<'_> {
             context => context,
         };
         let Context { device, is_active, .. } = self.state.contexts[context];
-        if !is_active {
-            if !is_implicit || self.primary_context(device) != context {
-                return Err(Code::CONTEXT_IS_DESTROYED.into());
-            }
-            self.state.activate(context);
+        if is_implicit && self.primary_context(device) == context {
+            self.hold_primary(device);
+        } else if !is_active {
+            return Err(Code::CONTEXT_IS_DESTROYED.into());
         }
         Ok(context)
+    }
+
+    /// `None` if the call is to use the thread's context.
+    pub(super) fn context_of(&self, subject: Subject) -> Option<u64> {
+        let (state, current) = (&*self.state, self.current_context());
+        let is_active = |context: u64| state.contexts.find(context).is_some_and(|context| context.is_active);
+        match subject {
+            Subject::Device(device) => Some(self.primary_context(device)),
+            Subject::Event(event) => state.events.find(event).map(|event| event.context),
+            Subject::Nothing => None,
+            _ if self.call.api != Api::Driver => None,
+            Subject::Stream(stream) => state.streams.find(stream).map(|stream| stream.context),
+            Subject::Function(handle) | Subject::Module(handle) => {
+                state.bindings.context_of(handle).filter(|&it| is_active(it))
+            }
+            Subject::Context(context) => Some(context).filter(|&context| is_active(context)),
+            Subject::Independent => Some(if is_active(current) { current } else { self.primary_context(0) }),
+        }
     }
 
     /// 0 if there is none.
@@ -159,12 +211,20 @@ impl Session<'_> {
         self.state.devices[device as usize].primary
     }
 
-    /// Makes the device's primary context current. The Runtime API holds one reference to it.
-    pub fn select_device(&mut self, device: u32) -> u64 {
-        let context = self.primary_context(device);
-        if !self.state.contexts[context].is_active {
-            self.retain_primary(device);
+    /// Starts the device's primary context for the Runtime API, which holds one reference to it.
+    pub fn hold_primary(&mut self, device: u32) -> u64 {
+        let held = &mut self.state.devices[device as usize];
+        if !held.is_held_by_runtime {
+            (held.is_held_by_runtime, held.retained) = (true, held.retained + 1);
         }
+        let context = held.primary;
+        self.state.activate(context);
+        context
+    }
+
+    /// Makes the device's primary context current.
+    pub fn select_device(&mut self, device: u32) -> u64 {
+        let context = self.hold_primary(device);
         with_stack(|stack| {
             stack.pop();
             stack.push(context);
@@ -222,6 +282,19 @@ impl Session<'_> {
         let device = &mut self.state.devices[device as usize];
         device.retained = device.retained.checked_sub(1).ok_or(Code::INVALID_CONTEXT)?;
         if let Device { retained: 0, primary, .. } = *device {
+            device.is_held_by_runtime = false;
+            self.reset_context(primary);
+        }
+        Ok(())
+    }
+
+    /// `cudaDeviceReset`. It leaves a context alone that the program has made with the Driver API.
+    pub fn reset_device(&mut self) -> Result {
+        let (device, current) = (self.device_of(0)?, self.current_context());
+        let device = &mut self.state.devices[device as usize];
+        let primary = device.primary;
+        if current == 0 || current == primary {
+            device.retained -= u32::from(std::mem::take(&mut device.is_held_by_runtime));
             self.reset_context(primary);
         }
         Ok(())
@@ -233,6 +306,10 @@ impl Session<'_> {
         self.wait_quietly(&work);
         self.flush_printed(handle);
         self.free_all_of(handle);
+        let streams = self.state.streams.iter().filter(|(_, stream)| stream.context == handle);
+        for stream in streams.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.abandon_capture_from(stream);
+        }
         let state = &mut *self.state;
         state.streams.remove_if(|stream| stream.context == handle);
         state.events.remove_if(|event| event.context == handle);
@@ -247,10 +324,31 @@ impl Session<'_> {
         self.state.contexts.get(context).map(|context| (context.flags, context.is_active))
     }
 
+    /// The flags that the Runtime API would work with, without starting a context.
+    pub fn device_flags(&self) -> u32 {
+        match self.current_context() {
+            0 => self.state.contexts[self.primary_context(0)].flags | MAP_HOST,
+            context => self.state.contexts[context].flags,
+        }
+    }
+
+    /// Whether host memory is mapped cannot be changed, and the Runtime API cannot ask for core dumps.
     pub fn set_context_flags(&mut self, context: u64, flags: u32) -> Result {
         check_flags(flags)?;
-        self.state.contexts.get_mut(context)?.flags = flags;
+        let fixed = if self.call.api == Api::Driver { MAP_HOST } else { MAP_HOST | CORE_DUMPS };
+        let context = self.state.contexts.get_mut(context)?;
+        context.flags = context.flags & fixed | flags & !fixed;
         Ok(())
+    }
+
+    /// Whether the host waits for every copy and fill that is not asked to be asynchronous.
+    pub(super) fn has_synchronous_memory_operations(&self) -> bool {
+        self.state.contexts[self.context].flags & SYNCHRONOUS_MEMORY_OPERATIONS != 0
+    }
+
+    /// Of a context, or of the current one for 0.
+    pub fn context_id(&self, context: u64) -> Result<u64> {
+        Ok(self.state.contexts.get(if context == 0 { self.current_context() } else { context })?.id)
     }
 
     pub fn synchronize_context(&mut self, context: u64) -> Result {
@@ -278,16 +376,29 @@ impl Session<'_> {
         }
     }
 
-    pub fn limit(&mut self, limit: usize) -> Result<&mut u64> {
-        if limit == SYNC_DEPTH_LIMIT && self.runtime.model.architecture() >= 90 {
-            return Err(Code::UNSUPPORTED_LIMIT.into());
+    /// `limit` is one of [`crate::options::LIMIT`].
+    pub fn limit(&self, limit: usize) -> Result<u64> {
+        let model = &self.runtime.model;
+        match limit {
+            SYNC_DEPTH_LIMIT if model.architecture() >= 90 => Err(Code::UNSUPPORTED_LIMIT.into()),
+            GRAPHICS_FALLBACK_LIMIT => Err(Code::UNSUPPORTED_LIMIT.into()),
+            SHARED_MEMORY_LIMIT => Ok(model.limit(Attribute::SHARED_PER_BLOCK_OPT_IN).into()),
+            IS_IN_GRAPHICS_LIMIT => Ok(0),
+            _ => Ok(self.state.contexts[self.context].limits[limit]),
         }
-        self.state.contexts[self.context].limits.get_mut(limit).ok_or_else(|| Error::bad_argument("limit"))
     }
 
     pub fn set_limit(&mut self, limit: usize, value: u64) -> Result {
-        Error::require(limit != STACK_LIMIT || value <= LARGEST_STACK, "value")?;
-        *self.limit(limit)? = if limit == STACK_LIMIT { value.next_multiple_of(16) } else { value };
+        self.forbid_during_capture()?;
+        self.limit(limit)?;
+        match limit {
+            STACK_LIMIT => Error::require(value <= LARGEST_STACK, "value")?,
+            FETCH_GRANULARITY_LIMIT => Error::require(value <= LARGEST_FETCH, "value")?,
+            SHARED_MEMORY_LIMIT | IS_IN_GRAPHICS_LIMIT => return Err(Code::NOT_PERMITTED.into()),
+            _ => {}
+        }
+        self.state.contexts[self.context].limits[limit] =
+            if limit == STACK_LIMIT { value.next_multiple_of(16) } else { value };
         if limit == HEAP_LIMIT {
             let device = self.device() as usize;
             self.runtime.gpu(&mut self.state.devices[device]).set_heap_limit(value);
@@ -310,5 +421,5 @@ impl Handles<Context> {
 }
 
 fn check_flags(flags: u32) -> Result {
-    Error::require(flags <= 0xff && (flags & SCHEDULE_FLAGS).count_ones() <= 1, "flags")
+    Error::require((flags & SCHEDULE_FLAGS).count_ones() <= 1, "flags")
 }

@@ -12,8 +12,6 @@ use std::time::Instant;
 
 const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
-/// Makes a record or a wait a node of its own when it is captured.
-const EXTERNAL: u32 = 1;
 
 pub(super) struct Event {
     pub context: u64,
@@ -51,7 +49,7 @@ impl State {
 impl Session<'_> {
     pub fn create_event(&mut self, flags: u32) -> Result<u64> {
         let is_timed = flags & DISABLE_TIMING == 0;
-        Error::require(flags < 8 && !(is_timed && flags & INTERPROCESS != 0), "flags")?;
+        Error::require(!is_timed || flags & INTERPROCESS == 0, "flags")?;
         Ok(self.state.events.add(Event { context: self.context, is_timed, recording: Recording::Never }))
     }
 
@@ -63,12 +61,19 @@ impl Session<'_> {
         self.state.events.get(event).map(|_| event)
     }
 
-    pub fn record_event(&mut self, event: u64, stream: u64, flags: u32) -> Result {
-        Error::require(flags <= EXTERNAL, "flags")?;
-        let stream = self.stream(stream)?;
+    /// Checks an event that a launch is to record.
+    pub(super) fn check_launch_event(&self, event: u64, flags: u32) -> Result {
+        crate::options::EXTERNAL_EVENT.check(flags.into())?;
+        Error::require(!self.state.events.get(event)?.is_timed, "event")
+    }
+
+    /// An external record becomes a node of its own, so it needs a capture.
+    pub fn record_event(&mut self, event: u64, stream: u64, is_external: bool) -> Result {
+        let stream = self.stream_for_work(stream)?;
         self.require_context(stream, self.state.events.get(event)?.context)?;
         match self.state.streams[stream].capture.clone() {
-            Some(_) if flags == EXTERNAL => return self.submit_to(stream, Work::Record(event)).map(drop),
+            Some(_) if is_external => return self.submit_to(stream, Work::Record(event)).map(drop),
+            None if is_external => return Err(Code::ILLEGAL_STATE.into()),
             Some(cursor) => self.state.events[event].recording = Recording::Captured(cursor),
             None => {
                 let time = Arc::new(OnceLock::new());
@@ -79,12 +84,15 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub fn wait_for_event(&mut self, stream: u64, event: u64, flags: u32) -> Result {
-        Error::require(flags <= EXTERNAL, "flags")?;
-        let stream = self.stream(stream)?;
+    pub fn wait_for_event(&mut self, stream: u64, event: u64, is_external: bool) -> Result {
+        let stream = self.stream_for_work(stream)?;
         let is_captured = self.state.streams[stream].capture.is_some();
         match self.state.events.get(event)?.recording.clone() {
-            _ if is_captured && flags == EXTERNAL => self.submit_to(stream, Work::Wait(event)).map(drop),
+            _ if is_captured && is_external => self.submit_to(stream, Work::Wait(event)).map(drop),
+            Recording::Captured(cursor) if is_external => {
+                self.require_open_capture(&cursor).and(Err(Code::ILLEGAL_STATE.into()))
+            }
+            _ if is_external => Err(Code::ILLEGAL_STATE.into()),
             Recording::Never => Ok(()),
             Recording::Captured(cursor) => self.join_capture(stream, cursor),
             Recording::Work(..) if is_captured => Err(self.spoil_capture_of(stream, Code::CAPTURE_ISOLATION)),
@@ -109,26 +117,36 @@ impl Session<'_> {
 
     /// This is the host's time: the virtual GPU has no other.
     pub fn milliseconds_between(&mut self, start: u64, end: u64) -> Result<f32> {
-        let times = [start, end].map(|event| match self.state.events.get(event)? {
-            Event { is_timed: true, recording: Recording::Work(_, time), .. } => Ok(time.clone()),
-            _ => Err(Error::from(Code::INVALID_HANDLE)),
-        });
-        let [Ok(from), Ok(to)] = &times else {
-            return times.into_iter().try_fold(0.0, |zero, time| time.map(|_| zero));
-        };
-        self.query_event(start)?;
-        self.query_event(end)?;
+        let ((first, from), (last, to)) = (self.timing_of(start)?, self.timing_of(end)?);
+        self.query(self.state.events[start].context, &first)?;
+        self.query(self.state.events[end].context, &last)?;
         self.runtime.reporter.count(Counter::EventTimings);
         let (&from, &to) = from.get().zip(to.get()).ok_or(Code::NOT_READY)?;
         Ok(((to - from).as_secs_f32() - (from - to).as_secs_f32()) * 1e3)
     }
 
-    fn work_before(&mut self, event: u64) -> Result<(u64, Clock)> {
-        let Event { context, recording, .. } = self.state.events.get(event)?;
-        match recording {
-            Recording::Never => Ok((*context, Clock::default())),
-            Recording::Work(clock, _) => Ok((*context, clock.clone())),
-            Recording::Captured(cursor) => Err(self.spoil_capture(cursor.capture, Code::CAPTURED_EVENT)),
+    /// The work before an event, and the time at which that ended.
+    fn timing_of(&self, event: u64) -> Result<(Clock, Arc<OnceLock<Instant>>)> {
+        match self.state.events.get(event)? {
+            Event { recording: Recording::Captured(cursor), .. } => {
+                self.require_open_capture(cursor)?;
+                Err(Code::CAPTURED_EVENT.into())
+            }
+            Event { is_timed: true, recording: Recording::Work(work, time), .. } => Ok((work.clone(), time.clone())),
+            _ => Err(Code::INVALID_HANDLE.into()),
         }
+    }
+
+    fn work_before(&mut self, event: u64) -> Result<(u64, Clock)> {
+        let work = match self.state.events.get(event)?.recording.clone() {
+            Recording::Never => Clock::default(),
+            Recording::Work(work, _) => work,
+            Recording::Captured(cursor) => {
+                self.require_open_capture(&cursor)?;
+                return Err(self.spoil_captures(&[cursor.capture], Code::CAPTURED_EVENT));
+            }
+        };
+        self.forbid_during_capture()?;
+        Ok((self.state.events[event].context, work))
     }
 }

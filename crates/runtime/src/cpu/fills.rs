@@ -3,9 +3,9 @@
 use super::transfer::{Blocking, Extent, Side, check_pitch, rows_of};
 use super::work::Work;
 use super::{Runtime, Session};
-use crate::order::Access;
+use crate::order::{Access, Clock};
 use crate::{Code, Error, Result};
-use findings::{AccessKind, Counter};
+use findings::{AccessKind, Counter, ObjectKind};
 use std::sync::Arc;
 use vgpu::Object;
 
@@ -44,6 +44,17 @@ impl Fill {
         }
         Ok(vec![self.to.access(&object, self.extent, true)])
     }
+
+    /// Performs the fill as a sign that `work` is done.
+    pub(super) fn signal(&self, runtime: &Runtime, work: &Clock) -> Result<Vec<Access>> {
+        // A host thread may be polling the word, and goes on the moment that it changes.
+        if self.holder(runtime)?.is_host_visible() {
+            let mut races = runtime.races.lock();
+            races.host_waited(work);
+            races.protect_pending();
+        }
+        Ok(self.perform(runtime)?.into_iter().map(|access| Access { strong: true, signals: true, ..access }).collect())
+    }
 }
 
 impl Session<'_> {
@@ -62,9 +73,21 @@ impl Session<'_> {
     }
 
     pub fn fill(&mut self, fill: Fill, blocking: Blocking) -> Result {
+        if fill.extent.contains(&0) {
+            return self.inspect_fill(&fill).map(drop);
+        }
         let stream = self.stream_of(blocking)?;
-        let waits = self.inspect_fill(&fill)? && blocking == Blocking::Synchronous;
+        let is_visible = self.inspect_fill(&fill)?;
+        let waits = blocking == Blocking::Synchronous && (is_visible || self.has_synchronous_memory_operations());
         self.submit_and_wait(stream, Work::Fill(fill), waits)
+    }
+
+    /// `cuStreamWriteValue32` and its kin.
+    pub fn write_value(&mut self, word: Fill, stream: u64, has_fence: bool) -> Result {
+        let stream = self.stream_for_work(stream)?;
+        self.inspect_fill(&word)?;
+        Error::require(self.pointer_facts(word.to.address).is_none_or(|it| it.kind != ObjectKind::Managed), "addr")?;
+        self.submit_to(stream, if has_fence { Work::Signal(word) } else { Work::Fill(word) }).map(drop)
     }
 
     /// Checks where a library call is to put its result. That counts as a checked launch.

@@ -47,6 +47,10 @@ impl<T: Handled> Handles<T> {
         self.live.get_mut(&handle).ok_or_else(|| refusal::<T>(&self.destroyed, handle))
     }
 
+    pub fn find(&self, handle: u64) -> Option<&T> {
+        self.live.get(&handle)
+    }
+
     pub fn find_mut(&mut self, handle: u64) -> Option<&mut T> {
         self.live.get_mut(&handle)
     }

@@ -6,7 +6,7 @@ use super::debugged::Driven;
 use super::queue::{Job, Locked};
 use super::replay::Candidate;
 use super::work::Work;
-use super::{DeviceCode, Runtime, Session, State};
+use super::{DeviceCode, LaunchAttributes, Runtime, Session, State};
 use crate::order::{Access, Bytes};
 use crate::rules::{self, LaunchMode};
 use crate::{Attribute, Code, Error, Output, Result, Watched};
@@ -30,13 +30,15 @@ pub struct KernelCall {
     pub block: Dim3,
     pub dynamic_shared: u64,
     pub mode: LaunchMode,
-    /// What the caller's API returns for a bad grid or block.
-    pub bad_shape: Code,
+    /// CUDA 12's runtime has another code for a bad grid or block, and launches only on the thread's own device.
+    pub is_from_cuda_12: bool,
 }
 
 /// A launch that is within the device's limits.
 pub struct Launch {
-    pub call: KernelCall,
+    pub asked: KernelCall,
+    /// With the grid and the block that run.
+    pub(super) call: KernelCall,
     /// Where the kernel was loaded. A graph may be launched on a stream of another device.
     pub(super) context: u64,
     pub(super) name: Arc<str>,
@@ -123,14 +125,17 @@ impl Session<'_> {
     /// `read_arguments` gets the place of each argument, and the buffer to fill.
     pub fn prepare_launch(
         &mut self,
-        call: KernelCall,
+        asked: KernelCall,
         read_arguments: impl FnOnce(&[Range<usize>], &mut [u8]) -> Result,
     ) -> Result<Work> {
         let model = &self.runtime.model;
-        let context = self.context;
-        let function = self.function(call.function)?;
+        let limits = &asked.mode.applied_to(model, &self.kernel_limits(asked.function)?);
+        let function = self.function(asked.function)?;
+        let (grid, block) = rules::launched_shape(&function.kernel.function().directives, asked.grid, asked.block);
+        let call = KernelCall { grid, block, ..asked };
         let refuse = |code: Code, limit| {
-            let code = if code == Code::INVALID_CONFIGURATION { call.bad_shape } else { code };
+            let code =
+                if code == Code::INVALID_CONFIGURATION && !call.is_from_cuda_12 { Code::INVALID_VALUE } else { code };
             code.because(HostProblem::LaunchConfig { launch: shape_of(&call, function.name.to_string()), limit })
         };
         if !function.runs_on(model) {
@@ -140,15 +145,16 @@ impl Session<'_> {
         if call.mode.cooperative && model.limit(Attribute::COOPERATIVE_LAUNCH) == 0 {
             return Err(Code::NOT_SUPPORTED.into());
         }
-        let (limits, shape) = (&function.limits, shape_of(&call, String::new()));
+        let shape = shape_of(&call, String::new());
         rules::check_launch(model, limits, &shape, call.mode).map_err(|(code, limit)| refuse(code, limit))?;
         let parameters = function.kernel.parameters();
         let mut arguments = vec![0; parameters.last().map_or(0, |last| last.end)];
         read_arguments(parameters, &mut arguments)?;
         let resident = rules::blocks_per_multiprocessor(model, limits, volume(call.block) as u32, call.dynamic_shared);
         Ok(Work::Launch(Arc::new(Launch {
+            asked,
             call,
-            context,
+            context: function.context,
             name: function.name.clone(),
             kernel: function.kernel.clone(),
             code: Some(function.code.clone()),
@@ -170,18 +176,33 @@ impl Session<'_> {
         }
     }
 
+    /// A kernel runs in the context of its stream, and a function only on a stream of its own context.
     pub fn launch(
         &mut self,
         stream: u64,
         call: KernelCall,
+        attributes: &LaunchAttributes,
         read_arguments: impl FnOnce(&[Range<usize>], &mut [u8]) -> Result,
     ) -> Result {
-        let stream = self.stream(stream)?;
-        self.require_context(stream, self.context)?;
+        let stream = self.stream_for_work(stream)?;
+        if !call.is_from_cuda_12 {
+            self.context = self.state.streams[stream].context;
+        }
         self.flush_printed(self.context);
-        let work = self.prepare_launch(call, read_arguments);
-        let work = work.inspect_err(|_: &Error| self.invalidate_capture_of(stream))?;
-        self.submit_to(stream, work).map(drop)
+        let context = self.function(call.function)?.context;
+        self.require_context(stream, context)?;
+        attributes.events().try_for_each(|(event, flags)| self.check_launch_event(event, flags))?;
+        let work = self.prepare_launch(call, read_arguments).inspect_err(|_| self.invalidate_capture_of(stream))?;
+        if self.submit_to(stream, work)?.is_none() {
+            self.annotate_captured_launch(stream, attributes);
+        }
+        // Such an event may fire before the kernel has ended, but need not.
+        attributes.events().try_for_each(|(event, flags)| self.record_event(event, stream, flags != 0))
+    }
+
+    /// The function and the context of a node's launch, as the Driver API gives them.
+    pub fn function_and_context_of(&mut self, launch: &Launch) -> (u64, u64) {
+        (self.state.bindings.bind(launch.context, launch.asked.function), launch.context)
     }
 }
 

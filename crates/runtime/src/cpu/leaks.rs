@@ -85,7 +85,7 @@ impl Runtime {
         if !self.reporter.settings.has(Check::Leak) || self.reporter.found_error() {
             return;
         }
-        let owned = state.allocations.values().filter(|it| context.is_none_or(|context| it.context == context));
+        let owned = state.allocations.values().filter(|it| context.is_none_or(|context| it.goes_with(context)));
         let allocated = owned.map(|it| it.description.clone()).filter(|it| it.kind != ObjectKind::Registered);
         let heap = state.leaks.heap_origins.iter().filter(|_| context.is_none()).filter_map(|(&address, launch)| {
             Some(MemoryObject { allocated: Some(launch.clone()), ..self.memory.find(address)?.description().clone() })

@@ -12,12 +12,14 @@ mod counting;
 mod debugged;
 mod events;
 mod fills;
+mod function_attributes;
 mod functions;
 mod graph;
 mod handles;
 mod host;
 mod host_pages;
 mod launch;
+mod launch_attributes;
 mod leaks;
 mod managed;
 mod parked;
@@ -34,11 +36,14 @@ mod work;
 pub use allocations::PointerFacts;
 pub use arrays::{ArrayLayout, ElementFormat};
 pub use code::{Code as DeviceCode, Linker, Registry};
+pub use contexts::Subject;
 pub use fills::Fill;
-pub use functions::FunctionAttribute;
-pub use graph::{CaptureInfo, CaptureMode, NodeAttributes, UpdateFailure, exchange_capture_mode};
+pub use function_attributes::FunctionAttribute;
+pub use graph::{CaptureInfo, CaptureMode, Dependencies, UpdateFailure, exchange_capture_mode};
 pub use launch::KernelCall;
-pub use managed::Location;
+pub use launch_attributes::{AttributeValue, LaunchAttributes};
+pub use managed::{Advice, Location, PageAdvice};
+pub use pools::PoolOptions;
 pub use streams::StreamOptions;
 pub use textures::Resource;
 pub use transfer::{Blocking, Side, Transfer};
@@ -81,6 +86,8 @@ struct State {
     streams: Handles<streams::Stream>,
     events: Handles<events::Event>,
     allocations: BTreeMap<u64, allocations::Allocation>,
+    advice: managed::AdvisedPages,
+    bindings: functions::Bindings,
     host_pages: host_pages::HostPages,
     leaks: leaks::Leaks,
     pools: Handles<pools::Pool>,
@@ -101,7 +108,7 @@ pub struct Session<'a> {
     runtime: &'static Runtime,
     call: &'a Call,
     state: MutexGuard<'static, State>,
-    /// The calling thread's context, or 0 in a session from [`Runtime::lock`].
+    /// The context that the call works in, or 0 in a session from [`Runtime::lock`].
     context: u64,
 }
 
@@ -178,11 +185,20 @@ impl Runtime {
 
     /// For a call that works in the thread's context, and fails once that has a sticky error.
     pub fn enter<'a>(&'static self, call: &'a Call) -> Result<Session<'a>> {
+        self.enter_for(call, Subject::Nothing)
+    }
+
+    /// Like [`Runtime::enter`], but the call works in the context that its subject belongs to, so the thread needs
+    /// none. The Runtime API does that only for events and devices.
+    pub fn enter_for<'a>(&'static self, call: &'a Call, subject: Subject) -> Result<Session<'a>> {
         if queue::is_in_callback() {
             return Err(Code::NOT_PERMITTED.into());
         }
         let mut session = self.lock(call)?;
-        session.context = session.usable_context()?;
+        session.context = match session.context_of(subject) {
+            Some(context) => context,
+            None => session.usable_context()?,
+        };
         match &session.state.contexts[session.context].fault {
             Some(fault) if fault.is_seen => Err(Error::Consequence(fault.code)),
             _ => Ok(session),

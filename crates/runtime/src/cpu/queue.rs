@@ -6,6 +6,7 @@
 
 use super::contexts::Fault;
 use super::parked::Parked;
+use super::pools::Pool;
 use super::work::{Task, Work};
 use super::{Runtime, Session, State};
 use crate::order::{Access, Chains, Clock, Operation};
@@ -97,6 +98,7 @@ impl Session<'_> {
 
     pub(super) fn wait(&mut self, context: u64, work: &Clock) -> Result {
         self.wait_quietly(work);
+        self.state.pools.values_mut().for_each(Pool::release_excess);
         self.reveal_fault(context)
     }
 
@@ -178,6 +180,7 @@ impl Runtime {
             Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
             Work::Copy(transfer) => MutexGuard::unlocked(state, || transfer.perform(self)),
             Work::Fill(fill) => MutexGuard::unlocked(state, || fill.perform(self)),
+            Work::Signal(word) => word.signal(self, &job.operation.clock),
             &Work::Allocate { address, size } => self.materialize(address, size, &job.task.stack),
             &Work::Free { address } => Ok(self.retire(address, &job.task.stack)),
             Work::Nothing | Work::Record(_) | Work::Wait(_) | Work::Child(_) => Ok(Vec::new()),

@@ -142,10 +142,15 @@ impl Session<'_> {
             grid: shape.grid,
             block: shape.block,
             dynamic_shared: shape.dynamic_shared,
-            mode: LaunchMode { cooperative: capture.cooperative, cluster: Some(capture.cluster) },
-            bad_shape: crate::Code::INVALID_VALUE,
+            mode: LaunchMode {
+                cooperative: capture.cooperative,
+                cluster: Some(capture.cluster),
+                ..LaunchMode::default()
+            },
+            is_from_cuda_12: false,
         };
         let launch = Launch {
+            asked: call,
             call,
             matches_filter: self.runtime.filter.matches(&shape.kernel),
             name: shape.kernel.into(),

@@ -3,11 +3,11 @@
 use super::graph::Cursor;
 use super::handles::Handled;
 use super::work::{Task, Work};
-use super::{Session, State};
+use super::{AttributeValue, LaunchAttributes, Session, State};
+use crate::options::STREAM_ATTRIBUTE;
 use crate::order::Clock;
-use crate::{Code, Error, Result};
+use crate::{Code, Result};
 use findings::{HandleKind, StreamName};
-use rustc_hash::FxHashMap;
 use std::cell::Cell;
 use std::sync::Arc;
 
@@ -28,11 +28,12 @@ impl StreamOptions {
 pub(super) struct Stream {
     pub context: u64,
     pub name: StreamName,
-    pub options: StreamOptions,
+    flags: u32,
+    /// None of them affects more than speed.
+    pub attributes: LaunchAttributes,
     /// All work so far.
     pub tail: Clock,
     pub capture: Option<Cursor>,
-    hints: FxHashMap<u32, [u8; 64]>,
 }
 
 impl Handled for Stream {
@@ -41,12 +42,13 @@ impl Handled for Stream {
 
 impl Stream {
     fn new(context: u64, name: StreamName, options: StreamOptions) -> Stream {
-        Stream { context, name, options, tail: Clock::default(), capture: None, hints: FxHashMap::default() }
+        let (flags, attributes) = (options.flags, LaunchAttributes::with_priority(options.priority));
+        Stream { context, name, flags, attributes, tail: Clock::default(), capture: None }
     }
 
     /// Whether it is ordered with the legacy stream.
     pub fn is_blocking(&self) -> bool {
-        self.options.flags & NON_BLOCKING == 0
+        self.flags & NON_BLOCKING == 0
     }
 }
 
@@ -81,8 +83,21 @@ impl Session<'_> {
         }
     }
 
+    /// For a call that a capture can take.
+    pub(super) fn stream_for_work(&mut self, handle: u64) -> Result<u64> {
+        let stream = self.stream(handle)?;
+        self.forbid_implicit_dependency(stream)?;
+        self.require_valid_capture(stream).map(|()| stream)
+    }
+
+    /// For a call that a capture cannot take.
+    pub(super) fn uncaptured_stream(&mut self, handle: u64) -> Result<u64> {
+        let stream = self.stream(handle)?;
+        self.forbid_implicit_dependency(stream)?;
+        self.forbid_capture_of(stream).map(|()| stream)
+    }
+
     pub fn create_stream(&mut self, StreamOptions { flags, priority }: StreamOptions) -> Result<u64> {
-        Error::require(flags <= NON_BLOCKING, "flags")?;
         self.state.has_concurrency = true;
         self.state.created_streams += 1;
         let (number, non_blocking) = (self.state.created_streams, flags == NON_BLOCKING);
@@ -98,21 +113,41 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// A stream's unique id, its context and its options.
-    pub fn describe_stream(&mut self, handle: u64) -> Result<(u64, u64, StreamOptions)> {
-        let id = self.stream(handle)?;
-        Ok((id, self.state.streams[id].context, self.state.streams[id].options))
+    pub fn stream_id(&mut self, handle: u64) -> Result<u64> {
+        self.uncaptured_stream(handle)
     }
 
-    /// An attribute that only affects speed, such as an access policy window.
-    pub fn stream_hint(&mut self, handle: u64, attribute: u32) -> Result<&mut [u8; 64]> {
+    pub fn stream_flags(&mut self, handle: u64) -> Result<u32> {
+        self.uncaptured_stream(handle).map(|stream| self.state.streams[stream].flags)
+    }
+
+    pub fn stream_device(&mut self, handle: u64) -> Result<u32> {
+        let stream = self.uncaptured_stream(handle)?;
+        self.device_of(self.state.streams[stream].context)
+    }
+
+    pub fn stream_context(&mut self, handle: u64) -> Result<u64> {
+        self.stream_for_work(handle).map(|stream| self.state.streams[stream].context)
+    }
+
+    pub fn stream_priority(&mut self, handle: u64) -> Result<i32> {
+        let stream = self.stream_for_work(handle)?;
+        Ok(self.state.streams[stream].attributes.priority().clamp(StreamOptions::GREATEST_PRIORITY, 0))
+    }
+
+    pub fn stream_attribute(&mut self, handle: u64, id: u32) -> Result<AttributeValue> {
         let stream = self.stream(handle)?;
-        Ok(self.state.streams[stream].hints.entry(attribute).or_insert([0; 64]))
+        self.state.streams[stream].attributes.get(&STREAM_ATTRIBUTE, id)
     }
 
-    pub fn copy_stream_hints(&mut self, to: u64, from: u64) -> Result {
+    pub fn set_stream_attribute(&mut self, handle: u64, id: u32, value: AttributeValue) -> Result {
+        let stream = self.stream(handle)?;
+        self.state.streams[stream].attributes.set(&STREAM_ATTRIBUTE, id, value)
+    }
+
+    pub fn copy_stream_attributes(&mut self, to: u64, from: u64) -> Result {
         let (to, from) = (self.stream(to)?, self.stream(from)?);
-        self.state.streams[to].hints = self.state.streams[from].hints.clone();
+        self.state.streams[to].attributes = self.state.streams[from].attributes.clone();
         Ok(())
     }
 
@@ -127,9 +162,7 @@ impl Session<'_> {
     }
 
     fn work_on(&mut self, handle: u64) -> Result<(u64, Clock)> {
-        let id = self.stream(handle)?;
-        self.forbid_capture_of(id)?;
-        self.forbid_implicit_dependency(id)?;
+        let id = self.uncaptured_stream(handle)?;
         self.forbid_during_capture()?;
         let stream = &self.state.streams[id];
         let mut work = stream.tail.clone();
@@ -141,7 +174,13 @@ impl Session<'_> {
 
     /// Puts work on a stream, or in the graph that the stream is captured into.
     pub fn submit(&mut self, handle: u64, work: Work) -> Result {
-        let stream = self.stream(handle)?;
+        let stream = self.stream_for_work(handle)?;
+        self.submit_to(stream, work).map(drop)
+    }
+
+    /// Puts work on a stream that no graph can hold.
+    pub fn submit_uncaptured(&mut self, handle: u64, work: Work) -> Result {
+        let stream = self.uncaptured_stream(handle)?;
         self.submit_to(stream, work).map(drop)
     }
 

@@ -41,6 +41,7 @@ impl Session<'_> {
 
     /// A surface has the default sampler.
     pub fn create_texture(&mut self, resource: Resource, mut sampler: Sampler, description: &[u32]) -> Result<u64> {
+        self.forbid_during_capture()?;
         let format = self.resource_format(resource)?;
         let (address, size, pitch) = self.texels(resource)?;
         let (is_float, is_buffer) = (format.kind == ChannelKind::Float, matches!(resource, Resource::Linear { .. }));
@@ -108,6 +109,7 @@ impl Session<'_> {
     }
 
     pub fn destroy_texture(&mut self, handle: u64) -> Result {
+        self.forbid_during_capture()?;
         if handle != 0 {
             self.texture_resource(handle)?;
             let work = self.state.contexts[self.context].all_work.clone();

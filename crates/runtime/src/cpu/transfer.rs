@@ -1,11 +1,12 @@
 //! Copies, of one to three dimensions.
 
+use super::allocations::describe;
 use super::work::Work;
 use super::{Runtime, Session};
 use crate::order::Access;
 use crate::raw::{PAGE, heap_room_below, with_host_bytes, with_host_bytes_mut};
 use crate::{Code, Error, Result, rules};
-use findings::{AccessKind, ApiMisuse, HostProblem, MemoryObject, ObjectKind};
+use findings::{AccessKind, ApiMisuse, HostProblem, HostStack, MemoryObject, ObjectKind, StreamName};
 use std::ops::Range;
 use std::sync::Arc;
 use vgpu::Object;
@@ -32,7 +33,7 @@ pub struct Transfer {
     pub from: Side,
     pub extent: Extent,
     /// Stands in for the source, which the program is free to change once the call has returned.
-    staged: Option<Arc<Vec<u8>>>,
+    staged: Option<Arc<Object>>,
 }
 
 /// Which form of a call it is. Whether the host really waits also depends on the memory.
@@ -123,14 +124,22 @@ pub(super) fn check_pitch(side: Side, [width, rows, _]: Extent, code: Code) -> R
     Ok(())
 }
 
+/// An object that only one copy knows of.
+fn staging_buffer(address: u64, size: u64) -> Result<Arc<Object>> {
+    let object = Object::device(describe(ObjectKind::Device, address, size, HostStack::default()));
+    Ok(Arc::new(object.ok_or(Code::OUT_OF_MEMORY)?))
+}
+
 impl Transfer {
     pub fn new(to: Side, from: Side, extent: Extent) -> Transfer {
         Transfer { to, from, extent, staged: None }
     }
 
     fn holders(&self, runtime: &Runtime) -> Result<(Holder, Holder)> {
-        let source =
-            || if self.staged.is_some() { Ok(None) } else { self.from.holder(runtime, self.extent, AccessKind::Read) };
+        let source = || match &self.staged {
+            Some(staged) => Ok(Some(staged.clone())),
+            None => self.from.holder(runtime, self.extent, AccessKind::Read),
+        };
         let holders = self.to.holder(runtime, self.extent, AccessKind::Write).and_then(|to| Ok((to, source()?)));
         holders.map_err(|mut error| {
             if let Error::Refused(_, problem) = &mut error
@@ -145,13 +154,24 @@ impl Transfer {
         })
     }
 
+    /// Reads the source now, for a copy that is done later.
+    fn stage(&mut self, runtime: &Runtime) -> Result {
+        let (address, span) = (self.from.address, self.from.span(self.extent));
+        let staged = staging_buffer(address, span)?;
+        match self.from.holder(runtime, self.extent, AccessKind::Read)? {
+            Some(source) => staged.copy_from(0, &source, address - source.address(), span),
+            None => with_host_bytes(address, span, |bytes| staged.write(0, bytes)),
+        }
+        self.staged = Some(staged);
+        Ok(())
+    }
+
     pub(super) fn perform(&self, runtime: &Runtime) -> Result<Vec<Access>> {
         if self.extent.contains(&0) {
             return Ok(Vec::new());
         }
         let (to, from) = self.holders(runtime)?;
-        let (source, width) =
-            (self.staged.as_ref().map_or(self.from.address, |bytes| bytes.as_ptr() as u64), self.extent[0]);
+        let (source, width) = (self.from.address, self.extent[0]);
         for row in rows_of(self.extent) {
             let (target, source) = (self.to.address + self.to.offset(row), source + self.from.offset(row));
             match (&to, &from) {
@@ -168,7 +188,8 @@ impl Transfer {
             }
         }
         let written = to.map(|object| self.to.access(&object, self.extent, true));
-        Ok(written.into_iter().chain(from.map(|object| self.from.access(&object, self.extent, false))).collect())
+        let read = from.filter(|_| self.staged.is_none()).map(|object| self.from.access(&object, self.extent, false));
+        Ok(written.into_iter().chain(read).collect())
     }
 }
 
@@ -194,14 +215,14 @@ impl Session<'_> {
         self.inspect(&transfer).map(|_| Work::Copy(transfer))
     }
 
-    /// The host waits where hardware may: for any copy to pageable memory, and for a synchronous one unless it stays
-    /// within device memory.
+    /// The host waits where hardware may: for any copy to pageable memory or between two buffers on the host, and for a
+    /// synchronous one unless it stays within device memory.
     pub fn copy(&mut self, mut transfer: Transfer, blocking: Blocking) -> Result {
-        let stream = self.stream_of(blocking)?;
-        let (is_from_pageable, is_to_pageable, is_visible) = self.inspect(&transfer)?;
         if transfer.extent.contains(&0) {
             return Ok(());
         }
+        let stream = self.stream_of(blocking)?;
+        let (is_from_pageable, is_to_pageable, is_visible) = self.inspect(&transfer)?;
         // A synchronous copy between devices is ordered with all work on both.
         let device_of = |side: Side| self.pointer_facts(side.address).map(|facts| facts.device);
         let is_between_peers =
@@ -210,11 +231,12 @@ impl Session<'_> {
             let work = self.state.contexts.all_work();
             self.wait_quietly(&work);
         }
-        let waits = is_to_pageable || (blocking == Blocking::Synchronous && (is_visible || is_between_peers));
+        let is_within_host = is_visible && [transfer.to, transfer.from].into_iter().all(|side| self.is_on_host(side));
+        let waits_if_asked = is_visible || is_between_peers || self.has_synchronous_memory_operations();
+        let waits = is_to_pageable || is_within_host || (blocking == Blocking::Synchronous && waits_if_asked);
         if is_from_pageable && !waits && self.state.streams[stream].capture.is_none() {
             if self.is_busy(stream)? {
-                let bytes = with_host_bytes(transfer.from.address, transfer.from.span(transfer.extent), <[u8]>::to_vec);
-                transfer.staged = Some(Arc::new(bytes));
+                transfer.stage(self.runtime)?;
             } else {
                 let work = self.submit_to(stream, Work::Copy(transfer))?;
                 // Another thread may have taken the work.
@@ -225,10 +247,33 @@ impl Session<'_> {
         self.submit_and_wait(stream, Work::Copy(transfer), waits)
     }
 
+    fn is_on_host(&self, side: Side) -> bool {
+        match self.runtime.memory.find(side.address) {
+            Some(object) => matches!(object.description().kind, ObjectKind::Pinned | ObjectKind::Registered),
+            None => !self.runtime.memory.arena().contains(&side.address),
+        }
+    }
+
+    /// Copies in stream order, for which the host never waits. Each comes with whether its source must be read now.
+    pub fn copy_batch(&mut self, copies: Vec<(Transfer, bool)>, stream: u64) -> Result {
+        let stream = self.stream_for_work(stream)?;
+        Error::require(self.state.streams[stream].name != StreamName::Legacy, "stream")?;
+        copies.iter().try_for_each(|(transfer, _)| self.inspect(transfer).map(drop))?;
+        for (mut transfer, is_read_now) in copies {
+            if is_read_now && !transfer.extent.contains(&0) {
+                transfer.stage(self.runtime)?;
+            }
+            self.submit_to(stream, Work::Copy(transfer))?;
+        }
+        Ok(())
+    }
+
     /// Writes a library call's result in stream order.
     pub fn deliver(&mut self, address: u64, bytes: Vec<u8>, stream: u64) -> Result {
         let transfer = Transfer::new(Side::linear(address, true), Side::linear(0, false), [bytes.len() as u64, 1, 1]);
-        self.submit(stream, Work::Copy(Transfer { staged: Some(Arc::new(bytes)), ..transfer }))
+        let staged = staging_buffer(0, bytes.len() as u64)?;
+        staged.write(0, &bytes);
+        self.submit(stream, Work::Copy(Transfer { staged: Some(staged), ..transfer }))
     }
 
     /// The side that starts at `offset` in a variable.
@@ -238,11 +283,8 @@ impl Session<'_> {
 
     pub(super) fn stream_of(&mut self, blocking: Blocking) -> Result<u64> {
         match blocking {
-            Blocking::OnStream(stream) => self.stream(stream),
-            Blocking::Synchronous => {
-                let stream = self.stream(0)?;
-                self.forbid_capture_of(stream).map(|()| stream)
-            }
+            Blocking::OnStream(stream) => self.stream_for_work(stream),
+            Blocking::Synchronous => self.uncaptured_stream(0),
         }
     }
 

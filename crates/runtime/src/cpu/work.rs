@@ -25,6 +25,8 @@ pub enum Work {
     Launch(Arc<Launch>),
     Copy(Transfer),
     Fill(Fill),
+    /// A fill of one word, after a fence, so that whoever sees the word knows that all work before it is done.
+    Signal(Fill),
     Host(Callback),
     Timestamp(Arc<OnceLock<Instant>>),
     Allocate {

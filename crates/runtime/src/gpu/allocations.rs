@@ -50,7 +50,8 @@ impl Backend {
             let is_poisoned = kind == ObjectKind::Device
                 && self.reporter.settings.has(Check::Init)
                 && self.within(&context, || self.poison(&context, stream, address, size + padding)).is_ok();
-            let object = Object { padding, is_poisoned, context: context.id, stored_at, ..Object::new(description) };
+            let context = if stream.is_some() { 0 } else { context.id };
+            let object = Object { padding, is_poisoned, context, stored_at, ..Object::new(description) };
             self.has_guarded_objects.fetch_or(object.is_guarded(), Relaxed);
             self.objects.write().insert(object);
         }
@@ -111,7 +112,9 @@ impl Backend {
                 });
             }
         };
+        // A thread with no context may free, but cannot wait for the device in the free's place.
         let is_held = self.reporter.settings.has(Check::Memory)
+            && self.driver.current_context().is_some()
             && !(in_stream_order || self.is_capturing() || object.description.kind == ObjectKind::Registered);
         // A free waits for the device, and queued kernels may still use the object.
         self.waiting(|| if is_held { self.driver.synchronize() } else { free() })?;

@@ -32,6 +32,7 @@ pub enum FunctionAttribute {
     ClusterDepth = 13,
     LargeClusters = 14,
     ClusterScheduling = 15,
+    SharedMemoryMode = 17,
 }
 
 pub trait Driver: Sync {
@@ -41,6 +42,7 @@ pub trait Driver: Sync {
     fn within(&self, context: Handle, work: &mut dyn FnMut());
     fn device(&self) -> Status<(i32, DeviceModel)>;
     fn synchronize(&self) -> Status;
+    fn context_flags(&self) -> Status<u32>;
     fn stack_limit(&self) -> Status<u64>;
     fn set_stack_limit(&self, bytes: u64) -> Status;
 

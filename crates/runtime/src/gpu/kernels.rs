@@ -4,8 +4,8 @@ use super::twins::Prepared;
 use super::{Backend, Handle, Image, Owner};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, OnceLock};
 
 pub struct Kernel {
     /// Mangled.
@@ -16,6 +16,8 @@ pub struct Kernel {
     /// Absent if the program got the handle in a way that is not followed.
     pub source: Option<(Owner, Arc<Image>)>,
     pub is_selected: bool,
+    /// Those in its PTX, once they have been needed.
+    pub directives: OnceLock<Option<ptx::Directives>>,
     /// How much has been read back to find its races with other work.
     pub traced_pages: AtomicU32,
     /// By the id of the context.
@@ -108,6 +110,15 @@ impl Backend {
         is_portable: bool,
     ) -> Arc<Kernel> {
         let (is_selected, prepared) = (self.filter.matches(&name), Mutex::default());
-        Arc::new(Kernel { name, handle, is_portable, source, is_selected, traced_pages: 0.into(), prepared })
+        Arc::new(Kernel {
+            name,
+            handle,
+            is_portable,
+            source,
+            is_selected,
+            directives: OnceLock::new(),
+            traced_pages: 0.into(),
+            prepared,
+        })
     }
 }

@@ -146,6 +146,9 @@ impl Backend {
         };
         let is_captured = stream.is_none_or(|stream| self.is_captured(stream));
         let is_chosen = kernel.is_selected && self.filter.takes_next();
+        let as_launched = || self.as_launched(&context, &kernel, request);
+        // A launch that is not checked need not wait for its PTX to be read.
+        let request = if is_chosen { as_launched() } else { request };
         let choose = |races| self.choose(&context, &kernel, &request, launcher, is_captured, races);
         let choice = is_chosen.then(|| choose(self.reporter.settings.has(Check::Race)));
 
@@ -192,7 +195,7 @@ impl Backend {
         // The driver loads a kernel at its first launch, which then waits for the device just as its twin would have.
         let is_busy = reason == Some(UncheckedReason::DeviceBusy);
         let status = if is_busy { self.waiting(launch_original) } else { launch_original() };
-        let status = status.map_err(|code| self.explain_refusal(&context, Some(&kernel), &request, code));
+        let status = status.map_err(|code| self.explain_refusal(&context, Some(&kernel), &as_launched(), code));
         match reason {
             None => _ = self.reporter.count(Counter::LaunchesFiltered),
             // Refusing it is all the checking that it needs.

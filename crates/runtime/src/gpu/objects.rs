@@ -18,7 +18,7 @@ pub struct Object {
     pub description: MemoryObject,
     pub padding: u64,
     pub is_poisoned: bool,
-    /// The id of its context.
+    /// The id of its context, or 0 for a pool's memory, which outlasts any context.
     pub context: u64,
     pub freed: OnceLock<Freed>,
     /// Where the program had its address stored, and how many launches there had been.

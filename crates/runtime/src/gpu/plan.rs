@@ -64,7 +64,9 @@ impl Backend {
             }
         };
         // A launch that the driver refuses must stay refused, even if the twin would fit.
-        if !(1..=prepared.max_threads).contains(&request.threads()) {
+        let is_of_this_context =
+            [kernel.handle, prepared.function].contains(&request.function) || prepared.has_twin(request.function);
+        if !is_of_this_context || !(1..=prepared.max_threads).contains(&request.threads()) {
             return Err(UncheckedReason::Resources);
         }
         let races = if checks_races { Races::Within } else { Races::None };

@@ -1,10 +1,10 @@
-//! Says why the driver refused a launch.
+//! What a kernel allows of a launch, and why the driver refused one.
 
 use super::context::Context;
 use super::images::Architectures;
 use super::kernels::Kernel;
-use super::{Backend, FunctionAttribute as Attribute, Request};
-use crate::rules::{KernelLimits, check_launch};
+use super::{Backend, FunctionAttribute as Attribute, Handle, Request};
+use crate::rules::{KernelLimits, check_launch, launched_shape};
 use crate::{Code, Error};
 use findings::HostProblem;
 
@@ -33,15 +33,30 @@ impl Backend {
         self.context().map_or(code.into(), |context| self.explain_refusal(&context, kernel.as_deref(), request, code))
     }
 
+    /// The request with the grid and the block that will run.
+    pub(super) fn as_launched(&self, context: &Context, kernel: &Kernel, request: Request) -> Request {
+        let Some(directives) = self.directives(context, kernel) else { return request };
+        let (grid, block) = launched_shape(directives, request.grid, request.block);
+        Request { grid, block, ..request }
+    }
+
+    fn function_of(&self, kernel: &Kernel) -> Option<Handle> {
+        if kernel.is_portable { self.driver.function_of_kernel(kernel.handle).ok() } else { Some(kernel.handle) }
+    }
+
+    fn directives<'a>(&self, context: &Context, kernel: &'a Kernel) -> Option<&'a ptx::Directives> {
+        let find = || {
+            let (_, image) = kernel.source.as_ref()?;
+            let source = self.driver.attribute(self.function_of(kernel)?, Attribute::PtxArchitecture).ok()? as u32;
+            let module = image.module(Architectures { device: context.model.architecture(), source }).ok()??;
+            Some(module[module.function_named(&kernel.name)?].directives.clone())
+        };
+        kernel.directives.get_or_init(|| self.within(context, find)).as_ref()
+    }
+
     fn limits(&self, context: &Context, kernel: &Kernel) -> Option<KernelLimits> {
-        let function =
-            if kernel.is_portable { self.driver.function_of_kernel(kernel.handle).ok()? } else { kernel.handle };
+        let (function, directives) = (self.function_of(kernel)?, self.directives(context, kernel));
         let attribute = |attribute| self.driver.attribute(function, attribute).map_or(0, |value| value as u32);
-        let architectures =
-            Architectures { device: context.model.architecture(), source: attribute(Attribute::PtxArchitecture) };
-        let module = kernel.source.as_ref().and_then(|(_, image)| image.module(architectures).ok().flatten());
-        let directives =
-            module.and_then(|module| Some(module[module.function_named(&kernel.name)?].directives.clone()));
         let cluster = [Attribute::ClusterWidth, Attribute::ClusterHeight, Attribute::ClusterDepth].map(attribute);
         let mut limits = KernelLimits {
             registers: Some(attribute(Attribute::Registers)),
@@ -51,6 +66,7 @@ impl Backend {
             max_threads: None,
             required_block: directives.and_then(|directives| directives.reqntid),
             required_cluster: Some(cluster).filter(|cluster| !cluster.contains(&0)),
+            max_cluster: directives.and_then(|directives| directives.maxclusterrank),
             allows_large_clusters: attribute(Attribute::LargeClusters) != 0,
         };
         // The driver gives one limit for both. What the registers do not explain comes from `__launch_bounds__`.

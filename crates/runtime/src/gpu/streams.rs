@@ -9,6 +9,7 @@ use super::objects::Object;
 use super::timeline::Timeline;
 use super::{Backend, Handle, Status};
 use crate::Call;
+use crate::options::SYNCHRONOUS_MEMORY_OPERATIONS;
 use crate::order::{Access, Actor, Operation};
 use crate::raw::PAGE;
 use findings::{AccessKind, Check, HostProblem, HostStack, MemoryObject, ObjectKind, StreamRace};
@@ -175,8 +176,9 @@ impl Backend {
             |object: &Option<Arc<Object>>| object.as_ref().is_some_and(|it| it.description.kind == ObjectKind::Device);
         // The driver does a copy at once if it ends in pageable memory, or does not involve the device.
         let may_be_pageable = objects.last().is_none_or(Option::is_none);
+        let always_waits = || self.driver.context_flags().is_ok_and(|flags| flags & SYNCHRONOUS_MEMORY_OPERATIONS != 0);
         let is_waited_for = may_be_pageable
-            || (!is_async && (sides.len() > 1 || !objects.iter().any(is_on_device)))
+            || (!is_async && (sides.len() > 1 || !objects.iter().any(is_on_device) || always_waits()))
             || (sides.len() > 1 && objects.iter().all(|it| it.as_ref().is_none_or(|it| it.is_on_host())));
         let access = |(side, object): (&Rows, &Option<Arc<Object>>)| {
             let object = object.as_ref()?.for_ordering().filter(|_| side.extent() > 0 && side.height <= MAX_ROWS)?;

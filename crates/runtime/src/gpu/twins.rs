@@ -13,7 +13,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 /// What the program can set on a function.
-const SETTABLE: [Attribute; 7] = [
+const SETTABLE: [Attribute; 8] = [
     Attribute::MaxDynamicShared,
     Attribute::Carveout,
     Attribute::ClusterWidth,
@@ -21,6 +21,7 @@ const SETTABLE: [Attribute; 7] = [
     Attribute::ClusterDepth,
     Attribute::LargeClusters,
     Attribute::ClusterScheduling,
+    Attribute::SharedMemoryMode,
 ];
 /// The registers of one lane in one of a multiprocessor's four partitions, and the unit in which they are given out.
 const LANE_REGISTERS: u32 = 512;

@@ -10,6 +10,56 @@ use hardware::occupancy::Units;
 pub struct LaunchMode {
     pub cooperative: bool,
     pub cluster: Option<Dim3>,
+    pub cluster_size: Portability,
+    pub shared_memory: Portability,
+}
+
+/// Whether a launch may ask for more than every device has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Portability {
+    /// The kernel's attributes decide.
+    #[default]
+    Unspecified,
+    Required,
+    Waived,
+}
+
+impl Portability {
+    /// From a `cudaSharedMemoryMode` or a `cudaLaunchAttributePortableClusterMode`.
+    pub fn numbered(mode: u32) -> Portability {
+        match mode {
+            0 => Portability::Unspecified,
+            1 => Portability::Required,
+            _ => Portability::Waived,
+        }
+    }
+}
+
+impl LaunchMode {
+    /// The kernel's limits for a launch in this mode.
+    pub fn applied_to(self, model: &DeviceModel, kernel: &KernelLimits) -> KernelLimits {
+        let room = |attribute| u64::from(model.limit(attribute)).saturating_sub(kernel.static_shared);
+        let max_dynamic_shared = match self.shared_memory {
+            Portability::Unspecified => kernel.max_dynamic_shared,
+            Portability::Required => room(Attribute::SHARED_PER_BLOCK),
+            Portability::Waived => room(Attribute::SHARED_PER_BLOCK_OPT_IN),
+        };
+        let allows_large_clusters = match self.cluster_size {
+            Portability::Unspecified => kernel.allows_large_clusters,
+            portability => portability == Portability::Waived,
+        };
+        KernelLimits { max_dynamic_shared, allows_large_clusters, ..kernel.clone() }
+    }
+}
+
+/// The grid and the block that run when a call gives these.
+///
+/// A block of one thread stands for the block that the kernel requires. With `__block_size__`, which is
+/// `.blocksareclusters` in PTX, the call's grid counts clusters.
+pub fn launched_shape(directives: &ptx::Directives, grid: Dim3, block: Dim3) -> (Dim3, Dim3) {
+    let cluster = directives.reqnctapercluster.filter(|_| directives.blocksareclusters).unwrap_or([1; 3]);
+    let grid = std::array::from_fn(|axis| grid[axis].saturating_mul(cluster[axis]));
+    (grid, directives.reqntid.filter(|_| block == [1; 3]).unwrap_or(block))
 }
 
 type Verdict = Result<(), (Code, LaunchLimit)>;
@@ -17,6 +67,7 @@ type Verdict = Result<(), (Code, LaunchLimit)>;
 /// A bad grid or block gives "invalid configuration", as CUDA 12's runtime reports it. CUDA 13's and the driver
 /// call that "invalid value".
 pub fn check_launch(model: &DeviceModel, kernel: &KernelLimits, shape: &LaunchShape, mode: LaunchMode) -> Verdict {
+    let kernel = &mode.applied_to(model, kernel);
     if let Some(limit) = broken_dimension(model, shape.grid, shape.block) {
         return Err((Code::INVALID_CONFIGURATION, limit));
     }

@@ -40,7 +40,8 @@ pub fn is_refusal_an_error(call: &str, code: Code, problem: &HostProblem) -> Opt
         }
         // Cleanup code often destroys a handle that it never filled in, and nothing is lost by that.
         HostProblem::ApiError(ApiMisuse::BadHandle { .. }) if call.contains("Destroy") => false,
-        HostProblem::ApiError(_) => is_among(&ESSENTIAL),
+        // A call that a capture forbids loses the whole capture.
+        HostProblem::ApiError(_) => is_among(&ESSENTIAL) || code == Code::CAPTURE_UNSUPPORTED,
         _ => true,
     })
 }

@@ -153,6 +153,11 @@ impl Scene<'_> {
     /// The pointer that a line such as `cudaMalloc((void **)&d_in, bytes)` sets.
     pub fn allocated_pointer(&self, stack: &HostStack) -> Option<String> {
         let source = self.allocation_site(stack).source?;
+        // Nothing tells which of several allocations on one line it was, and a wrong name is worse than none.
+        let rest = code_only(&source.text[source.span.end..]);
+        if rest.split(|it: char| !it.is_alphanumeric()).any(|word| word.starts_with("cu") && word.contains("lloc")) {
+            return None;
+        }
         let call = code_only(&source.text[source.span]);
         let arguments = call.strip_prefix("cu")?.split_once('(')?.1;
         let pointer = expression::split_list(arguments).first()?.split_once('&')?.1;

@@ -1,6 +1,7 @@
 //! The Runtime API, the Driver API and cuRAND answer as they did on an H100. `tests/api/record` records them.
 
 use crate::harness::*;
+use std::collections::BTreeMap;
 use std::fs;
 
 fn replay(program: &Program, recording: &str) {
@@ -24,6 +25,46 @@ fn the_runtime_api_answers_as_on_hardware() {
 #[test]
 fn the_driver_api_answers_as_on_hardware() {
     replay(&build("api/driver_codes.cpp", &[&driver_flag()]), "api/h100/driver_codes.txt");
+}
+
+#[test]
+fn calls_that_rely_on_the_headers_answer_as_on_hardware() {
+    replay(&build("api/documented_codes.cu", &["-arch=sm_90", &driver_flag()]), "api/h100/documented_codes.txt");
+}
+
+/// The answers in lines such as `call -> 0=0 1=0,9`, by call and value. A later one replaces an earlier one.
+fn answers(text: &str) -> BTreeMap<(&str, &str), &str> {
+    let rows = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(" ->"));
+    let mut answers = BTreeMap::new();
+    for (call, words) in rows {
+        for (value, answer) in words.split_whitespace().map(|word| word.split_once('=').unwrap()) {
+            answers.insert((call, value), answer);
+        }
+    }
+    answers
+}
+
+#[test]
+fn every_flag_and_enumerator_is_answered_as_on_hardware_or_listed() {
+    let expected = ["api/h100/option_codes.txt", "api/option_differences.txt"];
+    let expected = expected.map(|file| fs::read_to_string(fixture(file)).unwrap()).concat();
+    let run = build("api/option_codes.cu", &["-arch=sm_90", &driver_flag()]).check(&["--checks", "none"], &[]);
+    let (expected, seen) = (answers(&expected), answers(&run.stdout));
+    let wrong: Vec<_> =
+        expected.iter().map(|(key, answer)| (key, answer, seen.get(key))).filter(|it| Some(it.1) != it.2).collect();
+    assert!(wrong.is_empty() && seen.len() == expected.len(), "(call, value), expected, seen: {wrong:?}");
+}
+
+#[test]
+fn random_sequences_of_calls_answer_as_on_hardware() {
+    let recorded = fs::read_to_string(fixture("api/h100/call_sequences.txt")).unwrap();
+    let (program, seeds) = (build("api/call_sequences.cu", &["-arch=sm_90", &driver_flag()]), recorded.lines().count());
+    let run = program.check(&["--checks", "none"], &["0", &seeds.to_string()]);
+    for (seed, (expected, seen)) in recorded.lines().zip(run.stdout.lines()).enumerate() {
+        let explained = || program.check(&[], &[&seed.to_string(), &(seed + 1).to_string(), "explain"]).stdout;
+        assert_eq!(seen, expected, "the calls were:\n{}", explained());
+    }
+    assert_eq!(run.stdout.lines().count(), seeds);
 }
 
 #[test]
@@ -89,7 +130,7 @@ fn cuda_12s_runtime_gets_its_own_layouts_and_signatures() {
 }
 
 /// Links against the stand-in for the driver, since none need be installed.
-fn driver_flag() -> String {
+pub fn driver_flag() -> String {
     let stub = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("libcuda.so");
     let (_, bytes) = stubs::files().into_iter().find(|(name, _)| *name == "libcuda.so").unwrap();
     static WRITTEN: std::sync::Once = std::sync::Once::new();

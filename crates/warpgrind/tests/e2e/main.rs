@@ -25,6 +25,7 @@ mod odd_text;
 mod other_tools;
 mod page;
 mod profile;
+mod promises;
 mod results;
 mod streams;
 mod stress;

@@ -1,50 +1,44 @@
 //! The attributes of kernel nodes, which outlast a change of the node's parameters.
 
-use crate::cpu::Session;
 use crate::cpu::launch::KernelCall;
 use crate::cpu::work::{Task, Work};
+use crate::cpu::{LaunchAttributes, Session};
 use crate::rules::LaunchMode;
 use crate::{Error, Result};
-use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-pub struct NodeAttributes {
-    pub mode: LaunchMode,
-    /// Those that only affect speed, by `cudaLaunchAttributeID`.
-    pub hints: FxHashMap<u32, [u32; 16]>,
-}
-
 impl Session<'_> {
-    pub fn node_attributes(&self, node: u64) -> Result<NodeAttributes> {
+    pub fn node_attributes(&self, node: u64) -> Result<LaunchAttributes> {
         let node = self.state.graphs.nodes.get(node)?;
-        let Work::Launch(launch) = &node.task.work else { return Err(Error::bad_argument("node")) };
-        Ok(NodeAttributes { mode: launch.call.mode, hints: node.hints.clone() })
+        Error::require(matches!(node.task.work, Work::Launch(_)), "node")?;
+        Ok(node.attributes.clone())
     }
 
-    pub fn set_node_attributes(&mut self, node: u64, NodeAttributes { mode, hints }: NodeAttributes) -> Result {
+    pub fn set_node_attributes(&mut self, node: u64, attributes: LaunchAttributes) -> Result {
         let task = self.state.graphs.nodes.get(node)?.task.clone();
-        let work = self.in_mode(&task.work, mode)?;
+        let Work::Launch(launch) = &task.work else { return Err(Error::bad_argument("node")) };
+        self.context = launch.context;
+        let call = KernelCall { mode: attributes.mode(), ..launch.asked };
+        let work = self.prepare_launch(call, |_, buffer| {
+            buffer.copy_from_slice(&launch.arguments);
+            Ok(())
+        })?;
         let node = &mut self.state.graphs.nodes[node];
-        (node.task, node.hints) = (Arc::new(Task { work, call: task.call, stack: task.stack.clone() }), hints);
+        (node.task, node.attributes) =
+            (Arc::new(Task { work, call: task.call, stack: task.stack.clone() }), attributes);
         Ok(())
     }
 
     /// The task that takes the place of `old` when its node is given `work`.
-    pub(super) fn successor(&mut self, old: &Task, mut work: Work) -> Result<Arc<Task>> {
+    pub(super) fn successor(&mut self, old: &Task, work: Work) -> Result<Arc<Task>> {
         Error::require(old.work.node_type() == work.node_type(), "node")?;
-        if let Work::Launch(launch) = &old.work
-            && (launch.call.mode.cooperative || launch.call.mode.cluster.is_some())
-        {
-            work = self.in_mode(&work, launch.call.mode)?;
-        }
         Ok(Arc::new(Task::new(work, self.call)))
     }
+}
 
-    fn in_mode(&mut self, work: &Work, mode: LaunchMode) -> Result<Work> {
-        let Work::Launch(launch) = work else { return Err(Error::bad_argument("node")) };
-        self.prepare_launch(KernelCall { mode, ..launch.call }, |_, buffer| {
-            buffer.copy_from_slice(&launch.arguments);
-            Ok(())
-        })
+impl Work {
+    /// What a new launch keeps when it replaces this one in a node.
+    pub fn launch_mode(&self) -> LaunchMode {
+        if let Work::Launch(launch) = self { launch.asked.mode } else { LaunchMode::default() }
     }
 }

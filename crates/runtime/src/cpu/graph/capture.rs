@@ -1,9 +1,11 @@
 //! Turning the work put on streams into a graph, and the calls that are forbidden meanwhile.
 
-use crate::cpu::Session;
+use super::Dependencies;
+use super::edges::PROGRAMMATIC;
 use crate::cpu::handles::fresh_handle;
 use crate::cpu::streams::{Stream, thread_number};
-use crate::cpu::work::Task;
+use crate::cpu::work::{Task, Work};
+use crate::cpu::{LaunchAttributes, Session};
 use crate::{Code, Error, Result};
 use findings::{ApiMisuse, HostStack, StreamName};
 use rustc_hash::FxHashSet;
@@ -37,65 +39,63 @@ pub(super) struct Capture {
 #[derive(Clone)]
 pub struct Cursor {
     pub capture: u64,
-    dependencies: Vec<u64>,
+    dependencies: Dependencies,
 }
 
-pub struct CaptureInfo {
+pub struct CaptureInfo<'a> {
     pub id: u64,
     pub graph: u64,
     pub is_invalid: bool,
-    /// The address and length of the nodes that the stream's next work depends on. Valid until its next call.
-    pub dependencies: (u64, usize),
-}
-
-impl Cursor {
-    fn depend_on(&mut self, nodes: &[u64]) {
-        for node in nodes {
-            if !self.dependencies.contains(node) {
-                self.dependencies.push(*node);
-            }
-        }
-    }
+    /// What the stream's next work depends on. The lists stay where they are until the stream's next call.
+    pub dependencies: &'a Dependencies,
 }
 
 impl Session<'_> {
     /// Captures into a new graph, or into the given one after the given nodes.
-    pub fn begin_capture(&mut self, stream: u64, mode: CaptureMode, into: Option<(u64, &[u64])>) -> Result {
+    pub fn begin_capture(&mut self, stream: u64, mode: CaptureMode, into: Option<(u64, Dependencies)>) -> Result {
         let origin = self.stream(stream)?;
+        self.forbid_implicit_dependency(origin)?;
         match &self.state.streams[origin] {
             Stream { name: StreamName::Legacy, .. } => return Err(Code::CAPTURE_UNSUPPORTED.into()),
             Stream { capture: Some(_), .. } => return Err(Code::ILLEGAL_STATE.into()),
             _ => {}
         }
-        let (graph, dependencies) = into.unwrap_or_else(|| (self.create_graph(), &[]));
+        let (graph, dependencies) = into.unwrap_or_else(|| (self.create_graph(), Dependencies::default()));
         self.state.graphs.graphs.get(graph)?;
-        self.state.graphs.check_members(graph, dependencies)?;
+        self.state.graphs.check_members(graph, &dependencies.nodes)?;
         let (id, began) = (fresh_handle(), self.call.stack());
         self.state
             .graphs
             .captures
             .insert(id, Capture { graph, origin, mode, thread: thread_number(), began, is_invalid: false });
-        self.state.streams[origin].capture = Some(Cursor { capture: id, dependencies: dependencies.to_vec() });
+        self.state.streams[origin].capture = Some(Cursor { capture: id, dependencies });
         Ok(())
     }
 
+    /// The capture ends even if this fails, unless the stream is not the one on which it began.
     pub fn end_capture(&mut self, stream: u64) -> Result<u64> {
         let stream = self.stream(stream)?;
+        self.forbid_implicit_dependency(stream)?;
         let Cursor { capture: id, dependencies } =
             self.state.streams[stream].capture.clone().ok_or(Code::ILLEGAL_STATE)?;
-        let capture = &self.state.graphs.captures[&id];
-        if capture.origin != stream {
-            return Err(self.spoil_capture(id, Code::CAPTURE_UNMATCHED));
-        } else if capture.mode != CaptureMode::Relaxed && capture.thread != thread_number() {
-            return Err(self.spoil_capture(id, Code::CAPTURE_WRONG_THREAD));
+        let Capture { graph, origin, mode, thread, is_invalid, .. } = self.state.graphs.captures[&id];
+        if origin != stream {
+            return Err(self.spoil_captures(&[id], Code::CAPTURE_UNMATCHED));
         }
-        let (graph, is_invalid) = (capture.graph, capture.is_invalid);
-        let joined = self.ancestors(dependencies);
+        let is_wrong_thread = mode != CaptureMode::Relaxed && thread != thread_number();
+        let failure = match (is_invalid, is_wrong_thread) {
+            (true, _) => Some(Code::CAPTURE_INVALIDATED.into()),
+            (false, true) => Some(self.spoil_captures(&[id], Code::CAPTURE_WRONG_THREAD)),
+            (false, false) => None,
+        };
+        let joined = self.ancestors(dependencies.nodes);
         let is_joined = self.remove_capture(id).iter().all(|node| joined.contains(node));
-        match (is_invalid, is_joined) {
-            (false, true) => Ok(graph),
-            (true, _) => Err(Code::CAPTURE_INVALIDATED.into()),
-            (_, false) => Err(Code::CAPTURE_UNJOINED.into()),
+        match failure {
+            None if is_joined => Ok(graph),
+            failure => {
+                self.state.graphs.forget_allocations_of(graph);
+                Err(failure.unwrap_or_else(|| Code::CAPTURE_UNJOINED.into()))
+            }
         }
     }
 
@@ -104,7 +104,7 @@ impl Session<'_> {
         self.state.graphs.captures.remove(&id);
         let cursors =
             self.state.streams.values_mut().filter_map(|stream| stream.capture.take_if(|it| it.capture == id));
-        cursors.flat_map(|cursor| cursor.dependencies).collect()
+        cursors.flat_map(|cursor| cursor.dependencies.nodes).collect()
     }
 
     pub(in crate::cpu) fn abandon_capture_from(&mut self, stream: u64) {
@@ -117,73 +117,100 @@ impl Session<'_> {
         let mut visited = FxHashSet::default();
         while let Some(node) = unvisited.pop() {
             if visited.insert(node) {
-                unvisited.extend(self.node_dependencies(node).unwrap_or_default());
+                unvisited.extend(self.node_dependencies(node).unwrap_or_default().nodes);
             }
         }
         visited
     }
 
-    pub fn capture_info(&mut self, stream: u64) -> Result<Option<CaptureInfo>> {
+    pub fn capture_info(&mut self, stream: u64) -> Result<Option<CaptureInfo<'_>>> {
         let stream = self.stream(stream)?;
-        if self.implicitly_captured(stream).is_some() {
+        if !self.implicitly_captured(stream).is_empty() {
             return Err(Error::Consequence(Code::CAPTURE_IMPLICIT));
         }
         Ok(self.state.streams[stream].capture.as_ref().map(|Cursor { capture: id, dependencies }| {
             let Capture { graph, is_invalid, .. } = self.state.graphs.captures[id];
-            CaptureInfo { id: *id, graph, is_invalid, dependencies: (dependencies.as_ptr() as u64, dependencies.len()) }
+            CaptureInfo { id: *id, graph, is_invalid, dependencies }
         }))
     }
 
-    pub fn update_capture_dependencies(&mut self, stream: u64, nodes: &[u64], replaces: bool) -> Result {
-        let stream = self.stream(stream)?;
+    pub fn update_capture_dependencies(&mut self, stream: u64, dependencies: &Dependencies, replaces: bool) -> Result {
+        let stream = self.stream_for_work(stream)?;
         let state = &mut *self.state;
         let cursor = state.streams[stream].capture.as_mut().ok_or(Code::ILLEGAL_STATE)?;
-        state.graphs.check_members(state.graphs.captures[&cursor.capture].graph, nodes)?;
+        state.graphs.check_members(state.graphs.captures[&cursor.capture].graph, &dependencies.nodes)?;
         if replaces {
-            cursor.dependencies.clear();
+            cursor.dependencies = Dependencies::default();
         }
-        cursor.depend_on(nodes);
+        cursor.dependencies.add_all(dependencies);
         Ok(())
     }
 
     pub(in crate::cpu) fn capture(&mut self, stream: u64, task: Arc<Task>) -> Result {
+        self.require_valid_capture(stream)?;
         let state = &mut *self.state;
         let cursor = state.streams[stream].capture.as_mut().expect("the stream is being captured");
-        let capture = &state.graphs.captures[&cursor.capture];
-        if capture.is_invalid {
-            return Err(Error::Consequence(Code::CAPTURE_INVALIDATED));
-        }
-        cursor.dependencies = vec![state.graphs.add_node(capture.graph, &cursor.dependencies, task)?];
+        let node =
+            state.graphs.add_node(state.graphs.captures[&cursor.capture].graph, cursor.dependencies.clone(), task)?;
+        cursor.dependencies = [(node, 0)].into_iter().collect();
         Ok(())
+    }
+
+    /// Gives the kernel node that the stream has just made the attributes of its launch, and those of the stream.
+    pub(in crate::cpu) fn annotate_captured_launch(&mut self, stream: u64, attributes: &LaunchAttributes) {
+        let state = &mut *self.state;
+        let (stream, nodes) = (&state.streams[stream], &mut state.graphs.nodes);
+        let node = stream.capture.as_ref().expect("the stream is being captured").dependencies.nodes[0];
+        nodes[node].attributes = attributes.over(&stream.attributes);
+        if attributes.may_start_early() {
+            let is_kernel = |earlier: u64| matches!(nodes[earlier].task.work, Work::Launch(_));
+            let edge = |(earlier, data)| (earlier, if is_kernel(earlier) { PROGRAMMATIC } else { data });
+            nodes[node].dependencies = nodes[node].dependencies.iter().map(edge).collect();
+        }
     }
 
     /// A stream waits for an event that was recorded in a capture.
     pub(in crate::cpu) fn join_capture(&mut self, stream: u64, event: Cursor) -> Result {
-        Error::require(self.state.graphs.captures.contains_key(&event.capture), "event")?;
+        self.require_open_capture(&event).inspect_err(|_| self.invalidate_capture_of(stream))?;
         match &mut self.state.streams[stream] {
             Stream { name: StreamName::Legacy, .. } => {
-                return Err(self.spoil_capture(event.capture, Code::CAPTURE_IMPLICIT));
+                return Err(self.spoil_captures(&[event.capture], Code::CAPTURE_IMPLICIT));
             }
             Stream { capture: Some(cursor), .. } if cursor.capture == event.capture => {
-                cursor.depend_on(&event.dependencies)
+                cursor.dependencies.add_all(&event.dependencies)
             }
-            Stream { capture: Some(_), .. } => return Err(self.spoil_capture_of(stream, Code::CAPTURE_MERGE)),
+            Stream { capture: Some(cursor), .. } => {
+                let both = [cursor.capture, event.capture];
+                return Err(self.spoil_captures(&both, Code::CAPTURE_MERGE));
+            }
             Stream { capture, .. } => *capture = Some(event),
         }
         Ok(())
     }
 
-    /// Invalidates a capture, and gives the error for the call that did it.
-    pub(in crate::cpu) fn spoil_capture(&mut self, id: u64, code: Code) -> Error {
-        let Some(capture) = self.state.graphs.captures.get_mut(&id) else { return Error::bad_argument("event") };
-        if std::mem::replace(&mut capture.is_invalid, true) {
-            return Error::Consequence(code);
+    /// An event is of no use once the capture in which it was recorded has ended or failed.
+    pub(in crate::cpu) fn require_open_capture(&self, event: &Cursor) -> Result {
+        match self.state.graphs.captures.get(&event.capture) {
+            None => Err(Error::bad_argument("event")),
+            Some(Capture { is_invalid: true, .. }) => Err(Error::Consequence(Code::INVALID_VALUE)),
+            Some(_) => Ok(()),
         }
-        code.misuse(ApiMisuse::DuringCapture { began: capture.began.clone() })
+    }
+
+    /// Invalidates captures, and gives the error for the call that did it.
+    pub(in crate::cpu) fn spoil_captures(&mut self, ids: &[u64], code: Code) -> Error {
+        let mut error = Error::Consequence(code);
+        for id in ids {
+            let capture = self.state.graphs.captures.get_mut(id).expect("the capture is open");
+            if !std::mem::replace(&mut capture.is_invalid, true) {
+                error = code.misuse(ApiMisuse::DuringCapture { began: capture.began.clone() });
+            }
+        }
+        error
     }
 
     pub(in crate::cpu) fn spoil_capture_of(&mut self, stream: u64, code: Code) -> Error {
-        self.spoil_capture(self.capture_of(stream).unwrap_or_default(), code)
+        self.spoil_captures(self.capture_of(stream).as_slice(), code)
     }
 
     pub(in crate::cpu) fn invalidate_capture_of(&mut self, stream: u64) {
@@ -194,9 +221,18 @@ impl Session<'_> {
         self.state.streams[stream].capture.as_ref().map(|cursor| cursor.capture)
     }
 
+    pub(in crate::cpu) fn require_valid_capture(&self, stream: u64) -> Result {
+        match self.capture_of(stream) {
+            Some(id) if self.state.graphs.captures[&id].is_invalid => {
+                Err(Error::Consequence(Code::CAPTURE_INVALIDATED))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// For calls that cannot become a node.
     pub(in crate::cpu) fn forbid_capture_of(&mut self, stream: u64) -> Result {
-        self.forbid(self.capture_of(stream), Code::CAPTURE_UNSUPPORTED)
+        self.forbid(self.capture_of(stream).as_slice(), Code::CAPTURE_UNSUPPORTED)
     }
 
     /// For calls that allocate or wait, which would not happen again when the graph is launched.
@@ -207,33 +243,34 @@ impl Session<'_> {
             (CaptureMode::Global, CaptureMode::Global) => true,
             _ => capture.thread == thread_number(),
         };
-        let found = self.state.graphs.captures.iter().find(|(_, capture)| conflicts(capture)).map(|(&id, _)| id);
-        self.forbid(found, Code::CAPTURE_UNSUPPORTED)
+        let captures = self.state.graphs.captures.iter();
+        let found: Vec<u64> = captures.filter(|(_, capture)| conflicts(capture)).map(|(&id, _)| id).collect();
+        self.forbid(&found, Code::CAPTURE_UNSUPPORTED)
     }
 
     pub(in crate::cpu) fn forbid_while_capturing_in(&mut self, context: u64) -> Result {
-        self.forbid(self.find_capture(|stream| stream.context == context), Code::CAPTURE_UNSUPPORTED)
+        self.forbid(&self.captures_of(|stream| stream.context == context), Code::CAPTURE_UNSUPPORTED)
     }
 
     /// The legacy stream would have to wait for a blocking stream that is being captured.
     pub(in crate::cpu) fn forbid_implicit_dependency(&mut self, stream: u64) -> Result {
-        self.forbid(self.implicitly_captured(stream), Code::CAPTURE_IMPLICIT)
+        self.forbid(&self.implicitly_captured(stream), Code::CAPTURE_IMPLICIT)
     }
 
-    fn implicitly_captured(&self, stream: u64) -> Option<u64> {
-        let Stream { context, name: StreamName::Legacy, .. } = self.state.streams[stream] else { return None };
-        self.find_capture(|other| other.context == context && other.is_blocking())
+    fn implicitly_captured(&self, stream: u64) -> Vec<u64> {
+        let Stream { context, name: StreamName::Legacy, .. } = self.state.streams[stream] else { return Vec::new() };
+        self.captures_of(|other| other.context == context && other.is_blocking())
     }
 
-    fn find_capture(&self, is_wanted: impl Fn(&Stream) -> bool) -> Option<u64> {
+    fn captures_of(&self, is_wanted: impl Fn(&Stream) -> bool) -> Vec<u64> {
         if self.state.graphs.captures.is_empty() {
-            return None;
+            return Vec::new();
         }
-        let mut streams = self.state.streams.iter().filter(|(_, stream)| is_wanted(stream));
-        streams.find_map(|(id, _)| self.capture_of(id))
+        let streams = self.state.streams.iter().filter(|(_, stream)| is_wanted(stream));
+        streams.filter_map(|(id, _)| self.capture_of(id)).collect()
     }
 
-    fn forbid(&mut self, capture: Option<u64>, code: Code) -> Result {
-        capture.map_or(Ok(()), |id| Err(self.spoil_capture(id, code)))
+    fn forbid(&mut self, captures: &[u64], code: Code) -> Result {
+        if captures.is_empty() { Ok(()) } else { Err(self.spoil_captures(captures, code)) }
     }
 }

@@ -2,20 +2,21 @@
 
 mod attributes;
 mod capture;
+mod edges;
 mod exec;
 mod user_objects;
 
-pub use attributes::NodeAttributes;
 pub(super) use capture::Cursor;
 pub use capture::{CaptureInfo, CaptureMode, exchange_capture_mode};
+pub use edges::Dependencies;
 pub use exec::{Step, UpdateFailure};
 
-use super::Session;
 use super::handles::{Handled, Handles};
 use super::work::{Task, Work};
+use super::{LaunchAttributes, Session};
 use crate::{Code, Error, Result};
 use findings::HandleKind;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -25,9 +26,16 @@ pub(super) struct Graphs {
     nodes: Handles<Node>,
     execs: Handles<exec::Exec>,
     captures: FxHashMap<u64, capture::Capture>,
-    /// The sizes of allocation nodes, by address. Their objects exist only between launch and free.
-    allocations: BTreeMap<u64, u64>,
+    /// By address. Their objects exist only between launch and free.
+    allocations: BTreeMap<u64, GraphAllocation>,
     user_objects: user_objects::UserObjects,
+}
+
+struct GraphAllocation {
+    size: u64,
+    graph: u64,
+    /// Whether that same graph frees it, after which no other may.
+    is_freed_within: bool,
 }
 
 #[derive(Default)]
@@ -41,9 +49,9 @@ struct Graph {
 struct Node {
     graph: u64,
     task: Arc<Task>,
-    dependencies: Vec<u64>,
+    dependencies: Dependencies,
     cloned_from: Option<u64>,
-    hints: FxHashMap<u32, [u32; 16]>,
+    attributes: LaunchAttributes,
 }
 
 impl Handled for Graph {
@@ -70,23 +78,44 @@ impl Work {
             Work::Record(_) => 7,
             Work::Allocate { .. } => 10,
             Work::Free { .. } => 11,
+            Work::Signal(_) => 12,
         }
     }
 }
 
 impl Graphs {
-    fn add_node(&mut self, graph: u64, dependencies: &[u64], task: Arc<Task>) -> Result<u64> {
+    fn add_node(&mut self, graph: u64, dependencies: Dependencies, task: Arc<Task>) -> Result<u64> {
         self.graphs.get(graph)?;
-        self.check_members(graph, dependencies)?;
-        let node = self.nodes.add(Node {
-            graph,
-            task,
-            dependencies: dependencies.to_vec(),
-            cloned_from: None,
-            hints: FxHashMap::default(),
-        });
+        self.check_members(graph, &dependencies.nodes)?;
+        let distinct: FxHashSet<_> = dependencies.nodes.iter().collect();
+        Error::require(distinct.len() == dependencies.nodes.len(), "dependencies")?;
+        match task.work {
+            Work::Allocate { address, size } => {
+                self.allocations.insert(address, GraphAllocation { size, graph, is_freed_within: false });
+            }
+            Work::Free { address } => {
+                let allocation = self.allocations.get_mut(&address).filter(|it| !it.is_freed_within);
+                let allocation = allocation.ok_or_else(|| Error::bad_argument("dptr"))?;
+                allocation.is_freed_within = allocation.graph == graph;
+            }
+            _ => {}
+        }
+        let attributes = LaunchAttributes::default();
+        let node = self.nodes.add(Node { graph, task, dependencies, cloned_from: None, attributes });
         self.graphs[graph].nodes.push(node);
         Ok(node)
+    }
+
+    /// The graph will never run.
+    fn forget_allocations_of(&mut self, graph: u64) {
+        self.allocations.retain(|_, allocation| allocation.graph != graph);
+    }
+
+    /// A graph that allocates or frees cannot be copied, nor lose a node or an edge.
+    fn require_no_memory_nodes(&self, graph: u64) -> Result {
+        let is_memory_node =
+            |&node: &u64| matches!(self.nodes[node].task.work, Work::Allocate { .. } | Work::Free { .. });
+        if self.graphs.get(graph)?.nodes.iter().any(is_memory_node) { Err(Code::NOT_SUPPORTED.into()) } else { Ok(()) }
     }
 
     fn check_members(&self, graph: u64, nodes: &[u64]) -> Result {
@@ -108,6 +137,7 @@ impl Session<'_> {
     }
 
     pub fn clone_graph(&mut self, original: u64) -> Result<u64> {
+        self.state.graphs.require_no_memory_nodes(original)?;
         let originals = self.graph_nodes(original)?;
         let graph = self.create_graph();
         let graphs = &mut self.state.graphs;
@@ -116,7 +146,7 @@ impl Session<'_> {
         let copies: Vec<u64> = originals.iter().map(|&node| copy(node)).collect();
         let copy_of: FxHashMap<u64, u64> = originals.into_iter().zip(copies.iter().copied()).collect();
         for &node in &copies {
-            graphs.nodes[node].dependencies.iter_mut().for_each(|dependency| *dependency = copy_of[dependency]);
+            graphs.nodes[node].dependencies.nodes.iter_mut().for_each(|dependency| *dependency = copy_of[dependency]);
         }
         graphs.graphs[graph] = Graph { nodes: copies, references: graphs.graphs[original].references.clone() };
         Ok(graph)
@@ -127,15 +157,18 @@ impl Session<'_> {
         self.graph_nodes(clone)?.into_iter().find(is_copy).ok_or_else(|| Error::bad_argument("originalNode"))
     }
 
-    pub fn add_node(&mut self, graph: u64, dependencies: &[u64], work: Work) -> Result<u64> {
+    pub fn add_node(&mut self, graph: u64, dependencies: Dependencies, work: Work) -> Result<u64> {
         self.state.graphs.add_node(graph, dependencies, Arc::new(Task::new(work, self.call)))
     }
 
     pub fn destroy_node(&mut self, node: u64) -> Result {
+        self.state.graphs.require_no_memory_nodes(self.state.graphs.nodes.get(node)?.graph)?;
         let Graphs { graphs, nodes, .. } = &mut self.state.graphs;
         let members = &mut graphs[nodes.destroy(node, self.call.stack())?.graph].nodes;
         members.retain(|&member| member != node);
-        members.iter().for_each(|&member| nodes[member].dependencies.retain(|&dependency| dependency != node));
+        for &member in &*members {
+            nodes[member].dependencies.remove(node);
+        }
         Ok(())
     }
 
@@ -153,18 +186,19 @@ impl Session<'_> {
         Ok(self.state.graphs.graphs.get(graph)?.nodes.clone())
     }
 
-    pub fn node_dependencies(&self, node: u64) -> Result<Vec<u64>> {
+    pub fn node_dependencies(&self, node: u64) -> Result<Dependencies> {
         Ok(self.state.graphs.nodes.get(node)?.dependencies.clone())
     }
 
-    pub fn node_dependents(&self, node: u64) -> Result<Vec<u64>> {
+    pub fn node_dependents(&self, node: u64) -> Result<Dependencies> {
         let edges = self.graph_edges(self.state.graphs.nodes.get(node)?.graph)?;
-        Ok(edges.into_iter().filter(|&(from, _)| from == node).map(|(_, to)| to).collect())
+        Ok(edges.into_iter().filter(|&(from, ..)| from == node).map(|(_, to, data)| (to, data)).collect())
     }
 
-    /// From the earlier node to the later.
-    pub fn graph_edges(&self, graph: u64) -> Result<Vec<(u64, u64)>> {
-        let edges_to = |to: u64| self.state.graphs.nodes[to].dependencies.iter().map(move |&from| (from, to));
+    /// The earlier node, the later one, and the edge's data.
+    pub fn graph_edges(&self, graph: u64) -> Result<Vec<(u64, u64, u64)>> {
+        let edges_to =
+            |to: u64| self.state.graphs.nodes[to].dependencies.iter().map(move |(from, data)| (from, to, data));
         Ok(self.graph_nodes(graph)?.into_iter().flat_map(edges_to).collect())
     }
 
@@ -174,35 +208,25 @@ impl Session<'_> {
             Task { work: Work::Launch(launch), .. } => format!("  {node} [label={:?}];\n", launch.name),
             Task { call, .. } => format!("  {node} [label={call:?}];\n"),
         });
-        let edges = self.graph_edges(graph)?.into_iter().map(|(from, to)| format!("  {from} -> {to};\n"));
+        let edges = self.graph_edges(graph)?.into_iter().map(|(from, to, _)| format!("  {from} -> {to};\n"));
         Ok(format!("digraph {{\n{}}}\n", nodes.chain(edges).collect::<String>()))
     }
 
-    /// Adds an edge that is absent, or removes one that is there.
-    pub fn set_edge(&mut self, graph: u64, (from, to): (u64, u64), is_wanted: bool) -> Result {
+    pub fn add_edge(&mut self, graph: u64, from: u64, to: u64, data: u64) -> Result {
         self.state.graphs.check_members(graph, &[from, to])?;
-        let dependencies = &mut self.state.graphs.nodes[to].dependencies;
-        Error::require(from != to && dependencies.contains(&from) != is_wanted, "from")?;
-        dependencies.retain(|&dependency| dependency != from);
-        dependencies.extend(is_wanted.then_some(from));
-        Ok(())
+        Error::require(from != to && self.state.graphs.nodes[to].dependencies.add(from, data), "from")
     }
 
-    /// The address that an allocation node gives at every launch.
-    pub fn reserve_for_graph(&mut self, size: u64) -> Result<u64> {
-        let address = self.reserve_device_memory(size)?;
-        self.state.graphs.allocations.insert(address, size);
-        Ok(address)
-    }
-
-    pub fn graph_free(&self, address: u64) -> Result<Work> {
-        Error::require(self.state.graphs.allocations.contains_key(&address), "dptr").map(|()| Work::Free { address })
+    pub fn remove_edge(&mut self, graph: u64, from: u64, to: u64) -> Result {
+        self.state.graphs.check_members(graph, &[from, to])?;
+        self.state.graphs.require_no_memory_nodes(graph)?;
+        Error::require(self.state.graphs.nodes[to].dependencies.remove(from), "from")
     }
 
     /// Whether the address has no object now, but a graph may give it one before the work at hand runs.
     pub(super) fn may_come_from_graph(&self, address: u64) -> bool {
         let node = self.state.graphs.allocations.range(..=address).next_back();
-        node.is_some_and(|(start, size)| address - start < *size)
+        node.is_some_and(|(start, allocation)| address - start < allocation.size)
             && self.runtime.memory.find(address).is_none_or(|object| object.is_freed())
     }
 }
