@@ -25,7 +25,8 @@ template <cub::BlockLoadAlgorithm LOAD, cub::BlockStoreAlgorithm STORE> void blo
     Load(room.load).Load(tile.scratch, items, tile.valid, 0);
   }, LOAD == cub::BLOCK_LOAD_STRIPED ? stripe : unchanged);
 }
-#define BLOCK_LOAD_CASE(name) NAMED_CASE(block_##name, block_load_store<cub::BLOCK_LOAD_##name, cub::BLOCK_STORE_##name>)
+#define BLOCK_LOAD_CASE(name) \
+  NAMED_CASE(block_##name, block_load_store<cub::BLOCK_LOAD_##name, cub::BLOCK_STORE_##name>)
 BLOCK_LOAD_CASE(DIRECT);
 BLOCK_LOAD_CASE(STRIPED);
 BLOCK_LOAD_CASE(VECTORIZE);

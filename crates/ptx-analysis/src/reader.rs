@@ -4,10 +4,11 @@
 //! unknown value is followed both ways. A proof that takes too long fails.
 
 use crate::arithmetic::{Value, evaluate, is_pure, number};
-use findings::{AccessKind, Dim3, ObjectKind, Race, ThreadId};
+use findings::{AccessKind, Dim3, MemorySpace, ObjectKind, Race, ThreadId};
 use ptx::{Base, Function, Instruction, LocalId, Module, Opcode, Operand, Parameter, RegisterId, Space, Special};
 use ptx::{Modifier, Statement, Symbol, Type};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 const MOST_STEPS: u32 = 1 << 15;
 const MOST_FORKS: u32 = 256;
@@ -52,26 +53,29 @@ pub fn is_read_unprepared(launch: &Launch<'_>, race: &Race) -> bool {
 }
 
 fn prove(launch: &Launch<'_>, race: &Race, claim: Claim) -> bool {
-    let reader = race.accesses.iter().find(|access| access.kind == AccessKind::Read);
-    let (Some(reader), Some(object)) = (reader, &race.object) else { return false };
+    let Some(reader) = race.accesses.iter().find(|access| access.kind == AccessKind::Read) else { return false };
     let mut proof = Proof {
         launch,
         claim,
         thread: reader.thread,
         ptx_line: reader.place.ptx_line,
-        byte: 0,
+        bytes: SHARED_SPACING..1 << 32,
         variables: Vec::new(),
         has_read: false,
         forks: 0,
     };
-    let name = object.name.as_deref().unwrap_or_default();
-    proof.byte = race.offset
-        + match object.kind {
+    if let Some(object) = &race.object {
+        let name = object.name.as_deref().unwrap_or_default();
+        let start = match object.kind {
             ObjectKind::DynamicShared => proof.variable_address("", Space::Shared),
             ObjectKind::SharedVariable => proof.variable_address(name, Space::Shared),
             ObjectKind::GlobalVariable => proof.variable_address(name, Space::Global),
             _ => object.address,
         };
+        proof.bytes = start + race.offset..start + race.offset + 1;
+    } else if race.space != MemorySpace::Shared {
+        return false;
+    }
     proof.run().is_some() && proof.has_read
 }
 
@@ -130,8 +134,8 @@ struct Proof<'a> {
     thread: ThreadId,
     /// Where the read is, in case its address is unknown.
     ptx_line: u32,
-    /// The address of the byte that is read.
-    byte: u64,
+    /// The byte that is read, or all of shared memory if its variable is not known.
+    bytes: Range<u64>,
     /// The names of those that have been given an address. All dynamic shared memory has the empty one.
     variables: Vec<&'a str>,
     has_read: bool,
@@ -244,11 +248,14 @@ impl<'a> Proof<'a> {
     fn load(&mut self, path: &mut Path<'a>, instruction: &Instruction) -> Option<()> {
         let [results, address, ..] = &*instruction.operands else { return None };
         let (ty, address) = (instruction.ty()?, self.value(path, address));
+        // The race may be with any part of a vector, though it names only one byte.
+        let size = u64::from(ty.bytes()) * elements(results).len() as u64;
+        let is_racing = matches!(address, Value::Known(address) if self.touches(address, size));
         for (offset, result) in (0..).step_by(ty.bytes().max(1) as usize).zip(elements(results)) {
             let value = match address.map(|address| address.wrapping_add(offset)) {
                 Value::Tainted => return None,
                 Value::Known(address) if address & PRIVATE != 0 => path.load_private(address, ty.bytes()),
-                Value::Known(address) if self.byte.wrapping_sub(address) < ty.bytes().into() => self.read(path)?,
+                Value::Known(_) if is_racing => self.read(path)?,
                 Value::Unknown if instruction.ptx_line == self.ptx_line => self.read(path)?,
                 Value::Unknown if may_be_private(instruction) => {
                     path.private.values().fold(Value::Unknown, |all, &byte| all.max(byte))
@@ -259,6 +266,10 @@ impl<'a> Proof<'a> {
             result.for_each_register(&mut |result| path.set(result, value.map(|bits| number(bits, ty) as u64)));
         }
         Some(())
+    }
+
+    fn touches(&self, address: u64, size: u64) -> bool {
+        address < self.bytes.end && self.bytes.start < address.saturating_add(size)
     }
 
     fn read(&mut self, path: &Path<'a>) -> Option<Value> {
@@ -274,7 +285,7 @@ impl<'a> Proof<'a> {
         let [address, values, ..] = &*instruction.operands else { return None };
         let (size, address) = (u64::from(instruction.ty()?.bytes()), self.value(path, address));
         path.is_prepared |= match address {
-            Value::Known(address) => self.byte.wrapping_sub(address) < size * elements(values).len() as u64,
+            Value::Known(address) => self.touches(address, size * elements(values).len() as u64),
             _ => true,
         };
         for (index, value) in (0..).zip(elements(values)) {

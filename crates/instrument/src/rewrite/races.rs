@@ -9,6 +9,7 @@ use crate::analysis::ordering::member_mask;
 use crate::{Memory, SiteKind, abi};
 use findings::AccessKind;
 use ptx::{Address, Base, Guard, Instruction, Operand, RegisterId, Space, Symbol, Type};
+use std::ops::Range;
 
 /// Where a function finds the part of a cell that is the same for all accesses between two barriers.
 #[derive(Clone, Copy)]
@@ -30,6 +31,7 @@ pub struct Batch {
     open_for: Option<(Base, Option<Guard>)>,
     guard: Option<Guard>,
     address: Address,
+    size: u32,
     stride: i64,
     count: i64,
     /// The value bits of each write's cell.
@@ -128,7 +130,7 @@ impl Rewriter<'_, '_> {
     /// Goes before the instruction. The records are made when the segment ends, so that its loads can overlap.
     pub fn record_accesses(&mut self, node: Node, instruction: &Instruction) {
         let plan = self.shared.plan;
-        for (site, candidate @ Candidate { access, manner, .. }) in plan.recorded_at(node) {
+        for (site, candidate @ Candidate { manner, .. }) in plan.recorded_at(node) {
             // Correct kernels have many pairs that flags order, or that spare threads make.
             let is_sampled = !manner.far.has_listened && !manner.is_predicated;
             self.set_site(
@@ -137,38 +139,51 @@ impl Rewriter<'_, '_> {
                 SiteKind::Recorded(manner.clone()),
                 &[manner.size as i32, is_sampled.into()],
             );
-            let hash = (manner.kind != AccessKind::Read).then(|| self.value_bits(instruction, candidate));
-            let (key, offset) =
-                ((access.address.base, instruction.guard), access.address.offset + i64::from(access.needed.start));
-            let sites = &self.shared.twin.sites;
-            let continues = |batch: &&mut Batch| {
-                let distance = offset - batch.address.offset;
-                batch.open_for == Some(key)
-                    && batch.count < MAX_BATCH
-                    && (distance == batch.stride * batch.count || (batch.count == 1 && distance.abs() < MAX_STRIDE))
-                    && distance % 4 == 0
-                    && (&sites[batch.site].kind, &sites[batch.site].place.frames)
-                        == (&sites[site].kind, &sites[site].place.frames)
-            };
-            if let Some(batch) = self.segment.batches.iter_mut().find(continues) {
-                let place = 1_i64 << (abi::CELL_VALUE_BITS as i64 * batch.count);
-                batch.hashes =
-                    hash.zip(batch.hashes).map(|(hash, all)| value!(self.code, B32, "mad.lo.u32", hash, place, all));
-                (batch.stride, batch.count) = ((offset - batch.address.offset) / batch.count, batch.count + 1);
+            if manner.kind == AccessKind::Read {
+                self.add_to_batch(site, instruction, 0..manner.size, None);
                 continue;
             }
-            let (guard, address) = (self.kept_guard(instruction), Address { offset, ..self.kept_address(access) });
-            self.segment.kept_words += 2;
-            self.segment.batches.push(Batch {
-                site,
-                open_for: Some(key),
-                guard,
-                address,
-                stride: 0,
-                count: 1,
-                hashes: hash,
-            });
+            let parts = self.value_bits(instruction, candidate);
+            let size = manner.size / parts.len() as u32;
+            for (index, bits) in (0..).zip(parts) {
+                self.add_to_batch(site, instruction, index * size..(index + 1) * size, Some(bits));
+            }
         }
+    }
+
+    /// `part` counts from the first byte that the site needs.
+    fn add_to_batch(&mut self, site: usize, instruction: &Instruction, part: Range<u32>, hash: Option<RegisterId>) {
+        let (access, sites) = (&self.shared.plan.recorded[site].access, &self.shared.twin.sites);
+        let (key, size) = ((access.address.base, instruction.guard), part.end - part.start);
+        let offset = access.address.offset + i64::from(access.needed.start + part.start);
+        let continues = |batch: &&mut Batch| {
+            let distance = offset - batch.address.offset;
+            (batch.open_for, batch.size) == (Some(key), size)
+                && batch.count < MAX_BATCH
+                && (distance == batch.stride * batch.count || (batch.count == 1 && distance.abs() < MAX_STRIDE))
+                && distance % 4 == 0
+                && (&sites[batch.site].kind, &sites[batch.site].place.frames)
+                    == (&sites[site].kind, &sites[site].place.frames)
+        };
+        if let Some(batch) = self.segment.batches.iter_mut().find(continues) {
+            let place = 1_i64 << (abi::CELL_VALUE_BITS as i64 * batch.count);
+            batch.hashes =
+                hash.zip(batch.hashes).map(|(hash, all)| value!(self.code, B32, "mad.lo.u32", hash, place, all));
+            (batch.stride, batch.count) = ((offset - batch.address.offset) / batch.count, batch.count + 1);
+            return;
+        }
+        let (guard, address) = (self.kept_guard(instruction), Address { offset, ..self.kept_address(access) });
+        self.segment.kept_words += 2;
+        self.segment.batches.push(Batch {
+            site,
+            open_for: Some(key),
+            guard,
+            address,
+            size,
+            stride: 0,
+            count: 1,
+            hashes: hash,
+        });
     }
 
     /// No later access joins a batch whose registers the instruction has changed.
@@ -181,7 +196,7 @@ impl Rewriter<'_, '_> {
         });
     }
 
-    pub fn record_batch(&mut self, Batch { site, guard, address, stride, count, hashes, .. }: Batch) {
+    pub fn record_batch(&mut self, Batch { site, guard, address, size, stride, count, hashes, .. }: Batch) {
         let Candidate { access, manner, variable, .. } = &self.shared.plan.recorded[site];
         let guard = self.unless_private(&manner.memory, guard);
         self.only_if(guard, |it| {
@@ -190,7 +205,7 @@ impl Rewriter<'_, '_> {
             let cell = value!(it.code, B64, "or.b64", stamp, (site as u64 + 1) << abi::CELL_SITE_SHIFT);
             let start =
                 variable.map_or(0_i64.into_operand(), |symbol| it.base(Base::Symbol(symbol), true).into_operand());
-            let shape = (stride << 10 | count << 6 | i64::from(manner.size)) as i32;
+            let shape = (stride << 10 | count << 6 | i64::from(size)) as i32;
             let hashes = hashes.map_or(0_i64.into_operand(), Operand::Register);
             let arguments = operands![it.context(), cell, address, i64::from(shape), hashes, start];
             it.code.call(it.shared.support.touch, None, arguments);

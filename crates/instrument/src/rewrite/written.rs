@@ -4,22 +4,35 @@ use super::code::{IntoOperand, at};
 use super::function::Rewriter;
 use super::races::elements;
 use crate::analysis::conflicts::Candidate;
-use crate::{Manner, abi};
+use crate::{Manner, Memory, abi};
 use findings::AccessKind;
 use ptx::{Instruction, Modifier, Opcode, Operand, RegisterId, Space, Type};
 
 impl Rewriter<'_, '_> {
-    /// The low bits of the write's cell. Goes before the write.
-    pub fn value_bits(&mut self, instruction: &Instruction, write: &Candidate) -> RegisterId {
-        let words = self.operand_words(instruction);
-        let hash = self.hash(
-            if instruction.opcode == Opcode::St || instruction.opcode == Opcode::Cp { &words } else { &[] },
-            write,
-        );
-        let Some(difference) = self.difference_made(instruction, write, &words) else { return hash };
-        let is_silent = value!(self.code, Pred, "setp.eq.u32", difference, 0_i64);
-        let flag = value!(self.code, B32, "selp.b32", abi::CELL_SILENT, 0_i64, is_silent);
-        value!(self.code, B32, "or.b32", hash, flag)
+    /// The low bits of the write's cells, for each of the equal parts into which it falls. It is split only where a
+    /// narrower read could tell that a part stays as it was. Goes before the write.
+    pub fn value_bits(&mut self, instruction: &Instruction, write: &Candidate) -> Vec<RegisterId> {
+        let operand = self.operand_words(instruction);
+        let stored = if matches!(instruction.opcode, Opcode::St | Opcode::Cp) { &operand[..] } else { &[] };
+        let Some(changes) = self.changes(instruction, write, &operand) else {
+            return vec![self.hash(stored, write, 0)];
+        };
+        let spaces = [Memory::may_be_shared, Memory::may_be_global];
+        let grains =
+            spaces.into_iter().filter(|is_in| is_in(&write.manner.memory)).map(|it| self.shared.plan.grain(it));
+        let words = (grains.min().unwrap_or(16) as usize / 4).min(changes.len());
+        let mut parts = Vec::new();
+        for first in (0..changes.len()).step_by(words) {
+            let hash = self.hash(stored.get(first..first + words).unwrap_or_default(), write, 4 * first as i64);
+            let mut change = changes[first];
+            for &more in &changes[first + 1..first + words] {
+                change = value!(self.code, B32, "or.b32", change, more);
+            }
+            let is_silent = value!(self.code, Pred, "setp.eq.u32", change, 0_i64);
+            let flag = value!(self.code, B32, "selp.b32", abi::CELL_SILENT, 0_i64, is_silent);
+            parts.push(value!(self.code, B32, "or.b32", hash, flag));
+        }
+        parts
     }
 
     /// What a store or an atomic is given, packed as in memory. A copy is known by its source.
@@ -47,14 +60,14 @@ impl Rewriter<'_, '_> {
 
     /// From 1 to 7. Values that differ only in their low two bits never agree. Whether others do depends on the
     /// address, so that a race on many words is not taken for one of equal values.
-    fn hash(&mut self, words: &[RegisterId], write: &Candidate) -> RegisterId {
+    fn hash(&mut self, words: &[RegisterId], write: &Candidate, offset: i64) -> RegisterId {
         let Some((&first, rest)) = words.split_first() else { return value!(self.code, B32, "mov.b32", 1_i64) };
         let mut sum = first;
         for &word in rest {
             sum = value!(self.code, B32, "mad.lo.u32", sum, 0x0100_0193_i64, word);
         }
         let address = write.access.address;
-        let address = value!(self.code, B32, "add.s32", self.base(address.base, true), address.offset);
+        let address = value!(self.code, B32, "add.s32", self.base(address.base, true), address.offset + offset);
         // Only these bits are the same in every spelling of an address.
         let salt = value!(self.code, B32, "and.b32", address, 0xfc_i64);
         let factor = value!(self.code, B32, "mad.lo.u32", salt, 0x2c1b_3c6d_i64, 0x61c8_8647_i64);
@@ -65,13 +78,13 @@ impl Rewriter<'_, '_> {
         value!(self.code, B32, "add.u32", rest, 1_i64)
     }
 
-    /// A register that is zero if the write changes nothing. `None` if that is not known, or no read could tell.
-    fn difference_made(
+    /// The bits that the write changes in each of its words. `None` if that is not known, or no read could tell.
+    fn changes(
         &mut self,
         instruction: &Instruction,
         write: &Candidate,
         operand: &[RegisterId],
-    ) -> Option<RegisterId> {
+    ) -> Option<Vec<RegisterId>> {
         let (ty, size) = (instruction.ty()?, write.access.size);
         let is_whole = operand.len() == size.div_ceil(4) as usize && size <= 16;
         if !is_whole || instruction.has(Modifier::Mmio) || !self.may_be_read(&write.manner) {
@@ -95,12 +108,7 @@ impl Rewriter<'_, '_> {
             emit!(self.code, &update, after, before, given);
             new = self.words_of(&Operand::Register(after), ty.bits());
         }
-        let mut difference = value!(self.code, B32, "mov.b32", 0_i64);
-        for (old, new) in old.into_iter().zip(new) {
-            let changed = value!(self.code, B32, "xor.b32", old, new);
-            difference = value!(self.code, B32, "or.b32", difference, changed);
-        }
-        Some(difference)
+        Some(old.into_iter().zip(new).map(|(old, new)| value!(self.code, B32, "xor.b32", old, new)).collect())
     }
 
     fn may_be_read(&self, write: &Manner) -> bool {

@@ -73,6 +73,12 @@ KERNEL(silent_shared) {
   __shared__ char4 cells[8];
   rewrite(out, cells, make_char4(1, 2, 3, in[2]), make_char4(9, 2, 3, 4), n);
 }
+KERNEL(silent_field) {
+  if (T < 4) ((int4 *)out)[T] = make_int4(1, 2, 3, 4);
+  __syncthreads();
+  if (T < 4) ((int4 *)out)[T] = make_int4(5, 6, 3 + n, 8);
+  if (T >= 32 && T < 36) out[T] = out[4 * (T - 32) + 2];
+}
 KERNEL(silent_atomics) {
   if (T < 8) out[T] = 5;
   __syncthreads();

@@ -110,7 +110,8 @@ fn spare_threads_may_load_what_a_predicated_store_replaces() {
 
 #[test]
 fn a_store_that_changes_nothing_is_not_paired_with_a_read() {
-    for kernel in ["silent_words", "silent_halves", "silent_vectors", "silent_shared", "silent_atomics"] {
+    for kernel in ["silent_words", "silent_halves", "silent_vectors", "silent_shared", "silent_field", "silent_atomics"]
+    {
         crate::assert_clean(&checking(kernel, 1, 64, 0));
         let found = pairs(&checking(kernel, 1, 64, 2));
         assert!(found.iter().any(|(_, verdict)| matches!(verdict, Judgement::Race(_))), "{kernel}: {found:?}");

@@ -96,8 +96,16 @@ KERNEL(kept_by_one_thread) {  // error
   RACE(cells[T] = -1, value = fetch(&cells[T - 32]));
   out[T] = opaque(T) == 48 ? value : 0;
 }
+KERNEL(second_half_kept) {  // error
+  int x, y = 0;
+  RACE(((int2 *)cells)[T] = make_int2(-1, -1),
+       asm volatile("ld.v2.u32 {%0, %1}, [%2];" : "=r"(x), "=r"(y) : "l"(cells + 2 * (T - 32)) : "memory"));
+  out[T] = y;
+}
 
-KERNEL(steers_an_atomic) { RACE(atomicMax(cells + T, 300), if (cells[T - 32] < 200) atomicMax(&cells[T - 32], 200)); }  // warning
+KERNEL(steers_an_atomic) {  // warning
+  RACE(atomicMax(cells + T, 300), if (cells[T - 32] < 200) atomicMax(&cells[T - 32], 200));
+}
 
 #define NAMED(name) {#name, name}
 const struct {
@@ -110,6 +118,7 @@ const struct {
     NAMED(silent_against_changing), NAMED(same_value), NAMED(reader_stored_too), NAMED(warp_stored_too),
     NAMED(reader_did_not_store), NAMED(multiples_of_seven), NAMED(lost_update), NAMED(clamped_read),
     NAMED(clamped_read_kept), NAMED(selected_away), NAMED(kept_by_one_thread), NAMED(steers_an_atomic),
+    NAMED(second_half_kept),
 };
 
 int main(int, char **words) {
