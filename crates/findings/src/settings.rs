@@ -70,6 +70,9 @@ pub struct Settings {
     pub replay: Option<PathBuf>,
     /// A debugger listens in the channel's folder.
     pub is_debugged: bool,
+    /// For tests: the back end for a real GPU runs on the virtual one, and this library serves the Runtime API.
+    #[serde(with = "crate::any_path::optional")]
+    pub simulated_runtime: Option<PathBuf>,
 }
 
 /// The highest size cap of a capture.
@@ -112,6 +115,7 @@ impl Default for Settings {
             capture: None,
             replay: None,
             is_debugged: false,
+            simulated_runtime: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What exists once in a checked process, from its start to its exit.
 
+use crate::gpu::simulation;
 use crate::{attach, signals, spare_stack, stack};
 use findings::{HostStack, LoadedObject, Obstacle, SETTINGS_VARIABLE, Settings};
 use runtime::cpu::{Registry, Runtime};
@@ -47,6 +48,10 @@ pub fn reporter() -> &'static Reporter {
     start().expect("nothing is redirected without settings")
 }
 
+pub fn virtual_gpus_reporter() -> &'static Reporter {
+    if simulation::is_on() { simulation::silent_reporter() } else { reporter() }
+}
+
 /// Ends the run at the current call.
 pub fn stop(obstacle: Obstacle) -> ! {
     reporter().stop(obstacle, stack::capture())
@@ -55,8 +60,10 @@ pub fn stop(obstacle: Obstacle) -> ! {
 /// The virtual GPU, which the first call that needs it starts.
 pub fn runtime() -> &'static Runtime {
     RUNTIME.get_or_init(|| {
-        signals::install(&VirtualGpu);
-        Runtime::new(reporter(), &REGISTRY).unwrap_or_else(|obstacle| stop(obstacle))
+        if !simulation::is_on() {
+            signals::install(&VirtualGpu);
+        }
+        Runtime::new(virtual_gpus_reporter(), &REGISTRY).unwrap_or_else(|obstacle| stop(obstacle))
     })
 }
 

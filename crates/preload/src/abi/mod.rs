@@ -7,7 +7,7 @@ mod table;
 
 pub use options::{Bits, Choice, Hint, Label, Redundant};
 pub use pointers::{In, Out, Text};
-pub use table::{Entry, Flavor, address_of, refuse};
+pub use table::{Entry, Flavor, address_of, refusal_of, refuse};
 
 use crate::process::{self, Process};
 use findings::Obstacle;
@@ -79,7 +79,7 @@ pub fn settle(call: &Call, error: Error) -> Code {
     let obstacle = match error {
         Error::Consequence(code) => return code,
         Error::Refused(code, problem) => {
-            reporter.refused(call, code, *problem);
+            process::virtual_gpus_reporter().refused(call, code, *problem);
             return code;
         }
         Error::Stop(obstacle) => *obstacle,

@@ -39,14 +39,18 @@ fn all_names() -> impl Iterator<Item = &'static str> {
 
 /// `None` if CUDA has no such function, or it needs none of ours. For one that we lack, it is code that stops the run by its name.
 pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
-    let number = *NUMBERS.get(symbol).filter(|_| symbol != SELF_SUFFICIENT)?;
+    let refusal = refusal_of(symbol).filter(|_| symbol != SELF_SUFFICIENT)?;
     let twin_of = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
     let name = twin_of.unwrap_or(symbol);
     let older = (flavor == Flavor::Runtime12).then(|| ENTRIES.get(&*format!("{name}__12"))).flatten();
     Some(match older.or_else(|| ENTRIES.get(name)) {
         Some(entry) => entry.addresses[usize::from(twin_of.is_some())],
-        None => (refusals as *const () as usize).next_multiple_of(REFUSAL_BYTES) + number * REFUSAL_BYTES,
+        None => refusal,
     })
+}
+
+pub fn refusal_of(symbol: &str) -> Option<usize> {
+    Some((refusals as *const () as usize).next_multiple_of(REFUSAL_BYTES) + NUMBERS.get(symbol)? * REFUSAL_BYTES)
 }
 
 pub extern "C" fn refuse(number: u32) -> ! {

@@ -82,7 +82,7 @@ fn new_objects() -> Vec<LoadedObject> {
     objects
 }
 
-fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
+pub fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
     let Some(flavor) = flavor_of(file) else { return Ok(()) };
     let functions = file.functions(if flavor == Flavor::Driver { &["cu"] } else { &["cuda", "__cuda"] });
     let mut jumps = Vec::new();

@@ -7,6 +7,7 @@ mod launches;
 mod memory;
 mod modules;
 mod runtime_api;
+pub mod simulation;
 mod streams;
 mod torch;
 
@@ -50,6 +51,9 @@ pub fn wrappers_for(file: &ElfFile) -> Vec<Wrapper> {
 }
 
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
+    if simulation::is_on() {
+        return simulation::attach(file);
+    }
     torch::notice(file);
     if !file.may_define("__cudaRegisterFatBinary") {
         return Ok(());

@@ -51,9 +51,13 @@ pub fn detour(function: &Function) -> Option<usize> {
     // SAFETY: this much is mapped before the next function.
     let code = unsafe { std::slice::from_raw_parts(address as *const u8, function.room as usize) };
     let length = movable_length(code, JUMP_BYTES as usize)?;
+    watched(function, executable(&[&code[..length], &jump(address + length)].concat())?)
+}
+
+/// What watches the calls of the function, whose work `real` does.
+pub fn watched(function: &Function, real: usize) -> Option<usize> {
     // Parts that the compiler has split off have names such as `cudaMalloc.cold`.
     let name = function.name.trim_start_matches('_').split('_').next().filter(|_| !function.name.contains('.'))?;
-    let real = executable(&[&code[..length], &jump(address + length)].concat())?;
     Hook { name: String::from(name).leak(), real, handler: watch, per_thread: false, version: 0 }.install()
 }
 

@@ -146,7 +146,9 @@ impl Runtime {
                 max_steps: settings.max_steps,
                 keep_going: settings.keep_going,
                 multiprocessors: self.model.limit(Attribute::MULTIPROCESSORS),
-                clock_khz: self.model.limit(Attribute::CLOCK_KHZ),
+                // Instrumented kernels measure seconds, which a slow clock lets pass quickly.
+                clock_khz: self.model.limit(Attribute::CLOCK_KHZ)
+                    / if settings.simulated_runtime.is_some() { 1000 } else { 1 },
             };
             Gpu::new(self.memory.clone(), options)
         };

@@ -99,7 +99,8 @@ impl Backend {
     ///
     /// A twin ends its offending threads instead of faulting, so the sticky error is ours to give.
     pub fn guarded(&'static self, call: &Call, stack: impl Fn() -> HostStack, run: impl FnOnce() -> Status) -> Status {
-        self.sticky_error(call, &stack)?;
+        // A failed context does no more work, so none is pending.
+        self.sticky_error(call, &stack).inspect_err(|_| self.timeline.lock().assume_all_done())?;
         let in_call = self.in_flight.enter_call();
         let status = run();
         self.collect(status.err().filter(|&code| collect::is_fault(code)));

@@ -125,6 +125,9 @@ fn settings(options: &CheckOptions, replayed: Option<&Capture>) -> Result<(Setti
         replay: replayed.map(|_| options.command[0].clone().into()),
         keep_going: options.keep_going,
         profile: options.profile.is_some(),
+        simulated_runtime: std::env::var_os("WARPGRIND_SIMULATED_GPU")
+            .filter(|_| backend == Backend::Gpu)
+            .map(Into::into),
         watchdog_ms: virtual_gpu.watchdog.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
         ..defaults
     };
@@ -152,7 +155,7 @@ fn no_scratch(error: io::Error) -> Explanation {
 }
 
 fn prepare_and_run(session: &mut Session) -> Result<Report, Explanation> {
-    if session.settings.backend == Backend::Gpu {
+    if session.settings.backend == Backend::Gpu && session.settings.simulated_runtime.is_none() {
         preflight::require_gpu()?;
     }
     let scratch = files::scratch_folder().map_err(no_scratch)?;

@@ -33,10 +33,14 @@ pub fn is_interruption(signal: i32) -> bool {
 pub fn command(words: &[OsString], settings: &Settings, libraries: &Libraries) -> io::Result<Command> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env(SETTINGS_VARIABLE, serde_json::to_string(settings)?);
-    prepend(&mut command, "LD_PRELOAD", libraries.preload.as_ref());
+    let mut preloaded = OsString::from(&libraries.preload);
+    if let Some(runtime) = &settings.simulated_runtime {
+        preloaded.extend([":".as_ref(), runtime.as_os_str()]);
+    }
+    prepend(&mut command, "LD_PRELOAD", &preloaded);
     // AddressSanitizer refuses to start unless it is the first library.
     prepend(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
-    if settings.backend == Backend::Cpu {
+    if settings.backend == Backend::Cpu || settings.simulated_runtime.is_some() {
         prepend(&mut command, "LD_LIBRARY_PATH", libraries.stubs.as_ref());
     }
     Ok(command)

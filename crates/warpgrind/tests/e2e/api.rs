@@ -129,15 +129,6 @@ fn cuda_12s_runtime_gets_its_own_layouts_and_signatures() {
     }
 }
 
-/// Links against the stand-in for the driver, since none need be installed.
-pub fn driver_flag() -> String {
-    let stub = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("libcuda.so");
-    let (_, bytes) = stubs::files().into_iter().find(|(name, _)| *name == "libcuda.so").unwrap();
-    static WRITTEN: std::sync::Once = std::sync::Once::new();
-    WRITTEN.call_once(|| fs::write(&stub, bytes).unwrap());
-    format!("-Xlinker={}", stub.display())
-}
-
 #[test]
 fn getters_give_what_was_set() {
     build("programs/getters.cu", &[]).check(&[], &[]).assert_clean();

@@ -1,24 +1,36 @@
 //! Each program in `tests/cases` has one bug, and none when built with `-DFIXED`. Its README gives the rules.
 
-use crate::harness::{assert_blessed, build, fixture};
+use crate::harness::{Program, assert_blessed, build, fixture};
 use findings::{Kind, Severity};
 use std::fs;
 
+fn source(name: &str) -> String {
+    fs::read_to_string(fixture(&format!("cases/{name}.cu"))).unwrap()
+}
+
+fn header<'a>(text: &'a str, key: &str) -> &'a str {
+    text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default()
+}
+
+/// With the bug, and without.
+pub fn programs(name: &str) -> (Program, Program) {
+    let (path, text) = (format!("cases/{name}.cu"), source(name));
+    let flags: Vec<&str> = header(&text, "// flags: ").split_whitespace().collect();
+    (build(&path, &flags), build(&path, &[&flags[..], &["-DFIXED"]].concat()))
+}
+
 fn judge(name: &str) {
-    let source = format!("cases/{name}.cu");
-    let text = fs::read_to_string(fixture(&source)).unwrap();
-    let header = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-    let flags: Vec<&str> = header("// flags: ").split_whitespace().collect();
+    let text = source(name);
     let marked: Vec<u32> =
         (1..).zip(text.lines()).filter(|(_, line)| line.ends_with("// BUG")).map(|(number, _)| number).collect();
 
-    let (buggy, fixed) = (build(&source, &flags), build(&source, &[&flags[..], &["-DFIXED"]].concat()));
+    let (buggy, fixed) = programs(name);
     for jobs in ["1", "3"] {
         fixed.check(&["--jobs", jobs], &[]).assert_clean();
         let run = buggy.check(&["--jobs", jobs], &[]);
         assert_eq!((run.code, run.kinds().len()), (86, 1), "{}", run.stderr);
         let finding = &run.report.findings[0];
-        assert!(header("// kind: ").split('|').any(|kind| kind == finding.kind.name()), "{}", run.stderr);
+        assert!(header(&text, "// kind: ").split('|').any(|kind| kind == finding.kind.name()), "{}", run.stderr);
         assert_eq!(finding.severity, Severity::Error);
 
         let frames = finding.explanation.locations.iter().take(2).map(|location| &location.frame);
@@ -42,7 +54,7 @@ fn judge(name: &str) {
 
 macro_rules! cases {
     ($($(#[$attribute:meta])* $name:ident,)*) => {
-        const NAMES: &[&str] = &[$(stringify!($name)),*];
+        pub const NAMES: &[&str] = &[$(stringify!($name)),*];
         $(#[test] $(#[$attribute])* fn $name() { judge(stringify!($name)) })*
     };
 }

@@ -91,16 +91,41 @@ pub fn warpgrind() -> Command {
 impl Program {
     /// Runs it under warpgrind.
     pub fn check(&self, options: &[&str], arguments: &[&str]) -> Run {
-        let program = format!("./{}", self.path.file_name().unwrap().display());
-        check(&self.folder, &[options, &[&program], arguments].concat())
+        check(&self.folder, &[options, &[&self.command()], arguments].concat())
     }
+
+    /// The same with the back end for a real GPU, on a simulated one.
+    pub fn check_on_gpu(&self, options: &[&str], arguments: &[&str]) -> Run {
+        let runtime =
+            build_plain("simulated_gpu/runtime.cpp", &["-shared", "-Xcompiler=-fPIC", "-cudart=none", &driver_flag()]);
+        let mut tool = warpgrind();
+        tool.env("WARPGRIND_OPTIONS", "--backend gpu").env("WARPGRIND_SIMULATED_GPU", runtime.path);
+        check_with(tool, &self.folder, &[options, &[&self.command()], arguments].concat())
+    }
+
+    fn command(&self) -> String {
+        format!("./{}", self.path.file_name().unwrap().display())
+    }
+}
+
+/// Links against the stand-in for the driver, since none need be installed.
+pub fn driver_flag() -> String {
+    let stub = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libcuda.so");
+    let (_, bytes) = stubs::files().into_iter().find(|(name, _)| *name == "libcuda.so").unwrap();
+    static WRITTEN: std::sync::Once = std::sync::Once::new();
+    WRITTEN.call_once(|| fs::write(&stub, bytes).unwrap());
+    format!("-Xlinker={}", stub.display())
 }
 
 /// Runs `warpgrind --json FILE WORDS...` in `folder`.
 pub fn check(folder: &Path, words: &[&str]) -> Run {
+    check_with(warpgrind(), folder, words)
+}
+
+fn check_with(mut tool: Command, folder: &Path, words: &[&str]) -> Run {
     let scratch = scratch();
     let json = scratch.path().join("report.json");
-    let done = finish(warpgrind().current_dir(folder).arg("--json").arg(&json).args(words));
+    let done = finish(tool.current_dir(folder).arg("--json").arg(&json).args(words));
     assert!(json.exists(), "no report:\n{}", done.stderr);
     Run { report: read_report(&json), code: done.code, stdout: done.stdout, stderr: done.stderr }
 }

@@ -2,7 +2,7 @@
 
 use crate::harness::{Program, assert_has, build, build_plain};
 
-const CORRECT: &[&str] = &[
+pub const CORRECT: &[&str] = &[
     "grid-sync",
     "tiles",
     "wide-tiles",
@@ -25,7 +25,7 @@ const CORRECT: &[&str] = &[
     "host-flag",
 ];
 
-const BROKEN: &[(&str, &str, &str)] = &[
+pub const BROKEN: &[(&str, &str, &str)] = &[
     ("unfenced-lock", "global-race", "fence"),
     ("narrow-message", "global-race", "scope"),
     ("stale-ticket", "global-race", "ticket = *out"),

@@ -8,6 +8,7 @@ mod idioms;
 
 mod api;
 mod attaching;
+mod back_ends;
 mod bad_input;
 mod captures;
 mod cases;

@@ -1,6 +1,5 @@
 //! A program that relies on what CUDA's headers promise gets no finding, and one that goes beyond that still does.
 
-use crate::api::driver_flag;
 use crate::harness::*;
 
 fn promises() -> Program {

@@ -1,0 +1,107 @@
+//! Both back ends give the same verdicts, but for the differences listed here.
+//!
+//! The back end for a real GPU runs on a simulated one: the virtual GPU with its own checks off.
+
+use crate::harness::*;
+use crate::{cases, idioms};
+use std::collections::BTreeSet;
+use std::fs;
+
+/// Scenarios, what a real GPU reports of them, and the bug that it misses there. The manual's list is made from this.
+const DIFFERENCES: &[(&[&str], &str, &str)] = &[
+    (&["short-wait", "late-wait"], "exit 0", "A `cp.async` copy is read before its wait."),
+    (&["unset-field"], "exit 0", "One undefined field lies between defined ones in global memory."),
+    (&["graph_branches"], "exit 0", "Two branches of a graph, or two launches of one, race with each other."),
+];
+
+/// What the simulation cannot run.
+const NOT_SIMULATED: &[&str] = &[
+    // cuRAND's own kernels need NVIDIA's driver.
+    "random_fill_short",
+];
+
+/// The exit code, and each finding's severity and kind.
+fn verdict(run: &Run) -> String {
+    let findings = run.report.findings.iter().map(|it| format!("{}[{}]", it.severity.name(), it.kind.name()));
+    let findings = findings.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>();
+    if findings.is_empty() { format!("exit {}", run.code) } else { findings.join(", ") }
+}
+
+/// Describes each scenario on which the back ends disagree. Its first argument is its name.
+fn disagreements<'a>(program: &Program, scenarios: impl IntoIterator<Item = (&'a str, Vec<&'a str>)>) -> String {
+    let mut text = String::new();
+    for (name, arguments) in scenarios.into_iter().filter(|(name, _)| !NOT_SIMULATED.contains(name)) {
+        // A real GPU has no proof of an endless loop.
+        let budget: &[&str] = if name == "countdown_never_ends" { &["--kernel-timeout", "2s"] } else { &[] };
+        let (on_cpu, on_gpu) = (program.check(&[], &arguments), program.check_on_gpu(budget, &arguments));
+        let difference = DIFFERENCES.iter().find(|(names, ..)| names.contains(&name) && !arguments.contains(&"fixed"));
+        let expected = difference.map_or_else(|| verdict(&on_cpu), |(_, verdict, _)| verdict.to_string());
+        if verdict(&on_gpu) != expected || difference.is_some() == (verdict(&on_cpu) == expected) {
+            text += &format!("{name} {arguments:?}: {} on the virtual GPU, but\n{}\n", verdict(&on_cpu), on_gpu.stderr);
+        }
+    }
+    text
+}
+
+/// The names in the program's `SCENARIO(...)` lines.
+fn scenarios_of(source: &str) -> Vec<String> {
+    let text = fs::read_to_string(fixture(source)).unwrap();
+    let names = text.split("SCENARIO(").skip(2).filter_map(|rest| rest.split(')').next());
+    names.map(str::to_owned).collect()
+}
+
+#[test]
+fn on_the_cases() {
+    let mut text = String::new();
+    for name in cases::NAMES {
+        let (buggy, fixed) = cases::programs(name);
+        text += &disagreements(&buggy, [(*name, vec![])]);
+        text += &disagreements(&fixed, [(*name, vec!["fixed"])]);
+    }
+    assert!(text.is_empty(), "{text}");
+}
+
+#[test]
+fn on_the_idioms() {
+    let names = idioms::CORRECT.iter().copied().chain(idioms::BROKEN.iter().map(|(name, ..)| *name));
+    let text = disagreements(&build("programs/idioms.cu", &["-arch=sm_90"]), names.map(|name| (name, vec![name])));
+    assert!(text.is_empty(), "{text}");
+}
+
+#[test]
+fn on_streams() {
+    let names = scenarios_of("programs/streams.cu");
+    let scenarios = names.iter().flat_map(|name| [(&**name, vec![&**name]), (&**name, vec![&**name, "fixed"])]);
+    let text = disagreements(&build("programs/streams.cu", &[]), scenarios);
+    assert!(text.is_empty(), "{text}");
+}
+
+#[test]
+fn on_the_hosts_accesses() {
+    let names = scenarios_of("programs/host_pages.cu");
+    let text = disagreements(&build("programs/host_pages.cu", &[]), names.iter().map(|name| (&**name, vec![&**name])));
+    assert!(text.is_empty(), "{text}");
+}
+
+#[test]
+fn on_waiting_kernels() {
+    let names = ["lock", "tries", "idle_threads", "bounded", "late", "memory"];
+    let text = disagreements(&build("programs/hangs.cu", &[]), names.map(|name| (name, vec![name, "40000"])));
+    assert!(text.is_empty(), "{text}");
+}
+
+/// `BLESS=1` writes the list afresh.
+#[test]
+fn the_manual_lists_the_differences() {
+    const LEAD: &str = "Of the bugs in those tests, a real GPU misses these:\n\n";
+    let path = fixture("../../../docs/gpu.md");
+    let page = fs::read_to_string(&path).unwrap();
+    let (before, rest) = page.split_once(LEAD).unwrap();
+    let list: String = DIFFERENCES.iter().map(|(.., bug)| format!("- {bug}\n")).collect();
+    let fresh = format!("{before}{LEAD}{list}\n{}", rest.split_once("\n\n").unwrap().1);
+    if std::env::var_os("BLESS").is_some() {
+        fs::write(path, &fresh).unwrap();
+    } else {
+        assert!(page == fresh, "run this test with BLESS=1");
+    }
+}

@@ -1,0 +1,164 @@
+// The part of the Runtime API that the tests' programs use, on top of the Driver API.
+//
+// NVIDIA's runtime talks to its driver through private tables, so it cannot run on the virtual GPU's. Under
+// WARPGRIND_SIMULATED_GPU a program's `cudaMalloc` goes to `simulated_cudaMalloc` here, and so on. Handles and most
+// codes are the same in both APIs.
+#include <cuda.h>
+#include <map>
+#include <mutex>
+#include <vector_types.h>
+
+namespace {
+
+struct Image {
+  const void *wrapper;
+  CUlibrary library;
+};
+
+// A kernel or a variable.
+struct Symbol {
+  Image *image;
+  const char *name;
+};
+
+struct Configuration {
+  dim3 grid, block;
+  size_t shared;
+  CUstream stream;
+};
+
+const int INVALID_CONFIGURATION = 9, INVALID_SYMBOL = 13;
+thread_local int last_error;
+thread_local Configuration configuration;
+std::mutex mutex;
+// Never destroyed, since programs call CUDA from their destructors.
+auto &symbols = *new std::map<const void *, Symbol>;
+
+void enter() {
+  CUcontext context = nullptr;
+  if (cuCtxGetCurrent(&context) == CUDA_SUCCESS && context) return;
+  cuInit(0), cuDevicePrimaryCtxRetain(&context, 0), cuCtxSetCurrent(context);
+}
+
+int leave(int code) { return code && code != CUDA_ERROR_NOT_READY ? last_error = code : code; }
+
+// Loads the symbol's image at its first use.
+const Symbol *find(const void *address) {
+  std::lock_guard<std::mutex> lock(mutex);
+  auto found = symbols.find(address);
+  if (found == symbols.end()) return nullptr;
+  Image *image = found->second.image;
+  if (!image->library) cuLibraryLoadData(&image->library, image->wrapper, nullptr, nullptr, 0, nullptr, nullptr, 0);
+  return &found->second;
+}
+
+CUfunction function(const void *stub) {
+  CUkernel kernel = nullptr;
+  CUfunction function = nullptr;
+  if (const Symbol *symbol = find(stub)) cuLibraryGetKernel(&kernel, symbol->image->library, symbol->name);
+  cuKernelGetFunction(&function, kernel);
+  return function;
+}
+
+template <class Copy> int with_variable(const void *stand_in, Copy copy) {
+  CUdeviceptr address;
+  const Symbol *symbol = find(stand_in);
+  if (!symbol || cuLibraryGetGlobal(&address, nullptr, symbol->image->library, symbol->name)) return INVALID_SYMBOL;
+  return copy(address);
+}
+
+int launch(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, CUstream stream) {
+  CUfunction kernel = function(stub);
+  int code = cuLaunchKernel(kernel, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments, nullptr);
+  return code == CUDA_ERROR_INVALID_VALUE ? INVALID_CONFIGURATION : code;
+}
+
+} // namespace
+
+using Address = CUdeviceptr;
+
+#define PLAIN(type, name, parameters) extern "C" type simulated_##name parameters
+#define CALL(name, parameters, ...) PLAIN(int, name, parameters) { return enter(), leave(__VA_ARGS__); }
+
+PLAIN(Image *, __cudaRegisterFatBinary, (const void *wrapper)) { return new Image{wrapper, nullptr}; }
+PLAIN(void, __cudaRegisterFatBinaryEnd, ()) {}
+PLAIN(void, __cudaUnregisterFatBinary, ()) {}
+PLAIN(void, __cudaRegisterFunction, (Image *image, void *stub, char *, char *name)) { symbols[stub] = {image, name}; }
+PLAIN(void, __cudaRegisterVar, (Image *image, void *stand_in, char *, char *name)) { symbols[stand_in] = {image, name}; }
+PLAIN(int, __cudaGetKernel, (const void **kernel, const void *stub)) { return *kernel = stub, 0; }
+
+PLAIN(int, __cudaPushCallConfiguration, (dim3 grid, dim3 block, size_t shared, CUstream stream)) {
+  return configuration = {grid, block, shared, stream}, 0;
+}
+
+PLAIN(int, __cudaPopCallConfiguration, (dim3 *grid, dim3 *block, size_t *shared, CUstream *stream)) {
+  return *grid = configuration.grid, *block = configuration.block, *shared = configuration.shared, *stream = configuration.stream, 0;
+}
+
+PLAIN(int, cudaPeekAtLastError, ()) { return last_error; }
+
+PLAIN(int, cudaGetLastError, ()) {
+  int code = last_error;
+  return last_error = 0, code;
+}
+
+PLAIN(const char *, cudaGetErrorString, (int code)) {
+  const char *text = "unrecognized error code";
+  return cuGetErrorString(CUresult(code), &text), text;
+}
+
+CALL(__cudaLaunchKernel, (void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, CUstream stream),
+     launch(stub, grid, block, arguments, shared, stream))
+CALL(cudaLaunchCooperativeKernel, (void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, CUstream stream),
+     cuLaunchCooperativeKernel(function(stub), grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments))
+CALL(cudaLaunchHostFunc, (CUstream stream, CUhostFn call, void *data), cuLaunchHostFunc(stream, call, data))
+CALL(cudaFuncSetAttribute, (void *stub, CUfunction_attribute which, int value), cuFuncSetAttribute(function(stub), which, value))
+CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, (int *blocks, void *stub, int threads, size_t shared),
+     cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function(stub), threads, shared))
+
+CALL(cudaDeviceSynchronize, (), cuCtxSynchronize())
+CALL(cudaDeviceGetAttribute, (int *value, CUdevice_attribute which, int device), cuDeviceGetAttribute(value, which, device))
+CALL(cudaDeviceSetLimit, (CUlimit which, size_t value), cuCtxSetLimit(which, value))
+CALL(cudaSetDeviceFlags, (unsigned flags), cuCtxSetFlags(flags))
+CALL(cudaMemGetInfo, (size_t *free, size_t *total), cuMemGetInfo(free, total))
+
+CALL(cudaMalloc, (Address *address, size_t size), cuMemAlloc(address, size))
+CALL(cudaMallocManaged, (Address *address, size_t size, unsigned flags), cuMemAllocManaged(address, size, flags))
+CALL(cudaMallocHost, (void **address, size_t size), cuMemHostAlloc(address, size, 0))
+CALL(cudaHostAlloc, (void **address, size_t size, unsigned flags), cuMemHostAlloc(address, size, flags))
+CALL(cudaHostGetDevicePointer, (Address *address, void *host), cuMemHostGetDevicePointer(address, host, 0))
+CALL(cudaMallocAsync, (Address *address, size_t size, CUstream stream), cuMemAllocAsync(address, size, stream))
+CALL(cudaFree, (Address address), address ? cuMemFree(address) : CUDA_SUCCESS)
+CALL(cudaFreeHost, (void *address), cuMemFreeHost(address))
+CALL(cudaFreeAsync, (Address address, CUstream stream), cuMemFreeAsync(address, stream))
+
+CALL(cudaMemcpy, (Address to, Address from, size_t size), cuMemcpy(to, from, size))
+CALL(cudaMemcpyAsync, (Address to, Address from, size_t size, int, CUstream stream), cuMemcpyAsync(to, from, size, stream))
+CALL(cudaMemcpyToSymbol, (void *symbol, Address from, size_t size, size_t offset),
+     with_variable(symbol, [&](Address to) { return cuMemcpy(to + offset, from, size); }))
+CALL(cudaMemcpyFromSymbol, (Address to, void *symbol, size_t size, size_t offset),
+     with_variable(symbol, [&](Address from) { return cuMemcpy(to, from + offset, size); }))
+CALL(cudaMemset, (Address to, int byte, size_t size), cuMemsetD8(to, byte, size))
+CALL(cudaMemsetAsync, (Address to, int byte, size_t size, CUstream stream), cuMemsetD8Async(to, byte, size, stream))
+CALL(cudaMemset2DAsync, (Address to, size_t pitch, int byte, size_t width, size_t rows, CUstream stream),
+     cuMemsetD2D8Async(to, pitch, byte, width, rows, stream))
+
+CALL(cudaStreamCreate, (CUstream *stream), cuStreamCreate(stream, 0))
+CALL(cudaStreamCreateWithFlags, (CUstream *stream, unsigned flags), cuStreamCreate(stream, flags))
+CALL(cudaStreamDestroy, (CUstream stream), cuStreamDestroy(stream))
+CALL(cudaStreamSynchronize, (CUstream stream), cuStreamSynchronize(stream))
+CALL(cudaStreamQuery, (CUstream stream), cuStreamQuery(stream))
+CALL(cudaStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), cuStreamWaitEvent(stream, event, flags))
+CALL(cudaEventCreate, (CUevent *event), cuEventCreate(event, 0))
+CALL(cudaEventRecord, (CUevent event, CUstream stream), cuEventRecord(event, stream))
+CALL(cudaEventQuery, (CUevent event), cuEventQuery(event))
+
+CALL(cudaStreamBeginCapture, (CUstream stream, CUstreamCaptureMode mode), cuStreamBeginCapture(stream, mode))
+CALL(cudaStreamEndCapture, (CUstream stream, CUgraph *graph), cuStreamEndCapture(stream, graph))
+CALL(cudaGraphInstantiate, (CUgraphExec *exec, CUgraph graph, unsigned long long flags), cuGraphInstantiate(exec, graph, flags))
+CALL(cudaGraphLaunch, (CUgraphExec exec, CUstream stream), cuGraphLaunch(exec, stream))
+CALL(cudaGraphDestroy, (CUgraph graph), cuGraphDestroy(graph))
+CALL(cudaGraphExecDestroy, (CUgraphExec exec), cuGraphExecDestroy(exec))
+
+// The tests ask only so that the kernel is loaded.
+CALL(cudaFuncGetAttributes, (void *, void *stub), function(stub) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND)
