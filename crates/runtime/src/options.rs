@@ -78,7 +78,7 @@ pub const CONTEXT: Flags = Flags { honoured: 0x88, without_effect: 0x77, ..NO_FL
 pub const PRIMARY_CONTEXT: Flags = Flags { honoured: 0x80, ..CONTEXT };
 pub const DEVICE_FLAGS_ARE_VALID: u32 = 1;
 pub const INIT_DEVICE: Flags = Flags { honoured: 1, without_effect: ANY, ..NO_FLAGS };
-/// Without effect: the sizes of `printf`'s buffer, which never fills here, of the device runtime's queues, and of caches.
+/// Without effect: the sizes of `printf`'s buffer, of the device runtime's queues, and of caches.
 pub const LIMIT: Enumeration = Enumeration {
     parameter: "limit",
     honoured: &[0, 2, 7, 8, 9],
@@ -162,6 +162,7 @@ pub const HANDLE_TYPES: Flags = Flags { without_effect: 9, ..Flags::named("handl
 pub const USAGE: Flags = Flags { without_effect: ANY, ..Flags::named("usage") };
 pub const COMPRESSION: Enumeration = Enumeration { without_effect: &[0, 1], ..Enumeration::named("compressionType") };
 pub const GRANULARITY_OPTION: Enumeration = Enumeration { honoured: &[0, 1], ..Enumeration::named("option") };
+/// Pools enforce it. Mappings and a graph's allocations give every device full access.
 pub const ACCESS: Enumeration = Enumeration { honoured: &[0, 1, 3], ..Enumeration::named("flags") };
 /// Without effect: the three rules for reuse.
 pub const POOL_ATTRIBUTE: Enumeration = Enumeration {

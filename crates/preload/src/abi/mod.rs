@@ -36,7 +36,10 @@ macro_rules! api {
         fn body($call: &runtime::Call $(, $argument: $type)*) -> runtime::Result $body
     };
     (@entry $name:ident ($call:ident $(, $argument:ident: $type:ty)* $(,)?)) => {{
-        extern "C" fn entry<const PER_THREAD: bool>($($argument: $type,)* copy: $crate::abi::last_error::RuntimeCopy) -> u32 {
+        extern "C" fn entry<const PER_THREAD: bool>(
+            $($argument: $type,)*
+            copy: $crate::abi::last_error::RuntimeCopy,
+        ) -> u32 {
             const NAME: &str = $crate::abi::public_name(stringify!($name));
             $crate::abi::serve(NAME, PER_THREAD, Some(copy), &|call| body(call $(, $argument)*))
         }

@@ -37,7 +37,8 @@ fn all_names() -> impl Iterator<Item = &'static str> {
     stubs::runtime_functions().chain(stubs::driver_functions().map(|(name, _)| name))
 }
 
-/// `None` if CUDA has no such function, or it needs none of ours. For one that we lack, it is code that stops the run by its name.
+/// `None` if CUDA has no such function, or it needs none of ours. For one that we lack, it is code that stops
+/// the run by its name.
 pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
     let refusal = refusal_of(symbol).filter(|_| symbol != SELF_SUFFICIENT)?;
     let twin_of = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));

@@ -118,7 +118,8 @@ api! {
         Ok(())
     }
     fn cuArrayGetDescriptor_v2(call, descriptor: Out<Descriptor2d>, array: u64) {
-        let ArrayLayout { format, size: [width, height, _], .. } = call.enter_for(Subject::Independent)?.array_layout(array)?;
+        let session = call.enter_for(Subject::Independent)?;
+        let ArrayLayout { format, size: [width, height, _], .. } = session.array_layout(array)?;
         descriptor.set(Descriptor2d { size: [width, height], format: DriverFormat::of(format) })
     }
     fn cuArray3DGetDescriptor_v2(call, descriptor: Out<Descriptor3d<u32>>, array: u64) {

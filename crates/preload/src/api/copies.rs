@@ -167,7 +167,9 @@ api! {
     fn cuMemcpyPeer(call, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64) {
         copy(call, to, from, len, Kind::ON_DEVICE, Synchronous)
     }
-    fn cuMemcpyPeerAsync(call, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64, stream: u64) {
+    fn cuMemcpyPeerAsync(
+        call, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64, stream: u64,
+    ) {
         copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
     }
     fn cudaMemcpyBatchAsync | cuMemcpyBatchAsync_v2(

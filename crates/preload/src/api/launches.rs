@@ -171,7 +171,8 @@ api! {
     }
     // PyCUDA calls this before each launch. The shape would matter only to `cuLaunchGrid`, which we lack.
     fn cuFuncSetBlockShape(call, function: u64, x: u32, y: u32, z: u32) {
-        let kernel = Config::new(Dim([1; 3]), Dim([x, y, z]), 0, 0).kernel_call(call, function, LaunchMode::default(), false);
+        let config = Config::new(Dim([1; 3]), Dim([x, y, z]), 0, 0);
+        let kernel = config.kernel_call(call, function, LaunchMode::default(), false);
         call.enter_for(Subject::Function(function))?.check_block_shape(kernel)
     }
     fn cuLaunchKernelEx(call, config: In<Config>, function: u64, each: In<In<u8>>, extra: In<In<u8>>) {

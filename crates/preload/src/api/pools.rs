@@ -110,14 +110,16 @@ api! {
         call, device: i32, attribute: Choice, value: Out<u64>,
     ) {
         let mut session = call.lock()?;
-        let (pool, attribute) = session.graph_pool(call.device(device)?, attribute.of(&GRAPH_MEMORY_ATTRIBUTE)? as usize);
+        let attribute = attribute.of(&GRAPH_MEMORY_ATTRIBUTE)? as usize;
+        let (pool, attribute) = session.graph_pool(call.device(device)?, attribute);
         value.set(session.pool_attribute(pool, attribute)?)
     }
     fn cudaDeviceSetGraphMemAttribute | cuDeviceSetGraphMemAttribute(
         call, device: i32, attribute: Choice, value: In<u64>,
     ) {
         let mut session = call.lock()?;
-        let (pool, attribute) = session.graph_pool(call.device(device)?, attribute.of(&GRAPH_MEMORY_ATTRIBUTE)? as usize);
+        let attribute = attribute.of(&GRAPH_MEMORY_ATTRIBUTE)? as usize;
+        let (pool, attribute) = session.graph_pool(call.device(device)?, attribute);
         session.set_pool_attribute(pool, attribute, value.get()?)
     }
     fn cudaDeviceGraphMemTrim | cuDeviceGraphMemTrim(call, device: i32) {

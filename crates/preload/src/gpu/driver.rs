@@ -63,7 +63,7 @@ impl RealDriver {
         status.map_or(0, |()| count)
     }
 
-    /// Runs a call on a stream with the stream's context current. The driver needs none for that, but following it does.
+    /// Runs a call on a stream with the stream's context current. The driver needs none, but our checks do.
     pub fn in_context_of<T>(&self, stream: Handle, call: impl FnOnce() -> T) -> T {
         let (mut current, mut owner, mut green) = (0u64, 0u64, 0u64);
         let is_pushed = stream.0 > LAST_DEFAULT_STREAM

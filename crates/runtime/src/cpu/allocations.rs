@@ -187,7 +187,7 @@ impl Session<'_> {
         }
     }
 
-    /// The end of a context is the last chance to tell of its leaks. Memory from a pool belongs to no context, and stays.
+    /// The end of a context is the last chance to tell of its leaks. A pool's memory is no context's, and stays.
     pub(super) fn free_all_of(&mut self, context: u64) {
         self.runtime.report_leaks(&self.state, Some(context));
         let owned = self.state.allocations.values().filter(|allocation| allocation.goes_with(context));
