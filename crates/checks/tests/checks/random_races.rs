@@ -309,8 +309,14 @@ fn the_fast_detector_agrees_with_plain_vector_clocks() {
         }
         // A write after a read is excused by any flags between them, whichever of the two came first.
         let last_reads = matches!(steps.last(), Some(Step::Access(Access { manner: Manner::Load, .. })));
-        let must_be_found =
-            expected.iter().any(|&(_, manner)| !(has_fine_order && (manner == Manner::Load || last_reads)));
+        // A store after an atomic is excused by having read a flag whose address has the same hash.
+        let last_stores = matches!(steps.last(), Some(Step::Access(Access { manner: Manner::Store, .. })));
+        let may_be_excused = |manner| match manner {
+            Manner::Load => true,
+            Manner::Atomic | Manner::BlockAtomic => last_reads || last_stores,
+            Manner::Store | Manner::SilentStore => last_reads,
+        };
+        let must_be_found = expected.iter().any(|&(_, manner)| !(has_fine_order && may_be_excused(manner)));
         assert!(
             !must_be_found || !outcome.defects.is_empty(),
             "seed {seed}: missed a race with {expected:?} in {steps:#?}"

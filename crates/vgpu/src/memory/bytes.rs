@@ -5,7 +5,6 @@
 
 use super::spread::{CHUNK, Spread, chunk_mask};
 use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
-use crate::simd::vectorised;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -35,8 +34,8 @@ unsafe impl Send for Bytes {}
 unsafe impl Sync for Bytes {}
 
 /// An integer in memory, and how it widens to and narrows from a register lane.
-pub(crate) trait Element: Copy + bytemuck::Pod {
-    type Lane: Copy + PartialEq + bytemuck::Pod;
+pub(crate) trait Element: Copy + PartialEq + bytemuck::Pod {
+    type Lane: Copy + bytemuck::Pod;
     fn widen(self) -> Self::Lane;
     fn narrow(lane: Self::Lane) -> Self;
     /// `lane` if it is chosen, without a branch.
@@ -251,21 +250,35 @@ impl Bytes {
     /// Those of `lanes` for which [`Self::scatter`] would store what is already there.
     #[inline(never)]
     pub fn equal_lanes<E: Element>(&self, base: usize, spread: &Spread, lanes: &Lanes, values: &[E::Lane]) -> Lanes {
-        let mut loaded = [bytemuck::Zeroable::zeroed(); GROUP_LANES];
-        self.gather::<E>(base, spread, lanes.warps(), &mut loaded[..values.len().min(GROUP_LANES)]);
-        let (loaded, values) = (loaded.as_chunks::<WARP>().0, values.as_chunks::<WARP>().0);
-        vectorised(
-            #[inline(always)]
-            move || {
-                let mut equal = Lanes::NONE;
-                for warp in lanes.warps() {
-                    let (old, new) = (&loaded[warp], &values[warp]);
-                    let bit = |lane: usize| u32::from(old[lane] == E::narrow(new[lane]).widen()) << lane;
-                    equal.0[warp] = (0..WARP).fold(0, |mask, lane| mask | bit(lane)) & lanes.0[warp];
+        let (anchor, contiguous) = (self.anchor::<E>(base, spread), spread.chunks_with_step(size_of::<E>()));
+        let (all_offsets, values) = (spread.offsets().as_chunks::<CHUNK>().0, values.as_chunks::<CHUNK>().0);
+        let mut equal = Lanes::NONE;
+        for chunk in lanes.warps().flat_map(|warp| [2 * warp, 2 * warp + 1]) {
+            let (offsets, new) = (&all_offsets[chunk], &values[chunk]);
+            let place = |lane: usize| anchor.wrapping_offset(offsets[lane % CHUNK] as isize).cast::<E>();
+            let mut mask = chunk_mask(lanes, chunk);
+            if contiguous >> chunk & 1 != 0 {
+                // SAFETY: `anchor` checked every lane's element, and a contiguous chunk is exactly its lanes' elements.
+                let old = unsafe { place(0).cast::<[E; CHUNK]>().read_unaligned() };
+                // Most stores change all of their lanes or none, which a few vector instructions tell.
+                match (0..CHUNK).map(|lane| u32::from(old[lane] == E::narrow(new[lane]))).sum() {
+                    0 => mask = 0,
+                    16 => {}
+                    _ => {
+                        mask &=
+                            (0..CHUNK).fold(0, |all, lane| all | u32::from(old[lane] == E::narrow(new[lane])) << lane)
+                    }
                 }
-                equal
-            },
-        )
+            } else {
+                for lane in Bits(mask) {
+                    // SAFETY: `anchor` checked every lane's element.
+                    let old = unsafe { place(lane).read_unaligned() };
+                    mask ^= u32::from(old != E::narrow(new[lane % CHUNK])) << lane;
+                }
+            }
+            equal.0[chunk / 2] |= mask << (chunk % 2 * CHUNK);
+        }
+        equal
     }
 
     /// Stores each of the lanes at `base + offset`, the highest lane last.
