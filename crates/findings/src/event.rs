@@ -1,22 +1,19 @@
 //! What a checked process tells the parent, as it happens.
 //!
-//! The parent makes a private folder and names it in [`crate::Settings::channel`]. Every process appends one
-//! [`Message`] a line, as JSON and in a single write, to [`EVENTS_FILE`] there, and counts in [`COUNTERS_FILE`].
+//! The parent makes a private folder and names it in [`crate::Settings::channel`]. Every process maps
+//! [`CHANNEL_FILE`] there, and sends each [`Message`] through it as JSON.
 
 use crate::{DeviceDefect, DevicePlace, ErrorCode, HostDefect, HostStack, LaunchShape};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::path::PathBuf;
 
-/// The parent creates it empty.
-pub const EVENTS_FILE: &str = "events";
-/// The parent creates it as [`COUNTERS_BYTES`] zeros. All processes map it, so the counts survive any end.
-pub const COUNTERS_FILE: &str = "counters";
+/// The memory that all processes of a run share.
+pub const CHANNEL_FILE: &str = "channel";
 /// The process that creates it captures a launch into it.
 pub const CAPTURE_FILE: &str = "capture";
-pub const COUNTERS_BYTES: usize = 4096;
 
-/// The native-endian 64-bit words of [`COUNTERS_FILE`].
+/// Counts over all processes, which survive any end of theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
     LaunchesSeen,
@@ -25,19 +22,15 @@ pub enum Counter {
     LaunchesFiltered,
     /// Times the program asked for the time between two events.
     EventTimings,
-    /// Events that could not be written, as on a full disk.
-    EventsLost,
+    /// Programs that have loaded warpgrind's library.
+    ProcessesAttached,
+    /// Processes of which it cannot be told how they ended or what they started.
+    ProcessesUntracked,
     /// Times that a process began to protect pages of pending work, and times that it opened the last of them.
     ProtectionsBegun,
     ProtectionsEnded,
     /// Segmentation faults that a process saw and left to take their course.
     FaultsPassedOn,
-}
-
-impl Counter {
-    pub fn read(self, file: &[u8]) -> u64 {
-        file.as_chunks().0.get(self as usize).map_or(0, |word| u64::from_ne_bytes(*word))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

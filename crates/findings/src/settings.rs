@@ -1,6 +1,7 @@
 //! The options that the parent passes down to every checked process.
 
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 /// The environment variable that holds [`Settings`] as JSON. Without it the preloaded library does nothing.
@@ -39,6 +40,16 @@ pub struct Settings {
     /// The folder through which events reach the parent.
     #[serde(with = "crate::any_path")]
     pub channel: PathBuf,
+    /// The parent's descriptor of the channel's file, under /proc. It serves once the program has removed the folder.
+    pub channel_link: PathBuf,
+    /// A random number, which tells this run's channel from any other file.
+    pub run: u64,
+    /// The library to preload.
+    #[serde(with = "crate::any_path")]
+    pub library: PathBuf,
+    /// The folder of the stand-ins for libcudart and libcuda.
+    #[serde(with = "crate::any_path")]
+    pub stubs: PathBuf,
     /// The process that reads the channel. Its child ends when it does.
     #[serde(default)]
     pub parent: u32,
@@ -90,12 +101,30 @@ impl Settings {
     pub fn has(&self, check: Check) -> bool {
         self.checks.contains(&check)
     }
+
+    /// The ways to the channel's file.
+    pub fn channel_paths(&self) -> [PathBuf; 2] {
+        [self.channel.join(crate::CHANNEL_FILE), self.channel_link.clone()]
+    }
+
+    /// The environment variables that are lists with colons, and the item that each must hold in a checked process.
+    pub fn list_items(&self) -> impl Iterator<Item = (&'static str, &OsStr)> {
+        let is_virtual = self.backend == Backend::Cpu || self.simulated_runtime.is_some();
+        let stubs = is_virtual.then_some(("LD_LIBRARY_PATH", self.stubs.as_ref()));
+        // AddressSanitizer refuses to start unless it is the first library.
+        let sanitizer = ("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+        [("LD_PRELOAD", self.library.as_ref()), sanitizer].into_iter().chain(stubs)
+    }
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Settings {
             channel: PathBuf::new(),
+            channel_link: PathBuf::new(),
+            run: 0,
+            library: PathBuf::new(),
+            stubs: PathBuf::new(),
             parent: 0,
             cache: None,
             backend: Backend::Cpu,

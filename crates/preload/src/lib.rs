@@ -11,6 +11,8 @@ mod api;
 mod arch;
 mod attach;
 mod buffers;
+mod environment;
+mod exec;
 mod frameworks;
 mod gpu;
 mod libraries;

@@ -4,7 +4,7 @@ use crate::Reporter;
 use capture::Capture;
 use findings::{CAPTURE_FILE, Event};
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 impl Reporter {
@@ -17,8 +17,13 @@ impl Reporter {
     pub fn save_capture(&self, launch: u64, make: impl FnOnce(u64) -> Result<Capture, String>) {
         let Some(wish) = &self.settings.capture else { return };
         let path = self.settings.channel.join(CAPTURE_FILE);
-        let Ok(mut file) = File::options().write(true).create_new(true).mode(0o600).open(path) else { return };
-        let saved = make(wish.cap).and_then(|it| file.write_all(&it.to_file()).map_err(|error| error.to_string()));
+        let saved = match File::options().write(true).create_new(true).mode(0o600).open(path) {
+            Ok(mut file) => {
+                make(wish.cap).and_then(|it| file.write_all(&it.to_file()).map_err(|error| error.to_string()))
+            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return,
+            Err(error) => Err(format!("the program cannot write to warpgrind's temporary folder: {error}")),
+        };
         self.send_with_stacks(Event::Captured { launch, failure: saved.err() });
     }
 }

@@ -1,19 +1,19 @@
 //! Sends events to the parent as they happen, so that a crash of the program loses none.
 
-use crate::raw::SharedCounters;
 use crate::{Call, Code, Platform, rules};
+use channel::{Channel, Stage};
 use debugger::Debugger;
 use findings::{
-    COUNTERS_FILE, Counter, DeviceDefect, DeviceProblem, EVENTS_FILE, Event, HostDefect, HostProblem, HostStack,
-    Launch, Message, Obstacle, Settings, UncheckedItem,
+    Counter, DeviceDefect, DeviceProblem, Event, HostDefect, HostProblem, HostStack, Launch, Message, Obstacle,
+    Settings, UncheckedItem,
 };
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use std::fs::OpenOptions;
 use std::hash::{BuildHasher, Hash};
-use std::io::Write;
 use std::mem::discriminant;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 const CANNOT_CHECK: i32 = 87;
@@ -21,7 +21,11 @@ const CANNOT_CHECK: i32 = 87;
 pub struct Reporter {
     pub settings: Settings,
     pub platform: &'static dyn Platform,
-    counters: Option<SharedCounters>,
+    /// `None` once the run is over, or where this process may not open it. Whoever started it has then said so.
+    channel: Option<Channel>,
+    executable: PathBuf,
+    /// The id of the process that has used CUDA. A forked child sees its parent's here.
+    cuda_process: AtomicU32,
     found_error: AtomicBool,
     sent: Mutex<Sent>,
     /// With the process that it is for; a forked child has none.
@@ -38,11 +42,17 @@ struct Sent {
 
 impl Reporter {
     pub fn new(settings: Settings, platform: &'static dyn Platform) -> Reporter {
-        let counters = SharedCounters::open(&settings.channel.join(COUNTERS_FILE)).ok();
+        let channel = settings.channel_paths().iter().find_map(|path| Channel::join(path, settings.run).ok());
+        if let Some(channel) = &channel {
+            channel.count(Counter::ProcessesAttached);
+            channel.processes().leave(Stage::Starting);
+        }
         Reporter {
             settings,
             platform,
-            counters,
+            channel,
+            executable: std::env::current_exe().unwrap_or_default(),
+            cuda_process: 0.into(),
             found_error: false.into(),
             sent: Mutex::default(),
             debugger: OnceLock::new(),
@@ -51,9 +61,30 @@ impl Reporter {
 
     /// Tells that this process uses CUDA.
     pub fn started(&self, device: &str) {
-        let executable = std::env::current_exe().unwrap_or_default();
+        self.cuda_process.store(std::process::id(), Ordering::Relaxed);
+        self.enter();
         *self.sent.lock() = Sent { pid: std::process::id(), ..Sent::default() };
-        self.send(Event::Started { executable, device: device.into() });
+        self.send(Event::Started { executable: self.executable.clone(), device: device.into() });
+    }
+
+    pub fn channel(&self) -> Option<&Channel> {
+        self.channel.as_ref()
+    }
+
+    /// From now until [`Reporter::leave`], an end of this process counts as a kill. Async-signal-safe.
+    pub fn enter(&self) {
+        if let Some(channel) = &self.channel {
+            channel.enter(Stage::UsesCuda, &[self.executable.as_os_str().as_bytes()]);
+        }
+    }
+
+    /// Tells that this process ends of its own will. Returns whether it has used CUDA. Async-signal-safe.
+    pub fn leave(&self) -> bool {
+        let has_used_cuda = self.cuda_process.load(Ordering::Relaxed) == std::process::id();
+        if has_used_cuda && let Some(channel) = &self.channel {
+            channel.processes().leave(Stage::UsesCuda);
+        }
+        has_used_cuda
     }
 
     /// Connects to the debugger's front end, if there is one.
@@ -72,7 +103,7 @@ impl Reporter {
 
     /// Adds one to a counter, and returns what it held.
     pub fn count(&self, counter: Counter) -> u64 {
-        self.counters.as_ref().map_or(0, |counters| counters.increment(counter as usize))
+        self.channel.as_ref().map_or(0, |channel| channel.count(counter))
     }
 
     pub fn found_error(&self) -> bool {
@@ -82,12 +113,9 @@ impl Reporter {
     /// Sends an event that holds no host stack.
     pub fn send(&self, event: Event) {
         let test = std::env::var("PYTEST_CURRENT_TEST").ok();
-        let mut line = serde_json::to_vec(&Message { pid: std::process::id(), event, test }).unwrap_or_default();
-        line.push(b'\n');
-        // Opened each time, since the program may close any descriptor.
-        let file = OpenOptions::new().append(true).open(self.settings.channel.join(EVENTS_FILE));
-        if file.and_then(|mut file| file.write_all(&line)).is_err() {
-            self.count(Counter::EventsLost);
+        let message = serde_json::to_vec(&Message { pid: std::process::id(), event, test }).unwrap_or_default();
+        if let Some(channel) = &self.channel {
+            channel.messages().send(&message);
         }
     }
 

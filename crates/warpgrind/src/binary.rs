@@ -49,8 +49,21 @@ pub struct DeviceCode {
 }
 
 pub fn is_for_windows(path: &Path) -> bool {
+    has_magic(path, *b"MZ")
+}
+
+pub fn is_script(path: &Path) -> bool {
+    has_magic(path, *b"#!")
+}
+
+fn has_magic(path: &Path, wanted: [u8; 2]) -> bool {
     let mut magic = [0; 2];
-    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"MZ"
+    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == wanted
+}
+
+/// Whether the file is set-user-ID or set-group-ID, for which the loader ignores `LD_PRELOAD`.
+pub fn changes_user(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & SET_USER_OR_GROUP_ID != 0)
 }
 
 impl Binary {
@@ -89,7 +102,7 @@ impl Binary {
             for_windows: file.format() == BinaryFormat::Pe,
             is_fortran: libraries.iter().any(|name| name.starts_with("libcudafor") || name.starts_with("libnvf")),
             runtime,
-            accepts_preload: is_dynamic && metadata.permissions().mode() & SET_USER_OR_GROUP_ID == 0,
+            accepts_preload: is_dynamic && !changes_user(path),
             has_host_lines: section(&[".debug_line"]).is_some(),
             code,
         })

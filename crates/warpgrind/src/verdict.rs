@@ -1,7 +1,7 @@
 //! The exit code that a report earns.
 
 use crate::options::{FailOn, OutputOptions};
-use findings::{Report, Severity};
+use findings::{Report, Severity, Status};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use std::process::ExitCode;
 
@@ -33,7 +33,7 @@ impl Exit {
 
 pub fn has_failing_findings(report: &Report, fail_on: FailOn) -> bool {
     report.findings.iter().any(|finding| finding.severity == Severity::Error || fail_on >= FailOn::Warning)
-        || fail_on == FailOn::Unchecked && !report.unchecked.is_empty()
+        || fail_on == FailOn::Unchecked && (!report.unchecked.is_empty() || report.status == Status::Interrupted)
 }
 
 /// What warpgrind itself has to say, if anything.

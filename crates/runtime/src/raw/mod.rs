@@ -1,7 +1,6 @@
 //! The program's own memory, and the system calls on it. All of this crate's `unsafe` is here.
 
 mod allocator;
-mod counters;
 mod host_bytes;
 mod host_heap;
 mod mapping;
@@ -10,7 +9,6 @@ mod scan;
 mod watchpoints;
 
 pub use allocator::MarkedAllocator;
-pub(crate) use counters::SharedCounters;
 pub(crate) use host_bytes::{read_host, registered_object, with_host_bytes, with_host_bytes_mut};
 pub(crate) use host_heap::heap_room_below;
 pub(crate) use mapping::{Mapping, PAGE, Protection, discard, forget_touches, protect, unmap, was_touched};

@@ -162,5 +162,9 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32, old: Option<&Metadata>) -> 
 
 /// A temporary folder that only its owner can enter. Its path is absolute.
 pub fn scratch_folder() -> io::Result<tempfile::TempDir> {
-    tempfile::Builder::new().prefix("warpgrind-").permissions(Permissions::from_mode(0o700)).tempdir()
+    scratch_folder_in(&std::env::temp_dir())
+}
+
+pub fn scratch_folder_in(place: &Path) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix("warpgrind-").permissions(Permissions::from_mode(0o700)).tempdir_in(place)
 }

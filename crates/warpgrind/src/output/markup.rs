@@ -2,7 +2,7 @@
 
 use super::{summary, terminal};
 use crate::text::{shell_line, visible};
-use findings::{Finding, Report, Severity};
+use findings::{Finding, Report, Severity, Status};
 
 /// Safe in XML and HTML, both as text and in an attribute. XML has no way to write most control characters.
 pub fn escape(text: &str) -> String {
@@ -21,10 +21,10 @@ pub fn junit(report: &Report) -> String {
         format!("    <testcase classname=\"{}\" name=\"{}\">{body}</testcase>\n", escape(class), escape(name))
     };
     let ending = escape(&terminal::plain(&terminal::ending(report)));
-    let mut cases = vec![match report.failures.first() {
-        Some(failure) => {
-            case("warpgrind", "run", format!("<error message=\"{}\">{ending}</error>", escape(&failure.message)))
-        }
+    let interruption = (report.status == Status::Interrupted).then_some("the run was interrupted");
+    let error = report.failures.first().map(|failure| failure.message.as_str()).or(interruption);
+    let mut cases = vec![match error {
+        Some(message) => case("warpgrind", "run", format!("<error message=\"{}\">{ending}</error>", escape(message))),
         None => case("warpgrind", "run", format!("<system-out>{ending}</system-out>")),
     }];
     cases.extend(report.findings.iter().map(|finding| {
@@ -43,7 +43,7 @@ pub fn junit(report: &Report) -> String {
     );
 
     let failures = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
-    let (tests, errors, skipped) = (cases.len(), report.failures.len().min(1), report.unchecked.len());
+    let (tests, errors, skipped) = (cases.len(), usize::from(error.is_some()), report.unchecked.len());
     let totals = format!("tests=\"{tests}\" failures=\"{failures}\" errors=\"{errors}\"");
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"warpgrind\" {totals}>\n  \

@@ -11,7 +11,7 @@ use crate::options::{CheckOptions, OutputOptions};
 use crate::sanitizer::{self, Log};
 use crate::{captures, profile, suppress, text};
 use anyhow::Result;
-use findings::{Finding, Report};
+use findings::{Finding, Report, Status};
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -162,6 +162,7 @@ impl Outputs {
 
     fn text(&self, report: &Report) -> String {
         if self.quiet
+            && report.status == Status::Completed
             && report.advice.is_empty()
             && report.findings.is_empty()
             && report.failures.is_empty()

@@ -20,6 +20,8 @@ use tempfile::TempDir;
 pub struct Debuggee {
     session: Session<'static>,
     scratch: TempDir,
+    /// Keeps the libraries, where they are not in the cache.
+    _libraries: Option<TempDir>,
     program: OsString,
     pub arguments: Vec<OsString>,
     pub sources: Sources,
@@ -52,7 +54,8 @@ impl Debuggee {
         }
         // There is one for the life of the process.
         let options = Box::leak(Box::new(options));
-        let settings = Settings { is_debugged: true, ..settings(options, replayed.as_ref())?.0 };
+        let mut settings = Settings { is_debugged: true, ..settings(options, replayed.as_ref())?.0 };
+        let _libraries = cache::provide_libraries(&mut settings).map_err(refusal)?;
         let session = Session {
             blank: blank_report(options, &settings),
             suppressions: Suppressions::load(&options.output.suppressions)?,
@@ -64,7 +67,7 @@ impl Debuggee {
         let scratch = files::scratch_folder().context("cannot write temporary files")?;
         let mut arguments = runnable_command(&session, scratch.path()).map_err(refusal)?;
         let sources = session.replayed.as_ref().map(|it| Sources::recorded(&it.sources)).unwrap_or_default();
-        Ok(Debuggee { program: arguments.remove(0), arguments, session, scratch, sources })
+        Ok(Debuggee { program: arguments.remove(0), arguments, session, scratch, _libraries, sources })
     }
 
     /// As the user named it.
@@ -98,15 +101,14 @@ impl Debuggee {
 
     pub fn command(&mut self) -> Result<(Command, Events)> {
         let (session, folder) = (&mut self.session, self.scratch.path().to_owned());
-        let (libraries, channel) = (cache::libraries(&folder)?, Channel::create(&folder)?);
+        let channel = Channel::create(&folder, &mut session.settings)?;
         let collector = Collector::new(
             &session.settings,
             session.replayed.as_ref(),
             session.outputs.capture.clone().map(|to| (folder.clone(), to)),
         );
-        session.settings.channel = folder;
         let words = [std::slice::from_ref(&self.program), &self.arguments].concat();
-        Ok((process::command(&words, &session.settings, &libraries)?, Events { channel, collector }))
+        Ok((process::command(&words, &session.settings)?, Events { channel, collector }))
     }
 
     pub fn cannot_start(&self, error: &std::io::Error) -> anyhow::Error {

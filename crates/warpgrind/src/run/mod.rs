@@ -1,6 +1,7 @@
 //! The main job: run a program with the checks attached, and report.
 
 mod channel;
+mod children;
 mod collector;
 mod debuggee;
 pub mod dispositions;
@@ -18,7 +19,7 @@ use crate::output::Outputs;
 use crate::suppress::Suppressions;
 use crate::text::{counted, shell_line};
 use crate::verdict::{self, Exit};
-use crate::{captures, compile, files, machine, merge, sanitizer};
+use crate::{cache, captures, compile, files, machine, merge, sanitizer};
 use anyhow::{Result, bail, ensure};
 use capture::Capture;
 use findings::{Backend, Check, Explanation, Program, REPORT_VERSION, Report, Settings, Status};
@@ -159,6 +160,7 @@ fn prepare_and_run(session: &mut Session) -> Result<Report, Explanation> {
         preflight::require_gpu()?;
     }
     let scratch = files::scratch_folder().map_err(no_scratch)?;
+    let _libraries = cache::provide_libraries(&mut session.settings)?;
     let command = runnable_command(session, scratch.path())?;
     match session.options.virtual_gpu.schedules {
         Some(count) => try_schedules(session, &command, scratch.path(), count),

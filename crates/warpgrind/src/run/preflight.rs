@@ -2,7 +2,7 @@
 
 use crate::binary::{self, Binary, Runtime};
 use crate::diagnose::obstacle::{failure, old_runtime};
-use crate::{compile, machine};
+use crate::{cache, compile, machine};
 use findings::{Explanation, Report, UncheckedPart};
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -69,6 +69,16 @@ pub fn cannot_start(program: &OsStr, error: &io::Error) -> Explanation {
         _ => format!("`warpgrind doctor {name}` says what the file is"),
     };
     failure(format!("cannot run `{name}`: {error}"), help)
+}
+
+/// Why no process of the run loaded warpgrind's library, if the program should have.
+pub fn explain_no_attachment(program: &OsStr, library: &Path, report: &Report) -> Option<Explanation> {
+    // The loader exits with 127 when the program's own libraries are missing, and says so itself.
+    let has_run = report.program.exit_code.is_some_and(|code| code != 127);
+    let path = locate(program).filter(|_| has_run)?;
+    let is_loadable = binary::is_script(&path) || Binary::read(&path).is_ok_and(|binary| binary.accepts_preload);
+    let message = format!("`{}` did not load warpgrind's library {}", program.display(), library.display());
+    is_loadable.then(|| failure(message, format!("it must be a 64-bit program for glibc; {}", cache::LOADING_HELP)))
 }
 
 /// No process reported a CUDA call. That must not look like a clean run.

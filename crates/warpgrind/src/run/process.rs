@@ -1,7 +1,6 @@
 //! Starts the program with the preloaded library, and passes signals on to it.
 
-use crate::cache::Libraries;
-use findings::{Backend, SETTINGS_VARIABLE, Settings};
+use findings::{SETTINGS_VARIABLE, Settings};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::exfiltrator::WithOrigin;
@@ -9,6 +8,8 @@ use signal_hook::iterator::{Handle, SignalsInfo};
 use signal_hook::low_level::siginfo::Cause;
 use std::ffi::{OsStr, OsString};
 use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 use std::{env, io, thread};
@@ -22,6 +23,7 @@ pub enum Wakeup {
 }
 
 pub struct Process {
+    pub id: u32,
     wakeups: Receiver<Wakeup>,
     signals: Handle,
 }
@@ -30,39 +32,41 @@ pub fn is_interruption(signal: i32) -> bool {
     [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGKILL].contains(&signal)
 }
 
-pub fn command(words: &[OsString], settings: &Settings, libraries: &Libraries) -> io::Result<Command> {
+pub fn command(words: &[OsString], settings: &Settings) -> io::Result<Command> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env(SETTINGS_VARIABLE, serde_json::to_string(settings)?);
-    let mut preloaded = OsString::from(&libraries.preload);
-    if let Some(runtime) = &settings.simulated_runtime {
-        preloaded.extend([":".as_ref(), runtime.as_os_str()]);
-    }
-    prepend(&mut command, "LD_PRELOAD", &preloaded);
-    // AddressSanitizer refuses to start unless it is the first library.
-    prepend(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
-    if settings.backend == Backend::Cpu || settings.simulated_runtime.is_some() {
-        prepend(&mut command, "LD_LIBRARY_PATH", libraries.stubs.as_ref());
+    for (variable, item) in settings.list_items() {
+        let mut first = item.to_owned();
+        if variable == "LD_PRELOAD"
+            && let Some(runtime) = &settings.simulated_runtime
+        {
+            first.extend([":".as_ref(), runtime.as_os_str()]);
+        }
+        prepend(&mut command, variable, &first);
     }
     Ok(command)
 }
 
 impl Process {
-    pub fn start(words: &[OsString], settings: &Settings, libraries: &Libraries) -> io::Result<Process> {
-        let mut child = super::dispositions::spawn(&mut command(words, settings, libraries)?)?;
-        let pid = Pid::from_child(&child);
+    pub fn start(words: &[OsString], settings: &Settings) -> io::Result<Process> {
+        let mut child = super::dispositions::spawn(&mut command(words, settings)?)?;
+        let (id, pid) = (child.id(), Pid::from_child(&child));
 
         let mut signals =
             SignalsInfo::<WithOrigin>::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM])?;
         let handle = signals.handle();
         let (ended, wakeups) = channel();
         let interrupted = ended.clone();
+        // Once the program has ended, its id may be another process's.
+        let is_running = Arc::new(AtomicBool::new(true));
+        let is_still_running = is_running.clone();
         thread::spawn(move || {
             for origin in &mut signals {
                 // The terminal sends its keys to the program as well.
                 let from_terminal = origin.cause == Cause::Kernel && [SIGINT, SIGQUIT].contains(&origin.signal);
                 let from_program = origin.process.is_some_and(|sender| sender.pid == pid.as_raw_pid());
-                if let Some(signal) = Signal::from_named_raw(origin.signal).filter(|_| !from_terminal && !from_program)
-                {
+                let is_passed_on = !from_terminal && !from_program && is_still_running.load(Ordering::Relaxed);
+                if is_passed_on && let Some(signal) = Signal::from_named_raw(origin.signal) {
                     let _ = kill_process(pid, signal);
                 }
                 if is_interruption(origin.signal) {
@@ -70,8 +74,12 @@ impl Process {
                 }
             }
         });
-        thread::spawn(move || ended.send(Wakeup::Ended(child.wait().unwrap_or_default())));
-        Ok(Process { wakeups, signals: handle })
+        thread::spawn(move || {
+            let status = child.wait().unwrap_or_default();
+            is_running.store(false, Ordering::Relaxed);
+            ended.send(Wakeup::Ended(status))
+        });
+        Ok(Process { id, wakeups, signals: handle })
     }
 
     pub fn wait(&self, limit: Duration) -> Wakeup {

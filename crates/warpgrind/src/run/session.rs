@@ -1,17 +1,18 @@
 //! One run of the program, from its start to its report.
 
 use super::channel::Channel;
+use super::children::{self, Children};
 use super::collector::Collector;
 use super::process::{Process, Wakeup};
 use super::progress::ProgressLine;
 use super::{no_scratch, preflight};
+use crate::captures;
 use crate::diagnose::obstacle::failure;
 use crate::diagnose::stall;
 use crate::options::CheckOptions;
 use crate::output::Outputs;
 use crate::suppress::Suppressions;
 use crate::text::counted;
-use crate::{cache, captures};
 use capture::Capture;
 use findings::{Backend, Counter, Explanation, Kind, LaunchCounts, Report, Settings, Severity, Status, UncheckedPart};
 use std::ffi::OsString;
@@ -24,6 +25,9 @@ const POLL: Duration = Duration::from_millis(50);
 /// While the program runs on, findings are shown this long after they come, so that their repeats and
 /// consequences are in by then.
 const SETTLING: Duration = Duration::from_secs(2);
+/// An interim report takes the longer the more findings there are. The next one waits this many times as long, so
+/// that all of them together take a fixed share of the run's time.
+const SAVE_PERIOD: u32 = 20;
 
 pub struct Session<'a> {
     pub options: &'a CheckOptions,
@@ -37,35 +41,50 @@ pub struct Session<'a> {
 
 impl Session<'_> {
     pub fn run(&mut self, command: &[OsString], scratch: &Path) -> Result<Report, Explanation> {
-        let libraries = cache::libraries(scratch).map_err(no_scratch)?;
-        let mut channel = Channel::create(scratch).map_err(no_scratch)?;
-        (self.settings.channel, self.settings.parent) = (scratch.to_owned(), std::process::id());
-        let process = Process::start(command, &self.settings, &libraries)
-            .map_err(|error| preflight::cannot_start(&command[0], &error))?;
+        let mut channel = Channel::create(scratch, &mut self.settings).map_err(no_scratch)?;
+        self.settings.parent = std::process::id();
+        let process =
+            Process::start(command, &self.settings).map_err(|error| preflight::cannot_start(&command[0], &error))?;
 
         let capture_paths = self.outputs.capture.clone().map(|path| (scratch.to_owned(), path));
         let mut collector = Collector::new(&self.settings, self.replayed.as_ref(), capture_paths);
         let mut progress = ProgressLine::new(!self.options.output.quiet);
-        let mut unshown_since = None;
+        let mut children = Children::default();
+        let (mut unshown_since, mut ended) = (None, None);
+        let (mut saved_news, mut next_save) = (0, Instant::now());
         let status = loop {
             let wakeup = process.wait(POLL);
-            let known = collector.news();
-            channel.drain(|message| collector.receive(message));
             match wakeup {
-                Wakeup::Ended(status) => break status,
+                Wakeup::Ended(status) => ended = Some((status, Instant::now())),
                 Wakeup::Interrupted => collector.interrupted = true,
                 Wakeup::Nothing => {}
             }
-            // The files are kept current, because a job's launcher may kill us without notice.
-            if collector.news() > known || wakeup == Wakeup::Interrupted {
-                self.outputs.save(&self.report(&collector, &channel, None));
-                unshown_since.get_or_insert_with(Instant::now);
+            // This is decided first, so that the last words of the last process are read.
+            let last_status = ended.filter(|(_, time)| {
+                collector.interrupted || !children::any_left(&channel) || time.elapsed() > children::patience(&channel)
+            });
+            channel.drain(|message| collector.receive(message));
+            if let Some((status, _)) = last_status {
+                break status;
             }
-            if unshown_since.take_if(|since| since.elapsed() > SETTLING).is_some() {
-                progress.show(None);
+            children.sweep(&channel);
+
+            let now = Instant::now();
+            // The files are kept current, because a job's launcher may kill us without notice.
+            let must_save = collector.news() > saved_news && now >= next_save || wakeup == Wakeup::Interrupted;
+            let must_show = unshown_since.take_if(|since| now - *since > SETTLING && now >= next_save).is_some();
+            if must_save || must_show {
                 let mut so_far = self.report(&collector, &channel, None);
-                so_far.findings.retain(|finding| !stall::is_interruption(finding));
-                self.outputs.show_new(&so_far);
+                self.outputs.save(&so_far);
+                saved_news = collector.news();
+                if must_show {
+                    progress.show(None);
+                    so_far.findings.retain(|finding| !stall::is_interruption(finding));
+                    self.outputs.show_new(&so_far);
+                } else {
+                    unshown_since.get_or_insert(now);
+                }
+                next_save = now + now.elapsed() * SAVE_PERIOD;
             }
             for note in std::mem::take(&mut collector.unshown_notes) {
                 progress.show(None);
@@ -78,8 +97,15 @@ impl Session<'_> {
 
         let mut report = self.report(&collector, &channel, Some(status));
         report.notes.extend(collector.capture_note.clone().or_else(|| captures::why_none(&self.settings, &report)));
+        if channel.counter(Counter::ProcessesAttached) == 0 {
+            report.failures.extend(preflight::explain_no_attachment(&command[0], &self.settings.library, &report));
+        }
         if !collector.saw_cuda() && report.failures.is_empty() {
             preflight::explain_silence(&command[0], &mut report);
+        }
+        // An interrupt reaches the children too, and the status already says that the run is not whole.
+        if !collector.interrupted {
+            report.unchecked.extend(children.unchecked(&channel, process.id, &report.checks));
         }
         if !report.failures.is_empty() {
             report.status = Status::Failed;
@@ -106,15 +132,14 @@ impl Session<'_> {
         }
         captures::add_hints(self.options, &self.settings, &mut report);
         self.suppressions.apply(&mut report);
-        let counters = channel.counters();
-        self.count_launches(&counters, &mut report);
-        explain_unseen_fault(&counters, &mut report);
+        self.count_launches(channel, &mut report);
+        explain_unseen_fault(channel, &mut report);
         report
     }
 
-    fn count_launches(&self, counters: &[u8], report: &mut Report) {
+    fn count_launches(&self, channel: &Channel, report: &mut Report) {
         let [seen, checked, filtered] = [Counter::LaunchesSeen, Counter::LaunchesChecked, Counter::LaunchesFiltered]
-            .map(|counter| counter.read(counters));
+            .map(|counter| channel.counter(counter));
         report.launches = LaunchCounts { seen, checked };
         if filtered > 0 {
             report.unchecked.push(UncheckedPart {
@@ -124,27 +149,22 @@ impl Session<'_> {
                 detail: "left out by --kernel, --launch-skip or --launch-count".into(),
             });
         }
-        if Counter::EventsLost.read(counters) > 0 {
-            let message =
-                format!("findings may be missing: the program could not write to {}", self.settings.channel.display());
-            report.failures.insert(0, failure(message, "free some space there, or set TMPDIR to another folder"));
-        }
         let nothing_checked =
             checked == 0 && seen > filtered && !report.unchecked.is_empty() && !report.checks.is_empty();
         if nothing_checked && report.failures.is_empty() && !self.options.allow_unchecked {
             let help = "the summary says why; --allow-unchecked accepts this";
             report.failures.push(failure("kernels ran, but not one could be checked", help));
         }
-        if self.settings.backend == Backend::Cpu && Counter::EventTimings.read(counters) > 0 {
+        if self.settings.backend == Backend::Cpu && channel.counter(Counter::EventTimings) > 0 {
             report.notes.push("event timings on the virtual GPU are not GPU times".into());
         }
     }
 }
 
 /// A thread that blocks `SIGSEGV` dies of a protected page before the access can be reported.
-fn explain_unseen_fault(counters: &[u8], report: &mut Report) {
+fn explain_unseen_fault(channel: &Channel, report: &mut Report) {
     let [begun, ended, seen] = [Counter::ProtectionsBegun, Counter::ProtectionsEnded, Counter::FaultsPassedOn]
-        .map(|counter| counter.read(counters));
+        .map(|counter| channel.counter(counter));
     if report.program.signal == Some(signal_hook::consts::SIGSEGV) && begun > ended && seen == 0 {
         report.notes.push(
             "the fault is probably a stream-race: a thread that blocks SIGSEGV touched pinned or managed memory that \

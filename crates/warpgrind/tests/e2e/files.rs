@@ -197,5 +197,5 @@ fn the_programs_data_and_the_library_are_closed_to_others() {
     let open: Vec<_> =
         modes.iter().filter(|line| !line.starts_with("mode 600") && !line.starts_with("mode 700")).collect();
     assert!(open.is_empty(), "{open:#?}");
-    assert_has(&modes.join("\n"), &["launch.wgc", findings::EVENTS_FILE, inspect::protocol::SOCKET_FILE, "/stubs/"]);
+    assert_has(&modes.join("\n"), &["launch.wgc", findings::CHANNEL_FILE, inspect::protocol::SOCKET_FILE, "/stubs/"]);
 }

@@ -57,11 +57,10 @@ fn a_report_that_does_not_fit_on_the_disk_is_an_error() {
 }
 
 #[test]
-fn findings_that_do_not_fit_on_the_disk_never_look_like_none() {
+fn findings_arrive_when_the_program_can_write_no_file() {
     let script = r#"trap '' XFSZ; ulimit -f 0; exec "$0" faulting-threads 250"#;
     let done = finish(warpgrind().args(["sh", "-c", script]).arg(stress().path));
-    assert_eq!(done.code, 87, "{}", done.stderr);
-    assert_has(&done.stderr, &["findings may be missing", "TMPDIR"]);
+    assert_eq!(done.code, 86, "{}", done.stderr);
 }
 
 #[test]
