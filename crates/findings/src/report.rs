@@ -70,7 +70,7 @@ pub struct LaunchCounts {
     pub checked: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct UncheckedPart {
     pub what: String,
     /// A short, stable code such as `no-ptx`.

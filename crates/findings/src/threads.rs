@@ -12,14 +12,14 @@ pub struct ThreadId {
 }
 
 /// Threads of one block, as sorted ranges of `x + blockDim.x * (y + blockDim.y * z)`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlockThreads {
     pub block: Dim3,
     pub threads: Vec<Range<u32>>,
 }
 
 /// A set of threads: exact totals, and the members from the lowest few blocks.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ThreadSet {
     pub thread_count: u64,
     pub block_count: u64,

@@ -5,11 +5,12 @@ use crate::options::{OutputOptions, ReportOptions};
 use crate::output::Outputs;
 use crate::profile::{self, diff::Diff};
 use crate::suppress::Suppressions;
-use crate::text::{self, push_new};
+use crate::text::{self, push_new, unique};
 use crate::verdict::{self, Exit};
 use anyhow::{Context, Result, ensure};
-use findings::{ProfileSet, REPORT_VERSION, Report, Status};
+use findings::{Finding, ProfileSet, REPORT_VERSION, Report, Status};
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -58,7 +59,12 @@ pub fn render_again(
 ) -> Result<Exit> {
     let mut reports = load_all(files)?;
     reports.sort_by_key(|report| report.ranks.first().copied());
+    let is_single = reports.len() == 1;
     let mut merged = reports.into_iter().reduce(merge).unwrap_or_default();
+    if !is_single {
+        merged.findings = fold_equal(merged.findings);
+        (merged.unchecked, merged.notes) = (unique(merged.unchecked), unique(merged.notes));
+    }
     suppressions.apply(&mut merged);
     merged.set = merged.set.map(|stored| set.unwrap_or(stored));
     let unwritten = (!outputs.finish(&merged)).then_some(Exit::COULD_NOT_CHECK);
@@ -84,21 +90,33 @@ fn unite<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
     more.into_iter().for_each(|item| push_new(list, item));
 }
 
-fn merge(mut all: Report, mut next: Report) -> Report {
-    profile::merge(&mut all, &mut next);
-    for finding in next.findings {
-        let Some(known) = all.findings.iter_mut().find(|known| known.fingerprint == finding.fingerprint) else {
-            all.findings.push(finding);
+/// Makes one finding of those with one fingerprint.
+fn fold_equal(findings: Vec<Finding>) -> Vec<Finding> {
+    let (mut folded, mut positions) = (Vec::<Finding>::new(), HashMap::new());
+    for finding in findings {
+        let position = *positions.entry(finding.fingerprint.clone()).or_insert(folded.len());
+        let Some(known) = folded.get_mut(position) else {
+            folded.push(finding);
             continue;
         };
         if finding.severity > known.severity {
             (known.severity, known.explanation) = (finding.severity, finding.explanation);
         }
         known.count = known.count.saturating_add(finding.count);
-        unite(&mut known.ranks, finding.ranks);
-        unite(&mut known.tests, finding.tests);
+        known.ranks.extend(finding.ranks);
+        known.tests.extend(finding.tests);
     }
-    all.findings.sort_by_key(|finding| Reverse(finding.severity));
+    for finding in &mut folded {
+        (finding.ranks, finding.tests) = (unique(finding.ranks.drain(..)), unique(finding.tests.drain(..)));
+    }
+    folded.sort_by_key(|finding| Reverse(finding.severity));
+    folded
+}
+
+/// The findings, the unchecked parts and the notes are only put one after the other.
+fn merge(mut all: Report, mut next: Report) -> Report {
+    profile::merge(&mut all, &mut next);
+    all.findings.extend(next.findings);
     if all.program.exit_code == Some(0) {
         (all.program.exit_code, all.program.signal) = (next.program.exit_code, next.program.signal);
     }
@@ -108,10 +126,10 @@ fn merge(mut all: Report, mut next: Report) -> Report {
     all.suppressed = all.suppressed.saturating_add(next.suppressed);
     // A check counts as done only if every run had it.
     all.checks.retain(|check| next.checks.contains(check));
-    unite(&mut all.unchecked, next.unchecked);
+    all.unchecked.extend(next.unchecked);
     unite(&mut all.failures, next.failures);
     unite(&mut all.positions, next.positions);
-    unite(&mut all.notes, next.notes);
+    all.notes.extend(next.notes);
     unite(&mut all.ranks, next.ranks);
     all
 }

@@ -5,6 +5,7 @@ use crate::text;
 use anyhow::{Context, Result, bail};
 use findings::{Finding, Kind, Report, SourceFrame};
 use regex_lite::Regex;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// One thing that must be true of a finding.
@@ -12,6 +13,8 @@ use std::path::{Path, PathBuf};
 pub enum Condition {
     Kind(Vec<Kind>),
     Kernel(Regex),
+    /// The same, for a name without a wildcard.
+    KernelNamed(String),
     /// Of the blamed place, as is the line.
     File(Regex),
     Line(u32),
@@ -43,15 +46,30 @@ impl Suppressions {
     }
 
     pub fn apply(&self, report: &mut Report) {
+        // A written file has a rule for each finding, so each finding is tried only against those that can name it.
+        let mut rules: HashMap<Option<&str>, Vec<&[Condition]>> = HashMap::new();
+        for rule in &self.0 {
+            rules.entry(rule.iter().find_map(Condition::exact_name)).or_default().push(rule);
+        }
         let before = report.findings.len();
-        report
-            .findings
-            .retain(|finding| !self.0.iter().any(|rule| rule.iter().all(|condition| condition.holds(finding))));
+        report.findings.retain(|finding| {
+            let plain_kernel = finding.kernel.as_deref().map(names::without_templates);
+            let keys = [None, Some(&*finding.fingerprint), finding.kernel.as_deref(), plain_kernel.as_deref()];
+            let mut candidates = keys.iter().filter_map(|key| rules.get(key)).flatten();
+            !candidates.any(|rule| rule.iter().all(|condition| condition.holds(finding)))
+        });
         report.suppressed += (before - report.findings.len()) as u64;
     }
 }
 
 impl Condition {
+    fn exact_name(&self) -> Option<&str> {
+        match self {
+            Condition::KernelNamed(name) | Condition::Fingerprint(name) => Some(name),
+            _ => None,
+        }
+    }
+
     fn holds(&self, finding: &Finding) -> bool {
         let locations = &finding.explanation.locations;
         let blamed = locations.first().map(|location| &location.frame);
@@ -61,6 +79,9 @@ impl Condition {
         match self {
             Condition::Kind(kinds) => kinds.contains(&finding.kind),
             Condition::Kernel(pattern) => finding.kernel.iter().any(|kernel| names_it(pattern, kernel)),
+            Condition::KernelNamed(name) => {
+                finding.kernel.iter().any(|kernel| kernel == name || names::without_templates(kernel) == *name)
+            }
             Condition::File(pattern) => {
                 blamed.and_then(|frame| frame.file.as_ref()).is_some_and(|file| pattern.is_match(file))
             }
@@ -108,6 +129,7 @@ fn condition(word: &str) -> Result<Condition> {
             }
             Condition::Kind(kinds)
         }
+        ("kernel", name) if !name.contains('*') => Condition::KernelNamed(name.into()),
         ("kernel", pattern) => Condition::Kernel(wildcard("^", pattern)?),
         ("function", pattern) => Condition::Frame(wildcard("^", pattern)?),
         ("file", pattern) => Condition::File(wildcard("(^|/)", pattern)?),

@@ -1,9 +1,10 @@
 //! Makes one finding of each bug: folds repeats and relatives, and turns consequences into notes.
 
+use super::relations::{self, Cause};
 use super::{Draft, where_is};
 use crate::source::names;
-use crate::text::{counted, listed, push_new};
-use findings::{Finding, Kind, MemorySpace, Role, Severity};
+use crate::text::{counted, listed, unique};
+use findings::{Finding, Kind, Role, Severity};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
@@ -14,12 +15,13 @@ const OUT_OF_MEMORY: u32 = 2;
 /// A draft with its identity worked out.
 struct Member<'a> {
     draft: &'a Draft,
-    sites: Vec<String>,
+    sites: &'a [String],
 }
 
 /// The drafts of one bug. The first one words the finding.
 struct Bug<'a> {
     members: Vec<Member<'a>>,
+    /// The latest first.
     consequences: Vec<&'a Draft>,
     /// An earlier failed allocation, which is only a warning but may be where a bad pointer came from.
     failed_allocation: Option<&'a Draft>,
@@ -35,99 +37,68 @@ pub fn findings(drafts: &[Draft], program_failed: bool) -> Vec<Finding> {
         if is_error(draft) { other_errors && program_failed || refused_free } else { other_errors || program_failed }
     };
 
+    let sites: Vec<Vec<String>> = drafts.iter().map(Draft::sites).collect();
+    let members = drafts.iter().zip(&sites).map(|(draft, sites)| Member { draft, sites });
+    let bugs = gather(members.filter(|member| member.draft.finding.kind != Kind::Leak || !expected_leak(member.draft)));
+    let mut findings: Vec<Finding> = without_consequences(bugs).iter().map(Bug::finding).collect();
+    findings.sort_by_key(|finding| Reverse(finding.severity));
+    findings
+}
+
+/// Puts each defect with the bug that has its lines, or else with the first bug that it is related to.
+fn gather<'a>(members: impl Iterator<Item = Member<'a>>) -> Vec<Bug<'a>> {
     let mut bugs: Vec<Bug> = Vec::new();
-    let mut bug_at: HashMap<(Kind, Vec<String>), usize> = HashMap::new();
-    for draft in drafts.iter().filter(|draft| draft.finding.kind != Kind::Leak || !expected_leak(draft)) {
-        let member = Member { draft, sites: draft.sites() };
-        let index = *bug_at.entry((draft.finding.kind, member.sites.clone())).or_insert_with(|| {
-            bugs.iter().position(|bug| bug.members.iter().any(|known| related(known, &member))).unwrap_or(bugs.len())
-        });
+    let (mut bug_at, mut first_bug_with, mut failed_allocations) = (HashMap::new(), HashMap::new(), HashMap::new());
+    for member in members {
+        let (draft, kind) = (member.draft, member.draft.finding.kind);
+        let links = relations::all_links(draft, member.sites);
+        let related = links.iter().filter_map(|&link| first_bug_with.get(&(kind, draft.remedy, link)).copied()).min();
+        let index = *bug_at.entry((kind, member.sites)).or_insert(related.unwrap_or(bugs.len()));
         if index == bugs.len() {
-            let is_failed_allocation = |bug: &&Bug| {
-                let earlier = bug.members[0].draft;
-                earlier.process == draft.process && earlier.finding.facts.error == Some(OUT_OF_MEMORY)
-            };
-            let failed_allocation = bugs
-                .iter()
-                .filter(|_| draft.finding.kind == Kind::InvalidPointer)
-                .rfind(is_failed_allocation)
-                .map(|bug| bug.members[0].draft);
+            let failed_allocation =
+                failed_allocations.get(&draft.process).copied().filter(|_| kind == Kind::InvalidPointer);
             bugs.push(Bug { members: Vec::new(), consequences: Vec::new(), failed_allocation });
+            if draft.finding.facts.error == Some(OUT_OF_MEMORY) {
+                failed_allocations.insert(draft.process, draft);
+            }
+        }
+        for link in links.into_iter().filter(|&link| relations::makes_one_bug(draft, link)) {
+            let first: &mut usize = first_bug_with.entry((kind, draft.remedy, link)).or_insert(index);
+            *first = index.min(*first);
         }
         bugs[index].members.push(member);
     }
     for bug in &mut bugs {
         bug.members.sort_by_key(|member| Reverse(member.draft.finding.severity));
     }
+    bugs
+}
 
+/// Hands each bug that follows from another to the first such cause.
+fn without_consequences(mut bugs: Vec<Bug>) -> Vec<Bug> {
+    let mut causes: HashMap<Cause, Vec<(usize, &Draft)>> = HashMap::new();
+    for (index, bug) in bugs.iter().enumerate() {
+        for member in &bug.members {
+            for role in relations::as_causes(member.draft) {
+                causes.entry(role).or_default().push((index, member.draft));
+            }
+        }
+    }
     for index in (0..bugs.len()).rev() {
         let effect = bugs[index].members[0].draft;
-        let is_cause =
-            |other: usize| bugs[other].members.iter().any(|cause| explains(cause.draft, effect, other < index));
-        if let Some(cause) = (0..bugs.len()).find(|&other| other != index && is_cause(other)) {
-            bugs[cause].consequences.insert(0, effect);
-            bugs.remove(index);
+        let first_cause = |role: Cause| {
+            let candidates =
+                causes.get(&role)?.iter().take_while(|(other, _)| *other < index || !role.must_come_first());
+            let mut others = candidates.filter(|(other, _)| *other != index && !bugs[*other].members.is_empty());
+            others.find(|(_, cause)| relations::explains(role, cause, effect)).map(|(other, _)| *other)
+        };
+        if let Some(cause) = relations::possible_causes(effect).into_iter().filter_map(first_cause).min() {
+            bugs[cause].consequences.push(effect);
+            bugs[index].members.clear();
         }
     }
-    let mut findings: Vec<Finding> = bugs.iter().map(Bug::finding).collect();
-    findings.sort_by_key(|finding| Reverse(finding.severity));
-    findings
-}
-
-fn same_launch(a: &Draft, b: &Draft) -> bool {
-    a.process == b.process && a.finding.launch.is_some() && a.finding.launch == b.finding.launch
-}
-
-fn same_object(a: &Draft, b: &Draft) -> bool {
-    a.process == b.process && a.object.as_ref().zip(b.object.as_ref()).is_some_and(|(a, b)| a.0 == b.0)
-}
-
-/// Whether two defects on different lines need only one mend.
-fn related(first: &Member, second: &Member) -> bool {
-    let (a, b) = (first.draft, second.draft);
-    let shares_a_line = || first.sites.iter().any(|site| second.sites.contains(site));
-    a.finding.kind == b.finding.kind
-        && match a.finding.kind {
-            Kind::SharedRace | Kind::GlobalRace => {
-                a.remedy == b.remedy && (shares_a_line() || same_launch(a, b) && same_object(a, b))
-            }
-            Kind::StreamRace => shares_a_line() || same_object(a, b),
-            Kind::UninitializedRead if a.finding.facts.space != Some(MemorySpace::Global) => {
-                same_launch(a, b) && same_object(a, b)
-            }
-            Kind::UseAfterFree | Kind::UninitializedRead | Kind::HostAccess => same_object(a, b),
-            Kind::OutOfBounds if a.finding.launch.is_none() => same_object(a, b),
-            Kind::OutOfBounds | Kind::Misaligned | Kind::InvalidPointer => {
-                same_launch(a, b) && (same_object(a, b) || a.threads == b.threads)
-            }
-            Kind::WarpMask | Kind::BarrierDivergence | Kind::Hang | Kind::Deadlock => same_launch(a, b),
-            Kind::Leak => a.finding.severity == b.finding.severity,
-            _ => false,
-        }
-}
-
-/// Whether `effect` would go away if `cause` were mended.
-fn explains(cause: &Draft, effect: &Draft, cause_came_first: bool) -> bool {
-    if cause.finding.severity != Severity::Error || cause.process != effect.process {
-        return false;
-    }
-    let refused_call = cause.finding.facts.error.is_some() && cause.finding.kind != Kind::InvalidFree;
-    let in_launch = |kind| cause.finding.kind == kind && same_launch(cause, effect);
-    match effect.finding.kind {
-        // A read that overtakes its write, or follows a copy or launch that never happened, finds nothing there.
-        Kind::UninitializedRead => {
-            cause.is_race() && same_object(cause, effect)
-                || cause_came_first && refused_call && effect.finding.facts.space == Some(MemorySpace::Global)
-                || cause_came_first && in_launch(Kind::OutOfBounds) && effect.undefined_address != cause.place
-                || in_launch(Kind::BarrierDivergence)
-        }
-        Kind::OutOfBounds | Kind::Misaligned | Kind::InvalidPointer => {
-            in_launch(Kind::UninitializedRead) && effect.place.is_some() && cause.undefined_address == effect.place
-        }
-        Kind::SharedRace | Kind::GlobalRace => in_launch(Kind::BarrierDivergence),
-        Kind::Hang | Kind::Deadlock => in_launch(Kind::BarrierDivergence) || in_launch(Kind::WarpMask),
-        _ => false,
-    }
+    bugs.retain(|bug| !bug.members.is_empty());
+    bugs
 }
 
 impl Bug<'_> {
@@ -135,9 +106,7 @@ impl Bug<'_> {
         let drafts = || self.members.iter().map(|member| member.draft);
         let mut finding = self.members[0].draft.finding.clone();
         finding.count = drafts().map(|draft| draft.finding.count).sum();
-        for test in drafts().flat_map(|draft| &draft.finding.tests) {
-            push_new(&mut finding.tests, test.clone());
-        }
+        finding.tests = unique(drafts().flat_map(|draft| draft.finding.tests.clone()));
         let identity = self.members.iter().map(|member| member.sites.join(" ")).min().unwrap_or_default();
         finding.fingerprint = fingerprint(&format!("{} {identity}", finding.kind.name()));
         if finding.kind == Kind::Leak {
@@ -150,7 +119,7 @@ impl Bug<'_> {
         });
         let notes = [failed_allocation, self.other_memory(), self.other_places(), self.repeats(&finding), aftermath];
         finding.explanation.notes.extend(notes.into_iter().flatten());
-        finding.explanation.notes.extend(self.consequences.iter().take(MOST_RELATIVES).map(|effect| {
+        finding.explanation.notes.extend(self.consequences.iter().rev().take(MOST_RELATIVES).map(|effect| {
             let explanation = &effect.finding.explanation;
             format!("as a result, at {}, {}", where_is(&explanation.locations[0].frame), explanation.message)
         }));
@@ -158,10 +127,7 @@ impl Bug<'_> {
     }
 
     fn other_memory(&self) -> Option<String> {
-        let mut names = Vec::new();
-        for (_, name) in self.members.iter().filter_map(|member| member.draft.object.as_ref()) {
-            push_new(&mut names, name.clone());
-        }
+        let names = unique(self.members.iter().filter_map(|member| Some(member.draft.object.as_ref()?.1.clone())));
         (names.len() > 1).then(|| format!("the same happens to {}", some_of(&names[1..])))
     }
 
@@ -171,10 +137,7 @@ impl Bug<'_> {
             locations.map(|location| where_is(&location.frame)).collect()
         };
         let shown = blamed(&self.members[0]);
-        let mut places = Vec::new();
-        for place in self.members.iter().flat_map(blamed).filter(|place| !shown.contains(place)) {
-            push_new(&mut places, place);
-        }
+        let places = unique(self.members.iter().flat_map(blamed).filter(|place| !shown.contains(place)));
         (!places.is_empty()).then(|| format!("also at {}", some_of(&places)))
     }
 
@@ -196,11 +159,9 @@ impl Bug<'_> {
             let site: Vec<String> = frames.map(where_is).collect();
             let most = launches.entry((draft.process, &draft.finding.kernel, site)).or_insert(0);
             *most = draft.occurrences.max(*most);
-            push_new(
-                &mut kernels,
-                format!("`{}`", names::readable(draft.finding.kernel.as_deref().unwrap_or_default())),
-            );
+            kernels.push(format!("`{}`", names::readable(draft.finding.kernel.as_deref().unwrap_or_default())));
         }
+        let kernels = unique(kernels);
         let total: u64 = launches.values().sum();
         let of_kernels = if kernels.len() > 1 { format!(", of {}", some_of(&kernels)) } else { String::new() };
         (total > 1).then(|| format!("it happens in {total} launches{of_kernels}"))
@@ -276,6 +237,29 @@ mod tests {
         held.finding.severity = Severity::Warning;
         assert_eq!(kinds(std::slice::from_ref(&held), false), [Kind::Leak]);
         assert_eq!(kinds(&[held], true), []);
+    }
+
+    /// Comparing these in pairs would take hours.
+    #[test]
+    fn very_many_defects_are_grouped() {
+        const COUNT: u32 = 20_000;
+        let mut drafts = Vec::new();
+        for number in 0..COUNT {
+            let (line, object) = (10 * number, u64::from(number));
+            let mut launch = [
+                draft(Kind::UninitializedRead, "k", &[line], object),
+                draft(Kind::GlobalRace, "k", &[line + 1, line + 2], object),
+                draft(Kind::GlobalRace, "k", &[line + 2, line + 3], object),
+                draft(Kind::UseAfterFree, "k", &[line + 4], u64::MAX),
+            ];
+            launch.iter_mut().for_each(|draft| draft.finding.launch = Some(number.into()));
+            drafts.extend(launch);
+        }
+        let found = findings(&drafts, false);
+        let counts = |kind| found.iter().filter(|it| it.kind == kind).map(|it| it.count).collect::<Vec<_>>();
+        assert_eq!(counts(Kind::GlobalRace), [2; COUNT as usize]);
+        assert_eq!(counts(Kind::UseAfterFree), [u64::from(COUNT)]);
+        assert_eq!(found.len(), COUNT as usize + 1);
     }
 
     #[test]

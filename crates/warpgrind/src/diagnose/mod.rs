@@ -17,6 +17,7 @@ pub mod obstacle;
 mod out_of_bounds;
 pub mod phrases;
 mod race;
+mod relations;
 mod scene;
 mod stack_overflow;
 pub mod stall;

@@ -5,7 +5,8 @@ use super::table::{aligned, clipped};
 use crate::diagnose::where_is;
 use crate::output::summary;
 use findings::{Advice, Counters, Finding, KernelProfile, Report};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::hash::Hash;
 
 const MOST_LINES: usize = 5;
 
@@ -83,14 +84,16 @@ impl<'a> Diff<'a> {
     }
 }
 
-fn findings_only_in<'a>(own: &'a Report, other: &Report) -> impl Iterator<Item = &'a Finding> {
+fn findings_only_in<'a>(own: &'a Report, other: &'a Report) -> impl Iterator<Item = &'a Finding> {
     // A fingerprint holds the line's number, which any edit above it changes.
-    fn quoted(finding: &Finding) -> Option<impl PartialEq> {
+    fn quoted(finding: &Finding) -> Option<impl Eq + Hash> {
         Some((finding.kind, &finding.kernel, finding.explanation.locations.first()?.source.as_ref()?.text.trim()))
     }
-    let is_same =
-        |a: &Finding, b: &Finding| a.fingerprint == b.fingerprint || quoted(a).is_some() && quoted(a) == quoted(b);
-    own.findings.iter().filter(move |finding| !other.findings.iter().any(|known| is_same(finding, known)))
+    let fingerprints: HashSet<_> = other.findings.iter().map(|known| &known.fingerprint).collect();
+    let quotes: HashSet<_> = other.findings.iter().filter_map(quoted).collect();
+    own.findings.iter().filter(move |finding| {
+        !fingerprints.contains(&finding.fingerprint) && quoted(finding).is_none_or(|quote| !quotes.contains(&quote))
+    })
 }
 
 fn advice_only_in<'a>(own: &'a Report, other: &Report) -> impl Iterator<Item = &'a Advice> {

@@ -8,7 +8,7 @@ use crate::profile::Profiler;
 use crate::source::Sources;
 use crate::source::expression::Focus;
 use crate::source::stacks::{AddressMap, Symboliser};
-use crate::text::push_new;
+use crate::text::{push_new, unique};
 use capture::Capture;
 use findings::{
     DeviceProblem, Event, Explanation, Kind, Message, Obstacle, Report, Role, Settings, SourceFrame, StallEvidence,
@@ -27,6 +27,8 @@ pub struct Collector {
     started: usize,
     device: Option<String>,
     drafts: Vec<Draft>,
+    /// By launch, the index in `drafts` of the first defect that ends the context.
+    fatal_drafts: HashMap<u64, usize>,
     unchecked: Vec<UncheckedPart>,
     failures: Vec<Explanation>,
     positions: Vec<Explanation>,
@@ -121,11 +123,10 @@ impl Collector {
             Event::StickyErrorSeen { launch, code, call, stack } => {
                 let place = where_is(&scene.host(Role::Call, &stack, Focus::Statement).frame);
                 let note = format!("the program first sees it as error {}, from {call} at {place}", code.number);
-                let causes = self
-                    .drafts
-                    .iter_mut()
-                    .filter(|draft| draft.finding.launch == Some(launch) && ends_the_context(draft));
-                return causes.take(1).for_each(|cause| cause.aftermath = Some(note.clone()));
+                if let Some(&cause) = self.fatal_drafts.get(&launch) {
+                    self.drafts[cause].aftermath = Some(note);
+                }
+                return;
             }
             Event::Started { device, .. } => {
                 self.started += 1;
@@ -160,7 +161,7 @@ impl Collector {
                 }
                 return;
             }
-            Event::Unchecked(item) => return push_new(&mut self.unchecked, unchecked::describe(&item)),
+            Event::Unchecked(item) => return self.unchecked.push(unchecked::describe(&item)),
             Event::CannotCheck { obstacle, stack } => {
                 return push_new(&mut self.failures, obstacle::describe(scene, &obstacle, &stack));
             }
@@ -168,6 +169,11 @@ impl Collector {
         draft.process = process.number;
         name_test(&mut draft, test);
         process.drafts.insert(id, self.drafts.len());
+        if ends_the_context(&draft)
+            && let Some(launch) = draft.finding.launch
+        {
+            self.fatal_drafts.entry(launch).or_insert(self.drafts.len());
+        }
         self.drafts.push(draft);
     }
 
@@ -178,7 +184,7 @@ impl Collector {
         } else {
             group::findings(&self.drafts, program_failed)
         };
-        report.unchecked.clone_from(&self.unchecked);
+        report.unchecked = unique(self.unchecked.iter().cloned());
         report.failures.clone_from(&self.failures);
         report.positions.clone_from(&self.positions);
         if let Some(profiler) = &self.profiler {
@@ -196,7 +202,10 @@ fn ends_the_context(draft: &Draft) -> bool {
 
 /// pytest gives the test as `FILE::NAME (PHASE)`.
 fn name_test(draft: &mut Draft, test: Option<String>) {
-    if let Some(test) = test {
-        push_new(&mut draft.finding.tests, test.rsplit_once(" (").map_or(test.as_str(), |(name, _)| name).to_owned());
+    let Some(test) = test else { return };
+    let name = test.rsplit_once(" (").map_or(test.as_str(), |(name, _)| name);
+    // Grouping removes any other repeats.
+    if draft.finding.tests.last().is_none_or(|last| last != name) {
+        draft.finding.tests.push(name.to_owned());
     }
 }

@@ -1,0 +1,124 @@
+//! Which defects are one bug, and which merely follow from another.
+//!
+//! Both rules come as keys for hash maps, so that a run's defects need not be compared in pairs.
+
+use super::Draft;
+use findings::{Kind, MemorySpace, Severity, ThreadSet};
+
+/// A launch's number or an object's address, after the process that gives it meaning.
+type Id = (usize, u64);
+
+/// Something that two defects can have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Link<'a> {
+    Line(&'a str),
+    Launch(Id),
+    Object(Id),
+    ObjectInLaunch(Id, Id),
+    ThreadsInLaunch(&'a Option<ThreadSet>, Id),
+    Severity(Severity),
+}
+
+fn launch(draft: &Draft) -> Option<Id> {
+    Some((draft.process, draft.finding.launch?))
+}
+
+fn object(draft: &Draft) -> Option<Id> {
+    Some((draft.process, draft.object.as_ref()?.0))
+}
+
+/// All that a later defect may have in common with this one.
+pub fn all_links<'a>(draft: &'a Draft, sites: &'a [String]) -> Vec<Link<'a>> {
+    let (launch, object) = (launch(draft), object(draft));
+    let mut links: Vec<Link> = sites.iter().map(|site| Link::Line(site)).collect();
+    links.push(Link::Severity(draft.finding.severity));
+    links.extend(launch.map(Link::Launch));
+    links.extend(object.map(Link::Object));
+    links.extend(object.zip(launch).map(|(object, launch)| Link::ObjectInLaunch(object, launch)));
+    links.extend(launch.map(|launch| Link::ThreadsInLaunch(&draft.threads, launch)));
+    links
+}
+
+/// Whether a later defect of the same kind and remedy, which shares `link` with `first`, needs no mend of its own.
+pub fn makes_one_bug(first: &Draft, link: Link) -> bool {
+    match first.finding.kind {
+        Kind::SharedRace | Kind::GlobalRace => matches!(link, Link::Line(_) | Link::ObjectInLaunch(..)),
+        Kind::StreamRace => matches!(link, Link::Line(_) | Link::Object(_)),
+        Kind::UninitializedRead if first.finding.facts.space != Some(MemorySpace::Global) => {
+            matches!(link, Link::ObjectInLaunch(..))
+        }
+        Kind::UseAfterFree | Kind::UninitializedRead | Kind::HostAccess => matches!(link, Link::Object(_)),
+        Kind::OutOfBounds if first.finding.launch.is_none() => matches!(link, Link::Object(_)),
+        Kind::OutOfBounds | Kind::Misaligned | Kind::InvalidPointer => {
+            matches!(link, Link::ObjectInLaunch(..) | Link::ThreadsInLaunch(..))
+        }
+        Kind::WarpMask | Kind::BarrierDivergence | Kind::Hang | Kind::Deadlock => matches!(link, Link::Launch(_)),
+        Kind::Leak => matches!(link, Link::Severity(_)),
+        _ => false,
+    }
+}
+
+/// What an error is, as far as other defects can follow from it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Cause {
+    RaceOn(Id),
+    /// In this process.
+    RefusedCall(usize),
+    InLaunch(Kind, Id),
+}
+
+pub fn as_causes(draft: &Draft) -> Vec<Cause> {
+    let (finding, mut causes) = (&draft.finding, Vec::new());
+    if finding.severity != Severity::Error {
+        return causes;
+    }
+    if draft.is_race() {
+        causes.extend(object(draft).map(Cause::RaceOn));
+    }
+    if finding.facts.error.is_some() && finding.kind != Kind::InvalidFree {
+        causes.push(Cause::RefusedCall(draft.process));
+    }
+    causes.extend(launch(draft).map(|launch| Cause::InLaunch(finding.kind, launch)));
+    causes
+}
+
+/// The errors whose mending could make `effect` go away, if [`explains`] agrees.
+pub fn possible_causes(effect: &Draft) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    let in_launch: &[Kind] = match effect.finding.kind {
+        // A read that overtakes its write, or follows a copy or launch that never happened, finds nothing there.
+        Kind::UninitializedRead => {
+            causes.extend(object(effect).map(Cause::RaceOn));
+            if effect.finding.facts.space == Some(MemorySpace::Global) {
+                causes.push(Cause::RefusedCall(effect.process));
+            }
+            &[Kind::OutOfBounds, Kind::BarrierDivergence]
+        }
+        Kind::OutOfBounds | Kind::Misaligned | Kind::InvalidPointer => &[Kind::UninitializedRead],
+        Kind::SharedRace | Kind::GlobalRace => &[Kind::BarrierDivergence],
+        Kind::Hang | Kind::Deadlock => &[Kind::BarrierDivergence, Kind::WarpMask],
+        _ => &[],
+    };
+    if let Some(launch) = launch(effect) {
+        causes.extend(in_launch.iter().map(|&kind| Cause::InLaunch(kind, launch)));
+    }
+    causes
+}
+
+impl Cause {
+    /// Whether it explains only what comes after it.
+    pub fn must_come_first(self) -> bool {
+        matches!(self, Cause::RefusedCall(_) | Cause::InLaunch(Kind::OutOfBounds, _))
+    }
+}
+
+/// An undefined address explains the bad access through it, and not the other way round.
+pub fn explains(role: Cause, cause: &Draft, effect: &Draft) -> bool {
+    match role {
+        Cause::InLaunch(Kind::OutOfBounds, _) => effect.undefined_address != cause.place,
+        Cause::InLaunch(Kind::UninitializedRead, _) => {
+            effect.place.is_some() && cause.undefined_address == effect.place
+        }
+        _ => true,
+    }
+}
