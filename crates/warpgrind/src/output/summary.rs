@@ -36,12 +36,11 @@ pub fn lines(report: &Report) -> (String, Vec<String>) {
     let count = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count();
     let found = [Severity::Error, Severity::Warning].into_iter().filter(|&severity| count(severity) > 0);
     let found = listed(found.map(|severity| counted(count(severity), severity.name())));
+    // A program that calls CUDA and launches nothing has still had its calls checked.
+    let is_all_unchecked = report.launches.checked == 0
+        && report.unchecked.iter().any(|part| report.launches.seen > 0 || part.reason == "no-cuda");
     let verdict = match (report.status, found.is_empty()) {
-        (Status::Completed, true)
-            if report.launches.checked == 0 && report.launches.seen > 0 && !report.unchecked.is_empty() =>
-        {
-            "nothing was checked".into()
-        }
+        (Status::Completed, true) if is_all_unchecked => "nothing was checked".into(),
         (Status::Completed, true) if !report.unchecked.is_empty() => "no findings in what was checked".into(),
         (Status::Completed, true) => "no findings".into(),
         (Status::Completed, false) => found,
