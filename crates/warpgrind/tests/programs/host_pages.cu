@@ -133,7 +133,9 @@ static bool read_in_blocked_worker() {
 static bool overrun_in_small_thread() { return cudaMallocManaged(&managed, 1020), small_thread(); }
 
 int main(int, char **argv) {
-  cudaMallocHost(&pinned, 2 * HALF), cudaMalloc(&device, HALF), cudaMallocManaged(&managed, 8192);
+  cudaMallocHost(&pinned, 2 * HALF);
+  cudaMalloc(&device, HALF);
+  cudaMallocManaged(&managed, 8192);
   memset(pinned, 1, 2 * HALF), memset(managed, 0, 8192), cudaMemset(device, 2, HALF);
   bool ok = false;
 #define SCENARIO(name) if (!strcmp(argv[1], #name)) ok = name();
