@@ -65,8 +65,9 @@ impl Runtime {
                 continue;
             };
             let progress = MutexGuard::unlocked(&mut state, || running.checked.run());
-            if let Progress::Waiting { proven, has_moved, listens, host_visible } = progress {
-                if !proven || has_moved || state.queue.is_moving() || state.queue.done != standstill.done {
+            if let Progress::Waiting { proven, has_moved, writes, listens, host_visible } = progress {
+                let may_release_others = has_moved || (writes && state.queue.parked.count > 1);
+                if !proven || may_release_others || state.queue.is_moving() || state.queue.done != standstill.done {
                     standstill = Standstill::new(&state);
                 } else if standstill.since.elapsed() > LONGEST_PAUSE {
                     let sleep = self.sleep_of_host(&state, host_visible);

@@ -13,5 +13,5 @@ mod regions;
 mod slice;
 
 pub(crate) use counter::Counters;
-pub(crate) use regions::{Region, Root};
+pub(crate) use regions::{Region, Regions, Root};
 pub(crate) use slice::{Loop, Slice, Slices};

@@ -1,9 +1,12 @@
-//! What memory each access can touch: a forward points-to analysis of one function, given the launch's arguments.
+//! What memory each access can touch: a forward points-to analysis of the kernel, given the launch's arguments.
+//!
+//! A function's parameter points to whatever any call passes.
 
 use crate::code::{Kind, Nature, Op, Origin, Reg, Routine, Transfer, Value, Width};
 use crate::launch::LaunchState;
 use findings::MemorySpace;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 /// No size or offset is this large. An address is, and so is the distance between two state spaces.
@@ -103,28 +106,73 @@ struct Analysis<'a> {
     routine: &'a Routine,
 }
 
-/// The region of each load, store and atomic of the routine, by its position.
-pub(super) fn regions(launch: &LaunchState, index: u32) -> FxHashMap<u32, Region> {
+/// The region of each load, store and atomic, by its position. One that is absent may touch anything in its space.
+pub(crate) type Regions = FxHashMap<u32, Region>;
+
+pub(super) fn regions(launch: &LaunchState) -> Regions {
+    let program = &launch.program;
+    // The frame of a recursive call must not be taken for its caller's.
+    let has_unseen_calls = |index: u32| {
+        program.routines[index as usize].is_recursive || program.routine_by_address.values().any(|&it| it == index)
+    };
+    let at_first = |(index, routine): (u32, &Routine)| {
+        let is_open = has_unseen_calls(index);
+        routine
+            .parameters
+            .iter()
+            .map(|it| if is_open { Pointee::unknown(it.width) } else { Pointee::Nothing })
+            .collect()
+    };
+    let mut parameters: Vec<Vec<Pointee>> = (0..).zip(&program.routines).map(at_first).collect();
+    let mut pending: BTreeSet<u32> = (0..program.routines.len() as u32).collect();
+    let mut regions = Regions::default();
+    while let Some(index) = pending.pop_first() {
+        for (callee, arguments) in analyse(launch, index, &parameters[index as usize], &mut regions) {
+            for (parameter, argument) in parameters[callee as usize].iter_mut().zip(arguments) {
+                if std::mem::replace(parameter, parameter.join(argument)) != *parameter {
+                    pending.insert(callee);
+                }
+            }
+        }
+    }
+    regions
+}
+
+/// Adds the regions of one routine, and returns its direct calls with their arguments.
+fn analyse(
+    launch: &LaunchState,
+    index: u32,
+    parameters: &[Pointee],
+    regions: &mut Regions,
+) -> Vec<(u32, Vec<Pointee>)> {
     let (ops, routine) = (&launch.program.ops, &launch.program.routines[index as usize]);
     let analysis = Analysis { launch, index, routine };
     let mut at_entry = vec![Pointee::Nothing; routine.registers.len()];
-    for parameter in &routine.parameters {
-        at_entry[parameter.slot as usize] = Pointee::unknown(parameter.width);
+    for (parameter, &pointee) in routine.parameters.iter().zip(parameters) {
+        at_entry[parameter.slot as usize] = pointee;
     }
     let targets = routine.ops.clone().flat_map(|pc| ops[pc as usize].kind.targets());
     let mut states: FxHashMap<u32, Vec<Pointee>> = targets.map(|target| (target, Vec::new())).collect();
-    let mut regions = FxHashMap::default();
+    let mut calls = Vec::new();
     if states.len() * at_entry.len() > MAX_FACTS {
-        return regions;
+        for op in routine.ops.clone().map(|pc| &ops[pc as usize]) {
+            if let Kind::Call(Some(callee)) = op.kind {
+                calls.push((callee, vec![Pointee::Anything; op.sources.len()]));
+            }
+        }
+        return calls;
     }
     states.insert(routine.ops.start, at_entry);
-    let mut pending = std::collections::BTreeSet::from([routine.ops.start]);
+    let mut pending = BTreeSet::from([routine.ops.start]);
     while let Some(start) = pending.pop_first() {
         let mut state = states[&start].clone();
         for pc in start..routine.ops.end {
             let op = &ops[pc as usize];
             if let Kind::Load(transfer) | Kind::Store(transfer) | Kind::Atomic(transfer, _) = &op.kind {
                 regions.insert(pc, region(analysis.source(&state, op.sources[0]), transfer));
+            }
+            if let Kind::Call(Some(callee)) = op.kind {
+                calls.push((callee, op.sources.iter().map(|&source| analysis.source(&state, source)).collect()));
             }
             for (result, pointee) in op.results.iter().zip(analysis.results(&state, op)) {
                 state[result.slot as usize] = pointee;
@@ -144,7 +192,7 @@ pub(super) fn regions(launch: &LaunchState, index: u32) -> FxHashMap<u32, Region
             }
         }
     }
-    regions
+    calls
 }
 
 fn region(address: Pointee, transfer: &Transfer) -> Region {
@@ -193,6 +241,8 @@ impl Analysis<'_> {
                 && [windows.local, windows.shared].iter().any(|&it| it == distance || it == distance.wrapping_neg())
         };
         match (nature, a, b) {
+            // Its caller has yet to be analysed.
+            (_, Nothing, _) | (_, _, Nothing) if nature != Nature::Select => Nothing,
             (Nature::Add, Within(..), _) if changes_space() => a,
             (Nature::Add, Within(root, offset), Number(step)) | (Nature::Add, Number(step), Within(root, offset)) => {
                 Within(root, offset.zip(step).and_then(|(offset, step)| offset.checked_add(step)))

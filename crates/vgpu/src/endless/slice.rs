@@ -3,7 +3,7 @@
 //! Relevance flows backward as liveness does. A store is relevant if it may reach a relevant load, and a branch if it
 //! may skip or repeat a relevant op. Barriers and warp operations count as exits, since they decide who runs.
 
-use super::regions::{Region, Root, regions};
+use super::regions::{Region, Regions, Root, regions};
 use crate::code::{Kind, Op, Program, Reg, Service};
 use crate::launch::LaunchState;
 use findings::MemorySpace;
@@ -40,8 +40,8 @@ pub(crate) struct Slice {
     pub polls: bool,
     pub has_barrier: bool,
     pub writes_global: bool,
-    /// They may write global memory at a time that the relevant state does not tell.
-    pub writes_global_aside: bool,
+    /// They may write global memory that some other loop of the kernel reads, and so release another block.
+    pub may_release_others: bool,
     /// A function that the loops call can end the thread.
     pub(super) exits_in_call: bool,
     /// A relevant value comes from a clock or from the heap, so equal states need not have equal futures.
@@ -62,20 +62,16 @@ pub(super) struct Facts {
 #[derive(Default)]
 pub(crate) struct Slices {
     by_loops: FxHashMap<Vec<Loop>, Option<Arc<Slice>>>,
-    /// By routine.
-    regions: FxHashMap<u32, FxHashMap<u32, Region>>,
 }
 
 impl Slices {
     pub fn clear(&mut self) {
         self.by_loops.clear();
-        self.regions.clear();
     }
 
     /// `None` if the loops are too large.
     pub fn of(&mut self, launch: &LaunchState, loops: &[Loop]) -> Option<Arc<Slice>> {
-        let regions = &mut self.regions;
-        self.by_loops.entry(loops.to_vec()).or_insert_with(|| Slicer::run(launch, loops, regions).map(Arc::new)).clone()
+        self.by_loops.entry(loops.to_vec()).or_insert_with(|| Slicer::run(launch, loops).map(Arc::new)).clone()
     }
 }
 
@@ -119,14 +115,14 @@ struct Slicer<'a> {
 }
 
 impl Slicer<'_> {
-    fn run(launch: &LaunchState, loops: &[Loop], known: &mut FxHashMap<u32, FxHashMap<u32, Region>>) -> Option<Slice> {
+    fn run(launch: &LaunchState, loops: &[Loop]) -> Option<Slice> {
+        let regions = launch.regions.get_or_init(|| regions(launch));
         let program = &*launch.program;
         let mut slice = Slice::default();
         let mut pending: Vec<Range<u32>> = loops.iter().map(|it| *it.ops.start()..it.ops.end() + 1).collect();
         let mut called = FxHashSet::default();
         while let Some(ops) = pending.pop() {
             let routine = routine_of(program, ops.start);
-            let regions = known.entry(routine).or_insert_with(|| regions(launch, routine));
             for pc in ops {
                 let op = &program.ops[pc as usize];
                 let new = callees(program, op).into_iter().filter(|&callee| called.insert(callee));
@@ -156,7 +152,9 @@ impl Slicer<'_> {
         while std::mem::take(&mut slicer.has_changed) {
             positions.iter().for_each(|&pc| slicer.visit(pc));
         }
-        Some(slicer.finish())
+        let mut slice = slicer.finish();
+        slice.may_release_others = slice.writes_global && is_read_elsewhere(launch, &slice, regions);
+        Some(slice)
     }
 
     /// Blocks are ordered so that a branch's lanes meet again at the first position that nothing in between jumps past.
@@ -283,14 +281,27 @@ impl Slicer<'_> {
                 }
             }
         }
-        let is_aside = |(&pc, facts): (&u32, &Facts)| {
-            let is_global = facts.region.as_ref().is_some_and(|region| region.may_be_in(MemorySpace::Global));
-            writes(&self.program.ops[pc as usize]) && is_global && !facts.is_relevant
-        };
-        self.slice.writes_global_aside = self.slice.facts.iter().any(is_aside);
         self.slice.state = state;
         self.slice
     }
+}
+
+/// Whether a load in some loop beyond the slice's may read global memory that the slice's loops write.
+fn is_read_elsewhere(launch: &LaunchState, slice: &Slice, regions: &Regions) -> bool {
+    let ops = &launch.program.ops;
+    let stores = slice.facts.iter().filter(|&(&pc, _)| writes(&ops[pc as usize]));
+    let stores: Vec<Region> = stores.filter_map(|(_, facts)| facts.region.as_ref()?.common(&Region::GLOBAL)).collect();
+    (0..).zip(&launch.program.routines).any(|(index, routine)| {
+        // Any function may be called in a loop.
+        let mut loop_start = if index == 0 { u32::MAX } else { 0 };
+        routine.ops.clone().rev().any(|pc| {
+            let op = &ops[pc as usize];
+            loop_start = op.kind.targets().into_iter().filter(|&target| target <= pc).fold(loop_start, u32::min);
+            let reads = matches!(op.kind, Kind::Load(_) | Kind::Atomic(..) | Kind::Fetch(_)) && !op.results.is_empty();
+            let is_written = |region: &Region| stores.iter().any(|store| store.common(region).is_some());
+            reads && loop_start <= pc && !slice.facts.contains_key(&pc) && regions.get(&pc).is_none_or(is_written)
+        })
+    })
 }
 
 fn writes(op: &Op) -> bool {

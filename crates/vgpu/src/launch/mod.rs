@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 /// How long [`Launch::run`] keeps trying threads that wait in an unproven loop before it lets the host go on.
 pub(crate) const PATIENCE: u64 = 100_000_000;
@@ -69,6 +70,8 @@ pub enum Progress {
         proven: bool,
         /// They did something first that another launch may have been waiting for.
         has_moved: bool,
+        /// They may do more of that while they wait.
+        writes: bool,
         /// Otherwise they read only with plain loads from device memory, which nobody may write meanwhile.
         listens: bool,
         host_visible: bool,
@@ -205,7 +208,8 @@ impl<O: Observer + 'static> Launch<O> {
                 (idle_cost, has_moved) = (0, true);
             } else if proven || idle_cost > if host_visible { PATIENCE / 20 } else { PATIENCE } {
                 let listens = rests.iter().any(|rest| rest.listens) || self.crew.state.program.bypasses_caches();
-                return Progress::Waiting { proven, has_moved, listens, host_visible };
+                let writes = self.crew.state.writes_while_waiting.load(Ordering::Relaxed);
+                return Progress::Waiting { proven, has_moved, writes, listens, host_visible };
             }
         }
     }

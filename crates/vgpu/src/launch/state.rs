@@ -43,6 +43,12 @@ pub struct LaunchState {
     pub(crate) clock: crate::debug::Clock,
     /// The one in the lowest block.
     pub(super) failure: Mutex<Option<(u64, Failure)>>,
+    /// Worked out for the first search for an endless loop.
+    pub(crate) regions: OnceLock<crate::endless::Regions>,
+    /// Some cluster's state has repeated, so the others' probably will.
+    pub(crate) has_suspects: AtomicBool,
+    /// Some cluster that is proven to wait may go on writing global memory.
+    pub(crate) writes_while_waiting: AtomicBool,
     has_failed: AtomicBool,
     has_exhausted_heap: AtomicBool,
     is_stopped: AtomicBool,
@@ -111,6 +117,9 @@ impl LaunchState {
             journal: request.journal,
             clock: Default::default(),
             failure: Mutex::new(None),
+            regions: OnceLock::new(),
+            has_suspects: false.into(),
+            writes_while_waiting: false.into(),
             has_failed: false.into(),
             has_exhausted_heap: false.into(),
             is_stopped: false.into(),

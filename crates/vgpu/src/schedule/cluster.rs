@@ -14,6 +14,7 @@ use findings::{Activity, StallEvidence};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// How long a cluster runs before the worker looks around, in units of cost.
 const SLICE: u64 = 2_000_000;
@@ -23,6 +24,8 @@ const ADDRESS_SAMPLES: usize = 8;
 const FIRST_SEARCH: u64 = 64_000_000;
 const FIRST_SEARCH_WHEN_WAITING: u64 = 1_000_000;
 const SEARCH_SHARE: u64 = 16;
+/// A search must also be worth the analysis of the whole kernel.
+const ANALYSED_OP_COST: u64 = 2000;
 
 /// How a turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,8 +137,10 @@ impl Cluster {
             (group.state.pace.latest_poll, group.state.pace.had_effect) = (None, false);
         }
         self.wake();
-        let first_search = if self.seems_to_wait { FIRST_SEARCH_WHEN_WAITING } else { FIRST_SEARCH };
-        let is_due = self.cost >= first_search.max(2 * self.cost_at_search);
+        let is_early = self.seems_to_wait || launch.has_suspects.load(Relaxed);
+        let first_search = if is_early { FIRST_SEARCH_WHEN_WAITING } else { FIRST_SEARCH };
+        let is_due = self.cost
+            >= first_search.max(2 * self.cost_at_search).max(ANALYSED_OP_COST * launch.program.ops.len() as u64);
         if launch.tracking.endless_loops && (is_due || self.suspected.is_some()) {
             self.forget_loops();
             let budget = self.cost / SEARCH_SHARE;
@@ -225,7 +230,10 @@ impl Cluster {
         self.suspected = Some(search.loops.clone());
         match finding {
             Finding::Proof(proof) => Some(proof),
-            Finding::Suspicion => None,
+            Finding::Suspicion => {
+                launch.has_suspects.store(true, Relaxed);
+                None
+            }
             Finding::Nothing | Finding::GiveUp => {
                 (self.suspected, self.cost_at_search) = (None, self.cost);
                 search.try_counters(&mut Subject { launch, tools, groups: &mut self.groups, blocks: &self.blocks })

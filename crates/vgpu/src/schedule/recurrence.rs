@@ -14,6 +14,7 @@ use findings::{MemorySpace, StallEvidence};
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 const DIGESTED_WORD_COST: u64 = 3;
 const INTERPRETED_OP_COST: u64 = 100;
@@ -34,7 +35,8 @@ pub(crate) struct Rounds {
 pub(super) enum Proof {
     /// Nothing outside the cluster can end the loop.
     Endless(StallEvidence),
-    /// The cluster goes round for as long as global memory stays as it is. `is_quiet`: it changes none itself.
+    /// The cluster goes round for as long as global memory stays as it is. `is_quiet`: it changes none that the
+    /// launch's other clusters could be waiting for.
     Waiting { is_quiet: bool },
 }
 
@@ -241,7 +243,10 @@ impl Checkpoint {
             self.repeated.iter().any(|lanes| !lanes.is_empty())
         };
         has_repeated.then_some(if waits_for_others {
-            Proof::Waiting { is_quiet: !(slice.writes_global_aside || (slice.writes_global && has_written)) }
+            let changes_state = has_written && slice.state.iter().any(|it| it.may_be_in(MemorySpace::Global));
+            let is_alone = subject.launch.dispatch.count == 1;
+            subject.launch.writes_while_waiting.fetch_or(slice.writes_global, Relaxed);
+            Proof::Waiting { is_quiet: is_alone || !(changes_state || slice.may_release_others) }
         } else {
             Proof::Endless(StallEvidence::Proof)
         })

@@ -93,7 +93,8 @@ impl Stepper {
         }
         self.idle_cost = 0;
         let has_moved = std::mem::replace(&mut self.rounds_at_rest, self.lively_rounds) != self.lively_rounds;
-        let waiting = Progress::Waiting { proven, has_moved, listens: true, host_visible: worker.listens().1 };
+        let writes = launch.writes_while_waiting.load(std::sync::atomic::Ordering::Relaxed);
+        let waiting = Progress::Waiting { proven, has_moved, writes, listens: true, host_visible: worker.listens().1 };
         Some(if self.has_told_stall { Halt::Stalled } else { Halt::Rest(waiting) })
     }
 

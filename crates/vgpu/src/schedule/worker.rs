@@ -19,7 +19,7 @@ const LARGEST_SHUFFLE: u64 = 64;
 
 /// Hands out a launch's clusters.
 pub(crate) struct Dispatch {
-    count: u64,
+    pub count: u64,
     next: AtomicU64,
     batch: u64,
     /// How many more can be resident. Counted only when clusters may wait for each other.

@@ -12,7 +12,7 @@ fn programs() -> [Program; 2] {
 #[track_caller]
 fn assert_proven(program: &Program, scenario: &str, kind: &str, words: &[&str]) {
     // The budget only keeps a failing test from running for ever.
-    let run = program.check(&["--kernel-timeout", "120s"], &[scenario]);
+    let run = program.check(&["--kernel-timeout", "60s"], &[scenario]);
     assert_eq!(run.kinds(), [kind], "{scenario}: {}", run.stderr);
     assert_has(&run.stderr, &[&["this is certain"], words].concat());
 }
@@ -20,7 +20,7 @@ fn assert_proven(program: &Program, scenario: &str, kind: &str, words: &[&str]) 
 #[test]
 fn a_loop_whose_deciding_state_repeats_is_a_hang() {
     for program in programs() {
-        for scenario in ["empty", "probe", "bisect", "newton", "barriers", "votes"] {
+        for scenario in ["empty", "probe", "climb", "bisect", "newton", "barriers", "votes"] {
             assert_proven(&program, scenario, "hang", &[]);
         }
     }
@@ -38,9 +38,13 @@ fn a_loop_whose_counter_never_meets_its_test_is_a_hang() {
 #[test]
 fn threads_that_nobody_can_release_are_a_deadlock() {
     for program in programs() {
-        for (scenario, line) in
-            [("lock", "atomicCAS"), ("tries", "++tries"), ("count", "bar.sync"), ("idle_threads", "*flag")]
-        {
+        for (scenario, line) in [
+            ("lock", "atomicCAS"),
+            ("tries", "++tries"),
+            ("public", "*flag"),
+            ("count", "bar.sync"),
+            ("idle_threads", "*flag"),
+        ] {
             assert_proven(&program, scenario, "deadlock", &[line]);
         }
     }

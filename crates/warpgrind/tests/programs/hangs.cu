@@ -20,6 +20,13 @@ __global__ void probe(const int *table, int *out) {
   out[threadIdx.x] = tries;
 }
 
+// Node 0 is its own parent.
+__global__ void climbs(const int *parents, int *out) {
+  int depth = 0;
+  for (int node = threadIdx.x; parents[node] >= 0; node = parents[node]) depth++;
+  atomicAdd(out, depth);
+}
+
 __global__ void bisect(int *out, int wanted) {
   int low = 0, high = 1000, steps = 0;
   while (low < high) {
@@ -89,6 +96,10 @@ __global__ void counts_its_tries(volatile int *flag, int *out) {
   int tries = 0;
   while (*flag == 0) __nanosleep(++tries % 64);
   out[blockIdx.x * blockDim.x + threadIdx.x] = tries;
+}
+
+__global__ void counts_in_public(volatile int *flag, int *tries) {
+  while (*flag == 0) atomicAdd(tries, 1);
 }
 
 __global__ void waits_for_too_many(int *out) {
@@ -184,6 +195,7 @@ int main(int argc, char **argv) {
   cudaMallocHost(&pinned, 4), *pinned = 0;
   if (is("empty")) empty_loop<<<1, 1>>>(data);
   if (is("probe")) probe<<<2, 256>>>(data, out);
+  if (is("climb")) climbs<<<100, 32>>>(data, out);
   if (is("bisect")) bisect<<<1, 32>>>(out, 100);
   if (is("newton")) newton<<<1, 64>>>(out, 0);
   if (is("barriers")) never_converges<<<1, 512>>>(out);
@@ -193,6 +205,7 @@ int main(int argc, char **argv) {
   if (is("inexact")) misses_one<<<1, 1>>>(out, 0.1);
   if (is("lock")) keeps_the_lock<<<4, 64>>>(data);
   if (is("tries")) counts_its_tries<<<8, 128>>>(flag, out);
+  if (is("public")) counts_in_public<<<4, 32>>>(flag, data);
   if (is("count")) waits_for_too_many<<<1, 96>>>(out);
   if (is("chatter")) chatters<<<2, 128>>>(data);
   if (is("search")) {
