@@ -57,7 +57,6 @@ impl Additions {
     ///
     /// # Safety
     /// The list must be valid.
-    #[inline(never)]
     pub unsafe fn add_to(&self, variables: Strings, exec: impl Fn(Strings) -> libc::c_long) -> libc::c_long {
         // SAFETY: the caller vouches for the list.
         let entries = unsafe { entries(variables) };
@@ -103,6 +102,9 @@ impl Additions {
 }
 
 /// Lends `count` words of zeros. Without memory it returns -1 with `errno` set, as `exec` would.
+///
+/// Not inlined, so that an `exec` whose environment lacks nothing needs no room for the buffer.
+#[inline(never)]
 fn with_words(count: usize, body: impl FnOnce(&mut [usize]) -> libc::c_long) -> libc::c_long {
     if count <= STACK_WORDS {
         return body(&mut [0; STACK_WORDS][..count]);

@@ -239,7 +239,7 @@ mod tests {
         assert_eq!(kinds(&[held], true), []);
     }
 
-    /// Comparing these in pairs would take hours.
+    /// Comparing these in pairs would take billions of steps.
     #[test]
     fn very_many_defects_are_grouped() {
         const COUNT: u32 = 20_000;
