@@ -3,7 +3,7 @@
 //! A correct program never needs this: its system calls meet no protected page. One that races would see its call
 //! fail instead of faulting, so the common calls are judged here.
 
-use crate::{signals, stack};
+use crate::{reentry, signals, stack};
 use libc::{iovec, msghdr};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -13,12 +13,14 @@ const WRITES: bool = true;
 
 /// Runs a call that goes through `buffers` in order. `used` gives the bytes that its result stands for.
 fn judge<T: Copy>(buffers: &[iovec], writes: bool, call: impl FnOnce() -> T, used: impl FnOnce(T) -> usize) -> T {
-    let Some(watcher) = signals::watcher().filter(|_| !crate::gpu::is_forked()) else { return call() };
+    let Some(watcher) = signals::watcher().filter(|_| !crate::gpu::is_forked() && !reentry::is_inside()) else {
+        return call();
+    };
     let (mut races, mut before) = (Vec::new(), 0usize);
     for buffer in buffers.iter().filter(|buffer| buffer.iov_len > 0) {
         let start = buffer.iov_base as u64;
         let bytes = start..start.saturating_add(buffer.iov_len as u64);
-        if let Some(race) = watcher.system_call_begins(bytes, writes, &stack::capture) {
+        if let Some(race) = reentry::inside(|| watcher.system_call_begins(bytes, writes, &stack::capture)) {
             races.push((race, start, before));
         }
         before = before.saturating_add(buffer.iov_len);
@@ -28,7 +30,7 @@ fn judge<T: Copy>(buffers: &[iovec], writes: bool, call: impl FnOnce() -> T, use
         let errno = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
         let used = used(result);
         for (race, start, before) in races {
-            watcher.system_call_ended(race, start + used.saturating_sub(before) as u64);
+            reentry::inside(|| watcher.system_call_ended(race, start + used.saturating_sub(before) as u64));
         }
         // SAFETY: `errno` is this thread's.
         unsafe { *libc::__errno_location() = errno };

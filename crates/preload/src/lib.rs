@@ -18,6 +18,7 @@ mod gpu;
 mod libraries;
 mod process;
 mod python;
+mod reentry;
 mod signals;
 mod spare_stack;
 mod stack;

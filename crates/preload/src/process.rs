@@ -123,9 +123,9 @@ impl Platform for Process {
         }
     }
 
-    fn catches_signals(&self) -> bool {
+    fn catches_signals(&self, is_main_thread_in_cuda: bool) -> bool {
         // An interpreter's handler only notes the signal for its main thread.
-        !crate::python::is_present() && signals::has_handler_for_requests()
+        !(crate::python::is_present() && is_main_thread_in_cuda) && signals::has_handler_for_requests()
     }
 
     fn redeliver(&self, signal: i32) {

@@ -98,8 +98,8 @@ pub unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, o
     let ours = unsafe { new.as_ref() }.map(|&asked| {
         action.handler.store(asked.sa_sigaction, SeqCst);
         action.flags.store(asked.sa_flags, SeqCst);
-        // That a request to end is ignored must stay so across `exec`.
-        if asked.sa_sigaction == SIG_IGN && matches!(signal, SIGINT | SIGTERM) {
+        // An ignored signal must stay so across `exec`. A fault cannot be ignored.
+        if asked.sa_sigaction == SIG_IGN && signal != SIGSEGV {
             return asked;
         }
         let sa_flags = asked.sa_flags & !libc::SA_RESETHAND | libc::SA_SIGINFO;
@@ -155,6 +155,10 @@ extern "C-unwind" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c
         return;
     }
     let (handler, flags) = (action.handler.load(SeqCst), action.flags.load(SeqCst));
+    // SAFETY: as above.
+    if handler == SIG_IGN && unsafe { (*info).si_code } <= 0 {
+        return;
+    }
     if flags & libc::SA_RESETHAND != 0 {
         action.handler.store(SIG_DFL, SeqCst);
     }

@@ -19,6 +19,7 @@ thread_local! {
 }
 
 pub fn with_room<T>(work: impl FnOnce() -> T) -> T {
+    let work = || crate::reentry::inside(work);
     let anchor = 0u8;
     let depth = std::hint::black_box(&raw const anchor) as usize;
     if is_in_use() || ROOMY.with(|roomy| roomy.contains(&depth)) {

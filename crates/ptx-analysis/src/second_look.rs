@@ -104,11 +104,38 @@ pub fn second_look(module: &Module, function: &Function, load: &Instruction) -> 
         };
         match atomic {
             Some(atomic) if atomic.has(Modifier::Cas) => return Some(SecondLook::CompareAndSwap),
-            Some(_) => return is_conditional.then_some(SecondLook::Conditional),
+            Some(_) => return (is_conditional && !is_stored(function, &definitions, load)).then_some(SecondLook::Conditional),
             None => {}
         }
     }
     None
+}
+
+/// Whether the loaded value does more than steer: it reaches the data or the address of a store that others can see.
+fn is_stored<'a>(function: &'a Function, definitions: &Definitions<'a>, load: &Instruction) -> bool {
+    // A debug build names its frame without a state space.
+    let is_private = |store: &'a Instruction| match (store.space(), store.operands.first()) {
+        (None, Some(address)) => {
+            matches!(definitions.place(address, DEPTH).0, Term::Symbol(Symbol::Local(id)) if function[id].space == Space::Local)
+        }
+        (space, _) => matches!(space, Some(Space::Local | Space::Param)),
+    };
+    let mut is_derived = vec![false; function.registers.len()];
+    let following = function.instructions().skip_while(|it| !std::ptr::eq(*it, load)).take(REACH);
+    for it in following.filter(|it| !matches!(it.opcode, Opcode::Setp | Opcode::Atom | Opcode::Red | Opcode::Call)) {
+        let is_store = it.opcode == Opcode::St;
+        let mut uses_value = std::ptr::eq(it, load);
+        for operand in it.operands.iter().skip(usize::from(!is_store)) {
+            operand.for_each_register(&mut |register| uses_value |= is_derived[register.index()]);
+        }
+        if is_store && uses_value && !is_private(it) {
+            return true;
+        }
+        if let Some(result) = it.operands.first().filter(|_| uses_value && !is_store) {
+            result.for_each_register(&mut |register| is_derived[register.index()] = true);
+        }
+    }
+    false
 }
 
 /// [`second_look`] for the load on a line of the module's text.

@@ -27,8 +27,8 @@ pub trait Platform: Sync {
     fn print(&self, output: Output, text: &[u8]);
     /// Lets a signal that was held back during a launch take its course.
     fn redeliver(&self, signal: i32);
-    /// Whether the program has a handler for a signal that a user or a timer would send.
-    fn catches_signals(&self) -> bool;
+    /// Whether the program has a handler for a signal that a user or a timer would send, and it could run.
+    fn catches_signals(&self, is_main_thread_in_cuda: bool) -> bool;
 }
 
 pub struct Call {

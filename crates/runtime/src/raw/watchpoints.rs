@@ -58,9 +58,23 @@ impl Watchpoints {
         let descriptor = unsafe { perf_event_open(&mut attributes(watchpoint), 0, -1, -1, flags) };
         self.is_refused = descriptor < 0;
         if !self.is_refused {
-            self.registers.push((descriptor, watchpoint));
+            self.registers.push((out_of_the_way(descriptor), watchpoint));
             self.owner = std::process::id();
         }
+    }
+}
+
+/// Leaves the low numbers to the program's own files.
+fn out_of_the_way(descriptor: c_int) -> c_int {
+    const FIRST: c_int = 700;
+    // SAFETY: the descriptor was just opened here, and is closed only if its copy takes over.
+    unsafe {
+        let moved = libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, FIRST);
+        if moved < 0 {
+            return descriptor;
+        }
+        libc::close(descriptor);
+        moved
     }
 }
 

@@ -16,26 +16,35 @@ pub struct Sleep {
 /// `waiting` are the threads that wait for the device. `registered` is `None` unless the kernel may poll the host's
 /// memory, and then lists the memory given to `cudaHostRegister`.
 pub fn sleep_of_host(platform: &dyn Platform, waiting: &[u32], registered: Option<&[u64]>) -> Option<Sleep> {
-    // A signal handler can store to a flag, and so can another process that shares it.
-    let can_be_stored_to = |registered: &[u64]| platform.catches_signals() || is_any_shared(registered);
-    if waiting.is_empty() || registered.is_some_and(can_be_stored_to) {
+    // Another process can store to a flag that it shares.
+    if waiting.is_empty() || registered.is_some_and(is_any_shared) {
         return None;
     }
+    let read = |thread: u32, file: &str| {
+        Some(String::from_utf8_lossy(&fs::read(format!("/proc/self/task/{thread}/{file}")).ok()?).into_owned())
+    };
     let all = fs::read_dir("/proc/self/task").ok()?.flatten();
     let all: Vec<u32> = all.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect();
+    let names: Vec<String> = all.iter().map(|&thread| read(thread, "comm")).collect::<Option<_>>()?;
     let mut threads = Vec::new();
-    for &thread in &all {
-        let read = |file: &str| fs::read(format!("/proc/self/task/{thread}/{file}")).ok();
-        let read = |file: &str| read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    for (&thread, name) in all.iter().zip(&names) {
+        // A thread that a callback starts inherits the name of the thread that ran the callback.
+        let is_unique = names.iter().filter(|other| *other == name).count() == 1;
         if waiting.contains(&thread) {
             threads.push((thread, None));
-        } else if thread == std::process::id() || !is_servant(read("comm")?.trim_end()) {
-            let sleeps = read("status")?.lines().find(|line| line.starts_with("voluntary_ctxt_switches"))?.to_owned();
-            if !waits_for_a_thread(&read("syscall")?, &all) {
+        } else if thread == std::process::id() || !(is_unique && is_servant(name.trim_end())) {
+            let status = read(thread, "status")?;
+            let sleeps = status.lines().find(|line| line.starts_with("voluntary_ctxt_switches"))?;
+            if !waits_for_a_thread(&read(thread, "syscall")?, &all) {
                 return None;
             }
-            threads.push((thread, Some(sleeps)));
+            threads.push((thread, Some(sleeps.to_owned())));
         }
+    }
+    // A signal handler can store to a flag, or wake a thread that sleeps.
+    let could_handler_act = registered.is_some() || threads.iter().any(|(_, sleeps)| sleeps.is_some());
+    if could_handler_act && platform.catches_signals(waiting.contains(&std::process::id())) {
+        return None;
     }
     Some(Sleep { threads })
 }

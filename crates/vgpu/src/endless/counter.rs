@@ -6,6 +6,7 @@
 
 use super::{Loop, Region, Root, Slice};
 use crate::code::{Kind, Nature, Op, Reg, Routine, Transfer, Width};
+use crate::exec::KnownObject;
 use crate::launch::LaunchState;
 use crate::simd::LaneFunction;
 use findings::MemorySpace;
@@ -125,7 +126,7 @@ impl<'a> Counters<'a> {
         register: impl Fn(Reg) -> u64,
         local: impl Fn(Range<u64>) -> Option<u64>,
     ) -> bool {
-        if self.slice.exits_in_call {
+        if self.slice.exits_in_call || (self.slice.may_serve && !self.has_counter()) {
             return false;
         }
         let registers = self.slice.registers(pc, &self.routine.1.registers);
@@ -149,6 +150,13 @@ impl<'a> Counters<'a> {
             }
         }
         true
+    }
+
+    /// Whether a round changes anything that decides the exit.
+    fn has_counter(&self) -> bool {
+        let at_head: Vec<Reg> = self.slice.registers(*self.body.ops.start(), &self.routine.1.registers).collect();
+        let mut results = self.steps.iter().flat_map(|&pc| &self.launch.program.ops[pc as usize].results);
+        !self.slice.state.is_empty() || results.any(|result| at_head.contains(result))
     }
 
     /// Where the block may go on, or `None` if that may be outside the loop.
@@ -202,7 +210,9 @@ impl<'a> Counters<'a> {
     fn steady_value(&self, region: &Region, transfer: &Transfer) -> Option<u64> {
         let is_steady = !self.slice.listens && self.slice.state.iter().all(|it| it.common(region).is_none());
         let (Some(Root::Object(index)), Some(bytes)) = (region.root, &region.bytes) else { return None };
-        let object = &self.launch.objects[index as usize].object;
+        let KnownObject { object, may_be_written, .. } = &self.launch.objects[index as usize];
+        // Code outside the loop may write it between two barriers.
+        let is_steady = is_steady && !(self.slice.has_barrier && *may_be_written);
         let is_readable =
             bytes.end <= object.size() && !object.is_host_visible() && !self.launch.program.bypasses_caches();
         (is_steady && is_readable && is_one_number(transfer))

@@ -38,6 +38,9 @@ pub(crate) struct Slice {
     pub listens: bool,
     /// Such a read is relevant.
     pub polls: bool,
+    /// One of those is in global memory, so the loops may be serving the host or another kernel.
+    pub may_serve: bool,
+    /// Threads meet in the loops, at a barrier or a warp operation, and so may rightly see each other's stores.
     pub has_barrier: bool,
     pub writes_global: bool,
     /// They may write global memory that some other loop of the kernel reads, and so release another block.
@@ -134,10 +137,11 @@ impl Slicer<'_> {
                     Kind::Fetch(_) => Some(Region::GLOBAL),
                     _ => None,
                 };
+                let is_global = region.as_ref().is_some_and(|it| it.may_be_in(MemorySpace::Global));
                 slice.listens |= is_poll(op, region.as_ref());
-                slice.writes_global |=
-                    writes(op) && region.as_ref().is_some_and(|it| it.may_be_in(MemorySpace::Global));
-                slice.has_barrier |= matches!(op.kind, Kind::Barrier { .. } | Kind::ClusterWait);
+                slice.may_serve |= is_poll(op, region.as_ref()) && is_global;
+                slice.writes_global |= writes(op) && is_global;
+                slice.has_barrier |= matches!(op.kind, Kind::Barrier { .. } | Kind::ClusterWait | Kind::Warp(_));
                 slice.exits_in_call |= matches!(op.kind, Kind::Exit) && called.contains(&routine);
                 slice.facts.insert(pc, Facts { region, ..Facts::default() });
             }

@@ -221,12 +221,13 @@ impl Checkpoint {
         }
         let has_written = subject.groups.iter().any(|group| group.state.pace.had_effect);
         let shares_state = slice.state.iter().any(|region| region.space != Some(MemorySpace::Local));
-        let are_lanes_coupled = slice.is_collective || (shares_state && has_written);
+        let are_lanes_coupled = slice.is_collective || slice.has_barrier || (shares_state && has_written);
         // A lane that only looks at one place may be waiting, even with a plain load. One that walks memory is not.
         let only_looks = !self.has_varied && (!slice.writes_global || subject.launch.program.bypasses_caches());
         let may_wait = slice.listens || only_looks;
-        let waits_for_others = may_wait && slice.reads(MemorySpace::Global);
-        let waits_for_own = slice.has_barrier || (may_wait && slice.reads(MemorySpace::Shared));
+        // A server that never returns is correct until the program waits for it.
+        let waits_for_others = slice.may_serve || (may_wait && slice.reads(MemorySpace::Global));
+        let waits_for_own = shares_state || (may_wait && slice.reads(MemorySpace::Shared));
 
         let is_blocked = |path: &Path| matches!(path.status, Status::AtBarrier { .. } | Status::AtWarpOp);
         let all_are = |lanes: &[Lanes]| {

@@ -71,7 +71,7 @@ fn is_log(text: &str, is_cut: bool) -> bool {
     if matches(r"\A((error|warning)\[[a-z-]+\]: |(error|note|warpgrind): |kernel +launches +cost )") {
         let has_verdict = text.lines().any(|line| line.starts_with("warpgrind: ") && line.contains(" checked on the "));
         // A program that never ran has no verdict.
-        return has_verdict || is_cut || text.starts_with("error: ") && text.contains("\nhelp: ");
+        return has_verdict || is_cut || matches(r"\Aerror: [^\n]*\nhelp: [^\n]*\n*\z");
     }
     // Under --tool every line starts with one prefix, as in compute-sanitizer's own logs.
     let summaries = [" ERROR SUMMARY: ", " RACECHECK SUMMARY: "];

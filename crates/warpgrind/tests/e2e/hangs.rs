@@ -43,6 +43,7 @@ fn threads_that_nobody_can_release_are_a_deadlock() {
             ("tries", "++tries"),
             ("public", "*flag"),
             ("count", "bar.sync"),
+            ("awaited_server", "*request"),
             ("idle_threads", "*flag"),
         ] {
             assert_proven(&program, scenario, "deadlock", &[line]);
@@ -53,7 +54,7 @@ fn threads_that_nobody_can_release_are_a_deadlock() {
 #[test]
 fn a_long_loop_that_ends_is_left_alone() {
     for (program, rounds) in programs().iter().zip(["2000000", "600000"]) {
-        for scenario in ["search", "wrap", "time", "memory", "warps", "bounded", "late", "clock"] {
+        for scenario in ["search", "wrap", "time", "memory", "warps", "lanes", "roles", "bounded", "late", "clock"] {
             program.check(&[], &[scenario, rounds]).assert_clean();
         }
     }
@@ -63,8 +64,12 @@ fn a_long_loop_that_ends_is_left_alone() {
 fn a_kernel_waits_for_as_long_as_the_host_can_release_it() {
     let program = build("programs/hangs.cu", &[]);
     std::thread::scope(|scope| {
-        scope.spawn(|| program.check(&[], &["sleeper"]).assert_clean());
-        program.check(&[], &["alarm"]).assert_clean();
+        for scenario in ["sleeper", "alarm", "woken", "callback", "server"] {
+            let program = &program;
+            scope.spawn(move || {
+                program.check(&["--checks", "hang,race", "--kernel-timeout", "60s"], &[scenario]).assert_clean()
+            });
+        }
     });
 }
 

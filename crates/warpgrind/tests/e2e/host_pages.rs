@@ -24,6 +24,12 @@ fn threads_that_block_signals_live() {
 }
 
 #[test]
+fn the_programs_signals_are_its_own() {
+    run("write_in_handler").assert_clean();
+    run("ignored_trap").assert_clean();
+}
+
+#[test]
 fn the_hosts_own_bytes_on_a_shared_page_are_no_race() {
     for scenario in ["interleaved", "text_beside_result", "round_trip"] {
         run(scenario).assert_clean();

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <semaphore.h>
 #include <thread>
 #include <unistd.h>
 
@@ -157,6 +158,30 @@ __global__ void counts_in_another_warp(int *out, int rounds) {
   if (threadIdx.x == 0) *out = 1;
 }
 
+__global__ void counts_in_another_lane(int *out, int rounds) {
+  __shared__ int done;
+  if (threadIdx.x == 0) done = 0;
+  __syncwarp();
+  for (int count = 0;; __syncwarp()) {
+    if (threadIdx.x == 0 && ++count == rounds) *out = done = 1;
+    __syncwarp();
+    if (done) break;
+  }
+}
+
+__device__ void meet() { asm volatile("barrier.sync 1, 64;" ::: "memory"); }
+
+// The store that ends the first warp's loop comes after the second warp's.
+__global__ void is_told_after_the_loop(int *flag, int *out, int rounds) {
+  if (threadIdx.x < 32) {
+    for (int seen = 0; !seen; meet()) meet(), seen = *flag;
+    return;
+  }
+  for (int i = 0; i < rounds; i++) meet(), meet();
+  if (threadIdx.x == 32) *flag = *out = 1;
+  meet(), meet();
+}
+
 __global__ void gives_up(volatile int *flag, int *out, int rounds) {
   for (int tries = 0; *flag == 0 && tries < rounds; tries++) {}
   *out = 1;
@@ -184,7 +209,14 @@ __global__ void awaits(volatile int *flag, int *out) {
   *out = 1;
 }
 
+// It never returns, and the program never waits for it.
+__global__ void serves(volatile int *request) {
+  for (;;)
+    if (*request > 0) *request = -*request;
+}
+
 static int *pinned;
+static sem_t woken;
 
 static void raise_flag(int = 0) { *(volatile int *)pinned = 1; }
 
@@ -192,7 +224,7 @@ int main(int argc, char **argv) {
   auto is = [&](const char *name) { return !strcmp(argv[1], name); };
   int *data, *flag, *out, result = 0, rounds = argc > 2 ? atoi(argv[2]) : 1000000;
   for (int **zeros : {&data, &flag, &out}) cudaMalloc(zeros, 4096), cudaMemset(*zeros, 0, 4096);
-  cudaMallocHost(&pinned, 4), *pinned = 0;
+  cudaMallocHost(&pinned, 4), *pinned = 0, cudaDeviceSynchronize();
   if (is("empty")) empty_loop<<<1, 1>>>(data);
   if (is("probe")) probe<<<2, 256>>>(data, out);
   if (is("climb")) climbs<<<100, 32>>>(data, out);
@@ -217,12 +249,33 @@ int main(int argc, char **argv) {
   if (is("time")) steps_in_time<<<1, 1>>>(out, rounds / 4);
   if (is("memory")) counts_in_memory<<<1, 1>>>(data, out, rounds / 4);
   if (is("warps")) counts_in_another_warp<<<1, 512>>>(out, rounds / 16);
+  if (is("lanes")) counts_in_another_lane<<<1, 32>>>(out, rounds / 16);
+  if (is("roles")) is_told_after_the_loop<<<1, 64>>>(flag, out, rounds / 32);
   if (is("bounded")) gives_up<<<1, 1>>>(flag, out, rounds / 4);
   if (is("late")) asks_late<<<2, 1>>>(data, flag, out, rounds / 4);
   if (is("clock")) sleeps<<<1, 1>>>(out);
   if (is("sleeper") || is("alarm") || is("idle_threads")) awaits<<<1, 1>>>(pinned, out);
   if (is("sleeper")) std::thread([] { std::this_thread::sleep_for(std::chrono::seconds(6)), raise_flag(); }).detach();
   if (is("alarm")) signal(SIGALRM, raise_flag), alarm(3);
+  cudaStream_t side;
+  cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
+  if (is("server")) {
+    serves<<<1, 1, 0, side>>>(pinned);
+    for (int request = 1; request < 4; request++)
+      for (usleep(300000), *(volatile int *)pinned = request; *(volatile int *)pinned != -request;) usleep(1000);
+    return puts("ok") < 0;
+  }
+  if (is("woken")) {
+    sem_init(&woken, 0, 0), signal(SIGALRM, [](int) { sem_post(&woken); }), alarm(3), awaits<<<1, 1>>>(flag, out);
+    std::thread waiter([] { cudaDeviceSynchronize(); });
+    while (sem_wait(&woken)) {}
+    cudaMemsetAsync(flag, 1, 4, side), waiter.join();
+  }
+  if (is("callback")) {
+    cudaLaunchHostFunc(side, [](void *) { std::thread([] { sleep(3), raise_flag(); }).detach(); }, nullptr);
+    cudaStreamSynchronize(side), awaits<<<1, 1>>>(pinned, out);
+  }
+  if (is("awaited_server")) serves<<<1, 1>>>(pinned);
   if (is("idle_threads")) {
     // A pool's worker waits for a job, and the main thread for the one that waits for the device.
     std::thread([] {

@@ -107,6 +107,10 @@ KERNEL(steers_an_atomic) {  // warning
   RACE(atomicMax(cells + T, 300), if (cells[T - 32] < 200) atomicMax(&cells[T - 32], 200));
 }
 
+KERNEL(steers_and_is_kept) {  // error
+  RACE(atomicAdd(cells + T, 1), if (int seen = cells[T - 32]; seen < 200) (atomicAdd(&cells[T - 32], 1), out[T] = seen));
+}
+
 #define NAMED(name) {#name, name}
 const struct {
   const char *name;
@@ -118,7 +122,7 @@ const struct {
     NAMED(silent_against_changing), NAMED(same_value), NAMED(reader_stored_too), NAMED(warp_stored_too),
     NAMED(reader_did_not_store), NAMED(multiples_of_seven), NAMED(lost_update), NAMED(clamped_read),
     NAMED(clamped_read_kept), NAMED(selected_away), NAMED(kept_by_one_thread), NAMED(steers_an_atomic),
-    NAMED(second_half_kept),
+    NAMED(second_half_kept), NAMED(steers_and_is_kept),
 };
 
 int main(int, char **words) {

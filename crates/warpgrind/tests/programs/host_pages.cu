@@ -5,6 +5,7 @@
 #include <fstream>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/uio.h>
 #include <thread>
 #include <ucontext.h>
@@ -93,6 +94,18 @@ static bool round_trip() {
   return pinned[0] == 7 && pinned[99] == 9;
 }
 
+// A handler may come while its thread is inside a CUDA call.
+static bool write_in_handler() {
+  static int file = fileno(tmpfile());
+  static volatile sig_atomic_t written;
+  itimerval often = {{0, 1000}, {0, 1000}}, never = {};
+  signal(SIGALRM, [](int) { written += write(file, managed, 1); }), setitimer(ITIMER_REAL, &often, nullptr);
+  while (written < 200) download(0, HALF), cudaDeviceSynchronize();
+  return setitimer(ITIMER_REAL, &never, nullptr) == 0;
+}
+
+static bool ignored_trap() { return signal(SIGTRAP, SIG_IGN), raise(SIGTRAP) == 0; }
+
 static bool waited_at_once() { return set<<<1, 8>>>(managed, 1), cudaDeviceSynchronize(), managed[0] == 7; }
 
 static void launch_and_wait() { set<<<1, 256>>>(managed, 1), cudaDeviceSynchronize(); }
@@ -141,6 +154,7 @@ int main(int, char **argv) {
 #define SCENARIO(name) if (!strcmp(argv[1], #name)) ok = name();
   SCENARIO(stream_write) SCENARIO(vectored_io) SCENARIO(message) SCENARIO(short_read) SCENARIO(raw_system_call)
   SCENARIO(blocked_worker) SCENARIO(blocked_submitter) SCENARIO(interleaved) SCENARIO(text_beside_result)
+  SCENARIO(write_in_handler) SCENARIO(ignored_trap)
   SCENARIO(round_trip) SCENARIO(waited_at_once) SCENARIO(small_thread) SCENARIO(coroutine)
   SCENARIO(read_whole) SCENARIO(read_last_page) SCENARIO(two_halves) SCENARIO(stream_write_of_pending)
   SCENARIO(write_part) SCENARIO(write_blocked) SCENARIO(read_first_of_part) SCENARIO(read_middle_of_part)
