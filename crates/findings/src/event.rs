@@ -152,7 +152,7 @@ pub struct UncheckedItem {
 pub enum UncheckedSubject {
     /// Mangled.
     Kernel(String),
-    AllKernels,
+    LaterLaunches,
     /// The host's own accesses to memory given to `cudaHostRegister`.
     RegisteredMemory,
     /// The host's own accesses to the pinned or managed memory that this kernel, mangled, or this call was using.
@@ -186,6 +186,8 @@ pub enum UncheckedReason {
     NoShadow,
     /// Loading the checks would have waited for work that may itself be waiting for this launch.
     DeviceBusy,
+    /// The device's log filled up before the program waited for the device.
+    LogFull,
     /// The kernel was still running when the program, or its context, ended.
     LeftRunning,
     /// The launch is part of a graph, so races in global memory were not looked for.

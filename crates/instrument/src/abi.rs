@@ -38,6 +38,8 @@ shared_with_ptx! {
     STATE_LAST_POLL = 36;
     /// u32: the tick, over 256, at which a thread last told its position.
     STATE_LAST_POSITION = 40;
+    /// u32: set with [`LOG_OVERFLOW`], so that other threads need not write to the host.
+    STATE_LOG_IS_FULL = 44;
     /// One byte for each captured launch, set once an object among its arguments has been freed.
     STATE_STALE = 128;
     /// One byte for each hash of a place where the program has stored the poison's value as data.
@@ -104,6 +106,8 @@ shared_with_ptx! {
     LOG_QUIET = LOG_BELLS + 32;
     /// u64: set by the host to end the threads that wait.
     LOG_DEADLOCK = LOG_BELLS + 40;
+    /// u64: set once a note has found no room.
+    LOG_OVERFLOW = LOG_BELLS + 48;
     /// Counting on would take longer than the kernel.
     MAX_NOTES_COUNTED = 1 << 20;
 

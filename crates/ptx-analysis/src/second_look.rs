@@ -104,7 +104,9 @@ pub fn second_look(module: &Module, function: &Function, load: &Instruction) -> 
         };
         match atomic {
             Some(atomic) if atomic.has(Modifier::Cas) => return Some(SecondLook::CompareAndSwap),
-            Some(_) => return (is_conditional && !is_stored(function, &definitions, load)).then_some(SecondLook::Conditional),
+            Some(_) => {
+                return (is_conditional && !is_stored(function, &definitions, load)).then_some(SecondLook::Conditional);
+            }
             None => {}
         }
     }

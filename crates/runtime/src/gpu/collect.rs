@@ -43,7 +43,10 @@ impl Backend {
             } else if fault.is_some() {
                 self.report_log(context, Device::OutOfReach);
             } else if self.timeline.lock().is_idle() {
-                self.within(context, || self.report_log(context, Device::WaitedFor));
+                // The log can start afresh only while no twin runs or is being launched.
+                let no_launch = self.launching.try_write().filter(|_| self.in_flight.is_empty());
+                let device = if no_launch.is_some() { Device::Idle } else { Device::WaitedFor };
+                self.within(context, || self.report_log(context, device));
             }
         }
         if let Some((code, context)) = fault.and_then(|code| Some((code, self.context()?)))
@@ -95,8 +98,15 @@ impl Backend {
             let tallies = if device == Device::OutOfReach { Vec::new() } else { self.take_tallies(channel, &record) };
             self.report_launch(context, &record, &of_launch, &tallies, None);
         }
+        if channel.take_overflow() {
+            self.unchecked(
+                UncheckedSubject::LaterLaunches,
+                UncheckedReason::LogFull,
+                &[Check::Init, Check::Race, Check::Sync],
+            );
+        }
         if device == Device::Idle {
-            let _ = channel.set(self.driver, abi::STATE_LOG_LENGTH, 0);
+            let _ = [abi::STATE_LOG_LENGTH, abi::STATE_LOG_IS_FULL].map(|word| channel.set(self.driver, word, 0));
         }
     }
 

@@ -230,6 +230,10 @@ impl Channel {
         (word as u32, (word >> 32) as u32)
     }
 
+    pub fn take_overflow(&self) -> bool {
+        self.log[abi::LOG_OVERFLOW as usize / 8].swap(0, Ordering::SeqCst) != 0
+    }
+
     pub fn end_pollers(&self) {
         self.log[abi::LOG_DEADLOCK as usize / 8].store(1, Ordering::SeqCst);
     }

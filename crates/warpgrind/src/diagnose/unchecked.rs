@@ -10,7 +10,7 @@ const REPLAY: &str = "to check it in full, use --capture and `warpgrind replay`"
 pub fn describe(item: &UncheckedItem) -> UncheckedPart {
     let what = match &item.subject {
         UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
-        UncheckedSubject::AllKernels => "all kernels".into(),
+        UncheckedSubject::LaterLaunches => "later launches".into(),
         UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
         UncheckedSubject::HostAccesses(user) => {
             format!("host accesses to memory that {} was using", names::readable(&names::demangle(user)))
@@ -51,6 +51,10 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         UncheckedReason::DeviceBusy => (
             "device-busy",
             "its checks cannot be loaded while a kernel that may be waiting for it runs; try --backend cpu".into(),
+        ),
+        UncheckedReason::LogFull => (
+            "log-full",
+            "the GPU's log filled up, so later findings may be missing; mend those above, or use --kernel".into(),
         ),
         UncheckedReason::LeftRunning => ("left-running", "it may not have ended before the program did".into()),
         UncheckedReason::InGraph => {

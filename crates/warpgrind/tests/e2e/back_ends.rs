@@ -90,6 +90,14 @@ fn on_waiting_kernels() {
     assert!(text.is_empty(), "{text}");
 }
 
+#[test]
+fn a_real_gpus_log_starts_afresh_or_says_that_it_is_full() {
+    let program = build("programs/many_notes.cu", &[]);
+    let waiting = program.check_on_gpu(&[], &["waiting"]);
+    assert_eq!(waiting.kinds(), ["uninitialized-read", "global-race"], "{}", waiting.stderr);
+    assert_has(&program.check_on_gpu(&[], &["queued"]).stderr, &["later launches: the GPU's log filled up"]);
+}
+
 /// `BLESS=1` writes the list afresh.
 #[test]
 fn the_manual_lists_the_differences() {
