@@ -4,7 +4,7 @@ use super::access::{Parts, Piece, Request};
 use super::locate::Home;
 use super::undefined::{Trail, Undefined};
 use super::{Exec, LOCAL_PIECE, Registers, Write, local_distance};
-use crate::code::{Op, Order, PatternId, Reg, Tag, Transfer, Update, Value};
+use crate::code::{Op, Order, Origin, PatternId, Reg, Tag, Transfer, Update, Value};
 use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
 use crate::memory::{Bytes, Spread, Targets};
 use crate::observer::{Effect, Unchanged, UndefinedSource};
@@ -199,14 +199,36 @@ impl Exec<'_> {
         let request =
             Request { kind: AccessKind::Read, address: op.sources[0], transfer, extents: None, result_used: true };
         let origin = self.registers.value(request.address).tag().origin();
+        let mut shadows = [Undefined::NONE; GROUP_LANES];
         self.set_each(op.results[0], |exec, lane| {
             let (address, mut bits) = (exec.address(&request, lane), 0);
+            shadows[lane] = exec.undefined_at(transfer, origin, lane, address);
             for byte in 0..transfer.element {
                 let value = exec.peek_in(transfer.space, origin, lane, address.wrapping_add(byte.into()), 1);
                 bits |= value.unwrap_or(0) << (8 * byte);
             }
             extend(bits, transfer.element, transfer.signed)
         });
+        // Padding that is copied along must stay undefined, or storing it would look like a change.
+        if shadows.iter().any(|state| state.bits != 0) {
+            self.registers.set_undefined(op.results[0], &self.active, |lane| shadows[lane]);
+        }
+    }
+
+    /// The state of one lane's element, if it lies wholly within an object.
+    fn undefined_at(&mut self, transfer: &Transfer, origin: Origin, lane: usize, address: u64) -> Undefined {
+        let size = transfer.element;
+        let is_followed = self.launch.tracking.undefined_memory && address.is_multiple_of(size.into());
+        let bounds = self.locate(transfer.space, origin, address).filter(|_| is_followed);
+        let Some(bounds) = bounds.filter(|it| it.holds(it.position(address), size.into())) else {
+            return Undefined::NONE;
+        };
+        let mut base = bounds.position(address) as usize;
+        if let Home::Local { .. } = bounds.home {
+            base = self.group.local_position(base, lane);
+        }
+        let piece = Piece { lanes: Lanes::only(lane), bounds, base, pattern: PatternId::UNIFORM, is_one_of_many: true };
+        self.undefined_in_memory(&piece, base, size)
     }
 
     /// The storage positions that the piece's lanes may touch.

@@ -83,12 +83,25 @@ KERNEL(published) {
   if (T < filled + extra) out[T] = out[64 + T] + 1;
 }
 
+// A widened copy of a byte brings undefined padding along, which does not make its store race with the read.
+KERNEL(padding) {
+  __shared__ alignas(4) char bytes[4];
+  if (T == 0) bytes[0] = 1, out[0] = 0x55555501;
+  __syncthreads();
+  int word;
+  asm volatile(".pragma \"used_bytes_mask 1\";\n ld.u32 %0, [%1];" : "=r"(word) : "l"(bytes) : "memory");
+  if (T == 0) out[0] = word;
+  if (T == 32) out[1] = out[0];
+  if (T == 33 && extra) out[2] = word + 1;
+}
+
 #define NAMED(name) {#name, name}
 const struct {
   const char *name;
   void (*kernel)(int *, int, int);
 } KERNELS[] = {NAMED(by_value),       NAMED(by_reference), NAMED(in_place),      NAMED(counted),
-               NAMED(with_an_effect), NAMED(merged),       NAMED(exclusive_sum), NAMED(published)};
+               NAMED(with_an_effect), NAMED(merged),       NAMED(exclusive_sum), NAMED(published),
+               NAMED(padding)};
 
 int main(int count, char **words) {
   int *out;
