@@ -58,8 +58,8 @@ impl Rewriter<'_, '_> {
         words
     }
 
-    /// From 1 to 7. Values that differ only in their low two bits never agree. Whether others do depends on the
-    /// address, so that a race on many words is not taken for one of equal values.
+    /// From 1 to 7. Words that differ by less than 4 never agree. Whether others do depends on the address, so that a
+    /// race on many words is not taken for one of equal values.
     fn hash(&mut self, words: &[RegisterId], write: &Candidate, offset: i64) -> RegisterId {
         let Some((&first, rest)) = words.split_first() else { return value!(self.code, B32, "mov.b32", 1_i64) };
         let mut sum = first;
@@ -70,12 +70,10 @@ impl Rewriter<'_, '_> {
         let address = value!(self.code, B32, "add.s32", self.base(address.base, true), address.offset + offset);
         // Only these bits are the same in every spelling of an address.
         let salt = value!(self.code, B32, "and.b32", address, 0xfc_i64);
-        let factor = value!(self.code, B32, "mad.lo.u32", salt, 0x2c1b_3c6d_i64, 0x61c8_8647_i64);
-        let [high, low] = [!3_i64, 3].map(|mask| value!(self.code, B32, "and.b32", sum, mask));
-        let product = value!(self.code, B32, "mul.lo.u32", high, factor);
-        let mixed = value!(self.code, B32, "mad.hi.u32", product, 1_i64 << 16, low);
-        let rest = value!(self.code, B32, "rem.u32", mixed, abi::CELL_HASH_MASK);
-        value!(self.code, B32, "add.u32", rest, 1_i64)
+        // Multiplicative hashing, with an odd factor between 1/7 and 2/7 of 2^32: each of three steps leaves the seventh.
+        let factor = value!(self.code, B32, "mad.lo.u32", salt, 0x23_f031_i64, 0x24ba_4f17_i64);
+        let product = value!(self.code, B32, "mul.lo.u32", sum, factor);
+        value!(self.code, B32, "mad.hi.u32", product, abi::CELL_HASH_MASK, 1_i64)
     }
 
     /// The bits that the write changes in each of its words. `None` if that is not known, or no read could tell.
@@ -96,6 +94,10 @@ impl Rewriter<'_, '_> {
             Opcode::Atom | Opcode::Red => Some(update_of(instruction, ty)?),
             _ => return None,
         };
+        // These change a word unless they are given zero, which spares the load.
+        if size == 4 && ty != Type::F32 && (instruction.has(Modifier::Add) || instruction.has(Modifier::Xor)) {
+            return Some(operand.to_vec());
+        }
         let old = self.load_old_words(instruction, write);
         let mut new = operand.to_vec();
         if let Some(update) = update {

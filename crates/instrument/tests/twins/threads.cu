@@ -86,6 +86,13 @@ KERNEL(silent_atomics) {
   if (T >= 32 && T < 40) out[T] = out[T - 32];
 }
 
+KERNEL(silent_sums) {
+  if (T < 8) out[T] = 5;
+  __syncthreads();
+  if (T < 8) atomicAdd(out + T, n);
+  if (T >= 32 && T < 40) out[T] = out[T - 32];
+}
+
 KERNEL(multiples) { out[0] = n * blockIdx.x; }
 
 // Thread `n` keeps what it reads, and the others throw it away.

@@ -110,8 +110,15 @@ fn spare_threads_may_load_what_a_predicated_store_replaces() {
 
 #[test]
 fn a_store_that_changes_nothing_is_not_paired_with_a_read() {
-    for kernel in ["silent_words", "silent_halves", "silent_vectors", "silent_shared", "silent_field", "silent_atomics"]
-    {
+    for kernel in [
+        "silent_words",
+        "silent_halves",
+        "silent_vectors",
+        "silent_shared",
+        "silent_field",
+        "silent_atomics",
+        "silent_sums",
+    ] {
         crate::assert_clean(&checking(kernel, 1, 64, 0));
         let found = pairs(&checking(kernel, 1, 64, 2));
         assert!(found.iter().any(|(_, verdict)| matches!(verdict, Judgement::Race(_))), "{kernel}: {found:?}");
@@ -120,7 +127,7 @@ fn a_store_that_changes_nothing_is_not_paired_with_a_read() {
 
 #[test]
 fn writers_agree_only_if_they_store_one_value() {
-    for step in [0, 1, 7, 14, 49, 1 << 16, 7 << 24] {
+    for step in [0, 1, 2, 3, 7, 14, 49, 1 << 16, 7 << 24] {
         let entries = checking("multiples", 16, 1, step).checked().entries;
         assert!(!entries.is_empty());
         assert_eq!(entries.iter().all(|entry| Pair::of(entry, [16, 1, 1]).agrees), step == 0, "{step}");
