@@ -36,6 +36,9 @@ pub struct Report {
     /// The MPI ranks that the report covers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<u32>,
+    /// How many reports were merged into this one. Absent in that of a single run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged: Option<u64>,
     /// Present if the run was profiled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub set: Option<ProfileSet>,

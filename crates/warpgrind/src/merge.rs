@@ -19,10 +19,30 @@ pub fn report(options: &ReportOptions) -> Result<Exit> {
     let mut claims = Claims::default();
     options.files.iter().for_each(|file| claims.input(file, "one of the reports to read"));
     let outputs = Outputs::new(&options.output, &mut claims)?;
+    keep_first_of_pattern(options)?;
     if options.diff {
         return compare(options, &suppressions, outputs);
     }
     render_again(&options.files, options.set, &suppressions, outputs, &options.output)
+}
+
+/// `report --json *.json` gives the first report as the output. Unlike last time's output, that holds a run of its own.
+fn keep_first_of_pattern(options: &ReportOptions) -> Result<()> {
+    let (Some(output), Some(first)) = (options.output.json.as_deref().map(Path::new), options.files.first()) else {
+        return Ok(());
+    };
+    let words: Vec<PathBuf> = std::env::args_os().map(PathBuf::from).collect();
+    let may_be_pattern = words.windows(2).any(|pair| pair == [output, first])
+        && (output.parent(), output.extension()) == (first.parent(), first.extension())
+        && output.is_file();
+    let Some(old) = may_be_pattern.then(|| load(output).ok()).flatten() else { return Ok(()) };
+    let is_same_run = |it: Report| it.program.command == old.program.command && it.ranks == old.ranks;
+    ensure!(
+        old.merged.is_some() || (options.files.len() == 1 && load(first).is_ok_and(is_same_run)),
+        "--json would overwrite {}, which is the report of another run; name another file, or remove it first",
+        output.display()
+    );
+    Ok(())
 }
 
 /// Any output files get the second report.
@@ -120,6 +140,7 @@ fn merge(mut all: Report, mut next: Report) -> Report {
     if all.program.exit_code == Some(0) {
         (all.program.exit_code, all.program.signal) = (next.program.exit_code, next.program.signal);
     }
+    all.merged = Some(all.merged.unwrap_or(1).saturating_add(next.merged.unwrap_or(1)));
     all.status = all.status.max(next.status);
     all.launches.seen = all.launches.seen.saturating_add(next.launches.seen);
     all.launches.checked = all.launches.checked.saturating_add(next.launches.checked);

@@ -71,7 +71,7 @@ impl Rewriter<'_, '_> {
         // Only these bits are the same in every spelling of an address.
         let salt = value!(self.code, B32, "and.b32", address, 0xfc_i64);
         // Multiplicative hashing, with an odd factor between 1/7 and 2/7 of 2^32: each of three steps leaves the seventh.
-        let factor = value!(self.code, B32, "mad.lo.u32", salt, 0x23_f031_i64, 0x24ba_4f17_i64);
+        let factor = value!(self.code, B32, "mad.lo.u32", salt, -0x10_1e13_i64, 0x3c6f_0ad3_i64);
         let product = value!(self.code, B32, "mul.lo.u32", sum, factor);
         value!(self.code, B32, "mad.hi.u32", product, abi::CELL_HASH_MASK, 1_i64)
     }

@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicU64;
 /// The handles up to this one stand for a default stream of the current context.
 const LAST_DEFAULT_STREAM: u64 = 2;
 const STREAM_NON_BLOCKING: u64 = 1;
+const EVENT_DISABLE_TIMING: u64 = 2;
 const CAPTURE_MODE_RELAXED: u32 = 2;
 const LIMIT_STACK_SIZE: u64 = 0;
 const REGISTER_PORTABLE_AND_MAPPED: u64 = 3;
@@ -153,6 +154,20 @@ impl Driver for RealDriver {
     fn is_capturing(&self, stream: Handle) -> bool {
         let mut status = 0u32;
         cu!("cuStreamIsCapturing", stream.0, &raw mut status).is_ok() && status != 0
+    }
+
+    fn record_event(&self, stream: Handle) -> Status<Handle> {
+        let mut event = 0u64;
+        cu!("cuEventCreate", &raw mut event, EVENT_DISABLE_TIMING)?;
+        cu!("cuEventRecord", event, stream.0).map(|()| Handle(event))
+    }
+
+    fn wait_for_event(&self, event: Handle) -> Status {
+        cu!("cuEventSynchronize", event.0)
+    }
+
+    fn destroy_event(&self, event: Handle) -> Status {
+        cu!("cuEventDestroy_v2", event.0)
     }
 
     fn allocate(&self, bytes: u64) -> Status<u64> {

@@ -2,6 +2,7 @@
 
 use super::{Session, State};
 use crate::options::{DEVICE_MAP, PORTABLE};
+use crate::order::Clock;
 use crate::{Code, Error, Result, raw, rules};
 use findings::{
     ApiMisuse, BadFree, Check, HostProblem, MemoryObject, ObjectKind, UncheckedItem, UncheckedReason, UncheckedSubject,
@@ -133,13 +134,15 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Frees an object of one of the `accepted` kinds. Like hardware, this first waits for all work.
+    /// Frees an object of one of the `accepted` kinds. Like hardware, this first waits for all work, unless the object
+    /// came from a pool.
     pub fn free(&mut self, address: u64, accepted: &[ObjectKind]) -> Result {
         self.forbid_during_capture()?;
         if address == 0 {
             return Ok(());
         }
         let work = match self.state.allocations.get(&address) {
+            Some(Allocation { pool: Some(_), .. }) => Clock::default(),
             Some(Allocation { description, context, .. }) if description.kind == ObjectKind::Device => {
                 let mut work = self.state.contexts[*context].all_work.clone();
                 work.join(&self.state.contexts[self.context].all_work);
@@ -149,6 +152,11 @@ impl Session<'_> {
         };
         self.wait(self.context, &work)?;
         self.check_free(address, accepted)?;
+        if let Allocation { pool: Some(_), description, .. } = &self.state.allocations[&address]
+            && let Some(race) = self.runtime.races.lock().freed_by_host(self.call, description)
+        {
+            self.runtime.reporter.host_error(HostProblem::StreamRace(Box::new(race)), self.call.stack());
+        }
         self.release(address);
         Ok(())
     }

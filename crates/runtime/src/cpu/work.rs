@@ -58,6 +58,7 @@ impl Task {
     pub fn actor(&self) -> Actor {
         match &self.work {
             Work::Launch(launch) => Actor::Kernel(launch.name.clone()),
+            Work::Allocate { .. } => Actor::Allocation(self.call),
             Work::Free { .. } => Actor::Free(self.call),
             _ => Actor::Call(self.call),
         }

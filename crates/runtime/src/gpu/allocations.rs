@@ -47,11 +47,15 @@ impl Backend {
             let (address, size, allocated) = (bytes.start, bytes.end - bytes.start, Some(call.stack()));
             let description = MemoryObject { kind, name: None, address, size, argument: None, allocated, freed: None };
             let stored_at = (stored_at, self.launches.lock().seen);
-            let is_poisoned = kind == ObjectKind::Device
-                && self.reporter.settings.has(Check::Init)
-                && self.within(&context, || self.poison(&context, stream, address, size + padding)).is_ok();
+            let (is_poisoned, event) = if kind == ObjectKind::Device && self.reporter.settings.has(Check::Init) {
+                let poisoned = self.within(&context, || self.poison(&context, stream, address, size + padding));
+                (poisoned.is_ok(), poisoned.ok().flatten())
+            } else {
+                (false, None)
+            };
+            let poison_event = event.map(|event| (context.id, event)).into();
             let context = if stream.is_some() { 0 } else { context.id };
-            let object = Object { padding, is_poisoned, context, stored_at, ..Object::new(description) };
+            let object = Object { padding, is_poisoned, poison_event, context, stored_at, ..Object::new(description) };
             self.has_guarded_objects.fetch_or(object.is_guarded(), Relaxed);
             self.objects.write().insert(object);
         }
@@ -74,10 +78,27 @@ impl Backend {
         }
     }
 
-    fn poison(&self, context: &Context, stream: Option<Handle>, address: u64, bytes: u64) -> Status {
+    /// In a stream, it gives an event that follows the write.
+    fn poison(&self, context: &Context, stream: Option<Handle>, address: u64, bytes: u64) -> Status<Option<Handle>> {
         let own = self.own_stream(context)?;
         self.driver.fill(stream.unwrap_or(own), address, abi::POISON as u32, bytes / 4)?;
-        if stream.is_some() { Ok(()) } else { self.driver.wait(own) }
+        match stream {
+            Some(stream) => self.driver.record_event(stream).map(Some),
+            None => self.driver.wait(own).map(|()| None),
+        }
+    }
+
+    /// A plain free of a stream's memory waits for nothing, and the program does not know of the poison's write.
+    fn end_poison_event(&self, object: &Object, waits: bool) {
+        let Some((id, event)) = object.poison_event.lock().take() else { return };
+        let Some(context) = self.contexts.read().iter().find(|it| it.id == id).cloned() else { return };
+        // These fail only in a context that has failed, which does no more work.
+        self.within(&context, || {
+            if waits {
+                let _ = self.waiting(|| self.driver.wait_for_event(event));
+            }
+            let _ = self.driver.destroy_event(event);
+        });
     }
 
     /// The driver has mapped memory that is not followed here: imported, or a graph's own.
@@ -95,11 +116,11 @@ impl Backend {
         stream: Option<Handle>,
         free: impl FnOnce() -> Status,
     ) -> Result {
-        let in_stream_order = stream.is_some();
-        if !in_stream_order && address != 0 {
+        let (in_stream_order, object) = (stream.is_some(), self.object_around(address));
+        let waits = !in_stream_order && address != 0 && !object.as_ref().is_some_and(|it| it.is_from_stream());
+        if waits {
             self.timeline.lock().host_waited_for_all();
         }
-        let object = self.object_around(address);
         let holder = object.as_ref().map(|object| (object.describe(), object.is_freed()));
         let problem = rules::judge_free(holder.as_ref().map(|(object, is_freed)| (object, *is_freed)), address, kinds);
         let object = match (object, problem) {
@@ -116,8 +137,12 @@ impl Backend {
         let is_held = self.reporter.settings.has(Check::Memory)
             && self.driver.current_context().is_some()
             && !(in_stream_order || self.is_capturing() || object.description.kind == ObjectKind::Registered);
-        // A free waits for the device, and queued kernels may still use the object.
-        self.waiting(|| if is_held { self.driver.synchronize() } else { free() })?;
+        if !is_held {
+            self.end_poison_event(&object, !in_stream_order);
+            self.waiting(free)?;
+        } else if waits {
+            self.waiting(|| self.driver.synchronize())?;
+        }
         self.retire(call, &object, stream);
         if object.freed.set(Freed { stack: call.stack(), in_stream_order }).is_err() {
             let reason = findings::BadFree::AlreadyFreed(object.describe());
@@ -142,6 +167,9 @@ impl Backend {
     fn retire(&self, call: &Call, object: &Object, stream: Option<Handle>) {
         let stream = stream.map(|stream| (stream, self.is_captured(stream)));
         let mut timeline = self.timeline.lock();
+        if stream.is_none() {
+            timeline.races.freed_by_host(call, &object.description).into_iter().for_each(|it| self.report_race(it));
+        }
         if let Some((stream, false)) = stream {
             let everything = std::iter::once(0..object.description.size);
             let accesses = vec![Access::plain(&object.description, true, everything)];
@@ -150,7 +178,9 @@ impl Backend {
         timeline.races.forget(object.description.address);
         drop(timeline);
         let contexts = self.contexts.read().clone();
-        for context in contexts.iter().filter(|_| stream.is_none() && !self.is_capturing()) {
+        // Freeing the cells waits for the device, so it needs a call that has done so anyway.
+        let has_waited = stream.is_none() && !object.is_from_stream() && !self.is_capturing();
+        for context in contexts.iter().filter(|_| has_waited) {
             self.within(context, || self.drop_shadows(&mut context.shadows.lock(), &object.bytes()));
         }
     }
@@ -165,6 +195,7 @@ impl Backend {
 
     fn release(&self, objects: Vec<Arc<Object>>) {
         for object in objects {
+            self.end_poison_event(&object, true);
             // It fails only in a context that has failed, whose memory is gone anyway.
             let _ = self.driver.free(object.description.kind, object.description.address);
         }

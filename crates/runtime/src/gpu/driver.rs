@@ -5,7 +5,7 @@ use findings::ObjectKind;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
-/// A context, a stream, a module, a library, a function or a kernel.
+/// A context, a stream, an event, a module, a library, a function or a kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Handle(pub u64);
 
@@ -49,6 +49,10 @@ pub trait Driver: Sync {
     /// A stream that waits for no other.
     fn create_stream(&self) -> Status<Handle>;
     fn is_capturing(&self, stream: Handle) -> bool;
+    /// A new event, which follows the stream's work so far.
+    fn record_event(&self, stream: Handle) -> Status<Handle>;
+    fn wait_for_event(&self, event: Handle) -> Status;
+    fn destroy_event(&self, event: Handle) -> Status;
 
     fn allocate(&self, bytes: u64) -> Status<u64>;
     fn free(&self, kind: ObjectKind, address: u64) -> Status;

@@ -1,5 +1,6 @@
 //! The program's allocations, by address.
 
+use super::Handle;
 use findings::{HostStack, MemoryObject};
 use instrument::abi::Row;
 use parking_lot::Mutex;
@@ -18,6 +19,8 @@ pub struct Object {
     pub description: MemoryObject,
     pub padding: u64,
     pub is_poisoned: bool,
+    /// If the poison is written in stream order: the id of a context, and its event that follows the write.
+    pub poison_event: Mutex<Option<(u64, Handle)>>,
     /// The id of its context, or 0 for a pool's memory, which outlasts any context.
     pub context: u64,
     pub freed: OnceLock<Freed>,
@@ -35,8 +38,8 @@ pub struct Freed {
 
 impl Object {
     pub fn new(description: MemoryObject) -> Object {
-        let (freed, captured_by, stored_at) = Default::default();
-        Object { description, padding: 0, is_poisoned: false, context: 0, freed, stored_at, captured_by }
+        let (freed, captured_by, stored_at, poison_event) = Default::default();
+        Object { description, padding: 0, is_poisoned: false, poison_event, context: 0, freed, stored_at, captured_by }
     }
 
     pub fn bytes(&self) -> Range<u64> {
@@ -49,6 +52,10 @@ impl Object {
 
     pub fn is_freed(&self) -> bool {
         self.freed.get().is_some()
+    }
+
+    pub fn is_from_stream(&self) -> bool {
+        self.context == 0
     }
 
     pub fn is_on_host(&self) -> bool {

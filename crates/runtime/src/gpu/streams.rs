@@ -224,7 +224,7 @@ impl Backend {
         }
     }
 
-    fn report_race(&self, race: StreamRace) {
+    pub(super) fn report_race(&self, race: StreamRace) {
         let stack = race.accesses[0].stack.clone();
         self.reporter.host_error(HostProblem::StreamRace(Box::new(race)), stack);
     }

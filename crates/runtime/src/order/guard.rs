@@ -361,7 +361,7 @@ impl Guards {
         self.listed.insert(guard.object.address);
         let subject = UncheckedSubject::HostAccesses(match &guard.usage.latest {
             Some(Actor::Kernel(name)) => name.to_string(),
-            Some(Actor::Call(name) | Actor::Free(name)) => name.to_string(),
+            Some(Actor::Call(name) | Actor::Allocation(name) | Actor::Free(name)) => name.to_string(),
             None => return,
         });
         let reason = if self.are_faults_fatal { UncheckedReason::BlockedSignals } else { UncheckedReason::PartOfPage };

@@ -6,7 +6,7 @@
 
 use super::guard::Guards;
 use super::{Clock, HostMemory, Stamp};
-use crate::Reporter;
+use crate::{Call, Reporter};
 use checks::Footprint;
 use findings::{
     AccessKind, DevicePlace, HostStack, MemoryObject, ObjectKind, StreamAccess, StreamActor, StreamName, StreamRace,
@@ -22,6 +22,7 @@ const REMEMBERED: usize = 512;
 pub enum Actor {
     Kernel(Arc<str>),
     Call(&'static str),
+    Allocation(&'static str),
     Free(&'static str),
 }
 
@@ -136,6 +137,16 @@ impl StreamRaces {
         }
     }
 
+    /// The race of a free that waits for no work, with an access that the host has not waited for either.
+    pub fn freed_by_host(&self, call: &Call, object: &MemoryObject) -> Option<StreamRace> {
+        let pending = self.records.get(&object.address)?.iter().flat_map(|history| history.records.iter().rev());
+        let mut accesses = pending.filter(|old| !matches!(old.operation.actor, Actor::Allocation(_)));
+        let (old, offset) = accesses.find_map(|old| Some((old, old.access.bytes.first_in(old.hull.clone())?)))?;
+        let actor = StreamActor::Free(call.name.into());
+        let free = StreamAccess { kind: AccessKind::Write, actor, stream: None, stack: call.stack() };
+        Some(StreamRace { object: object.clone(), offset, accesses: [free, old.described(offset)] })
+    }
+
     /// The remembered accesses to an object that are not ordered before `clock`.
     pub fn unordered<'a>(&'a self, address: u64, clock: &'a Clock) -> impl Iterator<Item = &'a Access> {
         let chains = self.records.get(&address).into_iter().flatten();
@@ -232,7 +243,7 @@ impl Record {
                 StreamActor::Kernel { name: name.to_string(), place: trace.place_of(offset) }
             }
             (Actor::Kernel(name), Bytes::Ranges(_)) => StreamActor::Call(name.to_string()),
-            (Actor::Call(name), _) => StreamActor::Call(name.to_string()),
+            (Actor::Call(name) | Actor::Allocation(name), _) => StreamActor::Call(name.to_string()),
             (Actor::Free(name), _) => StreamActor::Free(name.to_string()),
         };
         let kind = if self.access.writes { AccessKind::Write } else { AccessKind::Read };

@@ -100,6 +100,9 @@ fn remedy(later: &StreamAccess) -> &'static str {
         (StreamActor::Host | StreamActor::HostUnseen, _) => {
             "the work runs asynchronously; call `cudaStreamSynchronize` or `cudaDeviceSynchronize` first"
         }
+        (StreamActor::Free(_), None) => {
+            "this call does not wait when the memory came from a pool; use `cudaFreeAsync` on the stream, or synchronise first"
+        }
         (_, Some(StreamName::Graph)) => "add a dependency between the two nodes",
         _ => "put both on one stream, or order them with `cudaEventRecord` and `cudaStreamWaitEvent`",
     }

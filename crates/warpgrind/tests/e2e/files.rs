@@ -90,6 +90,20 @@ fn no_output_replaces_a_file_of_another_kind() {
 }
 
 #[test]
+fn a_pattern_after_json_does_not_lose_its_first_report() {
+    let folder = project();
+    let folder = folder.path();
+    shell(folder, "$W --json clean.json ./app clean");
+    assert_refused(folder, "$W report --json *.json", "clean.json, which is the report of another run");
+    shell(folder, "cp saved.json run1.json; mv saved.json run2.json; mv clean.json run3.json");
+    assert_refused(folder, "$W report --json *.json", "run1.json, which is the report of another run");
+    for line in ["$W report --json all.json run*.json", "$W report --json copy.json run1.json"] {
+        assert_eq!([line; 2].map(|line| shell(folder, line).code), [86; 2], "{line}");
+    }
+    assert_eq!(read_report(&folder.join("all.json")).merged, Some(3));
+}
+
+#[test]
 fn each_output_replaces_its_own_kind_and_keeps_the_mode() {
     let folder = project();
     let file = folder.path().join("out");

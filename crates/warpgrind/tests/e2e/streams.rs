@@ -24,10 +24,17 @@ macro_rules! scenarios {
 scenarios! {
     racy:
         two_kernels event_recorded_too_early legacy_stream per_thread_stream one_byte_too_many free_on_other_stream
-        upload_buffer_reused wrong_stream_waited_for written_to_file graph_branches;
+        upload_buffer_reused wrong_stream_waited_for written_to_file graph_branches plain_free_of_pool_memory;
     correct:
         interleaved_elements interleaved_rows atomics_from_two_streams polled_query callback_tells_host
-        kernel_waits_for_host kernel_waits_for_kernel host_waits_for_kernel many_threads
+        kernel_waits_for_host kernel_waits_for_kernel host_waits_for_kernel many_threads pool_memory_freed_unused
+        plain_free_while_kernel_waits
+}
+
+/// Without the memory check there is no quarantine to keep the address mapped.
+#[test]
+fn a_real_gpus_poison_does_not_outlive_its_object() {
+    program().check_on_gpu(&["--checks", "init"], &["pool_memory_freed_unused"]).assert_clean();
 }
 
 #[test]

@@ -76,6 +76,14 @@ static bool free_on_other_stream() {
   return fetch(b) == 7;
 }
 
+static bool plain_free_of_pool_memory() {
+  int *scratch;
+  cudaMallocAsync(&scratch, BYTES, one), set<<<1, N, 0, one>>>(scratch, 7), copy<<<1, N, 0, one>>>(b, scratch);
+  if (fixed) cudaStreamSynchronize(one);
+  cudaFree(scratch);
+  return fetch(b) == 7;
+}
+
 static bool upload_buffer_reused() {
   pinned[0] = 7, cudaMemcpyAsync(a, pinned, BYTES, cudaMemcpyHostToDevice, one);
   if (fixed) cudaStreamSynchronize(one);
@@ -161,6 +169,22 @@ static bool host_waits_for_kernel() {
   return *managed == 7;
 }
 
+static bool pool_memory_freed_unused() {
+  int *unused;
+  cudaLaunchHostFunc(one, [](void *) { usleep(200000); }, nullptr);
+  cudaMallocAsync(&unused, 64 << 20, one), cudaFree(unused), cudaStreamSynchronize(two);
+  set<<<1, N, 0, one>>>(a, 7);
+  return fetch(a) == 7;
+}
+
+static bool plain_free_while_kernel_waits() {
+  int *scratch;
+  cudaMallocAsync(&scratch, BYTES, two), cudaStreamSynchronize(two);
+  pinned[0] = 0, pinned[1] = 7, await<<<1, 1, 0, one>>>(pinned, b, pinned + 1);
+  cudaFree(scratch), *(volatile int *)pinned = 1;
+  return fetch(b) == 7;
+}
+
 static bool many_threads() {
   std::atomic<int> right(0);
   std::vector<std::thread> threads;
@@ -196,7 +220,8 @@ int main(int argc, char **argv) {
   SCENARIO(wrong_stream_waited_for) SCENARIO(written_to_file)
   SCENARIO(graph_branches) SCENARIO(interleaved_elements) SCENARIO(interleaved_rows) SCENARIO(atomics_from_two_streams)
   SCENARIO(polled_query) SCENARIO(callback_tells_host) SCENARIO(kernel_waits_for_host) SCENARIO(kernel_waits_for_kernel)
-  SCENARIO(host_waits_for_kernel) SCENARIO(many_threads) SCENARIO(forgotten_flag)
+  SCENARIO(host_waits_for_kernel) SCENARIO(many_threads)
+  SCENARIO(plain_free_of_pool_memory) SCENARIO(pool_memory_freed_unused) SCENARIO(plain_free_while_kernel_waits) SCENARIO(forgotten_flag)
   cudaFree(a), cudaFree(b), cudaFreeHost(pinned), cudaFree(managed);
   puts(ok && cudaGetLastError() == cudaSuccess ? "ok" : "wrong");
 }
