@@ -127,6 +127,12 @@ impl ByteSet {
         })
     }
 
+    pub fn includes(&self, other: &ByteSet) -> bool {
+        other.pages.iter().all(|(number, theirs)| {
+            self.page(*number).is_some_and(|mine| mine.iter().zip(theirs).all(|(mine, theirs)| theirs & !mine == 0))
+        })
+    }
+
     pub fn first_common(&self, other: &ByteSet) -> Option<u64> {
         self.clipped(other.hull())?;
         let (fewer, more) = if self.pages.len() <= other.pages.len() { (self, other) } else { (other, self) };
@@ -161,6 +167,9 @@ mod tests {
                 (set, plain)
             });
             assert_eq!(a.first_common(&b), plain_a.intersection(&plain_b).next().copied());
+            let mut both = a.clone();
+            both.absorb(&b);
+            assert_eq!((a.includes(&b), both.includes(&b)), (plain_a.is_superset(&plain_b), true));
             let probe = range(9000);
             assert_eq!(a.first_in(probe.clone()), plain_a.range(probe).next().copied());
         }

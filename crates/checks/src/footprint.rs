@@ -9,7 +9,6 @@ use vgpu::{LaunchState, Object, Scope, Site};
 
 const LANE_COST: u64 = 5;
 const RUN_COST: u64 = 15;
-const FIRST_COST: u64 = 500_000;
 
 /// Which objects' accesses to record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,8 +16,6 @@ pub enum Footprints {
     #[default]
     None,
     HostVisible,
-    /// The others' too, but only for about a millisecond's work on each worker.
-    FirstOfAll,
     All,
 }
 
@@ -63,13 +60,12 @@ pub(crate) struct Recorder {
     /// By the object's index.
     parts: Vec<Vec<Part>>,
     has_system_fence: bool,
-    spent: u64,
     pub cost: u64,
 }
 
 impl Recorder {
     pub fn new(which: Footprints) -> Recorder {
-        Recorder { which, parts: Vec::new(), has_system_fence: false, spent: 0, cost: 0 }
+        Recorder { which, parts: Vec::new(), has_system_fence: false, cost: 0 }
     }
 
     pub fn note_fence(&mut self, scope: Scope) {
@@ -119,10 +115,7 @@ impl Recorder {
                 cost += RUN_COST;
             });
         }
-        (self.cost, self.spent) = (self.cost + cost, self.spent + cost);
-        if self.which == Footprints::FirstOfAll && self.spent > FIRST_COST {
-            self.which = Footprints::HostVisible;
-        }
+        self.cost += cost;
         match part.sites.binary_search_by_key(&access.site, |(site, _)| *site) {
             Ok(known) => {
                 part.sites[known].1 = part.sites[known].1.start.min(reach.start)..part.sites[known].1.end.max(reach.end)

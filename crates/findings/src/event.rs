@@ -153,6 +153,7 @@ pub enum UncheckedSubject {
     /// Mangled.
     Kernel(String),
     LaterLaunches,
+    StreamRaces,
     /// The host's own accesses to memory given to `cudaHostRegister`.
     RegisteredMemory,
     /// The host's own accesses to the pinned or managed memory that this kernel, mangled, or this call was using.
@@ -194,6 +195,10 @@ pub enum UncheckedReason {
     InGraph,
     /// Only the kernel's first launches were compared with other streams and with the host.
     LaterStreamRaces,
+    /// A launch did not record its bytes, since the program seemed unable to make a stream that could race with it.
+    UnforeseenStream,
+    /// One stream had too many different accesses pending on one part of an object, and the oldest were dropped.
+    LongQueue,
     /// The back end does not have these checks.
     Backend,
 }

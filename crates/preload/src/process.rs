@@ -128,6 +128,10 @@ impl Platform for Process {
         !(crate::python::is_present() && is_main_thread_in_cuda) && signals::has_handler_for_requests()
     }
 
+    fn may_make_unordered_stream(&self) -> bool {
+        attach::may_make_unordered_stream()
+    }
+
     fn redeliver(&self, signal: i32) {
         // SAFETY: sending a signal touches no memory.
         unsafe { libc::kill(libc::getpid(), signal) };

@@ -27,6 +27,14 @@ pub fn set_first_float_argument(bits: u64) -> Vec<u8> {
     with_literal([0x5c00_0040, 0x1400_0003], bits)
 }
 
+/// Where the `b` and `bl` instructions of the code at `start` lead.
+pub fn branch_targets(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
+    (start..).step_by(4).zip(code.as_chunks().0).filter_map(|(address, word)| {
+        let word = i32::from_le_bytes(*word);
+        (word & 0x7c00_0000 == 0x1400_0000).then(|| address.wrapping_add_signed((word << 6 >> 4).into()))
+    })
+}
+
 pub fn code_changed(code: std::ops::Range<usize>) {
     // SAFETY: the range is mapped, and only caches change.
     unsafe { __clear_cache(code.start as *const _, code.end as *const _) };

@@ -1,11 +1,13 @@
 //! Finds CUDA's functions in each object as it is loaded, and redirects them.
 
 mod code;
+mod foresight;
 mod objects;
 mod patch;
 mod rebind;
 
 pub use code::{executable, tagged_jump};
+pub use foresight::may_make_unordered_stream;
 pub use objects::{ElfFile, Function, generation, loaded_objects, object_at};
 pub use patch::{overwrite, redirect};
 

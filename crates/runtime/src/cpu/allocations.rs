@@ -152,10 +152,8 @@ impl Session<'_> {
         };
         self.wait(self.context, &work)?;
         self.check_free(address, accepted)?;
-        if let Allocation { pool: Some(_), description, .. } = &self.state.allocations[&address]
-            && let Some(race) = self.runtime.races.lock().freed_by_host(self.call, description)
-        {
-            self.runtime.reporter.host_error(HostProblem::StreamRace(Box::new(race)), self.call.stack());
+        if let Allocation { pool: Some(_), description, .. } = &self.state.allocations[&address] {
+            self.runtime.races.lock().freed_by_host(self.runtime.reporter, self.call, description);
         }
         self.release(address);
         Ok(())

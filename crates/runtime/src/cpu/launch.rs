@@ -17,11 +17,6 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use vgpu::{Failure, Kernel, LaunchRequest, LaunchState, Progress};
 
-/// A stream made later may race with a launch made before it. Until there is a second stream, only this many
-/// launches of at most this many threads pay for recording all that they touch.
-const EARLY_LAUNCHES: u64 = 32;
-const EARLY_THREADS: u64 = 1 << 18;
-
 /// A launch as the program asks for it.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelCall {
@@ -210,6 +205,9 @@ impl Runtime {
     pub(super) fn start_launch(&'static self, state: &mut Locked, launch: Arc<Launch>, job: Job) {
         let number = self.reporter.count(Counter::LaunchesSeen);
         let selection = self.selection(state, &launch);
+        if selection.race && selection.footprints != Footprints::All {
+            self.races.lock().not_recorded(job.operation.stamp);
+        }
         let context = &state.contexts[job.context];
         let (device, KernelCall { grid, block, dynamic_shared, mode, .. }) = (context.device as usize, launch.call);
         let limits = [STACK_LIMIT, HEAP_LIMIT].map(|limit| context.limits[limit]);
@@ -257,16 +255,13 @@ impl Runtime {
         }
     }
 
-    fn selection(&self, state: &mut State, launch: &Launch) -> Selection {
+    fn selection(&self, state: &State, launch: &Launch) -> Selection {
         let is_chosen = launch.matches_filter && self.filter.takes_next();
         self.reporter.count(if is_chosen { Counter::LaunchesChecked } else { Counter::LaunchesFiltered });
         let has = |check| is_chosen && self.reporter.settings.has(check);
-        state.queue.launches += 1;
-        let threads = volume(launch.call.grid).saturating_mul(volume(launch.call.block));
-        let is_early = state.queue.launches <= EARLY_LAUNCHES && threads <= EARLY_THREADS;
         let footprints = match has(Check::Race) {
             true if state.has_concurrency || state.devices.len() > 1 => Footprints::All,
-            true if is_early => Footprints::FirstOfAll,
+            true if self.reporter.platform.may_make_unordered_stream() => Footprints::All,
             true if state.has_host_visible => Footprints::HostVisible,
             _ => Footprints::None,
         };

@@ -128,6 +128,8 @@ impl Session<'_> {
         if size == 0 {
             return Ok(0);
         }
+        // A plain free of this memory waits for no launch.
+        self.state.has_concurrency = true;
         if self.state.streams[stream].capture.is_some() {
             let address = self.reserve_device_memory(size)?;
             return self.submit_to(stream, Work::Allocate { address, size }).map(|_| address);

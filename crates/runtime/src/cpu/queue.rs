@@ -11,7 +11,7 @@ use super::work::{Task, Work};
 use super::{Runtime, Session, State};
 use crate::order::{Access, Chains, Clock, Operation};
 use crate::{Code, Error, Result};
-use findings::{Check, HostDefect, HostProblem, HostStack, StreamName};
+use findings::{Check, HostDefect, HostStack, StreamName};
 use parking_lot::MutexGuard;
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -43,7 +43,6 @@ pub(super) struct Queue {
     /// Waiting, running or parked.
     pub unfinished: usize,
     pub parked: Parked,
-    pub launches: u64,
     has_callback_thread: bool,
 }
 
@@ -206,10 +205,7 @@ impl Runtime {
 
     pub(super) fn finish(&self, state: &mut State, job: &Job, accesses: Vec<Access>) {
         if !accesses.is_empty() && self.reporter.settings.has(Check::Race) {
-            let races = self.races.lock().finished(job.operation.clone(), accesses);
-            for race in races {
-                self.reporter.host_error(HostProblem::StreamRace(Box::new(race)), job.task.stack.clone());
-            }
+            self.races.lock().finished(self.reporter, job.operation.clone(), accesses);
         }
         state.queue.done.add(job.operation.stamp);
         state.queue.unfinished -= 1;

@@ -168,7 +168,7 @@ impl Backend {
         let stream = stream.map(|stream| (stream, self.is_captured(stream)));
         let mut timeline = self.timeline.lock();
         if stream.is_none() {
-            timeline.races.freed_by_host(call, &object.description).into_iter().for_each(|it| self.report_race(it));
+            timeline.races.freed_by_host(self.reporter, call, &object.description);
         }
         if let Some((stream, false)) = stream {
             let everything = std::iter::once(0..object.description.size);

@@ -12,7 +12,7 @@ use crate::Call;
 use crate::options::SYNCHRONOUS_MEMORY_OPERATIONS;
 use crate::order::{Access, Actor, Operation};
 use crate::raw::PAGE;
-use findings::{AccessKind, Check, HostProblem, HostStack, MemoryObject, ObjectKind, StreamRace};
+use findings::{AccessKind, Check, HostStack, MemoryObject, ObjectKind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -220,12 +220,7 @@ impl Backend {
         let (stamp, clock) = timeline.issue(stream);
         if !accesses.is_empty() && !timeline.is_gated() && self.reporter.settings.has(Check::Race) {
             let operation = Operation { stamp, clock, stream: timeline.name(stream), actor, stack: stack() };
-            timeline.races.finished(Arc::new(operation), accesses).into_iter().for_each(|it| self.report_race(it));
+            timeline.races.finished(self.reporter, Arc::new(operation), accesses);
         }
-    }
-
-    pub(super) fn report_race(&self, race: StreamRace) {
-        let stack = race.accesses[0].stack.clone();
-        self.reporter.host_error(HostProblem::StreamRace(Box::new(race)), stack);
     }
 }

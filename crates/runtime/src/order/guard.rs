@@ -13,7 +13,7 @@
 
 use super::Clock;
 use super::cover::{self, Cover, Pages};
-use super::races::{Actor, Bytes, History, Record};
+use super::races::{Actor, Bytes, Histories, Record};
 use super::snapshots::Snapshots;
 use crate::Reporter;
 use crate::raw::{self, PAGE, Protection, Watchpoint, Watchpoints};
@@ -209,7 +209,7 @@ impl Guards {
 
     pub fn forget(&mut self, address: u64) {
         if self.by_address.contains_key(&address) {
-            self.refresh(address, &[]);
+            self.refresh(address, None);
             self.set_watchpoints();
         }
         self.listed.remove(&address);
@@ -241,13 +241,13 @@ impl Guards {
     }
 
     /// Brings protection, snapshots and watchpoints up to date with the records.
-    pub fn update(&mut self, records: &FxHashMap<u64, Vec<History>>) {
+    pub fn update(&mut self, records: &FxHashMap<u64, Histories>) {
         if !self.may_compare {
             self.changed.extend(self.snapshots.objects());
         }
         if self.has_changes() {
             for address in std::mem::take(&mut self.changed) {
-                self.refresh(address, records.get(&address).map_or(&[], Vec::as_slice));
+                self.refresh(address, records.get(&address));
             }
             self.set_watchpoints();
         }
@@ -261,19 +261,15 @@ impl Guards {
         self.watchpoints.set(&self.wanted.iter().map(|&(_, watchpoint)| watchpoint).collect::<Vec<_>>());
     }
 
-    fn refresh(&mut self, address: u64, chains: &[History]) {
+    fn refresh(&mut self, address: u64, chains: Option<&Histories>) {
         let Some(mut guard) = self.by_address.remove(&address) else { return };
         self.list_if_touched(&guard);
         self.snapshots.remove(address);
         self.wanted.retain(|&(object, _)| object != address);
-        if chains.iter().all(|history| history.records.is_empty()) {
-            return self.protect(&mut guard, Pages::default(), Pages::default());
-        }
+        let Some(chains) = chains else { return self.protect(&mut guard, Pages::default(), Pages::default()) };
 
-        let known = guard.usage.operations.clone();
-        for history in chains {
-            let old = history.records.partition_point(|record| known.holds(record.operation.stamp));
-            for record in history.records.range(old..) {
+        for (&chain, history) in chains {
+            for record in history.after(guard.usage.operations.get(chain)) {
                 guard.usage.operations.add(record.operation.stamp);
                 // The host is meant to meet a kernel at a flag.
                 if !record.access.signals {

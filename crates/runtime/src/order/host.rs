@@ -2,7 +2,8 @@
 
 use super::StreamRaces;
 use super::races::Record;
-use findings::{AccessKind, HostProblem, HostStack, MemoryObject, StreamAccess, StreamActor, StreamRace};
+use super::races::report_race;
+use findings::{AccessKind, HostStack, MemoryObject, StreamAccess, StreamActor, StreamRace};
 use std::ops::Range;
 
 /// The trap that follows an access to a watched byte.
@@ -144,7 +145,7 @@ impl StreamRaces {
         writes: bool,
         stack: impl FnOnce() -> HostStack,
     ) -> Option<StreamRace> {
-        let records = self.records.get(&object)?.iter().flat_map(|history| history.records.iter().rev());
+        let records = self.pending(object, self.host_clock());
         let conflicts = |record: &&Record| !record.access.signals && (writes || record.access.writes);
         let first_byte = |record: &Record| record.access.bytes.first_in(offsets.clone());
         let conflicts = records.filter(conflicts).filter_map(|record| Some((record, first_byte(record)?)));
@@ -164,8 +165,7 @@ impl StreamRaces {
         // One bug is one finding: the host's next accesses to the object are the same mistake.
         self.records.remove(&race.object.address);
         guards.reported(race.object.address);
-        let stack = race.accesses[0].stack.clone();
-        guards.reporter.host_error(HostProblem::StreamRace(Box::new(race)), stack);
+        report_race(guards.reporter, race);
     }
 }
 

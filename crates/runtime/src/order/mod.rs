@@ -6,6 +6,7 @@
 mod clock;
 mod cover;
 mod guard;
+mod history;
 mod host;
 mod races;
 mod snapshots;

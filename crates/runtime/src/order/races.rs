@@ -1,22 +1,22 @@
 //! Races between operations on streams.
 //!
 //! Each object keeps the accesses of finished operations that the host has not yet waited for. What can be missed:
-//! races with an access older than the last [`REMEMBERED`] of its chain, and between two operations that also meet
-//! at an atomic or volatile location, since they may have synchronised there.
+//! races between two operations that also meet at an atomic or volatile location, since they may have synchronised
+//! there.
 
 use super::guard::Guards;
+use super::history::History;
 use super::{Clock, HostMemory, Stamp};
 use crate::{Call, Reporter};
 use checks::Footprint;
 use findings::{
-    AccessKind, DevicePlace, HostStack, MemoryObject, ObjectKind, StreamAccess, StreamActor, StreamName, StreamRace,
+    AccessKind, Check, DevicePlace, HostProblem, HostStack, MemoryObject, ObjectKind, StreamAccess, StreamActor,
+    StreamName, StreamRace, UncheckedItem, UncheckedReason, UncheckedSubject,
 };
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-
-const REMEMBERED: usize = 512;
 
 #[derive(Clone)]
 pub enum Actor {
@@ -73,29 +73,30 @@ pub(super) struct Record {
     pub hull: Range<u64>,
 }
 
-/// One chain's accesses to one object. The hulls only grow, and spare most searches.
-#[derive(Default)]
-pub(super) struct History {
-    /// Oldest first.
-    pub records: VecDeque<Record>,
-    touched: Range<u64>,
-    written: Range<u64>,
-}
+/// The pending accesses to one object, by chain.
+pub(super) type Histories = BTreeMap<usize, History>;
 
 fn meet(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
-fn hull_of(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
-    if a.is_empty() { b.clone() } else { a.start.min(b.start)..a.end.max(b.end) }
+pub(super) fn report_race(reporter: &Reporter, race: StreamRace) {
+    let stack = race.accesses[0].stack.clone();
+    reporter.host_error(HostProblem::StreamRace(Box::new(race)), stack);
+}
+
+fn report_gap(reporter: &Reporter, reason: UncheckedReason) {
+    reporter.unchecked(UncheckedItem { subject: UncheckedSubject::StreamRaces, reason, checks: vec![Check::Race] });
 }
 
 #[derive(Default)]
 pub struct StreamRaces {
     /// What the host has waited for.
     host: Clock,
-    /// By the object's address, then by chain.
-    pub(super) records: FxHashMap<u64, Vec<History>>,
+    /// The launches whose accesses to device memory are not known.
+    unrecorded: Clock,
+    /// By the object's address.
+    pub(super) records: FxHashMap<u64, Histories>,
     /// Absent if the host's own accesses are not watched.
     pub(super) guards: Option<Guards>,
 }
@@ -117,15 +118,15 @@ impl StreamRaces {
         self.find_host_writes();
         self.host.join(clock);
         self.records.retain(|&address, chains| {
-            for History { records: chain, .. } in chains.iter_mut() {
-                while chain.front().is_some_and(|record| self.host.holds(record.operation.stamp)) {
-                    chain.pop_front();
-                    if let Some(guards) = &mut self.guards {
-                        guards.records_removed(address);
-                    }
+            chains.retain(|_, history| {
+                if history.remove_all_in(&self.host)
+                    && let Some(guards) = &mut self.guards
+                {
+                    guards.records_removed(address);
                 }
-            }
-            chains.iter().any(|history| !history.records.is_empty())
+                !history.is_empty()
+            });
+            !chains.is_empty()
         });
     }
 
@@ -137,28 +138,42 @@ impl StreamRaces {
         }
     }
 
-    /// The race of a free that waits for no work, with an access that the host has not waited for either.
-    pub fn freed_by_host(&self, call: &Call, object: &MemoryObject) -> Option<StreamRace> {
-        let pending = self.records.get(&object.address)?.iter().flat_map(|history| history.records.iter().rev());
+    pub fn not_recorded(&mut self, launch: Stamp) {
+        self.unrecorded.add(launch);
+    }
+
+    /// A free that waits for no work races with any access that the host has not waited for either.
+    pub fn freed_by_host(&self, reporter: &Reporter, call: &Call, object: &MemoryObject) {
+        let pending = self.pending(object.address, &self.host);
         let mut accesses = pending.filter(|old| !matches!(old.operation.actor, Actor::Allocation(_)));
-        let (old, offset) = accesses.find_map(|old| Some((old, old.access.bytes.first_in(old.hull.clone())?)))?;
-        let actor = StreamActor::Free(call.name.into());
-        let free = StreamAccess { kind: AccessKind::Write, actor, stream: None, stack: call.stack() };
-        Some(StreamRace { object: object.clone(), offset, accesses: [free, old.described(offset)] })
+        if let Some((old, offset)) = accesses.find_map(|old| Some((old, old.access.bytes.first_in(old.hull.clone())?)))
+        {
+            let actor = StreamActor::Free(call.name.into());
+            let free = StreamAccess { kind: AccessKind::Write, actor, stream: None, stack: call.stack() };
+            report_race(
+                reporter,
+                StreamRace { object: object.clone(), offset, accesses: [free, old.described(offset)] },
+            );
+        }
     }
 
-    /// The remembered accesses to an object that are not ordered before `clock`.
-    pub fn unordered<'a>(&'a self, address: u64, clock: &'a Clock) -> impl Iterator<Item = &'a Access> {
+    /// The remembered accesses to an object that are not ordered before `clock`, each chain's newest first.
+    pub(super) fn pending<'a>(&'a self, address: u64, clock: &Clock) -> impl Iterator<Item = &'a Record> {
         let chains = self.records.get(&address).into_iter().flatten();
-        let is_unordered = |old: &&Record| !clock.holds(old.operation.stamp);
-        chains.flat_map(move |history| history.records.iter().rev().take_while(is_unordered)).map(|old| &old.access)
+        chains.flat_map(move |(&chain, history)| history.after(clock.get(chain)).rev())
     }
 
-    /// Records a finished operation, and returns its first race on each object.
-    pub fn finished(&mut self, operation: Arc<Operation>, accesses: Vec<Access>) -> Vec<StreamRace> {
-        let record = |access: Access| Record { operation: operation.clone(), hull: access.bytes.hull(), access };
-        let records: Vec<Record> = accesses.into_iter().map(record).collect();
-        let conflicts: Vec<_> = self.conflicts(&records).collect();
+    pub fn unordered<'a>(&'a self, address: u64, clock: &Clock) -> impl Iterator<Item = &'a Access> {
+        self.pending(address, clock).map(|old| &old.access)
+    }
+
+    /// Records a finished operation, and reports its first race on each object.
+    pub fn finished(&mut self, reporter: &Reporter, operation: Arc<Operation>, accesses: Vec<Access>) {
+        if !operation.clock.includes(&self.unrecorded) {
+            report_gap(reporter, UncheckedReason::UnforeseenStream);
+        }
+        let records: Vec<Record> = accesses.into_iter().map(|access| Record::new(operation.clone(), access)).collect();
+        let conflicts = self.conflicts(reporter, &records);
         let mut acquired = Clock::default();
         for (_, old, _) in conflicts.iter().filter(|(new, old, _)| new.may_synchronise_with(old)) {
             acquired.join(&old.operation.clock);
@@ -178,18 +193,22 @@ impl StreamRaces {
         if !self.host.holds(operation.stamp) {
             records.into_iter().for_each(|record| self.remember(record));
         }
-        races
+        races.into_iter().for_each(|race| report_race(reporter, race));
     }
 
-    fn conflicts<'a>(&'a self, records: &'a [Record]) -> impl Iterator<Item = (&'a Record, &'a Record, u64)> {
-        records.iter().flat_map(|new| {
-            let chains = self.records.get(&new.access.object.address).into_iter().flatten();
-            let chains = chains
-                .filter(|history| meet(&new.hull, if new.access.writes { &history.touched } else { &history.written }));
-            let is_unordered = |old: &&Record| !new.operation.clock.holds(old.operation.stamp);
-            let unordered = chains.flat_map(move |history| history.records.iter().rev().take_while(is_unordered));
-            unordered.filter_map(move |old| Some((new, old, new.first_conflict(old)?)))
-        })
+    /// Each new access, an old one that is not ordered before it, and the first byte on which they conflict.
+    fn conflicts<'a>(&'a self, reporter: &Reporter, records: &'a [Record]) -> Vec<(&'a Record, &'a Record, u64)> {
+        let mut conflicts = Vec::new();
+        for new in records {
+            for history in self.records.get(&new.access.object.address).into_iter().flat_map(Histories::values) {
+                let (rivals, is_complete) = history.rivals(new);
+                conflicts.extend(rivals.into_iter().filter_map(|old| Some((new, old, new.first_conflict(old)?))));
+                if !is_complete {
+                    report_gap(reporter, UncheckedReason::LongQueue);
+                }
+            }
+        }
+        conflicts
     }
 
     fn remember(&mut self, record: Record) {
@@ -197,23 +216,31 @@ impl StreamRaces {
         if let Some(guards) = &mut self.guards {
             guards.record_added(&record.access.object);
         }
-        let chains = self.records.entry(address).or_default();
-        if chains.len() <= chain {
-            chains.resize_with(chain + 1, History::default);
+        let history = self.records.entry(address).or_default().entry(chain).or_default();
+        if matches!(record.operation.actor, Actor::Free(_)) {
+            // It covers them all.
+            *history = History::default();
         }
-        let history = &mut chains[chain];
-        if history.records.len() == REMEMBERED {
-            history.records.pop_front();
-        }
-        history.touched = hull_of(&history.touched, &record.hull);
-        if record.access.writes {
-            history.written = hull_of(&history.written, &record.hull);
-        }
-        history.records.push_back(record);
+        history.add(record);
     }
 }
 
 impl Record {
+    pub fn new(operation: Arc<Operation>, access: Access) -> Record {
+        Record { operation, hull: access.bytes.hull(), access }
+    }
+
+    /// Whether it is known to touch all of the other's bytes, in the same manner.
+    pub fn covers(&self, other: &Record) -> bool {
+        let manner = |it: &Record| (it.access.writes, it.access.strong, it.access.signals);
+        manner(self) == manner(other)
+            && match (&self.access.bytes, &other.access.bytes) {
+                (Bytes::Kernel(mine), Bytes::Kernel(theirs)) => mine.bytes.includes(&theirs.bytes),
+                (Bytes::Ranges(mine), Bytes::Ranges(theirs)) => mine == theirs,
+                _ => false,
+            }
+    }
+
     fn first_conflict(&self, other: &Record) -> Option<u64> {
         if !meet(&self.hull, &other.hull) || !(self.access.writes || other.access.writes) {
             return None;

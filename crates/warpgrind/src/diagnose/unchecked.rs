@@ -11,6 +11,7 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
     let what = match &item.subject {
         UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
         UncheckedSubject::LaterLaunches => "later launches".into(),
+        UncheckedSubject::StreamRaces => "some races between streams".into(),
         UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
         UncheckedSubject::HostAccesses(user) => {
             format!("host accesses to memory that {} was using", names::readable(&names::demangle(user)))
@@ -64,6 +65,14 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
             "later-launches",
             "only its first launches were compared with other streams and the host; try --backend cpu".into(),
         ),
+        UncheckedReason::UnforeseenStream => (
+            "unforeseen-stream",
+            "the first stream was made through a pointer or a late library, and earlier launches were not recorded"
+                .into(),
+        ),
+        UncheckedReason::LongQueue => {
+            ("long-queue", "one stream had too many overlapping accesses pending, and the oldest were dropped".into())
+        }
         UncheckedReason::Backend => ("backend", "these checks need the virtual GPU; use --backend cpu".into()),
     };
     let checks = item.checks.iter().map(|&check| check_name(check)).collect();

@@ -41,3 +41,27 @@ fn a_real_gpus_poison_does_not_outlive_its_object() {
 fn a_kernel_that_waits_for_a_waiting_host_is_a_deadlock() {
     assert_eq!(program().check(&[], &["forgotten_flag"]).kinds(), ["deadlock"]);
 }
+
+#[test]
+fn a_race_is_found_however_far_back_its_first_access_lies() {
+    for runtime in ["-cudart=static", "-cudart=shared"] {
+        let program = build("programs/late_streams.cu", &[runtime]);
+        for scenario in ["large", "late", "slices", "repeats"] {
+            let run = program.check(&[], &[scenario]);
+            assert_eq!((run.kinds(), run.report.unchecked.len()), (vec!["stream-race"], 0), "{}", run.stderr);
+            program.check(&["--fail-on", "unchecked"], &[scenario, "fixed"]).assert_clean();
+        }
+    }
+}
+
+#[test]
+fn accesses_that_were_not_kept_are_listed_when_they_could_race() {
+    let by_name = build("programs/late_streams.cu", &["-cudart=shared", "-DBY_NAME"]);
+    let plain = build("programs/late_streams.cu", &["-cudart=shared"]);
+    for (program, scenario, reason) in [(by_name, "large", "unforeseen-stream"), (plain, "columns", "long-queue")] {
+        let reasons = |arguments: &[&str]| -> Vec<_> {
+            program.check(&[], arguments).report.unchecked.into_iter().map(|part| part.reason).collect()
+        };
+        assert_eq!((reasons(&[scenario]), reasons(&[scenario, "fixed"])), (vec![reason.to_owned()], vec![]));
+    }
+}

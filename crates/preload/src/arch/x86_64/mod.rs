@@ -24,6 +24,14 @@ pub fn set_first_float_argument(bits: u64) -> Vec<u8> {
     [&[0x49, 0xbb][..], &bits.to_le_bytes(), &[0x66, 0x49, 0x0f, 0x6e, 0xc3]].concat()
 }
 
+/// Where the direct calls and jumps of the code at `start` lead, and where other bytes would if they were such.
+pub fn branch_targets(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
+    memchr::memchr2_iter(0xe8, 0xe9, code).filter_map(move |opcode| {
+        let distance = i32::from_le_bytes(*code[opcode + 1..].first_chunk()?);
+        Some((start + opcode as u64 + 5).wrapping_add_signed(distance.into()))
+    })
+}
+
 /// The processor sees changed code by itself.
 pub fn code_changed(_: std::ops::Range<usize>) {}
 
