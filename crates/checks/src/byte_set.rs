@@ -10,8 +10,9 @@ type Page = [u64; PAGE_WORDS];
 #[derive(Clone, Debug, Default)]
 pub struct ByteSet {
     pages: Vec<(u64, Page)>,
-    /// By page number: its index plus one, or zero.
+    /// By page number, from `first_page` on: its index plus one, or zero.
     indexes: Vec<u32>,
+    first_page: u64,
     hull: Option<Range<u64>>,
 }
 
@@ -87,7 +88,7 @@ impl ByteSet {
 
     #[inline(always)]
     fn page_mut(&mut self, number: u64) -> &mut Page {
-        let index = match self.indexes.get(number as usize) {
+        let index = match self.indexes.get(number.wrapping_sub(self.first_page) as usize) {
             Some(&index @ 1..) => index,
             _ => self.add_page(number),
         };
@@ -97,13 +98,23 @@ impl ByteSet {
     #[cold]
     fn add_page(&mut self, number: u64) -> u32 {
         self.pages.push((number, [0; PAGE_WORDS]));
-        self.indexes.resize(self.indexes.len().max(number as usize + 1), 0);
-        self.indexes[number as usize] = self.pages.len() as u32;
+        if self.indexes.is_empty() {
+            self.first_page = number;
+        } else if number < self.first_page {
+            // Doubling keeps a descending sweep linear.
+            let first = number.min(self.first_page.saturating_sub(self.indexes.len() as u64));
+            self.indexes.splice(..0, std::iter::repeat_n(0, (self.first_page - first) as usize));
+            self.first_page = first;
+        }
+        let place = (number - self.first_page) as usize;
+        self.indexes.resize(self.indexes.len().max(place + 1), 0);
+        self.indexes[place] = self.pages.len() as u32;
         self.pages.len() as u32
     }
 
     fn page(&self, number: u64) -> Option<&Page> {
-        Some(&self.pages[self.indexes.get(number as usize)?.checked_sub(1)? as usize].1)
+        let index = self.indexes.get(number.checked_sub(self.first_page)? as usize)?.checked_sub(1)?;
+        Some(&self.pages[index as usize].1)
     }
 
     /// The number of each page of 4,096 bytes that has members, with one bit for each of its bytes.

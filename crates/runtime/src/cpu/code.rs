@@ -7,8 +7,8 @@ use super::handles::fresh_handle;
 use crate::{Error, Result};
 use findings::Obstacle;
 use parking_lot::Mutex;
-use ptx::{EntryKind, Fatbin, Image, KernelResources};
-use rustc_hash::FxHashMap;
+use ptx::{EntryKind, Fatbin, Image, KernelResources, Space};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -29,6 +29,13 @@ pub struct Code {
 pub(super) struct Parsed {
     pub module: Arc<ptx::Module>,
     pub resources: FxHashMap<String, KernelResources>,
+    pub kernels: FxHashSet<String>,
+    pub may_use_heap: bool,
+    pub constant_bytes: u64,
+}
+
+pub(super) fn kernel_names(module: &ptx::Module) -> impl Iterator<Item = &str> {
+    module.functions.iter().filter(|it| it.is_kernel && it.body.is_some()).map(|kernel| &*kernel.name)
 }
 
 fn damaged(error: ptx::ContainerError) -> Obstacle {
@@ -110,7 +117,10 @@ impl Code {
             resources = ptx::kernel_resources(&self.image, module.target.sm).map_err(damaged)?;
         }
         let resources = resources.into_iter().map(|kernel| (kernel.name.clone(), kernel)).collect();
-        Ok(Parsed { module: Arc::new(module), resources })
+        let kernels = kernel_names(&module).map(String::from).collect();
+        let may_use_heap = ["malloc", "free"].iter().any(|name| module.function_named(name).is_some());
+        let constant_bytes = module.variables.iter().filter(|it| it.space == Space::Const).map(|it| it.size).sum();
+        Ok(Parsed { module: Arc::new(module), resources, kernels, may_use_heap, constant_bytes })
     }
 }
 

@@ -1,14 +1,13 @@
 //! Modules, kernels and variables as one context has them.
 
 use super::Session;
-use super::code::{Code as DeviceCode, Name};
+use super::code::{Code as DeviceCode, Name, kernel_names};
 use super::counting::Profiled;
 use super::function_attributes::Settings;
 use super::handles::fresh_handle;
 use crate::rules::KernelLimits;
 use crate::{Api, Attribute, Code, DeviceModel, Error, Result};
 use findings::{ApiMisuse, HandleKind, MemoryObject, ObjectKind, Obstacle};
-use ptx::Space;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -108,6 +107,9 @@ impl Session<'_> {
             bindings.contexts.remove(&derived);
             bindings.origins.remove(&derived);
         }
+        for context in self.state.contexts.values_mut() {
+            context.functions.retain(|_, function| function.code.id != code.id);
+        }
         // Its variables must outlive the launches that are still to come.
         if self.state.queue.is_idle() {
             let modules = self.state.contexts.values_mut().filter_map(|context| context.modules.remove(&code.id));
@@ -123,10 +125,12 @@ impl Session<'_> {
     /// The handles of all kernels in some code, or of the one with this name.
     pub fn kernels_in(&mut self, handle: u64, name: Option<&str>) -> Result<Vec<u64>> {
         let (code, handle) = (self.check_code(handle)?, self.state.bindings.origin_of(handle));
-        let functions = &code.parsed(self.runtime.model.architecture(), name)?.module.functions;
-        let kernels =
-            functions.iter().filter(|it| it.is_kernel && it.body.is_some() && name.is_none_or(|name| it.name == name));
-        Ok(kernels.map(|kernel| self.runtime.registry.kernel_handle(handle, &kernel.name)).collect())
+        let parsed = code.parsed(self.runtime.model.architecture(), name)?;
+        let handle_of = |name: &str| self.runtime.registry.kernel_handle(handle, name);
+        Ok(match name {
+            Some(name) => parsed.kernels.get(name).map(|name| handle_of(name)).into_iter().collect(),
+            None => kernel_names(&parsed.module).map(handle_of).collect(),
+        })
     }
 
     /// The function that a kernel is in this call's context.
@@ -235,7 +239,6 @@ impl Session<'_> {
             max_cluster: directives.maxclusterrank,
             allows_large_clusters: false,
         };
-        let constants = parsed.module.variables.iter().filter(|variable| variable.space == Space::Const);
         Ok(Function {
             id: *id,
             context,
@@ -246,9 +249,9 @@ impl Session<'_> {
             settings: Settings::default(),
             target: parsed.module.target.sm,
             matches_filter: self.runtime.filter.matches(text),
-            may_use_heap: ["malloc", "free"].iter().any(|name| parsed.module.function_named(name).is_some()),
+            may_use_heap: parsed.may_use_heap,
             local_bytes: resources.map_or_else(|| kernel.local_bytes(), |resources| resources.frame_bytes),
-            constant_bytes: constants.map(|variable| variable.size).sum(),
+            constant_bytes: parsed.constant_bytes,
             kernel,
         })
     }

@@ -14,7 +14,7 @@ use crate::{Code, Error, Result};
 use findings::{Check, HostDefect, HostStack, StreamName};
 use parking_lot::MutexGuard;
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -38,8 +38,10 @@ pub(super) struct Job {
 pub(super) struct Queue {
     chains: Chains,
     pub done: Clock,
-    /// By chain.
-    waiting: Vec<VecDeque<Job>>,
+    /// By chain. None is empty.
+    waiting: BTreeMap<usize, VecDeque<Job>>,
+    /// How many jobs are running or parked.
+    begun: usize,
     /// Waiting, running or parked.
     pub unfinished: usize,
     pub parked: Parked,
@@ -52,27 +54,26 @@ impl Queue {
     }
 
     fn ready_chain(&self, is_callback: bool) -> Option<usize> {
-        self.waiting.iter().position(|chain| {
-            chain.front().is_some_and(|Job { task, operation, .. }| {
-                matches!(task.work, Work::Host(_)) == is_callback
-                    && self.done.includes_all_before(operation.stamp, &operation.clock)
-            })
-        })
+        let is_ready = |Job { task, operation, .. }: &Job| {
+            matches!(task.work, Work::Host(_)) == is_callback
+                && self.done.includes(&operation.clock.before(operation.stamp))
+        };
+        self.waiting.iter().find(|(_, jobs)| jobs.front().is_some_and(is_ready)).map(|(&chain, _)| chain)
     }
 
     fn take_ready(&mut self, is_callback: bool) -> Option<Job> {
         let chain = self.ready_chain(is_callback)?;
-        self.waiting[chain].pop_front()
+        let job = self.waiting.get_mut(&chain)?.pop_front()?;
+        if self.waiting[&chain].is_empty() {
+            self.waiting.remove(&chain);
+        }
+        self.begun += 1;
+        Some(job)
     }
 
     /// Whether anything is being done, or could be, besides the parked launches.
     pub fn is_moving(&self) -> bool {
-        self.begun() > self.parked.count || self.ready_chain(true).is_some()
-    }
-
-    /// How many jobs are running or parked.
-    fn begun(&self) -> usize {
-        self.unfinished - self.waiting.iter().map(VecDeque::len).sum::<usize>()
+        self.begun > self.parked.count || self.ready_chain(true).is_some()
     }
 }
 
@@ -90,8 +91,7 @@ impl Session<'_> {
         let stamp = queue.chains.issue(clock);
         let stack = task.stack.clone();
         let operation = Arc::new(Operation { stamp, clock: clock.clone(), stream, actor: task.actor(), stack });
-        queue.waiting.resize_with(queue.waiting.len().max(stamp.chain + 1), VecDeque::new);
-        queue.waiting[stamp.chain].push_back(Job { task, context, operation, graph_launch });
+        queue.waiting.entry(stamp.chain).or_default().push_back(Job { task, context, operation, graph_launch });
         queue.unfinished += 1;
     }
 
@@ -209,7 +209,8 @@ impl Runtime {
         }
         state.queue.done.add(job.operation.stamp);
         state.queue.unfinished -= 1;
-        if state.has_host_visible && state.queue.begun() == 0 {
+        state.queue.begun -= 1;
+        if state.has_host_visible && state.queue.begun == 0 {
             self.races.lock().set_device_may_write(false);
         }
         self.work_done.notify_all();

@@ -3,6 +3,10 @@
 //! A chain is any sequence in which each operation is ordered after the one before. Streams come and go and graphs
 //! branch, but there are only as many chains as operations were ever unordered at one time.
 
+use std::sync::Arc;
+
+const FANOUT: usize = 16;
+
 /// An operation's chain, and its number there, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
@@ -11,12 +15,41 @@ pub struct Stamp {
 }
 
 /// A set of operations that holds all that are ordered before its members.
+///
+/// It is a trie that shares its unchanged parts, so that many unordered operations do not each pay for all chains.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Clock(Vec<u64>);
+pub struct Clock(Option<Arc<Node>>);
+
+/// It has the numbers of the first chains, and deals the others out to its children in turn.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Node {
+    numbers: [u64; FANOUT],
+    children: [Clock; FANOUT],
+}
+
+static EMPTY: Node = Node { numbers: [0; _], children: [const { Clock(None) }; _] };
 
 impl Clock {
+    fn node(&self) -> &Node {
+        self.0.as_deref().unwrap_or(&EMPTY)
+    }
+
+    fn node_mut(&mut self) -> &mut Node {
+        Arc::make_mut(self.0.get_or_insert_default())
+    }
+
     pub fn get(&self, chain: usize) -> u64 {
-        self.0.get(chain).copied().unwrap_or(0)
+        match chain.checked_sub(FANOUT) {
+            None => self.node().numbers[chain],
+            Some(rest) => self.node().children[rest % FANOUT].get(rest / FANOUT),
+        }
+    }
+
+    fn set(&mut self, chain: usize, number: u64) {
+        match chain.checked_sub(FANOUT) {
+            None => self.node_mut().numbers[chain] = number,
+            Some(rest) => self.node_mut().children[rest % FANOUT].set(rest / FANOUT, number),
+        }
     }
 
     pub fn holds(&self, stamp: Stamp) -> bool {
@@ -24,33 +57,47 @@ impl Clock {
     }
 
     pub fn includes(&self, other: &Clock) -> bool {
-        other.0.iter().enumerate().all(|(chain, &number)| self.get(chain) >= number)
-    }
-
-    /// Whether all that is ordered before the operation with this stamp and clock is in the set.
-    pub fn includes_all_before(&self, stamp: Stamp, clock: &Clock) -> bool {
-        clock.0.iter().enumerate().all(|(chain, &number)| self.get(chain) + u64::from(chain == stamp.chain) >= number)
+        let (mine, theirs) = (self.node(), other.node());
+        std::ptr::eq(mine, theirs)
+            || mine.numbers.iter().zip(&theirs.numbers).all(|(mine, theirs)| mine >= theirs)
+                && mine.children.iter().zip(&theirs.children).all(|(mine, it)| it.0.is_none() || mine.includes(it))
     }
 
     /// An operation's clock without the operation itself.
     pub fn before(&self, stamp: Stamp) -> Clock {
         let mut clock = self.clone();
-        clock.0[stamp.chain] = stamp.number - 1;
+        clock.set(stamp.chain, stamp.number - 1);
         clock
     }
 
     pub fn add(&mut self, stamp: Stamp) {
-        self.widen(stamp.chain + 1);
-        self.0[stamp.chain] = self.0[stamp.chain].max(stamp.number);
+        if !self.holds(stamp) {
+            self.set(stamp.chain, stamp.number);
+        }
     }
 
     pub fn join(&mut self, other: &Clock) {
-        self.widen(other.0.len());
-        self.0.iter_mut().zip(&other.0).for_each(|(mine, &theirs)| *mine = theirs.max(*mine));
+        if other.0.is_none() {
+            return;
+        }
+        if other.includes(self) {
+            // Later comparisons then find shared parts.
+            self.clone_from(other);
+        } else if !self.includes(other) {
+            let (mine, theirs) = (self.node_mut(), other.node());
+            mine.numbers.iter_mut().zip(&theirs.numbers).for_each(|(mine, &theirs)| *mine = theirs.max(*mine));
+            mine.children.iter_mut().zip(&theirs.children).for_each(|(mine, theirs)| mine.join(theirs));
+        }
     }
 
-    fn widen(&mut self, chains: usize) {
-        self.0.resize(self.0.len().max(chains), 0);
+    /// A chain that has been begun, and of which both clocks hold the same operations.
+    fn common_chain(&self, other: &Clock) -> Option<usize> {
+        let (mine, theirs) = (self.0.as_deref()?, other.node());
+        let in_child = |child: usize| {
+            mine.children[child].common_chain(&theirs.children[child]).map(|rest| FANOUT + rest * FANOUT + child)
+        };
+        let own = (0..FANOUT).find(|&chain| mine.numbers[chain] != 0 && mine.numbers[chain] == theirs.numbers[chain]);
+        own.or_else(|| (0..FANOUT).find_map(in_child))
     }
 }
 
@@ -58,13 +105,14 @@ impl Clock {
 #[derive(Debug, Default)]
 pub struct Chains {
     issued: Clock,
+    count: usize,
 }
 
 impl Chains {
     /// Stamps a new operation that is ordered after `clock`, and adds it to the clock.
     pub fn issue(&mut self, clock: &mut Clock) -> Stamp {
-        let chains = self.issued.0.len();
-        let chain = (0..chains).find(|&chain| clock.get(chain) == self.issued.get(chain)).unwrap_or(chains);
+        let chain = clock.common_chain(&self.issued).unwrap_or(self.count);
+        self.count = self.count.max(chain + 1);
         let stamp = Stamp { chain, number: self.issued.get(chain) + 1 };
         self.issued.add(stamp);
         clock.add(stamp);
@@ -78,21 +126,25 @@ mod tests {
 
     #[test]
     fn clocks_agree_with_reachability() {
+        const COUNT: usize = 900;
         let (mut chains, mut random) = (Chains::default(), 12345u64);
-        let mut operations: Vec<(Stamp, Clock, u128)> = Vec::new();
-        for index in 0..128 {
-            let (mut clock, mut ancestors) = (Clock::default(), 1u128 << index);
-            for _ in 0..index.min(2) {
+        let mut operations: Vec<(Stamp, Clock, Vec<bool>)> = Vec::new();
+        for index in 0..COUNT {
+            let (mut clock, mut ancestors) = (Clock::default(), Vec::from_iter((0..COUNT).map(|it| it == index)));
+            for _ in 0..index % 4 {
                 random = random.wrapping_mul(6364136223846793005).wrapping_add(1);
                 let (_, before, theirs) = &operations[(random >> 33) as usize % index];
                 clock.join(before);
-                ancestors |= theirs;
+                ancestors.iter_mut().zip(theirs).for_each(|(mine, theirs)| *mine |= theirs);
             }
             operations.push((chains.issue(&mut clock), clock, ancestors));
         }
-        for (_, clock, ancestors) in &operations {
-            for (index, (stamp, ..)) in operations.iter().enumerate() {
-                assert_eq!(clock.holds(*stamp), ancestors >> index & 1 == 1);
+        assert!((FANOUT + FANOUT * FANOUT..COUNT / 2).contains(&chains.count), "{}", chains.count);
+        for (own, clock, ancestors) in &operations {
+            let before = clock.before(*own);
+            for ((stamp, theirs, _), &is_ancestor) in operations.iter().zip(ancestors) {
+                assert_eq!((clock.holds(*stamp), clock.includes(theirs)), (is_ancestor, is_ancestor));
+                assert_eq!(before.holds(*stamp), is_ancestor && stamp != own);
             }
         }
     }

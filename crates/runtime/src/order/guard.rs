@@ -13,7 +13,8 @@
 
 use super::Clock;
 use super::cover::{self, Cover, Pages};
-use super::races::{Actor, Bytes, Histories, Record};
+use super::history::History;
+use super::races::{Actor, Bytes, Record};
 use super::snapshots::Snapshots;
 use crate::Reporter;
 use crate::raw::{self, PAGE, Protection, Watchpoint, Watchpoints};
@@ -241,7 +242,7 @@ impl Guards {
     }
 
     /// Brings protection, snapshots and watchpoints up to date with the records.
-    pub fn update(&mut self, records: &FxHashMap<u64, Histories>) {
+    pub fn update(&mut self, records: &FxHashMap<u64, History>) {
         if !self.may_compare {
             self.changed.extend(self.snapshots.objects());
         }
@@ -261,20 +262,19 @@ impl Guards {
         self.watchpoints.set(&self.wanted.iter().map(|&(_, watchpoint)| watchpoint).collect::<Vec<_>>());
     }
 
-    fn refresh(&mut self, address: u64, chains: Option<&Histories>) {
+    fn refresh(&mut self, address: u64, history: Option<&History>) {
         let Some(mut guard) = self.by_address.remove(&address) else { return };
         self.list_if_touched(&guard);
         self.snapshots.remove(address);
         self.wanted.retain(|&(object, _)| object != address);
-        let Some(chains) = chains else { return self.protect(&mut guard, Pages::default(), Pages::default()) };
+        let Some(history) = history else { return self.protect(&mut guard, Pages::default(), Pages::default()) };
 
-        for (&chain, history) in chains {
-            for record in history.after(guard.usage.operations.get(chain)) {
-                guard.usage.operations.add(record.operation.stamp);
-                // The host is meant to meet a kernel at a flag.
-                if !record.access.signals {
-                    guard.usage.add(record);
-                }
+        let known = guard.usage.operations.clone();
+        for record in history.outside(&known).flatten() {
+            guard.usage.operations.add(record.operation.stamp);
+            // The host is meant to meet a kernel at a flag.
+            if !record.access.signals {
+                guard.usage.add(record);
             }
         }
         let closed = guard.usage.written.whole.clone();

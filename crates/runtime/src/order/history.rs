@@ -1,7 +1,8 @@
-//! One chain's pending accesses to one object, indexed so that a search meets only those nearby.
+//! The pending accesses to one object, indexed so that a search meets only those nearby.
 
 use super::races::Record;
 use super::{Clock, Stamp};
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
@@ -9,16 +10,19 @@ use std::ops::Range;
 const BUCKET_SIZE: usize = 512;
 /// A loop that repeats its accesses has few different ones, so only so many are compared with a new one.
 const RECENT: usize = 8;
+/// Up to this many chains, asking each whether it has anything unordered is quicker than a search.
+const FEW_CHAINS: usize = 8;
 
-/// The number of an access's operation in the chain, and a count that tells that operation's accesses apart.
-type Id = (u64, u64);
+/// The chain and the number of an access's operation, and a count that tells that operation's accesses apart.
+type Id = (usize, u64, u64);
 
-/// Hulls of up to `1 << scale` bytes, and more than half that, which start in the same `cell` of that size.
+/// One chain's hulls of up to `1 << scale` bytes, and more than half that, which start in the same `cell` of that size.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     writes: bool,
     scale: u32,
     cell: u64,
+    chain: usize,
 }
 
 #[derive(Default)]
@@ -41,7 +45,12 @@ pub(super) struct History {
 impl Key {
     fn of(record: &Record) -> Key {
         let scale = record.hull.end.saturating_sub(record.hull.start).next_power_of_two().trailing_zeros();
-        Key { writes: record.access.writes, scale, cell: record.hull.start >> scale }
+        Key {
+            writes: record.access.writes,
+            scale,
+            cell: record.hull.start >> scale,
+            chain: record.operation.stamp.chain,
+        }
     }
 }
 
@@ -50,14 +59,21 @@ impl History {
         self.records.is_empty()
     }
 
-    /// The accesses of the operations after the one with this number, oldest first.
-    pub fn after(&self, number: u64) -> impl DoubleEndedIterator<Item = &Record> {
-        self.records.range((number + 1, 0)..).map(|(_, record)| &**record)
+    fn chains(&self) -> impl Iterator<Item = usize> {
+        let first_from = |chain: usize| self.records.range((chain, 0, 0)..).next().map(|(id, _)| id.0);
+        std::iter::successors(first_from(0), move |chain| first_from(chain + 1))
+    }
+
+    /// For each chain, the accesses that are not the clock's, oldest first.
+    pub fn outside<'a>(&'a self, clock: &Clock) -> impl Iterator<Item = impl DoubleEndedIterator<Item = &'a Record>> {
+        let ids = |chain: usize| (chain, clock.get(chain) + 1, 0)..(chain + 1, 0, 0);
+        self.chains().map(move |chain| self.records.range(ids(chain)).map(|(_, record)| &**record))
     }
 
     /// It takes the place of earlier accesses that it covers: whatever races with those races with it too.
     pub fn add(&mut self, record: Record) {
-        let (key, id) = (Key::of(&record), (record.operation.stamp.number, self.count));
+        let key = Key::of(&record);
+        let id = (key.chain, record.operation.stamp.number, self.count);
         let bucket = self.buckets.entry(key).or_default();
         for index in (bucket.ids.len().saturating_sub(RECENT)..bucket.ids.len()).rev() {
             if record.covers(&self.records[&bucket.ids[index]]) {
@@ -77,39 +93,41 @@ impl History {
 
     /// Forgets the accesses of the clock's operations. False if there were none.
     pub fn remove_all_in(&mut self, clock: &Clock) -> bool {
-        let before = self.records.len();
-        while let Some(oldest) = self.records.first_entry().filter(|it| clock.holds(it.get().operation.stamp)) {
-            let key = Key::of(&oldest.remove());
-            let bucket = self.buckets.get_mut(&key).expect("each record is in its bucket");
+        let held = self.chains().flat_map(|chain| self.records.range((chain, 0, 0)..(chain, clock.get(chain) + 1, 0)));
+        let held: Vec<(Id, Key)> = held.map(|(&id, record)| (id, Key::of(record))).collect();
+        for (id, key) in &held {
+            self.records.remove(id);
+            let bucket = self.buckets.get_mut(key).expect("each record is in its bucket");
             bucket.ids.pop_front();
             if bucket.ids.is_empty() {
-                self.buckets.remove(&key);
+                self.buckets.remove(key);
             }
         }
-        self.records.len() < before
+        !held.is_empty()
     }
 
-    /// The accesses that may conflict with `new` and are not ordered before it, newest first; and whether that is all
-    /// of them.
+    /// The accesses that may conflict with `new` and are not ordered before it, each chain's newest first; and
+    /// whether that is all of them.
     pub fn rivals(&self, new: &Record) -> (Vec<&Record>, bool) {
         let is_unordered = |stamp| !new.operation.clock.holds(stamp);
-        let (mut ids, mut is_complete) = (Vec::new(), true);
-        if self.after(0).next_back().is_some_and(|newest| is_unordered(newest.operation.stamp)) {
+        let (mut ids, mut is_complete) = (Vec::<&Id>::new(), true);
+        let mut chains = self.outside(&new.operation.clock).enumerate();
+        if chains.any(|(index, mut unordered)| index == FEW_CHAINS || unordered.next().is_some()) {
             for bucket in self.buckets_near(&new.hull, new.access.writes) {
                 ids.extend(bucket.ids.iter().rev().take_while(|id| is_unordered(self.records[id].operation.stamp)));
                 is_complete &= !bucket.dropped.is_some_and(is_unordered);
             }
         }
-        ids.sort_unstable();
-        (ids.into_iter().rev().map(|id| &*self.records[id]).collect(), is_complete)
+        ids.sort_unstable_by_key(|&&id| (id.0, Reverse(id)));
+        (ids.into_iter().map(|id| &*self.records[id]).collect(), is_complete)
     }
 
     fn buckets_near(&self, hull: &Range<u64>, with_reads: bool) -> impl Iterator<Item = &Bucket> {
         let scales = (0..u64::BITS).filter(|scale| self.scales >> scale & 1 != 0 && !hull.is_empty());
         scales.flat_map(move |scale| {
-            let cells = [(hull.start >> scale).saturating_sub(1), (hull.end - 1) >> scale];
+            let ends = [((hull.start >> scale).saturating_sub(1), 0), ((hull.end - 1) >> scale, usize::MAX)];
             [true, false].into_iter().filter(move |&writes| writes || with_reads).flat_map(move |writes| {
-                let [first, last] = cells.map(|cell| Key { writes, scale, cell });
+                let [first, last] = ends.map(|(cell, chain)| Key { writes, scale, cell, chain });
                 self.buckets.range(first..=last).map(|(_, bucket)| bucket)
             })
         })

@@ -14,7 +14,6 @@ use findings::{
     StreamName, StreamRace, UncheckedItem, UncheckedReason, UncheckedSubject,
 };
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -73,9 +72,6 @@ pub(super) struct Record {
     pub hull: Range<u64>,
 }
 
-/// The pending accesses to one object, by chain.
-pub(super) type Histories = BTreeMap<usize, History>;
-
 fn meet(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start < b.end && b.start < a.end
 }
@@ -96,7 +92,7 @@ pub struct StreamRaces {
     /// The launches whose accesses to device memory are not known.
     unrecorded: Clock,
     /// By the object's address.
-    pub(super) records: FxHashMap<u64, Histories>,
+    pub(super) records: FxHashMap<u64, History>,
     /// Absent if the host's own accesses are not watched.
     pub(super) guards: Option<Guards>,
 }
@@ -117,16 +113,13 @@ impl StreamRaces {
         }
         self.find_host_writes();
         self.host.join(clock);
-        self.records.retain(|&address, chains| {
-            chains.retain(|_, history| {
-                if history.remove_all_in(&self.host)
-                    && let Some(guards) = &mut self.guards
-                {
-                    guards.records_removed(address);
-                }
-                !history.is_empty()
-            });
-            !chains.is_empty()
+        self.records.retain(|&address, history| {
+            if history.remove_all_in(&self.host)
+                && let Some(guards) = &mut self.guards
+            {
+                guards.records_removed(address);
+            }
+            !history.is_empty()
         });
     }
 
@@ -159,8 +152,7 @@ impl StreamRaces {
 
     /// The remembered accesses to an object that are not ordered before `clock`, each chain's newest first.
     pub(super) fn pending<'a>(&'a self, address: u64, clock: &Clock) -> impl Iterator<Item = &'a Record> {
-        let chains = self.records.get(&address).into_iter().flatten();
-        chains.flat_map(move |(&chain, history)| history.after(clock.get(chain)).rev())
+        self.records.get(&address).into_iter().flat_map(|history| history.outside(clock)).flat_map(Iterator::rev)
     }
 
     pub fn unordered<'a>(&'a self, address: u64, clock: &Clock) -> impl Iterator<Item = &'a Access> {
@@ -200,26 +192,24 @@ impl StreamRaces {
     fn conflicts<'a>(&'a self, reporter: &Reporter, records: &'a [Record]) -> Vec<(&'a Record, &'a Record, u64)> {
         let mut conflicts = Vec::new();
         for new in records {
-            for history in self.records.get(&new.access.object.address).into_iter().flat_map(Histories::values) {
-                let (rivals, is_complete) = history.rivals(new);
-                conflicts.extend(rivals.into_iter().filter_map(|old| Some((new, old, new.first_conflict(old)?))));
-                if !is_complete {
-                    report_gap(reporter, UncheckedReason::LongQueue);
-                }
+            let Some(history) = self.records.get(&new.access.object.address) else { continue };
+            let (rivals, is_complete) = history.rivals(new);
+            conflicts.extend(rivals.into_iter().filter_map(|old| Some((new, old, new.first_conflict(old)?))));
+            if !is_complete {
+                report_gap(reporter, UncheckedReason::LongQueue);
             }
         }
         conflicts
     }
 
     fn remember(&mut self, record: Record) {
-        let (address, chain) = (record.access.object.address, record.operation.stamp.chain);
         if let Some(guards) = &mut self.guards {
             guards.record_added(&record.access.object);
         }
-        let history = self.records.entry(address).or_default().entry(chain).or_default();
+        let history = self.records.entry(record.access.object.address).or_default();
         if matches!(record.operation.actor, Actor::Free(_)) {
-            // It covers them all.
-            *history = History::default();
+            // It covers all that came before.
+            history.remove_all_in(&record.operation.clock);
         }
         history.add(record);
     }

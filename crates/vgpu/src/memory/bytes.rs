@@ -270,11 +270,10 @@ impl Bytes {
                     }
                 }
             } else {
-                for lane in Bits(mask) {
-                    // SAFETY: `anchor` checked every lane's element.
-                    let old = unsafe { place(lane).read_unaligned() };
-                    mask ^= u32::from(old != E::narrow(new[lane % CHUNK])) << lane;
-                }
+                // SAFETY: `anchor` checked every lane's element.
+                let is_equal = |lane: usize| unsafe { place(lane).read_unaligned() } == E::narrow(new[lane % CHUNK]);
+                let add = |all: u32, lane: usize| all | u32::from(is_equal(lane)) << lane;
+                mask = if mask == 0xffff { (0..CHUNK).fold(0, add) } else { Bits(mask).fold(0, add) };
             }
             equal.0[chunk / 2] |= mask << (chunk % 2 * CHUNK);
         }

@@ -46,7 +46,7 @@ fn a_kernel_that_waits_for_a_waiting_host_is_a_deadlock() {
 fn a_race_is_found_however_far_back_its_first_access_lies() {
     for runtime in ["-cudart=static", "-cudart=shared"] {
         let program = build("programs/late_streams.cu", &[runtime]);
-        for scenario in ["large", "late", "slices", "repeats"] {
+        for scenario in ["large", "late", "slices", "streams", "repeats"] {
             let run = program.check(&[], &[scenario]);
             assert_eq!((run.kinds(), run.report.unchecked.len()), (vec!["stream-race"], 0), "{}", run.stderr);
             program.check(&["--fail-on", "unchecked"], &[scenario, "fixed"]).assert_clean();

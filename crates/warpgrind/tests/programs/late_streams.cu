@@ -27,6 +27,7 @@ int main(int argc, char **argv) {
   for (int step = 0; step < STEPS; step++) {
     if (is("late")) set<<<1, 1>>>(step == STEPS - 1 ? contested : other, 1);
     if (is("slices")) set<<<1, 32>>>(data + 32 * step, 1);
+    if (is("streams")) set<<<1, 32, 0, new_stream()>>>(data + 32 * (STEPS - 1 - step), 1);
     if (is("repeats")) set<<<1, 2>>>(data + (step > 0), 5000);
     if (is("columns")) set<<<1, 2>>>(data + step, 5000);
   }
