@@ -36,7 +36,7 @@ pub struct Report {
     /// The MPI ranks that the report covers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<u32>,
-    /// How many reports were merged into this one. Absent in that of a single run.
+    /// How many runs' reports were merged into this one. Absent in a run's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged: Option<u64>,
     /// Present if the run was profiled.

@@ -33,12 +33,17 @@ fn keep_first_of_pattern(options: &ReportOptions) -> Result<()> {
     };
     let words: Vec<PathBuf> = std::env::args_os().map(PathBuf::from).collect();
     let may_be_pattern = words.windows(2).any(|pair| pair == [output, first])
-        && (output.parent(), output.extension()) == (first.parent(), first.extension())
+        && output.extension() == first.extension()
         && output.is_file();
     let Some(old) = may_be_pattern.then(|| load(output).ok()).flatten() else { return Ok(()) };
-    let is_same_run = |it: Report| it.program.command == old.program.command && it.ranks == old.ranks;
+    // A single report is written again unchanged, so its copy has no mark.
+    let is_copy_of = |input: Report| {
+        let is_rerun =
+            (&input.program.command, input.seed, &input.ranks) == (&old.program.command, old.seed, &old.ranks);
+        input == old || (is_rerun && options.files.len() == 1)
+    };
     ensure!(
-        old.merged.is_some() || (options.files.len() == 1 && load(first).is_ok_and(is_same_run)),
+        old.merged.is_some() || load_all(&options.files)?.into_iter().any(is_copy_of),
         "--json would overwrite {}, which is the report of another run; name another file, or remove it first",
         output.display()
     );

@@ -166,6 +166,10 @@ impl Driver for RealDriver {
         cu!("cuEventSynchronize", event.0)
     }
 
+    fn query_event(&self, event: Handle) -> Status {
+        cu!("cuEventQuery", event.0)
+    }
+
     fn destroy_event(&self, event: Handle) -> Status {
         cu!("cuEventDestroy_v2", event.0)
     }

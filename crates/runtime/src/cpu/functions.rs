@@ -1,10 +1,10 @@
 //! Modules, kernels and variables as one context has them.
 
-use super::Session;
 use super::code::{Code as DeviceCode, Name, kernel_names};
 use super::counting::Profiled;
 use super::function_attributes::Settings;
 use super::handles::fresh_handle;
+use super::{Session, State};
 use crate::rules::KernelLimits;
 use crate::{Api, Attribute, Code, DeviceModel, Error, Result};
 use findings::{ApiMisuse, HandleKind, MemoryObject, ObjectKind, Obstacle};
@@ -79,6 +79,15 @@ fn no_such(kind: HandleKind) -> Error {
     Code::INVALID_HANDLE.misuse(ApiMisuse::BadHandle { kind, destroyed: None })
 }
 
+impl State {
+    /// A module's variables must outlive the launches that are still to come.
+    pub(super) fn finish_unloading(&mut self) {
+        if self.queue.is_idle() {
+            self.unloading.drain(..).for_each(|module| module.unload());
+        }
+    }
+}
+
 impl Session<'_> {
     /// `cuModuleLoadData` and its kin.
     pub fn load_module(&mut self, image: Vec<u8>) -> Result<u64> {
@@ -107,14 +116,12 @@ impl Session<'_> {
             bindings.contexts.remove(&derived);
             bindings.origins.remove(&derived);
         }
-        for context in self.state.contexts.values_mut() {
+        let state = &mut *self.state;
+        for context in state.contexts.values_mut() {
             context.functions.retain(|_, function| function.code.id != code.id);
+            state.unloading.extend(context.modules.remove(&code.id));
         }
-        // Its variables must outlive the launches that are still to come.
-        if self.state.queue.is_idle() {
-            let modules = self.state.contexts.values_mut().filter_map(|context| context.modules.remove(&code.id));
-            modules.for_each(|module| module.unload());
-        }
+        state.finish_unloading();
         Ok(())
     }
 

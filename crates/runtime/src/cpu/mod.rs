@@ -88,6 +88,7 @@ struct State {
     allocations: BTreeMap<u64, allocations::Allocation>,
     advice: managed::AdvisedPages,
     bindings: functions::Bindings,
+    unloading: Vec<Arc<vgpu::Module>>,
     host_pages: host_pages::HostPages,
     leaks: leaks::Leaks,
     pools: Handles<pools::Pool>,

@@ -180,7 +180,14 @@ impl Runtime {
             Work::Copy(transfer) => MutexGuard::unlocked(state, || transfer.perform(self)),
             Work::Fill(fill) => MutexGuard::unlocked(state, || fill.perform(self)),
             Work::Signal(word) => word.signal(self, &job.operation.clock),
-            &Work::Allocate { address, size } => self.materialize(address, size, &job.task.stack),
+            &Work::Allocate { address, size } if job.graph_launch.is_some() => {
+                self.materialize(address, size, &job.task.stack)
+            }
+            // The object was made by the call, and a plain free may have ended it since.
+            &Work::Allocate { address, size } => {
+                let object = self.memory.find(address).filter(|object| !object.is_freed());
+                Ok(object.iter().map(|object| Access::plain(object.description(), true, Some(0..size))).collect())
+            }
             &Work::Free { address } => Ok(self.retire(address, &job.task.stack)),
             Work::Nothing | Work::Record(_) | Work::Wait(_) | Work::Child(_) => Ok(Vec::new()),
         };
@@ -210,6 +217,7 @@ impl Runtime {
         state.queue.done.add(job.operation.stamp);
         state.queue.unfinished -= 1;
         state.queue.begun -= 1;
+        state.finish_unloading();
         if state.has_host_visible && state.queue.begun == 0 {
             self.races.lock().set_device_may_write(false);
         }

@@ -56,6 +56,10 @@ impl Backend {
             let poison_event = event.map(|event| (context.id, event)).into();
             let context = if stream.is_some() { 0 } else { context.id };
             let object = Object { padding, is_poisoned, poison_event, context, stored_at, ..Object::new(description) };
+            if stream.is_some() {
+                // A plain free of this memory waits for no launch.
+                self.timeline.lock().has_concurrency = true;
+            }
             self.has_guarded_objects.fetch_or(object.is_guarded(), Relaxed);
             self.objects.write().insert(object);
         }
@@ -88,10 +92,21 @@ impl Backend {
         }
     }
 
+    /// The event that follows the write of the object's poison, unless its context has ended.
+    fn poison_event(&self, object: &Object) -> Option<(Arc<Context>, Handle)> {
+        let (id, event) = (*object.poison_event.lock())?;
+        Some((self.contexts.read().iter().find(|it| it.id == id)?.clone(), event))
+    }
+
+    fn is_poison_pending(&self, object: &Object) -> bool {
+        let Some((context, event)) = self.poison_event(object) else { return false };
+        self.within(&context, || self.driver.query_event(event)) == Err(Code::NOT_READY)
+    }
+
     /// A plain free of a stream's memory waits for nothing, and the program does not know of the poison's write.
     fn end_poison_event(&self, object: &Object, waits: bool) {
-        let Some((id, event)) = object.poison_event.lock().take() else { return };
-        let Some(context) = self.contexts.read().iter().find(|it| it.id == id).cloned() else { return };
+        let Some((context, event)) = self.poison_event(object) else { return };
+        *object.poison_event.lock() = None;
         // These fail only in a context that has failed, which does no more work.
         self.within(&context, || {
             if waits {
@@ -137,6 +152,9 @@ impl Backend {
         let is_held = self.reporter.settings.has(Check::Memory)
             && self.driver.current_context().is_some()
             && !(in_stream_order || self.is_capturing() || object.description.kind == ObjectKind::Registered);
+        // Giving memory back waits for the device or for the poison, so a free that must not wait makes no room.
+        let has_room = self.objects.read().has_room_for(&object);
+        let is_held = is_held && (waits || has_room || self.is_poison_pending(&object));
         if !is_held {
             self.end_poison_event(&object, !in_stream_order);
             self.waiting(free)?;
@@ -154,6 +172,7 @@ impl Backend {
             // The pages are the program's again.
             ObjectKind::Registered => objects.forget(object.bytes()),
             _ if !is_held => objects.bury(object),
+            _ if !waits => objects.hold(object),
             _ => {
                 let released = objects.quarantine(object);
                 drop(objects);

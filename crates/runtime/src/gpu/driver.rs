@@ -52,6 +52,8 @@ pub trait Driver: Sync {
     /// A new event, which follows the stream's work so far.
     fn record_event(&self, stream: Handle) -> Status<Handle>;
     fn wait_for_event(&self, event: Handle) -> Status;
+    /// Succeeds if the work before the event is done.
+    fn query_event(&self, event: Handle) -> Status;
     fn destroy_event(&self, event: Handle) -> Status;
 
     fn allocate(&self, bytes: u64) -> Status<u64>;

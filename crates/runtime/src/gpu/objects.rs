@@ -136,11 +136,21 @@ impl Objects {
             self.bury(object.clone());
             return vec![object];
         }
+        self.hold(object);
+        self.release_while(|it| it.quarantined_bytes > QUARANTINE_BYTES || it.quarantine.len() > QUARANTINE_OBJECTS)
+    }
+
+    /// Takes in a freed object, however full the quarantine gets.
+    pub fn hold(&mut self, object: Arc<Object>) {
         self.version += 1;
         self.pooled.remove(object.bytes());
         self.quarantined_bytes += object.description.size;
         self.quarantine.push_back(object);
-        self.release_while(|it| it.quarantined_bytes > QUARANTINE_BYTES || it.quarantine.len() > QUARANTINE_OBJECTS)
+    }
+
+    pub fn has_room_for(&self, object: &Object) -> bool {
+        self.quarantined_bytes + object.description.size <= QUARANTINE_BYTES
+            && self.quarantine.len() < QUARANTINE_OBJECTS
     }
 
     pub fn release_while(&mut self, is_too_full: impl Fn(&Objects) -> bool) -> Vec<Arc<Object>> {

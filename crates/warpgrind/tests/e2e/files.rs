@@ -95,10 +95,12 @@ fn a_pattern_after_json_does_not_lose_its_first_report() {
     let folder = folder.path();
     shell(folder, "$W --json clean.json ./app clean");
     assert_refused(folder, "$W report --json *.json", "clean.json, which is the report of another run");
-    shell(folder, "cp saved.json run1.json; mv saved.json run2.json; mv clean.json run3.json");
+    shell(folder, "$W --seed 2 --json run1.json ./app race; mv saved.json run2.json; mv clean.json run3.json");
     assert_refused(folder, "$W report --json *.json", "run1.json, which is the report of another run");
-    for line in ["$W report --json all.json run*.json", "$W report --json copy.json run1.json"] {
-        assert_eq!([line; 2].map(|line| shell(folder, line).code), [86; 2], "{line}");
+    shell(folder, "mkdir a b; cp run2.json a/r.json; $W --seed 3 --json b/r.json ./app race");
+    assert_refused(folder, "$W report --json */r.json", "a/r.json, which is the report of another run");
+    for inputs in ["run1.json", "run1.json", "run*.json", "run*.json"] {
+        assert_eq!(shell(folder, &format!("$W report --json all.json {inputs}")).code, 86, "{inputs}");
     }
     assert_eq!(read_report(&folder.join("all.json")).merged, Some(3));
 }

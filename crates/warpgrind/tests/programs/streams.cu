@@ -178,8 +178,10 @@ static bool pool_memory_freed_unused() {
 }
 
 static bool plain_free_while_kernel_waits() {
-  int *scratch;
-  cudaMallocAsync(&scratch, BYTES, two), cudaStreamSynchronize(two);
+  int *scratch, *earlier;
+  const size_t LARGE = 140 << 20;  // Two of these overfill a real GPU's quarantine.
+  cudaMalloc(&earlier, LARGE), cudaFree(earlier);
+  cudaMallocAsync(&scratch, LARGE, two), cudaStreamSynchronize(two);
   pinned[0] = 0, pinned[1] = 7, await<<<1, 1, 0, one>>>(pinned, b, pinned + 1);
   cudaFree(scratch), *(volatile int *)pinned = 1;
   return fetch(b) == 7;
