@@ -138,7 +138,12 @@ impl StreamRaces {
     /// A free that waits for no work races with any access that the host has not waited for either.
     pub fn freed_by_host(&self, reporter: &Reporter, call: &Call, object: &MemoryObject) {
         let pending = self.pending(object.address, &self.host);
-        let mut accesses = pending.filter(|old| !matches!(old.operation.actor, Actor::Allocation(_)));
+        let mut accesses = pending.filter(|old| match old.operation.actor {
+            Actor::Allocation(_) => false,
+            // A copy or a fill in its synchronous form is taken at its word.
+            Actor::Call(name) => name.contains("Async") || old.operation.stream == StreamName::Graph,
+            Actor::Kernel(_) | Actor::Free(_) => true,
+        });
         if let Some((old, offset)) = accesses.find_map(|old| Some((old, old.access.bytes.first_in(old.hull.clone())?)))
         {
             let actor = StreamActor::Free(call.name.into());

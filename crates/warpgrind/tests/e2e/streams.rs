@@ -69,7 +69,13 @@ fn accesses_that_were_not_kept_are_listed_when_they_could_race() {
 #[test]
 fn a_plain_free_of_pool_memory_waits_for_nothing_on_either_back_end() {
     let program = build("programs/pool_frees.cu", &[]);
-    for (scenario, kinds) in [("racy", &["stream-race"][..]), ("stale", &["use-after-free"]), ("early", &[])] {
+    for (scenario, kinds) in [
+        ("racy", &["stream-race"][..]),
+        ("stale", &["use-after-free"]),
+        ("early", &[]),
+        ("filled", &[]),
+        ("filling", &["stream-race"]),
+    ] {
         for run in [program.check(&[], &[scenario]), program.check_on_gpu(&[], &[scenario])] {
             assert_eq!((&run.kinds()[..], run.code == 0), (kinds, kinds.is_empty()), "{scenario}\n{}", run.stderr);
         }

@@ -16,6 +16,10 @@ int main(int, char **argv) {
   int *memory;
   if (!strcmp(argv[1], "racy")) {
     cudaMallocAsync(&memory, 128, 0), set<<<1, 32>>>(memory), cudaFree(memory);
+  } else if (!strcmp(argv[1], "filled")) {
+    cudaMallocAsync(&memory, 128, 0), cudaMemset(memory, 0, 128), cudaFree(memory);
+  } else if (!strcmp(argv[1], "filling")) {
+    cudaMallocAsync(&memory, 128, 0), cudaMemsetAsync(memory, 0, 128), cudaFree(memory);
   } else {
     // The free comes before the stream has reached the allocation.
     cudaLaunchHostFunc(0, await_gate, nullptr), cudaMallocAsync(&memory, 300 << 20, 0), cudaFree(memory);
