@@ -249,9 +249,9 @@ impl<'a> Proof<'a> {
         let [results, address, ..] = &*instruction.operands else { return None };
         let (ty, address) = (instruction.ty()?, self.value(path, address));
         // The race may be with any part of a vector, though it names only one byte.
-        let size = u64::from(ty.bytes()) * elements(results).len() as u64;
+        let size = u64::from(ty.bytes()) * results.elements().len() as u64;
         let is_racing = matches!(address, Value::Known(address) if self.touches(address, size));
-        for (offset, result) in (0..).step_by(ty.bytes().max(1) as usize).zip(elements(results)) {
+        for (offset, result) in (0..).step_by(ty.bytes().max(1) as usize).zip(results.elements()) {
             let value = match address.map(|address| address.wrapping_add(offset)) {
                 Value::Tainted => return None,
                 Value::Known(address) if address & PRIVATE != 0 => path.load_private(address, ty.bytes()),
@@ -285,10 +285,10 @@ impl<'a> Proof<'a> {
         let [address, values, ..] = &*instruction.operands else { return None };
         let (size, address) = (u64::from(instruction.ty()?.bytes()), self.value(path, address));
         path.is_prepared |= match address {
-            Value::Known(address) => self.touches(address, size * elements(values).len() as u64),
+            Value::Known(address) => self.touches(address, size * values.elements().len() as u64),
             _ => true,
         };
-        for (index, value) in (0..).zip(elements(values)) {
+        for (index, value) in (0..).zip(values.elements()) {
             let value = self.value(path, value);
             match address {
                 Value::Known(address) if address & PRIVATE != 0 && size <= 8 => {
@@ -380,8 +380,4 @@ impl<'a> Proof<'a> {
 
 fn may_be_private(access: &Instruction) -> bool {
     matches!(access.space(), None | Some(Space::Local | Space::Param))
-}
-
-fn elements(operand: &Operand) -> &[Operand] {
-    if let Operand::Vector(items) = operand { items } else { std::slice::from_ref(operand) }
 }

@@ -4,7 +4,7 @@
 //! that same round has read. While memory stays as it is, a thread that has gone round once then never leaves.
 
 use super::flow::{Definitions, for_each_result};
-use ptx::{Guard, Instruction, LabelId, Modifier, Opcode, Operand, RegisterId, Space, Special, Statement};
+use ptx::{Guard, Instruction, LabelId, Modifier, Opcode, Operand, RegisterId, Space, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// No waiting loop is longer, and the analysis takes time with the square of it.
@@ -96,11 +96,7 @@ fn has_effect<'a>(instruction: &'a Instruction, definitions: &Definitions<'a>) -
 
 /// Whether its result can differ from round to round while its operands and memory do not.
 fn is_unsteady(instruction: &Instruction) -> bool {
-    use Special::*;
-    let is_clock = |it: &Operand| {
-        matches!(it, Operand::Special(Clock | Clock64 | ClockHi | Globaltimer | GlobaltimerLo | GlobaltimerHi))
-    };
-    instruction.operands.iter().any(is_clock)
+    instruction.operands.iter().any(|it| matches!(it, Operand::Special(special) if special.is_clock()))
         || instruction.space() == Some(Space::Local)
         || matches!(instruction.opcode, Opcode::Activemask | Opcode::Addc | Opcode::Subc | Opcode::Madc)
 }

@@ -1,6 +1,5 @@
 //! Decides, for the whole twin, what the checks of races, undefined values and barriers have to do.
 
-use super::races::elements;
 use super::sync::BarrierCodes;
 use crate::analysis::access::accesses;
 use crate::analysis::conflicts::{Candidate, candidates, keep_conflicting, memory_of};
@@ -128,7 +127,7 @@ fn survey_values(module: &Module, count: usize) -> Values {
                 values.has_unseen_writers |=
                     is_in_block && access.kind != AccessKind::Read && !has_known_value(instruction);
                 values.stores_sums |= (instruction.opcode, access.space) == (Opcode::St, Some(Space::Shared))
-                    && elements(&instruction.operands[1]).iter().any(|it| may_be_sum(it, &definitions));
+                    && instruction.operands[1].elements().iter().any(|it| may_be_sum(it, &definitions));
                 if is_load(instruction) || instruction.opcode == Opcode::Atom {
                     values.shared_reads.extend(memory.filter(Memory::may_be_shared));
                 }

@@ -240,8 +240,3 @@ impl Rewriter<'_, '_> {
         words
     }
 }
-
-/// The elements of a vector, or the one value.
-pub fn elements(operand: &Operand) -> &[Operand] {
-    if let Operand::Vector(items) = operand { items } else { std::slice::from_ref(operand) }
-}

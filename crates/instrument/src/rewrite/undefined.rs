@@ -6,7 +6,6 @@
 
 use super::code::{IntoOperand, Part, at, when};
 use super::function::Rewriter;
-use super::races::elements;
 use crate::analysis::access::{Access, accesses};
 use crate::analysis::conflicts::memory_of;
 use crate::analysis::ordering::strength;
@@ -77,7 +76,7 @@ impl Rewriter<'_, '_> {
             return self.copy(instruction);
         };
         let follows = |operand: &Operand| matches!(operand, Operand::Register(it) if self.taints.watches(*it));
-        let is_followed_load = is_load(instruction) && elements(&instruction.operands[0]).iter().any(follows);
+        let is_followed_load = is_load(instruction) && instruction.operands[0].elements().iter().any(follows);
         // The other atomics may just move bits.
         let computes = [Modifier::Add, Modifier::Inc, Modifier::Dec, Modifier::Min, Modifier::Max]
             .iter()
@@ -87,7 +86,11 @@ impl Rewriter<'_, '_> {
             Opcode::St => return self.store(instruction, access, ty),
             Opcode::Atom | Opcode::Red if computes => {
                 let operand = 1 + usize::from(instruction.opcode == Opcode::Atom);
-                self.check_use(instruction, UseKind::Atomic, instruction.operands.get(operand).map_or(&[], elements));
+                self.check_use(
+                    instruction,
+                    UseKind::Atomic,
+                    instruction.operands.get(operand).map_or(&[], Operand::elements),
+                );
             }
             _ => {}
         }
@@ -140,7 +143,7 @@ impl Rewriter<'_, '_> {
             word
         });
         self.copy(instruction)?;
-        for (index, element) in elements(&instruction.operands[0]).iter().enumerate() {
+        for (index, element) in instruction.operands[0].elements().iter().enumerate() {
             let &Operand::Register(result) = element else { continue };
             let offset = index as u32 * ty.bytes();
             if !self.taints.watches(result) {
@@ -213,7 +216,7 @@ impl Rewriter<'_, '_> {
         let (kept, root) = (self.keep(instruction, access), self.origins.provenance(access.address.base).root);
         let may_be_global =
             memory_of(self.shared.module, self.original, root, access.space).is_some_and(|it| it.may_be_global());
-        for (index, element) in elements(&instruction.operands[1]).iter().enumerate() {
+        for (index, element) in instruction.operands[1].elements().iter().enumerate() {
             let taint = self.taint_of(element);
             if let Some(taint) = taint.filter(|_| may_be_global) {
                 self.in_part(Part::Deferred, |it| {

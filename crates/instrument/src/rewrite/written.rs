@@ -2,7 +2,6 @@
 
 use super::code::{IntoOperand, at};
 use super::function::Rewriter;
-use super::races::elements;
 use crate::analysis::conflicts::Candidate;
 use crate::{Manner, Memory, abi};
 use findings::AccessKind;
@@ -46,7 +45,7 @@ impl Rewriter<'_, '_> {
             _ => return Vec::new(),
         };
         let (bits, mut words) = (instruction.ty().map_or(0, |ty| ty.bits()), Vec::new());
-        for (index, element) in (0..).zip(elements(operand)) {
+        for (index, element) in (0..).zip(operand.elements()) {
             match (&*self.words_of(element, bits), words.last_mut(), index * bits % 32) {
                 ([], ..) => return Vec::new(),
                 (&[part], Some(word), shift @ 1..) => {

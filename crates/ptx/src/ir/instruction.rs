@@ -182,6 +182,11 @@ impl Suffix {
 }
 
 impl Operand {
+    /// The elements of a vector, or the operand itself.
+    pub fn elements(&self) -> &[Operand] {
+        if let Operand::Vector(items) = self { items } else { std::slice::from_ref(self) }
+    }
+
     /// Calls `visit` for every register that the operand mentions.
     pub fn for_each_register(&self, visit: &mut impl FnMut(RegisterId)) {
         match self {

@@ -35,3 +35,10 @@ words! {
         Pm0 = "pm0", Pm1 = "pm1", Pm2 = "pm2", Pm3 = "pm3", Pm4 = "pm4", Pm5 = "pm5", Pm6 = "pm6", Pm7 = "pm7",
     }
 }
+
+impl Special {
+    pub fn is_clock(self) -> bool {
+        use Special::*;
+        matches!(self, Clock | Clock64 | ClockHi | Globaltimer | GlobaltimerLo | GlobaltimerHi)
+    }
+}

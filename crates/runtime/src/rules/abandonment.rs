@@ -73,6 +73,6 @@ fn is_any_shared(addresses: &[u64]) -> bool {
         let [start, end] = <[&str; 2]>::from(range.split_once('-')?).map(|it| u64::from_str_radix(it, 16).ok());
         Some(rest.as_bytes().get(3) == Some(&b's') && addresses.iter().any(|&it| start <= Some(it) && Some(it) < end))
     };
-    let maps = || fs::read("/proc/self/maps").map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    !addresses.is_empty() && maps().ok().is_none_or(|maps| maps.lines().any(|line| holds_one(line) == Some(true)))
+    !addresses.is_empty()
+        && crate::raw::memory_map().ok().is_none_or(|maps| maps.lines().any(|line| holds_one(line) == Some(true)))
 }

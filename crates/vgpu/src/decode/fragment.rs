@@ -1,7 +1,7 @@
 //! How a matrix is spread over the registers of a warp, and the instructions that move it to and from memory.
 
 use super::builder::Builder;
-use super::parts::{Parts, elements};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Reg, ShuffleMode, Transfer, WarpOp, Width};
 use crate::lanes::WARP;
@@ -116,7 +116,7 @@ impl Builder<'_> {
             _ => Role::Accumulator,
         };
         let (fragment, bits) = (Fragment::of(it, role, ty)?, ty.bits() as usize);
-        let registers = elements(it.operand(stores.into())?);
+        let registers = it.operand(stores.into())?.elements();
         let unit = if bits == 64 { Type::B64 } else { Type::B32 };
         let (base, transfer) = self.transfer(it.operand((!stores).into())?, it.space(), unit)?;
         let by_rows = (it.one_of(&[Modifier::Row, Modifier::Col]) == Some(Modifier::Row)) != (role == Role::B);

@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::hints::take_level_of_detail;
 use super::operands::width;
-use super::parts::{Parts, elements};
+use super::parts::Parts;
 use super::{Decoded, Unsupported, unsupported};
 use crate::code::{Kind, Reg, Transfer, Width};
 use crate::texture::{Fetch, Geometry, Lookup, Texture};
@@ -46,7 +46,7 @@ impl Builder<'_> {
         let [handle, coordinates] = &parts[..] else { return unsupported() };
         let mut sources = self.descriptor(handle)?.to_vec();
         let count = geometry.dimensions + usize::from(geometry.is_layered);
-        for coordinate in elements(coordinates).get(..count).map_or_else(unsupported, Ok)? {
+        for coordinate in coordinates.elements().get(..count).map_or_else(unsupported, Ok)? {
             sources.push(self.source(coordinate, Type::B32)?);
         }
         Ok(sources)

@@ -5,7 +5,7 @@ use super::float::rounding;
 use super::fragment::{Fragment, Role};
 use super::hints::take_layouts;
 use super::integer::number;
-use super::parts::{Parts, elements};
+use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Reg, Width};
 use crate::lanes::WARP;
@@ -105,7 +105,7 @@ impl Builder<'_> {
         let mut sources = vec![self.word(!0)];
         for (index, fragment) in [(1, product.a), (2, product.b), (3, product.c)] {
             let mut words = Vec::new();
-            for register in elements(it.operand(index)?) {
+            for register in it.operand(index)?.elements() {
                 let reg = self.source(register, if fragment.ty == Type::F64 { Type::F64 } else { Type::B32 })?;
                 if reg.width == Width::Double { words.extend(self.halves(reg)) } else { words.push(reg) }
             }

@@ -145,7 +145,7 @@ impl<'a> Parts<'a> {
 
     /// Takes an operand that must have `count` elements. One element needs no braces.
     pub fn elements(&self, index: usize, count: usize) -> Decoded<&'a [Operand]> {
-        let elements = elements(self.operand(index)?);
+        let elements = self.operand(index)?.elements();
         if elements.len() == count { Ok(elements) } else { unsupported() }
     }
 
@@ -181,9 +181,4 @@ impl<'a> Parts<'a> {
     pub fn drop_operands(&self, first: usize) {
         (first..self.operand_count()).for_each(|index| self.operands.add(index));
     }
-}
-
-/// The elements of a vector, or the operand itself.
-pub(super) fn elements(operand: &Operand) -> &[Operand] {
-    if let Operand::Vector(items) = operand { items } else { std::slice::from_ref(operand) }
 }

@@ -7,7 +7,6 @@ use super::regions::{Region, Regions, Root, regions};
 use crate::code::{Kind, Op, Program, Reg, Service};
 use crate::launch::LaunchState;
 use findings::MemorySpace;
-use ptx::Special;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
@@ -252,7 +251,7 @@ impl Slicer<'_> {
             Kind::Warp(_) | Kind::ActiveMask | Kind::BarrierVotes => {
                 self.has_changed |= !std::mem::replace(&mut slice.is_collective, true);
             }
-            Kind::Special(special) => slice.is_unrepeatable |= is_clock(special),
+            Kind::Special(special) => slice.is_unrepeatable |= special.is_clock(),
             Kind::Service(service) => slice.is_unrepeatable |= service != Service::Printf,
             _ => {}
         }
@@ -323,9 +322,4 @@ fn is_poll(op: &Op, region: Option<&Region>) -> bool {
         _ => false,
     };
     is_strong && region.is_some_and(|region| region.space != Some(MemorySpace::Local))
-}
-
-fn is_clock(special: Special) -> bool {
-    use Special::*;
-    matches!(special, Clock | Clock64 | ClockHi | Globaltimer | GlobaltimerLo | GlobaltimerHi)
 }

@@ -3,7 +3,7 @@
 use super::Context;
 use super::barrier::Barriers;
 use super::group::{Group, Path, Status};
-use super::recurrence::{Finding, Proof, Search, Subject};
+use super::recurrence::{Finding, Proof, Search, Subject, calls};
 use crate::code::Site;
 use crate::endless::Loop;
 use crate::exec::{Block, Tools};
@@ -298,7 +298,7 @@ impl Cluster {
                 group.paths.iter().filter(is_ready).min_by_key(|path| (!group.frames[path.frame].depth, path.pc));
             for path in &group.paths {
                 let is_in = |&(depth, start, end): &(u32, u32, Site)| {
-                    let mut calls = std::iter::successors(Some((path.frame, path.pc)), |it| group.frames[it.0].caller);
+                    let mut calls = calls(&group.frames, path.frame, path.pc);
                     let ops = start..=launch.program.position(end);
                     calls.any(|(frame, pc)| group.frames[frame].depth == depth && ops.contains(&pc))
                 };

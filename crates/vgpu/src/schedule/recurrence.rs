@@ -80,7 +80,7 @@ pub(super) struct Subject<'a> {
 }
 
 /// The frame and the position of each call, innermost first.
-fn calls(frames: &[Frame], frame: usize, pc: u32) -> impl Iterator<Item = (usize, u32)> {
+pub(super) fn calls(frames: &[Frame], frame: usize, pc: u32) -> impl Iterator<Item = (usize, u32)> {
     std::iter::successors(Some((frame, pc)), |&(frame, _)| frames[frame].caller)
 }
 
