@@ -181,6 +181,10 @@ impl Evidence<'_> {
     /// A loop that polls may only be waiting for one that computes, so those come first.
     fn stall(&self, mut loops: Vec<Offences<'_>>) -> Option<DeviceDefect> {
         let polls = |offences: &Offences<'_>| offences.site.kind == SiteKind::Loop { polls: true };
+        // A proof covers only the pollers. Other loops are reached afterwards, by threads that their end has let go.
+        if self.stall == StallEvidence::Proof && loops.iter().any(polls) {
+            loops.retain(polls);
+        }
         loops.sort_by_key(polls);
         let describe = |offences: &Offences<'_>| StuckThreads {
             place: self.twin.place(offences.entries[0]),
@@ -246,6 +250,10 @@ mod tests {
 
     /// There is one object, of 400 bytes.
     fn defects(sites: Vec<Site>, entries: &[Entry], keep_going: bool) -> Vec<DeviceDefect> {
+        defects_with(StallEvidence::Timeout { milliseconds: 1 }, sites, entries, keep_going)
+    }
+
+    fn defects_with(stall: StallEvidence, sites: Vec<Site>, entries: &[Entry], keep_going: bool) -> Vec<DeviceDefect> {
         let (kind, address, size) = (ObjectKind::Device, START, 400);
         let description =
             MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
@@ -257,7 +265,7 @@ mod tests {
             pointers: &[],
             object_around: &|address| (START..START + 912).contains(&address).then(|| object.clone()),
             is_host_memory: &|_| false,
-            stall: StallEvidence::Proof,
+            stall,
             stack_limit: 0,
             shape: &LaunchShape { grid: [1; 3], block: [128, 1, 1], ..LaunchShape::default() },
             variable: &|_| None,
@@ -291,5 +299,13 @@ mod tests {
         let found = defects(sites, &[entry(0, 0, 0), entry(1, 1, 0)], false);
         assert_eq!(found[0].place.frames[0].line, 2);
         assert!(matches!(&found[0].problem, DeviceProblem::Stall(stall) if !stall.deadlock && stall.stuck.len() == 2));
+    }
+
+    #[test]
+    fn a_proven_deadlock_blames_only_the_pollers() {
+        let sites = vec![site(1, SiteKind::Loop { polls: true }), site(2, SiteKind::Loop { polls: false })];
+        let found = defects_with(StallEvidence::Proof, sites, &[entry(0, 0, 0), entry(1, 1, 0)], false);
+        assert_eq!(found[0].place.frames[0].line, 1);
+        assert!(matches!(&found[0].problem, DeviceProblem::Stall(stall) if stall.deadlock && stall.stuck.len() == 1));
     }
 }
