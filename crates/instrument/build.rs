@@ -1,4 +1,4 @@
-//! Hashes the crate's sources for `FINGERPRINT`.
+//! Hashes the sources that decide what this crate makes, for `FINGERPRINT`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -16,8 +16,10 @@ fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
-    hash(Path::new("src"), &mut hasher)?;
-    println!("cargo::rerun-if-changed=src");
+    for sources in ["src", "../ptx/src", "../ptx-analysis/src", "../rules/src"] {
+        hash(Path::new(sources), &mut hasher)?;
+        println!("cargo::rerun-if-changed={sources}");
+    }
     println!("cargo::rustc-env=SOURCES_HASH={:016x}", hasher.finish());
     Ok(())
 }

@@ -69,7 +69,7 @@ impl Capture {
             return Err(ReadError::Truncated { found, expected });
         } else if found > expected || crc32fast::hash(&bytes[20..]) != checksum {
             return Err(damaged("its checksum is wrong"));
-        } else if length > block_length * BEST_RATIO || length > crate::validate::MOST_STORED || json_length > length {
+        } else if length > block_length * BEST_RATIO || length > crate::validate::MAX_STORED || json_length > length {
             return Err(damaged("its lengths do not agree"));
         }
         let mut contents = vec![0; length as usize];

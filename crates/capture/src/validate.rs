@@ -4,9 +4,9 @@ use crate::{Capture, PIECE_BYTES, Region};
 use findings::{MODELS, ObjectKind};
 
 /// Memory at the highest cap, as much again for which bits are defined, and the description.
-pub(crate) const MOST_STORED: u64 = 2 * findings::MOST_CAPTURE_BYTES + (1 << 30);
+pub(crate) const MAX_STORED: u64 = 2 * findings::MAX_CAPTURE_BYTES + (1 << 30);
 const ADDRESS_BITS: u32 = 56;
-const MOST_SOURCE_LINES: u64 = 1 << 22;
+const MAX_SOURCE_LINES: u64 = 1 << 22;
 
 fn require(holds: bool, what: &'static str) -> Result<(), &'static str> {
     holds.then_some(()).ok_or(what)
@@ -28,8 +28,8 @@ impl Capture {
         require((1..=1 << 16).contains(&self.resident_blocks), "no device holds that many blocks")?;
         require(self.virtual_gpu.iter().all(|gpu| MODELS.contains(&&*gpu.model)), "its device model is unknown")?;
         let last_lines = self.sources.values().filter_map(|lines| lines.keys().next_back());
-        require(last_lines.map(|&line| u64::from(line)).sum::<u64>() <= MOST_SOURCE_LINES, "its sources are too long")?;
-        require(self.memory_bytes() <= findings::MOST_CAPTURE_BYTES, "it describes too much memory")?;
+        require(last_lines.map(|&line| u64::from(line)).sum::<u64>() <= MAX_SOURCE_LINES, "its sources are too long")?;
+        require(self.memory_bytes() <= findings::MAX_CAPTURE_BYTES, "it describes too much memory")?;
         self.regions.iter().try_for_each(|region| self.validate_region(region))?;
         let is_apart = |pair: &[Region]| pair[0].object.address + pair[0].object.size.max(1) <= pair[1].object.address;
         require(self.regions.windows(2).all(is_apart), "its regions of memory overlap")

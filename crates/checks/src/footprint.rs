@@ -1,6 +1,6 @@
 //! Records which bytes a launch touches, so that the runtime can find races between streams and with the host.
 
-use crate::ByteSet;
+use byte_set::ByteSet;
 use findings::{AccessKind, DevicePlace};
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,11 +28,16 @@ pub struct Footprint {
     /// Strong, and meant for the host to see: volatile, of system scope, or in a launch with a system fence.
     pub system: bool,
     pub bytes: ByteSet,
+    pub sites: Sites,
+}
+
+/// The instructions that made a footprint, each with the hull of its accesses.
+pub struct Sites {
     sites: Vec<(Site, Range<u64>)>,
     launch: Arc<LaunchState>,
 }
 
-impl Footprint {
+impl Sites {
     /// The instruction that most likely made the access: the one with the narrowest reach around `offset`.
     pub fn place_of(&self, offset: u64) -> DevicePlace {
         let narrowest =
@@ -144,8 +149,7 @@ pub(crate) fn merge(launch: &Arc<LaunchState>, recorders: Vec<Recorder>) -> Vec<
         strong,
         system: system || strong && has_system_fence,
         bytes,
-        sites,
-        launch: launch.clone(),
+        sites: Sites { sites, launch: launch.clone() },
     };
     parts.into_iter().map(footprint).collect()
 }

@@ -1,11 +1,12 @@
 //! The check `hang`: says which threads of a launch that did not end are where, and why.
 
-use crate::tally::ThreadTally;
+use crate::tally::add_threads;
 use findings::{Activity, DeviceDefect, DeviceProblem, Stall, StallEvidence, StuckThreads};
+use rules::threads::ThreadTally;
 use std::mem::discriminant;
 use vgpu::{LaunchState, Site, Standstill, Stuck};
 
-const MOST_PLACES: usize = 8;
+const MAX_PLACES: usize = 8;
 
 /// Threads that run or poll hold up those that wait for them.
 fn blame(activity: &Activity) -> u8 {
@@ -33,18 +34,18 @@ pub(crate) fn defect(launch: &LaunchState, standstill: Standstill) -> Option<Dev
     for Stuck { site, threads, activity } in causes.into_iter().chain(others) {
         let known =
             places.iter().position(|place| place.0 == site && discriminant(&place.1) == discriminant(&activity));
-        if known.is_none() && places.len() == MOST_PLACES {
+        if known.is_none() && places.len() == MAX_PLACES {
             continue;
         }
         let index = known.unwrap_or_else(|| {
             places.push((site, activity, ThreadTally::default()));
             places.len() - 1
         });
-        places[index].2.add(&threads);
+        add_threads(&mut places[index].2, &threads);
     }
     let describe = |(site, activity, threads): (_, _, ThreadTally)| StuckThreads {
         place: launch.place(site),
-        threads: threads.into_set(&launch.geometry),
+        threads: threads.into_set(launch.geometry.grid),
         activity,
     };
     let stuck: Vec<StuckThreads> = places.into_iter().map(describe).collect();

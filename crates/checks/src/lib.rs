@@ -3,8 +3,6 @@
 #![forbid(unsafe_code)]
 
 mod api;
-mod byte_set;
-mod causes;
 mod footprint;
 mod hang;
 mod init;
@@ -16,12 +14,12 @@ mod sync;
 mod tally;
 mod watcher;
 
-pub use byte_set::ByteSet;
 pub use footprint::{Footprint, Footprints};
 pub use hang::position;
 pub use profile::{Counting, Counts, Ledger};
 
 use findings::DeviceDefect;
+use findings::Fault;
 use std::sync::{Arc, OnceLock};
 use vgpu::observer::Tracking;
 use vgpu::{Failure, Gpu, Launch, LaunchRequest, LaunchState, Progress};
@@ -109,9 +107,11 @@ impl CheckedLaunch {
         let workers: Vec<_> = ended.observers.iter_mut().filter_map(|watcher| watcher.counter.take()).collect();
         let counts = (!workers.is_empty()).then(|| Counts { launch: ended.state.clone(), workers });
         let (tallies, recorders): (Vec<_>, Vec<_>) = ended.observers.into_iter().map(Watcher::finish).unzip();
-        let mut defects = causes::in_order_of_cause(&ended.state, tally::merge(tallies));
-        let standstill =
-            ended.standstill.filter(|_| self.selection.hang || ended.failure == Some(Failure::Interrupted));
+        let observed = tally::merge(tallies).into_iter().map(|entry| entry.into_observed(&ended.state));
+        let mut defects = rules::causes::in_order_of_cause(observed.collect(), &[]);
+        let standstill = ended
+            .standstill
+            .filter(|_| self.selection.hang || ended.failure == Some(Failure::Fault(Fault::Interrupted)));
         defects.extend(standstill.and_then(|standstill| hang::defect(&ended.state, standstill)));
         let footprints = footprint::merge(&ended.state, recorders);
         Outcome {

@@ -2,11 +2,9 @@
 
 use crate::tally::Tally;
 use findings::{AccessKind, BadAccess, BadPointer, DeviceProblem, MemorySpace};
+use rules::access::bad_pointer;
 use vgpu::observer::{Incident, Refusal, Threads};
 use vgpu::{GROUP_LANES, LaunchState, Site};
-
-/// An index added to a null pointer rarely gets further than this.
-const NULL_REACH: u64 = 1 << 32;
 
 pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {
     match *incident {
@@ -97,17 +95,12 @@ fn refused(
         }
         Refusal::Unmapped(None) | Refusal::WrongSpace => {
             tally.note((site, "pointer", 0), threads, fatal, |launch| {
-                let pointer = match access.address {
+                let pointer = match bad_pointer(access.address, launch.memory().is_host_memory(access.address)) {
                     _ if *why == Refusal::WrongSpace => BadPointer::WrongSpace,
-                    address if launch.memory().is_host_memory(address) => BadPointer::PageableHost,
-                    address if access.space == MemorySpace::Global && (address as i64).unsigned_abs() < NULL_REACH => {
-                        if launch.has_exhausted_heap() {
-                            BadPointer::HeapExhausted
-                        } else {
-                            BadPointer::Null
-                        }
-                    }
-                    _ => BadPointer::Wild,
+                    // Addresses in the other spaces are small anyway.
+                    BadPointer::Null if access.space != MemorySpace::Global => BadPointer::Wild,
+                    BadPointer::Null if launch.has_exhausted_heap() => BadPointer::HeapExhausted,
+                    pointer => pointer,
                 };
                 DeviceProblem::InvalidPointer { access, pointer, argument: launch.argument_near(access.address) }
             });

@@ -1,7 +1,8 @@
 //! The check `sync`: barriers and warp operations that their threads do not agree on.
 
-use crate::tally::{Tally, ThreadTally};
+use crate::tally::{Tally, add_threads};
 use findings::DeviceProblem;
+use rules::threads::ThreadTally;
 use std::collections::BTreeMap;
 use vgpu::observer::{Arrival, Incident, Threads};
 use vgpu::{LaunchState, Site, WARP};
@@ -17,10 +18,11 @@ pub(crate) fn check_barrier(tally: &mut Tally, arrivals: &[Arrival]) {
     }
     let problem = |launch: &LaunchState| {
         let mut others: BTreeMap<Site, ThreadTally> = BTreeMap::new();
-        aligned()
-            .filter(|other| other.instruction != blamed.instruction)
-            .for_each(|other| others.entry(other.site).or_default().add(&other.threads));
-        let others = others.into_iter().map(|(site, threads)| (launch.place(site), threads.into_set(&launch.geometry)));
+        for other in aligned().filter(|other| other.instruction != blamed.instruction) {
+            add_threads(others.entry(other.site).or_default(), &other.threads);
+        }
+        let others =
+            others.into_iter().map(|(site, threads)| (launch.place(site), threads.into_set(launch.geometry.grid)));
         DeviceProblem::BarrierDivergence { others: others.collect() }
     };
     for arrival in aligned().filter(|arrival| arrival.instruction == blamed.instruction) {

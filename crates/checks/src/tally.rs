@@ -1,80 +1,20 @@
 //! Sums up what a worker sees, so that a million offending threads make one defect.
 
-use findings::{BlockThreads, DeviceDefect, DeviceProblem, ThreadSet};
+use findings::{DeviceDefect, DeviceProblem};
+use rules::causes::Observed;
+use rules::threads::ThreadTally;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeMap;
 use std::collections::hash_map::Entry as Slot;
-use std::ops::Range;
 use std::sync::Arc;
 use vgpu::observer::{BlockId, Threads};
-use vgpu::{Bits, Geometry, LaunchState, Site, WARP};
-
-/// How many blocks' threads a report lists.
-const SAMPLED_BLOCKS: usize = 4;
+use vgpu::{LaunchState, Site};
 
 /// What tells two defects at one instruction apart: a name for the problem, and a number such as its object's address.
 pub(crate) type Key = (Site, &'static str, u64);
 
-type Warps = [u32; 32];
-
-#[derive(Default)]
-pub(crate) struct ThreadTally {
-    /// Blocks that may still gain threads.
-    open: FxHashMap<u64, Warps>,
-    sample: BTreeMap<u64, Warps>,
-    thread_count: u64,
-    block_count: u64,
-}
-
-impl ThreadTally {
-    pub fn add(&mut self, threads: &Threads) {
-        let warps = &mut self.open.entry(threads.block.number).or_default()[threads.first as usize / WARP..];
-        warps.iter_mut().zip(threads.lanes.0).for_each(|(warp, lanes)| *warp |= lanes);
-    }
-
-    fn close(&mut self, block: u64) {
-        if let Some(warps) = self.open.remove(&block) {
-            self.block_count += 1;
-            self.thread_count += warps.iter().map(|warp| u64::from(warp.count_ones())).sum::<u64>();
-            self.keep(block, warps);
-        }
-    }
-
-    fn keep(&mut self, block: u64, warps: Warps) {
-        self.sample.insert(block, warps);
-        if self.sample.len() > SAMPLED_BLOCKS {
-            self.sample.pop_last();
-        }
-    }
-
-    /// `other` saw other blocks.
-    fn absorb(&mut self, other: ThreadTally) {
-        self.open.extend(other.open);
-        other.sample.into_iter().for_each(|(block, warps)| self.keep(block, warps));
-        self.thread_count += other.thread_count;
-        self.block_count += other.block_count;
-    }
-
-    pub fn into_set(mut self, geometry: &Geometry) -> ThreadSet {
-        self.open.keys().copied().collect::<Vec<_>>().into_iter().for_each(|block| self.close(block));
-        let ranges = |warps: Warps| {
-            let mut ranges: Vec<Range<u32>> = Vec::new();
-            for thread in
-                (0..).zip(warps).flat_map(|(warp, lanes)| Bits(lanes).map(move |lane| warp * WARP as u32 + lane as u32))
-            {
-                match ranges.last_mut() {
-                    Some(last) if last.end == thread => last.end += 1,
-                    _ => ranges.push(thread..thread + 1),
-                }
-            }
-            ranges
-        };
-        let sample = self
-            .sample
-            .into_iter()
-            .map(|(block, warps)| BlockThreads { block: geometry.block_coordinates(block), threads: ranges(warps) });
-        ThreadSet { thread_count: self.thread_count, block_count: self.block_count, sample: sample.collect() }
-    }
+#[inline]
+pub(crate) fn add_threads(tally: &mut ThreadTally, threads: &Threads) {
+    tally.add(threads.block.number, threads.first, &threads.lanes.0);
 }
 
 pub(crate) struct Entry {
@@ -92,13 +32,10 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub fn into_defect(self, launch: &LaunchState) -> DeviceDefect {
-        DeviceDefect {
-            problem: self.problem,
-            place: launch.place(self.key.0),
-            threads: self.threads.into_set(&launch.geometry),
-            count: self.count,
-        }
+    pub fn into_observed(self, launch: &LaunchState) -> Observed {
+        let (place, threads) = (launch.place(self.key.0), self.threads.into_set(launch.geometry.grid));
+        let defect = DeviceDefect { problem: self.problem, place, threads, count: self.count };
+        Observed { defect, is_fatal: self.is_fatal, is_late: self.is_late }
     }
 
     fn absorb(&mut self, mut other: Entry) {
@@ -173,10 +110,10 @@ impl Tally {
                 entry
             }
         };
-        if !entry.threads.open.contains_key(&block) {
+        if !entry.threads.is_open(block) {
             self.open.push((block, key));
         }
-        entry.threads.add(threads);
+        add_threads(&mut entry.threads, threads);
         entry.count += u64::from(threads.lanes.count());
         entry.is_late &= is_late;
         &mut entry.problem

@@ -6,9 +6,10 @@
 
 use crate::forward::POLL_INTERVAL;
 use crate::session::Session;
-use findings::{BlockThreads, Check, DeviceDefect, DevicePlace, DeviceProblem, Race, ThreadSet};
+use findings::{BlockThreads, Check, DeviceDefect, DevicePlace, DeviceProblem, Kind, Race, ThreadSet};
 use inspect::Symbols;
 use inspect::protocol::Cause;
+use rules::causes::possible_causes;
 use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 use vgpu::debug::{Halt, Note, Thread, Traps};
@@ -35,20 +36,6 @@ struct Known {
     /// That of the note until the stop has been found.
     time: u64,
     was_told: bool,
-}
-
-fn check_of(problem: &DeviceProblem) -> Check {
-    use DeviceProblem::*;
-    match problem {
-        Assert { .. } | Trap => Check::Api,
-        UninitializedRead { .. } => Check::Init,
-        Race(_) => Check::Race,
-        AbsentLaneValue { .. } | BarrierDivergence { .. } | CallerNotInMask { .. } | LanesNeverArrive { .. } => {
-            Check::Sync
-        }
-        Stall(_) | Watchdog { .. } => Check::Hang,
-        _ => Check::Memory,
-    }
 }
 
 /// A race has one for each of its accesses: races that share a line are one bug.
@@ -80,8 +67,12 @@ fn defect_of(symbols: &Symbols, note: &Note, defects: &[DeviceDefect], launch: &
 fn lone_defect(note: &Note, launch: &LaunchState) -> DeviceDefect {
     let (lanes, block) = (note.threads.lanes, launch.geometry.block_coordinates(note.threads.block.number));
     let threads = crate::breakpoints::folded(lanes.iter().map(|lane| note.threads.thread(lane).thread));
-    let threads =
-        ThreadSet { thread_count: lanes.count().into(), block_count: 1, sample: vec![BlockThreads { block, threads }] };
+    let threads = ThreadSet {
+        thread_count: lanes.count().into(),
+        block_count: 1,
+        sample: vec![BlockThreads { block, threads }],
+        ..ThreadSet::default()
+    };
     DeviceDefect { problem: note.problem.clone(), place: launch.place(note.site), count: threads.thread_count, threads }
 }
 
@@ -111,7 +102,7 @@ impl Session<'_> {
         let is_due = |it: &Known| {
             it.time <= now
                 && (!it.was_told || it.time > began)
-                && self.agent.wishes.checks.contains(&check_of(&it.defect.problem))
+                && self.agent.wishes.checks.contains(&it.defect.problem.kind().check())
         };
         let known = self.state.problems.known.iter().enumerate();
         let Some((index, _)) = known.filter(|(_, known)| is_due(known)).min_by_key(|(_, known)| known.time) else {
@@ -142,7 +133,7 @@ impl Session<'_> {
                 .iter()
                 .any(|it| agent.old_problems.contains(it))
         };
-        self.timeline.notes.retain(|note| is_new(note) && agent.wishes.checks.contains(&check_of(&note.problem)));
+        self.timeline.notes.retain(|note| is_new(note) && agent.wishes.checks.contains(&note.problem.kind().check()));
         let defects = if self.timeline.notes.is_empty() || !self.timeline.can_rewind() {
             self.timeline.notes.iter().map(|note| lone_defect(note, &launch)).collect()
         } else {
@@ -154,10 +145,9 @@ impl Session<'_> {
             self.timeline.rewind().defects
         };
         // Threads that do not meet at their barrier race as a matter of course.
-        let is_divergence = |it: &DeviceDefect| matches!(it.problem, DeviceProblem::BarrierDivergence { .. });
-        let is_consequence = |it: &DeviceDefect| {
-            matches!(check_of(&it.problem), Check::Race | Check::Init) && defects.iter().any(is_divergence)
-        };
+        let has_diverged = defects.iter().any(|it| it.problem.kind() == Kind::BarrierDivergence);
+        let is_consequence =
+            |it: &DeviceDefect| has_diverged && possible_causes(it.problem.kind()).contains(&Kind::BarrierDivergence);
         for note in std::mem::take(&mut self.timeline.notes).into_iter().filter(is_new) {
             let own = identities(symbols, &note.problem, &launch.place(note.site));
             let is_same = |it: &Known| {

@@ -1,8 +1,7 @@
-//! What can go wrong inside a kernel.
+//! A defect in a kernel, and the details of each [`DeviceProblem`].
 
-use crate::{AccessKind, DevicePlace, MemoryObject, MemorySpace, ThreadId, ThreadSet};
+use crate::{AccessKind, DevicePlace, DeviceProblem, MemoryObject, MemorySpace, ThreadId, ThreadSet};
 use serde::{Deserialize, Serialize};
-use std::ops::Range;
 
 /// One problem at one instruction, summed over a launch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,103 +12,6 @@ pub struct DeviceDefect {
     pub threads: ThreadSet,
     /// Offending accesses or calls.
     pub count: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum DeviceProblem {
-    /// `bytes` spans all offending accesses, relative to the object's start. `by_origin` tells that the
-    /// pointer is known to come from the object; otherwise it is merely the nearest one.
-    OutOfBounds {
-        access: BadAccess,
-        object: MemoryObject,
-        bytes: Range<i64>,
-        by_origin: bool,
-    },
-    Misaligned {
-        access: BadAccess,
-        object: Option<MemoryObject>,
-    },
-    UseAfterFree {
-        access: BadAccess,
-        object: MemoryObject,
-    },
-    /// `argument` is the kernel argument that the address is near to, if one is.
-    InvalidPointer {
-        access: BadAccess,
-        pointer: BadPointer,
-        argument: Option<u32>,
-    },
-    /// `device` touched memory of the device `owner`, to which it has no access.
-    ForeignMemory {
-        access: BadAccess,
-        object: MemoryObject,
-        device: u32,
-        owner: MemoryOwner,
-    },
-    /// `free` in a kernel. `object` holds the address, if any does.
-    InvalidFree {
-        address: u64,
-        object: Option<MemoryObject>,
-        already_freed: bool,
-    },
-    StackOverflow {
-        limit: u64,
-        needed: u64,
-        depth: u32,
-    },
-    Assert {
-        expression: String,
-        file: String,
-        line: u32,
-        function: String,
-    },
-    Trap,
-    /// The blamed place is the read.
-    UninitializedRead {
-        space: MemorySpace,
-        object: Option<MemoryObject>,
-        offset: u64,
-        used: ValueUse,
-    },
-    /// The blamed place is the shuffle.
-    AbsentLaneValue {
-        source_lane: u32,
-        used: ValueUse,
-    },
-    /// The blamed place is `accesses[0]`'s.
-    Race(Box<Race>),
-    /// The blamed threads wait at one aligned barrier while the others wait at other ones.
-    BarrierDivergence {
-        others: Vec<(DevicePlace, ThreadSet)>,
-    },
-    CallerNotInMask {
-        mask: u32,
-        lane: u32,
-    },
-    /// `missing` are the lanes of `mask` that went on to `missing_at` and never came.
-    LanesNeverArrive {
-        mask: u32,
-        missing: u32,
-        missing_at: Option<DevicePlace>,
-    },
-    /// A hang or a deadlock. The blamed place is `stuck[0]`'s.
-    Stall(Box<Stall>),
-    /// A real GPU ended the context. The launch is the latest that could be the cause; `other_kernels` could too.
-    HardwareFault {
-        code: crate::ErrorCode,
-        other_kernels: Vec<String>,
-    },
-    /// A display's watchdog ended the kernel.
-    Watchdog {
-        instrumented: bool,
-    },
-    /// On `device`, the launch's `arithmetic` warp instructions would take at least `microseconds`.
-    WatchdogForecast {
-        microseconds: u64,
-        limit_ms: u64,
-        arithmetic: u64,
-        device: String,
-    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

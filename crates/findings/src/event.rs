@@ -3,7 +3,7 @@
 //! The parent makes a private folder and names it in [`crate::Settings::channel`]. Every process maps
 //! [`CHANNEL_FILE`] there, and sends each [`Message`] through it as JSON.
 
-use crate::{DeviceDefect, DevicePlace, ErrorCode, HostDefect, HostStack, LaunchShape};
+use crate::{DeviceDefect, DevicePlace, ErrorCode, HostDefect, HostStack, LaunchShape, UncheckedItem};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -66,6 +66,8 @@ pub enum Event {
         id: u64,
         launch: Launch,
         defect: DeviceDefect,
+        /// The program gets a sticky error for it.
+        ends_context: bool,
     },
     HostDefect {
         id: u64,
@@ -109,7 +111,7 @@ pub enum Event {
     Profiled(Box<crate::LaunchProfile>),
     /// The process ends with exit code 87 after this. `stack` is the call that could not be served, if any.
     CannotCheck {
-        obstacle: Obstacle,
+        fatal: FatalError,
         stack: HostStack,
     },
 }
@@ -140,72 +142,9 @@ pub struct Launch {
     pub pointers: Vec<(u32, u64)>,
 }
 
-/// Something that ran without some or all of the checks.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct UncheckedItem {
-    pub subject: UncheckedSubject,
-    pub reason: UncheckedReason,
-    pub checks: Vec<crate::Check>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum UncheckedSubject {
-    /// Mangled.
-    Kernel(String),
-    LaterLaunches,
-    StreamRaces,
-    /// The host's own accesses to memory given to `cudaHostRegister`.
-    RegisteredMemory,
-    /// The host's own accesses to the pinned or managed memory that this kernel, mangled, or this call was using.
-    HostAccesses(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum UncheckedReason {
-    NoPtx,
-    /// The pages are the program's, so they cannot be protected.
-    ForeignPages,
-    /// Pending work is not known to use all of a page, so the page cannot be protected.
-    PartOfPage,
-    /// The program blocks `SIGSEGV`, so no page can be protected.
-    BlockedSignals,
-    /// These instructions ran unchecked; the rest of the kernel was checked.
-    Instructions(Vec<String>),
-    /// The checks would not leave room for the launch.
-    Resources,
-    /// The PTX could not be read or rewritten.
-    NotInstrumented(String),
-    /// The kernel was stopped before a display's watchdog could end it.
-    SparedDisplay,
-    /// The kernel orders its threads in a way that a real GPU's checks cannot follow.
-    UnfollowedOrder,
-    /// The kernel may have read an undefined value, and is too large to follow it by default.
-    UnfollowedValue,
-    /// The kernel is too large for these checks on a real GPU, is recursive, or moves registers between its warps.
-    KernelShape,
-    /// The device had no room for the record of accesses, or was too busy to empty it.
-    NoShadow,
-    /// Loading the checks would have waited for work that may itself be waiting for this launch.
-    DeviceBusy,
-    /// The device's log filled up before the program waited for the device.
-    LogFull,
-    /// The kernel was still running when the program, or its context, ended.
-    LeftRunning,
-    /// The launch is part of a graph, so races in global memory were not looked for.
-    InGraph,
-    /// Only the kernel's first launches were compared with other streams and with the host.
-    LaterStreamRaces,
-    /// A launch did not record its bytes, since the program seemed unable to make a stream that could race with it.
-    UnforeseenStream,
-    /// One stream had too many different accesses pending on one part of an object, and the oldest were dropped.
-    LongQueue,
-    /// The back end does not have these checks.
-    Backend,
-}
-
 /// Why warpgrind cannot do its job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Obstacle {
+pub enum FatalError {
     /// A CUDA function that is not implemented, or, with `detail`, one use of it.
     UnsupportedCall {
         name: String,
@@ -249,10 +188,6 @@ pub enum Obstacle {
         #[serde(with = "crate::any_path")]
         object: PathBuf,
         major: Option<u32>,
-    },
-    /// The real GPU or its driver failed.
-    GpuUnavailable {
-        detail: String,
     },
     /// A fault in warpgrind itself.
     Internal {

@@ -186,6 +186,11 @@ pub enum ApiMisuse {
     DuringCapture {
         began: HostStack,
     },
+    /// Of two copies in a batch, counted from 0, one writes bytes that the other reads or writes.
+    DependentCopies {
+        writer: usize,
+        other: usize,
+    },
     /// The process was forked after its parent had used CUDA.
     AfterFork,
 }
@@ -243,6 +248,8 @@ pub enum StreamActor {
     },
     /// A copy, a fill or a library call, by the name of its API function.
     Call(String),
+    /// A synchronous copy from pageable memory, whose last bytes may land after the call has returned.
+    Upload(String),
     Free(String),
     Host,
     /// A write of the host that was found by comparing bytes, so its place is not known.

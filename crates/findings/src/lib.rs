@@ -3,9 +3,11 @@
 mod any_path;
 mod device;
 mod event;
+mod gaps;
 mod host;
 mod memory;
 mod place;
+mod problem;
 mod profile;
 mod report;
 mod settings;
@@ -13,9 +15,11 @@ mod threads;
 
 pub use device::*;
 pub use event::*;
+pub use gaps::*;
 pub use host::*;
 pub use memory::*;
 pub use place::*;
+pub use problem::*;
 pub use profile::*;
 pub use report::*;
 pub use settings::*;

@@ -1,6 +1,6 @@
 //! The stored report. Every output is made from it, so it holds worded findings and the source lines they quote.
 
-use crate::{AccessKind, Advice, Dim3, KernelProfile, MemorySpace, ProfileSet, ThreadId, ThreadSet};
+use crate::{AccessKind, Advice, Dim3, KernelProfile, Kind, MemorySpace, ProfileSet, ThreadId, ThreadSet};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -236,53 +236,4 @@ impl Severity {
             Severity::Error => "error",
         }
     }
-}
-
-macro_rules! kinds {
-    ($($variant:ident $name:literal $check:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        pub enum Kind {
-            $(#[serde(rename = $name)] $variant,)*
-        }
-
-        impl Kind {
-            pub const ALL: &[Kind] = &[$(Kind::$variant,)*];
-
-            pub fn name(self) -> &'static str {
-                match self { $(Kind::$variant => $name,)* }
-            }
-
-            /// The name of the check that finds it.
-            pub fn check(self) -> &'static str {
-                match self { $(Kind::$variant => $check,)* }
-            }
-
-            pub fn named(name: &str) -> Option<Kind> {
-                Kind::ALL.iter().copied().find(|kind| kind.name() == name)
-            }
-        }
-    };
-}
-
-kinds! {
-    OutOfBounds "out-of-bounds" "memory",
-    Misaligned "misaligned" "memory",
-    UseAfterFree "use-after-free" "memory",
-    InvalidFree "invalid-free" "memory",
-    InvalidPointer "invalid-pointer" "memory",
-    HostAccess "host-access" "memory",
-    StackOverflow "stack-overflow" "memory",
-    UninitializedRead "uninitialized-read" "init",
-    SharedRace "shared-race" "race",
-    GlobalRace "global-race" "race",
-    StreamRace "stream-race" "race",
-    BarrierDivergence "barrier-divergence" "sync",
-    WarpMask "warp-mask" "sync",
-    Hang "hang" "hang",
-    Deadlock "deadlock" "hang",
-    Watchdog "watchdog" "hang",
-    LaunchConfig "launch-config" "api",
-    ApiError "api-error" "api",
-    Assert "assert" "api",
-    Leak "leak" "leak",
 }

@@ -7,6 +7,9 @@ use std::path::PathBuf;
 /// The environment variable that holds [`Settings`] as JSON. Without it the preloaded library does nothing.
 pub const SETTINGS_VARIABLE: &str = "WARPGRIND_SETTINGS";
 
+/// The environment variable that turns on the log, as `env_logger` reads it.
+pub const LOG_VARIABLE: &str = "WARPGRIND_LOG";
+
 /// The device models of the virtual GPU.
 pub const MODELS: [&str; 7] = ["h100", "a100", "t4", "rtx4090", "940mx", "gtx280", "c1060"];
 
@@ -25,6 +28,19 @@ pub enum Check {
 impl Check {
     pub const ALL: [Check; 7] =
         [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang, Check::Api, Check::Leak];
+
+    /// As `--checks` and reports spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Check::Memory => "memory",
+            Check::Init => "init",
+            Check::Race => "race",
+            Check::Sync => "sync",
+            Check::Hang => "hang",
+            Check::Api => "api",
+            Check::Leak => "leak",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +91,7 @@ pub struct Settings {
     pub profile: bool,
     /// The limit that launches are forecast against, or 0 for none. By default the model decides.
     pub watchdog_ms: Option<u64>,
-    pub capture: Option<CaptureWish>,
+    pub capture: Option<CaptureRequest>,
     /// A capture that the process runs instead of its own `main`.
     #[serde(with = "crate::any_path::optional")]
     pub replay: Option<PathBuf>,
@@ -87,10 +103,10 @@ pub struct Settings {
 }
 
 /// The highest size cap of a capture.
-pub const MOST_CAPTURE_BYTES: u64 = 8 << 30;
+pub const MAX_CAPTURE_BYTES: u64 = 8 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CaptureWish {
+pub struct CaptureRequest {
     /// Without a number, the first launch that fails.
     pub launch: Option<u64>,
     /// The most bytes of memory.

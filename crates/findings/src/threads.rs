@@ -18,10 +18,16 @@ pub struct BlockThreads {
     pub threads: Vec<Range<u32>>,
 }
 
-/// A set of threads: exact totals, and the members from the lowest few blocks.
+/// A set of threads: its totals, and the members from the lowest few blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ThreadSet {
     pub thread_count: u64,
     pub block_count: u64,
     pub sample: Vec<BlockThreads>,
+    /// Not all threads were counted, so `thread_count` and the finding's `count` are lower bounds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_threads: bool,
+    /// Not all threads were listed, so `block_count` is a lower bound and `sample` is incomplete.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_blocks: bool,
 }

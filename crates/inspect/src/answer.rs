@@ -3,7 +3,7 @@
 use crate::protocol::{Answer, Question};
 use crate::{Evaluator, Expr, Result, Scope, Type, VariableClass};
 
-const LONGEST_READ: u64 = 1 << 20;
+const MAX_READ: u64 = 1 << 20;
 
 impl Evaluator<'_> {
     pub fn answer(&mut self, question: Question, scope: Option<&Scope<'_>>) -> Result<Answer> {
@@ -58,7 +58,7 @@ impl Evaluator<'_> {
                 let byte = |offset| {
                     self.bytes(&Expr::at_address(Type::named("char"), address.wrapping_add(offset)), lane).ok()
                 };
-                Answer::Bytes((0..length.min(LONGEST_READ)).map_while(byte).flatten().collect())
+                Answer::Bytes((0..length.min(MAX_READ)).map_while(byte).flatten().collect())
             }
             _ => return Err("No kernel is running.".into()),
         })

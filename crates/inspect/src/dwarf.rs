@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// Deeper entries are dropped, so that what walks the tree can recurse.
-const MOST_DEPTH: usize = 200;
+const MAX_DEPTH: usize = 200;
 /// Damaged entries may all name one long list.
-const MOST_RANGES: usize = 1 << 22;
+const MAX_RANGES: usize = 1 << 22;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 /// From one label to another.
@@ -138,7 +138,7 @@ impl Reading<'_> {
     fn span(&mut self, begin: u64, end: u64) -> gimli::Result<Option<Span>> {
         self.ranges += 1;
         let span = self.name(begin).zip(self.name(end));
-        (self.ranges < MOST_RANGES).then_some(span).ok_or(gimli::Error::TooManyIterations)
+        (self.ranges < MAX_RANGES).then_some(span).ok_or(gimli::Error::TooManyIterations)
     }
 
     fn units(&mut self, dwarf: &gimli::Dwarf<Reader<'_>>) -> gimli::Result<()> {
@@ -148,7 +148,7 @@ impl Reading<'_> {
             let mut parents: Vec<usize> = Vec::new();
             let mut cursor = header.entries(&abbreviations);
             while let Some(found) = cursor.next_dfs()? {
-                let Some(depth) = usize::try_from(found.depth()).ok().filter(|&depth| depth < MOST_DEPTH) else {
+                let Some(depth) = usize::try_from(found.depth()).ok().filter(|&depth| depth < MAX_DEPTH) else {
                     continue;
                 };
                 let mut entry = Entry { tag: Some(found.tag()), ..Entry::default() };
@@ -245,9 +245,9 @@ impl Reading<'_> {
     /// `None` for what is damaged, or computed in a way that nvcc does not use.
     fn location(&self, expression: gimli::Expression<Reader<'_>>, encoding: gimli::Encoding) -> Option<Location> {
         use gimli::Reader;
-        const MOST_OPERATIONS: usize = 256;
+        const MAX_OPERATIONS: usize = 256;
         let (mut rest, mut pieces, mut current) = (expression.0, Vec::new(), Location::Nowhere);
-        for _ in 0..MOST_OPERATIONS {
+        for _ in 0..MAX_OPERATIONS {
             let Some(&code) = rest.first() else {
                 return Some(if pieces.is_empty() { current } else { Location::Pieces(pieces) });
             };

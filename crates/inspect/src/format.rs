@@ -6,11 +6,11 @@ use crate::{Error, Evaluator, Expr, Result, Type};
 use serde::{Deserialize, Serialize};
 
 /// An array shows this many elements or runs, and a string this many characters.
-const MOST_ELEMENTS: usize = 200;
+const MAX_ELEMENTS: usize = 200;
 const SHORTEST_RUN: u64 = 10;
 /// How many numbers are looked at for one value, so that a huge array or a damaged type is soon done.
 const BUDGET: u32 = 1 << 16;
-const MOST_DEPTH: u32 = 20;
+const MAX_DEPTH: u32 = 20;
 
 /// A value for a list of variables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,19 +100,19 @@ impl Writer<'_, '_> {
         self.budget = self.budget.saturating_sub(1);
         match (value.ty.bare(), value.ty.scalar()) {
             _ if matches!(value.kind, Kind::OptimizedOut) => Err(Error::OptimizedOut),
-            (Type::Reference(_), _) if depth < MOST_DEPTH => {
+            (Type::Reference(_), _) if depth < MAX_DEPTH => {
                 let address = self.evaluator.number(value, self.lane)?;
                 Ok(format!("@{address:#x}: {}", self.part(&value.clone().referent(), depth)))
             }
             (_, Some(scalar)) => self.scalar(value, scalar),
             (Type::Void, _) => Ok("void".into()),
             (Type::Unknown(_), _) => Err(unknown_type()),
-            _ if depth >= MOST_DEPTH || self.budget == 0 => Ok("{...}".into()),
+            _ if depth >= MAX_DEPTH || self.budget == 0 => Ok("{...}".into()),
             (Type::Array(element, count), _)
                 if is_char(element) && self.letter.is_none_or(|it| it == 's') && *count > 0 =>
             {
                 let head =
-                    Expr::new(Type::Array(element.clone(), (*count).min(MOST_ELEMENTS as u64)), value.kind.clone());
+                    Expr::new(Type::Array(element.clone(), (*count).min(MAX_ELEMENTS as u64)), value.kind.clone());
                 let bytes = self.evaluator.bytes(&head, self.lane)?;
                 let text = &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
                 let rest = if *count > bytes.len() as u64 { "..." } else { "" };
@@ -149,7 +149,7 @@ impl Writer<'_, '_> {
             };
             match runs.last_mut() {
                 Some((last, length)) if *last == text => *length += 1,
-                _ if shown >= MOST_ELEMENTS => break,
+                _ if shown >= MAX_ELEMENTS => break,
                 _ => runs.push((text, 1)),
             }
             shown += usize::from(runs.last().is_some_and(|(_, length)| *length <= SHORTEST_RUN));
@@ -221,10 +221,10 @@ impl Evaluator<'_> {
             let mut byte = [0];
             self.target.read(lane, address.wrapping_add(offset), &mut byte).map(|_| byte[0])
         };
-        let mut bytes = (0..MOST_ELEMENTS as u64).map_while(byte).peekable();
+        let mut bytes = (0..MAX_ELEMENTS as u64).map_while(byte).peekable();
         bytes.peek()?;
         let text: Vec<u8> = bytes.take_while(|&byte| byte != 0).collect();
-        Some(quoted(&text) + if text.len() == MOST_ELEMENTS { "..." } else { "" })
+        Some(quoted(&text) + if text.len() == MAX_ELEMENTS { "..." } else { "" })
     }
 
     pub fn show(&mut self, name: String, path: String, value: &Expr, lane: usize, letter: Option<char>) -> Shown {

@@ -8,8 +8,8 @@ use std::fmt;
 use std::sync::Arc;
 
 /// Damaged DWARF can make a type of itself.
-const MOST_NESTING: usize = 48;
-const MOST_MEMBERS: usize = 1 << 12;
+const MAX_NESTING: usize = 48;
+const MAX_MEMBERS: usize = 1 << 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Class {
@@ -89,7 +89,7 @@ impl Definition {
     /// With those of its bases and anonymous unions among its own.
     fn add_members(&self, start: u64, members: &mut Vec<Member>, budget: &mut usize, outer: &[usize]) {
         let (is_sound, outer) =
-            (outer.len() < MOST_NESTING && !outer.contains(&self.index), [outer, &[self.index]].concat());
+            (outer.len() < MAX_NESTING && !outer.contains(&self.index), [outer, &[self.index]].concat());
         for (_, entry) in self.unit.children(self.index).filter(|_| is_sound) {
             let is_field = entry.is(DW_TAG_member) && !entry.is_declaration || entry.is(DW_TAG_inheritance);
             let Some(rest) = budget.checked_sub(1) else { return };
@@ -132,7 +132,7 @@ impl Type {
 
     #[expect(non_upper_case_globals, reason = "gimli keeps the standard's names")]
     fn nested(unit: &Arc<Unit>, index: Option<usize>, outer: &[usize]) -> Type {
-        let Some(index) = index.filter(|it| outer.len() < MOST_NESTING && !outer.contains(it)) else {
+        let Some(index) = index.filter(|it| outer.len() < MAX_NESTING && !outer.contains(it)) else {
             return Type::Void;
         };
         let outer = [outer, &[index]].concat();
@@ -256,7 +256,7 @@ impl Type {
     pub fn members(&self) -> Vec<Member> {
         let mut members = Vec::new();
         match self.bare() {
-            Type::Record(definition) => definition.add_members(0, &mut members, &mut { MOST_MEMBERS }, &[]),
+            Type::Record(definition) => definition.add_members(0, &mut members, &mut { MAX_MEMBERS }, &[]),
             Type::Triple(_) => members.extend(["x", "y", "z"].into_iter().zip([0, 4, 8]).map(|(name, offset)| {
                 Member { name: name.into(), ty: Type::named("unsigned int"), offset, bits: None }
             })),

@@ -1,12 +1,12 @@
-//! The memory through which the host and a twin talk. `support.ptx` uses the offsets here by name.
+//! The memory through which the host and an instrumented kernel talk. `support.ptx` uses the offsets here by name.
 //!
 //! | memory | where | holds |
 //! | --- | --- | --- |
 //! | state | device, one for each context | whether to stop, budgets, and tables of allocations |
-//! | log | mapped host memory, one for each context | one entry for each offence; it outlives a failed context |
+//! | log | mapped host memory, one for each context | one entry for each fault; it outlives a failed context |
 //! | arena | device, one for each context | the cells of shared memory |
-//! | links | the twin's constant memory | the addresses of those three, and of the program's variables |
-//! | sites | the twin's global memory | the shape of each access, and how often it offended |
+//! | links | the instrumented kernel's constant memory | the addresses of those three, and of the program's variables |
+//! | sites | the instrumented kernel's global memory | the shape of each access, and how often it offended |
 //! | launch argument | the kernel's last parameter | which launch this is, and the bounds of its pointers |
 
 use findings::Dim3;
@@ -43,10 +43,10 @@ shared_with_ptx! {
     /// One byte for each captured launch, set once an object among its arguments has been freed.
     STATE_STALE = 128;
     /// One byte for each hash of a place where the program has stored the poison's value as data.
-    STATE_INNOCENCE = STATE_STALE + MAX_CAPTURED_LAUNCHES;
-    INNOCENCE_BITS = 20;
+    STATE_DATA_MARKS = STATE_STALE + MAX_CAPTURED_LAUNCHES;
+    DATA_MARK_BITS = 20;
     /// The table of `heap.ptx`.
-    STATE_HEAP_SLOTS = STATE_INNOCENCE + (1 << INNOCENCE_BITS);
+    STATE_HEAP_SLOTS = STATE_DATA_MARKS + (1 << DATA_MARK_BITS);
     HEAP_SLOT_BITS = 16;
     HEAP_SIZE_BITS = 20;
     /// u32: set once a kernel without checks may have changed the heap.
@@ -83,33 +83,33 @@ shared_with_ptx! {
     SITE_BYTES = 48;
     /// Three u64: the count, the highest address, and the complement of the lowest.
     SITE_COUNT = 24;
-    /// How many offences of one site get an entry. All are counted.
+    /// How many faults of one site get an entry. All are counted.
     ENTRIES_FOR_A_SITE = 2048;
-    SUSPECTS_FOR_A_SITE = 4;
+    UNVERIFIED_FOR_A_SITE = 4;
 
     ENTRY_BYTES = 64;
     LOG_ENTRIES = 0x1_0000;
-    /// Suspects have a ring of their own after the log, where the latest overwrite the oldest.
-    SUSPECT_ENTRIES = 256;
-    STATE_SUSPECTS = 24;
+    /// Accesses to memory that no table knows are *unverified*. They have a ring of their own after the log, where the latest overwrite the oldest.
+    UNVERIFIED_ENTRIES = 256;
+    STATE_UNVERIFIED = 24;
 
-    /// The sorts of entry. The threads of an offence have left their course, and those of a note have not.
-    ENTRY_OFFENCE = 0;
-    ENTRY_NOTE = 1;
-    ENTRY_SUSPECT = 2;
+    /// The sorts of entry. The threads of a fault have left their course, and the others have not.
+    ENTRY_FAULT = 0;
+    ENTRY_NONFATAL = 1;
+    ENTRY_UNVERIFIED = 2;
     ENTRY_POSITION = 3;
-    /// After the suspects comes the latest position.
-    POSITION_INDEX = LOG_ENTRIES + SUSPECT_ENTRIES;
+    /// After that ring comes the latest position.
+    POSITION_INDEX = LOG_ENTRIES + UNVERIFIED_ENTRIES;
     /// Then comes a u64 for each sort, which the device sets once it has finished such an entry.
-    LOG_BELLS = (POSITION_INDEX + 1) * ENTRY_BYTES;
+    LOG_FLAGS = (POSITION_INDEX + 1) * ENTRY_BYTES;
     /// Two u32: a copy of [`STATE_QUIET`], and the launch that last added to it.
-    LOG_QUIET = LOG_BELLS + 32;
+    LOG_QUIET = LOG_FLAGS + 32;
     /// u64: set by the host to end the threads that wait.
-    LOG_DEADLOCK = LOG_BELLS + 40;
-    /// u64: set once a note has found no room.
-    LOG_OVERFLOW = LOG_BELLS + 48;
+    LOG_DEADLOCK = LOG_FLAGS + 40;
+    /// u64: set once a non-fatal entry has found no room.
+    LOG_OVERFLOW = LOG_FLAGS + 48;
     /// Counting on would take longer than the kernel.
-    MAX_NOTES_COUNTED = 1 << 20;
+    MAX_NONFATAL_COUNTED = 1 << 20;
 
     /// What fresh memory is filled with. As a float or a double it is next to zero.
     POISON = 0x8b5d_e3a7;
@@ -132,11 +132,13 @@ shared_with_ptx! {
     CELL_EPOCH_UNIT = 0x100;
     /// Besides the first pair of each sort, a site logs this many, and then ever fewer.
     SAMPLED_PAIRS = 64;
+    /// The sort of a pair that is neither sure to be ordered nor to race, since a count has run out.
+    PAIR_UNCOUNTED = 6;
     CELL_SITE_SHIFT = 34;
     CELL_THREAD_SHIFT = 45;
     CELL_TAG_SHIFT = 55;
     /// Cells tell only so many launches apart, and must then be emptied.
-    LAUNCHES_IN_AN_ERA = 256;
+    LAUNCHES_IN_A_GENERATION = 256;
     ARENA_SLOTS = 4096;
     /// A slot starts below this.
     ARENA_TURN_BYTES = 64 << 20;
@@ -147,7 +149,7 @@ pub const SITES_SYMBOL: &str = "__warpgrind_sites";
 pub const MAX_CAPTURED_LAUNCHES: u64 = 1 << 20;
 /// Tables of allocations may stand in the state from here on.
 pub const STATE_TABLES: u64 = STATE_HEAP_SLOTS + (8 << HEAP_SLOT_BITS);
-pub const LOG_BYTES: u64 = LOG_BELLS + ENTRY_BYTES;
+pub const LOG_BYTES: u64 = LOG_FLAGS + ENTRY_BYTES;
 pub const ARENA_BYTES: u64 = ARENA_TURN_BYTES + (1 << 20);
 /// A cell has eight bytes, for a word of four.
 pub const CELL_BYTES_FOR_A_BYTE: u64 = 2;
@@ -167,7 +169,7 @@ pub(crate) const ARGUMENT_PRIVATE: usize = 12;
 #[repr(u8)]
 pub enum Policy {
     /// It is wrong if it touches padding, freed memory or the null page. In memory that the table does not know, it
-    /// is carried out and noted as a suspect.
+    /// is carried out and logged as unverified.
     Address = POLICY_ADDRESS as u8,
     /// It is wrong unless it lies within some live object.
     KnownObjects = POLICY_KNOWN_OBJECTS as u8,
@@ -178,13 +180,13 @@ pub enum Policy {
 /// How a launch records its accesses.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Marking {
-    /// Stands in its cells, and is at least [`LAUNCHES_IN_AN_ERA`] only if the launch is captured.
+    /// Stands in its cells, and is at least [`LAUNCHES_IN_A_GENERATION`] only if the launch is captured.
     pub tag: u32,
-    /// One bit for each of [`crate::Twin::formulas`], set if its accesses are not to be recorded.
+    /// One bit for each of [`crate::InstrumentedKernel::formulas`], set if its accesses are not to be recorded.
     pub private: u32,
 }
 
-/// The twin's last argument. `table` is an offset into the state, and is not used by a captured launch.
+/// The instrumented kernel's last argument. `table` is an offset into the state, and is not used by a captured launch.
 pub fn launch_argument(launch: u32, table: u32, marking: Marking, pointers: &[(Range<u64>, Policy)]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(launch_argument_bytes(pointers.len()));
     bytes.extend(
@@ -202,7 +204,7 @@ pub(crate) fn launch_argument_bytes(pointers: usize) -> usize {
     (ARGUMENT_HEADER_BYTES + pointers * 17).next_multiple_of(8)
 }
 
-/// The contents of [`LINKS_SYMBOL`], given the address of each of [`crate::Twin::links`].
+/// The contents of [`LINKS_SYMBOL`], given the address of each of [`crate::InstrumentedKernel::links`].
 pub fn links(state: u64, log: u64, arena: u64, addresses: &[u64]) -> Vec<u8> {
     [state, log, arena].iter().chain(addresses).flat_map(|address| address.to_le_bytes()).collect()
 }
@@ -238,7 +240,7 @@ pub fn table(rows: impl Iterator<Item = Row>, shadows: impl Iterator<Item = (Ran
     tables.into_iter().flat_map(with_header).flatten().flat_map(u64::to_le_bytes).collect()
 }
 
-/// All offences of one site, also those that got no entry.
+/// All faults of one site, also those that got no entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub count: u64,
@@ -256,7 +258,7 @@ pub fn take_tallies(sites: &mut [u8]) -> Vec<Tally> {
     sites.chunks_exact_mut(SITE_BYTES as usize).map(take).collect()
 }
 
-/// One offence of one thread.
+/// One fault of one thread.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub site: u32,
@@ -264,11 +266,9 @@ pub struct Entry {
     pub block: Dim3,
     /// `x + blockDim.x * (y + blockDim.y * z)`
     pub thread: u32,
-    /// Of an access or an indirect call. For a recursive call, the bytes of stack in use.
-    pub address: u64,
-    /// Those of the access's origin, if it was judged by them. For a recursive call, `start` is the depth.
-    pub bounds: Range<u64>,
-    /// For [`crate::Twin::place`].
+    /// Their meaning depends on the site's kind, which tells the method to read them with.
+    pub(crate) values: [u64; 3],
+    /// For [`crate::InstrumentedKernel::place`].
     pub call: u32,
 }
 
@@ -276,7 +276,64 @@ impl Entry {
     /// `None` until the device has finished the entry, which it does by writing the first word.
     pub fn read(words: [u64; ENTRY_BYTES as usize / 8]) -> Option<Entry> {
         let [(site, launch), (thread, x), (y, z)] = [0, 1, 2].map(|at| (words[at] as u32, (words[at] >> 32) as u32));
-        let (site, bounds) = (site.checked_sub(1)?, words[4]..words[5]);
-        Some(Entry { site, launch, block: [x, y, z], thread, address: words[3], bounds, call: words[6] as u32 })
+        Some(Entry {
+            site: site.checked_sub(1)?,
+            launch,
+            block: [x, y, z],
+            thread,
+            values: [words[3], words[4], words[5]],
+            call: words[6] as u32,
+        })
     }
+
+    /// Of an access or an indirect call.
+    pub fn address(&self) -> u64 {
+        self.values[0]
+    }
+
+    /// Of an access: those of its origin, if it was judged by them.
+    pub fn bounds(&self) -> Option<Bounds> {
+        let [_, start, end] = self.values;
+        let is_on_heap = start & BOUNDS_ON_HEAP != 0 && start != NO_BOUNDS.start;
+        let bytes = if is_on_heap { start ^ BOUNDS_ON_HEAP } else { start }..end;
+        (bytes != (0..0)).then_some(Bounds { bytes, is_on_heap })
+    }
+
+    /// Of a recursive call.
+    pub fn stack_use(&self) -> StackUse {
+        StackUse { bytes: self.values[0], depth: self.values[1] as u32 }
+    }
+
+    /// Of a warp operation.
+    pub fn lanes(&self) -> WarpLanes {
+        WarpLanes { mask: self.values[0] as u32, at_barrier: self.values[1] as u32 }
+    }
+
+    /// Of the use of an undefined value.
+    pub fn source(&self) -> UndefinedSource {
+        UndefinedSource { site: self.values[1] as u32, address_or_lane: self.values[0] }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub bytes: Range<u64>,
+    pub is_on_heap: bool,
+}
+
+pub struct StackUse {
+    pub bytes: u64,
+    pub depth: u32,
+}
+
+pub struct WarpLanes {
+    pub mask: u32,
+    /// The lanes that are at a block barrier instead. Without any, the mask leaves out the caller.
+    pub at_barrier: u32,
+}
+
+/// The load or the shuffle that an undefined value came from, and what that read.
+pub struct UndefinedSource {
+    pub site: u32,
+    pub address_or_lane: u64,
 }

@@ -121,7 +121,7 @@ impl Reached {
     }
 }
 
-/// Pointers to functions outlive a launch, so a twin has to use the program's own. The driver does not tell them, but
+/// Pointers to functions outlive a launch, so an instrumented kernel has to use the program's own. The driver does not tell them, but
 /// virtual tables and other initialized variables hold them.
 fn all_pointees(module: &Module) -> Result<Vec<(FunctionId, Link)>, Refusal> {
     let mut pointees = std::collections::BTreeMap::new();

@@ -1,24 +1,25 @@
-//! Rewrites one kernel into a *twin* that checks itself. Nothing here knows the driver.
+//! Rewrites a kernel so that it checks itself. Nothing here knows the driver.
 //!
-//! A twin is a module of its own, with the kernel and all that it calls. It reaches the variables of the program's
-//! module by address, and takes one more argument, which holds the bounds of the pointers among the others. A check
-//! is a comparison and a branch; all else happens out of line, in `support.ptx`. [`abi`] is what the host and the
-//! twin agree on.
+//! An instrumented kernel is a module of its own, with the kernel and all that it calls. It reaches the variables of
+//! the program's module by address, and takes one more argument, which holds the bounds of the pointers among the
+//! others. A check is a comparison and a branch; all else happens out of line, in `support.ptx`. [`abi`] is what the
+//! host and the kernel agree on.
 
 pub mod abi;
 mod analysis;
 mod extract;
+mod kernel;
 pub mod private;
 pub mod race;
 mod rewrite;
-mod twin;
 
-pub use race::{Manner, Memory, Reach, Strength, Surroundings};
-pub use twin::*;
+pub use kernel::*;
+pub use race::{AccessAttributes, Memory, ReleaseScope, SyncContext};
+use rules::race::Strength;
 
 use serde::{Deserialize, Serialize};
 
-/// Changes with the version and with the sources of this crate, so that a cache never serves an outdated twin.
+/// Changes with the version and with the sources of this crate, so that a cache never serves an outdated instrumented kernel.
 pub const FINGERPRINT: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCES_HASH"));
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,11 +35,11 @@ pub struct Options {
     pub sync: bool,
     /// Record every access to global memory, since arguments overlap or other work may run beside the launch.
     pub record_all_global: bool,
-    /// Follow undefined values however long that takes to compile. Otherwise a large twin only notes that it met one.
+    /// Follow undefined values however long that takes to compile. Otherwise a large instrumented kernel only notes that it met one.
     pub follow_in_large: bool,
     /// Skip a bad access and go on. Otherwise its thread ends.
     pub keep_going: bool,
-    /// Every launch will pass [`abi::Policy::Origin`] and aligned pointers for all [`Twin::arguments`]. A failed
+    /// Every launch will pass [`abi::Policy::Origin`] and aligned pointers for all [`InstrumentedKernel::arguments`]. A failed
     /// check is then final, which makes for better machine code.
     pub trust_arguments: bool,
     /// The most registers with which as many blocks are resident as of the original.
@@ -48,11 +49,11 @@ pub struct Options {
     /// Call the code that is out of line by the standard convention, which costs registers. With its own convention
     /// ptxas runs out of predicates in some large kernels.
     pub standard_calls: bool,
-    /// Variables that the twin has its own copy of, because the host cannot find them in the program's module.
+    /// Variables that the instrumented kernel has its own copy of, because the host cannot find them in the program's module.
     pub private_variables: Vec<String>,
 }
 
-/// Why a kernel can have no twin.
+/// Why a kernel can have no instrumented kernel.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("its module's PTX does not define it")]
@@ -69,6 +70,6 @@ pub enum Refusal {
     Instruction(String),
 }
 
-pub fn instrument(module: &ptx::Module, kernel: &str, options: &Options) -> Result<Twin, Refusal> {
+pub fn instrument(module: &ptx::Module, kernel: &str, options: &Options) -> Result<InstrumentedKernel, Refusal> {
     rewrite::rewrite(extract::extract(module, kernel)?, options)
 }

@@ -1,6 +1,6 @@
 //! Proves, for one launch, that no two threads touch the same bytes of an object, so that nothing need be recorded.
 //!
-//! The twin carries the formulas of its addresses. With the launch's shape and arguments filled in, most are linear in
+//! The instrumented kernel carries the formulas of its addresses. With the launch's shape and arguments filled in, most are linear in
 //! the thread's and the block's index. A wrong proof could only hide a race, so overflows are not modelled.
 
 use crate::Memory;

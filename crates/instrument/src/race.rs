@@ -7,6 +7,8 @@
 
 use crate::abi::{self, Entry};
 use findings::{AccessKind, Dim3, MissingOrder};
+use rules::race::{Distance, Hazard, Strength, hazard};
+use rules::threads::coordinates;
 use serde::{Deserialize, Serialize};
 
 /// Where an access goes, as far as the PTX tells.
@@ -50,18 +52,9 @@ impl Memory {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Strength {
-    Weak,
-    Volatile,
-    /// Atomic within the block.
-    Block,
-    Device,
-}
-
 /// Whom a release is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Reach {
+pub enum ReleaseScope {
     #[default]
     None,
     Block,
@@ -70,15 +63,15 @@ pub enum Reach {
 
 /// What the thread, or one that it meets, may do before and after an access.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Surroundings {
-    pub has_listened: bool,
-    pub will_signal: bool,
-    pub release: Reach,
+pub struct SyncContext {
+    pub has_acquired: bool,
+    pub will_publish: bool,
+    pub release: ReleaseScope,
 }
 
 /// An access that is recorded in cells.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Manner {
+pub struct AccessAttributes {
     pub memory: Memory,
     pub kind: AccessKind,
     pub strength: Strength,
@@ -87,14 +80,12 @@ pub struct Manner {
     pub updates: bool,
     /// It has a guard, as the stores of generated code do, and not a branch around it.
     pub is_predicated: bool,
-    /// A read that is only compared, after which the thread may make an atomic on the same object.
-    pub is_checked_again: bool,
     /// There is a fence between the same two block barriers.
     pub is_near_fence: bool,
     /// Up to the nearest block barriers.
-    pub near: Surroundings,
+    pub near: SyncContext,
     /// In the whole kernel.
-    pub far: Surroundings,
+    pub far: SyncContext,
 }
 
 /// What a cell holds. `races.ptx` gives the layout.
@@ -121,20 +112,20 @@ impl Cell {
     }
 
     pub fn block(self, grid: Dim3) -> Dim3 {
-        let blocks = grid.into_iter().map(u64::from).product::<u64>().next_power_of_two().max(abi::ARENA_SLOTS);
-        unflatten((self.0 as u32).reverse_bits() % blocks as u32, grid)
+        coordinates(u64::from((self.0 as u32).reverse_bits()) % block_numbers(grid), grid)
+    }
+
+    fn has_lost_count(self, distance: Distance, grid: Dim3) -> bool {
+        let epoch_mask = (1 << 32) / block_numbers(grid) - abi::CELL_EPOCH_UNIT;
+        let is_full = |mask: u64| self.0 & mask == mask;
+        distance != Distance::Blocks
+            && (is_full(epoch_mask) || distance == Distance::Lanes && is_full(abi::CELL_WARP_MASK))
     }
 }
 
-pub fn unflatten(index: u32, [x, y, _]: Dim3) -> Dim3 {
-    [index % x, index / x % y, index / x / y]
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Distance {
-    Lanes,
-    Warps,
-    Blocks,
+/// How many blocks the cells of a launch can tell apart.
+fn block_numbers(grid: Dim3) -> u64 {
+    grid.into_iter().map(u64::from).product::<u64>().next_power_of_two().max(abi::ARENA_SLOTS)
 }
 
 /// Two accesses to one byte, of which one writes, with no barrier between them.
@@ -146,18 +137,19 @@ pub struct Pair {
     /// Both write, and as far as three bits can tell they write the same.
     pub agrees: bool,
     pub is_shared: bool,
+    /// Of the word, as [`abi::IN_LOCAL_MEMORY`] tells.
+    pub address: u64,
+    /// The later thread has lost count of its barriers or of its warp's operations, so one may lie between the two.
+    is_uncounted: bool,
 }
 
 impl Pair {
     pub fn of(entry: &Entry, grid: Dim3) -> Pair {
-        let (earlier, later) = (Cell(entry.bounds.start), Cell(entry.bounds.end));
-        let distance = match () {
-            _ if earlier.block(grid) != later.block(grid) => Distance::Blocks,
-            _ if earlier.thread() / 32 != later.thread() / 32 => Distance::Warps,
-            _ => Distance::Lanes,
-        };
-        let agrees = (earlier.0 ^ later.0) & abi::CELL_HASH_MASK == 0;
-        Pair { earlier, later, distance, agrees, is_shared: entry.address < abi::IN_LOCAL_MEMORY }
+        let [address, earlier, later] = entry.values;
+        let (agrees, earlier, later) = ((earlier ^ later) & abi::CELL_HASH_MASK == 0, Cell(earlier), Cell(later));
+        let distance = Distance::between(earlier.block(grid) == later.block(grid), [earlier.thread(), later.thread()]);
+        let (is_shared, is_uncounted) = (address < abi::IN_LOCAL_MEMORY, later.has_lost_count(distance, grid));
+        Pair { earlier, later, distance, agrees, is_shared, address, is_uncounted }
     }
 }
 
@@ -169,37 +161,37 @@ pub enum Judgement {
     Race(MissingOrder),
 }
 
-pub fn judge(pair: &Pair, earlier: &Manner, later: &Manner) -> Judgement {
+/// `is_same_cluster` is absent if the size of the launch's clusters is not known.
+pub fn judge(
+    pair: &Pair,
+    earlier: &AccessAttributes,
+    later: &AccessAttributes,
+    is_same_cluster: Option<bool>,
+) -> Judgement {
     let is_far = pair.distance == Distance::Blocks;
-    let [from, to] = [earlier, later].map(|manner| if is_far { manner.far } else { manner.near });
-    let strengths = [earlier.strength, later.strength];
-    let is_too_narrow = is_far && strengths.contains(&Strength::Block);
-    if !strengths.contains(&Strength::Weak) && !is_too_narrow {
-        let relies_on_lockstep =
-            pair.is_shared && pair.distance == Distance::Lanes && strengths == [Strength::Volatile; 2];
-        return match relies_on_lockstep {
-            false => Judgement::Safe,
-            true if earlier.is_near_fence => Judgement::Unfollowed,
-            true => Judgement::Race(MissingOrder::SyncWarp),
-        };
-    }
-    // Triton has spare threads load what another one does, and masks only their stores.
-    let is_spare = |read: &Manner, write: &Manner| read.kind == AccessKind::Read && write.is_predicated;
-    if !is_far && !pair.is_shared && (is_spare(earlier, later) || is_spare(later, earlier)) {
-        return Judgement::Safe;
-    }
-    let is_released = from.release >= if is_far { Reach::Device } else { Reach::Block };
+    let [from, to] = [earlier, later].map(|attributes| if is_far { attributes.far } else { attributes.near });
+    let weaker = earlier.strength.min(later.strength);
+    let is_too_narrow = match hazard(weaker, pair.distance, is_same_cluster.unwrap_or(!is_far), pair.is_shared) {
+        None => return Judgement::Safe,
+        Some(_) if pair.is_uncounted => return Judgement::Unfollowed,
+        Some(Hazard::Lockstep) if earlier.is_near_fence => return Judgement::Unfollowed,
+        Some(Hazard::Lockstep) => return Judgement::Race(MissingOrder::SyncWarp),
+        Some(Hazard::NarrowScope) if weaker == Strength::Cluster && is_same_cluster.is_none() => {
+            return Judgement::Unfollowed;
+        }
+        Some(Hazard::NarrowScope) => true,
+        Some(Hazard::Plain) => is_far && earlier.strength.max(later.strength) == Strength::Block,
+    };
+    let is_released = from.release >= if is_far { ReleaseScope::Device } else { ReleaseScope::Block };
     let is_published = match earlier.kind {
-        AccessKind::Read => from.will_signal,
+        AccessKind::Read => from.will_publish,
         _ => is_released || (earlier.strength != Strength::Weak && !is_too_narrow),
     };
     Judgement::Race(match pair.distance {
-        _ if to.has_listened && is_published => return Judgement::Unfollowed,
-        _ if is_too_narrow || (to.has_listened && from.release != Reach::None) => MissingOrder::WiderScope,
-        _ if to.has_listened && from.will_signal => MissingOrder::Fence,
+        _ if to.has_acquired && is_published => return Judgement::Unfollowed,
+        _ if is_too_narrow || (to.has_acquired && from.release != ReleaseScope::None) => MissingOrder::WiderScope,
+        _ if to.has_acquired && from.will_publish => MissingOrder::Fence,
         _ if earlier.updates && pair.earlier.site() == pair.later.site() => MissingOrder::Atomic,
-        Distance::Lanes => MissingOrder::SyncWarp,
-        Distance::Warps => MissingOrder::Barrier,
-        Distance::Blocks => MissingOrder::GridSync,
+        distance => distance.missing_barrier(),
     })
 }

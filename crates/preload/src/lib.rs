@@ -24,4 +24,4 @@ mod spare_stack;
 mod stack;
 
 #[global_allocator]
-static ALLOCATOR: runtime::raw::MarkedAllocator = runtime::raw::MarkedAllocator;
+static ALLOCATOR: platform::MarkedAllocator = platform::MarkedAllocator;

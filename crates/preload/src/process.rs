@@ -2,10 +2,10 @@
 
 use crate::gpu::simulation;
 use crate::{attach, signals, spare_stack, stack};
-use findings::{HostStack, LoadedObject, Obstacle, SETTINGS_VARIABLE, Settings};
-use runtime::cpu::{Registry, Runtime};
-use runtime::order::HostWatcher;
-use runtime::{Output, Platform, Reporter};
+use backend_cpu::{Registry, Runtime};
+use findings::{FatalError, HostStack, LOG_VARIABLE, LoadedObject, SETTINGS_VARIABLE, Settings};
+use host::order::HostWatcher;
+use host::{Output, Platform, Reporter};
 use std::ffi::{c_int, c_void};
 use std::sync::{LazyLock, OnceLock};
 
@@ -25,8 +25,11 @@ pub struct Process;
 pub fn start() -> Option<&'static Reporter> {
     let start = || {
         let settings: Settings = serde_json::from_str(&std::env::var(SETTINGS_VARIABLE).ok()?).ok()?;
+        if std::env::var_os(LOG_VARIABLE).is_some() {
+            env_logger::init_from_env(LOG_VARIABLE);
+        }
         // A panic must not unwind into the program.
-        std::panic::set_hook(Box::new(|panic| stop(Obstacle::Internal { detail: panic.to_string() })));
+        std::panic::set_hook(Box::new(|panic| stop(FatalError::Internal { detail: panic.to_string() })));
         crate::python::prepare_environment(&settings);
         // SAFETY: the handlers take no argument and stay loaded. Being registered before the program's and the
         // loader's own, the first runs after all destructors.
@@ -53,8 +56,8 @@ pub fn virtual_gpus_reporter() -> &'static Reporter {
 }
 
 /// Ends the run at the current call.
-pub fn stop(obstacle: Obstacle) -> ! {
-    reporter().stop(obstacle, stack::capture())
+pub fn stop(fatal: FatalError) -> ! {
+    reporter().stop(fatal, stack::capture())
 }
 
 /// The virtual GPU, which the first call that needs it starts.
@@ -63,7 +66,7 @@ pub fn runtime() -> &'static Runtime {
         if !simulation::is_on() {
             signals::install(&VirtualGpu);
         }
-        Runtime::new(virtual_gpus_reporter(), &REGISTRY).unwrap_or_else(|obstacle| stop(obstacle))
+        Runtime::new(virtual_gpus_reporter(), &REGISTRY).unwrap_or_else(|fatal| stop(fatal))
     })
 }
 

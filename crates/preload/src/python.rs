@@ -2,7 +2,9 @@
 
 use crate::{attach, process};
 use findings::{Event, HostStack, SCRIPT_FRAMES, Settings};
+use host::Call;
 use parking_lot::Mutex;
+use rules::calls::CallClass;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -80,11 +82,11 @@ pub fn is_running() -> bool {
 
 /// Runs a CUDA call with the script's lines at hand. They are read first, because waiting for the interpreter's lock
 /// while holding the runtime's could deadlock.
-pub fn with_lines_noted<T>(name: &str, call: impl FnOnce() -> T) -> T {
-    let is_query = || (name.contains("Get") && !name.ends_with("ExportTable")) || name.contains("Current");
-    let Some(interpreter) = INTERPRETER.as_ref().filter(|_| !is_query()) else { return call() };
+pub fn with_lines_noted<T>(call: &Call, run: impl FnOnce() -> T) -> T {
+    let is_query = || matches!(call.class(), CallClass::Query | CallClass::Probe);
+    let Some(interpreter) = INTERPRETER.as_ref().filter(|_| !is_query()) else { return run() };
     let outer = NOTED.with(|noted| noted.replace(Some(interpreter.addresses(true))));
-    let result = call();
+    let result = run();
     NOTED.with(|noted| noted.replace(outer));
     result
 }

@@ -2,9 +2,9 @@
 
 use crate::{arch, attach, process, stack};
 use findings::Counter;
+use host::order::{HostWatcher, Trap};
 use libc::{SIG_DFL, SIG_IGN, SIGINT, SIGSEGV, SIGTERM, SIGTRAP, sighandler_t, siginfo_t, ucontext_t};
-use runtime::order::{HostWatcher, Trap};
-use runtime::raw::Watchpoints;
+use platform::Watchpoints;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};

@@ -1,11 +1,18 @@
-//! Questions about PTX whose answers show a race to be harmless. Both back ends ask them, and only once they have
-//! seen a race.
+//! What can be told about PTX without running it: definitions, control flow, calls, the origins of pointers, and the
+//! idioms that excuse a finding. Both back ends ask here.
 
 #![forbid(unsafe_code)]
 
-mod arithmetic;
-mod reader;
-mod second_look;
+pub mod access;
+mod calls;
+mod definitions;
+pub mod graph;
+pub mod idioms;
+pub mod loops;
+pub mod origins;
+mod places;
+pub mod polling;
 
-pub use reader::{Launch, is_read_discarded, is_read_unprepared};
-pub use second_look::{SecondLook, second_look, second_look_at_line};
+pub use calls::{CallGraph, on_cycles};
+pub use definitions::Definitions;
+pub use places::{frames, instruction_at};

@@ -1,14 +1,18 @@
 //! Reads, links and prints PTX, and opens the fatbins and cubins that hold it. Nothing here knows how code runs.
 
 mod container;
+mod effects;
 mod ir;
 mod link;
+mod memory_model;
 mod parse;
 mod print;
 mod words;
 
 pub use container::*;
+pub use effects::{Control, Effects, MemoryEffect, Synchronization};
 pub use ir::*;
 pub use link::{LinkError, link};
+pub use memory_model::{Order, Scope};
 pub use parse::{ParseError, parse};
-pub use words::{Modifier, Opcode, Space, Special, Type, Word};
+pub use words::{Category, Modifier, Opcode, Space, Special, Type, Word};

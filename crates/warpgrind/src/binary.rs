@@ -1,6 +1,8 @@
 //! What an executable or a library holds, for Linux or Windows.
 
 use anyhow::{Context, Result, ensure};
+use findings::Settings;
+use hardware::DeviceModel;
 use object::{BinaryFormat, Object, ObjectKind, ObjectSection, ObjectSymbol};
 use ptx::{Entry, EntryKind, FATBIN_MAGIC, Fatbin, KernelResources};
 use std::collections::BTreeSet;
@@ -67,6 +69,7 @@ pub fn changes_user(path: &Path) -> bool {
 }
 
 impl Binary {
+    /// Of each module, it describes the PTX that the default model would run.
     pub fn read(path: &Path) -> Result<Binary> {
         let metadata = fs::metadata(path)?;
         ensure!(metadata.is_file(), "it is not a file");
@@ -75,9 +78,9 @@ impl Binary {
         let file = object::File::parse(&*bytes).ok().context("it is no executable or library for Linux or Windows")?;
         let section = |names: &[&str]| names.iter().find_map(|name| file.section_by_name(name)?.data().ok());
 
-        let mut code = DeviceCode::default();
+        let (mut code, sm) = (DeviceCode::default(), architecture_of(&Settings::default()));
         for fatbin in fatbins(ptx_section(&file)) {
-            if let Err(error) = fatbin.and_then(|fatbin| code.add_fatbin(&fatbin)) {
+            if let Err(error) = fatbin.and_then(|fatbin| code.add_fatbin(&fatbin, sm)) {
                 code.damage = Some(error.to_string());
             }
         }
@@ -138,7 +141,7 @@ pub fn kernel_resources(path: &Path, sm: u32) -> Result<Vec<(KernelResources, Op
     let mut has_ptx = false;
     for fatbin in fatbins(whole.or(section(&[".nv_fatbin", ".nv_fatb", "__nv_relfatbin"])).unwrap_or_default()) {
         let fatbin = fatbin?;
-        has_ptx |= fatbin.best_ptx(u32::MAX).is_some();
+        has_ptx |= fatbin.entries().iter().any(|entry| entry.kind == EntryKind::Ptx);
         let cubins = fatbin.entries().iter().filter(|entry| entry.kind == EntryKind::Cubin);
         if let Some(entry) = fatbin.best_cubin(sm).or(cubins.min_by_key(|entry| entry.sm.abs_diff(sm))) {
             let foreign = (!entry.runs_on(sm)).then_some(entry.sm);
@@ -155,29 +158,33 @@ pub fn kernel_resources(path: &Path, sm: u32) -> Result<Vec<(KernelResources, Op
     Ok(kernels)
 }
 
+fn architecture_of(settings: &Settings) -> u32 {
+    DeviceModel::named(&settings.model).map_or(0, |model| model.architecture())
+}
+
 fn ptx_section<'a>(file: &object::File<'a>) -> &'a [u8] {
     // Windows cuts section names to eight bytes. With `-rdc=true` only the objects' own fatbins hold PTX.
     let names = ["__nv_relfatbin", "__nv_rel", ".nv_fatbin", ".nv_fatb"];
     names.iter().find_map(|name| file.section_by_name(name)?.data().ok()).unwrap_or_default()
 }
 
-/// The entry that is the most likely to have PTX.
-fn readable<'a, 'b>(fatbin: &'a Fatbin<'b>) -> Option<&'a Entry<'b>> {
-    let last = |kind| fatbin.entries().iter().rfind(|entry| entry.kind == kind);
-    last(EntryKind::Ptx).or(last(EntryKind::Cubin))
-}
-
 /// The PTX of each of a program's modules.
-pub fn ptx_texts(path: &Path) -> Option<Vec<String>> {
+pub fn ptx_texts(path: &Path, settings: &Settings) -> Option<Vec<String>> {
+    let sm = architecture_of(settings);
     let bytes = fs::read(path).ok()?;
     let file = object::File::parse(&*bytes).ok()?;
-    Some(fatbins(ptx_section(&file)).flatten().filter_map(|fatbin| readable(&fatbin)?.ptx().ok()?).collect())
+    Some(
+        fatbins(ptx_section(&file))
+            .flatten()
+            .filter_map(|fatbin| fatbin.sources(sm, None).first()?.ptx().ok()?)
+            .collect(),
+    )
 }
 
 impl DeviceCode {
-    fn add_fatbin(&mut self, fatbin: &Fatbin) -> Result<(), ptx::ContainerError> {
+    fn add_fatbin(&mut self, fatbin: &Fatbin, sm: u32) -> Result<(), ptx::ContainerError> {
         let of_kind = |kind| fatbin.entries().iter().filter(move |entry: &&Entry| entry.kind == kind);
-        let Some(readable) = readable(fatbin) else { return Ok(()) };
+        let Some(&readable) = fatbin.sources(sm, None).first() else { return Ok(()) };
         let text = readable.ptx()?;
         let kernels = match &text {
             Some(text) => text.matches(".entry ").count(),

@@ -1,6 +1,6 @@
 //! The libraries that this binary carries, and unpacks into the user's cache.
 
-use crate::diagnose::obstacle::failure;
+use crate::diagnose::fatal_error::failure;
 use crate::files;
 use findings::{Explanation, Settings};
 use rustix::fs::{StatVfsMountFlags, statvfs};

@@ -9,7 +9,7 @@ use crate::text::{counted, shell_line};
 use anyhow::{Context, Result, ensure};
 use capture::Capture;
 use findings::{
-    Backend, CAPTURE_FILE, CaptureWish, HostStack, Location, Report, Role, SCRIPT_FRAMES, Settings, SourceFrame,
+    Backend, CAPTURE_FILE, CaptureRequest, HostStack, Location, Report, Role, SCRIPT_FRAMES, Settings, SourceFrame,
 };
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -50,9 +50,9 @@ fn default_name(launch: u64) -> String {
     format!("launch-{launch}.wgc")
 }
 
-pub fn wish(options: &CheckOptions) -> Option<CaptureWish> {
+pub fn wish(options: &CheckOptions) -> Option<CaptureRequest> {
     let (launch, cap) = (options.capture.capture_launch, options.capture.capture_limit << 20);
-    (options.capture.capture.is_some() || launch.is_some()).then_some(CaptureWish { launch, cap })
+    (options.capture.capture.is_some() || launch.is_some()).then_some(CaptureRequest { launch, cap })
 }
 
 /// Writes what a process has left in the channel to `file`, and says so.

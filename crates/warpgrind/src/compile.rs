@@ -1,6 +1,6 @@
 //! Compiles sources given on the command line.
 
-use crate::diagnose::obstacle::failure;
+use crate::diagnose::fatal_error::failure;
 use crate::options::CompileOptions;
 use findings::{Backend, Explanation, Settings};
 use std::ffi::{OsStr, OsString};

@@ -5,7 +5,7 @@ use crate::text;
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, ValueEnum, ValueHint, value_parser};
-use findings::{Check, MODELS, MOST_CAPTURE_BYTES, ProfileSet};
+use findings::{Check, MAX_CAPTURE_BYTES, MODELS, ProfileSet};
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -229,7 +229,7 @@ pub struct CaptureOptions {
     #[arg(long, value_name = "N")]
     pub capture_launch: Option<u64>,
     /// The most memory that a captured launch may reach
-    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u64).range(1..=MOST_CAPTURE_BYTES >> 20))]
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u64).range(1..=MAX_CAPTURE_BYTES >> 20))]
     pub capture_limit: u64,
 }
 
@@ -352,21 +352,17 @@ impl Cli {
     }
 }
 
-pub fn check_name(check: Check) -> String {
-    format!("{check:?}").to_lowercase()
-}
-
 pub fn parse_checks(list: &str) -> Result<CheckList, String> {
     let mut checks = Vec::new();
     for name in list.split(',').map(str::trim) {
-        match (name, Check::ALL.into_iter().find(|&check| check_name(check) == name)) {
+        match (name, Check::ALL.into_iter().find(|&check| check.name() == name)) {
             ("all", _) => checks.extend(Check::ALL),
             ("none", _) => {}
             (_, Some(check)) => checks.push(check),
             (_, None) => {
                 return Err(format!(
                     "`{name}` is no check; use all, none or some of {}",
-                    Check::ALL.map(check_name).join(",")
+                    Check::ALL.map(Check::name).join(",")
                 ));
             }
         }

@@ -10,7 +10,7 @@ use vgpu::observer::{Access, Memory};
 use vgpu::{GROUP_LANES, Lanes, LaunchState, Site, WARP};
 
 /// Data decides the masks of some accesses, which then never recur.
-const MOST_REMEMBERED: usize = 1 << 14;
+const MAX_REMEMBERED: usize = 1 << 14;
 /// With fewer lanes than this, a stride is a halo's column or the like, which nothing can mend.
 const LEAST_STRIDED_LANES: u32 = 16;
 
@@ -133,7 +133,7 @@ impl AccessCounter {
             }
             (Some(key), Some((latest, cost))) if key == *latest => *cost,
             (Some(key), _) => {
-                if self.remembered.len() >= MOST_REMEMBERED {
+                if self.remembered.len() >= MAX_REMEMBERED {
                     self.remembered.clear();
                 }
                 let cost =

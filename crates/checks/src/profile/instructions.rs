@@ -2,7 +2,7 @@
 
 use super::BySite;
 use findings::{Counters, Dim3};
-use ptx::{Instruction, Modifier, Opcode, Type};
+use ptx::{Category, Instruction, Modifier, Opcode, Type};
 use vgpu::observer::Threads;
 use vgpu::{Lanes, Site, WARP};
 
@@ -87,10 +87,9 @@ pub(super) struct Work {
 impl Work {
     pub fn of(it: &Instruction) -> Work {
         use Opcode::*;
-        let operations = match it.opcode {
-            Fma | Mad => 2,
-            Add | Sub | Mul | Div | Rcp | Sqrt | Rsqrt | Sin | Cos | Ex2 | Lg2 | Tanh => 1,
-            _ => 0,
+        let operations = match it.opcode.category() {
+            Category::MultiplyAdd => 2,
+            category => u8::from(category == Category::Arithmetic),
         };
         let flops = match it.ty() {
             Some(Type::F16 | Type::Bf16) => [operations, 0, 0],

@@ -19,7 +19,7 @@ type Plane = Box<[Stamp]>;
 /// Fresh memory is slow to touch, so planes of the usual size are used again.
 static SPARE_PLANES: Mutex<Vec<Plane>> = Mutex::new(Vec::new());
 const USUAL_SHIFT: u32 = 2;
-const MOST_SPARE_PLANES: usize = 2048;
+const MAX_SPARE_PLANES: usize = 2048;
 
 #[cold]
 fn new_plane(shift: u32) -> Plane {
@@ -49,7 +49,7 @@ impl Drop for Cells {
         if self.shift == USUAL_SHIFT {
             let mut spares = SPARE_PLANES.lock();
             let used = self.planes.iter_mut().flatten().filter(|plane| !plane.is_empty());
-            let room = MOST_SPARE_PLANES - spares.len();
+            let room = MAX_SPARE_PLANES - spares.len();
             spares.extend(used.take(room).map(std::mem::take));
         }
     }

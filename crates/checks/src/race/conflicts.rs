@@ -1,10 +1,10 @@
 //! Turns unordered accesses into findings. A race that cannot change a value is only a warning.
 
 use super::order::BlockOrder;
-use super::stamp::{Class, Stamp, Strength};
+use super::stamp::{Class, Stamp};
 use crate::tally::Tally;
 use findings::{DeviceProblem, MemorySpace, MissingOrder, Race, RaceExcuse, RacingAccess, ThreadId};
-use ptx_analysis::SecondLook;
+use rules::race::{Leniency, ReadAndWrite, Strength, urgency};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use vgpu::observer::{Access, Memory};
@@ -54,8 +54,8 @@ pub(super) struct Conflicts {
     pending: Vec<(Conflict, Vec<Conflict>)>,
     /// For each running block, by a write and the address of a word that it changed.
     repeats: FxHashMap<u32, FxHashMap<(Stamp, u64), Vec<Repeaters>>>,
-    /// What follows each plain read that has raced with an atomic.
-    second_looks: FxHashMap<Site, Option<SecondLook>>,
+    /// What [`ReadAndWrite::excuse`] has said of each write and read.
+    excuses: FxHashMap<[Site; 2], Option<Leniency>>,
     /// The writes and reads between which some thread has used a racing value.
     used: FxHashSet<[Site; 2]>,
 }
@@ -132,44 +132,35 @@ impl Conflicts {
         launch: &LaunchState,
     ) -> Option<Conflict> {
         let sites @ [write, read] = conflict.sites();
-        let [earlier, later] = [conflict.class, Class::of(access)];
-        let (writer, reader) = if earlier.writes { (earlier, later) } else { (later, earlier) };
-        if reader == Class::WEAK_READ && writer.strength != Strength::Weak {
-            let look = || ptx_analysis::second_look(launch.module(), launch.function(read), launch.instruction(read)?);
-            match *self.second_looks.entry(read).or_insert_with(look) {
-                Some(SecondLook::CompareAndSwap) => return None,
-                Some(SecondLook::Conditional) => {
-                    return Some(Conflict { excuse: Some(RaceExcuse::CheckedAgain), ..conflict });
+        let is_between_writes = conflict.class.writes && Class::of(access).writes;
+        let (Some(read_instruction), Some(write_instruction), false) = (
+            launch.instruction(read),
+            launch.instruction(write),
+            is_between_writes || conflict.missing == MissingOrder::AsyncWait,
+        ) else {
+            return Some(conflict);
+        };
+        let module = launch.module();
+        let code =
+            ReadAndWrite { module, function: launch.function(read), read: read_instruction, write: write_instruction };
+        let mut leniency = *self.excuses.entry(sites).or_insert_with(|| code.excuse());
+        if leniency.is_none() && conflict.excuse.is_none() && !self.used.contains(&sites) {
+            let (geometry, arguments, kernel) = (&launch.geometry, &launch.argument_bytes(), launch.function(Site(0)));
+            let shape =
+                ptx_analysis::idioms::Launch { module, kernel, arguments, grid: geometry.grid, block: geometry.block };
+            for pair in [&conflict].into_iter().chain(pairs) {
+                leniency = code.excuse_of_thread(&shape, &race(launch, pair, access));
+                if leniency.is_none() {
+                    self.used.insert(sites);
+                    return Some(Conflict { lanes: conflict.lanes, ..*pair });
                 }
-                None => {}
             }
         }
-        let is_copy = conflict.missing == MissingOrder::AsyncWait;
-        if reader.writes || conflict.excuse.is_some() || is_copy || self.used.contains(&sites) {
-            return Some(conflict);
+        match leniency {
+            Some(Leniency::Silent) => None,
+            Some(Leniency::Warning(excuse)) => Some(Conflict { excuse: Some(excuse), ..conflict }),
+            None => Some(conflict),
         }
-        let (geometry, arguments) = (&launch.geometry, &launch.argument_bytes());
-        let (module, kernel) = (launch.module(), launch.function(Site(0)));
-        let code = ptx_analysis::Launch { module, kernel, arguments, grid: geometry.grid, block: geometry.block };
-        let is_used = |pair: &Conflict| !ptx_analysis::is_read_discarded(&code, &race(launch, pair, access));
-        if let Some(example) = [&conflict].into_iter().chain(pairs).find(|pair| is_used(pair)) {
-            self.used.insert(sites);
-            return Some(Conflict { lanes: conflict.lanes, ..*example });
-        }
-        // Generated code has spare threads load what others do, and masks only their stores.
-        if launch.instruction(write).is_some_and(|store| store.guard.is_some()) {
-            return None;
-        }
-        Some(Conflict { excuse: Some(RaceExcuse::Discarded), ..conflict })
-    }
-}
-
-fn urgency(missing: MissingOrder) -> u8 {
-    match missing {
-        MissingOrder::SyncWarp => 0,
-        MissingOrder::Barrier => 1,
-        MissingOrder::GridSync => 2,
-        _ => 3,
     }
 }
 

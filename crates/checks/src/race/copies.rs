@@ -5,7 +5,7 @@
 
 use super::conflicts::{Conflict, Conflicts};
 use super::stamp::Stamp;
-use crate::ByteSet;
+use byte_set::ByteSet;
 use findings::AccessKind;
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use vgpu::observer::{Access, CopyStep, Effect, Memory, Threads};
 use vgpu::{Order, Scope, Spread};
 
 /// Copies that are never waited for are forgotten beyond this many.
-const MOST_PENDING: usize = 512;
+const MAX_PENDING: usize = 512;
 
 #[derive(Clone)]
 pub(super) struct Copy {
@@ -120,7 +120,7 @@ impl Copies {
         let (reach, &Access { threads, base, pattern, size, .. }) = (access.reach(), access);
         if std::mem::take(&mut self.is_issuing) && access.kind == AccessKind::Write {
             let (spread, bytes) = (Box::new(access.spread.clone()), OnceCell::new());
-            self.pending.drain(..self.pending.len().saturating_sub(MOST_PENDING));
+            self.pending.drain(..self.pending.len().saturating_sub(MAX_PENDING));
             return self.pending.push(Copy { threads, stamp, base, spread, pattern, size, reach, bytes, commits: 0 });
         }
         let is_near = |copy: &&Copy| {

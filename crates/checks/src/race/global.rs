@@ -15,9 +15,9 @@ use rustc_hash::FxHashMap;
 use vgpu::observer::Unchanged;
 use vgpu::{Lanes, WARP};
 
-const MOST_RUNS: usize = 1024;
+const MAX_RUNS: usize = 1024;
 /// Beyond this, looking through the runs would cost more than cells do.
-const MOST_SEARCHED: usize = 256;
+const MAX_SEARCHED: usize = 256;
 /// A page's summary has one bit for this many bytes.
 const SUMMARY_BYTES: usize = 4;
 /// Fresh memory costs more than a simple kernel does, so a stripe keeps this much for the next launch.
@@ -130,11 +130,11 @@ impl Page {
     /// False if the run might race.
     #[inline(always)]
     fn add(&mut self, run: Run, order: &BlockOrder) -> bool {
-        if self.runs.len() == MOST_RUNS {
+        if self.runs.len() == MAX_RUNS {
             self.enter_runs(order);
         }
         let (touches_any, touches_rival) = self.summarise(&run);
-        let can_search = self.cells.is_none() && self.runs.len() <= MOST_SEARCHED;
+        let can_search = self.cells.is_none() && self.runs.len() <= MAX_SEARCHED;
         let is_safe = !touches_rival || can_search && self.follows_earlier_runs(&run, order);
         if is_safe {
             self.runs.push(Run { is_first: !touches_any, ..run });

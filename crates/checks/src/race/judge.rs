@@ -5,14 +5,12 @@ use super::cells::{Cells, PAGE_BYTES};
 use super::conflicts::{Conflict, Conflicts};
 use super::flags::Flags;
 use super::order::BlockOrder;
-use super::stamp::{Class, Distance, Stamp, Strength};
+use super::stamp::{Class, Stamp};
 use findings::{AccessKind, MissingOrder, RaceExcuse};
+use rules::race::{self, Distance, Hazard, Leniency, Strength};
 use std::sync::atomic::Ordering::Relaxed;
 use vgpu::observer::{Access, Effect, Memory, Unchanged};
 use vgpu::{Bits, GROUP_LANES, Lanes};
-
-/// The first target on which the lanes of a warp are scheduled independently.
-const INDEPENDENT_LANES_TARGET: u32 = 70;
 
 /// An access in progress.
 pub(super) struct Judge<'a> {
@@ -98,34 +96,28 @@ impl Judge<'_> {
         let lane = (later.thread() - self.access.threads.first) as usize;
         let (own, distance, address) =
             (self.class(lane), earlier.distance(later), self.start + self.access.offset(lane));
-        let (weaker, mut excuse) = (class.strength.min(own.strength), None);
-        let missing = match weaker {
+        let is_same_cluster = earlier.block / self.common.cluster_blocks == later.block / self.common.cluster_blocks;
+        let weaker = class.strength.min(own.strength);
+        let Some(hazard) = race::hazard(weaker, distance, is_same_cluster, self.is_shared()) else { return false };
+        let mut excuse = None;
+        let missing = match hazard {
             // A strong write is ordered before whatever follows a strong read that observed it. That is how the last
             // block to bump a counter may reset it with a plain store.
-            Strength::Weak
+            Hazard::Plain
                 if class.writes && class.strength != Strength::Weak && order.has_observed(later.thread(), address) =>
             {
                 return false;
             }
-            Strength::Weak => {
+            Hazard::Plain => {
                 let signal = self.signal_after(earlier, later, order);
                 let has_met = distance == Distance::Lanes && earlier.time() < order.exchanged_at[earlier.warp()];
                 if (signal.is_some() || has_met) && !class.writes {
                     return false;
                 }
-                signal.unwrap_or(match distance {
-                    Distance::Blocks => MissingOrder::GridSync,
-                    Distance::Warps => MissingOrder::Barrier,
-                    _ => MissingOrder::SyncWarp,
-                })
+                signal.unwrap_or(distance.missing_barrier())
             }
-            Strength::Block if distance == Distance::Blocks => MissingOrder::WiderScope,
-            Strength::Cluster
-                if earlier.block / self.common.cluster_blocks != later.block / self.common.cluster_blocks =>
-            {
-                MissingOrder::WiderScope
-            }
-            Strength::Volatile if self.is_shared() && distance == Distance::Lanes => {
+            Hazard::NarrowScope => MissingOrder::WiderScope,
+            Hazard::Lockstep => {
                 // A flag that is written after a fence is meant as one, even between lanes.
                 let is_fenced_flag = if own.writes {
                     order.widest_fence(later.thread()).is_some()
@@ -135,10 +127,9 @@ impl Judge<'_> {
                 if is_fenced_flag {
                     return false;
                 }
-                excuse = (self.common.target < INDEPENDENT_LANES_TARGET).then_some(RaceExcuse::LockstepTarget);
+                excuse = race::lockstep_excuse(self.common.target);
                 MissingOrder::SyncWarp
             }
-            _ => return false,
         };
         let first_byte = bytes.start.saturating_sub(address as usize % PAGE_BYTES);
         let start = address + first_byte as u64;
@@ -148,12 +139,12 @@ impl Judge<'_> {
         if agrees && !class.is_silent {
             self.conflicts.note_repeated_store(earlier, later, start..start + bytes.len() as u64);
         }
-        // A warp that stores one value to one shared place makes a single store; cooperative groups do that.
-        if agrees && self.is_shared() && distance == Distance::Lanes && self.lane_of_same_store(earlier, lane).is_some()
-        {
-            return true;
-        }
-        if agrees || !own.writes && self.conflicts.has_repeated_store(earlier, later, start, order) {
+        if agrees {
+            match race::same_value(self.is_shared(), distance, self.lane_of_same_store(earlier, lane).is_some()) {
+                Leniency::Silent => return true,
+                Leniency::Warning(same_value) => excuse = Some(same_value),
+            }
+        } else if !own.writes && self.conflicts.has_repeated_store(earlier, later, start, order) {
             excuse = Some(RaceExcuse::SameValue);
         }
         let offset = self.access.offset(lane) + first_byte as u64;

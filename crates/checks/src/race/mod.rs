@@ -54,7 +54,7 @@ const CLOCK_COST: u64 = 2000;
 const STRIPES: usize = 32;
 const STRIPE_BYTES: u64 = 16 * PAGE_BYTES as u64;
 /// Blocks beyond this many share entries of the table of publications, which can only excuse more.
-const MOST_PUBLISHERS: u64 = 1 << 20;
+const MAX_PUBLISHERS: u64 = 1 << 20;
 
 #[repr(align(128))]
 struct Padded(Mutex<Stripe>);
@@ -80,7 +80,7 @@ pub(crate) struct Common {
 impl Common {
     pub fn new(launch: &LaunchState) -> Arc<Common> {
         let block_count: u64 = launch.geometry.grid.iter().map(|&size| u64::from(size)).product();
-        let publishers = if launch.polls() { block_count.min(MOST_PUBLISHERS) } else { 0 };
+        let publishers = if launch.polls() { block_count.min(MAX_PUBLISHERS) } else { 0 };
         let stripes = Stripe::take_spares(if block_count == 1 { 1 } else { STRIPES });
         Arc::new(Common {
             block_count,

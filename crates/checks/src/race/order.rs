@@ -8,7 +8,7 @@ use super::stamp::Stamp;
 use vgpu::observer::Threads;
 use vgpu::{Bits, Scope, WARP};
 
-const MOST_WARPS: usize = 32;
+const MAX_WARPS: usize = 32;
 /// A release reaches the block, the cluster or the device.
 pub(super) const REACHES: usize = 3;
 
@@ -64,7 +64,7 @@ pub(super) struct BlockOrder {
     pub time: u32,
     /// The block's accesses before this time are ordered before all that it does now.
     pub floor: u32,
-    warp_floors: [u32; MOST_WARPS],
+    warp_floors: [u32; MAX_WARPS],
     /// For each thread and each lane of its warp, the like. Empty until part of a warp synchronises.
     lane_floors: Vec<[u32; WARP]>,
     common: Knowledge,
@@ -73,9 +73,9 @@ pub(super) struct BlockOrder {
     /// One bit for each warp whose threads are known to know the same.
     pooled_warps: u32,
     /// When each warp last wrote a flag.
-    pub published_at: [u32; MOST_WARPS],
+    pub published_at: [u32; MAX_WARPS],
     /// When all of each warp last shuffled or voted.
-    pub exchanged_at: [u32; MOST_WARPS],
+    pub exchanged_at: [u32; MAX_WARPS],
 }
 
 impl BlockOrder {

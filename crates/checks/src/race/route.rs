@@ -12,7 +12,7 @@ use vgpu::observer::{Access, Effect, Performed};
 use vgpu::{Bits, Lanes, Object};
 
 /// An access that reaches no more stripes than this holds all of their locks at once.
-const MOST_HELD: usize = 4;
+const MAX_HELD: usize = 4;
 const LOGGED_COST: u64 = 100;
 
 /// How one worker deals with one object.
@@ -111,10 +111,10 @@ impl Detector {
     fn paged_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, start: u64) {
         let reach = access.reach();
         let (first, last) = ((start + reach.start) / STRIPE_BYTES, (start + reach.end - 1) / STRIPE_BYTES);
-        if last - first >= MOST_HELD as u64 && self.common.stripes.len() > 1 {
+        if last - first >= MAX_HELD as u64 && self.common.stripes.len() > 1 {
             return self.scattered_access(access, effect, start);
         }
-        let stripes = (first..last + 1).take(MOST_HELD).map(|number| self.common.stripe_of(number * STRIPE_BYTES));
+        let stripes = (first..last + 1).take(MAX_HELD).map(|number| self.common.stripe_of(number * STRIPE_BYTES));
         self.access_stripes(access, effect, start, stripes.fold(0, |mask, stripe| mask | 1 << stripe));
     }
 
@@ -148,15 +148,15 @@ impl Detector {
     fn access_stripes(&mut self, access: &Access<'_>, effect: &mut dyn Effect, start: u64, needed: u32) {
         let (common, order) = (&*self.common, &mut self.orders[access.threads.block.slot]);
         // Neighbouring stripes differ in the low bits of their numbers.
-        let mut guards: [_; MOST_HELD] = Default::default();
-        Bits(needed).for_each(|stripe| guards[stripe % MOST_HELD] = Some(common.stripes[stripe].0.lock()));
+        let mut guards: [_; MAX_HELD] = Default::default();
+        Bits(needed).for_each(|stripe| guards[stripe % MAX_HELD] = Some(common.stripes[stripe].0.lock()));
         around(common, order, access, effect, &mut self.conflicts, start, |judge, order| {
             let is_flag = common.polls && access.order.is_strong();
             let is_lane_by_lane = is_flag || !judge.failed.is_empty();
             let turns = judge.effect.turns(access.threads.lanes);
             let mut check_run = |lane: usize, count: usize| {
                 for_each_page(start + access.offset(lane), access.size, lane, count, |address, lane, count| {
-                    let stripe = guards[common.stripe_of(address) % MOST_HELD].as_mut().expect("its stripe is locked");
+                    let stripe = guards[common.stripe_of(address) % MAX_HELD].as_mut().expect("its stripe is locked");
                     self.cost += LANE_COST * stripe.run(judge, order, lane, count);
                     if is_flag {
                         self.cost += FLAG_LANE_COST;

@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use vgpu::{GROUP_LANES, Lanes, Spread};
 
-const MOST_VERDICTS: usize = 1 << 12;
+const MAX_VERDICTS: usize = 1 << 12;
 
 /// How a group's addresses differ from lane to lane.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -75,14 +75,14 @@ impl Shapes {
             Shape { lanes: Lanes::first_n(count), ..shape }
         };
         let may_collide = self.whole_verdicts.get(&key).copied().or_else(|| {
-            let collides = (self.whole_verdicts.len() < MOST_VERDICTS).then(|| self.compare(&whole(a), &whole(b)))?;
+            let collides = (self.whole_verdicts.len() < MAX_VERDICTS).then(|| self.compare(&whole(a), &whole(b)))?;
             Some(*self.whole_verdicts.entry(key).or_insert(collides))
         })?;
         if !may_collide {
             return Some(false);
         }
         self.verdicts.get(&(a, b)).copied().or_else(|| {
-            let collides = (self.verdicts.len() < MOST_VERDICTS).then(|| self.compare(&a, &b))?;
+            let collides = (self.verdicts.len() < MAX_VERDICTS).then(|| self.compare(&a, &b))?;
             Some(*self.verdicts.entry((a, b)).or_insert(collides))
         })
     }

@@ -17,10 +17,10 @@ use vgpu::{GROUP_LANES, Lanes, Spread};
 
 /// A log of this length is searched for repeats.
 const LONG_LOG: usize = 2048;
-const LONGEST_LOG: usize = 1 << 16;
-const MOST_IRREGULAR: usize = 512;
+const MAX_LOG: usize = 1 << 16;
+const MAX_IRREGULAR: usize = 512;
 /// How many entries an access is compared with before cells are cheaper.
-const MOST_COMPARISONS: usize = 192;
+const MAX_COMPARISONS: usize = 192;
 
 type Offsets = [i32; GROUP_LANES];
 
@@ -140,7 +140,7 @@ impl SharedHistory {
     pub fn log(&mut self, access: &Access<'_>, stamp: Stamp, shapes: &mut Shapes) -> bool {
         if self.is_exact
             || access.partial
-            || self.irregular.len() == MOST_IRREGULAR
+            || self.irregular.len() == MAX_IRREGULAR
             || self.unchanged.len() == u16::MAX.into()
         {
             return false;
@@ -183,7 +183,7 @@ impl SharedHistory {
             verdict => verdict == Some(None),
         };
         for log in self.logs.iter_mut().filter(|log| log.may_race_with(entry)) {
-            if log.entries.len() > MOST_COMPARISONS {
+            if log.entries.len() > MAX_COMPARISONS {
                 return false;
             }
             for other in &mut log.entries {
@@ -214,7 +214,7 @@ impl SharedHistory {
             entries.reverse();
         }
         self.compacted_len = self.logs[0].entries.len().max(self.logs[1].entries.len());
-        self.compacted_len < LONGEST_LOG
+        self.compacted_len < MAX_LOG
     }
 
     /// Enters the log into the cells, which hold the history from now until the next barrier. Returns how many

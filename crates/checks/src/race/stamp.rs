@@ -1,7 +1,8 @@
 //! What is remembered of an access.
 
+use rules::race::{Distance, Strength};
 use vgpu::observer::Access;
-use vgpu::{Order, Scope, Site, WARP};
+use vgpu::{Site, WARP};
 
 const THREAD_BITS: u32 = u32::BITS - Site::BITS;
 
@@ -52,33 +53,8 @@ impl Stamp {
 
     #[inline]
     pub fn distance(self, other: Stamp) -> Distance {
-        match self.thread() ^ other.thread() {
-            _ if self.block != other.block => Distance::Blocks,
-            0 => Distance::None,
-            1..32 => Distance::Lanes,
-            _ => Distance::Warps,
-        }
+        Distance::between(self.block == other.block, [self.thread(), other.thread()])
     }
-}
-
-/// The largest unit in which two threads differ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Distance {
-    None,
-    Lanes,
-    Warps,
-    Blocks,
-}
-
-/// With whom an access is atomic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Strength {
-    Weak,
-    Block,
-    Cluster,
-    Device,
-    /// Like `Device`, but in shared memory no excuse among the lanes of one warp.
-    Volatile,
 }
 
 /// Accesses of one class conflict with the same others, so each class is remembered apart.
@@ -126,13 +102,7 @@ impl Class {
 
     #[inline]
     pub fn of(access: &Access<'_>) -> Class {
-        let strength = match (access.order, access.scope) {
-            (Order::Weak, _) => Strength::Weak,
-            (Order::Volatile, _) => Strength::Volatile,
-            (_, Scope::Block) => Strength::Block,
-            (_, Scope::Cluster) => Strength::Cluster,
-            _ => Strength::Device,
-        };
+        let strength = Strength::of(access.order, access.scope);
         Class { writes: access.kind != findings::AccessKind::Read, is_silent: false, strength }
     }
 
@@ -166,13 +136,9 @@ impl Class {
     #[inline]
     pub const fn never_races_with(self, other: Class, is_shared: bool) -> bool {
         let weaker = if (self.strength as u8) < other.strength as u8 { self.strength } else { other.strength };
-        match weaker {
-            _ if !self.writes && (!other.writes || other.is_silent) || self.is_silent && !other.writes => true,
-            Strength::Weak => false,
-            Strength::Block | Strength::Cluster => is_shared,
-            Strength::Device => true,
-            Strength::Volatile => !is_shared,
-        }
+        !self.writes && (!other.writes || other.is_silent)
+            || self.is_silent && !other.writes
+            || !weaker.may_race(is_shared)
     }
 
     /// One bit for each class that this one can race with.

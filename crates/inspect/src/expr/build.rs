@@ -7,7 +7,7 @@ use crate::{Result, Type};
 use std::sync::Arc;
 
 /// A value that is copied whole may be this large.
-pub(super) const LARGEST_VALUE: u64 = 64 << 10;
+pub(super) const MAX_VALUE: u64 = 64 << 10;
 
 impl Expr {
     pub(crate) fn new(ty: Type, kind: Kind) -> Expr {
@@ -16,7 +16,7 @@ impl Expr {
 
     /// Missing bytes are zero, and surplus ones are dropped.
     pub fn from_bytes(ty: Type, bytes: &[u8]) -> Expr {
-        let bytes = bytes.iter().copied().chain(std::iter::repeat(0)).take(ty.size().min(LARGEST_VALUE) as usize);
+        let bytes = bytes.iter().copied().chain(std::iter::repeat(0)).take(ty.size().min(MAX_VALUE) as usize);
         Expr { kind: Kind::Bytes(bytes.collect()), ty }
     }
 

@@ -1,6 +1,6 @@
 //! Numbers are evaluated for many lanes at once, which is what makes a condition cheap; other values for one lane.
 
-use super::build::LARGEST_VALUE;
+use super::build::MAX_VALUE;
 use super::number::{combine, convert, decode, encode, from_bytes};
 use super::{Column, Evaluator, Expr, Kind};
 use crate::types::{Class, Scalar};
@@ -107,8 +107,8 @@ impl Evaluator<'_> {
     /// The value as it lies in memory.
     pub fn bytes(&mut self, value: &Expr, lane: usize) -> Result<Vec<u8>> {
         let size = value.ty.size();
-        if size > LARGEST_VALUE {
-            return Err(format!("value requires {size} bytes, which is more than {LARGEST_VALUE}").into());
+        if size > MAX_VALUE {
+            return Err(format!("value requires {size} bytes, which is more than {MAX_VALUE}").into());
         }
         let mut bytes = match &value.kind {
             Kind::Bytes(bytes) => bytes.to_vec(),

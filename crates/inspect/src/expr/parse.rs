@@ -5,8 +5,8 @@ use super::{Builtin, Evaluator, Expr, History, Kind, NoTarget, Operator};
 use crate::{Error, Result, Scope, Type};
 
 /// Bounds the depth of the tree, which is walked by recursion.
-const MOST_TOKENS: usize = 400;
-const MOST_NESTING: u32 = 40;
+const MAX_TOKENS: usize = 400;
+const MAX_NESTING: u32 = 40;
 /// From the loosest to the tightest.
 const LEVELS: [&[&str]; 11] = [
     &["||"],
@@ -104,7 +104,7 @@ fn apply(sign: &str, left: Expr, right: Expr) -> Result<Expr> {
 
 impl<'a, 'b> Parser<'a, 'b> {
     fn new(text: &'a str, scope: Option<&'a Scope<'a>>, evaluator: &'a mut Evaluator<'b>) -> Result<Self> {
-        let tokens = Some(tokens(text)?).filter(|tokens| tokens.len() <= MOST_TOKENS);
+        let tokens = Some(tokens(text)?).filter(|tokens| tokens.len() <= MAX_TOKENS);
         Ok(Parser { tokens: tokens.ok_or("The expression is too long.")?, next: 0, depth: 0, scope, evaluator })
     }
 
@@ -137,7 +137,7 @@ impl<'a, 'b> Parser<'a, 'b> {
     fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Result<Expr>) -> Result<Expr> {
         self.depth += 1;
         let value =
-            if self.depth > MOST_NESTING { Err("The expression is too deeply nested.".into()) } else { parse(self) };
+            if self.depth > MAX_NESTING { Err("The expression is too deeply nested.".into()) } else { parse(self) };
         self.depth -= 1;
         value
     }

@@ -3,27 +3,23 @@
 //! An access is safe if all that may touch the same memory only read, or are all atomic. In shared memory only those
 //! count that can run between the same two barriers.
 
-use super::access::{Access, accesses};
-use super::flow::{Definitions, for_each_result, leaves};
-use super::graph::{Direction, Node};
 use super::ordering::{Ordering, Role, strength};
-use super::origins::{Origins, Provenance, Root};
-use crate::{Manner, Memory, Reach, Strength};
+use crate::{AccessAttributes, Memory, ReleaseScope, Strength};
 use findings::AccessKind;
-use ptx::{
-    Base, Function, FunctionId, Instruction, Modifier, Module, Opcode, Operand, Parameter, Space, Statement, Symbol,
-};
+use ptx::{Base, Function, FunctionId, Instruction, Modifier, Module, Opcode, Parameter, Space, Statement, Symbol};
+use ptx_analysis::Definitions;
+use ptx_analysis::access::{Access, accesses};
+use ptx_analysis::graph::Node;
+use ptx_analysis::origins::{Origins, Provenance, Root};
 use rustc_hash::FxHashSet;
 
 pub struct Candidate {
     pub node: Node,
     pub access: Access,
-    pub manner: Manner,
+    pub attributes: AccessAttributes,
     /// The shared variable that it is known to lie in.
     pub variable: Option<Symbol>,
     pub is_in_kernel: bool,
-    /// A load whose result only goes into comparisons.
-    is_only_compared: bool,
 }
 
 /// `None` for memory that only its own thread can write.
@@ -50,22 +46,21 @@ pub fn memory_of(module: &Module, function: &Function, root: Option<Root>, space
 
 /// Every access to shared or global memory that can be recorded.
 pub fn candidates(module: &Module, count: usize, ordering: &Ordering<'_>) -> Vec<Candidate> {
-    let (near, far) = (ordering.floods(true), ordering.floods(false));
-    let fences: Vec<_> = ordering.all(|role| role.release != Reach::None).map(|(node, _)| node).collect();
+    let (near, far) = (ordering.reachability(true), ordering.reachability(false));
+    let fences: Vec<_> = ordering.all(|role| role.release != ReleaseScope::None).map(|(node, _)| node).collect();
     let fenced: Vec<_> = ordering.intervals.iter().filter(|nodes| fences.iter().any(|&node| nodes[node])).collect();
     let has_swaps = ordering.graph.instructions().any(|(_, instruction)| instruction.has(Modifier::Cas));
     let mut found = Vec::new();
     for (id, function) in (0..).map(FunctionId).zip(&module.functions[..count]) {
         let definitions = Definitions::of(function);
         let origins = Origins::of(module, function, &definitions);
-        let is_computed_with = computed_with(function);
         // The reads since the latest branch or synchronisation, with their instructions.
         let mut reads: Vec<(Candidate, &Instruction)> = Vec::new();
         for (position, statement) in function.body.iter().flatten().enumerate() {
             let node = ordering.graph.node(id, position);
             let instruction = statement.instruction();
             if matches!(statement, Statement::Label(_))
-                || instruction.is_some_and(leaves)
+                || instruction.is_some_and(Instruction::transfers_control)
                 || ordering.role(node) != Role::default()
             {
                 found.extend(reads.drain(..).map(|(read, _)| read));
@@ -82,34 +77,30 @@ pub fn candidates(module: &Module, count: usize, ordering: &Ordering<'_>) -> Vec
                     (Some(Root::Variable(it)), Memory::SharedVariable { .. } | Memory::DynamicShared) => Some(it),
                     _ => None,
                 };
-                let mut manner = Manner {
+                let mut attributes = AccessAttributes {
                     memory,
                     kind: access.kind,
                     strength: strength(instruction),
                     size: access.needed.len() as u32,
                     updates: false,
                     is_predicated: instruction.guard.is_some(),
-                    is_checked_again: false,
                     is_near_fence: fenced.iter().any(|nodes| nodes[node]),
                     near: near.at(node),
                     far: far.at(node),
                 };
-                if (manner.kind, manner.strength) == (AccessKind::Write, Strength::Weak) {
+                if (attributes.kind, attributes.strength) == (AccessKind::Write, Strength::Weak) {
                     // Whatever races with the read of an update races with its write too.
                     let is_same = |(read, load): &mut (Candidate, &Instruction)| {
                         (read.access.address, &read.access.needed, read.access.space, load.guard)
                             == (access.address, &access.needed, access.space, instruction.guard)
                     };
-                    manner.updates = reads.extract_if(.., is_same).count() > 0;
+                    attributes.updates = reads.extract_if(.., is_same).count() > 0;
                 }
-                let is_plain_read = (manner.kind, manner.strength) == (AccessKind::Read, Strength::Weak);
-                let is_only_compared =
-                    matches!(instruction.operands[0], Operand::Register(it) if !is_computed_with[it.index()]);
-                let candidate =
-                    Candidate { node, access, manner, variable, is_in_kernel: function.is_kernel, is_only_compared };
+                let is_plain_read = (attributes.kind, attributes.strength) == (AccessKind::Read, Strength::Weak);
+                let candidate = Candidate { node, access, attributes, variable, is_in_kernel: function.is_kernel };
                 if is_plain_read { reads.push((candidate, instruction)) } else { found.push(candidate) }
             }
-            for_each_result(instruction, &mut |result| {
+            instruction.for_each_result(&mut |result| {
                 let is_stale = |(read, load): &mut (Candidate, &Instruction)| {
                     read.access.address.base == Base::Register(result)
                         || load.guard.is_some_and(|guard| guard.predicate == result)
@@ -120,38 +111,7 @@ pub fn candidates(module: &Module, count: usize, ordering: &Ordering<'_>) -> Vec
         found.extend(reads.into_iter().map(|(read, _)| read));
     }
     found.sort_by_key(|candidate| candidate.node);
-    mark_reads_before_atomics(&mut found, ordering);
     found
-}
-
-/// For each register, whether anything but a comparison reads it, be that after moves.
-fn computed_with(function: &Function) -> Vec<bool> {
-    let mut is_used = vec![false; function.registers.len()];
-    let instructions: Vec<_> = function.instructions().collect();
-    for instruction in instructions.into_iter().rev() {
-        let inputs = match (instruction.opcode, &*instruction.operands) {
-            (Opcode::Setp, _) | (_, []) => continue,
-            (Opcode::Mov | Opcode::Cvt, [Operand::Register(result), _]) if !is_used[result.index()] => continue,
-            (_, [_, inputs @ ..]) => inputs,
-        };
-        inputs.iter().for_each(|input| input.for_each_register(&mut |register| is_used[register.index()] = true));
-    }
-    is_used
-}
-
-/// As in `if (value > *largest) atomicMax(largest, value)`.
-fn mark_reads_before_atomics(all: &mut [Candidate], ordering: &Ordering<'_>) {
-    let atomics = all.iter().filter(|it| it.manner.kind == AccessKind::Atomic);
-    let atomics: Vec<_> = atomics.map(|it| (it.manner.memory.clone(), it.node)).collect();
-    for memory in atomics.iter().map(|(memory, _)| memory).collect::<FxHashSet<_>>() {
-        let seeds = atomics.iter().filter(|(other, _)| other == memory).map(|&(_, node)| node);
-        let before = ordering.graph.flood(seeds, Direction::Backward, |node| ordering.role(node).is_block_barrier);
-        for read in
-            all.iter_mut().filter(|it| it.is_only_compared && it.manner.kind == AccessKind::Read && before[it.node])
-        {
-            read.manner.is_checked_again |= read.manner.memory.may_overlap(memory);
-        }
-    }
 }
 
 /// Whether the access is known to touch just the bytes that it needs. A compare-and-swap may change only a part of
@@ -167,7 +127,8 @@ fn is_exact(instruction: &Instruction, access: &Access) -> bool {
 
 /// Keeps those that could race within the launch, and with `all_global` all that may touch global memory.
 pub fn keep_conflicting(candidates: &mut Vec<Candidate>, ordering: &Ordering<'_>, all_global: bool) {
-    let class = |it: &Candidate| (it.manner.memory.clone(), it.manner.kind != AccessKind::Read, it.manner.strength);
+    let class =
+        |it: &Candidate| (it.attributes.memory.clone(), it.attributes.kind != AccessKind::Read, it.attributes.strength);
     let classes_in = |nodes: Option<&Vec<bool>>| -> FxHashSet<_> {
         candidates.iter().filter(|it| nodes.is_none_or(|nodes| nodes[it.node])).map(class).collect()
     };
@@ -176,16 +137,14 @@ pub fn keep_conflicting(candidates: &mut Vec<Candidate>, ordering: &Ordering<'_>
     candidates.retain(|candidate| {
         let (memory, writes, strength) = class(candidate);
         let in_global = |(other, other_writes, other_strength): &(Memory, bool, Strength)| {
-            let is_exposed = |strength| matches!(strength, Strength::Weak | Strength::Block);
             (writes || *other_writes)
-                && (is_exposed(strength) || is_exposed(*other_strength))
+                && strength.min(*other_strength).may_race(false)
                 && other.may_be_global()
                 && memory.may_overlap(other)
         };
         let in_shared = |(other, other_writes, other_strength): &(Memory, bool, Strength)| {
-            let strengths = [strength, *other_strength];
             (writes || *other_writes)
-                && (strengths.contains(&Strength::Weak) || strengths == [Strength::Volatile; 2])
+                && strength.min(*other_strength).may_race(true)
                 && other.may_be_shared()
                 && memory.may_overlap(other)
         };

@@ -1,12 +1,12 @@
 //! Writes a kernel's addresses as formulas of its indices and arguments, for [`crate::private`].
 
 use super::conflicts::Candidate;
-use super::flow::Definitions;
 use crate::Memory;
 use crate::private::{Formulas, Term};
 use ptx::{
     Address, Base, Function, Instruction, Modifier, Opcode, Operand, Parameter, RegisterId, Space, Special, Symbol,
 };
+use ptx_analysis::Definitions;
 use rustc_hash::FxHashMap;
 
 /// They are evaluated at each launch.
@@ -23,7 +23,7 @@ const EXTENTS: [Special; 6] =
 pub fn formulas(kernel: &Function, recorded: &[Candidate]) -> Vec<Formulas> {
     let definitions = Definitions::of(kernel);
     let mut objects: Vec<&Memory> = Vec::new();
-    for memory in recorded.iter().map(|it| &it.manner.memory) {
+    for memory in recorded.iter().map(|it| &it.attributes.memory) {
         objects.extend((!memory.is_unknown() && !objects.contains(&memory)).then_some(memory));
     }
     let of_object = |memory: &Memory| {
@@ -33,14 +33,14 @@ pub fn formulas(kernel: &Function, recorded: &[Candidate]) -> Vec<Formulas> {
         let access = |candidate: &Candidate| {
             let Address { base, offset } = candidate.access.address;
             let term = match base {
-                _ if !candidate.is_in_kernel || candidate.manner.memory != *memory => None,
+                _ if !candidate.is_in_kernel || candidate.attributes.memory != *memory => None,
                 Base::Register(register) => writer.register(register),
                 _ => writer.add(Term::Constant(0)),
             };
             Some((term?, offset, candidate.access.size))
         };
         let rivals =
-            recorded.iter().filter(|it| is_in_space(&it.manner.memory) && it.manner.memory.may_overlap(memory));
+            recorded.iter().filter(|it| is_in_space(&it.attributes.memory) && it.attributes.memory.may_overlap(memory));
         let accesses = rivals.map(access).collect::<Option<_>>()?;
         Some(Formulas { memory: memory.clone(), terms: writer.terms, accesses })
     };

@@ -1,13 +1,13 @@
-//! What can be told about a function without running it.
+//! The analyses that only the instrumented checks need. General ones are in `ptx_analysis`.
 
-pub mod access;
 pub mod conflicts;
-pub mod flow;
 pub mod formulas;
-pub mod graph;
-pub mod loops;
 pub mod ordering;
-pub mod origins;
-pub mod polling;
-pub mod recursion;
 pub mod taint;
+
+use ptx::{Category, Instruction};
+
+/// Whether a thread that executes this may not execute what follows, or not at once.
+pub fn ends_run(instruction: &Instruction) -> bool {
+    instruction.transfers_control() || instruction.opcode.category() == Category::Barrier
+}

@@ -1,12 +1,14 @@
-//! What the instructions of a twin do to order its threads.
+//! What the instructions of an instrumented kernel do to order its threads.
 //!
 //! Barriers of the whole block and of the whole warp are counted on the device. All else, from flags to named
 //! barriers, is only known to be possible before or after an access.
 
-use super::flow::Definitions;
-use super::graph::{Direction, Graph, Node};
-use crate::{Reach, Strength, Surroundings};
-use ptx::{FunctionId, Instruction, Modifier, Module, Opcode, Operand, Statement};
+use crate::{ReleaseScope, Strength, SyncContext};
+use ptx::{
+    FunctionId, Instruction, MemoryEffect, Modifier, Module, Opcode, Operand, Scope, Statement, Synchronization,
+};
+use ptx_analysis::Definitions;
+use ptx_analysis::graph::{Direction, Graph, Node};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -18,10 +20,10 @@ pub struct Role {
     /// Threads that come from different lines can meet here, and pass on what they have seen or released.
     relays: bool,
     /// The thread learns what another has done.
-    pub listens: bool,
+    pub acquires: bool,
     /// Another thread can learn that this one has got here.
-    pub signals: bool,
-    pub release: Reach,
+    pub publishes: bool,
+    pub release: ReleaseScope,
 }
 
 pub struct Ordering<'a> {
@@ -31,8 +33,8 @@ pub struct Ordering<'a> {
     pub intervals: Vec<Vec<bool>>,
 }
 
-/// [`Surroundings`] for every node.
-pub struct Floods([Vec<bool>; 4]);
+/// [`SyncContext`] for every node.
+pub struct Reachability([Vec<bool>; 4]);
 
 pub fn is_aligned_barrier(instruction: &Instruction) -> bool {
     instruction.opcode == Opcode::Bar || instruction.has(Modifier::Aligned)
@@ -46,17 +48,7 @@ pub fn member_mask(instruction: &Instruction) -> Option<&Operand> {
 }
 
 pub fn strength(instruction: &Instruction) -> Strength {
-    let has_any = |modifiers: &[Modifier]| modifiers.iter().any(|&modifier| instruction.has(modifier));
-    let is_atomic = matches!(instruction.opcode, Opcode::Atom | Opcode::Red)
-        || has_any(&[Modifier::Relaxed, Modifier::Acquire, Modifier::Release, Modifier::Mmio]);
-    // Code from before the memory model, CUB's included, makes its flags of accesses that bypass the first cache.
-    let bypasses_cache = instruction.opcode != Opcode::Cp && has_any(&[Modifier::Cg, Modifier::Cv, Modifier::Wt]);
-    match () {
-        _ if is_atomic && instruction.has(Modifier::Cta) => Strength::Block,
-        _ if is_atomic || bypasses_cache => Strength::Device,
-        _ if instruction.has(Modifier::Volatile) => Strength::Volatile,
-        _ => Strength::Weak,
-    }
+    Strength::of(instruction.order(), instruction.scope())
 }
 
 /// The number of a barrier within the block, and whether all threads are to wait at it.
@@ -69,34 +61,24 @@ fn barrier(instruction: &Instruction) -> Option<(&Operand, bool)> {
 }
 
 fn role(instruction: &Instruction, is_result_used: bool) -> Role {
-    let scope = if instruction.has(Modifier::Cta) { Reach::Block } else { Reach::Device };
-    let meeting = |release| Role { relays: true, listens: true, signals: true, release, ..Role::default() };
-    let warp = Role { is_warp_operation: true, relays: true, ..Role::default() };
-    match instruction.opcode {
-        Opcode::Bar if instruction.has(Modifier::Warp) => warp,
-        Opcode::Shfl | Opcode::Vote | Opcode::Match | Opcode::Redux | Opcode::Elect => warp,
-        Opcode::Ldmatrix | Opcode::Stmatrix | Opcode::Movmatrix | Opcode::Mma | Opcode::Wmma | Opcode::Wgmma => warp,
-        Opcode::Bar | Opcode::Barrier | Opcode::Mbarrier if instruction.has(Modifier::Cluster) => {
-            meeting(Reach::Device)
-        }
-        Opcode::Mbarrier if instruction.spaces().any(|space| space == ptx::Space::SharedCluster) => {
-            meeting(Reach::Device)
-        }
-        Opcode::Bar | Opcode::Barrier | Opcode::Mbarrier => meeting(Reach::Block),
-        Opcode::Cp if instruction.has(Modifier::Mbarrier) => meeting(Reach::Block),
-        Opcode::Multimem | Opcode::Other(_) => Role { is_warp_operation: true, ..meeting(Reach::Device) },
-        Opcode::Fence if instruction.has(Modifier::Proxy) => Role::default(),
-        Opcode::Fence | Opcode::Membar => Role { release: scope, ..Role::default() },
-        Opcode::Ld | Opcode::St | Opcode::Atom | Opcode::Red if strength(instruction) != Strength::Weak => {
-            let releases = instruction.has(Modifier::Release) || instruction.has(Modifier::AcqRel);
+    // Which blocks share a cluster is not known here, so a release to the cluster may reach any.
+    let reach = |scope| if scope == Scope::Block { ReleaseScope::Block } else { ReleaseScope::Device };
+    let meeting = |release| Role { relays: true, acquires: true, publishes: true, release, ..Role::default() };
+    match instruction.effects().synchronization {
+        Synchronization::None | Synchronization::Fence { releases: false, .. } => Role::default(),
+        Synchronization::Warp => Role { is_warp_operation: true, relays: true, ..Role::default() },
+        Synchronization::Barrier(scope) => meeting(reach(scope)),
+        Synchronization::Unknown => Role { is_warp_operation: true, ..meeting(ReleaseScope::Device) },
+        Synchronization::Fence { scope, releases: true } => Role { release: reach(scope), ..Role::default() },
+        Synchronization::Access => {
+            let is_load = instruction.effects().memory == MemoryEffect::Load;
             Role {
-                listens: instruction.opcode == Opcode::Ld || (instruction.opcode == Opcode::Atom && is_result_used),
-                signals: instruction.opcode != Opcode::Ld,
-                release: if releases { scope } else { Reach::None },
+                acquires: is_load || (instruction.result().is_some() && is_result_used),
+                publishes: !is_load,
+                release: if instruction.order().releases() { reach(instruction.scope()) } else { ReleaseScope::None },
                 ..Role::default()
             }
         }
-        _ => Role::default(),
     }
 }
 
@@ -165,7 +147,7 @@ impl<'a> Ordering<'a> {
     }
 
     /// What can come before and after each node: up to the nearest block barriers, or else in the whole kernel.
-    pub fn floods(&self, within_interval: bool) -> Floods {
+    pub fn reachability(&self, within_interval: bool) -> Reachability {
         let stops = if within_interval { self.stopping_barriers() } else { FxHashSet::default() };
         let flood = |direction, holds: &dyn Fn(Role) -> bool| {
             let can_be_relayed = self.any(holds);
@@ -174,19 +156,20 @@ impl<'a> Ordering<'a> {
             let seeds = sources.flat_map(|(node, _)| self.graph.next(node, direction)).copied();
             self.graph.flood(seeds, direction, |node| stops.contains(&node))
         };
-        Floods([
-            flood(Direction::Forward, &|role| role.listens),
-            flood(Direction::Backward, &|role| role.signals),
-            flood(Direction::Backward, &|role| role.release >= Reach::Block),
-            flood(Direction::Backward, &|role| role.release == Reach::Device),
+        Reachability([
+            flood(Direction::Forward, &|role| role.acquires),
+            flood(Direction::Backward, &|role| role.publishes),
+            flood(Direction::Backward, &|role| role.release >= ReleaseScope::Block),
+            flood(Direction::Backward, &|role| role.release == ReleaseScope::Device),
         ])
     }
 }
 
-impl Floods {
-    pub fn at(&self, node: Node) -> Surroundings {
-        let [has_listened, will_signal, to_block, to_device] = self.0.each_ref().map(|reached| reached[node]);
-        let release = [Reach::None, Reach::Block, Reach::Device][usize::from(to_block) + usize::from(to_device)];
-        Surroundings { has_listened, will_signal, release }
+impl Reachability {
+    pub fn at(&self, node: Node) -> SyncContext {
+        let [has_acquired, will_publish, to_block, to_device] = self.0.each_ref().map(|reached| reached[node]);
+        let release = [ReleaseScope::None, ReleaseScope::Block, ReleaseScope::Device]
+            [usize::from(to_block) + usize::from(to_device)];
+        SyncContext { has_acquired, will_publish, release }
     }
 }

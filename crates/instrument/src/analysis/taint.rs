@@ -3,9 +3,9 @@
 //! A register is undefined or not as a whole. So where only some of its bits could be undefined and others carry
 //! data, it counts as defined.
 
-use super::access::accesses;
-use super::flow::{Definitions, for_each_result};
-use ptx::{Function, Instruction, Modifier, Opcode, Operand, RegisterId, Space, Type};
+use ptx::{Category, Function, Instruction, Modifier, Opcode, Operand, RegisterId, Space, Type};
+use ptx_analysis::Definitions;
+use ptx_analysis::access::accesses;
 
 /// What an instruction's results are, given its inputs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +29,9 @@ pub enum Flow {
     Select,
 }
 
+const ARITHMETIC: [Category; 4] =
+    [Category::Arithmetic, Category::MultiplyAdd, Category::SignOrExtreme, Category::DotProduct];
+
 pub fn flow(instruction: &Instruction) -> Flow {
     use Opcode::*;
     let is_predicate = instruction.ty() == Some(Type::Pred);
@@ -51,15 +54,15 @@ pub fn flow(instruction: &Instruction) -> Flow {
         (Setp | Set, [_, _, _]) => Flow::Arithmetic,
         (Add | Sub, _) if !instruction.has(Modifier::Sat) => Flow::Sum(2),
         (Fma | Mad, _) if !instruction.has(Modifier::Sat) => Flow::Sum(1),
-        (Abs | Cos | Div | Ex2 | Lg2 | Mad24 | Max | Min | Mul | Mul24 | Neg, _) => Flow::Arithmetic,
-        (Rcp | Rem | Rsqrt | Sin | Sqrt | Tanh | Testp | Dp2a | Dp4a | Sad, _) => Flow::Arithmetic,
+        (Testp, _) => Flow::Arithmetic,
+        (opcode, _) if ARITHMETIC.contains(&opcode.category()) => Flow::Arithmetic,
         _ => Flow::Defined,
     }
 }
 
 /// Whether the instruction brings a value from memory that could hold poison.
 pub fn is_load(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode, Opcode::Ld | Opcode::Ldu)
+    instruction.opcode.category() == Category::Load
         && instruction.space() != Some(Space::Const)
         && instruction.ty().is_some_and(|ty| ty.bits() <= 64)
         && accesses(instruction).is_ok_and(|found| !found.is_empty())
@@ -92,12 +95,12 @@ pub fn followed(function: &Function, from_loads: bool, from_shuffles: bool) -> V
                 feeds[from.index()].push(to);
                 fed_by[to.index()].push(from);
             };
-            for_each_result(instruction, &mut |result| {
+            instruction.for_each_result(&mut |result| {
                 inputs.iter().for_each(|input| input.for_each_register(&mut |input| connect(input, result)));
             });
         }
         if (from_loads && is_load(instruction)) || (from_shuffles && is_shuffle(instruction)) {
-            for_each_result(instruction, &mut |result| sources.push(result));
+            instruction.for_each_result(&mut |result| sources.push(result));
         }
         if instruction.opcode == Opcode::Bra || accesses(instruction).is_ok_and(|found| !found.is_empty()) {
             sinks.extend(instruction.guard.map(|guard| guard.predicate));

@@ -4,10 +4,10 @@
 //! the first, covers the whole span, and the accesses stay free to be reordered and vectorized.
 
 use super::Shared;
-use crate::analysis::access::{Access, accesses};
-use crate::analysis::flow::{ends_run, for_each_result, leaves};
-use crate::analysis::origins::{Origins, Provenance};
+use crate::analysis::ends_run;
 use ptx::{Base, Function, Guard, Instruction, LabelId, Opcode, Operand, RegisterId, Space, Statement};
+use ptx_analysis::access::{Access, accesses};
+use ptx_analysis::origins::{Origins, Provenance};
 use rustc_hash::FxHashMap;
 
 pub struct Group<'a> {
@@ -43,7 +43,7 @@ pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origi
             statement
                 .instruction()
                 .into_iter()
-                .for_each(|it| for_each_result(it, &mut |it| valid_from[it.index()] = position + 1));
+                .for_each(|it| it.for_each_result(&mut |it| valid_from[it.index()] = position + 1));
             open.clear();
             latest_check = None;
             continue;
@@ -70,7 +70,7 @@ pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origi
                 }
             }
         }
-        for_each_result(instruction, &mut |register| valid_from[register.index()] = position + 1);
+        instruction.for_each_result(&mut |register| valid_from[register.index()] = position + 1);
     }
     if !shared.options.keep_going {
         hoist_out_of_loops(function, &mut groups);
@@ -94,7 +94,7 @@ fn hoist_out_of_loops(function: &Function, groups: &mut [Group<'_>]) {
         match instruction.operands.last() {
             Some(&Operand::Label(label)) => _ = uses.entry(label).or_insert(position),
             _ if instruction.opcode == Opcode::Brx => return,
-            _ => for_each_result(instruction, &mut |register| last_write[register.index()] = position),
+            _ => instruction.for_each_result(&mut |register| last_write[register.index()] = position),
         }
     }
     // The label of the loop whose straight beginning this is, if the loop is entered only by falling into it.
@@ -114,9 +114,10 @@ fn hoist_out_of_loops(function: &Function, groups: &mut [Group<'_>]) {
                 head = (is_loop && falls_through).then_some(position);
             }
             Statement::Instruction(instruction) => {
-                head = head.filter(|_| !leaves(instruction));
-                falls_through =
-                    !leaves(instruction) || instruction.guard.is_some() || instruction.opcode == Opcode::Call;
+                head = head.filter(|_| !instruction.transfers_control());
+                falls_through = !instruction.transfers_control()
+                    || instruction.guard.is_some()
+                    || instruction.opcode == Opcode::Call;
             }
             Statement::Pragma(_) => {}
         }

@@ -1,15 +1,15 @@
-//! Makes a twin use the variables and function pointers of the program's own module.
+//! Makes an instrumented kernel use the variables and function pointers of the program's own module.
 //!
 //! A kernel can address only its own module's constant bank, so constant memory is read as the global memory that
 //! backs it.
 
 use super::code::{IntoOperand, in_variable};
-use super::function::Rewriter;
+use super::emitter::Emitter;
 use crate::{Link, Refusal, abi};
 use ptx::{Address, Base, Instruction, Linkage, Module, Opcode, Operand, RegisterId, Space, Statement, Suffix, Symbol};
 use rustc_hash::FxHashMap;
 
-impl Rewriter<'_, '_> {
+impl Emitter<'_, '_> {
     /// Writes one of the original's instructions.
     pub fn copy(&mut self, original: &Instruction) -> Result<(), Refusal> {
         let mut instruction = original.clone();
@@ -57,7 +57,7 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    /// The symbol's index among the links, unless the twin has its own.
+    /// The symbol's index among the links, unless the instrumented kernel has its own.
     fn link(&mut self, symbol: Symbol) -> Option<usize> {
         let shared = &mut *self.shared;
         if let Some(&index) = shared.link_indices.get(&symbol) {
@@ -77,13 +77,13 @@ impl Rewriter<'_, '_> {
                 Link::Variable(variable.name.clone())
             }
         };
-        shared.twin.links.push(link);
-        shared.link_indices.insert(symbol, shared.twin.links.len() - 1);
-        Some(shared.twin.links.len() - 1)
+        shared.instrumented.links.push(link);
+        shared.link_indices.insert(symbol, shared.instrumented.links.len() - 1);
+        Some(shared.instrumented.links.len() - 1)
     }
 }
 
-/// Shrinks the linked variables, which nothing mentions any more, and moves the twin's own to global memory.
+/// Shrinks the linked variables, which nothing mentions any more, and moves the instrumented kernel's own to global memory.
 pub fn settle_variables(module: &mut Module, linked: &FxHashMap<Symbol, usize>) {
     for (id, variable) in (0..).map(ptx::VariableId).zip(&mut module.variables) {
         if linked.contains_key(&Symbol::Variable(id)) {

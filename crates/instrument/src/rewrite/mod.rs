@@ -1,9 +1,10 @@
-//! Turns an extracted kernel into its twin.
+//! Turns an extracted kernel into its instrumented kernel.
 
 #[macro_use]
 mod code;
 mod bounds;
 mod calls;
+mod emitter;
 mod function;
 mod groups;
 mod links;
@@ -13,27 +14,24 @@ mod schedule;
 mod segments;
 mod support;
 mod sync;
-mod taints;
 mod undefined;
 mod watchdog;
 mod written;
 
-use crate::analysis::recursion::CallGraph;
 use crate::extract::{Extract, KERNEL};
-use crate::{Link, Manner, Options, Refusal, Site, SiteKind, Twin, abi};
+use crate::{AccessAttributes, InstrumentedKernel, Link, Options, Refusal, Site, SiteKind, abi};
 use plan::Plan;
 use ptx::{FunctionId, Initializer, Linkage, Module, Space, Symbol, Type, Variable};
+use ptx_analysis::CallGraph;
+use rules::limits::gpu::{LARGE_FUNCTION, MAX_POINTER_ARGUMENTS};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use support::Support;
 
 /// The size of a kernel's parameters, before and from PTX 8.1 on sm_70.
 const PARAMETER_BYTES: [usize; 2] = [4096, 32764];
-const MAX_POINTER_ARGUMENTS: usize = 64;
-/// ptxas takes a second or two for a function of this many instructions, and four times as long for twice as many.
-const LARGE_FUNCTION: usize = 7000;
 
-/// What the functions of one twin share while they are rewritten.
+/// What the functions of one instrumented kernel share while they are rewritten.
 struct Shared<'a> {
     options: &'a Options,
     /// The extract, linked with `support.ptx`.
@@ -45,36 +43,39 @@ struct Shared<'a> {
     is_recursive: Vec<bool>,
     /// How many pointers the launch argument has room for.
     pointer_capacity: usize,
-    /// Each symbol's index in [`Twin::links`].
+    /// Each symbol's index in [`InstrumentedKernel::links`].
     link_indices: FxHashMap<Symbol, usize>,
     /// The contents of [`abi::SITES_SYMBOL`].
     site_rows: Vec<u8>,
     unchecked: BTreeSet<String>,
     plan: &'a Plan<'a>,
-    twin: Twin,
+    instrumented: InstrumentedKernel,
 }
 
 impl Shared<'_> {
     /// Returns the first of them.
     fn reserve_sites(&mut self, count: usize) -> usize {
-        let first = self.twin.sites.len();
-        self.twin.sites.resize(first + count, Site { place: Default::default(), kind: SiteKind::Trap });
+        let first = self.instrumented.sites.len();
+        self.instrumented.sites.resize(first + count, Site { place: Default::default(), kind: SiteKind::Trap });
         self.site_rows.resize((first + count) * abi::SITE_BYTES as usize, 0);
         first
     }
 }
 
-pub fn rewrite(Extract { module: mut own, pointees }: Extract, options: &Options) -> Result<Twin, Refusal> {
+pub fn rewrite(
+    Extract { module: mut own, pointees }: Extract,
+    options: &Options,
+) -> Result<InstrumentedKernel, Refusal> {
     if options.memory && !options.keep_going {
         own.functions.iter_mut().for_each(schedule::compute_addresses_early);
     }
-    let (mut module, mut twin) = add_checks(&own, &pointees, options, false)?;
+    let (mut module, mut instrumented) = add_checks(&own, &pointees, options, false)?;
     let is_large = module.functions.iter().any(|function| function.instructions().count() > LARGE_FUNCTION);
     if is_large && (options.init || options.sync) && !options.follow_in_large {
-        (module, twin) = add_checks(&own, &pointees, options, true)?;
+        (module, instrumented) = add_checks(&own, &pointees, options, true)?;
     }
-    twin.ptx = module.to_string();
-    Ok(twin)
+    instrumented.ptx = module.to_string();
+    Ok(instrumented)
 }
 
 fn add_checks(
@@ -82,18 +83,22 @@ fn add_checks(
     pointees: &[(FunctionId, Link)],
     options: &Options,
     only_watches: bool,
-) -> Result<(Module, Twin), Refusal> {
+) -> Result<(Module, InstrumentedKernel), Refusal> {
     let count = own.functions.len();
     let own_functions = (0..count as u32).map(FunctionId);
     let pointee_ids: Vec<_> = pointees.iter().map(|(id, _)| *id).collect();
     let calls = CallGraph::of(own, &pointee_ids);
     let is_recursive: Vec<_> = own_functions.clone().map(|id| calls.is_recursive(id)).collect();
-    let mut twin = Twin { parameters: own[KERNEL].parameter_layout(), ..Twin::default() };
-    let mut plan = Plan::new(own, count, &pointee_ids, is_recursive.contains(&true), options, &mut twin);
+    let mut instrumented =
+        InstrumentedKernel { parameters: own[KERNEL].parameter_layout(), ..InstrumentedKernel::default() };
+    let mut plan = Plan::new(own, count, &pointee_ids, is_recursive.contains(&true), options, &mut instrumented);
     if only_watches {
+        if plan.finds_skipped_operations {
+            instrumented.omitted.push(findings::Check::Sync);
+        }
         (plan.only_watches, plan.values.stores_sums, plan.finds_skipped_operations) = (true, false, false);
     }
-    twin.tells_progress = options.hang && plan.has_listeners && !is_recursive.contains(&true);
+    instrumented.tells_progress = options.hang && plan.has_acquires && !is_recursive.contains(&true);
     let (mut module, support) = support::link(own.clone(), options, &plan);
     let mut shared = Shared {
         options,
@@ -102,20 +107,20 @@ fn add_checks(
         pointees,
         call_graph: &calls,
         is_recursive: is_recursive.into_iter().map(|is_recursive| is_recursive && options.memory).collect(),
-        pointer_capacity: pointer_capacity(&module, twin.parameters.last().map_or(0, |last| last.end))?,
+        pointer_capacity: pointer_capacity(&module, instrumented.parameters.last().map_or(0, |last| last.end))?,
         link_indices: FxHashMap::default(),
         site_rows: Vec::new(),
         unchecked: BTreeSet::new(),
         plan: &plan,
-        twin,
+        instrumented,
     };
     shared.reserve_sites(plan.recorded.len());
     let defined = own_functions.filter(|&id| module[id].body.is_some());
     let rewritten =
         defined.map(|id| Ok((id, function::rewrite(&mut shared, id)?))).collect::<Result<Vec<_>, Refusal>>()?;
-    let Shared { link_indices, site_rows, unchecked, mut twin, .. } = shared;
-    twin.searches_table |= twin.sites.iter().any(|site| match &site.kind {
-        SiteKind::Recorded(Manner { memory, .. }) | SiteKind::Load(Some(memory)) => memory.may_be_global(),
+    let Shared { link_indices, site_rows, unchecked, mut instrumented, .. } = shared;
+    instrumented.searches_table |= instrumented.sites.iter().any(|site| match &site.kind {
+        SiteKind::Recorded(AccessAttributes { memory, .. }) | SiteKind::Load(Some(memory)) => memory.may_be_global(),
         _ => false,
     });
 
@@ -123,8 +128,10 @@ fn add_checks(
         module[id] = function;
     }
     links::settle_variables(&mut module, &link_indices);
-    define(&mut module[support.links], vec![0; 8 * (abi::FIXED_LINKS + twin.links.len())]);
+    define(&mut module[support.links], vec![0; 8 * (abi::FIXED_LINKS + instrumented.links.len())]);
     define(&mut module[support.sites], site_rows);
+    let pairs = &mut module[support.pairs];
+    (pairs.size, pairs.linkage) = ((plan.recorded.len().pow(2).max(1) as u64).next_multiple_of(4), Linkage::Static);
     for function in module.functions.iter_mut().filter(|function| function.body.is_some()) {
         function.linkage = if function.is_kernel { Linkage::Visible } else { Linkage::Static };
     }
@@ -133,10 +140,10 @@ fn add_checks(
     }
     let directives = &mut module[KERNEL].directives;
     // Spilling what the checks keep costs more than fewer resident blocks do, but a kernel that waits may need all of those.
-    let for_residency = options.resident_registers.filter(|_| twin.waits || !twin.searches_table);
+    let for_residency = options.resident_registers.filter(|_| instrumented.waits || !instrumented.searches_table);
     directives.maxnreg = [directives.maxnreg, options.register_limit, for_residency].into_iter().flatten().min();
-    twin.unchecked = unchecked.into_iter().collect();
-    Ok((module, twin))
+    instrumented.unchecked = unchecked.into_iter().collect();
+    Ok((module, instrumented))
 }
 
 fn pointer_capacity(module: &Module, parameter_bytes: usize) -> Result<usize, Refusal> {

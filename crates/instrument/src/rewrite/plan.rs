@@ -1,23 +1,24 @@
-//! Decides, for the whole twin, what the checks of races, undefined values and barriers have to do.
+//! Decides, for the whole instrumented kernel, what the checks of races, undefined values and barriers have to do.
 
 use super::sync::BarrierCodes;
-use crate::analysis::access::accesses;
 use crate::analysis::conflicts::{Candidate, candidates, keep_conflicting, memory_of};
-use crate::analysis::flow::Definitions;
 use crate::analysis::formulas::formulas;
-use crate::analysis::graph::Node;
 use crate::analysis::ordering::Ordering;
-use crate::analysis::origins::Origins;
 use crate::analysis::taint::{is_load, may_be_sum};
 use crate::extract::KERNEL;
-use crate::{Memory, Options, Twin, abi};
+use crate::{InstrumentedKernel, Memory, Options, abi};
 use findings::{AccessKind, Check};
 use ptx::{FunctionId, Instruction, Modifier, Module, Opcode, Operand, Space};
+use ptx_analysis::Definitions;
+use ptx_analysis::access::accesses;
+use ptx_analysis::graph::Node;
+use ptx_analysis::origins::Origins;
+use rules::race::INDEPENDENT_LANES_TARGET;
 use rustc_hash::FxHashSet;
 
 pub struct Plan<'a> {
     pub ordering: Ordering<'a>,
-    /// In order of their nodes. They are the twin's first sites.
+    /// In order of their nodes. They are the instrumented kernel's first sites.
     pub recorded: Vec<Candidate>,
     /// Threads that meet an undefined value only say so when they end.
     pub only_watches: bool,
@@ -30,10 +31,10 @@ pub struct Plan<'a> {
     pub finds_skipped_operations: bool,
     /// Functions other than the kernel need the thread's stamp.
     pub passes_stamp: bool,
-    pub has_listeners: bool,
+    pub has_acquires: bool,
 }
 
-/// What a twin does with the values in shared and local memory.
+/// What an instrumented kernel does with the values in shared and local memory.
 #[derive(Default)]
 pub struct Values {
     /// The shared memory that loads and atomics may read.
@@ -51,14 +52,16 @@ impl<'a> Plan<'a> {
         pointees: &[FunctionId],
         has_recursion: bool,
         options: &Options,
-        twin: &mut Twin,
+        instrumented: &mut InstrumentedKernel,
     ) -> Plan<'a> {
         let ordering = Ordering::of(module, count, pointees);
         // Calls of ours would undo the one's budget of registers, and the other's frames could outgrow the stack.
         let moves_registers = ordering.graph.instructions().any(|(_, it)| it.opcode == Opcode::Setmaxnreg);
         let mut allows = |check, is_wanted: bool| {
             let is_possible = !moves_registers && (!has_recursion || check == Check::Sync);
-            twin.omitted.extend((is_wanted && !is_possible).then_some(check));
+            if is_wanted && !is_possible {
+                instrumented.omitted.push(check);
+            }
             is_wanted && is_possible
         };
         let [init, race, sync] =
@@ -66,20 +69,23 @@ impl<'a> Plan<'a> {
                 .map(|(check, is_wanted)| allows(check, is_wanted));
 
         let mut recorded = if race { candidates(module, count, &ordering) } else { Vec::new() };
-        for manner in recorded.iter().map(|it| &it.manner).filter(|manner| manner.memory.may_be_global()) {
-            let used = (manner.memory.clone(), manner.kind != AccessKind::Read);
-            if !twin.global_uses.contains(&used) {
-                twin.global_uses.push(used);
+        for attributes in
+            recorded.iter().map(|it| &it.attributes).filter(|attributes| attributes.memory.may_be_global())
+        {
+            let used = (attributes.memory.clone(), attributes.kind != AccessKind::Read);
+            if !instrumented.global_uses.contains(&used) {
+                instrumented.global_uses.push(used);
             }
         }
         keep_conflicting(&mut recorded, &ordering, options.record_all_global);
         if recorded.len() as u64 > abi::MAX_RACE_SITES {
             recorded.truncate(abi::MAX_RACE_SITES as usize);
-            twin.omitted.push(Check::Race);
+            instrumented.omitted.push(Check::Race);
         }
-        twin.formulas = if options.record_all_global { Vec::new() } else { formulas(&module[KERNEL], &recorded) };
-        twin.has_system_fence = ordering.graph.instructions().any(|(_, it)| it.has(Modifier::Sys));
-        twin.assumes_lockstep = module.target.sm < 70;
+        instrumented.formulas =
+            if options.record_all_global { Vec::new() } else { formulas(&module[KERNEL], &recorded) };
+        instrumented.has_system_fence = ordering.graph.instructions().any(|(_, it)| it.has(Modifier::Sys));
+        instrumented.target = module.target.sm;
 
         let first_callee = ordering.graph.node(FunctionId(1), 0);
         let callees_count_time =
@@ -93,8 +99,10 @@ impl<'a> Plan<'a> {
             values: if init { survey_values(module, count) } else { Values::default() },
             barrier_codes: sync.then(|| BarrierCodes::of(&ordering)).flatten(),
             checks_masks: sync,
-            finds_skipped_operations: sync && module.target.sm >= 70 && ordering.can_skip_warp_operation(),
-            has_listeners: ordering.any(|role| role.listens),
+            finds_skipped_operations: sync
+                && module.target.sm >= INDEPENDENT_LANES_TARGET
+                && ordering.can_skip_warp_operation(),
+            has_acquires: ordering.any(|role| role.acquires),
             ordering,
         }
     }
@@ -107,7 +115,7 @@ impl<'a> Plan<'a> {
 
     /// Accesses that are all wide need only every second or fourth cell.
     pub fn grain(&self, is_in_space: fn(&Memory) -> bool) -> u64 {
-        let accesses = self.recorded.iter().filter(|it| is_in_space(&it.manner.memory));
+        let accesses = self.recorded.iter().filter(|it| is_in_space(&it.attributes.memory));
         let grains = accesses.map(|it| 1 << (it.access.needed.start | it.access.needed.end).trailing_zeros());
         grains.min().unwrap_or(4).clamp(4, 16)
     }

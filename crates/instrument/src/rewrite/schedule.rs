@@ -2,9 +2,9 @@
 //!
 //! ptxas moves no load across a branch. With a check before each, loads would wait for memory one at a time.
 
-use crate::analysis::access::accesses;
-use crate::analysis::flow::{ends_run, for_each_result};
-use ptx::{Function, Instruction, Modifier, Opcode, Operand, RegisterId, Statement};
+use crate::analysis::ends_run;
+use ptx::{Function, Instruction, Operand, RegisterId, Statement};
+use ptx_analysis::access::accesses;
 use rustc_hash::FxHashSet;
 
 /// Each address that is computed early holds two registers.
@@ -42,12 +42,12 @@ fn move_to_front(window: &mut [Statement], mut needed: FxHashSet<RegisterId>) ->
     for (index, statement) in window.iter().enumerate().rev() {
         let instruction = statement.instruction()?;
         let (mut is_needed, mut conflicts) = (false, false);
-        for_each_result(instruction, &mut |result| is_needed |= needed.contains(&result));
+        instruction.for_each_result(&mut |result| is_needed |= needed.contains(&result));
         if is_needed {
-            if !is_pure(instruction) {
+            if !is_movable(instruction) {
                 return None;
             }
-            for_each_result(instruction, &mut |result| written_early.extend([result]));
+            instruction.for_each_result(&mut |result| written_early.extend([result]));
             instruction.operands[1..].iter().for_each(|it| it.for_each_register(&mut |input| needed.extend([input])));
             moving.push(index);
         } else {
@@ -68,14 +68,8 @@ fn move_to_front(window: &mut [Statement], mut needed: FxHashSet<RegisterId>) ->
     Some(moving.len())
 }
 
-fn is_pure(instruction: &Instruction) -> bool {
-    use Opcode::*;
+fn is_movable(instruction: &Instruction) -> bool {
     // The special registers with an axis are constant. Others, such as clocks, may not be.
     let may_change = |operand: &Operand| matches!(operand, Operand::Special(it) if !it.as_str().contains('.'));
-    matches!(
-        instruction.opcode,
-        Mov | Add | Sub | Mul | Mad | Shl | Shr | And | Or | Xor | Not | Cvt | Cvta | Min | Max | Selp | Setp
-    ) && instruction.guard.is_none()
-        && !instruction.has(Modifier::Cc)
-        && !instruction.operands.iter().any(may_change)
+    instruction.effects().is_pure && instruction.guard.is_none() && !instruction.operands.iter().any(may_change)
 }

@@ -2,54 +2,17 @@
 //!
 //! ptxas moves no load across a branch or a call. With one for each access, loads would wait for memory one at a time.
 
-use super::code::{Part, when};
-use super::function::Rewriter;
-use super::races::Batch;
-use crate::analysis::access::Access;
+use super::code::Part;
+use super::emitter::Emitter;
 use ptx::{Address, Base, Guard, Instruction, Operand, RegisterId, Space, Type};
-use rustc_hash::FxHashSet;
+use ptx_analysis::access::Access;
 
 /// What a segment may keep in registers until it ends.
 const MAX_KEPT_WORDS: u32 = 16;
 
-#[derive(Default)]
-pub struct Segment {
-    pub kept_words: u32,
-    /// Whether it has a load that is still to be confirmed, for which the memory around it has to stay as it is.
-    pub has_loads: bool,
-    /// The taints that it has read or written.
-    pub touched: FxHashSet<RegisterId>,
-    /// Those whose earlier value it has no use for.
-    pub overwritten: Vec<RegisterId>,
-    pub batches: Vec<Batch>,
-}
-
-impl Rewriter<'_, '_> {
-    pub fn end_segment(&mut self) {
-        let segment = std::mem::take(&mut self.segment);
-        if !self.code.is_empty(Part::Deferred) {
-            // They are zero anyway while the thread is clean, but this way they hold no register until here.
-            segment.overwritten.into_iter().for_each(|taint| emit!(self.code, "mov.b32", taint, 0_i64));
-            let is_dirty = self.is_dirty();
-            self.out_of_line(when(is_dirty), |it| it.code.take_in(Part::Deferred));
-        }
-        segment.batches.into_iter().for_each(|batch| self.record_batch(batch));
-    }
-
+impl Emitter<'_, '_> {
     pub fn is_segment_full(&self) -> bool {
-        self.segment.kept_words >= MAX_KEPT_WORDS
-    }
-
-    /// Writes code that runs only if the guard holds, and then comes back.
-    pub fn out_of_line(&mut self, guard: Option<Guard>, write: impl FnOnce(&mut Self)) {
-        let (cold, resume) = (self.code.label(), self.code.label());
-        emit!(self.code, if guard; "bra", cold);
-        self.code.place(resume);
-        self.in_part(Part::Cold, |it| {
-            it.code.place(cold);
-            write(it);
-            emit!(it.code, "bra", resume);
-        });
+        self.kept_words >= MAX_KEPT_WORDS
     }
 
     /// A register that still has this value when the segment ends.

@@ -1,8 +1,9 @@
-//! Links a twin with the code that it runs out of line.
+//! Links an instrumented kernel with the code that it runs out of line.
 
 use super::plan::Plan;
 use crate::{Memory, Options, abi};
 use ptx::{FunctionId, Module, Symbol, VariableId};
+use rustc_hash::FxHashMap;
 
 const SOURCES: [&str; 4] = [
     include_str!("../support.ptx"),
@@ -16,6 +17,7 @@ const SOURCES: [&str; 4] = [
 pub struct Support {
     pub links: VariableId,
     pub sites: VariableId,
+    pub pairs: VariableId,
     pub dynamic_shared: Symbol,
     pub judge: FunctionId,
     pub fail: FunctionId,
@@ -27,7 +29,7 @@ pub struct Support {
     pub note_once: FunctionId,
     pub fill: FunctionId,
     pub fill_together: FunctionId,
-    pub acquit: FunctionId,
+    pub mark_as_data: FunctionId,
     pub confirm: FunctionId,
     pub keep_source: FunctionId,
     pub report_use: FunctionId,
@@ -41,30 +43,28 @@ pub struct Support {
 impl Support {
     /// Those that are called from many places.
     pub fn entry_points(&self) -> [FunctionId; 7] {
-        [self.judge, self.note, self.acquit, self.confirm, self.report_use, self.touch, self.look]
+        [self.judge, self.note, self.mark_as_data, self.confirm, self.report_use, self.touch, self.look]
     }
 }
 
 /// The handles of `module` stay as they are.
 pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Support) {
-    let mut constants = abi::CONSTANTS.to_vec();
+    let mut constants: FxHashMap<&str, u64> = abi::CONSTANTS.iter().copied().collect();
     constants.extend([
         ("KEEP_GOING", options.keep_going.into()),
         ("HAS_UNSEEN_WRITERS", plan.values.has_unseen_writers.into()),
+        ("RECORDED_SITES", plan.recorded.len() as u64),
         ("SHARED_GRAIN", plan.grain(Memory::may_be_shared)),
         ("GLOBAL_GRAIN", plan.grain(Memory::may_be_global)),
     ]);
-    // One name may be part of another.
-    constants.sort_by_key(|(name, _)| std::cmp::Reverse(name.len()));
-    let substitute = |text: String, (name, value): &(&str, u64)| text.replace(name, &value.to_string());
-    let support = ptx::parse(&constants.iter().fold(SOURCES.concat(), substitute)).expect("our PTX is valid");
-
+    let support = ptx::parse(&with_constants(&SOURCES.concat(), &constants)).expect("our PTX is valid");
     let module = ptx::link(vec![module, support]).expect("our PTX has names of its own");
     let variable = |name| module.variable_named(name).expect("support.ptx declares it");
     let function = |name| module.function_named(&format!("__warpgrind_{name}")).expect("our PTX defines it");
     let support = Support {
         links: variable(abi::LINKS_SYMBOL),
         sites: variable(abi::SITES_SYMBOL),
+        pairs: variable("__warpgrind_pairs"),
         dynamic_shared: Symbol::Variable(variable("__warpgrind_dynamic_shared")),
         judge: function("judge"),
         fail: function("fail"),
@@ -76,7 +76,7 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         note_once: function("note_once"),
         fill: function("fill"),
         fill_together: function("fill_together"),
-        acquit: function("acquit"),
+        mark_as_data: function("mark_as_data"),
         confirm: function("confirm"),
         keep_source: function("keep_source"),
         report_use: function("use"),
@@ -87,4 +87,19 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         touch: function("touch"),
     };
     (module, support)
+}
+
+/// Replaces whole words. A name that is no constant's stays, and the parser then refuses it.
+fn with_constants(source: &str, constants: &FxHashMap<&str, u64>) -> String {
+    let is_separator = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
+    let mut text = String::with_capacity(source.len());
+    for piece in source.split_inclusive(is_separator) {
+        let (word, separator) = piece.split_at(piece.trim_end_matches(is_separator).len());
+        match constants.get(word) {
+            Some(value) => text += &value.to_string(),
+            None => text += word,
+        }
+        text += separator;
+    }
+    text
 }

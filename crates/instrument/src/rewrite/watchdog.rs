@@ -7,16 +7,20 @@
 //! sets that to zero: the count of another loop wraps, a thread leaves such a loop, or a block starts.
 
 use super::code::{Part, at, unless, when};
-use super::function::Rewriter;
-use crate::analysis::loops::Loop;
+use super::emitter::Emitter;
 use crate::{SiteKind, abi};
 use ptx::{Guard, Instruction, LabelId, RegisterId, Special, Type};
+use ptx_analysis::loops::Loop;
 
 /// A loop of weight 1 wraps its count every 4096 rounds.
 const STEP: i64 = 1 << 20;
 
+/// Its registers are made for the first loop that is watched.
+#[derive(Default)]
+pub struct Watchdog(Option<Registers>);
+
 #[derive(Clone, Copy)]
-pub struct Watchdog {
+struct Registers {
     count: RegisterId,
     /// The tick of the thread's first look at the clock, or zero.
     start: RegisterId,
@@ -24,99 +28,99 @@ pub struct Watchdog {
     site: RegisterId,
 }
 
-impl Rewriter<'_, '_> {
+impl Watchdog {
     /// Goes before the loop's backward branch.
-    pub fn watch(&mut self, branch: &Instruction, found: &Loop) {
-        self.shared.twin.waits |= found.listens && self.shared.plan.has_listeners && !found.is_counted;
-        let tells_progress = self.shared.twin.tells_progress;
-        if !tells_progress && (found.is_counted || !(self.shared.options.hang || found.listens)) {
+    pub fn watch(&mut self, out: &mut Emitter<'_, '_>, branch: &Instruction, found: &Loop) {
+        out.shared.instrumented.waits |= found.reads_flags && out.shared.plan.has_acquires && !found.is_counted;
+        let tells_progress = out.shared.instrumented.tells_progress;
+        if !tells_progress && (found.is_counted || !(out.shared.options.hang || found.reads_flags)) {
             return;
         }
         let only_waits = tells_progress && found.waits.is_some();
-        let Watchdog { count, start, stalled, site } = self.watchdog();
-        let (step, cold, resume) = (STEP * i64::from(found.weight), self.code.label(), self.code.label());
-        emit!(self.code, "add.u32", count, count, step);
-        let has_wrapped = value!(self.code, Pred, "setp.lt.u32", count, step);
-        emit!(self.code, if when(has_wrapped); "bra", cold);
-        self.code.place(resume);
+        let Registers { count, start, stalled, site } = self.registers(out);
+        let (step, cold, resume) = (STEP * i64::from(found.weight), out.code.label(), out.code.label());
+        emit!(out.code, "add.u32", count, count, step);
+        let has_wrapped = value!(out.code, Pred, "setp.lt.u32", count, step);
+        emit!(out.code, if when(has_wrapped); "bra", cold);
+        out.code.place(resume);
 
-        let number = self.add_site(branch, SiteKind::Loop { polls: found.polls }, &[]);
-        self.in_part(Part::Cold, |it| {
-            it.code.place(cold);
-            let time = value!(it.code, B64, "mov.u64", Special::Globaltimer);
-            let ticks = value!(it.code, B64, "shr.u64", time, 20_i64);
-            let now = value!(it.code, B32, "cvt.u32.u64", ticks);
-            let is_first_look = value!(it.code, Pred, "setp.eq.u32", start, 0_i64);
-            emit!(it.code, "selp.b32", start, now, start, is_first_look);
-            let state = it.state();
-            let elapsed = value!(it.code, B32, "sub.s32", now, start);
+        let number = out.add_site(branch, SiteKind::Loop { polls: found.polls }, &[]);
+        out.in_part(Part::Cold, |out| {
+            out.code.place(cold);
+            let time = value!(out.code, B64, "mov.u64", Special::Globaltimer);
+            let ticks = value!(out.code, B64, "shr.u64", time, 20_i64);
+            let now = value!(out.code, B32, "cvt.u32.u64", ticks);
+            let is_first_look = value!(out.code, Pred, "setp.eq.u32", start, 0_i64);
+            emit!(out.code, "selp.b32", start, now, start, is_first_look);
+            let state = out.state();
+            let elapsed = value!(out.code, B32, "sub.s32", now, start);
             if tells_progress && !only_waits {
-                it.tell_progress(None);
+                self.tell_progress(out, None);
             }
             if !only_waits {
-                let budget = value!(it.code, B32, "ld.global.u32", at(state, abi::STATE_BUDGET));
-                let limit = value!(it.code, B32, "min.s32", budget, abi::LONG_TICKS);
-                let stop = value!(it.code, B32, "ld.volatile.global.u32", at(state, abi::STATE_STOP));
-                let is_late = value!(it.code, Pred, "setp.gt.s32", elapsed, limit);
-                let must_look = value!(it.code, Pred, "setp.ne.or.u32", stop, 0_i64, is_late);
-                emit!(it.code, if unless(must_look); "bra", resume);
+                let budget = value!(out.code, B32, "ld.global.u32", at(state, abi::STATE_BUDGET));
+                let limit = value!(out.code, B32, "min.s32", budget, abi::LONG_TICKS);
+                let stop = value!(out.code, B32, "ld.volatile.global.u32", at(state, abi::STATE_STOP));
+                let is_late = value!(out.code, Pred, "setp.gt.s32", elapsed, limit);
+                let must_look = value!(out.code, Pred, "setp.ne.or.u32", stop, 0_i64, is_late);
+                emit!(out.code, if unless(must_look); "bra", resume);
             }
-            let arguments = operands![it.context(), number, elapsed, i64::from(only_waits)];
-            let verdict = it.code.call_for(Type::B32, it.shared.support.look, arguments);
-            let must_stop = value!(it.code, Pred, "setp.ne.u32", verdict, 0_i64);
-            emit!(it.code, if unless(must_stop); "bra", resume);
-            emit!(it.code, "mov.b32", site, number);
-            emit!(it.code, "bra", stalled);
+            let arguments = operands![out.context(), number, elapsed, i64::from(only_waits)];
+            let verdict = out.code.call_for(Type::B32, out.shared.support.look, arguments);
+            let must_stop = value!(out.code, Pred, "setp.ne.u32", verdict, 0_i64);
+            emit!(out.code, if unless(must_stop); "bra", resume);
+            emit!(out.code, "mov.b32", site, number);
+            emit!(out.code, "bra", stalled);
         });
     }
 
-    fn watchdog(&mut self) -> Watchdog {
-        *self.watchdog.get_or_insert_with(|| {
-            let [count, start, site] = [Type::B32; 3].map(|ty| self.code.register(ty));
-            Watchdog { count, start, stalled: self.code.label(), site }
+    fn registers(&mut self, out: &mut Emitter<'_, '_>) -> Registers {
+        *self.0.get_or_insert_with(|| {
+            let [count, start, site] = [Type::B32; 3].map(|ty| out.code.register(ty));
+            Registers { count, start, stalled: out.code.label(), site }
         })
     }
 
-    fn tell_progress(&mut self, guard: Option<Guard>) {
-        let state = self.state();
-        emit!(self.code, if guard; "st.volatile.global.u32", at(state, abi::STATE_QUIET), 0_i64);
+    fn tell_progress(&mut self, out: &mut Emitter<'_, '_>, guard: Option<Guard>) {
+        let state = out.state();
+        emit!(out.code, if guard; "st.volatile.global.u32", at(state, abi::STATE_QUIET), 0_i64);
     }
 
     /// The first thread of every sixteenth block tells that blocks are still starting.
-    pub fn tell_start(&mut self) {
-        if self.original.is_kernel && self.shared.twin.tells_progress {
-            self.in_part(Part::Prologue, |it| {
-                let block = value!(it.code, B32, "mov.u32", Special::CtaidX);
-                let mut bits = value!(it.code, B32, "and.b32", block, 15_i64);
+    pub fn tell_start(&mut self, out: &mut Emitter<'_, '_>) {
+        if out.original.is_kernel && out.shared.instrumented.tells_progress {
+            out.in_part(Part::Prologue, |out| {
+                let block = value!(out.code, B32, "mov.u32", Special::CtaidX);
+                let mut bits = value!(out.code, B32, "and.b32", block, 15_i64);
                 for axis in [Special::TidX, Special::TidY, Special::TidZ] {
-                    let index = value!(it.code, B32, "mov.u32", axis);
-                    bits = value!(it.code, B32, "or.b32", bits, index);
+                    let index = value!(out.code, B32, "mov.u32", axis);
+                    bits = value!(out.code, B32, "or.b32", bits, index);
                 }
-                let is_first = value!(it.code, Pred, "setp.eq.u32", bits, 0_i64);
-                it.tell_progress(when(is_first));
+                let is_first = value!(out.code, Pred, "setp.eq.u32", bits, 0_i64);
+                self.tell_progress(out, when(is_first));
             });
         }
     }
 
     /// Goes before a way out of a loop that only waits. A thread that has not waited long says nothing.
-    pub fn tell_release(&mut self, leaves: Option<Guard>) {
-        if self.shared.twin.tells_progress {
-            let start = self.watchdog().start;
-            self.only_if(leaves, |it| {
-                let has_waited = value!(it.code, Pred, "setp.ne.u32", start, 0_i64);
-                it.tell_progress(when(has_waited));
+    pub fn tell_release(&mut self, out: &mut Emitter<'_, '_>, leaves: Option<Guard>) {
+        if out.shared.instrumented.tells_progress {
+            let start = self.registers(out).start;
+            out.only_if(leaves, |out| {
+                let has_waited = value!(out.code, Pred, "setp.ne.u32", start, 0_i64);
+                self.tell_progress(out, when(has_waited));
             });
         }
     }
 
-    pub fn finish_watchdog(&mut self) {
-        let Some(Watchdog { count, start, stalled, site }) = self.watchdog else { return };
-        self.in_part(Part::Prologue, |it| [count, start].map(|register| emit!(it.code, "mov.b32", register, 0_i64)));
-        self.in_part(Part::Cold, |it| {
-            it.code.place(stalled);
-            let context = it.context();
-            it.code.call(it.shared.support.stall, None, operands![context, site]);
-            emit!(it.code, "exit");
+    pub fn finish(&mut self, out: &mut Emitter<'_, '_>) {
+        let Some(Registers { count, start, stalled, site }) = self.0 else { return };
+        out.in_part(Part::Prologue, |out| [count, start].map(|register| emit!(out.code, "mov.b32", register, 0_i64)));
+        out.in_part(Part::Cold, |out| {
+            out.code.place(stalled);
+            let context = out.context();
+            out.code.call(out.shared.support.stall, None, operands![context, site]);
+            emit!(out.code, "exit");
         });
     }
 }

@@ -4,20 +4,24 @@ pub mod last_error;
 mod options;
 mod pointers;
 mod table;
+mod transfers;
 
 pub use options::{Bits, Choice, Hint, Label, Redundant};
 pub use pointers::{In, Out, Text};
-pub use table::{Entry, Flavor, address_of, refusal_of, refuse};
+pub use table::{Entry, Flavor, address_of, refusal_of, refuse, symbol_in_version, transfer_of};
+pub(crate) use transfers::transfers;
+pub use transfers::{Describe, FromWords, NamedMemory, Queue};
 
 use crate::process::{self, Process};
-use findings::Obstacle;
+use backend_cpu::{Session, Subject};
+use findings::FatalError;
+use host::Call;
 use last_error::RuntimeCopy;
-use runtime::cpu::{Session, Subject};
-use runtime::{Api, Call, Code, Error, Result};
+use rules::{Api, Code, Error, Result};
 
 /// Defines CUDA functions that return a status, as `pub fn entries()`.
 ///
-/// Names joined by `|` share a signature and a body. A name that ends in `__12` serves CUDA 12's runtime only. Twins
+/// Names joined by `|` share a signature and a body. A name that ends in `__12` serves CUDA 12's runtime only. Variants
 /// for the per-thread default stream come by themselves.
 macro_rules! api {
     ($(fn $($name:ident)|+ ($($parameter:tt)*) $body:block)*) => {
@@ -33,7 +37,7 @@ macro_rules! api {
         [$($crate::abi::api!(@entry $name $parameters)),+]
     }};
     (@body ($call:ident $(, $argument:ident: $type:ty)* $(,)?) $body:block) => {
-        fn body($call: &runtime::Call $(, $argument: $type)*) -> runtime::Result $body
+        fn body($call: &host::Call $(, $argument: $type)*) -> rules::Result $body
     };
     (@entry $name:ident ($call:ident $(, $argument:ident: $type:ty)* $(,)?)) => {{
         extern "C" fn entry<const PER_THREAD: bool>(
@@ -46,6 +50,7 @@ macro_rules! api {
         $crate::abi::Entry {
             name: stringify!($name),
             addresses: [entry::<false> as *const (), entry::<true> as *const ()].map(|it| it as usize),
+            transfer: None,
             #[cfg(test)]
             parameters: Some(&[$((stringify!($argument), stringify!($type))),*]),
         }
@@ -69,7 +74,7 @@ pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, bo
     let api = if name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     let call = Call::new(name, api, per_thread, &Process);
     let run = || crate::spare_stack::with_room(|| body(&call).err().map(|error| settle(&call, error)));
-    let Some(code) = crate::python::with_lines_noted(name, run) else { return 0 };
+    let Some(code) = crate::python::with_lines_noted(&call, run) else { return 0 };
     if let Some(copy) = copy.filter(|_| api == Api::Runtime && code != Code::NOT_READY) {
         copy.set_last_error(code.0);
     }
@@ -79,20 +84,22 @@ pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, bo
 /// Reports a failure, and returns the code for the program unless the run must stop.
 pub fn settle(call: &Call, error: Error) -> Code {
     let reporter = process::reporter();
-    let obstacle = match error {
+    let fatal = match error {
         Error::Consequence(code) => return code,
         Error::Refused(code, problem) => {
             process::virtual_gpus_reporter().refused(call, code, *problem);
             return code;
         }
-        Error::Stop(obstacle) => *obstacle,
-        Error::Unsupported(detail) => Obstacle::UnsupportedCall { name: call.name.into(), detail: Some(detail.into()) },
+        Error::Stop(fatal) => *fatal,
+        Error::Unsupported(detail) => {
+            FatalError::UnsupportedCall { name: call.name.into(), detail: Some(detail.into()) }
+        }
         Error::Unknown { what, number } => {
             let detail = Some(format!("{what} {number}, which CUDA 13.5 does not have"));
-            Obstacle::UnsupportedCall { name: call.name.into(), detail }
+            FatalError::UnsupportedCall { name: call.name.into(), detail }
         }
     };
-    reporter.stop(obstacle, call.stack())
+    reporter.stop(fatal, call.stack())
 }
 
 /// Shorthands for the process's one runtime.

@@ -1,10 +1,10 @@
 //! Flags and enumerators that the program passes.
 //!
-//! Their numbers can be read only through a table of [`runtime::options`], so none is dropped unseen. A test holds each
+//! Their numbers can be read only through a table of [`rules::options`], so none is dropped unseen. A test holds each
 //! function to all the parameters that NVIDIA's header gives it, and an unused one must have a type that says why.
 
-use runtime::Result;
-use runtime::options::{Enumeration, Flags};
+use rules::Result;
+use rules::options::{Enumeration, Flags};
 
 #[repr(transparent)]
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 //! Values of these types come only from C, as arguments or inside them. There the API's contract says that each is
 //! null or points to as many elements as its function documents, which is what makes the methods safe.
 
-use runtime::{Error, Result};
+use rules::{Error, Result};
 use std::ffi::{CStr, c_char};
 
 /// To be read.
@@ -47,6 +47,12 @@ impl<T: Copy> In<T> {
 
     pub fn address(self) -> u64 {
         self.0 as u64
+    }
+
+    /// # Safety
+    /// The word must be a pointer argument of the program's call, to what the function documents.
+    pub unsafe fn from_word(word: u64) -> In<T> {
+        In(word as *const T)
     }
 
     /// For a pointer to `void`, a union or a structure that other arguments describe.

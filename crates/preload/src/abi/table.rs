@@ -1,9 +1,9 @@
 //! Which of our functions stands for a CUDA function of a given name.
 
-use super::public_name;
+use super::{FromWords, public_name};
 use crate::arch::{REFUSAL_BYTES, REFUSALS, refusals};
 use crate::process;
-use findings::Obstacle;
+use findings::FatalError;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -12,7 +12,9 @@ pub struct Entry {
     pub name: &'static str,
     /// For the legacy and for the per-thread default stream.
     pub addresses: [usize; 2],
-    /// The name and the type of each, if the function returns a status.
+    /// Set for a copy or a fill, which a real GPU follows by the same declaration.
+    pub transfer: Option<FromWords>,
+    /// The name and the type of each parameter, if the function returns a status.
     #[cfg(test)]
     pub parameters: Option<&'static [(&'static str, &'static str)]>,
 }
@@ -33,6 +35,15 @@ static ENTRIES: LazyLock<FxHashMap<&str, Entry>> =
 /// The number of each function that CUDA has.
 static NUMBERS: LazyLock<FxHashMap<&str, usize>> = LazyLock::new(|| all_names().zip(0..REFUSALS).collect());
 
+/// For each public name, its symbols and the versions from which they apply.
+static VERSIONS: LazyLock<FxHashMap<&str, Vec<(u32, &str)>>> = LazyLock::new(|| {
+    let mut versions: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    for (symbol, since) in stubs::driver_functions() {
+        versions.entry(public_name(symbol)).or_default().extend(since.map(|since| (since, symbol)));
+    }
+    versions
+});
+
 fn all_names() -> impl Iterator<Item = &'static str> {
     stubs::runtime_functions().chain(stubs::driver_functions().map(|(name, _)| name))
 }
@@ -41,13 +52,25 @@ fn all_names() -> impl Iterator<Item = &'static str> {
 /// the run by its name.
 pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
     let refusal = refusal_of(symbol).filter(|_| symbol != SELF_SUFFICIENT)?;
-    let twin_of = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
-    let name = twin_of.unwrap_or(symbol);
+    let legacy_name = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
+    let name = legacy_name.unwrap_or(symbol);
     let older = (flavor == Flavor::Runtime12).then(|| ENTRIES.get(&*format!("{name}__12"))).flatten();
     Some(match older.or_else(|| ENTRIES.get(name)) {
-        Some(entry) => entry.addresses[usize::from(twin_of.is_some())],
+        Some(entry) => entry.addresses[usize::from(legacy_name.is_some())],
         None => refusal,
     })
+}
+
+/// `symbol` has its revision, but no suffix for the per-thread default stream.
+pub fn transfer_of(symbol: &str) -> Option<FromWords> {
+    ENTRIES.get(symbol)?.transfer
+}
+
+/// The symbol that `cuGetProcAddress` selects for a version of CUDA. The outer `None` means that the driver has no such
+/// function in any version.
+pub fn symbol_in_version(name: &str, version: u32) -> Option<Option<&'static str>> {
+    let revisions = VERSIONS.get(name)?.iter().filter(|&&(since, _)| since <= version);
+    Some(revisions.max().map(|&(_, symbol)| symbol))
 }
 
 pub fn refusal_of(symbol: &str) -> Option<usize> {
@@ -56,8 +79,9 @@ pub fn refusal_of(symbol: &str) -> Option<usize> {
 
 pub extern "C" fn refuse(number: u32) -> ! {
     let name = all_names().nth(number as usize).map_or("", public_name);
-    crate::python::with_lines_noted(name, || {
-        process::stop(Obstacle::UnsupportedCall { name: name.into(), detail: None })
+    let call = host::Call::new(name, rules::Api::Runtime, false, &process::Process);
+    crate::python::with_lines_noted(&call, || {
+        process::stop(FatalError::UnsupportedCall { name: name.into(), detail: None })
     })
 }
 
@@ -72,6 +96,15 @@ mod tests {
         let unknown: Vec<_> =
             ENTRIES.keys().filter(|name| !NUMBERS.contains_key(name.trim_end_matches("__12"))).collect();
         assert!(unknown.is_empty(), "{unknown:?}");
+    }
+
+    #[test]
+    fn a_real_gpu_follows_every_copy_and_fill_that_the_virtual_one_serves() {
+        use rules::calls::CallClass;
+        for Entry { name, transfer, .. } in ENTRIES.values().filter(|entry| !entry.name.contains("cuda")) {
+            let class = CallClass::of(public_name(name), rules::Api::Driver);
+            assert_eq!(transfer.is_some(), class == CallClass::Transfer, "{name}");
+        }
     }
 
     /// The number of parameters of each function that the toolkit's headers declare.

@@ -2,9 +2,10 @@
 
 use super::shaped_copies::Triple;
 use crate::abi::{Bits, In, Out, Served, api};
-use runtime::cpu::{ArrayLayout, ChannelKind, ElementFormat, Subject};
-use runtime::options::ARRAY;
-use runtime::{Call, Code, Error, Result};
+use backend_cpu::{ArrayLayout, ChannelKind, ElementFormat, Subject};
+use host::Call;
+use rules::options::ARRAY;
+use rules::{Code, Error, Result};
 
 const KINDS: [ChannelKind; 3] = [ChannelKind::Signed, ChannelKind::Unsigned, ChannelKind::Float];
 const NO_KIND: u32 = 3;

@@ -1,9 +1,10 @@
 //! The current device and context, and their settings.
 
 use crate::abi::{Bits, Choice, In, Out, Redundant, Served, api};
-use runtime::cpu::Subject;
-use runtime::options::{self, CONTEXT, DEVICE_FLAGS_ARE_VALID, LIMIT, NO_FLAGS};
-use runtime::{Call, Error, Result};
+use backend_cpu::Subject;
+use host::Call;
+use rules::options::{self, CONTEXT, DEVICE_FLAGS_ARE_VALID, LIMIT, NO_FLAGS};
+use rules::{Error, Result};
 
 const API_VERSION: u32 = 3020;
 const FOUR_BYTE_BANKS: u32 = 1;

@@ -1,11 +1,11 @@
 //! Copies and fills of one run of bytes.
 
 use super::managed::MemLocation;
-use crate::abi::{Bits, Choice, In, Out, Redundant, Served, api};
-use runtime::cpu::Blocking::{self, OnStream, Synchronous};
-use runtime::cpu::{Fill, Session, Side, Transfer};
-use runtime::options::{self, FIRST_WRITE_VALUE, NO_FLAGS, NO_MEMORY_BARRIER};
-use runtime::{Call, Code, Error, Result};
+use crate::abi::{Bits, Choice, In, NamedMemory, Out, Queue, Redundant, transfers};
+use rules::options::{self, FIRST_WRITE_VALUE, NO_FLAGS, NO_MEMORY_BARRIER};
+use rules::transfers::Blocking::{self, OnStream, Synchronous};
+use rules::transfers::{Fill, Request, Side, Transfer};
+use rules::{Code, Error, Result};
 
 /// Among `cudaMemcpySrcAccessOrder`.
 const DURING_CALL: u32 = 2;
@@ -51,44 +51,54 @@ pub fn linear(to: u64, from: u64, len: u64, kind: Kind) -> Result<Transfer> {
     Ok(Transfer::new(Side::linear(to, to_device), Side::linear(from, from_device), [len, 1, 1]))
 }
 
-pub fn to_symbol(session: &mut Session, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) -> Result<Transfer> {
-    let to = session.symbol_side(symbol, offset)?;
+pub fn to_symbol(
+    memory: &mut dyn NamedMemory,
+    symbol: u64,
+    from: u64,
+    len: u64,
+    offset: u64,
+    kind: Kind,
+) -> Result<Transfer> {
+    let to = memory.symbol(symbol, offset)?;
     Ok(Transfer::new(to, Side::linear(from, kind.require_device(0)?[1]), [len, 1, 1]))
 }
 
-pub fn from_symbol(session: &mut Session, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind) -> Result<Transfer> {
-    let from = session.symbol_side(symbol, offset)?;
+pub fn from_symbol(
+    memory: &mut dyn NamedMemory,
+    to: u64,
+    symbol: u64,
+    len: u64,
+    offset: u64,
+    kind: Kind,
+) -> Result<Transfer> {
+    let from = memory.symbol(symbol, offset)?;
     Ok(Transfer::new(Side::linear(to, kind.require_device(1)?[0]), from, [len, 1, 1]))
 }
 
-pub fn enter(call: &Call, blocking: Blocking) -> Result<Session<'_>> {
-    match blocking {
-        Synchronous => call.enter(),
-        OnStream(stream) => call.on_stream(stream),
-    }
-}
-
 /// Copies what `describe` makes of the call's arguments.
-pub fn copy_with(call: &Call, blocking: Blocking, describe: impl FnOnce(&mut Session) -> Result<Transfer>) -> Result {
-    let mut session = enter(call, blocking)?;
-    let transfer = describe(&mut session)?;
-    session.copy(transfer, blocking)
+pub fn copy_with(
+    queue: &dyn Queue,
+    blocking: Blocking,
+    describe: impl Fn(&mut dyn NamedMemory) -> Result<Transfer>,
+) -> Result {
+    queue.submit(blocking, &|memory| describe(memory).map(Request::Copy))
 }
 
-fn copy(call: &Call, to: u64, from: u64, len: u64, kind: Kind, blocking: Blocking) -> Result {
-    copy_with(call, blocking, |_| linear(to, from, len, kind))
+fn copy(queue: &dyn Queue, to: u64, from: u64, len: u64, kind: Kind, blocking: Blocking) -> Result {
+    copy_with(queue, blocking, |_| linear(to, from, len, kind))
 }
 
 /// Fills `rows` rows of `count` elements, each as wide as `value`'s type.
 pub fn fill<T: Into<u64>>(
-    call: &Call,
+    queue: &dyn Queue,
     to: u64,
     pitch: u64,
     value: T,
     [count, rows]: [u64; 2],
     blocking: Blocking,
 ) -> Result {
-    enter(call, blocking)?.fill(rows_of(to, pitch, value, [count, rows]), blocking)
+    let fill = rows_of(to, pitch, value, [count, rows]);
+    queue.submit(blocking, &|_| Ok(Request::Fill(fill)))
 }
 
 fn rows_of<T: Into<u64>>(to: u64, pitch: u64, value: T, [count, rows]: [u64; 2]) -> Fill {
@@ -96,13 +106,14 @@ fn rows_of<T: Into<u64>>(to: u64, pitch: u64, value: T, [count, rows]: [u64; 2])
     Fill { to, extent: [count.saturating_mul(element), rows, 1], value: value.into(), element }
 }
 
-fn write_value(call: &Call, stream: u64, to: u64, value: impl Into<u64>, flags: u32) -> Result {
-    call.on_stream(stream)?.write_value(rows_of(to, 0, value, [1, 1]), stream, flags & NO_MEMORY_BARRIER == 0)
+fn write_value(queue: &dyn Queue, stream: u64, to: u64, value: impl Into<u64>, flags: u32) -> Result {
+    let (fill, has_fence) = (rows_of(to, 0, value, [1, 1]), flags & NO_MEMORY_BARRIER == 0);
+    queue.submit(OnStream(stream), &|_| Ok(Request::Word { fill, has_fence }))
 }
 
 /// Each of `attributes` holds from the copy that `starts` gives for it.
 fn copy_batch(
-    call: &Call,
+    queue: &dyn Queue,
     [to, from, lens]: [&[u64]; 3],
     attributes: &[BatchAttributes],
     starts: &[usize],
@@ -115,120 +126,122 @@ fn copy_batch(
     )?;
     let mut copies = Vec::new();
     for (BatchAttributes { source_order, hints, flags }, end) in attributes.iter().zip(ends) {
-        hints.iter().try_for_each(|hint| hint.kind.of(&options::LOCATION_HINT).map(drop))?;
+        for hint in hints {
+            hint.kind.of(&options::LOCATION_HINT)?;
+        }
         flags.of(&options::BATCH_COPY)?;
         let is_read_now = source_order.of(&options::SOURCE_ACCESS_ORDER)? == DURING_CALL;
         for at in copies.len()..end {
             copies.push((linear(to[at], from[at], lens[at], Kind::INFERRED)?, is_read_now));
         }
     }
-    call.on_stream(stream)?.copy_batch(copies, stream)
+    queue.submit(OnStream(stream), &|_| Ok(Request::Batch(copies.clone())))
 }
 
-api! {
-    fn cudaMemcpy(call, to: u64, from: u64, len: u64, kind: Kind) {
-        copy(call, to, from, len, kind, Synchronous)
+transfers! {
+    fn cudaMemcpy(queue, to: u64, from: u64, len: u64, kind: Kind) {
+        copy(queue, to, from, len, kind, Synchronous)
     }
-    fn cudaMemcpyAsync(call, to: u64, from: u64, len: u64, kind: Kind, stream: u64) {
-        copy(call, to, from, len, kind, OnStream(stream))
+    fn cudaMemcpyAsync(queue, to: u64, from: u64, len: u64, kind: Kind, stream: u64) {
+        copy(queue, to, from, len, kind, OnStream(stream))
     }
-    fn cuMemcpy(call, to: u64, from: u64, len: u64) {
-        copy(call, to, from, len, Kind::INFERRED, Synchronous)
+    fn cuMemcpy(queue, to: u64, from: u64, len: u64) {
+        copy(queue, to, from, len, Kind::INFERRED, Synchronous)
     }
-    fn cuMemcpyAsync(call, to: u64, from: u64, len: u64, stream: u64) {
-        copy(call, to, from, len, Kind::INFERRED, OnStream(stream))
+    fn cuMemcpyAsync(queue, to: u64, from: u64, len: u64, stream: u64) {
+        copy(queue, to, from, len, Kind::INFERRED, OnStream(stream))
     }
-    fn cuMemcpyHtoD_v2(call, to: u64, from: u64, len: u64) {
-        copy(call, to, from, len, Kind::TO_DEVICE, Synchronous)
+    fn cuMemcpyHtoD_v2(queue, to: u64, from: u64, len: u64) {
+        copy(queue, to, from, len, Kind::TO_DEVICE, Synchronous)
     }
-    fn cuMemcpyHtoDAsync_v2(call, to: u64, from: u64, len: u64, stream: u64) {
-        copy(call, to, from, len, Kind::TO_DEVICE, OnStream(stream))
+    fn cuMemcpyHtoDAsync_v2(queue, to: u64, from: u64, len: u64, stream: u64) {
+        copy(queue, to, from, len, Kind::TO_DEVICE, OnStream(stream))
     }
-    fn cuMemcpyDtoH_v2(call, to: u64, from: u64, len: u64) {
-        copy(call, to, from, len, Kind::TO_HOST, Synchronous)
+    fn cuMemcpyDtoH_v2(queue, to: u64, from: u64, len: u64) {
+        copy(queue, to, from, len, Kind::TO_HOST, Synchronous)
     }
-    fn cuMemcpyDtoHAsync_v2(call, to: u64, from: u64, len: u64, stream: u64) {
-        copy(call, to, from, len, Kind::TO_HOST, OnStream(stream))
+    fn cuMemcpyDtoHAsync_v2(queue, to: u64, from: u64, len: u64, stream: u64) {
+        copy(queue, to, from, len, Kind::TO_HOST, OnStream(stream))
     }
-    fn cuMemcpyDtoD_v2(call, to: u64, from: u64, len: u64) {
-        copy(call, to, from, len, Kind::ON_DEVICE, Synchronous)
+    fn cuMemcpyDtoD_v2(queue, to: u64, from: u64, len: u64) {
+        copy(queue, to, from, len, Kind::ON_DEVICE, Synchronous)
     }
-    fn cuMemcpyDtoDAsync_v2(call, to: u64, from: u64, len: u64, stream: u64) {
-        copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+    fn cuMemcpyDtoDAsync_v2(queue, to: u64, from: u64, len: u64, stream: u64) {
+        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream))
     }
-    fn cudaMemcpyPeer(call, to: u64, to_device: i32, from: u64, from_device: i32, len: u64) {
-        call.device(to_device).and(call.device(from_device))?;
-        copy(call, to, from, len, Kind::ON_DEVICE, Synchronous)
+    fn cudaMemcpyPeer(queue, to: u64, to_device: i32, from: u64, from_device: i32, len: u64) {
+        queue.check_device(to_device).and(queue.check_device(from_device))?;
+        copy(queue, to, from, len, Kind::ON_DEVICE, Synchronous)
     }
-    fn cudaMemcpyPeerAsync(call, to: u64, to_device: i32, from: u64, from_device: i32, len: u64, stream: u64) {
-        call.device(to_device).and(call.device(from_device))?;
-        copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+    fn cudaMemcpyPeerAsync(queue, to: u64, to_device: i32, from: u64, from_device: i32, len: u64, stream: u64) {
+        queue.check_device(to_device).and(queue.check_device(from_device))?;
+        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream))
     }
-    fn cuMemcpyPeer(call, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64) {
-        copy(call, to, from, len, Kind::ON_DEVICE, Synchronous)
+    fn cuMemcpyPeer(queue, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64) {
+        copy(queue, to, from, len, Kind::ON_DEVICE, Synchronous)
     }
     fn cuMemcpyPeerAsync(
-        call, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64, stream: u64,
+        queue, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64, stream: u64,
     ) {
-        copy(call, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream))
     }
     fn cudaMemcpyBatchAsync | cuMemcpyBatchAsync_v2(
-        call, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
+        queue, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
         starts: In<usize>, kinds: usize, stream: u64,
     ) {
         let copies = [to.slice(count)?, from.slice(count)?, lens.slice(count)?];
-        copy_batch(call, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
+        copy_batch(queue, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
     }
     fn cudaMemcpyBatchAsync__12 | cuMemcpyBatchAsync(
-        call, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
+        queue, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
         starts: In<usize>, kinds: usize, failed: Out<usize>, stream: u64,
     ) {
         // This value blames no one copy.
         failed.offer(usize::MAX);
         let copies = [to.slice(count)?, from.slice(count)?, lens.slice(count)?];
-        copy_batch(call, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
+        copy_batch(queue, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
     }
-    fn cudaMemcpyToSymbol(call, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) {
-        copy_with(call, Synchronous, |session| to_symbol(session, symbol, from, len, offset, kind))
+    fn cudaMemcpyToSymbol(queue, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) {
+        copy_with(queue, Synchronous, |memory| to_symbol(memory, symbol, from, len, offset, kind))
     }
-    fn cudaMemcpyToSymbolAsync(call, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind, stream: u64) {
-        copy_with(call, OnStream(stream), |session| to_symbol(session, symbol, from, len, offset, kind))
+    fn cudaMemcpyToSymbolAsync(queue, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind, stream: u64) {
+        copy_with(queue, OnStream(stream), |memory| to_symbol(memory, symbol, from, len, offset, kind))
     }
-    fn cudaMemcpyFromSymbol(call, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind) {
-        copy_with(call, Synchronous, |session| from_symbol(session, to, symbol, len, offset, kind))
+    fn cudaMemcpyFromSymbol(queue, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind) {
+        copy_with(queue, Synchronous, |memory| from_symbol(memory, to, symbol, len, offset, kind))
     }
-    fn cudaMemcpyFromSymbolAsync(call, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind, stream: u64) {
-        copy_with(call, OnStream(stream), |session| from_symbol(session, to, symbol, len, offset, kind))
+    fn cudaMemcpyFromSymbolAsync(queue, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind, stream: u64) {
+        copy_with(queue, OnStream(stream), |memory| from_symbol(memory, to, symbol, len, offset, kind))
     }
 
-    fn cudaMemset | cuMemsetD8_v2(call, to: u64, value: u32, len: u64) {
-        fill(call, to, 0, value as u8, [len, 1], Synchronous)
+    fn cudaMemset | cuMemsetD8_v2(queue, to: u64, value: u32, len: u64) {
+        fill(queue, to, 0, value as u8, [len, 1], Synchronous)
     }
-    fn cudaMemsetAsync | cuMemsetD8Async(call, to: u64, value: u32, len: u64, stream: u64) {
-        fill(call, to, 0, value as u8, [len, 1], OnStream(stream))
+    fn cudaMemsetAsync | cuMemsetD8Async(queue, to: u64, value: u32, len: u64, stream: u64) {
+        fill(queue, to, 0, value as u8, [len, 1], OnStream(stream))
     }
-    fn cuMemsetD16_v2(call, to: u64, value: u32, count: u64) {
-        fill(call, to, 0, value as u16, [count, 1], Synchronous)
+    fn cuMemsetD16_v2(queue, to: u64, value: u32, count: u64) {
+        fill(queue, to, 0, value as u16, [count, 1], Synchronous)
     }
-    fn cuMemsetD16Async(call, to: u64, value: u32, count: u64, stream: u64) {
-        fill(call, to, 0, value as u16, [count, 1], OnStream(stream))
+    fn cuMemsetD16Async(queue, to: u64, value: u32, count: u64, stream: u64) {
+        fill(queue, to, 0, value as u16, [count, 1], OnStream(stream))
     }
-    fn cuMemsetD32_v2(call, to: u64, value: u32, count: u64) {
-        fill(call, to, 0, value, [count, 1], Synchronous)
+    fn cuMemsetD32_v2(queue, to: u64, value: u32, count: u64) {
+        fill(queue, to, 0, value, [count, 1], Synchronous)
     }
-    fn cuMemsetD32Async(call, to: u64, value: u32, count: u64, stream: u64) {
-        fill(call, to, 0, value, [count, 1], OnStream(stream))
+    fn cuMemsetD32Async(queue, to: u64, value: u32, count: u64, stream: u64) {
+        fill(queue, to, 0, value, [count, 1], OnStream(stream))
     }
-    fn cuStreamWriteValue32(call, stream: u64, to: u64, value: u32, flags: Bits) {
-        write_value(call, stream, to, value, flags.of(&FIRST_WRITE_VALUE)?)
+    fn cuStreamWriteValue32(queue, stream: u64, to: u64, value: u32, flags: Bits) {
+        write_value(queue, stream, to, value, flags.of(&FIRST_WRITE_VALUE)?)
     }
-    fn cuStreamWriteValue32_v2(call, stream: u64, to: u64, value: u32, flags: Bits) {
-        write_value(call, stream, to, value, flags.of(&NO_FLAGS)?)
+    fn cuStreamWriteValue32_v2(queue, stream: u64, to: u64, value: u32, flags: Bits) {
+        write_value(queue, stream, to, value, flags.of(&NO_FLAGS)?)
     }
-    fn cuStreamWriteValue64(call, stream: u64, to: u64, value: u64, flags: Bits) {
-        write_value(call, stream, to, value, flags.of(&FIRST_WRITE_VALUE)?)
+    fn cuStreamWriteValue64(queue, stream: u64, to: u64, value: u64, flags: Bits) {
+        write_value(queue, stream, to, value, flags.of(&FIRST_WRITE_VALUE)?)
     }
-    fn cuStreamWriteValue64_v2(call, stream: u64, to: u64, value: u64, flags: Bits) {
-        write_value(call, stream, to, value, flags.of(&NO_FLAGS)?)
+    fn cuStreamWriteValue64_v2(queue, stream: u64, to: u64, value: u64, flags: Bits) {
+        write_value(queue, stream, to, value, flags.of(&NO_FLAGS)?)
     }
 }

@@ -3,9 +3,10 @@
 use super::properties::properties;
 use crate::abi::{Bits, Choice, Hint, Out, Served, Text, api};
 use crate::process::runtime;
-use runtime::cpu::StreamOptions;
-use runtime::options::{NO_FLAGS, PEER_ATTRIBUTE};
-use runtime::{Attribute, Code, Error};
+use backend_cpu::StreamOptions;
+use hardware::Attribute;
+use rules::options::{NO_FLAGS, PEER_ATTRIBUTE};
+use rules::{Code, Error};
 
 pub const CUDA_12: i32 = 12090;
 pub const CUDA_13: i32 = 13000;

@@ -1,13 +1,12 @@
 //! Finding the driver's functions by name, and those who ask for its private ones.
 
 use super::devices::{CUDA_12, CUDA_13};
-use crate::abi::{Bits, Flavor, Out, Redundant, Text, address_of, api, public_name};
+use crate::abi::{Bits, Flavor, Out, Redundant, Text, address_of, api, public_name, symbol_in_version};
 use crate::attach;
-use findings::Obstacle;
-use runtime::{Call, Code, Error, Result};
-use rustc_hash::FxHashMap;
+use findings::FatalError;
+use host::Call;
+use rules::{Code, Error, Result};
 use std::ffi::CStr;
-use std::sync::LazyLock;
 
 const PER_THREAD_STREAM: u32 = 2;
 const FOUND: u32 = 0;
@@ -29,24 +28,15 @@ const CLOSED_LIBRARIES: [(&str, &str); 11] = [
     ("libnvinfer", "TensorRT"),
 ];
 
-/// For each public name, its symbols and the versions from which they apply.
-static VERSIONS: LazyLock<FxHashMap<&str, Vec<(u32, &str)>>> = LazyLock::new(|| {
-    let mut versions: FxHashMap<_, Vec<_>> = FxHashMap::default();
-    for (symbol, since) in stubs::driver_functions() {
-        versions.entry(public_name(symbol)).or_default().extend(since.map(|since| (since, symbol)));
-    }
-    versions
-});
-
 fn find(call: &Call, name: Text, address: Out<usize>, version: i32, flags: Bits<u64>, status: Out<u32>) -> Result {
-    let versions = VERSIONS.get(name.get()?);
-    let symbol = versions.and_then(|versions| versions.iter().filter(|&&(since, _)| since as i32 <= version).max());
-    let flags = flags.of(&runtime::options::ENTRY_POINT)?;
+    let symbol = symbol_in_version(name.get()?, version.max(0) as u32);
+    let flags = flags.of(&rules::options::ENTRY_POINT)?;
     let is_per_thread = flags & PER_THREAD_STREAM != 0 || (flags == 0 && call.per_thread);
     let suffixes = if is_per_thread { &["_ptsz", "_ptds", ""][..] } else { &[""] };
     let found = symbol
-        .and_then(|(_, symbol)| suffixes.iter().find_map(|it| address_of(&format!("{symbol}{it}"), Flavor::Driver)));
-    status.offer(if found.is_some() { FOUND } else { versions.map_or(NOT_FOUND, |_| VERSION_TOO_LOW) });
+        .flatten()
+        .and_then(|symbol| suffixes.iter().find_map(|it| address_of(&format!("{symbol}{it}"), Flavor::Driver)));
+    status.offer(if found.is_some() { FOUND } else { symbol.map_or(NOT_FOUND, |_| VERSION_TOO_LOW) });
     address.set(found.unwrap_or(0))
 }
 
@@ -62,11 +52,12 @@ fn refuse_private_table(call: &Call) -> Error {
     } else if let Some((_, library)) = CLOSED_LIBRARIES.iter().find(|(prefix, _)| file.starts_with(prefix)) {
         let entry =
             stack.0.iter().rev().filter(|address| object.addresses.contains(address)).find_map(|&it| exported_name(it));
-        Obstacle::ClosedLibrary { library: library.to_string(), call: entry.unwrap_or_else(|| call.name.into()) }.into()
+        FatalError::ClosedLibrary { library: library.to_string(), call: entry.unwrap_or_else(|| call.name.into()) }
+            .into()
     } else if attach::is_redirected(&object) {
         Error::Unsupported("a statically linked closed library, or a function newer than CUDA 13.0, asked for it")
     } else {
-        Obstacle::StrippedRuntime { object: object.path }.into()
+        FatalError::StrippedRuntime { object: object.path }.into()
     }
 }
 

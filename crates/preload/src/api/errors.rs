@@ -1,7 +1,7 @@
 //! The names of errors.
 
 use crate::abi::{Out, api};
-use runtime::{Api, Code, Error, Result};
+use rules::{Api, Code, Error, Result};
 use std::ffi::{CString, c_char};
 use std::sync::LazyLock;
 

@@ -3,10 +3,13 @@
 use super::launches::Config;
 use crate::abi::{Bits, Choice, In, Out, Served, api};
 use crate::process::runtime;
-use runtime::cpu::{FunctionAttribute, LaunchAttributes, Session, Subject};
-use runtime::options::{self, CACHE_CONFIG, FUNCTION_ATTRIBUTE, OCCUPANCY};
-use runtime::rules::{self, KernelLimits};
-use runtime::{Attribute, Call, Code, Error, Result};
+use backend_cpu::{Session, Subject};
+use hardware::Attribute;
+use host::Call;
+use rules::KernelLimits;
+use rules::options::{self, CACHE_CONFIG, FUNCTION_ATTRIBUTE, OCCUPANCY};
+use rules::{Code, Error, Result};
+use rules::{FunctionAttribute, LaunchAttributes};
 use std::ffi::{CString, c_char};
 
 const WARP: usize = 32;
@@ -50,7 +53,7 @@ fn number_of(call: &Call, attribute: Choice) -> Result<usize> {
         return Ok(attribute.of(&FUNCTION_ATTRIBUTE)? as usize);
     }
     Ok(match attribute.of(&options::RUNTIME_FUNCTION_ATTRIBUTE)? {
-        RUNTIME_SHARED_MEMORY_MODE => FunctionAttribute::SHARED_MEMORY_MODE,
+        RUNTIME_SHARED_MEMORY_MODE => FunctionAttribute::SharedMemoryMode as usize,
         number => number as usize,
     })
 }

@@ -5,9 +5,12 @@ use super::launches::Arguments;
 use super::node_parameters::{AllocationNode, FillNode, HostNode, KernelNode, LibraryKernelNode, Target};
 use super::shaped_copies::{Copy3d, DriverCopy3d};
 use crate::abi::{In, Out, Redundant, Served, api};
-use runtime::cpu::{AttributeValue, Fill, KernelCall, Subject, Work};
-use runtime::options::NODE_ATTRIBUTE;
-use runtime::{Call, Error, Result};
+use backend_cpu::{KernelCall, Subject, Work};
+use host::Call;
+use rules::AttributeValue;
+use rules::options::NODE_ATTRIBUTE;
+use rules::transfers::Fill;
+use rules::{Error, Result};
 
 fn wrong_type() -> Error {
     Error::bad_argument("node")

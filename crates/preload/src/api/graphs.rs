@@ -3,9 +3,10 @@
 use super::node_parameters::dependencies;
 use super::streams::HostFunction;
 use crate::abi::{Bits, Choice, In, Out, Served, Text, api};
-use runtime::cpu::{CaptureMode, Dependencies, Subject, exchange_capture_mode};
-use runtime::options::{self, CAPTURE_DEPENDENCIES, INSTANTIATE, MOVE_REFERENCES, NO_FLAGS, SET_DEPENDENCIES, UPLOAD};
-use runtime::{Call, Code, Error, Result};
+use backend_cpu::{CaptureMode, Dependencies, Subject, exchange_capture_mode};
+use host::Call;
+use rules::options::{self, CAPTURE_DEPENDENCIES, INSTANTIATE, MOVE_REFERENCES, NO_FLAGS, SET_DEPENDENCIES, UPLOAD};
+use rules::{Code, Error, Result};
 
 const MODES: [CaptureMode; 3] = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
 

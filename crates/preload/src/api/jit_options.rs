@@ -1,8 +1,8 @@
 //! The options of the driver's compiler, and of its loader of libraries.
 
 use crate::abi::{Choice, In, Out};
-use runtime::options::{JIT_OPTION, JIT_OPTIONS_THAT_MUST_BE_OFF, LIBRARY_OPTION};
-use runtime::{Error, Result};
+use rules::options::{JIT_OPTION, JIT_OPTIONS_THAT_MUST_BE_OFF, LIBRARY_OPTION};
+use rules::{Error, Result};
 
 const WALL_TIME: u32 = 2;
 /// The option for each log's buffer, and the one for its size.

@@ -1,10 +1,12 @@
 //! All the ways to launch a kernel.
 
 use crate::abi::{In, Out, Served, api};
-use runtime::cpu::{AttributeValue, KernelCall, LaunchAttributes, Subject};
-use runtime::options::LAUNCH_ATTRIBUTE;
-use runtime::rules::LaunchMode;
-use runtime::{Call, Code, Error, Result};
+use backend_cpu::{KernelCall, Subject};
+use host::Call;
+use rules::LaunchMode;
+use rules::options::LAUNCH_ATTRIBUTE;
+use rules::{AttributeValue, LaunchAttributes};
+use rules::{Code, Error, Result};
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
@@ -49,7 +51,7 @@ struct Attribute {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Config {
-    grid: Dim,
+    pub grid: Dim,
     pub block: Dim,
     dynamic_shared: u64,
     pub stream: u64,
@@ -63,7 +65,7 @@ thread_local! {
 }
 
 impl Arguments {
-    fn each(each: In<In<u8>>) -> Arguments {
+    pub fn each(each: In<In<u8>>) -> Arguments {
         Arguments { each, extra: In::NULL }
     }
 
@@ -106,8 +108,18 @@ impl Config {
         Ok(attributes)
     }
 
+    /// For a launch that the real driver will judge.
+    pub fn mode(&self) -> LaunchMode {
+        let attributes = self.attributes.slice(self.attribute_count as usize).unwrap_or_default();
+        LaunchAttributes::unchecked(attributes.iter().map(|it| (it.id, it.value))).mode()
+    }
+
+    pub fn drivers_dynamic_shared(&self) -> u32 {
+        self.dynamic_shared as u32
+    }
+
     pub fn dynamic_shared(&self, call: &Call) -> u64 {
-        if call.is_driver() { self.dynamic_shared & u64::from(u32::MAX) } else { self.dynamic_shared }
+        if call.is_driver() { self.drivers_dynamic_shared().into() } else { self.dynamic_shared }
     }
 
     fn kernel_call(&self, call: &Call, function: u64, mode: LaunchMode, is_from_cuda_12: bool) -> KernelCall {

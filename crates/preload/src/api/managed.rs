@@ -1,9 +1,10 @@
 //! Advice on managed memory, and the locations that it names.
 
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use runtime::cpu::{Advice, Location};
-use runtime::options::{self, NO_FLAGS};
-use runtime::{Call, Error, Result};
+use backend_cpu::{Advice, Location};
+use host::Call;
+use rules::options::{self, NO_FLAGS};
+use rules::{Error, Result};
 
 pub const HOST_ID: i32 = -1;
 pub const INVALID_ID: i32 = -2;

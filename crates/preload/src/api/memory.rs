@@ -2,10 +2,11 @@
 
 use super::managed::INVALID_ID;
 use crate::abi::{Bits, Choice, In, Out, Served, api};
+use backend_cpu::{PointerFacts, Session, Subject};
 use findings::ObjectKind::{self, Device, Managed, Pinned, Registered};
-use runtime::cpu::{PointerFacts, Session, Subject};
-use runtime::options::{self, NO_FLAGS, POINTER_ATTRIBUTE};
-use runtime::{Call, Code, Error, Result};
+use host::Call;
+use rules::options::{self, NO_FLAGS, POINTER_ATTRIBUTE};
+use rules::{Code, Error, Result};
 
 const HOST: u32 = 1;
 const DEVICE: u32 = 2;

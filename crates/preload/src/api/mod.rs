@@ -23,6 +23,9 @@ mod streams;
 mod textures;
 mod virtual_memory;
 
+pub use launches::{Arguments as KernelArguments, Config};
+pub use node_parameters::{KernelNode, LibraryKernelNode};
+
 use crate::abi::{Entry, last_error};
 
 pub fn entries() -> Vec<Entry> {
@@ -65,6 +68,7 @@ fn irregular() -> Vec<Entry> {
     let entry = |(name, address): (_, *const ())| Entry {
         name,
         addresses: [address as usize; 2],
+        transfer: None,
         #[cfg(test)]
         parameters: None,
     };

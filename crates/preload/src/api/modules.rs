@@ -3,12 +3,13 @@
 use super::jit_options::{check_library_options, take_jit_options};
 use crate::abi::{Choice, Hint, In, Label, Out, Served, Text, api};
 use crate::process::runtime;
-use findings::Obstacle;
+use backend_cpu::{Linker, Subject};
+use findings::FatalError;
+use host::Call;
 use parking_lot::Mutex;
 use ptx::Image;
-use runtime::cpu::{Linker, Subject};
-use runtime::options::LINK_INPUT;
-use runtime::{Call, Code, Result};
+use rules::options::LINK_INPUT;
+use rules::{Code, Result};
 use std::collections::BTreeMap;
 
 /// The wrapper's version with `-rdc=true`.
@@ -46,7 +47,7 @@ pub fn image_at(start: In<u8>) -> Result<&'static [u8]> {
         return start.text().bytes();
     }
     let size = ptx::image_size(|offset, len| start.slice(offset + len).map_or(&[], |bytes| &bytes[offset..]));
-    start.slice(size.map_err(|error| Obstacle::DamagedFatbin { detail: error.to_string() })?)
+    start.slice(size.map_err(|error| FatalError::DamagedFatbin { detail: error.to_string() })?)
 }
 
 fn read_file(path: Text) -> Result<Vec<u8>> {

@@ -5,10 +5,12 @@ use super::pools::{AccessDescription, PoolProperties};
 use super::shaped_copies::{Copy3d, DriverCopy3d};
 use super::streams::{HostFunction, host_work};
 use crate::abi::{Bits, Choice, In, Out, Served};
-use runtime::cpu::{Dependencies, Fill, KernelCall, Session, Side, Subject, Transfer, Work};
-use runtime::options::{CHILD_OWNERSHIP, NO_FLAGS, NODE_TYPE};
-use runtime::rules::LaunchMode;
-use runtime::{Call, Error, Result};
+use backend_cpu::{Dependencies, KernelCall, Session, Subject, Work};
+use host::Call;
+use rules::LaunchMode;
+use rules::options::{CHILD_OWNERSHIP, NO_FLAGS, NODE_TYPE};
+use rules::transfers::{Fill, Side, Transfer};
+use rules::{Error, Result};
 
 /// Where a node's work goes.
 #[derive(Clone, Copy)]

@@ -2,9 +2,10 @@
 
 use super::managed::MemLocation;
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use runtime::cpu::{PoolOptions, Session};
-use runtime::options::{self, ALLOCATION_TYPE, GRAPH_MEMORY_ATTRIBUTE, POOL_ATTRIBUTE};
-use runtime::{Call, Result};
+use backend_cpu::{PoolOptions, Session};
+use host::Call;
+use rules::Result;
+use rules::options::{self, ALLOCATION_TYPE, GRAPH_MEMORY_ATTRIBUTE, POOL_ATTRIBUTE};
 
 /// `cudaMemPoolProps`.
 #[repr(C)]

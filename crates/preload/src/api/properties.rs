@@ -2,7 +2,7 @@
 
 use super::devices::{attribute, uuid};
 use crate::process::runtime;
-use runtime::Attribute;
+use hardware::Attribute;
 
 const NAME_BYTES: usize = 256;
 const MEMORY_OFFSET: usize = 288;

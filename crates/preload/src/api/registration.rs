@@ -3,7 +3,7 @@
 use super::modules::{Wrapper, image_at};
 use crate::abi::{In, Out, Redundant, Served, Text, api, serve};
 use crate::process::REGISTRY;
-use runtime::cpu::DeviceCode;
+use backend_cpu::DeviceCode;
 use std::borrow::Cow;
 
 /// The bytes stay mapped until the object unregisters them, which it does before it is unloaded.

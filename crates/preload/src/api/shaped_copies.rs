@@ -1,10 +1,10 @@
 //! Copies and fills of rows and slices, and copies with arrays.
 
-use super::copies::{Kind, copy_with, enter, fill};
-use crate::abi::{Choice, In, Served, api};
-use runtime::cpu::Blocking::{self, OnStream, Synchronous};
-use runtime::cpu::{Fill, Session, Side, Transfer};
-use runtime::{Call, Error, Result};
+use super::copies::{Kind, copy_with, fill};
+use crate::abi::{Choice, In, NamedMemory, Queue, transfers};
+use rules::transfers::Blocking::{self, OnStream, Synchronous};
+use rules::transfers::{Fill, Request, Side, Transfer};
+use rules::{Error, Result};
 
 const DEVICE_MEMORY: u32 = 2;
 const HOST_MEMORY: u32 = 1;
@@ -107,9 +107,9 @@ impl End {
     }
 
     /// The position and the extent count the width in bytes.
-    fn side(&self, session: &Session, extent: [u64; 3], is_device: bool) -> Result<Side> {
+    fn side(&self, named: &dyn NamedMemory, extent: [u64; 3], is_device: bool) -> Result<Side> {
         if self.array != 0 {
-            return session.array_side(self.array, self.position, extent);
+            return named.array(self.array, self.position, extent);
         }
         let (Pitched { address, pitch, height, .. }, [x, y, z]) = (self.pointer, self.position);
         Error::require(extent[2] <= 1 || y.saturating_add(extent[1]) <= height, "height")?;
@@ -120,72 +120,77 @@ impl End {
 }
 
 impl Memory {
-    fn side(&self, session: &Session, position: [u64; 3], [pitch, height]: [u64; 2], extent: [u64; 3]) -> Result<Side> {
-        let kind = self.kind.of(&runtime::options::MEMORY_TYPE)?;
+    fn side(
+        &self,
+        named: &dyn NamedMemory,
+        position: [u64; 3],
+        [pitch, height]: [u64; 2],
+        extent: [u64; 3],
+    ) -> Result<Side> {
+        let kind = self.kind.of(&rules::options::MEMORY_TYPE)?;
         // The Driver API takes 0 for rows and slices without padding.
         let (pitch, height) =
             (if pitch == 0 { extent[0] } else { pitch }, if height == 0 { extent[1] } else { height });
         let array = if kind == ARRAY_MEMORY { self.array } else { 0 };
         let address = if kind == HOST_MEMORY { self.host } else { self.device };
         let pointer = Pitched { address, pitch, width: 0, height };
-        End { array, position, pointer }.side(session, extent, kind == DEVICE_MEMORY)
+        End { array, position, pointer }.side(named, extent, kind == DEVICE_MEMORY)
     }
 }
 
-fn transfer(session: &Session, to: End, from: End, extent: [u64; 3], kind: Kind) -> Result<Transfer> {
+fn transfer(named: &dyn NamedMemory, to: End, from: End, extent: [u64; 3], kind: Kind) -> Result<Transfer> {
     for (side, end) in [to, from].iter().enumerate() {
         if end.array != 0 {
             kind.require_device(side)?;
         }
     }
     let [to_device, from_device] = kind.sides()?;
-    Ok(Transfer::new(to.side(session, extent, to_device)?, from.side(session, extent, from_device)?, extent))
+    Ok(Transfer::new(to.side(named, extent, to_device)?, from.side(named, extent, from_device)?, extent))
 }
 
 impl Copy3d {
     /// Here, widths that concern an array count its elements.
-    pub fn transfer(mut self, session: &Session) -> Result<Transfer> {
+    pub fn transfer(mut self, named: &dyn NamedMemory) -> Result<Transfer> {
         let mut element = 1;
         for end in [&mut self.from, &mut self.to].into_iter().filter(|end| end.array != 0) {
-            element = session.array_layout(end.array)?.format.bytes();
+            element = named.element_bytes(end.array)?;
             end.position[0] = end.position[0].saturating_mul(element);
         }
         self.extent[0] = self.extent[0].saturating_mul(element);
-        transfer(session, self.to, self.from, self.extent, self.kind)
+        transfer(named, self.to, self.from, self.extent, self.kind)
     }
 }
 
 impl DriverCopy3d {
-    pub fn transfer(self, session: &Session) -> Result<Transfer> {
-        let side = |end: DriverEnd3d| end.memory.side(session, end.position, [end.pitch, end.height], self.extent);
+    pub fn transfer(self, named: &dyn NamedMemory) -> Result<Transfer> {
+        let side = |end: DriverEnd3d| end.memory.side(named, end.position, [end.pitch, end.height], self.extent);
         Ok(Transfer::new(side(self.to)?, side(self.from)?, self.extent))
     }
 }
 
-fn copy_2d(call: &Call, to: End, from: End, [width, height]: [u64; 2], kind: Kind, blocking: Blocking) -> Result {
-    copy_with(call, blocking, |session| transfer(session, to, from, [width, height, 1], kind))
+fn copy_2d(queue: &dyn Queue, to: End, from: End, [width, height]: [u64; 2], kind: Kind, blocking: Blocking) -> Result {
+    copy_with(queue, blocking, |named| transfer(named, to, from, [width, height, 1], kind))
 }
 
-fn driver_copy_2d(call: &Call, copy: In<DriverCopy2d>, blocking: Blocking) -> Result {
+fn driver_copy_2d(queue: &dyn Queue, copy: In<DriverCopy2d>, blocking: Blocking) -> Result {
     let DriverCopy2d { from, to, extent: [width, height] } = copy.get()?;
-    copy_with(call, blocking, |session| {
+    copy_with(queue, blocking, |named| {
         let extent = [width, height, 1];
-        let side =
-            |DriverEnd2d { position: [x, y], memory, pitch }| memory.side(session, [x, y, 0], [pitch, 0], extent);
+        let side = |DriverEnd2d { position: [x, y], memory, pitch }| memory.side(named, [x, y, 0], [pitch, 0], extent);
         Ok(Transfer::new(side(to)?, side(from)?, extent))
     })
 }
 
-fn peer_copy_3d(call: &Call, copy: In<PeerCopy3d>, blocking: Blocking) -> Result {
+fn peer_copy_3d(queue: &dyn Queue, copy: In<PeerCopy3d>, blocking: Blocking) -> Result {
     let PeerCopy3d { from, from_device, to, to_device, extent } = copy.get()?;
-    call.device(from_device).and(call.device(to_device))?;
-    copy_with(call, blocking, |session| Copy3d { from, to, extent, kind: Kind::ON_DEVICE }.transfer(session))
+    queue.check_device(from_device).and(queue.check_device(to_device))?;
+    copy_with(queue, blocking, |named| Copy3d { from, to, extent, kind: Kind::ON_DEVICE }.transfer(named))
 }
 
 /// A copy that runs on from one of an array's rows into the next.
-fn copy_run(call: &Call, to: End, from: End, len: u64, kind: Kind, blocking: Blocking) -> Result {
-    copy_with(call, blocking, |session| {
-        let Transfer { to, from, .. } = transfer(session, to, from, [0; 3], kind)?;
+fn copy_run(queue: &dyn Queue, to: End, from: End, len: u64, kind: Kind, blocking: Blocking) -> Result {
+    copy_with(queue, blocking, |named| {
+        let Transfer { to, from, .. } = transfer(named, to, from, [0; 3], kind)?;
         Ok(Transfer::new(
             Side::linear(to.address, to.is_device),
             Side::linear(from.address, from.is_device),
@@ -194,124 +199,125 @@ fn copy_run(call: &Call, to: End, from: End, len: u64, kind: Kind, blocking: Blo
     })
 }
 
-fn fill_3d(call: &Call, to: Pitched, value: u32, Triple(extent): Triple, blocking: Blocking) -> Result {
-    let mut session = enter(call, blocking)?;
-    let to = End { pointer: to, ..End::default() }.side(&session, extent, true)?;
-    session.fill(Fill { to, extent, value: value.into(), element: 1 }, blocking)
+fn fill_3d(queue: &dyn Queue, to: Pitched, value: u32, Triple(extent): Triple, blocking: Blocking) -> Result {
+    queue.submit(blocking, &|named| {
+        let to = End { pointer: to, ..End::default() }.side(named, extent, true)?;
+        Ok(Request::Fill(Fill { to, extent, value: value.into(), element: 1 }))
+    })
 }
 
-api! {
-    fn cudaMemcpy2D(call, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: Kind) {
-        copy_2d(call, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, Synchronous)
+transfers! {
+    fn cudaMemcpy2D(queue, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: Kind) {
+        copy_2d(queue, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, Synchronous)
     }
     fn cudaMemcpy2DAsync(
-        call, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: Kind, stream: u64,
+        queue, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: Kind, stream: u64,
     ) {
-        copy_2d(call, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, OnStream(stream))
+        copy_2d(queue, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, OnStream(stream))
     }
-    fn cudaMemcpy2DToArray(call, to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind) {
-        copy_2d(call, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, Synchronous)
+    fn cudaMemcpy2DToArray(queue, to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind) {
+        copy_2d(queue, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, Synchronous)
     }
     fn cudaMemcpy2DToArrayAsync(
-        call, to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind, stream: u64,
+        queue, to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind, stream: u64,
     ) {
-        copy_2d(call, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, OnStream(stream))
+        copy_2d(queue, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, OnStream(stream))
     }
     fn cudaMemcpy2DFromArray(
-        call, to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind,
+        queue, to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind,
     ) {
-        copy_2d(call, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, Synchronous)
+        copy_2d(queue, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, Synchronous)
     }
     fn cudaMemcpy2DFromArrayAsync(
-        call, to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind, stream: u64,
+        queue, to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind, stream: u64,
     ) {
-        copy_2d(call, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, OnStream(stream))
+        copy_2d(queue, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, OnStream(stream))
     }
     fn cudaMemcpy2DArrayToArray(
-        call, to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind,
+        queue, to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind,
     ) {
-        copy_2d(call, End::in_array(to, to_x, to_y), End::in_array(from, x, y), [width, height], kind, Synchronous)
+        copy_2d(queue, End::in_array(to, to_x, to_y), End::in_array(from, x, y), [width, height], kind, Synchronous)
     }
-    fn cudaMemcpyToArray(call, to: u64, x: u64, y: u64, from: u64, len: u64, kind: Kind) {
-        copy_run(call, End::in_array(to, x, y), End::rows(from, 0), len, kind, Synchronous)
+    fn cudaMemcpyToArray(queue, to: u64, x: u64, y: u64, from: u64, len: u64, kind: Kind) {
+        copy_run(queue, End::in_array(to, x, y), End::rows(from, 0), len, kind, Synchronous)
     }
-    fn cudaMemcpyToArrayAsync(call, to: u64, x: u64, y: u64, from: u64, len: u64, kind: Kind, stream: u64) {
-        copy_run(call, End::in_array(to, x, y), End::rows(from, 0), len, kind, OnStream(stream))
+    fn cudaMemcpyToArrayAsync(queue, to: u64, x: u64, y: u64, from: u64, len: u64, kind: Kind, stream: u64) {
+        copy_run(queue, End::in_array(to, x, y), End::rows(from, 0), len, kind, OnStream(stream))
     }
-    fn cudaMemcpyFromArray(call, to: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind) {
-        copy_run(call, End::rows(to, 0), End::in_array(from, x, y), len, kind, Synchronous)
+    fn cudaMemcpyFromArray(queue, to: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind) {
+        copy_run(queue, End::rows(to, 0), End::in_array(from, x, y), len, kind, Synchronous)
     }
-    fn cudaMemcpyFromArrayAsync(call, to: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind, stream: u64) {
-        copy_run(call, End::rows(to, 0), End::in_array(from, x, y), len, kind, OnStream(stream))
+    fn cudaMemcpyFromArrayAsync(queue, to: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind, stream: u64) {
+        copy_run(queue, End::rows(to, 0), End::in_array(from, x, y), len, kind, OnStream(stream))
     }
-    fn cudaMemcpyArrayToArray(call, to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind) {
-        copy_run(call, End::in_array(to, to_x, to_y), End::in_array(from, x, y), len, kind, Synchronous)
+    fn cudaMemcpyArrayToArray(queue, to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind) {
+        copy_run(queue, End::in_array(to, to_x, to_y), End::in_array(from, x, y), len, kind, Synchronous)
     }
-    fn cuMemcpyHtoA_v2 | cuMemcpyDtoA_v2(call, to: u64, offset: u64, from: u64, len: u64) {
-        copy_run(call, End::in_array(to, offset, 0), End::rows(from, 0), len, Kind::INFERRED, Synchronous)
+    fn cuMemcpyHtoA_v2 | cuMemcpyDtoA_v2(queue, to: u64, offset: u64, from: u64, len: u64) {
+        copy_run(queue, End::in_array(to, offset, 0), End::rows(from, 0), len, Kind::INFERRED, Synchronous)
     }
-    fn cuMemcpyAtoH_v2 | cuMemcpyAtoD_v2(call, to: u64, from: u64, offset: u64, len: u64) {
-        copy_run(call, End::rows(to, 0), End::in_array(from, offset, 0), len, Kind::INFERRED, Synchronous)
+    fn cuMemcpyAtoH_v2 | cuMemcpyAtoD_v2(queue, to: u64, from: u64, offset: u64, len: u64) {
+        copy_run(queue, End::rows(to, 0), End::in_array(from, offset, 0), len, Kind::INFERRED, Synchronous)
     }
-    fn cuMemcpyHtoAAsync_v2(call, to: u64, offset: u64, from: u64, len: u64, stream: u64) {
-        copy_run(call, End::in_array(to, offset, 0), End::rows(from, 0), len, Kind::INFERRED, OnStream(stream))
+    fn cuMemcpyHtoAAsync_v2(queue, to: u64, offset: u64, from: u64, len: u64, stream: u64) {
+        copy_run(queue, End::in_array(to, offset, 0), End::rows(from, 0), len, Kind::INFERRED, OnStream(stream))
     }
-    fn cuMemcpyAtoHAsync_v2(call, to: u64, from: u64, offset: u64, len: u64, stream: u64) {
-        copy_run(call, End::rows(to, 0), End::in_array(from, offset, 0), len, Kind::INFERRED, OnStream(stream))
+    fn cuMemcpyAtoHAsync_v2(queue, to: u64, from: u64, offset: u64, len: u64, stream: u64) {
+        copy_run(queue, End::rows(to, 0), End::in_array(from, offset, 0), len, Kind::INFERRED, OnStream(stream))
     }
-    fn cuMemcpyAtoA_v2(call, to: u64, to_offset: u64, from: u64, from_offset: u64, len: u64) {
+    fn cuMemcpyAtoA_v2(queue, to: u64, to_offset: u64, from: u64, from_offset: u64, len: u64) {
         let (to, from) = (End::in_array(to, to_offset, 0), End::in_array(from, from_offset, 0));
-        copy_run(call, to, from, len, Kind::INFERRED, Synchronous)
+        copy_run(queue, to, from, len, Kind::INFERRED, Synchronous)
     }
-    fn cudaMemcpy3D(call, copy: In<Copy3d>) {
-        copy_with(call, Synchronous, |session| copy.get()?.transfer(session))
+    fn cudaMemcpy3D(queue, copy: In<Copy3d>) {
+        copy_with(queue, Synchronous, |named| copy.get()?.transfer(named))
     }
-    fn cudaMemcpy3DAsync(call, copy: In<Copy3d>, stream: u64) {
-        copy_with(call, OnStream(stream), |session| copy.get()?.transfer(session))
+    fn cudaMemcpy3DAsync(queue, copy: In<Copy3d>, stream: u64) {
+        copy_with(queue, OnStream(stream), |named| copy.get()?.transfer(named))
     }
-    fn cudaMemcpy3DPeer(call, copy: In<PeerCopy3d>) {
-        peer_copy_3d(call, copy, Synchronous)
+    fn cudaMemcpy3DPeer(queue, copy: In<PeerCopy3d>) {
+        peer_copy_3d(queue, copy, Synchronous)
     }
-    fn cudaMemcpy3DPeerAsync(call, copy: In<PeerCopy3d>, stream: u64) {
-        peer_copy_3d(call, copy, OnStream(stream))
+    fn cudaMemcpy3DPeerAsync(queue, copy: In<PeerCopy3d>, stream: u64) {
+        peer_copy_3d(queue, copy, OnStream(stream))
     }
-    fn cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2(call, copy: In<DriverCopy2d>) {
-        driver_copy_2d(call, copy, Synchronous)
+    fn cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2(queue, copy: In<DriverCopy2d>) {
+        driver_copy_2d(queue, copy, Synchronous)
     }
-    fn cuMemcpy2DAsync_v2(call, copy: In<DriverCopy2d>, stream: u64) {
-        driver_copy_2d(call, copy, OnStream(stream))
+    fn cuMemcpy2DAsync_v2(queue, copy: In<DriverCopy2d>, stream: u64) {
+        driver_copy_2d(queue, copy, OnStream(stream))
     }
-    fn cuMemcpy3D_v2 | cuMemcpy3DPeer(call, copy: In<DriverCopy3d>) {
-        copy_with(call, Synchronous, |session| copy.get()?.transfer(session))
+    fn cuMemcpy3D_v2 | cuMemcpy3DPeer(queue, copy: In<DriverCopy3d>) {
+        copy_with(queue, Synchronous, |named| copy.get()?.transfer(named))
     }
-    fn cuMemcpy3DAsync_v2 | cuMemcpy3DPeerAsync(call, copy: In<DriverCopy3d>, stream: u64) {
-        copy_with(call, OnStream(stream), |session| copy.get()?.transfer(session))
+    fn cuMemcpy3DAsync_v2 | cuMemcpy3DPeerAsync(queue, copy: In<DriverCopy3d>, stream: u64) {
+        copy_with(queue, OnStream(stream), |named| copy.get()?.transfer(named))
     }
 
-    fn cudaMemset2D | cuMemsetD2D8_v2(call, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
-        fill(call, to, pitch, value as u8, [width, height], Synchronous)
+    fn cudaMemset2D | cuMemsetD2D8_v2(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
+        fill(queue, to, pitch, value as u8, [width, height], Synchronous)
     }
     fn cudaMemset2DAsync | cuMemsetD2D8Async(
-        call, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64,
+        queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64,
     ) {
-        fill(call, to, pitch, value as u8, [width, height], OnStream(stream))
+        fill(queue, to, pitch, value as u8, [width, height], OnStream(stream))
     }
-    fn cuMemsetD2D16_v2(call, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
-        fill(call, to, pitch, value as u16, [width, height], Synchronous)
+    fn cuMemsetD2D16_v2(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
+        fill(queue, to, pitch, value as u16, [width, height], Synchronous)
     }
-    fn cuMemsetD2D16Async(call, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
-        fill(call, to, pitch, value as u16, [width, height], OnStream(stream))
+    fn cuMemsetD2D16Async(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
+        fill(queue, to, pitch, value as u16, [width, height], OnStream(stream))
     }
-    fn cuMemsetD2D32_v2(call, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
-        fill(call, to, pitch, value, [width, height], Synchronous)
+    fn cuMemsetD2D32_v2(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
+        fill(queue, to, pitch, value, [width, height], Synchronous)
     }
-    fn cuMemsetD2D32Async(call, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
-        fill(call, to, pitch, value, [width, height], OnStream(stream))
+    fn cuMemsetD2D32Async(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
+        fill(queue, to, pitch, value, [width, height], OnStream(stream))
     }
-    fn cudaMemset3D(call, to: Pitched, value: u32, extent: Triple) {
-        fill_3d(call, to, value, extent, Synchronous)
+    fn cudaMemset3D(queue, to: Pitched, value: u32, extent: Triple) {
+        fill_3d(queue, to, value, extent, Synchronous)
     }
-    fn cudaMemset3DAsync(call, to: Pitched, value: u32, extent: Triple, stream: u64) {
-        fill_3d(call, to, value, extent, OnStream(stream))
+    fn cudaMemset3DAsync(queue, to: Pitched, value: u32, extent: Triple, stream: u64) {
+        fill_3d(queue, to, value, extent, OnStream(stream))
     }
 }

@@ -1,9 +1,11 @@
 //! Streams, events and callbacks.
 
 use crate::abi::{Bits, In, Out, Served, api};
-use runtime::cpu::{AttributeValue, Callback, StreamOptions, Subject, Work};
-use runtime::options::{EVENT, EXTERNAL_EVENT, NO_FLAGS, STREAM};
-use runtime::{Call, Error, Result};
+use backend_cpu::{Callback, StreamOptions, Subject, Work};
+use host::Call;
+use rules::AttributeValue;
+use rules::options::{EVENT, EXTERNAL_EVENT, NO_FLAGS, STREAM};
+use rules::{Error, Result};
 use std::sync::Arc;
 
 pub type HostFunction = Option<extern "C" fn(u64)>;

@@ -2,9 +2,10 @@
 
 use super::arrays::{Channels, DriverFormat};
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use runtime::cpu::{AddressMode, ChannelKind, ElementFormat, Resource, Sampler};
-use runtime::options::{self, NO_FLAGS, NORMALIZED_COORDINATES, READ_AS_INTEGER, SEAMLESS_CUBEMAP, SRGB, TEXTURE};
-use runtime::{Call, Error, Result};
+use backend_cpu::{AddressMode, ChannelKind, ElementFormat, Resource, Sampler};
+use host::Call;
+use rules::options::{self, NO_FLAGS, NORMALIZED_COORDINATES, READ_AS_INTEGER, SEAMLESS_CUBEMAP, SRGB, TEXTURE};
+use rules::{Error, Result};
 
 const ARRAY: u32 = 0;
 const MIPMAPPED_ARRAY: u32 = 1;

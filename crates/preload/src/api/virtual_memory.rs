@@ -3,9 +3,10 @@
 use super::managed::MemLocation;
 use super::pools::AccessDescription;
 use crate::abi::{Bits, Choice, Hint, In, Out, Served, api};
-use runtime::cpu::GRANULARITY;
-use runtime::options::{self, NO_FLAGS};
-use runtime::{Call, Error, Result};
+use backend_cpu::GRANULARITY;
+use host::Call;
+use rules::options::{self, NO_FLAGS};
+use rules::{Error, Result};
 
 /// `CUmemAllocationProp`.
 #[repr(C)]

@@ -2,6 +2,8 @@ use libc::mcontext_t;
 use object::elf;
 use std::ffi::c_char;
 
+/// Whether the place for a C++ object that a function returns is a hidden first argument. It is passed in `x8`, which Rust cannot name.
+pub const RETURNS_THROUGH_FIRST_ARGUMENT: bool = false;
 pub const JUMP_BYTES: u64 = 16;
 /// The relocations that put a named function's address in a word.
 pub const BINDINGS: [elf::RelocationType; 3] =

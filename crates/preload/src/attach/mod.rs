@@ -13,7 +13,7 @@ pub use patch::{overwrite, redirect};
 
 use crate::abi::{self, Flavor};
 use crate::{libraries, process};
-use findings::{Backend, LoadedObject, Obstacle};
+use findings::{Backend, FatalError, LoadedObject};
 use parking_lot::Mutex;
 
 struct Seen {
@@ -61,7 +61,7 @@ extern "C" fn attach_to_new_objects() {
         let wrappers = libraries::wrappers_for(file, reporter.settings.backend);
         if let Err(error) = attached.and_then(|()| rebind::wrap(file, wrappers, &files)) {
             let detail = format!("cannot redirect the CUDA calls of {}: {error}", file.object.path.display());
-            process::stop(Obstacle::Internal { detail });
+            process::stop(FatalError::Internal { detail });
         }
     }
 }
@@ -118,7 +118,7 @@ fn flavor_of(file: &ElfFile) -> Option<Flavor> {
         Some(13..) => Some(Flavor::Runtime13),
         _ if defines("cudaGetDeviceProperties_v2") => Some(Flavor::Runtime12),
         None if !defines("cudaThreadSynchronize") => Some(Flavor::Runtime13),
-        major => process::stop(Obstacle::OldRuntime { object: file.object.path.clone(), major }),
+        major => process::stop(FatalError::OldRuntime { object: file.object.path.clone(), major }),
     }
 }
 

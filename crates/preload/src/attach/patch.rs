@@ -42,7 +42,7 @@ fn protection_at(address: u64) -> io::Result<i32> {
         let rights = rest.bytes().zip([libc::PROT_READ, libc::PROT_WRITE, libc::PROT_EXEC]);
         range.contains(&address).then(|| rights.filter(|&(letter, _)| letter != b'-').map(|(_, right)| right).sum())
     };
-    runtime::raw::memory_map()?.lines().find_map(of_line).ok_or(io::ErrorKind::NotFound.into())
+    platform::memory_map()?.lines().find_map(of_line).ok_or(io::ErrorKind::NotFound.into())
 }
 
 fn protect(range: Range<u64>, protection: i32) -> io::Result<()> {

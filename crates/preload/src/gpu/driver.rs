@@ -1,8 +1,10 @@
 //! The real driver, as [`Driver`]. Its functions are looked up directly, so our own calls are not intercepted.
 
+use backend_gpu::{ContextId, Driver, Handle, Owner, Status};
 use findings::ObjectKind;
-use runtime::gpu::{Driver, FunctionAttribute, Handle, Owner, Status};
-use runtime::{Code, DeviceModel};
+use hardware::DeviceModel;
+use rules::Code;
+use rules::FunctionAttribute;
 use rustc_hash::FxHashMap;
 use std::ffi::{CStr, CString, c_char};
 use std::ops::Range;
@@ -86,7 +88,7 @@ impl RealDriver {
 }
 
 impl Driver for RealDriver {
-    fn current_context(&self) -> Option<(Handle, u64)> {
+    fn current_context(&self) -> Option<(Handle, ContextId)> {
         let (mut context, mut id) = (0u64, 0u64);
         cu!("cuCtxGetCurrent", &raw mut context).ok().filter(|()| context != 0)?;
         thread_local! {
@@ -98,7 +100,7 @@ impl Driver for RealDriver {
             Err(_) if LAST.get().0 == context => id = LAST.get().1,
             Err(_) => return None,
         }
-        Some((Handle(context), id))
+        Some((Handle(context), ContextId(id)))
     }
 
     fn within(&self, context: Handle, work: &mut dyn FnMut()) {
@@ -115,17 +117,17 @@ impl Driver for RealDriver {
         }
     }
 
-    fn device(&self) -> Status<(i32, DeviceModel)> {
+    fn device(&self) -> Status<(u32, DeviceModel)> {
         let (mut device, mut memory, mut name) = (0i32, 0u64, [0u8; 256]);
         cu!("cuCtxGetDevice", &raw mut device)?;
         cu!("cuDeviceGetName", name.as_mut_ptr(), name.len() - 1, device)?;
         cu!("cuDeviceTotalMem_v2", &raw mut memory, device)?;
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-        let ask = |attribute: runtime::Attribute| {
+        let ask = |attribute: hardware::Attribute| {
             let mut value = 0i32;
             cu!("cuDeviceGetAttribute", &raw mut value, attribute.0, device).map_or(0, |()| value)
         };
-        Ok((device, DeviceModel::from_attributes(name, memory, ask)))
+        Ok((device as u32, DeviceModel::from_attributes(name, memory, ask)))
     }
 
     fn synchronize(&self) -> Status {

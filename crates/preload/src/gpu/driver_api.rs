@@ -2,13 +2,18 @@
 
 use super::driver::RealDriver;
 use super::hooks::{Arguments, Handler, Hook};
-use super::{backend, launches, memory, modules, runtime_api, streams};
+use super::{backend, launches, memory, modules, runtime_api, streams, transfers};
+use crate::abi::symbol_in_version;
+use backend_gpu::{Handle, Status};
 use findings::HostProblem;
+use host::Call;
 use parking_lot::Mutex;
-use runtime::gpu::{Handle, Status};
-use runtime::{Call, Result};
+use rules::Api;
+use rules::Result;
+use rules::calls::CallClass;
 
-const PER_THREAD_STREAM: u64 = 2;
+/// Among the flags of `cuGetProcAddress`.
+const WANTS_PER_THREAD_STREAM: u64 = 2;
 const LIMIT_STACK_SIZE: u32 = 0;
 /// The version from which `cuGetProcAddress` gives functions with 64-bit addresses.
 const FIRST_64_BIT_VERSION: u32 = 3020;
@@ -16,23 +21,40 @@ const FIRST_64_BIT_VERSION: u32 = 3020;
 fn handler(name: &str) -> Option<Handler> {
     Some(match name {
         "cuGetProcAddress" => get_proc_address,
-        "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => {
-            |hook, arguments| plain(hook, arguments).inspect(|()| backend().capture_began())
-        }
+        "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => |hook, arguments| {
+            plain(hook, arguments)?;
+            backend().contexts.capture_began();
+            Ok(())
+        },
         "cuStreamEndCapture" => end_capture,
         "cuCtxGetLimit" => get_limit,
         "cuCtxSetLimit" => set_limit,
-        "cuCtxCreate" => {
-            |hook, arguments| hook.forward(arguments).inspect(|()| CREATED.lock().push(Handle(arguments.result(0))))
-        }
+        "cuCtxCreate" => |hook, arguments| {
+            hook.forward(arguments)?;
+            CREATED.lock().push(Handle(arguments.result(0)));
+            Ok(())
+        },
         "cuCtxDestroy" => destroy_context,
         "cuDevicePrimaryCtxReset" | "cuDevicePrimaryCtxRelease" => end_primary_context,
         _ => {
-            return [memory::handler, modules::handler, launches::handler, streams::handler]
-                .iter()
-                .find_map(|it| it(name));
+            let named = [memory::handler, modules::handler, launches::handler, streams::handler];
+            return named.iter().find_map(|it| it(name)).or_else(|| handler_of_class(CallClass::of(name, Api::Driver)));
         }
     })
+}
+
+/// For the functions that no handler knows by name.
+fn handler_of_class(class: CallClass) -> Option<Handler> {
+    match class {
+        CallClass::Transfer => Some(transfers::transfer),
+        CallClass::Sharing => Some(|hook, arguments| {
+            hook.forward(arguments)?;
+            backend().contexts.memory_shared();
+            Ok(())
+        }),
+        _ if class.queues() => Some(streams::opaque),
+        _ => None,
+    }
 }
 
 /// What to give the program in place of the driver's symbol, if it is one to intercept.
@@ -43,7 +65,8 @@ pub fn wrap_symbol(symbol: &str, real: usize) -> Option<usize> {
     if !is_recent && had_short_addresses(name) {
         None
     } else {
-        wrap(name, real, per_thread, if is_recent { u32::MAX } else { 0 })
+        let symbol = symbol.trim_end_matches("_ptsz").trim_end_matches("_ptds");
+        wrap([name, symbol], real, per_thread, if is_recent { u32::MAX } else { 0 })
     }
 }
 
@@ -52,14 +75,22 @@ fn had_short_addresses(name: &str) -> bool {
     memory::handler(name).is_some() && super::driver::lookup(&format!("{name}_v2")).is_some()
 }
 
-fn wrap(name: &str, real: usize, per_thread: bool, version: u32) -> Option<usize> {
+fn wrap([name, symbol]: [&str; 2], real: usize, per_thread: bool, version: u32) -> Option<usize> {
     static STUBS: Mutex<Vec<((usize, bool), usize)>> = Mutex::new(Vec::new());
     let handler = handler(name)?;
     let mut stubs = STUBS.lock();
     if let Some(&(_, stub)) = stubs.iter().find(|&&(key, stub)| key == (real, per_thread) || stub == real) {
         return Some(stub);
     }
-    let stub = Hook { name: String::from(name).leak(), real, handler, per_thread, version }.install()?;
+    let stub = Hook {
+        name: String::from(name).leak(),
+        symbol: String::from(symbol).leak(),
+        real,
+        handler,
+        per_thread,
+        version,
+    }
+    .install()?;
     stubs.push(((real, per_thread), stub));
     Some(stub)
 }
@@ -67,10 +98,10 @@ fn wrap(name: &str, real: usize, per_thread: bool, version: u32) -> Option<usize
 fn get_proc_address(hook: &'static Hook, arguments: &Arguments) -> Status {
     hook.forward(arguments)?;
     let (name, version, per_thread) =
-        (arguments.text(0), arguments.0[2] as u32, arguments.0[3] & PER_THREAD_STREAM != 0);
+        (arguments.text(0), arguments.0[2] as u32, arguments.0[3] & WANTS_PER_THREAD_STREAM != 0);
     if version >= FIRST_64_BIT_VERSION || !had_short_addresses(&name) {
-        let wrapped =
-            |real: usize| Some(real).filter(|&real| real != 0).and_then(|it| wrap(&name, it, per_thread, version));
+        let symbol = symbol_in_version(&name, version).flatten().unwrap_or(&name);
+        let wrapped = |real: usize| if real == 0 { None } else { wrap([&name, symbol], real, per_thread, version) };
         arguments.update(1, |real| wrapped(real).unwrap_or(real));
     }
     Ok(())
@@ -78,7 +109,7 @@ fn get_proc_address(hook: &'static Hook, arguments: &Arguments) -> Status {
 
 /// The handle that names the stream in any call.
 pub fn stream(hook: &Hook, handle: u64) -> Handle {
-    Handle(if handle == 0 && hook.per_thread { PER_THREAD_STREAM } else { handle })
+    Handle(rules::streams::resolve(handle, hook.per_thread))
 }
 
 /// Runs a call that can meet a sticky error, and reports it if it is refused.
@@ -86,18 +117,18 @@ pub fn checked(hook: &'static Hook, run: impl FnOnce(&Call) -> Result) -> Status
     let call = runtime_api::current_call(hook);
     let mut refusal = None;
     // Under an allocator's lock, waiting for the interpreter's could deadlock. These calls are made without one.
-    let is_a_wait = || call.name.contains("Synchronize") || call.name.contains("Memcpy");
-    let stack = || if is_a_wait() { crate::python::with_lines_noted(call.name, || call.stack()) } else { call.stack() };
+    let is_a_wait = || matches!(call.class(), CallClass::Wait | CallClass::Transfer);
+    let stack = || if is_a_wait() { crate::python::with_lines_noted(&call, || call.stack()) } else { call.stack() };
     let status = backend().guarded(&call, stack, || match run(&call) {
         Ok(()) => Ok(()),
-        Err(runtime::Error::Refused(code, problem)) => {
+        Err(rules::Error::Refused(code, problem)) => {
             // A kernel that is still running may have made the same mistake first.
             if matches!(*problem, HostProblem::OutOfBounds { .. } | HostProblem::UseAfterFree { .. }) {
-                backend().finish();
+                backend().log.finish();
             }
             Err(refusal.insert((code, *problem)).0)
         }
-        Err(runtime::Error::Consequence(code)) => Err(code),
+        Err(rules::Error::Consequence(code)) => Err(code),
         Err(other) => unreachable!("the real driver supports all of its calls: {other:?}"),
     });
     if let Some((code, problem)) = refusal.filter(|(code, _)| status == Err(*code)) {
@@ -116,12 +147,12 @@ pub fn plain(hook: &'static Hook, arguments: &Arguments) -> Status {
 }
 
 fn end_capture(hook: &'static Hook, arguments: &Arguments) -> Status {
-    use runtime::gpu::Driver;
+    use backend_gpu::Driver;
     let is_capturing = || RealDriver.is_capturing(stream(hook, arguments.0[0]));
     let was_capturing = is_capturing();
     let status = hook.forward(arguments);
     if was_capturing && !is_capturing() {
-        backend().capture_ended();
+        backend().contexts.capture_ended();
     }
     checked(hook, |_| Ok(status?))
 }
@@ -129,7 +160,7 @@ fn end_capture(hook: &'static Hook, arguments: &Arguments) -> Status {
 fn get_limit(hook: &'static Hook, arguments: &Arguments) -> Status {
     hook.forward(arguments)?;
     if arguments.0[1] as u32 == LIMIT_STACK_SIZE {
-        arguments.update(0, |bytes: u64| backend().stack_limit().unwrap_or(bytes));
+        arguments.update(0, |bytes: u64| backend().contexts.stack_limit().unwrap_or(bytes));
     }
     Ok(())
 }
@@ -137,7 +168,7 @@ fn get_limit(hook: &'static Hook, arguments: &Arguments) -> Status {
 fn set_limit(hook: &'static Hook, arguments: &Arguments) -> Status {
     plain(hook, arguments)?;
     if arguments.0[0] as u32 == LIMIT_STACK_SIZE {
-        backend().stack_limit_changed();
+        backend().contexts.stack_limit_changed();
     }
     Ok(())
 }
@@ -146,19 +177,19 @@ fn set_limit(hook: &'static Hook, arguments: &Arguments) -> Status {
 static CREATED: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
 
 fn destroy_context(hook: &'static Hook, arguments: &Arguments) -> Status {
-    backend().finish();
+    backend().log.finish();
     hook.forward(arguments)?;
     CREATED.lock().retain(|&context| context != arguments.handle(0));
-    backend().contexts_ended(|context, _| context == arguments.handle(0));
+    backend().contexts.ended(|context, _| context == arguments.handle(0));
     Ok(())
 }
 
 fn end_primary_context(hook: &'static Hook, arguments: &Arguments) -> Status {
-    let device = arguments.0[0] as i32;
-    backend().finish();
+    let device = arguments.0[0] as u32;
+    backend().log.finish();
     hook.forward(arguments)?;
-    if !RealDriver.is_primary_context_active(device) {
-        backend().contexts_ended(|context, on| on == device && !CREATED.lock().contains(&context));
+    if !RealDriver.is_primary_context_active(device as i32) {
+        backend().contexts.ended(|context, on| on == device && !CREATED.lock().contains(&context));
     }
     Ok(())
 }

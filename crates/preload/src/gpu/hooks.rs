@@ -3,9 +3,10 @@
 //! All such functions take only integers, pointers and small structures, so one signature of sixteen words serves
 //! for all: a caller that passes fewer leaves unused words, which the real function ignores in turn.
 
+use crate::abi::In;
 use crate::attach::tagged_jump;
-use runtime::Code;
-use runtime::gpu::{Handle, Status};
+use backend_gpu::{Handle, Status};
+use rules::Code;
 use std::ffi::CStr;
 
 pub type Handler = fn(&'static Hook, &Arguments) -> Status;
@@ -13,6 +14,8 @@ pub type Handler = fn(&'static Hook, &Arguments) -> Status;
 pub struct Hook {
     /// Without suffixes for its revision and its default stream.
     pub name: &'static str,
+    /// With the one for its revision.
+    pub symbol: &'static str,
     pub real: usize,
     pub handler: Handler,
     /// Stream 0 is the per-thread default stream.
@@ -65,14 +68,18 @@ impl Arguments {
         self
     }
 
-    pub fn read<T: Copy>(&self, index: usize) -> Option<T> {
+    pub fn pointer<T: Copy>(&self, index: usize) -> In<T> {
         // SAFETY: see above; callers name the type that the driver's header declares.
-        (self.0[index] != 0).then(|| unsafe { (self.0[index] as *const T).read_unaligned() })
+        unsafe { In::from_word(self.0[index]) }
+    }
+
+    pub fn read<T: Copy>(&self, index: usize) -> Option<T> {
+        self.pointer(index).get().ok()
     }
 
     pub fn update<T: Copy>(&self, index: usize, change: impl FnOnce(T) -> T) {
         if let Some(value) = self.read(index) {
-            // SAFETY: as for `read`; callers only update what the real function has just written.
+            // SAFETY: as for `pointer`; callers only update what the real function has just written.
             unsafe { (self.0[index] as *mut T).write_unaligned(change(value)) };
         }
     }

@@ -10,6 +10,7 @@ mod runtime_api;
 pub mod simulation;
 mod streams;
 mod torch;
+mod transfers;
 
 pub use runtime_api::is_under_the_runtime;
 
@@ -17,8 +18,8 @@ use crate::attach::{self, ElfFile};
 use crate::libraries::Wrapper;
 use crate::process::{Process, reporter};
 use crate::signals;
-use runtime::gpu::Backend;
-use runtime::order::HostWatcher;
+use backend_gpu::Backend;
+use host::order::HostWatcher;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
@@ -58,24 +59,25 @@ pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     if !file.may_define("__cudaRegisterFatBinary") {
         return Ok(());
     }
-    let functions = file.functions(&runtime_api::WATCHED);
-    attach::redirect(functions.iter().filter_map(|function| Some((function, runtime_api::detour(function)?))).collect())
+    let functions = file.functions(&["cuda", "__cuda"]);
+    let watched = functions.iter().filter(|function| runtime_api::is_watched(function));
+    attach::redirect(watched.filter_map(|function| Some((function, runtime_api::detour(function)?))).collect())
 }
 
 /// Checks the range that a closed library is about to fill, which counts as a checked launch.
 pub fn accepts_library_output(name: &'static str, address: u64, bytes: u64) -> bool {
-    let call = runtime::Call::new(name, runtime::Api::Library, false, &Process);
-    crate::python::with_lines_noted(name, || backend().accepts_library_output(&call, address, bytes))
+    let call = host::Call::new(name, rules::Api::Library, false, &Process);
+    crate::python::with_lines_noted(&call, || backend().objects.accepts_library_output(&call, address, bytes))
 }
 
 /// A framework's pool has handed out an array.
 pub extern "C" fn pool_allocated(address: u64, size: u64) {
-    backend().pools_are_followed();
-    backend().pool_allocated(address..address + size);
+    backend().objects.pools_are_followed();
+    backend().objects.pool_allocated(address..address + size);
 }
 
 pub extern "C" fn pool_reclaimed(address: u64, size: u64) {
-    backend().pool_reclaimed(address..address + size);
+    backend().objects.pool_reclaimed(address..address + size);
 }
 
 /// Some object's constructors are about to run, so those of the objects before it have.
@@ -87,7 +89,7 @@ pub fn between_constructors() {
 fn finish_at_exit() {
     extern "C" fn finish() {
         if !IS_FORKED.load(Relaxed) {
-            crate::spare_stack::with_room(|| backend().finish());
+            crate::spare_stack::with_room(|| backend().log.finish());
         }
     }
     static REGISTERED: Once = Once::new();
@@ -101,7 +103,7 @@ pub fn exiting(has_succeeded: bool) {
     if let Some(backend) =
         BACKEND.get().filter(|_| has_succeeded && !IS_FORKED.load(Relaxed) && !crate::python::is_present())
     {
-        backend.report_leaks();
+        backend.objects.report_leaks();
     }
 }
 
@@ -110,14 +112,14 @@ pub fn is_forked() -> bool {
 }
 
 pub fn forked() {
-    IS_FORKED.store(BACKEND.get().is_some_and(Backend::has_started), Relaxed);
+    IS_FORKED.store(BACKEND.get().is_some_and(|backend| backend.contexts.has_started()), Relaxed);
 }
 
 struct RealGpu;
 
 impl signals::Listener for RealGpu {
     fn watcher(&self) -> Option<&'static dyn HostWatcher> {
-        Some(BACKEND.get()?)
+        Some(BACKEND.get()?.streams)
     }
 
     fn hold(&self, _: c_int) -> bool {

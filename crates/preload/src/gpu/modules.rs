@@ -2,8 +2,8 @@
 
 use super::backend;
 use super::hooks::{Arguments, Handler, Hook};
+use backend_gpu::{Handle, Image, Owner, Status};
 use parking_lot::Mutex;
-use runtime::gpu::{Handle, Image, Owner, Status};
 use std::borrow::Cow;
 use std::ffi::CStr;
 
@@ -33,10 +33,10 @@ pub fn handler(name: &str) -> Option<Handler> {
             |hook, arguments| load(hook, arguments, Owner::Library, |arguments| file(&arguments.text(1)))
         }
         "cuModuleUnload" => |hook, arguments| {
-            hook.forward(arguments).inspect(|()| backend().unloaded(Owner::Module(arguments.handle(0))))
+            hook.forward(arguments).inspect(|()| backend().kernels.unloaded(Owner::Module(arguments.handle(0))))
         },
         "cuLibraryUnload" => |hook, arguments| {
-            hook.forward(arguments).inspect(|()| backend().unloaded(Owner::Library(arguments.handle(0))))
+            hook.forward(arguments).inspect(|()| backend().kernels.unloaded(Owner::Library(arguments.handle(0))))
         },
         "cuModuleGetFunction" => |hook, arguments| get_kernel(hook, arguments, false),
         "cuLibraryGetKernel" => |hook, arguments| get_kernel(hook, arguments, true),
@@ -44,14 +44,15 @@ pub fn handler(name: &str) -> Option<Handler> {
         "cuLibraryEnumerateKernels" => |hook, arguments| enumerate(hook, arguments, true),
         "cuLibraryGetModule" => |hook, arguments| {
             hook.forward(arguments)
-                .inspect(|()| backend().got_module_of_library(Handle(arguments.result(0)), arguments.handle(1)))
+                .inspect(|()| backend().kernels.got_module_of_library(Handle(arguments.result(0)), arguments.handle(1)))
         },
         "cuKernelGetFunction" => |hook, arguments| {
-            hook.forward(arguments)
-                .inspect(|()| backend().got_function_of_kernel(Handle(arguments.result(0)), arguments.handle(1)))
+            hook.forward(arguments).inspect(|()| {
+                backend().kernels.got_function_of_kernel(Handle(arguments.result(0)), arguments.handle(1))
+            })
         },
         "cuFuncSetAttribute" | "cuKernelSetAttribute" => {
-            |hook, arguments| hook.forward(arguments).inspect(|()| backend().attributes_changed())
+            |hook, arguments| hook.forward(arguments).inspect(|()| backend().kernels.attributes_changed())
         }
         "cuLinkAddData" => |hook, arguments| {
             add_input(hook, arguments, |arguments| vec![bytes(arguments.0[2], arguments.0[3] as usize).to_vec().into()])
@@ -74,7 +75,7 @@ fn load(hook: &Hook, arguments: &Arguments, owner: fn(Handle) -> Owner, parts: f
         .iter()
         .find(|(cubin, _)| matches!(&*parts, [only] if cubin.starts_with(only)))
         .map(|(_, it)| it.clone());
-    backend().loaded(owner(Handle(arguments.result(0))), Image::new(inputs.unwrap_or(parts)));
+    backend().kernels.loaded(owner(Handle(arguments.result(0))), Image::new(inputs.unwrap_or(parts)));
     Ok(())
 }
 
@@ -117,17 +118,17 @@ fn part_at(address: u64) -> Option<Part> {
 
 fn get_kernel(hook: &Hook, arguments: &Arguments, is_portable: bool) -> Status {
     hook.forward(arguments)?;
-    backend().got_kernel(Handle(arguments.result(0)), arguments.handle(1), &arguments.text(2), is_portable);
+    backend().kernels.got_kernel(Handle(arguments.result(0)), arguments.handle(1), &arguments.text(2), is_portable);
     Ok(())
 }
 
 fn enumerate(hook: &Hook, arguments: &Arguments, is_portable: bool) -> Status {
-    use runtime::gpu::Driver;
+    use backend_gpu::Driver;
     hook.forward(arguments)?;
     let count = super::driver::RealDriver.kernel_count(arguments.handle(2), is_portable).min(arguments.0[1] as u32);
     for handle in (arguments.0[0]..).step_by(8).take(count as usize).map(word).map(Handle) {
         if let Some(name) = super::driver::RealDriver.function_name(handle) {
-            backend().got_kernel(handle, arguments.handle(2), &name, is_portable);
+            backend().kernels.got_kernel(handle, arguments.handle(2), &name, is_portable);
         }
     }
     Ok(())

@@ -5,31 +5,16 @@
 
 use super::backend;
 use super::hooks::{Arguments, Hook};
+use crate::abi::public_name;
 use crate::arch::{JUMP_BYTES, jump, movable_length};
 use crate::attach::{Function, executable};
+use backend_gpu::{Destination, Handle, Request, Status};
 use findings::{ApiMisuse, HostProblem};
-use runtime::gpu::{Destination, Handle, Request, Status};
-use runtime::{Api, Call, Code, Error};
+use host::Call;
+use rules::calls::CallClass;
+use rules::{Api, Code, Error};
 use std::cell::Cell;
 
-/// The beginnings of the names of the functions whose failure matters.
-pub const WATCHED: [&str; 15] = [
-    "cudaMalloc",
-    "cudaFree",
-    "cudaHost",
-    "cudaMemcpy",
-    "cudaMemset",
-    "cudaLaunch",
-    "__cudaLaunchKernel",
-    "cudaStream",
-    "cudaEvent",
-    "cudaGraphLaunch",
-    "cudaGraphInstantiate",
-    "cudaDeviceSynchronize",
-    "cudaSetDevice",
-    "cudaFuncSet",
-    "cudaGetSymbol",
-];
 /// What calls answer once the runtime, or the driver, has shut down.
 const UNLOADING: Code = Code(4);
 
@@ -45,20 +30,28 @@ thread_local! {
     static REFUSAL: Cell<Refusal> = const { Cell::new(Refusal::new(None)) };
 }
 
+/// Whether the function's failure matters. Parts that the compiler has split off have names such as `cudaMalloc.cold`.
+pub fn is_watched(function: &Function) -> bool {
+    let class = CallClass::of(public_name(function.name), Api::Runtime);
+    (class.is_essential() || class == CallClass::Setup) && !function.name.contains('.')
+}
+
 /// Where the function is to jump to, if its first instructions can run elsewhere.
 pub fn detour(function: &Function) -> Option<usize> {
     let address = function.address as usize;
     // SAFETY: this much is mapped before the next function.
     let code = unsafe { std::slice::from_raw_parts(address as *const u8, function.room as usize) };
-    let length = movable_length(code, JUMP_BYTES as usize)?;
+    let Some(length) = movable_length(code, JUMP_BYTES as usize) else {
+        log::warn!("{} starts with code that cannot be moved, so only its calls of the driver are seen", function.name);
+        return None;
+    };
     watched(function, executable(&[&code[..length], &jump(address + length)].concat())?)
 }
 
 /// What watches the calls of the function, whose work `real` does.
 pub fn watched(function: &Function, real: usize) -> Option<usize> {
-    // Parts that the compiler has split off have names such as `cudaMalloc.cold`.
-    let name = function.name.trim_start_matches('_').split('_').next().filter(|_| !function.name.contains('.'))?;
-    Hook { name: String::from(name).leak(), real, handler: watch, per_thread: false, version: 0 }.install()
+    let symbol: &str = String::from(function.name).leak();
+    Hook { name: public_name(symbol), symbol, real, handler: watch, per_thread: false, version: 0 }.install()
 }
 
 pub fn is_under_the_runtime() -> bool {
@@ -81,7 +74,7 @@ pub fn refused(call: &Call, code: Code, problem: HostProblem) {
 }
 
 fn report(call: &Call, code: Code, problem: HostProblem) {
-    if code != UNLOADING && !backend().is_consequence(code) {
+    if code != UNLOADING && !backend().contexts.is_consequence(code) {
         super::reporter().refused(call, code, problem);
     }
 }
@@ -96,7 +89,7 @@ fn watch(hook: &'static Hook, arguments: &Arguments) -> Status {
     CURRENT.set(None);
     let refusal = Refusal::into_inner(REFUSAL.replace(Refusal::new(None)));
     match status {
-        Err(UNLOADING) if hook.name.starts_with("cudaFree") => backend().freed_too_late(arguments.0[0]),
+        Err(UNLOADING) if call.class() == CallClass::Free => backend().objects.freed_too_late(arguments.0[0]),
         Err(code) => report(&call, code, refusal.unwrap_or_else(|| explain(hook.name, arguments, code))),
         Ok(()) => {}
     }
@@ -117,10 +110,10 @@ fn explain(name: &str, arguments: &Arguments, code: Code) -> HostProblem {
                 mode: Default::default(),
                 destination: Destination::GraphNode,
             };
-            backend().explain_runtime_refusal(&request, code)
+            backend().kernels.explain_runtime_refusal(&request, code)
         }
         _ if code == Code::INVALID_SYMBOL => code.misuse(ApiMisuse::NotASymbol {
-            address: arguments.0[usize::from(!name.contains("ToSymbol"))],
+            address: arguments.0[usize::from(!matches!(name, "cudaMemcpyToSymbol" | "cudaMemcpyToSymbolAsync"))],
             holds: None,
         }),
         _ => code.into(),

@@ -8,7 +8,7 @@ use crate::abi;
 use crate::attach::{self, ElfFile, Function};
 use crate::process::{Process, reporter};
 use findings::{Backend, Settings};
-use runtime::Reporter;
+use host::Reporter;
 use std::ffi::CString;
 use std::sync::LazyLock;
 
@@ -18,6 +18,7 @@ pub fn silent_reporter() -> &'static Reporter {
         let settings = Settings {
             backend: Backend::Cpu,
             checks: Vec::new(),
+            gpu_count: reporter().settings.gpu_count,
             channel: "/dev/null".into(),
             simulated_runtime: reporter().settings.simulated_runtime.clone(),
             ..Settings::default()
@@ -48,9 +49,7 @@ fn replacement(function: &Function) -> Option<usize> {
     // SAFETY: the name is a C string.
     match unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize {
         0 => Some(refusal),
-        real if runtime_api::WATCHED.iter().any(|start| function.name.starts_with(start)) => {
-            runtime_api::watched(function, real)
-        }
+        real if runtime_api::is_watched(function) => runtime_api::watched(function, real),
         real => Some(real),
     }
 }

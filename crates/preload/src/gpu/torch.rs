@@ -1,9 +1,11 @@
 //! Gives each PyTorch tensor its own bounds.
 //!
 //! The caching allocator tells a profiler hook about every block, but only its rounded size. The size that was asked
-//! for is seen by wrapping the allocator's virtual `allocate`.
+//! for is seen by wrapping the allocator's virtual `allocate`. Where the calling convention rules that out, a tensor
+//! has the bounds of its block.
 
 use super::backend;
+use crate::arch::RETURNS_THROUGH_FIRST_ARGUMENT;
 use crate::attach::{self, ElfFile};
 use crate::libraries::Wrapper;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -40,7 +42,11 @@ pub fn wrap_allocator() {
     let variable = ALLOCATOR.load(Relaxed) as *const *const *mut usize;
     // SAFETY: the symbol is a pointer to the allocator, which starts with its virtual table, which has that slot.
     unsafe {
-        if variable.is_null() || (*variable).is_null() || REAL_ALLOCATE.load(Relaxed) != 0 {
+        if !RETURNS_THROUGH_FIRST_ARGUMENT
+            || variable.is_null()
+            || (*variable).is_null()
+            || REAL_ALLOCATE.load(Relaxed) != 0
+        {
             return;
         }
         let slot = (**variable).add(ALLOCATE_SLOT);
@@ -52,7 +58,10 @@ pub fn wrap_allocator() {
 
 extern "C-unwind" fn report(block: u64, bytes: i64, allocated: usize, reserved: usize, device: u16) {
     REPORTS.set(REPORTS.get() + 1);
-    backend().pool_reclaimed(block..block + bytes.unsigned_abs());
+    backend().objects.pool_reclaimed(block..block + bytes.unsigned_abs());
+    if !RETURNS_THROUGH_FIRST_ARGUMENT && bytes > 0 {
+        super::pool_allocated(block, bytes as u64);
+    }
     // SAFETY: `wrappers` stored the function of this type.
     let real: Report = unsafe { std::mem::transmute(REAL_REPORT.load(Relaxed)) };
     real(block, bytes, allocated, reserved, device);
@@ -61,13 +70,13 @@ extern "C-unwind" fn report(block: u64, bytes: i64, allocated: usize, reserved: 
 extern "C-unwind" fn allocate(result: *mut u64, this: usize, bytes: u64) -> *mut u64 {
     // SAFETY: `wrap_allocator` stored the function of this type.
     let real: Allocate = unsafe { std::mem::transmute(REAL_ALLOCATE.load(Relaxed)) };
-    backend().pools_are_followed();
+    backend().objects.pools_are_followed();
     let before = REPORTS.get();
     let result = real(result, this, bytes);
     // SAFETY: the real function has filled the result.
     let address = unsafe { *result };
     if address != 0 && REPORTS.get() != before {
-        backend().pool_allocated(address..address + bytes);
+        backend().objects.pool_allocated(address..address + bytes);
     }
     result
 }

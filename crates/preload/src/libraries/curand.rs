@@ -4,8 +4,9 @@
 use super::wrappers;
 use crate::abi::{Out, Served, settle};
 use crate::process::Process;
+use host::Call;
 use parking_lot::Mutex;
-use runtime::{Api, Call};
+use rules::Api;
 use std::collections::BTreeMap;
 
 const LAUNCH_FAILURE: u32 = 201;
@@ -42,7 +43,7 @@ fn generate(
         bytes.truncate(len as usize);
         if status == 0 { call.enter()?.deliver(output, bytes, stream).map(|()| 0) } else { Ok(status) }
     };
-    crate::python::with_lines_noted(name, || {
+    crate::python::with_lines_noted(&call, || {
         deliver().unwrap_or_else(|error| {
             settle(&call, error);
             LAUNCH_FAILURE

@@ -77,9 +77,24 @@ impl<'a> Fatbin<'a> {
         &self.entries
     }
 
-    /// The newest PTX that `sm` can run, or else the oldest.
-    pub fn best_ptx(&self, sm: u32) -> Option<&Entry<'a>> {
-        self.ranked(EntryKind::Ptx, sm).first().copied()
+    /// The entries whose PTX may be run for `sm`, the best first.
+    ///
+    /// `compiled_from` is the architecture of the PTX behind the machine code that really runs, if any does. Other PTX
+    /// would have another `__CUDA_ARCH__`, and host code such as CUB's is tuned to that one. Without it, any will do.
+    pub fn sources(&self, sm: u32, compiled_from: Option<u32>) -> Vec<&Entry<'a>> {
+        let (mut sources, running) = (self.ranked(EntryKind::Ptx, sm), self.best_cubin(sm));
+        match (compiled_from, running) {
+            (Some(source), Some(cubin)) => {
+                sources.retain(|entry| entry.sm == source && (entry.is_specific() || !cubin.is_specific()));
+                sources.push(cubin);
+            }
+            (Some(_), None) => sources.retain(|entry| entry.runs_on(sm)),
+            (None, _) => {
+                sources.extend(self.ranked(EntryKind::Cubin, sm));
+                sources.sort_by_key(|entry| entry.sm > sm);
+            }
+        }
+        sources
     }
 
     /// The cubin that the driver would run on `sm`.
@@ -127,11 +142,6 @@ impl<'a> Entry<'a> {
             EntryKind::Ptx => self.sm <= sm,
             EntryKind::Cubin => self.sm <= sm && self.sm / 10 == sm / 10,
         }
-    }
-
-    /// The payload as it is stored, which identifies the entry without unpacking it.
-    pub fn stored_bytes(&self) -> &'a [u8] {
-        self.payload
     }
 
     /// The unpacked payload.

@@ -50,17 +50,19 @@ pub fn image_size<'a>(read: impl Fn(usize, usize) -> &'a [u8]) -> Result<usize> 
 
 /// The PTX that suits `sm` best, from a fatbin, from a cubin built with `-lineinfo`, or from text.
 pub fn find_ptx(image: &[u8], sm: u32) -> Result<Option<String>> {
+    find_source(image, sm, None)
+}
+
+/// [`find_ptx`], as [`Fatbin::sources`] chooses.
+pub fn find_source(image: &[u8], sm: u32, compiled_from: Option<u32>) -> Result<Option<String>> {
     match Image::detect(image) {
         Image::Ptx => Ok(Some(text(image))),
         Image::Cubin => Cubin::parse(image)?.embedded_ptx(),
-        Image::Fatbin => {
-            let fatbin = Fatbin::parse(image)?;
-            let of_kind = |kind: EntryKind| fatbin.ranked(kind, sm).into_iter();
-            let (suitable, unsuitable): (Vec<&Entry>, Vec<_>) =
-                of_kind(EntryKind::Ptx).chain(of_kind(EntryKind::Cubin)).partition(|entry| entry.sm <= sm);
-            let mut candidates = suitable.into_iter().chain(unsuitable);
-            candidates.find_map(|entry| entry.ptx().transpose()).transpose()
-        }
+        Image::Fatbin => Fatbin::parse(image)?
+            .sources(sm, compiled_from)
+            .into_iter()
+            .find_map(|entry| entry.ptx().transpose())
+            .transpose(),
     }
 }
 

@@ -47,7 +47,7 @@ mod special;
 mod types;
 
 pub use modifier::Modifier;
-pub use opcode::Opcode;
+pub use opcode::{Category, Opcode};
 pub use special::Special;
 pub use types::{Space, Type};
 

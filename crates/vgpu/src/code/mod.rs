@@ -6,8 +6,8 @@ mod sites;
 mod value;
 
 pub(crate) use op::*;
-pub use op::{Order, Scope};
 pub(crate) use program::*;
+pub use ptx::{Order, Scope};
 pub use sites::Site;
 pub(crate) use sites::SiteTable;
 pub(crate) use value::*;

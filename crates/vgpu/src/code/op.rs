@@ -3,6 +3,7 @@
 use super::Reg;
 use crate::simd::{Function, Row};
 use findings::MemorySpace;
+use ptx::{Order, Scope};
 
 pub(crate) struct Op {
     pub kind: Kind,
@@ -164,36 +165,6 @@ impl Transfer {
     pub fn size(&self) -> u32 {
         self.element * self.count
     }
-}
-
-/// An access's place in the PTX memory model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    Weak,
-    Volatile,
-    Relaxed,
-    Acquire,
-    Release,
-    AcquireRelease,
-}
-
-impl Order {
-    pub fn is_strong(self) -> bool {
-        self != Order::Weak
-    }
-
-    pub fn releases(self) -> bool {
-        matches!(self, Order::Release | Order::AcquireRelease)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
-    Block,
-    Cluster,
-    Device,
-    /// Includes the host and other devices. Within one launch it is the same as `Device`.
-    System,
 }
 
 pub(crate) enum Update {

@@ -1,7 +1,7 @@
 //! Names an instruction together with the calls that led to it by one small number.
 
 use super::{Program, SourceRef};
-use findings::{DeviceFrame, DevicePlace};
+use findings::DevicePlace;
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
@@ -99,17 +99,8 @@ impl Program {
         }
         for (depth, pc) in positions.into_iter().enumerate() {
             let function = &self.module[self.routine_at(pc).function];
-            match if depth == 0 { source } else { self.sources[pc as usize] }.location {
-                Some(location) => {
-                    place.frames.extend(self.module.frames(function, location).map(|frame| DeviceFrame {
-                        function: frame.function.to_owned(),
-                        file: Some(frame.file.to_owned()),
-                        line: frame.line,
-                        column: frame.column,
-                    }))
-                }
-                None => place.frames.push(DeviceFrame { function: function.name.clone(), ..DeviceFrame::default() }),
-            }
+            let location = if depth == 0 { source.location } else { self.sources[pc as usize].location };
+            place.frames.extend(ptx_analysis::frames(&self.module, function, location));
         }
         place
     }

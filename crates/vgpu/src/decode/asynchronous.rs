@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::hints::{take_bulk_hint, take_cache_policy};
 use super::mbarrier::Step;
-use super::memory::{scope, update};
+use super::memory::update;
 use super::operands::width;
 use super::parts::Parts;
 use super::{Decoded, unsupported};
@@ -132,7 +132,7 @@ impl Builder<'_> {
 
     fn reduce_chunk(&mut self, it: &Parts, to: Side, from: Side) -> Decoded {
         let ty = it.ty(|ty| matches!(ty.bytes(), 2 | 4 | 8))?;
-        let scope = if it.take(Modifier::Relaxed) { scope(it) } else { Scope::Device };
+        let scope = if it.take(Modifier::Relaxed) { it.scope() } else { Scope::Device };
         let (element, unused) = (ty.bytes(), self.constant(0, width(ty)));
         let values: Vec<Reg> = (0..BULK_BYTES / element).map(|_| self.temporary(width(ty))).collect();
         self.emit_load(Transfer { element, count: values.len() as u32, ..from.1 }, &values, from.0);

@@ -127,10 +127,9 @@ impl Builder<'_> {
 
     /// A stretch ends wherever lanes can part, meet or leave.
     fn count(&mut self, it: &Instruction) {
-        use Opcode::*;
         if self.linker.flavour == Flavour::Counted {
             self.stretch.push(self.source);
-            if it.guard.is_some() || matches!(it.opcode, Bra | Brx | Call | Ret | Exit | Trap | Bar | Barrier) {
+            if it.guard.is_some() || it.transfers_control() || it.opcode.category() == ptx::Category::Barrier {
                 self.end_stretch(it.guard);
             }
         }

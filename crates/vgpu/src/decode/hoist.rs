@@ -6,7 +6,7 @@ use crate::code::{Kind, Op, Reg, SourceRef};
 use ptx::Special;
 
 /// Each result may take a register of its own for the whole kernel.
-const MOST_HOISTED: usize = 96;
+const MAX_HOISTED: usize = 96;
 
 fn is_same_in_every_block(kind: &Kind) -> bool {
     use Special::*;
@@ -29,7 +29,7 @@ pub(super) fn hoist(draft: &mut Draft, order: &mut Vec<u32>) {
     // Before its only write a register may hold anything, so that write can as well come first.
     let (mut is_hoisted, mut ops) = (vec![false; draft.widths.len()], Vec::new());
     for &block in order.iter() {
-        let mut room = MOST_HOISTED - ops.len();
+        let mut room = MAX_HOISTED - ops.len();
         ops.extend(draft.blocks[block as usize].ops.extract_if(.., |(op, _)| {
             let is_known = |source: &Reg| source.slot & CONSTANT != 0 || is_hoisted[source.slot as usize];
             let moves = room > 0

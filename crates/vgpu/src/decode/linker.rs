@@ -14,7 +14,7 @@ use std::sync::Arc;
 /// Between shared variables, so that a small overrun whose origin was lost does not land in the next one.
 const SHARED_GAP: u32 = 256;
 /// Far above any device's limit, which the runtime enforces.
-const MOST_SHARED_BYTES: u64 = 1 << 22;
+const MAX_SHARED_BYTES: u64 = 1 << 22;
 /// Marks the dynamic shared variable until the static ones before it are all known.
 const DYNAMIC_SHARED: Origin = Origin::Shared(1 << 24);
 
@@ -58,7 +58,7 @@ impl Linker {
         }
         let index = *self.shared_indexes.entry(std::ptr::from_ref(variable).addr()).or_insert_with(|| {
             let shared = &mut self.shared;
-            let size = variable.size.min(MOST_SHARED_BYTES.saturating_sub(shared.static_bytes)) as u32;
+            let size = variable.size.min(MAX_SHARED_BYTES.saturating_sub(shared.static_bytes)) as u32;
             shared.static_bytes =
                 shared.static_bytes.next_multiple_of(variable.align.into()).saturating_add(variable.size);
             add_shared(shared, Some(variable.name.clone()), Some(size), variable.align.clamp(128, 1 << 16))
@@ -203,33 +203,8 @@ fn mark_recursion(program: &mut Program) {
         ops.iter().filter_map(|op| if let Kind::Call(callee) = op.kind { callee } else { None }).collect()
     };
     let callees: Vec<Vec<u32>> = program.routines.iter().map(calls).collect();
-    let mut callers = vec![Vec::new(); callees.len()];
-    (0..).zip(&callees).for_each(|(caller, callees)| callees.iter().for_each(|&it| callers[it as usize].push(caller)));
-    // Kosaraju's method: in the reverse of the order in which a search leaves routines, each one's unclaimed callers
-    // are exactly the routines that share a cycle with it.
-    let (mut is_seen, mut left) = (vec![false; callees.len()], Vec::new());
-    (0..callees.len() as u32).for_each(|root| search(&callees, root, &mut is_seen, &mut left));
-    is_seen.fill(false);
-    for &root in left.iter().rev() {
-        let mut cycle = Vec::new();
-        search(&callers, root, &mut is_seen, &mut cycle);
-        for &routine in &cycle {
-            program.routines[routine as usize].is_recursive =
-                cycle.len() > 1 || callees[routine as usize].contains(&routine);
-        }
-    }
-}
-
-/// Adds the unseen nodes that `root` leads to, each after all that it leads to.
-fn search(edges: &[Vec<u32>], root: u32, is_seen: &mut [bool], left: &mut Vec<u32>) {
-    let mut pending = vec![(root, false)];
-    while let Some((node, is_done)) = pending.pop() {
-        if is_done {
-            left.push(node);
-        } else if !std::mem::replace(&mut is_seen[node as usize], true) {
-            pending.push((node, true));
-            pending.extend(edges[node as usize].iter().map(|&next| (next, false)));
-        }
+    for (routine, is_recursive) in program.routines.iter_mut().zip(ptx_analysis::on_cycles(&callees)) {
+        routine.is_recursive = is_recursive;
     }
 }
 

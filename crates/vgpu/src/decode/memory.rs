@@ -13,29 +13,6 @@ use crate::numeric::{Format, Rounding, canonical, flushed_if, odd_multiply_add};
 use findings::MemorySpace;
 use ptx::{Base, Modifier, Opcode, Operand, Space, Type};
 
-pub(super) fn order(it: &Parts) -> Option<Order> {
-    it.choice(|modifier| match modifier {
-        Modifier::Weak => Some(Order::Weak),
-        Modifier::Volatile => Some(Order::Volatile),
-        Modifier::Relaxed => Some(Order::Relaxed),
-        Modifier::Acquire => Some(Order::Acquire),
-        Modifier::Release => Some(Order::Release),
-        Modifier::AcqRel => Some(Order::AcquireRelease),
-        _ => None,
-    })
-}
-
-pub(super) fn scope(it: &Parts) -> Scope {
-    let named = it.choice(|modifier| match modifier {
-        Modifier::Cta => Some(Scope::Block),
-        Modifier::Cluster => Some(Scope::Cluster),
-        Modifier::Gpu | Modifier::Gl => Some(Scope::Device),
-        Modifier::Sys | Modifier::Volatile => Some(Scope::System),
-        _ => None,
-    });
-    named.unwrap_or(Scope::Device)
-}
-
 impl Builder<'_> {
     /// The register that holds an address, and a weak transfer of one `ty` through it.
     pub(super) fn transfer(&mut self, address: &Operand, space: Option<Space>, ty: Type) -> Decoded<(Reg, Transfer)> {
@@ -79,10 +56,7 @@ impl Builder<'_> {
         if !count.is_power_of_two() || count as u32 * transfer.element > 32 {
             return unsupported();
         }
-        Ok((
-            base,
-            Transfer { count: count as u32, order: order(it).unwrap_or(Order::Weak), scope: scope(it), ..transfer },
-        ))
+        Ok((base, Transfer { count: count as u32, order: it.order(), scope: it.scope(), ..transfer }))
     }
 
     pub(super) fn load(&mut self, it: &Parts, ty: Type) -> Decoded {
@@ -168,8 +142,7 @@ impl Builder<'_> {
         let first = usize::from(it.opcode == Opcode::Atom);
         let olds = if it.opcode == Opcode::Atom { it.vector(0)? } else { &[] };
         let (base, transfer) = self.transfer(it.operand(first)?, it.space(), ty)?;
-        let transfer =
-            Transfer { order: order(it).unwrap_or(Order::Relaxed), scope: scope(it), signed: false, ..transfer };
+        let transfer = Transfer { order: it.order(), scope: it.scope(), signed: false, ..transfer };
         if transfer.element < 2 {
             return unsupported();
         }

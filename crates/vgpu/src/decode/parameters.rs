@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 const CELL_BYTES: u64 = 8;
 /// The device's limit on a thread's local memory, and far above that on a parameter.
-const MOST_FRAME_BYTES: u64 = 1 << 20;
+const MAX_FRAME_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Variables {
@@ -46,12 +46,12 @@ impl Builder<'_> {
                     Space::Local => (start, variable.size),
                     _ => (start.next_multiple_of(CELL_BYTES), variable.size.next_multiple_of(CELL_BYTES)),
                 };
-                frame_bytes = start.saturating_add(size).min(MOST_FRAME_BYTES + 1);
+                frame_bytes = start.saturating_add(size).min(MAX_FRAME_BYTES + 1);
                 self.variables.frame_offsets.insert(id, start as u32);
                 self.draft.local_align = self.draft.local_align.max(variable.align.min(4096));
             }
         }
-        if frame_bytes > MOST_FRAME_BYTES {
+        if frame_bytes > MAX_FRAME_BYTES {
             return self.emit(Kind::Unsupported("a local frame of over 1 MiB".into()), &[], &[]);
         }
         self.draft.local_bytes = frame_bytes as u32;
@@ -112,7 +112,7 @@ impl Builder<'_> {
 
     pub(super) fn cells(&mut self, id: LocalId) -> &[Reg] {
         if !self.variables.cells.contains_key(&id) {
-            let size = self.function[id].size.min(MOST_FRAME_BYTES);
+            let size = self.function[id].size.min(MAX_FRAME_BYTES);
             let width = if size <= 4 { Width::Word } else { Width::Double };
             let cells = (0..size.div_ceil(CELL_BYTES)).map(|_| self.temporary(width)).collect();
             self.variables.cells.insert(id, cells);

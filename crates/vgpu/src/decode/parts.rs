@@ -4,7 +4,7 @@
 //! `.sat` is taken where the result is clamped, and nowhere else. Only [`super::hints`] may take a part and drop it.
 
 use super::{Decoded, Unsupported, unsupported};
-use ptx::{Call, Guard, Instruction, Modifier, Opcode, Operand, Space, Suffix, Type};
+use ptx::{Call, Guard, Instruction, Modifier, Opcode, Operand, Order, Scope, Space, Suffix, Type};
 use std::cell::Cell;
 
 /// The positions that were taken. No instruction has 64 suffixes or operands, and later ones count as left over.
@@ -103,14 +103,21 @@ impl<'a> Parts<'a> {
         self.ty(|given| given == ty).map(drop)
     }
 
+    /// Takes the modifier that names the order, if there is one.
+    pub fn order(&self) -> Order {
+        _ = self.choice(Order::named_by);
+        self.whole.order()
+    }
+
+    /// Takes the modifier that names the scope, if there is one.
+    pub fn scope(&self) -> Scope {
+        _ = self.choice(Scope::named_by);
+        self.whole.scope()
+    }
+
     /// Takes nothing.
     pub fn type_count(&self) -> usize {
         self.whole.types().count()
-    }
-
-    /// Takes nothing, so it serves only to choose a decoder.
-    pub fn peek_type(&self) -> Option<Type> {
-        self.whole.ty()
     }
 
     /// Takes the state space at `index` among the spaces, as it is written.

@@ -2,7 +2,6 @@
 
 use super::builder::Builder;
 use super::hints::{take_cluster_barrier_order, take_proxy_fence};
-use super::memory::scope;
 use super::operands::{is_word, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
@@ -62,7 +61,7 @@ impl Builder<'_> {
             return Ok(());
         }
         let releases = it.one_of(&[Sc, AcqRel, Acquire, Release]) != Some(Acquire);
-        self.emit(Kind::Fence { scope: scope(it), releases }, &[], &[]);
+        self.emit(Kind::Fence { scope: it.scope(), releases }, &[], &[]);
         Ok(())
     }
 

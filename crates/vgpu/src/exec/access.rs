@@ -12,6 +12,7 @@ use crate::launch::Failure;
 use crate::memory::{Journal, Spread, Storage};
 use crate::observer::{Access, Effect, Incident, Memory, Refusal};
 use crate::simd::{mask_reader, vectorised};
+use findings::Fault;
 use findings::{AccessKind, MemorySpace};
 
 const ACCESS_COST: u64 = 200;
@@ -282,22 +283,32 @@ impl<'a> Exec<'a> {
         while let Some(first) = lanes.first() {
             let alike = lanes.filter(|lane| is_misaligned(lane) == is_misaligned(first));
             let (why, failure) = match bounds {
-                None => (Refusal::Unmapped(self.nearest(transfer.space, addresses[first])), Failure::IllegalAddress),
+                None => (
+                    Refusal::Unmapped(self.nearest(transfer.space, addresses[first])),
+                    Failure::Fault(Fault::IllegalAddress),
+                ),
                 Some(bounds @ Bounds { home: Home::Object(index), .. })
                     if self.tools.objects[index].object.is_freed() =>
                 {
                     let tombstone =
                         self.launch.gpu.memory.find(bounds.zero).map(|object| self.launch.describe(&object));
-                    (Refusal::Freed(tombstone.unwrap_or_else(|| self.describe(&bounds))), Failure::IllegalAddress)
+                    (
+                        Refusal::Freed(tombstone.unwrap_or_else(|| self.describe(&bounds))),
+                        Failure::Fault(Fault::IllegalAddress),
+                    )
                 }
                 Some(bounds) if !self.permits(bounds.home, request.kind) => {
-                    (Refusal::WrongSpace, Failure::WrongAddressSpace)
+                    (Refusal::WrongSpace, Failure::Fault(Fault::WrongAddressSpace))
                 }
                 Some(bounds) if is_misaligned(first) => {
-                    (Refusal::Misaligned(self.describe(&bounds)), Failure::Misaligned)
+                    (Refusal::Misaligned(self.describe(&bounds)), Failure::Fault(Fault::Misaligned))
                 }
-                Some(bounds) if bounds.by_origin => (Refusal::Outside(self.describe(&bounds)), Failure::IllegalAddress),
-                Some(bounds) => (Refusal::Unmapped(Some(self.describe(&bounds))), Failure::IllegalAddress),
+                Some(bounds) if bounds.by_origin => {
+                    (Refusal::Outside(self.describe(&bounds)), Failure::Fault(Fault::IllegalAddress))
+                }
+                Some(bounds) => {
+                    (Refusal::Unmapped(Some(self.describe(&bounds))), Failure::Fault(Fault::IllegalAddress))
+                }
             };
             let space = match bounds {
                 Some(bounds) if transfer.space.is_none() => bounds.home.space(),

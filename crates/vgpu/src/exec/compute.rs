@@ -9,7 +9,7 @@ use crate::simd::{LaneFunction, Plan};
 
 const WARP_COST: u64 = 12;
 const GENERAL_LANE_COST: u64 = 25;
-const MOST_OPERANDS: usize = 16;
+const MAX_OPERANDS: usize = 16;
 
 /// The operation on the bases. Index arithmetic is common enough to be worth sparing the indirect call.
 #[inline(always)]
@@ -225,7 +225,7 @@ impl Exec<'_> {
 
     pub(super) fn general(&mut self, op: &Op, function: &GeneralFunction) {
         let undefined = self.spoiled_by(&op.sources);
-        let (mut operands, mut results) = ([0; MOST_OPERANDS], [0; MOST_OPERANDS]);
+        let (mut operands, mut results) = ([0; MAX_OPERANDS], [0; MAX_OPERANDS]);
         let (operands, results) = (&mut operands[..op.sources.len()], &mut results[..op.results.len()]);
         let is_uniform = op.sources.iter().all(|&source| self.registers.value(source).is_uniform());
         let is_tagged = op.sources.iter().any(|&source| self.registers.value(source).tag() != Tag::NONE);

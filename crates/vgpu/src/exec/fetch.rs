@@ -4,7 +4,7 @@ use super::undefined::{Shadows, Undefined};
 use super::{Exec, Write};
 use crate::code::{Op, Reg, Tag, Transfer};
 use crate::lanes::{GROUP_LANES, Lanes};
-use crate::texture::{Column, Fetch, Lookup, MOST_TAPS, Taps, Texture};
+use crate::texture::{Column, Fetch, Lookup, MAX_TAPS, Taps, Texture};
 use findings::UseKind;
 
 const TAP_LANE_COST: u64 = 6;
@@ -14,7 +14,7 @@ pub(crate) struct FetchSpace {
     coordinates: [Column; 4],
     taps: Taps,
     /// For each channel and tap.
-    texels: [[Column; MOST_TAPS]; 4],
+    texels: [[Column; MAX_TAPS]; 4],
     blended: Column,
     results: [Column; 4],
 }
@@ -22,7 +22,7 @@ pub(crate) struct FetchSpace {
 impl Default for FetchSpace {
     fn default() -> FetchSpace {
         let (blended, [coordinates, results]) = ([0; GROUP_LANES], [[[0; GROUP_LANES]; 4]; 2]);
-        FetchSpace { coordinates, taps: Taps::default(), texels: [[blended; MOST_TAPS]; 4], blended, results }
+        FetchSpace { coordinates, taps: Taps::default(), texels: [[blended; MAX_TAPS]; 4], blended, results }
     }
 }
 

@@ -15,8 +15,8 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// Longer arms, with all that they call, count as visible.
-const MOST_OPS: u32 = 4096;
-const DEEPEST_CALL: u32 = 32;
+const MAX_OPS: u32 = 4096;
+const MAX_CALL_DEPTH: u32 = 32;
 
 /// Lanes that are between a branch on an undefined value and its join.
 pub(crate) struct Undecided {
@@ -107,7 +107,7 @@ impl Scan<'_> {
 
     /// Whether the call returns a local address.
     fn call(&mut self, callee: u32, arguments: &[Reg], outer: &Pointers<'_>) -> Option<bool> {
-        if self.depth == DEEPEST_CALL {
+        if self.depth == MAX_CALL_DEPTH {
             return None;
         }
         let routine = &self.program.routines[callee as usize];
@@ -155,7 +155,7 @@ impl Exec<'_> {
         let program = &*self.launch.program;
         let is_local = |holder| self.holds_local_address(holder, lane);
         let mut pointers = Pointers { written: FxHashMap::default(), at_start: &is_local };
-        let join = Scan { program, ops_left: MOST_OPS, depth: 0 }.arms(self.pc, &mut pointers)?;
+        let join = Scan { program, ops_left: MAX_OPS, depth: 0 }.arms(self.pc, &mut pointers)?;
         let routine = &program.routines[self.frames[self.frame].routine as usize];
         let live = program.live_slots(routine, join);
         let is_live = |slot: u32| live[slot as usize / 64] >> (slot % 64) & 1 != 0;

@@ -28,6 +28,7 @@ use crate::code::{Kind, Op, Reg, Site, Value};
 use crate::lanes::{Bits, Lanes};
 use crate::launch::{Failure, LaunchState};
 use crate::observer::{Arrival, Incident, Observer, Threads};
+use findings::Fault;
 use findings::UseKind;
 
 /// Costs are a repeatable stand-in for time, in roughly nanoseconds on a slow core.
@@ -227,7 +228,7 @@ impl Exec<'_> {
         match targets.get(chosen as usize) {
             Some(&to) => Stop::Split { lanes, to, rest_to: self.pc },
             None => {
-                self.fail(self.active, &Incident::BadCall { address: chosen }, Failure::InvalidPc);
+                self.fail(self.active, &Incident::BadCall { address: chosen }, Failure::Fault(Fault::InvalidPc));
                 Stop::Killed
             }
         }

@@ -10,12 +10,12 @@ use crate::lanes::{GROUP_WARPS, WARP};
 use crate::memory::Spread;
 use rustc_hash::FxHashMap;
 
-const MOST_PATTERNS: usize = 4096;
-const MOST_RESULTS: usize = 1 << 16;
+const MAX_PATTERNS: usize = 4096;
+const MAX_RESULTS: usize = 1 << 16;
 /// An op whose operands never recur soon runs out of credit, and then only tries now and again.
 const MISS_COST: i32 = 256;
 const HIT_GAIN: i32 = 32;
-const MOST_CREDIT: i32 = 64 * MISS_COST;
+const MAX_CREDIT: i32 = 64 * MISS_COST;
 
 /// All that the pattern of an op's result depends on.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -49,9 +49,9 @@ pub(crate) struct Patterns {
 impl Patterns {
     /// Call when no register holds a pattern.
     pub fn prepare(&mut self, op_count: usize) {
-        if self.spreads.is_empty() || self.spreads.len() > MOST_PATTERNS * 3 / 4 || self.results.len() >= MOST_RESULTS {
+        if self.spreads.is_empty() || self.spreads.len() > MAX_PATTERNS * 3 / 4 || self.results.len() >= MAX_RESULTS {
             let unused =
-                Recent { key: Key { numbers: [0; 3], patterns: !0 }, result: PatternId::LANES, credit: MOST_CREDIT };
+                Recent { key: Key { numbers: [0; 3], patterns: !0 }, result: PatternId::LANES, credit: MAX_CREDIT };
             *self = Patterns { spreads: vec![Spread::ZERO; 2], recent: vec![unused; op_count], ..Patterns::default() };
         }
     }
@@ -83,12 +83,12 @@ impl Patterns {
         }
         match self.results.get(&(pc, *key)) {
             Some(&result) => {
-                *recent = Recent { key: *key, result, credit: (recent.credit + HIT_GAIN).min(MOST_CREDIT) };
+                *recent = Recent { key: *key, result, credit: (recent.credit + HIT_GAIN).min(MAX_CREDIT) };
                 Recall::Known(result)
             }
             None => {
                 recent.credit -= MISS_COST;
-                let has_room = self.results.len() < MOST_RESULTS && self.spreads.len() < MOST_PATTERNS;
+                let has_room = self.results.len() < MAX_RESULTS && self.spreads.len() < MAX_PATTERNS;
                 if has_room { Recall::Unknown } else { Recall::Known(PatternId::LANES) }
             }
         }

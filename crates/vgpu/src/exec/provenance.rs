@@ -2,6 +2,7 @@
 //! judged by its address: a wrong origin would raise a false alarm.
 
 use crate::code::{Nature, Origin, Tag, Value, Width};
+use ptx_analysis::origins::MAX_ALIGNMENT;
 
 /// No offset is this large, so such a number is a pointer of unknown origin.
 const SMALLEST_POINTER: i64 = 1 << 44;
@@ -40,7 +41,7 @@ fn masked(left: Tag, right: Tag, width: Width, mask: Value) -> Tag {
     match (mask.is_uniform() && right == Tag::NONE, mask.base, !mask.base & width.mask()) {
         (true, 2 | 3, _) if width == Width::Double => Tag(lost.0 | Tag::LOW_BITS),
         (true, _, 2 | 3 | 7) if width == Width::Double || is_in_window(left) => Tag(left.0 | Tag::ALIGNED_DOWN),
-        (true, _, ..4096) => left,
+        (true, _, ..MAX_ALIGNMENT) => left,
         _ => lost,
     }
 }

@@ -6,9 +6,10 @@ use crate::code::{Op, Origin, Reg, Service, Value};
 use crate::lanes::Lanes;
 use crate::launch::Failure;
 use crate::observer::Incident;
+use findings::Fault;
 use findings::UseKind;
 
-const LONGEST_STRING: u64 = 1 << 20;
+const MAX_STRING: u64 = 1 << 20;
 const SERVICE_COST: u64 = 1500;
 
 impl Exec<'_> {
@@ -39,7 +40,7 @@ impl Exec<'_> {
                     }
                 }
             }
-            Service::Trap => self.fail(self.active, &Incident::Trap, Failure::Trap),
+            Service::Trap => self.fail(self.active, &Incident::Trap, Failure::Fault(Fault::Trap)),
             Service::Sleep => {
                 let nanoseconds = self.first_value(sources[0]).0.min(1_000_000);
                 self.blocks[self.group.rank].cycles +=
@@ -77,7 +78,11 @@ impl Exec<'_> {
     pub fn stack_fits(&mut self, needed: u64, depth: u32) -> bool {
         let limit = self.launch.stack_limit;
         if needed > limit {
-            self.fail(self.active, &Incident::StackOverflow { limit, needed, depth }, Failure::StackOverflow);
+            self.fail(
+                self.active,
+                &Incident::StackOverflow { limit, needed, depth },
+                Failure::Fault(Fault::StackOverflow),
+            );
         }
         needed <= limit
     }
@@ -101,7 +106,7 @@ impl Exec<'_> {
             }
             let incident =
                 Incident::AssertFailed { expression: &expression, file: &file, line: line as u32, function: &function };
-            self.fail(alike, &incident, Failure::Assert);
+            self.fail(alike, &incident, Failure::Fault(Fault::Assert));
             rest &= !alike;
         }
     }
@@ -134,7 +139,7 @@ impl Exec<'_> {
     fn peek_string(&mut self, lane: usize, address: u64) -> Option<Vec<u8>> {
         self.peek(lane, address, 1)?;
         Some(
-            (0..LONGEST_STRING)
+            (0..MAX_STRING)
                 .map_while(|index| self.peek(lane, address + index, 1).filter(|&byte| byte != 0))
                 .map(|byte| byte as u8)
                 .collect(),

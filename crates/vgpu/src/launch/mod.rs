@@ -15,6 +15,7 @@ use crate::module::Kernel;
 use crate::observer::{Observer, Threads, Tracking};
 use crate::schedule::{Rest, Stepper, Worker};
 use crate::simd::IeeeMode;
+use findings::Fault;
 use findings::{Activity, DevicePlace, Dim3, StallEvidence};
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -81,15 +82,7 @@ pub enum Progress {
 /// What ended the context.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {
-    IllegalAddress,
-    Misaligned,
-    WrongAddressSpace,
-    InvalidPc,
-    StackOverflow,
-    Assert,
-    Trap,
-    Stalled,
-    Interrupted,
+    Fault(Fault),
     Unsupported { what: String, place: DevicePlace },
     Internal(String),
 }
@@ -248,8 +241,11 @@ impl<O: Observer + 'static> Launch<O> {
         let evidence =
             state.stall.get().copied().or(state.control.is_interrupted().then_some(StallEvidence::Interrupted));
         let standstill = evidence.filter(|_| failure.is_none() && is_unfinished).map(|evidence| {
-            failure =
-                Some(if evidence == StallEvidence::Interrupted { Failure::Interrupted } else { Failure::Stalled });
+            failure = Some(if evidence == StallEvidence::Interrupted {
+                Failure::Fault(Fault::Interrupted)
+            } else {
+                Failure::Fault(Fault::Timeout)
+            });
             standstill(&state, evidence, &workers.iter().map(Box::as_ref).collect::<Vec<_>>())
         });
         let observers = workers.into_iter().map(|worker| {

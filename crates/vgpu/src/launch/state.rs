@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 /// Output beyond this is dropped, as a GPU drops what overflows its buffer.
-const MOST_OUTPUT: usize = 64 << 20;
+const MAX_OUTPUT: usize = 64 << 20;
 /// How near an address must be to an argument's value for that argument to be its likely source.
 const ARGUMENT_REACH: u64 = 1 << 32;
 
@@ -67,7 +67,7 @@ impl Output {
     fn add(&mut self, block: u64, text: Vec<u8>) {
         self.bytes += text.len();
         match self.pieces.last_mut() {
-            _ if self.bytes > MOST_OUTPUT => {}
+            _ if self.bytes > MAX_OUTPUT => {}
             Some((last, piece)) if *last == block => piece.extend(text),
             _ => self.pieces.push((block, text)),
         }

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 /// A fixed start makes addresses repeat from run to run.
 const ARENA_HINT: u64 = 0x2000_0000_0000;
-const LARGEST_ARENA: u64 = 1 << 45;
+const MAX_ARENA: u64 = 1 << 45;
 const ALIGNMENT: u64 = 64 << 10;
 /// The gap between objects is this share of the addresses left, so it starts beyond any 32-bit index and shrinks.
 const GAP_SHARE: u64 = 1024;
@@ -43,7 +43,7 @@ struct State {
 
 impl AddressSpace {
     pub fn new() -> io::Result<Arc<AddressSpace>> {
-        let mut sizes = (0..12).map(|halvings| LARGEST_ARENA >> halvings);
+        let mut sizes = (0..12).map(|halvings| MAX_ARENA >> halvings);
         let arena = sizes
             .find_map(|size| bytes::reserve_addresses(ARENA_HINT, size).map(|start| start..start + size))
             .ok_or_else(io::Error::last_os_error)?;
@@ -62,7 +62,7 @@ impl AddressSpace {
     /// A range that no object has had lately, with a wide gap before it. Insert its object before long: once
     /// the arena is used up, ranges without an object are handed out again.
     pub fn reserve(&self, size: u64) -> Option<u64> {
-        let size = size.max(1).checked_next_multiple_of(ALIGNMENT).filter(|&size| size < LARGEST_ARENA)?;
+        let size = size.max(1).checked_next_multiple_of(ALIGNMENT).filter(|&size| size < MAX_ARENA)?;
         let mut state = self.state.write();
         let mut wrapped = false;
         loop {

@@ -42,9 +42,9 @@ impl Storage {
     /// Like [`Self::is_defined`], but false where finding out would cost more than asking lane by lane.
     #[inline(always)]
     pub fn is_plainly_defined(&self, range: Range<usize>) -> bool {
-        const LONGEST_SCAN: usize = 8 << 10;
+        const MAX_SCAN: usize = 8 << 10;
         range.end <= self.defined_prefix()
-            || range.len() <= LONGEST_SCAN && range.end <= self.shadow.len() && self.is_defined(range)
+            || range.len() <= MAX_SCAN && range.end <= self.shadow.len() && self.is_defined(range)
     }
 
     /// The undefined bits of the integer at `offset`.

@@ -5,10 +5,10 @@ use crate::exec::Votes;
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 use crate::observer::{Arrival, BlockId, Observer, Rendezvous, Threads};
 
-const MOST_GROUPS: usize = 4;
+const MAX_GROUPS: usize = 4;
 
 /// Some of a block's threads, group by group.
-type Members = [Lanes; MOST_GROUPS];
+type Members = [Lanes; MAX_GROUPS];
 
 pub(super) struct Request {
     pub number: u32,
@@ -40,7 +40,7 @@ pub(super) struct Barriers {
     released: Members,
     /// One bit for each group that has released lanes.
     has_released: u32,
-    votes: [[Votes; GROUP_WARPS]; MOST_GROUPS],
+    votes: [[Votes; GROUP_WARPS]; MAX_GROUPS],
     cluster_arrived: Members,
     cluster_waiting: Members,
     uses_cluster: bool,

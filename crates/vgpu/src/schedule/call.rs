@@ -7,6 +7,7 @@ use crate::exec::{Frame, Registers, Write};
 use crate::lanes::Lanes;
 use crate::launch::Failure;
 use crate::observer::Incident;
+use findings::Fault;
 use findings::UseKind;
 
 const CALL_COST: u64 = 150;
@@ -92,7 +93,7 @@ impl Group {
         let (address, lanes) = exec.first_value(pointer);
         let callee = exec.launch.program.routine_by_address.get(&address).copied();
         if callee.is_none() {
-            exec.fail(lanes, &Incident::BadCall { address }, Failure::InvalidPc);
+            exec.fail(lanes, &Incident::BadCall { address }, Failure::Fault(Fault::InvalidPc));
             self.retire(context, path.frame, lanes);
         }
         self.park(context, path.ready_at(path.pc, path.lanes & !lanes));

@@ -14,8 +14,8 @@ const ALONE: u64 = 40_000;
 pub(super) const LINGER: u64 = 1_000_000;
 /// How long the rest of the grid runs after a fault, to count the other threads that hit it.
 const AFTERMATH: u64 = 1_000_000_000;
-const LARGEST_BATCH: u64 = 1024;
-const LARGEST_SHUFFLE: u64 = 64;
+const MAX_BATCH: u64 = 1024;
+const MAX_SHUFFLE: u64 = 64;
 
 /// Hands out a launch's clusters.
 pub(crate) struct Dispatch {
@@ -35,9 +35,9 @@ impl Dispatch {
         Dispatch {
             count,
             next: 0.into(),
-            batch: if may_wait { 1 } else { (count / (workers as u64 * 32)).clamp(1, LARGEST_BATCH) },
+            batch: if may_wait { 1 } else { (count / (workers as u64 * 32)).clamp(1, MAX_BATCH) },
             room: may_wait.then(|| resident.max(1).into()),
-            window: if seed == 0 { 1 } else { resident.clamp(1, LARGEST_SHUFFLE) },
+            window: if seed == 0 { 1 } else { resident.clamp(1, MAX_SHUFFLE) },
             seed,
             lively_workers: 0.into(),
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 /// Positions between texels, and the weights that come of them, have eight fractional bits.
 pub(super) const ONE: u32 = 256;
-pub(crate) const MOST_TAPS: usize = 8;
+pub(crate) const MAX_TAPS: usize = 8;
 /// In place of a texel's index.
 const BORDER: u32 = u32::MAX;
 /// Beyond any texture, and small enough for 32-bit arithmetic.
@@ -51,7 +51,7 @@ impl Fetch {
 
     pub fn result_of(&self, channel: usize, tap: usize) -> Option<usize> {
         let is_source = |(own, taps): (usize, Range<usize>)| own == channel && taps.contains(&tap);
-        (0..4).find(|&result| is_source(self.sources_of(result, MOST_TAPS)))
+        (0..4).find(|&result| is_source(self.sources_of(result, MAX_TAPS)))
     }
 }
 
@@ -61,12 +61,12 @@ type Span = [Column; 3];
 /// Bits 0, 1 and 2 of a tap's number choose the second texel in x, y and z.
 pub(crate) struct Taps {
     spans: [Span; 3],
-    pub weights: [Column; MOST_TAPS],
+    pub weights: [Column; MAX_TAPS],
 }
 
 impl Default for Taps {
     fn default() -> Taps {
-        Taps { spans: [[[0; GROUP_LANES]; 3]; 3], weights: [[0; GROUP_LANES]; MOST_TAPS] }
+        Taps { spans: [[[0; GROUP_LANES]; 3]; 3], weights: [[0; GROUP_LANES]; MAX_TAPS] }
     }
 }
 

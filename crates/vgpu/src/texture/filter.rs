@@ -1,6 +1,6 @@
 //! From texels and their weights to the result of a fetch.
 
-use super::{ChannelKind, Column, MOST_TAPS, Texture};
+use super::{ChannelKind, Column, MAX_TAPS, Texture};
 use crate::lanes::{GROUP_LANES, Lanes};
 use crate::numeric::{Format, Rounding, canonical, flushed_if};
 use crate::simd::vectorised;
@@ -97,7 +97,7 @@ impl Texture {
             (ChannelKind::Float, 4) if is_filtered => blend_singles(texels, weights, into),
             (_, 4) => into.copy_from_slice(&texels[0][..into.len()]),
             _ => lanes.iter().for_each(|lane| {
-                let mut taps = [(0, 0); MOST_TAPS];
+                let mut taps = [(0, 0); MAX_TAPS];
                 for (tap, (texels, weights)) in taps.iter_mut().zip(texels.iter().zip(weights)) {
                     *tap = (texels[lane], weights[lane]);
                 }

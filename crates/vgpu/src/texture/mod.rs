@@ -4,7 +4,7 @@ mod address;
 mod descriptor;
 mod filter;
 
-pub(crate) use address::{Fetch, Geometry, Lookup, MOST_TAPS, Taps};
+pub(crate) use address::{Fetch, Geometry, Lookup, MAX_TAPS, Taps};
 pub use descriptor::{AddressMode, ChannelKind, Sampler, Texture};
 
 /// A word for each lane of a group.

@@ -52,6 +52,8 @@ pub fn describe(at: &CallScene, misuse: &ApiMisuse) -> Draft {
         ApiMisuse::DuringCapture { began } => failed("is not allowed while a stream is being captured".into())
             .places([earlier(began, "Capture", "the capture began here")])
             .help("move the call before `cudaStreamBeginCapture` or after `cudaStreamEndCapture`".to_owned()),
+        ApiMisuse::DependentCopies { writer, other } => failed(format!("has copy {writer} write bytes that copy {other} uses too"))
+            .help("the copies of one batch run in any order; put them in separate calls".to_owned()),
         ApiMisuse::AfterFork => failed("is called in a process that was forked after CUDA had started".into())
             .help("fork before the first CUDA call, or start the child with `exec` (in Python, the `spawn` method)".to_owned()),
     }

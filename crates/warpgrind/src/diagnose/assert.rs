@@ -1,9 +1,9 @@
 //! A failed `assert` or a `trap` in a kernel.
 
 use super::Draft;
+use super::phrases::thread_count;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
-use crate::text::counted;
 use findings::{DeviceFrame, Kind, Role};
 
 pub fn failed(at: &KernelScene, expression: &str, file: &str, line: u32, function: &str) -> Draft {
@@ -13,7 +13,7 @@ pub fn failed(at: &KernelScene, expression: &str, file: &str, line: u32, functio
         let function = place.frames.first().map_or(function, |frame| &frame.function).to_owned();
         place.frames = vec![DeviceFrame { function, file: Some(file.to_owned()), line, column: 0 }];
     }
-    let message = format!("assertion `{expression}` fails in {}", counted(at.defect.threads.thread_count, "thread"));
+    let message = format!("assertion `{expression}` fails in {}", thread_count(&at.defect.threads));
     Draft::new(Kind::Assert, message, at.scene.device(Role::Access, &place, Focus::Call("assert")))
         .places(at.launched())
         .note(at.which_threads())

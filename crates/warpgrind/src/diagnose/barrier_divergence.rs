@@ -10,7 +10,7 @@ const HELP: &str = "all threads of a block must reach the same `__syncthreads()`
 
 pub fn describe(at: &KernelScene, others: &[(DevicePlace, ThreadSet)]) -> Draft {
     let barrier = |place, threads: &ThreadSet, ending: &str| {
-        let label = format!("{} here{ending}", threads_do(threads.thread_count, "wait"));
+        let label = format!("{} here{ending}", threads_do(threads, "wait"));
         at.scene.device(Role::Barrier, place, Focus::Call("sync")).labelled(label)
     };
     let message = format!("only part of a block reaches this barrier in `{}`", at.kernel());

@@ -103,7 +103,7 @@ impl Draft {
     }
 
     pub fn is_race(&self) -> bool {
-        self.finding.kind.check() == "race"
+        self.finding.kind.check() == findings::Check::Race
     }
 }
 

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 /// How many further places of one bug a note lists.
-const MOST_RELATIVES: usize = 5;
+const MAX_RELATIVES: usize = 5;
 const OUT_OF_MEMORY: u32 = 2;
 
 /// A draft with its identity worked out.
@@ -119,7 +119,7 @@ impl Bug<'_> {
         });
         let notes = [failed_allocation, self.other_memory(), self.other_places(), self.repeats(&finding), aftermath];
         finding.explanation.notes.extend(notes.into_iter().flatten());
-        finding.explanation.notes.extend(self.consequences.iter().rev().take(MOST_RELATIVES).map(|effect| {
+        finding.explanation.notes.extend(self.consequences.iter().rev().take(MAX_RELATIVES).map(|effect| {
             let explanation = &effect.finding.explanation;
             format!("as a result, at {}, {}", where_is(&explanation.locations[0].frame), explanation.message)
         }));
@@ -169,8 +169,8 @@ impl Bug<'_> {
 }
 
 fn some_of(items: &[String]) -> String {
-    let more = items.len().checked_sub(MOST_RELATIVES).filter(|&more| more > 0).map(|more| format!("{more} more"));
-    listed(items.iter().take(MOST_RELATIVES).chain(&more))
+    let more = items.len().checked_sub(MAX_RELATIVES).filter(|&more| more > 0).map(|more| format!("{more} more"));
+    listed(items.iter().take(MAX_RELATIVES).chain(&more))
 }
 
 /// FNV-1a: the standard library's hashers may change between releases, and other tools store these.

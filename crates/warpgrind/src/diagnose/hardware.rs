@@ -7,11 +7,12 @@ use crate::text::listed;
 use findings::{ErrorCode, Kind};
 
 pub fn fault(at: &KernelScene, code: &ErrorCode, other_kernels: &[String]) -> Draft {
-    let (kind, what) = match code.number {
-        710 => (Kind::Assert, "fails an assertion"),
-        716 => (Kind::Misaligned, "accesses a misaligned address"),
-        700 | 717 => (Kind::InvalidPointer, "accesses an illegal address"),
-        _ => (Kind::ApiError, "faults"),
+    let kind = at.defect.problem.kind();
+    let what = match kind {
+        Kind::Assert => "fails an assertion",
+        Kind::Misaligned => "accesses a misaligned address",
+        Kind::InvalidPointer => "accesses an illegal address",
+        _ => "faults",
     };
     let others: Vec<_> =
         other_kernels.iter().map(|name| format!("`{}`", names::readable(&names::demangle(name)))).collect();

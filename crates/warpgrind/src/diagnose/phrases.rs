@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 /// More ranges than this are no help to a reader.
-const MOST_RANGES: usize = 3;
+const MAX_RANGES: usize = 3;
 
 pub fn volume(size: Dim3) -> u64 {
     size.iter().fold(1, |product, &length| product.saturating_mul(length.into()))
@@ -51,9 +51,14 @@ pub fn verb(kind: AccessKind) -> &'static str {
     }
 }
 
+/// "1 thread", "at least 2048 threads".
+pub fn thread_count(set: &ThreadSet) -> String {
+    format!("{}{}", if set.has_more_threads { "at least " } else { "" }, counted(set.thread_count, "thread"))
+}
+
 /// "1 thread reads", "31 threads read".
-pub fn threads_do(count: u64, verb: &str) -> String {
-    format!("{} {verb}{}", counted(count, "thread"), if count == 1 { "s" } else { "" })
+pub fn threads_do(set: &ThreadSet, verb: &str) -> String {
+    format!("{} {verb}{}", thread_count(set), if set.thread_count == 1 { "s" } else { "" })
 }
 
 pub fn thread(id: ThreadId) -> String {
@@ -88,7 +93,7 @@ pub fn which_threads(set: &ThreadSet, shape: &LaunchShape) -> Option<String> {
     if set.thread_count > 1 && set.thread_count == blocks.saturating_mul(volume(shape.block)) {
         return Some("every thread of the launch".into());
     }
-    let shown = &first.threads[..first.threads.len().min(MOST_RANGES)];
+    let shown = &first.threads[..first.threads.len().min(MAX_RANGES)];
     let mut ranges: Vec<String> = shown.iter().map(|range| thread_range(range, shape.block)).collect();
     let hidden = in_first - shown.iter().map(|range| range.len() as u64).sum::<u64>();
     if hidden > 0 {
@@ -104,6 +109,7 @@ pub fn which_threads(set: &ThreadSet, shape: &LaunchShape) -> Option<String> {
         set.thread_count == in_first * set.block_count && set.sample.iter().all(|other| other.threads == first.threads);
     let others = counted(set.block_count.saturating_sub(1), "other block");
     Some(match set.block_count {
+        _ if set.has_more_blocks => format!("{threads} of block {block}, among others"),
         1 if blocks > 1 && first.block.map(|index| index + 1) == shape.grid => {
             format!("{threads} of block {block}, the last block")
         }
@@ -189,6 +195,8 @@ mod tests {
             let set = ThreadSet {
                 thread_count: (range.len() * blocks.len()) as u64,
                 block_count: blocks.len() as u64,
+                has_more_threads: false,
+                has_more_blocks: false,
                 sample: blocks
                     .iter()
                     .map(|&x| BlockThreads { block: [x, 0, 0], threads: vec![range.clone()] })

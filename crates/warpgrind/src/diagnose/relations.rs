@@ -85,20 +85,14 @@ pub fn as_causes(draft: &Draft) -> Vec<Cause> {
 /// The errors whose mending could make `effect` go away, if [`explains`] agrees.
 pub fn possible_causes(effect: &Draft) -> Vec<Cause> {
     let mut causes = Vec::new();
-    let in_launch: &[Kind] = match effect.finding.kind {
-        // A read that overtakes its write, or follows a copy or launch that never happened, finds nothing there.
-        Kind::UninitializedRead => {
-            causes.extend(object(effect).map(Cause::RaceOn));
-            if effect.finding.facts.space == Some(MemorySpace::Global) {
-                causes.push(Cause::RefusedCall(effect.process));
-            }
-            &[Kind::OutOfBounds, Kind::BarrierDivergence]
+    // A read that overtakes its write, or follows a copy or launch that never happened, finds nothing there.
+    if effect.finding.kind == Kind::UninitializedRead {
+        causes.extend(object(effect).map(Cause::RaceOn));
+        if effect.finding.facts.space == Some(MemorySpace::Global) {
+            causes.push(Cause::RefusedCall(effect.process));
         }
-        Kind::OutOfBounds | Kind::Misaligned | Kind::InvalidPointer => &[Kind::UninitializedRead],
-        Kind::SharedRace | Kind::GlobalRace => &[Kind::BarrierDivergence],
-        Kind::Hang | Kind::Deadlock => &[Kind::BarrierDivergence, Kind::WarpMask],
-        _ => &[],
-    };
+    }
+    let in_launch = rules::causes::possible_causes(effect.finding.kind);
     if let Some(launch) = launch(effect) {
         causes.extend(in_launch.iter().map(|&kind| Cause::InLaunch(kind, launch)));
     }

@@ -11,7 +11,7 @@ use findings::{
 };
 
 /// Deep recursion would otherwise fill the report.
-const MOST_FRAMES: usize = 16;
+const MAX_FRAMES: usize = 16;
 
 /// How the title of a graph's launch starts.
 pub const IN_GRAPH: &str = "added to a graph";
@@ -94,11 +94,11 @@ impl Scene<'_> {
             frame.column = Some(source.text[..source.span.start].chars().count() as u32 + 1);
         }
         let callees =
-            frames[blamed.saturating_sub(MOST_FRAMES)..blamed].iter().map(|(frame, _)| frame.clone()).collect();
+            frames[blamed.saturating_sub(MAX_FRAMES)..blamed].iter().map(|(frame, _)| frame.clone()).collect();
         let outer = frames.into_iter().skip(blamed + 1).filter(|(_, library)| !library);
         let mut callers: Vec<SourceFrame> = outer.map(|(frame, _)| frame).collect();
         callers.dedup();
-        callers.truncate(MOST_FRAMES);
+        callers.truncate(MAX_FRAMES);
         Location { role, frame, source, callees, callers, ..Default::default() }
     }
 
@@ -264,7 +264,7 @@ impl KernelScene<'_> {
 
     /// "1 thread reads", "31 threads read". `verb` is in the plural.
     pub fn threads_do(&self, verb: &str) -> String {
-        phrases::threads_do(self.defect.threads.thread_count, verb)
+        phrases::threads_do(&self.defect.threads, verb)
     }
 
     pub fn which_threads(&self) -> Option<String> {

@@ -10,7 +10,7 @@ use findings::{
     AccessKind, Activity, Finding, Kind, LONG_LAUNCH, Location, Role, Severity, Stall, StallEvidence, StuckThreads,
 };
 
-const MOST_PLACES: usize = 4;
+const MAX_PLACES: usize = 4;
 const RUNS_ON: &str = "it may only be slow, so it runs on; --kernel-timeout sets a budget";
 
 pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
@@ -46,7 +46,7 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
     let fewer_blocks = format!(
         "if blocks wait for each other, launch at most {resident} with `cudaLaunchCooperativeKernel`, or split the kernel"
     );
-    let mut places = stall.stuck.iter().take(MOST_PLACES).map(|stuck| place(at, stuck));
+    let mut places = stall.stuck.iter().take(MAX_PLACES).map(|stuck| place(at, stuck));
     let blamed = places.next().unwrap_or_else(|| at.blamed(Focus::Statement));
     // Threads that poll when a budget ends might still have been released.
     let is_deadlock = stall.deadlock && stall.evidence == StallEvidence::Proof;
@@ -75,7 +75,7 @@ pub fn is_interruption(finding: &Finding) -> bool {
 }
 
 fn place(at: &KernelScene, stuck: &StuckThreads) -> Location {
-    let doing = |verb| threads_do(stuck.threads.thread_count, verb);
+    let doing = |verb| threads_do(&stuck.threads, verb);
     let label = match &stuck.activity {
         Activity::Running => format!("{} here", doing("run")),
         Activity::Polling { object: Some(object), offset } => {

@@ -7,10 +7,14 @@ use crate::source::expression::Focus;
 use crate::source::names;
 use findings::{Kind, Location, Role, StreamAccess, StreamActor, StreamName, StreamRace};
 
+const AFTER_UPLOAD: &str =
+    "copy with `cudaMemcpyAsync` on the stream that uses the data, or call `cudaDeviceSynchronize` after the copy";
+
 pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
     let memory = at.scene.memory(&race.object);
     let name = &memory.phrase;
     let [later, earlier] = &race.accesses;
+    let is_upload = matches!(earlier.actor, StreamActor::Upload(_));
     let may_still = if matches!(earlier.actor, StreamActor::Free(_)) { "free" } else { verb(earlier.kind) };
     let message =
         format!("{} {} {name} while {} may still {may_still} it", actor(later), action(later), actor(earlier));
@@ -46,7 +50,8 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
         .places(launches)
         .places(at.scene.history(Some(&race.object), name).into_iter().filter(|place| place.role != Role::Free))
         .note(unordered_by_default(race))
-        .help(remedy(later).to_owned())
+        .note(is_upload.then(|| "a copy from pageable memory can return before its last bytes have landed".to_owned()))
+        .help(if is_upload { AFTER_UPLOAD } else { remedy(later) }.to_owned())
         .about(Some(&race.object), name);
     draft.finding.kernel = kernels().next().map(|(kernel, _)| names::demangle(kernel));
     draft.finding.facts.access = Some(later.kind);
@@ -56,7 +61,9 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
 fn side(at: &CallScene, role: Role, access: &StreamAccess, memory: &MemoryName, what: &str) -> Location {
     let location = match &access.actor {
         StreamActor::Kernel { place, .. } => at.scene.device(role, place, memory.focus(access.kind)),
-        StreamActor::Call(call) | StreamActor::Free(call) => at.scene.host(role, &access.stack, Focus::Call(call)),
+        StreamActor::Call(call) | StreamActor::Upload(call) | StreamActor::Free(call) => {
+            at.scene.host(role, &access.stack, Focus::Call(call))
+        }
         StreamActor::Host | StreamActor::HostUnseen => at.scene.host(role, &access.stack, memory.focus(access.kind)),
     };
     location.labelled(format!("{} {} {what}{}", actor(access), action(access), on_stream(access)))
@@ -65,7 +72,7 @@ fn side(at: &CallScene, role: Role, access: &StreamAccess, memory: &MemoryName, 
 fn actor(access: &StreamAccess) -> String {
     match &access.actor {
         StreamActor::Kernel { name, .. } => format!("`{}`", names::readable(&names::demangle(name))),
-        StreamActor::Call(call) | StreamActor::Free(call) => format!("`{call}`"),
+        StreamActor::Call(call) | StreamActor::Upload(call) | StreamActor::Free(call) => format!("`{call}`"),
         StreamActor::Host | StreamActor::HostUnseen => "the host".into(),
     }
 }

@@ -1,9 +1,8 @@
 //! What ran without being checked, and why.
 
-use crate::options::check_name;
 use crate::source::names;
 use crate::text::listed;
-use findings::{UncheckedItem, UncheckedPart, UncheckedReason, UncheckedSubject};
+use findings::{Limit, UncheckedItem, UncheckedPart, UncheckedReason, UncheckedSubject};
 
 const REPLAY: &str = "to check it in full, use --capture and `warpgrind replay`";
 
@@ -11,6 +10,7 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
     let what = match &item.subject {
         UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
         UncheckedSubject::LaterLaunches => "later launches".into(),
+        UncheckedSubject::Program => "the program".into(),
         UncheckedSubject::StreamRaces => "some races between streams".into(),
         UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
         UncheckedSubject::HostAccesses(user) => {
@@ -36,9 +36,12 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         UncheckedReason::SparedDisplay => {
             ("display", "it was stopped before the display's watchdog would end it; try --backend cpu".into())
         }
-        UncheckedReason::UnfollowedOrder => {
-            ("unfollowed-order", format!("accesses that flags or named barriers may order were not judged; {REPLAY}"))
-        }
+        UncheckedReason::UnfollowedOrder => (
+            "unfollowed-order",
+            format!(
+                "accesses that flags, named barriers, parts of warps or very many barriers may order were not judged; {REPLAY}"
+            ),
+        ),
         UncheckedReason::UnfollowedValue => (
             "unfollowed-value",
             "it may hold undefined values, which in so large a kernel only `--checks init,sync` follows".into(),
@@ -73,8 +76,61 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         UncheckedReason::LongQueue => {
             ("long-queue", "one stream had too many overlapping accesses pending, and the oldest were dropped".into())
         }
-        UncheckedReason::Backend => ("backend", "these checks need the virtual GPU; use --backend cpu".into()),
+        UncheckedReason::Limit(limit) => describe_limit(*limit),
     };
-    let checks = item.checks.iter().map(|&check| check_name(check)).collect();
+    let checks = item.checks.iter().map(|&check| check.name().into()).collect();
     UncheckedPart { what, reason: reason.into(), checks, detail }
+}
+
+fn describe_limit(limit: Limit) -> (&'static str, String) {
+    let (reason, detail) = match limit {
+        Limit::ForgottenFrees => {
+            ("forgotten-frees", "it freed more than is remembered, so a bad address or handle above may be a freed one")
+        }
+        Limit::LeakSearch => {
+            ("leak-search", "the search for lost memory had used up its budget, so a leak may be only a warning")
+        }
+        Limit::HostBuffers => {
+            ("host-buffers", "later copies were not compared with the sizes of the host's own buffers")
+        }
+        Limit::DroppedReads => {
+            ("dropped-reads", "flags or parts of warps order a write after some reads, and other reads were not kept")
+        }
+        Limit::UnmatchedFlag => {
+            ("unmatched-flag", "a write after a read was excused by a flag that may not be the right one")
+        }
+        Limit::PrintedOutput => ("printed-output", "it printed more than is kept, and the rest is lost"),
+        Limit::CallChains => ("call-chains", "it has so many chains of calls that findings may lack their callers"),
+        Limit::ValueHash => {
+            return (
+                "value-hash",
+                format!("racing writes seem to store one value, but only a hash of it was compared; {REPLAY}"),
+            );
+        }
+        Limit::PartOfRange => {
+            ("part-of-range", "only part of what a launch touched was compared with other streams; try --backend cpu")
+        }
+        Limit::UnfollowedWork => (
+            "unfollowed-work",
+            "a graph, a callback, a library's kernel or a kernel that uses flags hid the order of pending work; try --backend cpu",
+        ),
+        Limit::ForgottenLaunches => {
+            ("forgotten-launches", "findings came from launches that were too old to be named; use --kernel")
+        }
+        Limit::PointerArguments => (
+            "pointer-arguments",
+            "it has too many pointer arguments, so an overrun of the last ones into other memory is not seen",
+        ),
+        Limit::ReusedAddresses => (
+            "reused-addresses",
+            "the address of freed memory was allocated again, so a later use of the old pointer looks valid; try --backend cpu",
+        ),
+        Limit::LargeFrame => {
+            return ("large-frame", format!("its local arrays are too large to be marked as undefined; {REPLAY}"));
+        }
+        Limit::StackAllowance => {
+            return ("stack-allowance", format!("its recursion is stopped only at twice the stack's limit; {REPLAY}"));
+        }
+    };
+    (reason, detail.into())
 }

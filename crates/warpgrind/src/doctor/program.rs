@@ -34,8 +34,8 @@ pub fn describe(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
         modules if code.modules_with_ptx < modules => "can check the kernels that have PTX",
         _ => "can check it",
     };
-    for (name, obstacle) in [("virtual GPU", either.or(stripped)), ("real GPU", either.or(machine::why_no_gpu()))] {
-        sheet.fact(name, obstacle.map_or(able.into(), |why| format!("cannot check it: {why}")));
+    for (name, fatal) in [("virtual GPU", either.or(stripped)), ("real GPU", either.or(machine::why_no_gpu()))] {
+        sheet.fact(name, fatal.map_or(able.into(), |why| format!("cannot check it: {why}")));
     }
 }
 

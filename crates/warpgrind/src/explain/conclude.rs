@@ -10,7 +10,7 @@ use crate::text::{counted, listed};
 use findings::Kind;
 use std::ops::RangeInclusive;
 
-const MOST_FAULTS: usize = 5;
+const MAX_FAULTS: usize = 5;
 const NULL_PAGE: u64 = 1 << 16;
 /// An overrun that starts this close to an allocation comes from that allocation.
 const NEAR_BYTES: u64 = 32;
@@ -26,14 +26,14 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
     let mut answers: Vec<Answer> = refused(true).collect();
 
     let mut deaths: Vec<Answer> =
-        log.faults.iter().take(MOST_FAULTS).map(|fault| fault_answer(fault, log, resolver)).collect();
-    if let Some(more @ 1..) = log.faults.len().checked_sub(MOST_FAULTS) {
+        log.faults.iter().take(MAX_FAULTS).map(|fault| fault_answer(fault, log, resolver)).collect();
+    if let Some(more @ 1..) = log.faults.len().checked_sub(MAX_FAULTS) {
         deaths.push(Answer::new(format!(
             "There are faults in {} too; mend the first ones first",
             counted(more, "other place")
         )));
     }
-    deaths.extend(log.assertions.iter().take(MOST_FAULTS).map(|failed| {
+    deaths.extend(log.assertions.iter().take(MAX_FAULTS).map(|failed| {
         let mut answer =
             Answer::new(format!("The assertion `{}` failed in a kernel, at {}", failed.expression, failed.place));
         next_steps(&mut answer, log);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use object::{Object, ObjectSegment};
 use std::path::{Path, PathBuf};
 
-const MOST_FRAMES: usize = 4;
+const MAX_FRAMES: usize = 4;
 
 #[derive(Default)]
 pub struct Resolver {
@@ -60,7 +60,7 @@ impl Resolver {
             .iter()
             .filter_map(|frame| bare_offset(frame))
             .filter(|(module, _)| is_ours(module))
-            .take(MOST_FRAMES)
+            .take(MAX_FRAMES)
             .collect();
         match (&self.binary, bare.first()) {
             (_, None) => Vec::new(),

@@ -9,10 +9,10 @@ use std::io::{self, BufRead, Read};
 use std::ops::RangeInclusive;
 
 /// A longer line is read in pieces.
-const LONGEST_LINE: u64 = 16 * 1024;
+const MAX_LINE: u64 = 16 * 1024;
 /// Of each sort of thing, this many different ones are kept.
-const MOST_KEPT: usize = 100;
-const MOST_FRAMES: usize = 32;
+const MAX_KEPT: usize = 100;
+const MAX_FRAMES: usize = 32;
 
 /// How a checker's report of a fault starts, and the kind that it is.
 const HEADLINES: [(&str, &str); 14] = [
@@ -100,7 +100,7 @@ pub struct Xid {
 pub fn scan(mut log: impl BufRead) -> io::Result<Digest> {
     let mut digest = Digest::default();
     let mut bytes = Vec::new();
-    while log.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
+    while log.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? > 0 {
         for line in String::from_utf8_lossy(&bytes).split('\r') {
             // Terminals add colour codes, and web pages no-break spaces.
             if line.contains(['\x1b', '\u{a0}']) {
@@ -161,7 +161,7 @@ fn kernel_and_place(text: &str) -> (String, Option<String>) {
 }
 
 fn keep<T>(list: &mut Vec<T>, item: T) {
-    if list.len() < MOST_KEPT {
+    if list.len() < MAX_KEPT {
         list.push(item);
     }
 }
@@ -242,7 +242,7 @@ impl Digest {
             })
         });
         let expression = rest.rsplit_once('`').filter(|_| before.contains("thread: ["));
-        if let Some((expression, _)) = expression.filter(|_| self.assertions.len() < MOST_KEPT) {
+        if let Some((expression, _)) = expression.filter(|_| self.assertions.len() < MAX_KEPT) {
             self.from_pytorch |= before.contains("ATen");
             push_new(
                 &mut self.assertions,
@@ -287,7 +287,7 @@ impl Digest {
         if let Some(known) = self.errors.iter_mut().find(|known| known.code.number == code.number) {
             known.count += 1;
             if let Some(call) =
-                after(text, "API call to ").map(word).or(fortran_call).filter(|_| known.calls.len() < MOST_KEPT)
+                after(text, "API call to ").map(word).or(fortran_call).filter(|_| known.calls.len() < MAX_KEPT)
             {
                 push_new(&mut known.calls, call.to_owned());
             }
@@ -320,7 +320,7 @@ impl Fault {
     /// Returns whether the line belongs to this report.
     fn read(&mut self, text: &str) -> bool {
         if let Some(frame) = after(text, "Host Frame:") {
-            if self.host_frames.len() < MOST_FRAMES {
+            if self.host_frames.len() < MAX_FRAMES {
                 self.host_frames.push(frame.trim().to_owned());
             }
         } else if let Some(thread) = after(text, "by thread (") {

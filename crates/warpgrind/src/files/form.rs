@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 /// The marks come before the findings, but after the program's command line.
-const MOST_BYTES: u64 = 8 << 20;
+const MAX_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
@@ -41,7 +41,7 @@ impl Form {
     /// Whether the file is blank or has this form.
     pub(super) fn is_in(self, file: &Path) -> io::Result<bool> {
         let mut start = Vec::new();
-        crate::text::open(file)?.take(MOST_BYTES).read_to_end(&mut start)?;
+        crate::text::open(file)?.take(MAX_BYTES).read_to_end(&mut start)?;
         let text = String::from_utf8_lossy(&start);
         Ok(text.trim().is_empty() || self.fits(&start, text.trim_start_matches(['\r', '\n'])))
     }
@@ -54,7 +54,7 @@ impl Form {
             Form::Junit => has("<?xml", &["<testsuites name=\"warpgrind\""]),
             Form::Html => has("<!doctype html>", &["<p class=\"brand\">warpgrind "]),
             Form::Csv => has("kernel,file,line,ptx_line,cost,", &[]),
-            Form::Log => is_log(text, bytes.len() as u64 == MOST_BYTES),
+            Form::Log => is_log(text, bytes.len() as u64 == MAX_BYTES),
             Form::Suppressions => crate::suppress::is_as_written(text),
             Form::Saved => has("<?xml", &["<ComputeSanitizerOutput"]) || Form::Json.fits(bytes, text),
             Form::Capture => capture::has_magic(bytes),

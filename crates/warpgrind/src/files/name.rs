@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::{env, fs, io, process};
 
 /// Linux's own limit.
-const MOST_LINKS: u32 = 40;
+const MAX_LINKS: u32 = 40;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
@@ -87,7 +87,7 @@ pub fn resolve(path: &Path) -> io::Result<Target> {
             real.push(part);
             if let Ok(link) = fs::read_link(&real) {
                 links += 1;
-                if links > MOST_LINKS {
+                if links > MAX_LINKS {
                     return Err(rustix::io::Errno::LOOP.into());
                 }
                 real.pop();

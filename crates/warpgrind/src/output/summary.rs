@@ -4,8 +4,8 @@ use crate::diagnose::where_is;
 use crate::text::{counted, listed};
 use findings::{Check, Finding, Report, Severity, Status};
 
-const MOST_UNCHECKED: usize = 10;
-const MOST_TESTS: usize = 5;
+const MAX_UNCHECKED: usize = 10;
+const MAX_TESTS: usize = 5;
 
 /// "out-of-bounds at app.cu:14".
 pub fn short(finding: &Finding) -> String {
@@ -23,8 +23,8 @@ fn ranks(numbers: &[u32]) -> String {
 
 /// In which tests and on which ranks a finding was made.
 pub fn context(finding: &Finding) -> Vec<String> {
-    let mut lines: Vec<String> = finding.tests.iter().take(MOST_TESTS).map(|test| format!("in test {test}")).collect();
-    if let Some(more @ 1..) = finding.tests.len().checked_sub(MOST_TESTS) {
+    let mut lines: Vec<String> = finding.tests.iter().take(MAX_TESTS).map(|test| format!("in test {test}")).collect();
+    if let Some(more @ 1..) = finding.tests.len().checked_sub(MAX_TESTS) {
         lines.push(format!("and in {}", counted(more, "other test")));
     }
     lines.extend((!finding.ranks.is_empty()).then(|| format!("on {}", ranks(&finding.ranks))));
@@ -69,12 +69,12 @@ fn remarks(report: &Report) -> Vec<String> {
         }
         _ => {}
     }
-    for part in report.unchecked.iter().take(MOST_UNCHECKED) {
+    for part in report.unchecked.iter().take(MAX_UNCHECKED) {
         let all = report.checks.iter().all(|check| part.checks.contains(check));
         let scope = if all { String::new() } else { format!(" for {}", listed(&part.checks)) };
         remarks.push(format!("not checked{scope}: {}: {}", part.what, part.detail));
     }
-    if let Some(more @ 1..) = report.unchecked.len().checked_sub(MOST_UNCHECKED) {
+    if let Some(more @ 1..) = report.unchecked.len().checked_sub(MAX_UNCHECKED) {
         remarks.push(format!("not checked: {more} more, which --json lists"));
     }
     if report.suppressed > 0 {

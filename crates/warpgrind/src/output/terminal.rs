@@ -10,7 +10,7 @@ use clap::builder::styling::Style;
 use findings::{Advice, Explanation, Finding, Location, Report, Role, Severity, Status};
 use std::io::Write;
 
-const MOST_CALLERS: usize = 4;
+const MAX_CALLERS: usize = 4;
 /// Longer source lines are cut down to the part around the underline.
 const WIDTH: usize = 180;
 
@@ -156,7 +156,7 @@ pub(super) fn frames(location: &Location) -> Vec<String> {
         .filter(|name| !name.starts_with("`__"))
         .filter(|name| location.source.as_ref().is_none_or(|line| !line.text.contains(name.trim_matches('`'))))
         .map(|name| format!("inside {name}"));
-    let callers = location.callers.iter().take(MOST_CALLERS).map(|caller| {
+    let callers = location.callers.iter().take(MAX_CALLERS).map(|caller| {
         match name(&caller.function).filter(|_| caller.file.is_some()) {
             Some(function) => format!("called from {function} at {}", where_is(caller)),
             None => format!("called from {}", where_is(caller)),

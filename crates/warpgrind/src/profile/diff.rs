@@ -8,7 +8,7 @@ use findings::{Advice, Counters, Finding, KernelProfile, Report};
 use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 
-const MOST_LINES: usize = 5;
+const MAX_LINES: usize = 5;
 
 pub struct Diff<'a> {
     pub before: &'a Report,
@@ -134,6 +134,6 @@ fn line_changes(old: &KernelProfile, new: &KernelProfile) -> Vec<Vec<String>> {
     }
     let mut changes: Vec<_> = costs.into_iter().filter(|(_, [before, after])| before != after).collect();
     changes.sort_by(|(_, a), (_, b)| (b[1] - b[0]).abs().total_cmp(&(a[1] - a[0]).abs()));
-    let changes = changes.into_iter().take(MOST_LINES);
+    let changes = changes.into_iter().take(MAX_LINES);
     changes.map(|(text, [before, after])| row(&format!("cost of `{}`", clipped(&text)), before, after)).collect()
 }

@@ -19,7 +19,7 @@ use hardware::{DeviceModel, Rates};
 use std::collections::{BTreeMap, HashMap};
 
 /// A gap between counted lines is quoted whole if it is no longer than this, and else only this much of its end.
-const LONGEST_GAP: u32 = 8;
+const MAX_GAP: u32 = 8;
 const LINES_ABOVE: u32 = 2;
 
 /// Sums the launches of all processes.
@@ -218,7 +218,7 @@ fn lines_above(sources: &Sources, line: &LineProfile, previous: Option<u32>) -> 
         let frame = SourceFrame { file: line.file.clone(), line: Some(line_number), ..SourceFrame::default() };
         sources.line(&frame).unwrap_or_default()
     };
-    match previous.filter(|previous| number - previous <= LONGEST_GAP + 1) {
+    match previous.filter(|previous| number - previous <= MAX_GAP + 1) {
         Some(previous) => (previous + 1..number).map(text).collect(),
         None => {
             // What stands before a blank line or a closing brace belongs to something else.

@@ -12,7 +12,7 @@ use hardware::DeviceModel;
 const BASIC_KERNELS: usize = 15;
 const BASIC_LINES: usize = 8;
 const BASIC_ADVICE: usize = 5;
-const LONGEST_TEXT: usize = 60;
+const MAX_TEXT: usize = 60;
 const BOLD: Style = Style::new().bold();
 
 pub fn render(report: &Report) -> String {
@@ -60,7 +60,7 @@ pub fn aligned(rows: &[Vec<String>], left: &[usize]) -> String {
 pub fn clipped(text: &str) -> String {
     let text = visible(text.trim());
     let mut letters = text.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
-    let kept: String = letters.by_ref().take(LONGEST_TEXT).collect();
+    let kept: String = letters.by_ref().take(MAX_TEXT).collect();
     if letters.next().is_some() { kept + "…" } else { kept }
 }
 

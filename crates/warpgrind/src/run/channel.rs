@@ -13,7 +13,7 @@ use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(5);
 /// Past this many unread bytes, the program waits for us.
-const MOST_BACKLOG: usize = 256 << 20;
+const MAX_BACKLOG: usize = 256 << 20;
 
 pub struct Channel {
     shared: Arc<channel::Channel>,
@@ -83,7 +83,7 @@ impl Channel {
 fn keep_empty(ring: &Ring, backlog: &Weak<Mutex<Vec<u8>>>) {
     while let Some(backlog) = backlog.upgrade() {
         let has_moved =
-            backlog.lock().is_ok_and(|mut backlog| backlog.len() < MOST_BACKLOG && ring.receive(&mut backlog));
+            backlog.lock().is_ok_and(|mut backlog| backlog.len() < MAX_BACKLOG && ring.receive(&mut backlog));
         thread::sleep(if has_moved { POLL / 10 } else { POLL });
     }
 }

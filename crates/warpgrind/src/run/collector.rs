@@ -2,7 +2,7 @@
 
 use super::progress::Progress;
 use crate::captures;
-use crate::diagnose::{self, Draft, Scene, group, obstacle, stall, unchecked, where_is};
+use crate::diagnose::{self, Draft, Scene, fatal_error, group, stall, unchecked, where_is};
 use crate::files::Destination;
 use crate::profile::Profiler;
 use crate::source::Sources;
@@ -11,8 +11,8 @@ use crate::source::stacks::{AddressMap, Symboliser};
 use crate::text::{push_new, unique};
 use capture::Capture;
 use findings::{
-    DeviceProblem, Event, Explanation, Kind, Message, Obstacle, Report, Role, Settings, SourceFrame, StallEvidence,
-    Status, UncheckedPart,
+    DeviceProblem, Event, Explanation, FatalError, Message, Report, Role, Settings, SourceFrame, StallEvidence, Status,
+    UncheckedPart,
 };
 use hardware::DeviceModel;
 use std::collections::{BTreeMap, HashMap};
@@ -90,13 +90,15 @@ impl Collector {
 
     pub fn receive(&mut self, message: serde_json::Result<Message>) {
         let Message { pid, event, test } = message.unwrap_or_else(|error| {
-            let obstacle = Obstacle::Internal { detail: format!("an event cannot be read: {error}") };
-            Message { pid: 0, event: Event::CannotCheck { obstacle, stack: Default::default() }, test: None }
+            let fatal = FatalError::Internal { detail: format!("an event cannot be read: {error}") };
+            Message { pid: 0, event: Event::CannotCheck { fatal, stack: Default::default() }, test: None }
         });
         let process = self.processes.entry(pid).or_default();
         let scene = Scene { sources: &self.sources, symboliser: &self.symboliser, addresses: &process.addresses };
+        let mut fatal_launch = None;
         let (id, mut draft) = match event {
-            Event::DeviceDefect { id, launch, defect } => {
+            Event::DeviceDefect { id, launch, defect, ends_context } => {
+                fatal_launch = ends_context.then_some(launch.number);
                 let draft = diagnose::device_defect(scene, &launch, &defect);
                 let is_position = matches!(defect.problem, DeviceProblem::Stall(stall) if stall.evidence == StallEvidence::Interrupted);
                 match (is_position, self.long_launches.remove(&launch.number)) {
@@ -162,16 +164,14 @@ impl Collector {
                 return;
             }
             Event::Unchecked(item) => return self.unchecked.push(unchecked::describe(&item)),
-            Event::CannotCheck { obstacle, stack } => {
-                return push_new(&mut self.failures, obstacle::describe(scene, &obstacle, &stack));
+            Event::CannotCheck { fatal, stack } => {
+                return push_new(&mut self.failures, fatal_error::describe(scene, &fatal, &stack));
             }
         };
         draft.process = process.number;
         name_test(&mut draft, test);
         process.drafts.insert(id, self.drafts.len());
-        if ends_the_context(&draft)
-            && let Some(launch) = draft.finding.launch
-        {
+        if let Some(launch) = fatal_launch {
             self.fatal_drafts.entry(launch).or_insert(self.drafts.len());
         }
         self.drafts.push(draft);
@@ -194,10 +194,6 @@ impl Collector {
             report.device = self.device.clone().unwrap_or_default();
         }
     }
-}
-
-fn ends_the_context(draft: &Draft) -> bool {
-    !draft.is_race() && draft.finding.kind != Kind::UninitializedRead
 }
 
 /// pytest gives the test as `FILE::NAME (PHASE)`.

@@ -95,7 +95,10 @@ impl Debuggee {
     pub fn ptx(&self) -> Vec<String> {
         match &self.session.replayed {
             Some(capture) => capture.ptx.clone(),
-            None => which::which(&self.program).ok().and_then(|path| binary::ptx_texts(&path)).unwrap_or_default(),
+            None => which::which(&self.program)
+                .ok()
+                .and_then(|path| binary::ptx_texts(&path, &self.session.settings))
+                .unwrap_or_default(),
         }
     }
 

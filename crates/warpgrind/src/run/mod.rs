@@ -13,8 +13,8 @@ mod session;
 
 pub use debuggee::{Debuggee, Events};
 
-use crate::diagnose::obstacle::failure;
-use crate::options::{BackendChoice, CheckOptions, ProfileOptions, VirtualGpuOptions, check_name};
+use crate::diagnose::fatal_error::failure;
+use crate::options::{BackendChoice, CheckOptions, ProfileOptions, VirtualGpuOptions};
 use crate::output::Outputs;
 use crate::suppress::Suppressions;
 use crate::text::{counted, shell_line};
@@ -62,8 +62,7 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
     blank.notes.extend(options.sanitizer.notes());
     blank.ranks.extend(rank.as_ref().map(|rank| rank.number));
 
-    let failed =
-        |obstacle, blank| Report { status: Status::Failed, failures: vec![obstacle], notes: Vec::new(), ..blank };
+    let failed = |fatal, blank| Report { status: Status::Failed, failures: vec![fatal], notes: Vec::new(), ..blank };
     if replayed.is_none()
         && let Some(missing) = preflight::missing_input(&options.command)
     {
@@ -74,7 +73,7 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
     // From here on, no end of ours leaves an earlier run's report in place.
     outputs.save(&Report { status: Status::Interrupted, ..blank.clone() });
     let mut session = Session { options: &options, settings, suppressions, outputs: &mut outputs, blank, replayed };
-    let report = prepare_and_run(&mut session).unwrap_or_else(|obstacle| failed(obstacle, session.blank));
+    let report = prepare_and_run(&mut session).unwrap_or_else(|fatal| failed(fatal, session.blank));
     let written = outputs.finish(&report);
 
     let own = verdict::own_exit(&report, &options.output).or((!written).then_some(Exit::COULD_NOT_CHECK));
@@ -146,7 +145,7 @@ fn blank_report(options: &CheckOptions, settings: &Settings) -> Report {
         device: if on_cpu { settings.model.clone() } else { String::new() },
         seed: settings.seed,
         set: options.profile,
-        checks: settings.checks.iter().map(|&check| check_name(check)).collect(),
+        checks: settings.checks.iter().map(|check| check.name().into()).collect(),
         ..Report::default()
     }
 }

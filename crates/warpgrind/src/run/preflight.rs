@@ -1,7 +1,7 @@
 //! Programs that cannot be run or checked, each with its remedy.
 
 use crate::binary::{self, Binary, Runtime};
-use crate::diagnose::obstacle::{failure, old_runtime};
+use crate::diagnose::fatal_error::{failure, old_runtime};
 use crate::{cache, compile, machine};
 use findings::{Explanation, Report, UncheckedPart};
 use std::ffi::{OsStr, OsString};

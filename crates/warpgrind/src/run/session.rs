@@ -7,7 +7,7 @@ use super::process::{Process, Wakeup};
 use super::progress::ProgressLine;
 use super::{no_scratch, preflight};
 use crate::captures;
-use crate::diagnose::obstacle::failure;
+use crate::diagnose::fatal_error::failure;
 use crate::diagnose::stall;
 use crate::options::CheckOptions;
 use crate::output::Outputs;

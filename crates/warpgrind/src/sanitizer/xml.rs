@@ -4,7 +4,7 @@ use super::log::headline;
 use crate::output::markup::escape;
 use crate::suppress::Condition;
 use anyhow::{Result, ensure};
-use findings::{Finding, Kind, Report, Severity};
+use findings::{Check, Finding, Kind, Report, Severity};
 use regex_lite::Regex;
 use roxmltree::{Document, Node};
 
@@ -12,10 +12,10 @@ use roxmltree::{Document, Node};
 fn record_kind(kind: Kind) -> &'static str {
     match (kind, kind.check()) {
         (Kind::ApiError | Kind::LaunchConfig | Kind::InvalidFree, _) => "Api",
-        (_, "race") => "Analysis",
-        (_, "init") => "Initcheck",
-        (_, "sync") => "Sync",
-        (_, "leak") => "Leak",
+        (_, Check::Race) => "Analysis",
+        (_, Check::Init) => "Initcheck",
+        (_, Check::Sync) => "Sync",
+        (_, Check::Leak) => "Leak",
         _ => "Precise",
     }
 }

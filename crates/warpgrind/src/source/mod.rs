@@ -15,8 +15,8 @@ use std::path::Path;
 use std::rc::Rc;
 
 /// How far above a line of a kernel its header is looked for, and how long a header may be.
-const LONGEST_KERNEL_LINES: usize = 2000;
-const LONGEST_HEADER_LINES: usize = 40;
+const MAX_KERNEL_LINES: usize = 2000;
+const MAX_HEADER_LINES: usize = 40;
 
 /// Reads each source file once, when it is first quoted.
 #[derive(Default)]
@@ -58,10 +58,10 @@ impl Sources {
     pub fn parameter_name(&self, inside: &SourceFrame, kernel: &str, index: usize) -> Option<String> {
         let lines = self.lines(inside.file.as_ref()?);
         let last = (inside.line? as usize).min(lines.len());
-        let header = (last.saturating_sub(LONGEST_KERNEL_LINES)..last)
+        let header = (last.saturating_sub(MAX_KERNEL_LINES)..last)
             .rev()
             .find(|&n| code_only(&lines[n]).contains("__global__"))?;
-        let code = code_only(&lines[header..lines.len().min(header + LONGEST_HEADER_LINES)].join("\n"));
+        let code = code_only(&lines[header..lines.len().min(header + MAX_HEADER_LINES)].join("\n"));
         parameter_name(&code[code.find("__global__")?..], names::last_name(kernel), index)
     }
 }

@@ -5,6 +5,8 @@ pub use prologue::movable_length;
 use libc::mcontext_t;
 use object::elf;
 
+/// Whether the place for a C++ object that a function returns is a hidden first argument.
+pub const RETURNS_THROUGH_FIRST_ARGUMENT: bool = true;
 pub const JUMP_BYTES: u64 = 12;
 /// The relocations that put a named function's address in a word.
 pub const BINDINGS: [elf::RelocationType; 3] = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_64];

@@ -1,52 +1,18 @@
 //! Measures the first x86-64 instructions of a function, so that they can run elsewhere while a jump stands there.
 
-/// The length of the fewest whole instructions that cover `bytes`. `None` if one of them is not a plain one that
-/// means the same at any address.
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+
+/// The length of the fewest whole instructions that cover `bytes`. `None` if one of them does not mean the same at any
+/// address.
 pub fn movable_length(code: &[u8], bytes: usize) -> Option<usize> {
-    let mut length = 0;
-    while length < bytes {
-        length += instruction_length(code.get(length..)?)?;
+    let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
+    while decoder.position() < bytes {
+        let instruction = decoder.decode();
+        if instruction.flow_control() != FlowControl::Next || instruction.is_ip_rel_memory_operand() {
+            return None;
+        }
     }
-    (length <= code.len()).then_some(length)
-}
-
-fn instruction_length(code: &[u8]) -> Option<usize> {
-    const END_BRANCH: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-    if code.starts_with(&END_BRANCH) {
-        return Some(END_BRANCH.len());
-    }
-    let prefixes = code.iter().take_while(|byte| matches!(byte, 0x40..=0x4f | 0x64)).count();
-    let is_wide = code[..prefixes].last().is_some_and(|rex| rex & 0xf8 == 0x48);
-    let (opcode, rest) = code[prefixes..].split_first()?;
-    let operands = match opcode {
-        // push
-        0x50..=0x57 => 0,
-        // mov with a constant
-        0xb8..=0xbf if is_wide => 8,
-        0xb8..=0xbf => 4,
-        // xor, movsxd, test, mov and lea
-        0x31 | 0x63 | 0x85 | 0x89 | 0x8b | 0x8d => operand_length(rest)?,
-        // arithmetic and mov with a constant
-        0x83 => operand_length(rest)? + 1,
-        0x81 | 0xc7 => operand_length(rest)? + 4,
-        _ => return None,
-    };
-    Some(prefixes + 1 + operands)
-}
-
-/// Of the ModR/M byte and what it calls for.
-fn operand_length(code: &[u8]) -> Option<usize> {
-    let (mode, register) = (code.first()? >> 6, code.first()? & 7);
-    let index_byte = usize::from(mode != 3 && register == 4);
-    let displacement = match (mode, register) {
-        // Relative to the instruction's own address.
-        (0, 5) => return None,
-        (0, 4) if code.get(1)? & 7 == 5 => 4,
-        (1, _) => 1,
-        (2, _) => 4,
-        _ => 0,
-    };
-    Some(1 + index_byte + displacement)
+    Some(decoder.position())
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use inspect::protocol::{Answer, Class, Question, Scalar};
 use inspect::{general_float, number_text, quoted};
 
-const LONGEST_STRING: u64 = 200;
-const MOST_ITEMS: u64 = 1 << 16;
+const MAX_STRING: u64 = 200;
+const MAX_ITEMS: u64 = 1 << 16;
 
 /// What `x` goes on with.
 pub(super) struct Examining {
@@ -58,7 +58,7 @@ impl Console {
     }
 
     fn string(&mut self, address: u64) -> Result<Vec<u8>> {
-        let bytes = self.read(address, LONGEST_STRING)?;
+        let bytes = self.read(address, MAX_STRING)?;
         ensure!(!bytes.is_empty(), "Cannot access memory at address {address:#x}");
         Ok(bytes.into_iter().take_while(|&byte| byte != 0).collect())
     }
@@ -72,7 +72,7 @@ impl Console {
         let (count, expression) =
             (if text.is_empty() { self.examining.count } else { super::running::count(digits)? }, expression.trim());
         ensure!(letters.chars().all(|it| "xduotzcafsibhwg".contains(it)), "Undefined output format \"{letters}\".");
-        ensure!(count <= MOST_ITEMS, "At most {MOST_ITEMS} items can be examined at once.");
+        ensure!(count <= MAX_ITEMS, "At most {MAX_ITEMS} items can be examined at once.");
         let letter = letters.chars().find(|it| !"bhwg".contains(*it)).unwrap_or(self.examining.letter);
         if letter == 'i' {
             return self.show_instructions(Some(count as usize));
@@ -102,7 +102,7 @@ impl Console {
         let address = self.examining.next.unwrap_or(0);
         let bytes = self.string(address)?;
         self.say(format!("{address:#x}:\t{}", quoted(&bytes)));
-        self.examining.next = Some(address + (bytes.len() as u64 + 1).min(LONGEST_STRING));
+        self.examining.next = Some(address + (bytes.len() as u64 + 1).min(MAX_STRING));
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use super::script::Statement;
 use super::{Console, first_word};
 use crate::debug::core::Point;
 use crate::debug::places::{function_name, place_name};
-use crate::options::{check_name, parse_checks};
+use crate::options::parse_checks;
 use crate::paths::short_path;
 use crate::text::{counted, listed};
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -137,7 +137,7 @@ impl Console {
         }
         let is_on =
             |check: &&findings::Check| self.core.debuggee.iter().all(|debuggee| debuggee.checks().contains(check));
-        let names = listed(self.core.checks.iter().filter(is_on).map(|&check| check_name(check)));
+        let names = listed(self.core.checks.iter().filter(is_on).map(|&check| check.name()));
         self.say(if names.is_empty() {
             "No finding stops the program.".into()
         } else {

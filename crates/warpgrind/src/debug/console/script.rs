@@ -6,7 +6,7 @@ use inspect::protocol::{Answer, Question};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-const MOST_NESTING: u32 = 64;
+const MAX_NESTING: u32 = 64;
 
 #[derive(Clone)]
 pub(super) enum Statement {
@@ -38,7 +38,7 @@ pub(super) fn block_lines(lines: Lines) -> Result<(Vec<String>, Option<usize>)> 
             "else" if depth == 0 => otherwise = Some(block.len()),
             _ => depth += u32::from(opens_block(&line).is_some()),
         }
-        ensure!(depth < MOST_NESTING, "The commands are nested too deeply.");
+        ensure!(depth < MAX_NESTING, "The commands are nested too deeply.");
         block.push(line);
     }
 }
@@ -138,7 +138,7 @@ impl Console {
     }
 
     fn nested(&mut self, statements: &[Statement], is_action: bool) -> Result<()> {
-        ensure!(self.nesting < MOST_NESTING, "Scripts and defined commands are nested too deeply.");
+        ensure!(self.nesting < MAX_NESTING, "Scripts and defined commands are nested too deeply.");
         self.nesting += 1;
         let result = self.execute_all(statements, is_action);
         self.nesting -= 1;

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use std::path::Path;
 
 /// A grid has millions, so the list has one thread for each range that is in one state.
-const MOST_THREADS: usize = 64;
+const MAX_THREADS: usize = 64;
 /// Of an array whose client does not ask for it in pages.
-const MOST_ELEMENTS: u64 = 1000;
+const MAX_ELEMENTS: u64 = 1000;
 
 /// A thread, or the one in focus, and the number of one of its frames.
 type Place = (Option<ThreadId>, usize);
@@ -72,7 +72,7 @@ impl Adapter {
             "variables" => {
                 let (place, container) = get(&self.handles.containers, &arguments["variablesReference"])?;
                 let start = arguments["start"].as_u64().unwrap_or(0);
-                let count = arguments["count"].as_u64().filter(|&count| count > 0).unwrap_or(MOST_ELEMENTS);
+                let count = arguments["count"].as_u64().filter(|&count| count > 0).unwrap_or(MAX_ELEMENTS);
                 json!({"variables": self.variables(place, &container, start..start.saturating_add(count))?})
             }
             "evaluate" => self.evaluate(arguments)?,
@@ -115,7 +115,7 @@ impl Adapter {
         };
         [json!({"id": FOCUS, "name": thread_name(focus)})]
             .into_iter()
-            .chain(others.take(MOST_THREADS).map(other))
+            .chain(others.take(MAX_THREADS).map(other))
             .collect()
     }
 

@@ -8,7 +8,6 @@ use super::DebugOptions;
 use super::console::{Console, describe_watch};
 use super::core::{Core, Happening};
 use super::inferior::Input;
-use crate::options::check_name;
 use crate::output::terminal;
 use crate::run::Debuggee;
 use crate::verdict::Exit;
@@ -81,7 +80,7 @@ pub fn serve() -> Result<Exit> {
 }
 
 fn capabilities() -> Value {
-    let filter = |check| json!({"filter": check_name(check), "label": format!("Findings of the {} check", check_name(check)), "default": true});
+    let filter = |check: Check| json!({"filter": check.name(), "label": format!("Findings of the {} check", check.name()), "default": true});
     json!({
         "supportsConfigurationDoneRequest": true,
         "supportsConditionalBreakpoints": true,
@@ -175,8 +174,7 @@ impl Adapter {
             "pause" => _ = self.core().interrupt(),
             "terminate" => self.core().kill(),
             "setExceptionBreakpoints" => {
-                let is_chosen =
-                    |check: &Check| strings(&arguments["filters"]).any(|filter| filter == check_name(*check));
+                let is_chosen = |check: &Check| strings(&arguments["filters"]).any(|filter| filter == check.name());
                 self.core().checks = Check::ALL.into_iter().filter(is_chosen).collect();
                 self.core().send_wishes();
             }

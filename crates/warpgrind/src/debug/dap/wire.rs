@@ -3,19 +3,19 @@
 use serde_json::{Value, json};
 use std::io::{self, BufRead, Read, Write};
 
-const LONGEST_HEADER: u64 = 1 << 10;
-const LONGEST_MESSAGE: u64 = 16 << 20;
+const MAX_HEADER: u64 = 1 << 10;
+const MAX_MESSAGE: u64 = 16 << 20;
 
 /// `None` at the end of the input.
 pub fn read(input: &mut impl BufRead) -> io::Result<Option<Value>> {
     let (mut length, mut line) = (None, String::new());
-    while input.take(LONGEST_HEADER).read_line(&mut line)? > 0 {
+    while input.take(MAX_HEADER).read_line(&mut line)? > 0 {
         match (line.trim().split_once(':'), length) {
             (Some((name, value)), _) if name.eq_ignore_ascii_case("content-length") => {
                 length = value.trim().parse().ok()
             }
             (Some(_), _) => {}
-            (None, Some(length @ ..=LONGEST_MESSAGE)) if line.trim().is_empty() => {
+            (None, Some(length @ ..=MAX_MESSAGE)) if line.trim().is_empty() => {
                 return Ok(Some(serde_json::from_reader(input.take(length))?));
             }
             _ => return Err(io::Error::other("a message must start with a Content-Length header, of at most 16 MiB")),

@@ -10,7 +10,7 @@ use findings::{Counters, KernelProfile, LineProfile, Report};
 use hardware::DeviceModel;
 
 const OPEN_KERNELS: usize = 3;
-const MOST_PICTURES: usize = 4;
+const MAX_PICTURES: usize = 4;
 
 pub fn render(report: &Report) -> String {
     if report.kernels.is_empty() {
@@ -119,5 +119,5 @@ fn pictures(kernel: &KernelProfile) -> String {
     let picture = |line: &LineProfile| {
         Some(accesses::picture(line.access.as_ref()?, &format!("One warp at line {}", line.line.or(line.ptx_line)?)))
     };
-    lines.into_iter().take(MOST_PICTURES).filter_map(picture).collect()
+    lines.into_iter().take(MAX_PICTURES).filter_map(picture).collect()
 }

@@ -6,9 +6,9 @@ use crate::text::counted;
 use findings::{Dim3, ThreadMap};
 
 const WIDTH: f64 = 384.0;
-const MOST_HEIGHT: f64 = 200.0;
-const LARGEST_CELL: f64 = 14.0;
-const MOST_CELLS_ACROSS: u64 = 32;
+const MAX_HEIGHT: f64 = 200.0;
+const MAX_CELL: f64 = 14.0;
+const MAX_CELLS_ACROSS: u64 = 32;
 
 /// An extent as rows and columns. One dimension is folded into rows of `fold`; layers stand below each other.
 struct Sheet {
@@ -32,7 +32,7 @@ impl Sheet {
     fn draw(&self, most_across: u64, rest: &str, marked: impl Iterator<Item = (u64, String)>, caption: &str) -> String {
         let [across, down] = [self.columns, self.rows].map(|count| count.div_ceil(most_across));
         let (columns, rows) = (self.columns.div_ceil(across), self.rows.div_ceil(down));
-        let step = (WIDTH / columns as f64).min(MOST_HEIGHT / rows as f64).clamp(2.0, LARGEST_CELL).floor();
+        let step = (WIDTH / columns as f64).min(MAX_HEIGHT / rows as f64).clamp(2.0, MAX_CELL).floor();
         let at = |column: u64, row: u64| [column as f64 * step, row as f64 * step, step - 1.0, step - 1.0];
         let cells = (0..rows).flat_map(|row| (0..columns).map(move |column| (column, row)));
         let cells = cells.filter(|(column, row)| row * down * self.columns + column * across < volume(self.size));
@@ -51,15 +51,16 @@ impl Sheet {
 pub fn map(ThreadMap { grid, block, set }: &ThreadMap) -> String {
     let is_possible = (1..=1024).contains(&volume(*block)) && volume(*grid) < 1 << 63;
     let Some(first) = set.sample.first().filter(|_| is_possible) else { return String::new() };
-    let fold = (volume(*grid) as f64).sqrt().max(MOST_CELLS_ACROSS as f64) as u64;
+    let fold = (volume(*grid) as f64).sqrt().max(MAX_CELLS_ACROSS as f64) as u64;
     let blocks = Sheet::new(*grid, fold);
     let marked = set.sample.iter().map(|it| (blocks.number(it.block), format!("block {}", triple(it.block))));
     let everywhere = set.block_count == volume(*grid);
     let unmarked = !everywhere && set.block_count > set.sample.len() as u64;
     let rest = if unmarked { format!("; the first {} are marked", set.sample.len()) } else { String::new() };
-    let [threads, block_count] = [counted(set.thread_count, "thread"), counted(set.block_count, "block")];
+    let (threads, block_count) = (crate::diagnose::phrases::thread_count(set), counted(set.block_count, "block"));
+    let rest = if set.has_more_blocks { " or more; only some are marked".into() } else { rest };
     let caption = format!("Grid of {}: {threads} in {block_count}{rest}", extent(*grid));
-    let grid_figure = blocks.draw(MOST_CELLS_ACROSS, if everywhere { "hit" } else { "idle" }, marked, &caption);
+    let grid_figure = blocks.draw(MAX_CELLS_ACROSS, if everywhere { "hit" } else { "idle" }, marked, &caption);
 
     let members = (0..volume(*block) as u32).filter(|thread| first.threads.iter().any(|run| run.contains(thread)));
     let marked = members.map(|thread| (thread.into(), format!("thread {}", triple(thread_index(thread, *block)))));

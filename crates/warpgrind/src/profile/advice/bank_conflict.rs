@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 
 const WIDEST_VECTOR: u32 = 16;
 const SHORTEST_ROW: u64 = 32;
-const MOST_PADDING_ELEMENTS: u64 = 8;
+const MAX_PADDING_ELEMENTS: u64 = 8;
 /// A conflict this deep is worth telling even if no padding cures it.
 const DEEP: u64 = 4;
 
@@ -53,7 +53,7 @@ fn cure(worst: &Access, all: &[&Access]) -> Option<Padding> {
     let rows = [(is_steady && stride >= SHORTEST_ROW).then_some((stride, true)), Some((WAVEFRONT_BYTES, false))];
     let present: u64 = all.iter().map(|access| access.profile.cost - access.profile.ideal).sum();
     rows.into_iter().flatten().filter(|(row, _)| row.is_multiple_of(alignment)).find_map(|(row, is_natural)| {
-        let counts = 1..=if is_natural { MOST_PADDING_ELEMENTS } else { 1 };
+        let counts = 1..=if is_natural { MAX_PADDING_ELEMENTS } else { 1 };
         let paddings = counts.map(|count| Padding { row, bytes: count * alignment, is_natural });
         let tried = paddings.map(|it| (it.excess_left(all), it));
         let (left, best) = tried.min_by(|a, b| a.0.total_cmp(&b.0))?;

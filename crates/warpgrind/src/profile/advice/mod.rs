@@ -20,7 +20,7 @@ use hardware::{DeviceModel, Rates};
 
 /// Of the kernel's cost.
 const LEAST_SHARE: f64 = 0.1;
-const MOST_OTHER_PLACES: usize = 4;
+const MAX_OTHER_PLACES: usize = 4;
 
 /// What is known of one kernel.
 pub(super) struct Evidence<'a> {
@@ -94,7 +94,7 @@ fn is_library_name(name: &str) -> bool {
 fn also_at<'a>(locations: impl Iterator<Item = &'a Location>) -> Option<String> {
     let mut places = Vec::new();
     locations.for_each(|location| push_new(&mut places, where_is(&location.frame)));
-    (places.len() > 1).then(|| format!("also at {}", listed(places.iter().skip(1).take(MOST_OTHER_PLACES))))
+    (places.len() > 1).then(|| format!("also at {}", listed(places.iter().skip(1).take(MAX_OTHER_PLACES))))
 }
 
 impl Access {

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 /// A wider stride is more likely a row than a struct.
-const LARGEST_STRUCT: u32 = 64;
+const MAX_STRUCT: u32 = 64;
 /// cuRAND decides the layout of its generators' states.
 const RANDOM_STATE_BYTES: RangeInclusive<u32> = 48..=72;
 
@@ -41,7 +41,7 @@ fn of_object(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
     let step = format!("neighbouring lanes are {} elements of {size} bytes apart", stride / size);
     let others = also_at(strided.iter().map(|access| &access.location));
     advice.explanation.notes = [Some(step), others, Some(evidence.share_note(waste))].into_iter().flatten().collect();
-    advice.explanation.help.push(if stride <= LARGEST_STRUCT {
+    advice.explanation.help.push(if stride <= MAX_STRUCT {
         "keep each field in an array of its own, or move a whole element at once as an aligned vector such as `float4`"
             .into()
     } else {

@@ -1,0 +1,223 @@
+//! Device, pinned, managed and registered memory.
+
+use super::host_memory::{mapped_object, registered_object};
+use super::{Session, State};
+use findings::{ApiMisuse, BadFree, Check, HostProblem, MemoryObject, ObjectKind, UncheckedReason, UncheckedSubject};
+use host::order::Clock;
+use rules::options::{DEVICE_MAP, PORTABLE};
+use rules::transfers::{FreeWait, free_waits};
+use rules::{Code, Error, Result};
+use vgpu::Object;
+
+const PITCH_ALIGNMENT: u64 = 512;
+/// What a context takes for itself on hardware, roughly.
+const CONTEXT_SHARE: u64 = 160;
+
+/// Memory that the program may free. The bytes themselves are the address space's.
+pub(super) struct Allocation {
+    pub description: MemoryObject,
+    pub context: u64,
+    pub flags: u32,
+    pub pool: Option<u64>,
+}
+
+/// What is known of the object that an address points into.
+pub struct PointerFacts {
+    pub kind: ObjectKind,
+    pub start: u64,
+    pub size: u64,
+    pub context: u64,
+    pub device: u32,
+    pub flags: u32,
+    pub pool: Option<u64>,
+}
+
+pub(super) fn describe(kind: ObjectKind, address: u64, size: u64, stack: findings::HostStack) -> MemoryObject {
+    MemoryObject { kind, name: None, address, size, argument: None, allocated: Some(stack), freed: None }
+}
+
+impl Allocation {
+    pub fn goes_with(&self, context: u64) -> bool {
+        self.context == context && self.pool.is_none()
+    }
+}
+
+impl State {
+    pub(super) fn add_allocation(&mut self, description: MemoryObject, context: u64, flags: u32, pool: Option<u64>) {
+        match description.kind {
+            ObjectKind::Device => self.devices[self.contexts[context].device as usize].used_memory += description.size,
+            _ => self.has_host_visible = true,
+        }
+        if let Some(pool) = pool {
+            self.pools[pool].take(description.size);
+        }
+        let allocation = Allocation { description, context, flags, pool };
+        self.allocations.insert(allocation.description.address, allocation);
+    }
+
+    pub(super) fn remove_allocation(&mut self, address: u64) -> Option<Allocation> {
+        let allocation = self.allocations.remove(&address)?;
+        self.leaks.freed(&allocation.description);
+        let MemoryObject { kind, size, .. } = allocation.description;
+        if kind == ObjectKind::Device {
+            self.devices[self.contexts[allocation.context].device as usize].used_memory -= size;
+        }
+        if kind == ObjectKind::Managed {
+            self.advice.forget(address, size);
+        }
+        if let Some(pool) = allocation.pool.and_then(|pool| self.pools.find_mut(pool)) {
+            pool.give_back(size);
+        }
+        Some(allocation)
+    }
+}
+
+impl Session<'_> {
+    /// Free and total bytes.
+    pub fn memory_info(&self) -> (u64, u64) {
+        let total = self.runtime.model.memory;
+        let used = self.state.devices[self.device() as usize].used_memory;
+        ((total - total / CONTEXT_SHARE).saturating_sub(used), total)
+    }
+
+    pub(super) fn out_of_memory(&self, requested: u64) -> Error {
+        Code::OUT_OF_MEMORY.misuse(ApiMisuse::OutOfMemory { requested, free: self.memory_info().0 })
+    }
+
+    pub fn reserve_device_memory(&self, size: u64) -> Result<u64> {
+        let address = (size <= self.memory_info().0).then(|| self.runtime.memory.reserve(size));
+        address.flatten().ok_or_else(|| self.out_of_memory(size))
+    }
+
+    /// Device, pinned or managed memory. No bytes give the null pointer.
+    pub fn allocate(&mut self, kind: ObjectKind, size: u64, flags: u32) -> Result<u64> {
+        if size == 0 {
+            return Ok(0);
+        }
+        self.forbid_during_capture()?;
+        self.runtime.look_for_losses(&mut self.state, self.call);
+        let memory = &self.runtime.memory;
+        let object = if kind == ObjectKind::Device {
+            Object::device(describe(kind, self.reserve_device_memory(size)?, size, self.call.stack()))
+        } else {
+            let pages = self.state.host_pages.take(memory, size);
+            pages.map(|(address, mapping)| mapped_object(&mapping, describe(kind, address, size, self.call.stack())))
+        };
+        let object = memory.insert(object.ok_or_else(|| self.out_of_memory(size))?);
+        let flags = if kind == ObjectKind::Pinned { flags & !PORTABLE | DEVICE_MAP } else { flags };
+        self.state.add_allocation(object.description().clone(), self.context, flags, None);
+        Ok(object.address())
+    }
+
+    /// The address and the pitch.
+    pub fn allocate_rows(&mut self, width: u64, rows: u64) -> Result<(u64, u64)> {
+        let pitch = width.checked_next_multiple_of(PITCH_ALIGNMENT).ok_or_else(|| self.out_of_memory(width))?;
+        Ok((self.allocate(ObjectKind::Device, pitch.saturating_mul(rows), 0)?, pitch))
+    }
+
+    pub fn register(&mut self, address: u64, size: u64, flags: u32) -> Result {
+        self.forbid_during_capture()?;
+        let end = address.checked_add(size).filter(|_| size > 0).ok_or_else(|| Error::bad_argument("size"))?;
+        let memory = &self.runtime.memory;
+        Error::require(memory.is_host_memory(address) && memory.is_host_memory(end - 1), "ptr")?;
+        let before = self.state.allocations.range(..end).next_back();
+        if before.is_some_and(|(start, other)| start + other.description.size > address) {
+            return Err(Code::ALREADY_REGISTERED.into());
+        }
+        let description = describe(ObjectKind::Registered, address, size, self.call.stack());
+        memory.insert(registered_object(description.clone()));
+        self.state.add_allocation(description, self.context, flags & PORTABLE | DEVICE_MAP, None);
+        self.runtime.reporter.unchecked(
+            UncheckedSubject::RegisteredMemory,
+            UncheckedReason::ForeignPages,
+            &[Check::Race],
+        );
+        Ok(())
+    }
+
+    /// Frees an object of one of the `accepted` kinds. Like hardware, this first waits for all work, unless the object
+    /// came from a pool.
+    pub fn free(&mut self, address: u64, accepted: &[ObjectKind]) -> Result {
+        self.forbid_during_capture()?;
+        if address == 0 {
+            return Ok(());
+        }
+        let allocation = self.state.allocations.get(&address);
+        let work = match free_waits(
+            allocation.map(|it| it.description.kind),
+            allocation.is_some_and(|it| it.pool.is_some()),
+        ) {
+            FreeWait::Nobody => Clock::default(),
+            FreeWait::OwnerAndCaller => {
+                let mut work = self.state.contexts[self.context].work.all().clone();
+                work.join(self.state.contexts[allocation.map_or(self.context, |it| it.context)].work.all());
+                work
+            }
+            FreeWait::Everybody => self.state.contexts.all_work(),
+        };
+        self.wait(self.context, &work)?;
+        self.check_free(address, accepted)?;
+        if let Allocation { pool: Some(_), description, .. } = &self.state.allocations[&address] {
+            self.runtime.races.lock().freed_by_host(self.runtime.reporter, self.call, description);
+        }
+        self.release(address);
+        Ok(())
+    }
+
+    pub(super) fn check_free(&self, address: u64, accepted: &[ObjectKind]) -> Result {
+        if self
+            .state
+            .allocations
+            .get(&address)
+            .is_some_and(|allocation| accepted.contains(&allocation.description.kind))
+        {
+            return Ok(());
+        }
+        let holder = self.runtime.memory.find(address);
+        let described = holder.as_ref().map(|object| (object.description(), object.is_freed()));
+        let problem = rules::access::judge_free(described, address, accepted).unwrap_or_else(|| {
+            let object = described.expect("a valid free has an object").0.clone();
+            // Either a `__managed__` variable, or its stream has yet to get to an earlier free.
+            let reason =
+                if object.name.is_some() { BadFree::WrongFunction(object) } else { BadFree::AlreadyFreed(object) };
+            HostProblem::InvalidFree { address, reason }
+        });
+        let is_unknown_registration = holder.is_none() && accepted == [ObjectKind::Registered];
+        Err(if is_unknown_registration { Code::NOT_REGISTERED } else { Code::INVALID_VALUE }.because(problem))
+    }
+
+    pub(super) fn release(&mut self, address: u64) {
+        let Some(Allocation { description, .. }) = self.state.remove_allocation(address) else { return };
+        self.runtime.races.lock().forget(address);
+        if description.kind == ObjectKind::Registered {
+            return self.runtime.memory.forget(address);
+        }
+        self.runtime.memory.free(address, Some(self.call.stack()));
+        if description.kind != ObjectKind::Device {
+            self.state.host_pages.give_back(address, description.size);
+        }
+    }
+
+    /// The end of a context is the last chance to tell of its leaks. A pool's memory is no context's, and stays.
+    pub(super) fn free_all_of(&mut self, context: u64) {
+        self.runtime.report_leaks(&self.state, Some(context));
+        let owned = self.state.allocations.values().filter(|allocation| allocation.goes_with(context));
+        let addresses: Vec<u64> = owned.map(|allocation| allocation.description.address).collect();
+        addresses.into_iter().for_each(|address| self.release(address));
+    }
+
+    pub fn pointer_facts(&self, address: u64) -> Option<PointerFacts> {
+        let object = self.runtime.memory.find(address).filter(|object| !object.is_freed())?;
+        let allocation = self.state.allocations.get(&object.address());
+        let context = allocation.map_or_else(|| self.current_context(), |allocation| allocation.context);
+        Some(PointerFacts {
+            kind: object.description().kind,
+            start: object.address(),
+            size: object.size(),
+            context,
+            device: self.device_of(context).unwrap_or(0),
+            flags: allocation.map_or(0, |allocation| allocation.flags),
+            pool: allocation.and_then(|allocation| allocation.pool),
+        })
+    }
+}

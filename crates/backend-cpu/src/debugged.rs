@@ -1,0 +1,81 @@
+//! A launch runs by itself, or under the debugger.
+
+use super::Runtime;
+use checks::{CheckedLaunch, Outcome, Selection};
+use debugger::{DebuggedLaunch, Debugger};
+use host::{CANNOT_CHECK, Reporter};
+use std::sync::Arc;
+use vgpu::{AddressSpace, Gpu, LaunchRequest, Progress};
+
+pub(super) enum Driven {
+    Freely(CheckedLaunch),
+    ByDebugger(Box<DebuggedLaunch>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Attached {
+    process: u32,
+    debugger: &'static Debugger,
+}
+
+impl Attached {
+    /// A forked child has none.
+    fn in_this_process(self) -> Option<&'static Debugger> {
+        (self.process == std::process::id()).then_some(self.debugger)
+    }
+}
+
+/// Connects to the debugger's front end, if there is one.
+pub(super) fn attach(reporter: &Reporter, memory: &Arc<AddressSpace>) -> std::io::Result<Option<Attached>> {
+    if !reporter.settings.is_debugged {
+        return Ok(None);
+    }
+    let debugger =
+        Debugger::attach(&reporter.settings.channel, memory.clone(), || platform::flush_and_exit(CANNOT_CHECK))?;
+    let attached = Attached { process: std::process::id(), debugger: Box::leak(Box::new(debugger)) };
+    reporter.on_host_error(Box::new(move |checks| {
+        if let Some(debugger) = attached.in_this_process() {
+            debugger.host_finding(checks);
+        }
+    }));
+    Ok(Some(attached))
+}
+
+impl Runtime {
+    /// `None` if the program is not being debugged.
+    pub(super) fn debugged(
+        &self,
+        gpu: &Arc<Gpu>,
+        request: &LaunchRequest,
+        selection: Selection,
+        launch: impl FnOnce() -> findings::Launch,
+    ) -> Option<Driven> {
+        let debugger = self.debugger?.in_this_process()?;
+        // The front end names the launch's line at any stop.
+        self.reporter.send_objects();
+        Some(Driven::ByDebugger(Box::new(DebuggedLaunch::new(debugger, gpu, request.clone(), selection, launch()))))
+    }
+}
+
+impl Driven {
+    pub fn run(&mut self) -> Progress {
+        match self {
+            Driven::Freely(launch) => launch.run(),
+            Driven::ByDebugger(launch) => launch.run(),
+        }
+    }
+
+    pub fn give_up(&mut self) {
+        match self {
+            Driven::Freely(launch) => launch.give_up(),
+            Driven::ByDebugger(launch) => launch.give_up(),
+        }
+    }
+
+    pub fn finish(self) -> Outcome {
+        match self {
+            Driven::Freely(launch) => launch.finish(),
+            Driven::ByDebugger(launch) => launch.finish(),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The attributes of a kernel.
+//!
+//! The program sets one either for the kernel on a whole device, where it outlasts any context, or for the function
+//! that the kernel is in one context. The function's own setting wins.
+
+use super::Session;
+use super::functions::Function;
+use hardware::{Attribute, DeviceModel};
+use rules::{Code, Error, Result};
+use rules::{FunctionAttribute, KernelLimits, LaunchMode, Portability};
+
+/// What the program has set.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Settings([Option<i32>; FunctionAttribute::COUNT]);
+
+impl Settings {
+    fn get(&self, attribute: FunctionAttribute) -> Option<i32> {
+        self.0[attribute as usize]
+    }
+
+    fn over(self, base: Settings) -> Settings {
+        Settings(std::array::from_fn(|attribute| self.0[attribute].or(base.0[attribute])))
+    }
+
+    fn applied_to(&self, model: &DeviceModel, built: &KernelLimits) -> KernelLimits {
+        let set = |attribute| self.get(attribute).unwrap_or(0) as u32;
+        let cluster = FunctionAttribute::CLUSTER_SIZE.map(set);
+        let dynamic_shared = self.get(FunctionAttribute::MaxDynamicShared);
+        let limits = KernelLimits {
+            max_dynamic_shared: dynamic_shared.map_or(built.max_dynamic_shared, |bytes| bytes as u64),
+            required_cluster: built.required_cluster.or(Some(cluster).filter(|&cluster| cluster != [0; 3])),
+            allows_large_clusters: set(FunctionAttribute::LargeClusters) != 0,
+            ..built.clone()
+        };
+        let shared_memory = Portability::numbered(set(FunctionAttribute::SharedMemoryMode));
+        LaunchMode { shared_memory, ..LaunchMode::default() }.applied_to(model, &limits)
+    }
+}
+
+impl Session<'_> {
+    /// The settings of a kernel on the device, and those of its function in the context.
+    fn settings(&mut self, handle: u64) -> Result<[Settings; 2]> {
+        let Function { id, context, settings, .. } = *self.function(handle)?;
+        let device = &self.state.devices[self.state.contexts[context].device as usize];
+        Ok([device.kernel_settings.get(&id).copied().unwrap_or_default(), settings])
+    }
+
+    /// What a launch may ask for.
+    pub fn kernel_limits(&mut self, handle: u64) -> Result<KernelLimits> {
+        let ([of_kernel, of_function], model) = (self.settings(handle)?, &self.runtime.model);
+        Ok(of_function.over(of_kernel).applied_to(model, &self.function(handle)?.built))
+    }
+
+    /// In the order of `CUfunction_attribute`. A kernel's handle does not show what was set for one of its functions.
+    pub fn function_attributes(&mut self, handle: u64) -> Result<[i32; FunctionAttribute::COUNT]> {
+        let ([of_kernel, of_function], model) = (self.settings(handle)?, &self.runtime.model);
+        let settings = if self.is_function(handle) { of_function.over(of_kernel) } else { of_kernel };
+        let function = self.function(handle)?;
+        let limits = settings.applied_to(model, &function.built);
+        let [width, height, depth] = limits.required_cluster.unwrap_or_default().map(|blocks| blocks as i32);
+        let (caches_in_l1, is_device_updatable) = (0, 0);
+        Ok([
+            rules::largest_block(model, &limits) as i32,
+            limits.static_shared as i32,
+            function.constant_bytes as i32,
+            function.local_bytes as i32,
+            limits.registers.unwrap_or_else(|| function.kernel.estimated_registers()) as i32,
+            function.target as i32,
+            model.architecture() as i32,
+            caches_in_l1,
+            limits.max_dynamic_shared as i32,
+            settings.get(FunctionAttribute::Carveout).unwrap_or(-1),
+            function.kernel.function().directives.explicitcluster.into(),
+            width,
+            height,
+            depth,
+            limits.allows_large_clusters.into(),
+            settings.get(FunctionAttribute::ClusterScheduling).unwrap_or(0),
+            is_device_updatable,
+            settings.get(FunctionAttribute::SharedMemoryMode).unwrap_or(0),
+        ])
+    }
+
+    pub fn set_function_attribute(&mut self, handle: u64, attribute: usize, value: i32) -> Result {
+        let most_shared = u64::from(self.runtime.model.limit(Attribute::SHARED_PER_BLOCK_OPT_IN));
+        let is_function = self.is_function(handle);
+        let function = self.function(handle)?;
+        let settable = FunctionAttribute::SETTABLE.into_iter().find(|&it| it as usize == attribute);
+        let is_valid = match settable.ok_or_else(|| Error::bad_argument("attribute"))? {
+            FunctionAttribute::MaxDynamicShared => {
+                value >= 0 && function.built.static_shared + value as u64 <= most_shared
+            }
+            FunctionAttribute::Carveout => (-1..=100).contains(&value),
+            FunctionAttribute::ClusterWidth | FunctionAttribute::ClusterHeight | FunctionAttribute::ClusterDepth => {
+                let axis = attribute - FunctionAttribute::ClusterWidth as usize;
+                value >= 0 && function.built.required_cluster.is_none_or(|built| built[axis] == value as u32)
+            }
+            FunctionAttribute::ClusterScheduling => (0..=3).contains(&value),
+            FunctionAttribute::SharedMemoryMode => (0..=4).contains(&value),
+            _ => true,
+        };
+        Error::require(is_valid, "value")?;
+        if is_function {
+            function.settings.0[attribute] = Some(value);
+        } else {
+            let (id, device) = (function.id, self.device() as usize);
+            self.state.devices[device].kernel_settings.entry(id).or_default().0[attribute] = Some(value);
+        }
+        Ok(())
+    }
+
+    /// Refuses a kernel's handle where the Driver API takes only a function's.
+    pub fn require_function(&mut self, handle: u64) -> Result {
+        self.function(handle)?;
+        if self.is_function(handle) { Ok(()) } else { Err(Code::INVALID_HANDLE.into()) }
+    }
+}

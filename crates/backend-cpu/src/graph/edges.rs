@@ -1,0 +1,59 @@
+//! The edges that lead to a node.
+
+use rules::{Error, Result, options};
+
+/// The `cudaGraphEdgeData` of an edge that a kernel's trigger satisfies.
+pub(super) const PROGRAMMATIC: u64 = 0x10001;
+
+/// Earlier nodes, each with the `cudaGraphEdgeData` of its edge. The two lists are lent to the program as they are.
+#[derive(Clone, Default)]
+pub struct Dependencies {
+    pub nodes: Vec<u64>,
+    pub data: Vec<u64>,
+}
+
+impl Dependencies {
+    /// Without `data`, all edges are ordinary ones.
+    pub fn new(nodes: &[u64], data: Option<&[u64]>) -> Result<Dependencies> {
+        let data = data.map_or_else(|| vec![0; nodes.len()], <[u64]>::to_vec);
+        for &edge in &data {
+            options::EDGE.check(u32::try_from(edge).map_err(|_| Error::bad_argument("edgeData"))?)?;
+        }
+        Ok(Dependencies { nodes: nodes.to_vec(), data })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.nodes.iter().copied().zip(self.data.iter().copied())
+    }
+
+    /// False if the node is among them already.
+    pub(super) fn add(&mut self, node: u64, data: u64) -> bool {
+        let is_new = !self.nodes.contains(&node);
+        if is_new {
+            self.nodes.push(node);
+            self.data.push(data);
+        }
+        is_new
+    }
+
+    pub(super) fn add_all(&mut self, other: &Dependencies) {
+        for (node, data) in other.iter() {
+            self.add(node, data);
+        }
+    }
+
+    /// False if the node is not among them.
+    pub(super) fn remove(&mut self, node: u64) -> bool {
+        let Some(index) = self.nodes.iter().position(|&other| other == node) else { return false };
+        self.nodes.remove(index);
+        self.data.remove(index);
+        true
+    }
+}
+
+impl FromIterator<(u64, u64)> for Dependencies {
+    fn from_iter<Edges: IntoIterator<Item = (u64, u64)>>(edges: Edges) -> Dependencies {
+        let (nodes, data) = edges.into_iter().unzip();
+        Dependencies { nodes, data }
+    }
+}

@@ -1,0 +1,232 @@
+//! Graphs: building them by hand here, by capture in `capture`, and running them in `exec`.
+
+mod attributes;
+mod capture;
+mod edges;
+mod exec;
+mod user_objects;
+
+pub(super) use capture::Cursor;
+pub use capture::{CaptureInfo, CaptureMode, exchange_capture_mode};
+pub use edges::Dependencies;
+pub use exec::{Step, UpdateFailure};
+
+use super::handles::{Handled, Handles};
+use super::work::{Task, Work};
+use super::{LaunchAttributes, Session};
+use findings::HandleKind;
+use rules::{Code, Error, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub(super) struct Graphs {
+    graphs: Handles<Graph>,
+    nodes: Handles<Node>,
+    execs: Handles<exec::Exec>,
+    captures: FxHashMap<u64, capture::Capture>,
+    /// By address. Their objects exist only between launch and free.
+    allocations: BTreeMap<u64, GraphAllocation>,
+    user_objects: user_objects::UserObjects,
+}
+
+struct GraphAllocation {
+    size: u64,
+    graph: u64,
+    /// Whether that same graph frees it, after which no other may.
+    is_freed_within: bool,
+}
+
+#[derive(Default)]
+struct Graph {
+    /// In the order in which they were added.
+    nodes: Vec<u64>,
+    references: user_objects::References,
+}
+
+#[derive(Clone)]
+struct Node {
+    graph: u64,
+    task: Arc<Task>,
+    dependencies: Dependencies,
+    cloned_from: Option<u64>,
+    attributes: LaunchAttributes,
+}
+
+impl Handled for Graph {
+    const KIND: HandleKind = HandleKind::Graph;
+    const REFUSAL: Code = Code::INVALID_VALUE;
+}
+
+impl Handled for Node {
+    const KIND: HandleKind = HandleKind::GraphNode;
+    const REFUSAL: Code = Code::INVALID_VALUE;
+}
+
+impl Work {
+    /// As `cudaGraphNodeType` numbers them.
+    pub fn node_type(&self) -> u32 {
+        match self {
+            Work::Launch(_) => 0,
+            Work::Copy(_) => 1,
+            Work::Fill(_) => 2,
+            Work::Host(_) => 3,
+            Work::Child(_) => 4,
+            Work::Nothing | Work::Timestamp(_) => 5,
+            Work::Wait(_) => 6,
+            Work::Record(_) => 7,
+            Work::Allocate { .. } => 10,
+            Work::Free { .. } => 11,
+            Work::Signal(_) => 12,
+        }
+    }
+}
+
+impl Graphs {
+    fn add_node(&mut self, graph: u64, dependencies: Dependencies, task: Arc<Task>) -> Result<u64> {
+        self.graphs.get(graph)?;
+        self.check_members(graph, &dependencies.nodes)?;
+        let distinct: FxHashSet<_> = dependencies.nodes.iter().collect();
+        Error::require(distinct.len() == dependencies.nodes.len(), "dependencies")?;
+        match task.work {
+            Work::Allocate { address, size } => {
+                self.allocations.insert(address, GraphAllocation { size, graph, is_freed_within: false });
+            }
+            Work::Free { address } => {
+                let allocation = self.allocations.get_mut(&address).filter(|it| !it.is_freed_within);
+                let allocation = allocation.ok_or_else(|| Error::bad_argument("dptr"))?;
+                allocation.is_freed_within = allocation.graph == graph;
+            }
+            _ => {}
+        }
+        let attributes = LaunchAttributes::default();
+        let node = self.nodes.add(Node { graph, task, dependencies, cloned_from: None, attributes });
+        self.graphs[graph].nodes.push(node);
+        Ok(node)
+    }
+
+    /// The graph will never run.
+    fn forget_allocations_of(&mut self, graph: u64) {
+        self.allocations.retain(|_, allocation| allocation.graph != graph);
+    }
+
+    /// A graph that allocates or frees cannot be copied, nor lose a node or an edge.
+    fn require_no_memory_nodes(&self, graph: u64) -> Result {
+        let is_memory_node =
+            |&node: &u64| matches!(self.nodes[node].task.work, Work::Allocate { .. } | Work::Free { .. });
+        if self.graphs.get(graph)?.nodes.iter().any(is_memory_node) { Err(Code::NOT_SUPPORTED.into()) } else { Ok(()) }
+    }
+
+    fn check_members(&self, graph: u64, nodes: &[u64]) -> Result {
+        nodes.iter().try_for_each(|&node| Error::require(self.nodes.get(node)?.graph == graph, "dependencies"))
+    }
+}
+
+impl Session<'_> {
+    pub fn create_graph(&mut self) -> u64 {
+        self.state.graphs.graphs.add(Graph::default())
+    }
+
+    pub fn destroy_graph(&mut self, graph: u64) -> Result {
+        let graphs = &mut self.state.graphs;
+        for node in graphs.graphs.destroy(graph, self.call.stack())?.nodes {
+            graphs.nodes.destroy(node, self.call.stack())?;
+        }
+        Ok(())
+    }
+
+    pub fn clone_graph(&mut self, original: u64) -> Result<u64> {
+        self.state.graphs.require_no_memory_nodes(original)?;
+        let originals = self.graph_nodes(original)?;
+        let graph = self.create_graph();
+        let graphs = &mut self.state.graphs;
+        let mut copy =
+            |node: u64| graphs.nodes.add(Node { graph, cloned_from: Some(node), ..graphs.nodes[node].clone() });
+        let copies: Vec<u64> = originals.iter().map(|&node| copy(node)).collect();
+        let copy_of: FxHashMap<u64, u64> = originals.into_iter().zip(copies.iter().copied()).collect();
+        for &node in &copies {
+            graphs.nodes[node].dependencies.nodes.iter_mut().for_each(|dependency| *dependency = copy_of[dependency]);
+        }
+        graphs.graphs[graph] = Graph { nodes: copies, references: graphs.graphs[original].references.clone() };
+        Ok(graph)
+    }
+
+    pub fn find_in_clone(&self, original: u64, clone: u64) -> Result<u64> {
+        let is_copy = |&node: &u64| self.state.graphs.nodes[node].cloned_from == Some(original);
+        self.graph_nodes(clone)?.into_iter().find(is_copy).ok_or_else(|| Error::bad_argument("originalNode"))
+    }
+
+    pub fn add_node(&mut self, graph: u64, dependencies: Dependencies, work: Work) -> Result<u64> {
+        self.state.graphs.add_node(graph, dependencies, Arc::new(Task::new(work, self.call)))
+    }
+
+    pub fn destroy_node(&mut self, node: u64) -> Result {
+        self.state.graphs.require_no_memory_nodes(self.state.graphs.nodes.get(node)?.graph)?;
+        let Graphs { graphs, nodes, .. } = &mut self.state.graphs;
+        let members = &mut graphs[nodes.destroy(node, self.call.stack())?.graph].nodes;
+        members.retain(|&member| member != node);
+        for &member in &*members {
+            nodes[member].dependencies.remove(node);
+        }
+        Ok(())
+    }
+
+    pub fn node_work(&self, node: u64) -> Result<Work> {
+        Ok(self.state.graphs.nodes.get(node)?.task.work.clone())
+    }
+
+    pub fn set_node_work(&mut self, node: u64, work: Work) -> Result {
+        let old = self.state.graphs.nodes.get(node)?.task.clone();
+        self.state.graphs.nodes[node].task = self.successor(&old, work)?;
+        Ok(())
+    }
+
+    pub fn graph_nodes(&self, graph: u64) -> Result<Vec<u64>> {
+        Ok(self.state.graphs.graphs.get(graph)?.nodes.clone())
+    }
+
+    pub fn node_dependencies(&self, node: u64) -> Result<Dependencies> {
+        Ok(self.state.graphs.nodes.get(node)?.dependencies.clone())
+    }
+
+    pub fn node_dependents(&self, node: u64) -> Result<Dependencies> {
+        let edges = self.graph_edges(self.state.graphs.nodes.get(node)?.graph)?;
+        Ok(edges.into_iter().filter(|&(from, ..)| from == node).map(|(_, to, data)| (to, data)).collect())
+    }
+
+    /// The earlier node, the later one, and the edge's data.
+    pub fn graph_edges(&self, graph: u64) -> Result<Vec<(u64, u64, u64)>> {
+        let edges_to =
+            |to: u64| self.state.graphs.nodes[to].dependencies.iter().map(move |(from, data)| (from, to, data));
+        Ok(self.graph_nodes(graph)?.into_iter().flat_map(edges_to).collect())
+    }
+
+    /// For Graphviz. A node is labelled with its kernel, or else with the call that made it.
+    pub fn graph_as_dot(&self, graph: u64) -> Result<String> {
+        let nodes = self.graph_nodes(graph)?.into_iter().map(|node| match &*self.state.graphs.nodes[node].task {
+            Task { work: Work::Launch(launch), .. } => format!("  {node} [label={:?}];\n", launch.name),
+            Task { call, .. } => format!("  {node} [label={call:?}];\n"),
+        });
+        let edges = self.graph_edges(graph)?.into_iter().map(|(from, to, _)| format!("  {from} -> {to};\n"));
+        Ok(format!("digraph {{\n{}}}\n", nodes.chain(edges).collect::<String>()))
+    }
+
+    pub fn add_edge(&mut self, graph: u64, from: u64, to: u64, data: u64) -> Result {
+        self.state.graphs.check_members(graph, &[from, to])?;
+        Error::require(from != to && self.state.graphs.nodes[to].dependencies.add(from, data), "from")
+    }
+
+    pub fn remove_edge(&mut self, graph: u64, from: u64, to: u64) -> Result {
+        self.state.graphs.check_members(graph, &[from, to])?;
+        self.state.graphs.require_no_memory_nodes(graph)?;
+        Error::require(self.state.graphs.nodes[to].dependencies.remove(from), "from")
+    }
+
+    /// Whether the address has no object now, but a graph may give it one before the work at hand runs.
+    pub(super) fn may_come_from_graph(&self, address: u64) -> bool {
+        let node = self.state.graphs.allocations.range(..=address).next_back();
+        node.is_some_and(|(start, allocation)| address - start < allocation.size)
+            && self.runtime.memory.find(address).is_none_or(|object| object.is_freed())
+    }
+}

@@ -1,0 +1,20 @@
+//! Objects whose bytes are the host's pages. All of this crate's `unsafe` is here.
+
+use findings::MemoryObject;
+use platform::Mapping;
+use std::sync::Arc;
+use vgpu::Object;
+
+/// Pinned or managed memory.
+pub fn mapped_object(mapping: &Arc<Mapping>, description: MemoryObject) -> Object {
+    let start = mapping.second_view(description.address..description.address + description.size);
+    // SAFETY: the second mapping covers the object, at the same offset in a page, and lives as long.
+    unsafe { Object::host_backed(description, start, Box::new(mapping.clone())) }
+}
+
+/// Lets kernels use the program's own pages.
+pub fn registered_object(description: MemoryObject) -> Object {
+    let start = description.address as *mut u8;
+    // SAFETY: the program vouches that registered memory stays mapped until it is unregistered.
+    unsafe { Object::host_backed(description, start, Box::new(())) }
+}

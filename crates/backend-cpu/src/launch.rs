@@ -1,0 +1,331 @@
+//! Kernel launches.
+
+use super::contexts::{Fault, HEAP_LIMIT, STACK_LIMIT};
+use super::counting::Profiled;
+use super::debugged::Driven;
+use super::queue::{Job, Locked};
+use super::replay::Candidate;
+use super::work::Work;
+use super::{DeviceCode, LaunchAttributes, Runtime, Session, State};
+use checks::{CheckedLaunch, Counting, Footprint, Footprints, Selection};
+use findings::{Check, Counter, DeviceDefect, Dim3, FatalError, HostProblem, LaunchLimit, LaunchShape, StallEvidence};
+use hardware::Attribute;
+use host::order::{Access, Bytes};
+use host::{Output, Watched};
+use parking_lot::MutexGuard;
+use rules::LaunchMode;
+use rules::{Code, Error, Result};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use vgpu::{Failure, Kernel, LaunchRequest, LaunchState, Progress};
+
+/// A launch as the program asks for it.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelCall {
+    pub function: u64,
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub dynamic_shared: u64,
+    pub mode: LaunchMode,
+    /// CUDA 12's runtime has another code for a bad grid or block, and launches only on the thread's own device.
+    pub is_from_cuda_12: bool,
+}
+
+/// A launch that is within the device's limits.
+pub struct Launch {
+    pub asked: KernelCall,
+    /// With the grid and the block that run.
+    pub(super) call: KernelCall,
+    /// Where the kernel was loaded. A graph may be launched on a stream of another device.
+    pub(super) context: u64,
+    pub(super) name: Arc<str>,
+    pub(super) kernel: Kernel,
+    /// Absent in a replay.
+    pub(super) code: Option<Arc<DeviceCode>>,
+    pub(super) arguments: Vec<u8>,
+    pub(super) argument_addresses: OnceLock<Vec<u64>>,
+    pub(super) cluster: Dim3,
+    pub(super) resident_blocks: u32,
+    pub(super) matches_filter: bool,
+    pub(super) may_use_heap: bool,
+    pub(super) profiled: Arc<Profiled>,
+}
+
+pub(super) struct Running {
+    pub checked: Driven,
+    launch: Arc<Launch>,
+    number: u64,
+    job: Job,
+    /// Set if the launch is to be captured should it fail.
+    candidate: Option<Candidate>,
+}
+
+struct Observed {
+    runtime: &'static Runtime,
+    launch: Arc<Launch>,
+    number: u64,
+    job: Job,
+    state: Arc<LaunchState>,
+    is_checked_for_hangs: bool,
+}
+
+impl Watched for Observed {
+    fn kernel(&self) -> &str {
+        &self.launch.name
+    }
+
+    fn blocks(&self) -> (u64, u64) {
+        (self.state.control.blocks_done(), volume(self.launch.call.grid))
+    }
+
+    fn interrupt(&self) {
+        self.state.control.interrupt();
+    }
+
+    fn time_out(&self, milliseconds: u64) {
+        if self.is_checked_for_hangs {
+            self.state.stall(StallEvidence::Timeout { milliseconds });
+        }
+    }
+
+    fn position(&self) -> Option<(findings::Launch, DeviceDefect)> {
+        let defect = checks::position(&self.state)?;
+        Some((self.launch.described(self.runtime, self.number, &self.job), defect))
+    }
+}
+
+fn volume(size: Dim3) -> u64 {
+    size.into_iter().map(u64::from).product()
+}
+
+fn shape_of(call: &KernelCall, kernel: String) -> LaunchShape {
+    LaunchShape { kernel, grid: call.grid, block: call.block, dynamic_shared: call.dynamic_shared }
+}
+
+impl Launch {
+    fn described(&self, runtime: &Runtime, number: u64, job: &Job) -> findings::Launch {
+        findings::Launch {
+            number,
+            shape: self.shape(),
+            stack: job.task.stack.clone(),
+            graph_launch: job.graph_launch.clone(),
+            pointers: runtime.pointers_of(self),
+        }
+    }
+
+    pub(super) fn shape(&self) -> LaunchShape {
+        shape_of(&self.call, self.name.to_string())
+    }
+}
+
+impl Session<'_> {
+    /// `read_arguments` gets the place of each argument, and the buffer to fill.
+    pub fn prepare_launch(
+        &mut self,
+        asked: KernelCall,
+        read_arguments: impl FnOnce(&[Range<usize>], &mut [u8]) -> Result,
+    ) -> Result<Work> {
+        let model = &self.runtime.model;
+        let limits = &asked.mode.applied_to(model, &self.kernel_limits(asked.function)?);
+        let function = self.function(asked.function)?;
+        let (grid, block) = rules::launched_shape(&function.kernel.function().directives, asked.grid, asked.block);
+        let call = KernelCall { grid, block, ..asked };
+        let refuse = |code: Code, limit| {
+            let code =
+                if code == Code::INVALID_CONFIGURATION && !call.is_from_cuda_12 { Code::INVALID_VALUE } else { code };
+            code.because(HostProblem::LaunchConfig { launch: shape_of(&call, function.name.to_string()), limit })
+        };
+        if !function.runs_on(model) {
+            let limit = LaunchLimit::Architecture { device: model.architecture(), built_for: vec![function.target] };
+            return Err(refuse(Code::NO_KERNEL_IMAGE, limit));
+        }
+        if call.mode.cooperative && model.limit(Attribute::COOPERATIVE_LAUNCH) == 0 {
+            return Err(Code::NOT_SUPPORTED.into());
+        }
+        let shape = shape_of(&call, String::new());
+        rules::check_launch(model, limits, &shape, call.mode).map_err(|(code, limit)| refuse(code, limit))?;
+        let parameters = function.kernel.parameters();
+        let mut arguments = vec![0; parameters.last().map_or(0, |last| last.end)];
+        read_arguments(parameters, &mut arguments)?;
+        let resident = rules::blocks_per_multiprocessor(model, limits, volume(call.block) as u32, call.dynamic_shared);
+        Ok(Work::Launch(Arc::new(Launch {
+            asked,
+            call,
+            context: function.context,
+            name: function.name.clone(),
+            kernel: function.kernel.clone(),
+            code: Some(function.code.clone()),
+            arguments,
+            argument_addresses: OnceLock::new(),
+            cluster: call.mode.cluster.or(limits.required_cluster).unwrap_or([1; 3]),
+            resident_blocks: resident.max(1) * model.limit(Attribute::MULTIPROCESSORS),
+            matches_filter: function.matches_filter,
+            may_use_heap: function.may_use_heap,
+            profiled: function.profiled.clone(),
+        })))
+    }
+
+    /// Refuses only what is wrong with the block's dimensions.
+    pub fn check_block_shape(&mut self, call: KernelCall) -> Result {
+        match self.prepare_launch(call, |_, _| Ok(())) {
+            Err(Error::Refused(Code::LAUNCH_OUT_OF_RESOURCES | Code::INVALID_CLUSTER_SIZE, _)) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// A kernel runs in the context of its stream, and a function only on a stream of its own context.
+    pub fn launch(
+        &mut self,
+        stream: u64,
+        call: KernelCall,
+        attributes: &LaunchAttributes,
+        read_arguments: impl FnOnce(&[Range<usize>], &mut [u8]) -> Result,
+    ) -> Result {
+        let stream = self.stream_for_work(stream)?;
+        if !call.is_from_cuda_12 {
+            self.context = self.state.streams[stream].context;
+        }
+        self.flush_printed(self.context);
+        let context = self.function(call.function)?.context;
+        self.require_context(stream, context)?;
+        attributes.events().try_for_each(|(event, flags)| self.check_launch_event(event, flags))?;
+        let work = self.prepare_launch(call, read_arguments).inspect_err(|_| self.invalidate_capture_of(stream))?;
+        if self.submit_to(stream, work)?.is_none() {
+            self.annotate_captured_launch(stream, attributes);
+        }
+        // Such an event may fire before the kernel has ended, but need not.
+        attributes.events().try_for_each(|(event, flags)| self.record_event(event, stream, flags != 0))
+    }
+
+    /// The function and the context of a node's launch, as the Driver API gives them.
+    pub fn function_and_context_of(&mut self, launch: &Launch) -> (u64, u64) {
+        (self.state.bindings.bind(launch.context, launch.asked.function), launch.context)
+    }
+}
+
+impl Runtime {
+    pub(super) fn start_launch(&'static self, state: &mut Locked, launch: Arc<Launch>, job: Job) {
+        let number = self.reporter.count(Counter::LaunchesSeen);
+        let selection = self.selection(state, &launch);
+        if selection.race && selection.footprints != Footprints::All {
+            self.races.lock().not_recorded(job.operation.stamp);
+        }
+        log::debug!("launch {number}: {:?} with {selection:?}", launch.shape());
+        let context = &state.contexts[job.context];
+        let (device, KernelCall { grid, block, dynamic_shared, mode, .. }) = (context.device as usize, launch.call);
+        let limits = [STACK_LIMIT, HEAP_LIMIT].map(|limit| context.limits[limit]);
+        let candidate = || Candidate { journal: Arc::default(), number, stack: job.task.stack.clone(), limits };
+        let candidate =
+            self.reporter.wants_capture().then(candidate).and_then(|it| self.capture_if_chosen(&launch, it));
+        let request = LaunchRequest {
+            kernel: launch.kernel.clone(),
+            grid,
+            block,
+            cluster: launch.cluster,
+            dynamic_shared: dynamic_shared as u32,
+            arguments: launch.arguments.clone(),
+            cooperative: mode.cooperative,
+            resident_blocks: launch.resident_blocks,
+            stack_limit: context.limits[STACK_LIMIT],
+            reach: state.reach_of(launch.context),
+            journal: candidate.as_ref().map(|candidate| candidate.journal.clone()),
+            is_stepped: false,
+        };
+        let gpu = self.gpu(&mut state.devices[device]);
+        let (progress, checked) = MutexGuard::unlocked(state, || {
+            let debugged = self.debugged(&gpu, &request, selection, || launch.described(self, number, &job));
+            let mut checked = debugged.unwrap_or_else(|| {
+                let checked = CheckedLaunch::new(&gpu, request, selection);
+                let (launch, job, state) = (launch.clone(), job.clone(), checked.state().clone());
+                let observed =
+                    Observed { runtime: self, launch, number, job, state, is_checked_for_hangs: selection.hang };
+                self.watch.begin(number, Arc::new(observed));
+                Driven::Freely(checked)
+            });
+            (checked.run(), checked)
+        });
+        let running = Running { checked, launch, number, job, candidate };
+        match progress {
+            Progress::Finished => self.finish_launch(state, running),
+            Progress::Waiting { host_visible, .. } => {
+                if host_visible {
+                    // A kernel that listens to the host may have told it that the work before it is done.
+                    let operation = &running.job.operation;
+                    self.races.lock().host_waited(&operation.clock.before(operation.stamp));
+                }
+                self.park(state, running)
+            }
+        }
+    }
+
+    fn selection(&self, state: &State, launch: &Launch) -> Selection {
+        let is_chosen = launch.matches_filter && self.filter.takes_next();
+        self.reporter.count(if is_chosen { Counter::LaunchesChecked } else { Counter::LaunchesFiltered });
+        let has = |check| is_chosen && self.reporter.settings.has(check);
+        let footprints = match has(Check::Race) {
+            true if state.has_concurrency || state.devices.len() > 1 => Footprints::All,
+            true if self.reporter.platform.may_make_unordered_stream() => Footprints::All,
+            true if state.has_host_visible => Footprints::HostVisible,
+            _ => Footprints::None,
+        };
+        let [memory, init, race, sync, hang] =
+            [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang].map(has);
+        let counting = if is_chosen { self.counting() } else { Counting::Nothing };
+        Selection { memory, init, race, sync, hang, footprints, counting }
+    }
+
+    pub(super) fn finish_launch(
+        &self,
+        state: &mut Locked,
+        Running { checked, launch, number, job, candidate }: Running,
+    ) {
+        let described = || launch.described(self, number, &job);
+        let outcome = MutexGuard::unlocked(state, || {
+            let mut outcome = checked.finish();
+            let has_failed = outcome.defects.iter().any(|defect| rules::problems::is_device_error(&defect.problem));
+            candidate.iter().filter(|_| has_failed).for_each(|candidate| self.capture(&launch, candidate));
+            for mut defect in outcome.defects.drain(..) {
+                self.notice_stand_in(&launch, &mut defect.problem);
+                self.reporter.device_defect(&described(), defect);
+            }
+            if let Some(counts) = outcome.counts.take() {
+                self.report_counts(&launch.profiled, described(), counts, outcome.failure.is_none());
+            }
+            self.watch.end(number);
+            outcome
+        });
+        if !outcome.assert_messages.is_empty() {
+            self.reporter.platform.print(Output::Error, &outcome.assert_messages);
+        }
+        if launch.may_use_heap {
+            let device = state.contexts[job.context].device as usize;
+            self.note_heap_origins(state, device, &job.task.stack);
+        }
+        let context = &mut state.contexts[job.context];
+        context.printed.extend(outcome.printed);
+        let Some(failure) = outcome.failure else {
+            return self.finish(state, &job, outcome.footprints.into_iter().map(access_of).collect());
+        };
+        let code = sticky_code(failure, described).unwrap_or_else(|fatal| {
+            self.reporter.platform.print(Output::Standard, &context.printed);
+            self.reporter.stop(fatal, job.task.stack.clone())
+        });
+        context.fault.get_or_insert(Fault { code, launch: Some(number), is_seen: false });
+        self.finish(state, &job, Vec::new());
+    }
+}
+
+fn access_of(Footprint { object, writes, strong, system, bytes, sites }: Footprint) -> Access {
+    let bytes = Bytes::Kernel(bytes, Box::new(move |offset| sites.place_of(offset)));
+    Access { object: object.description().clone(), writes, strong, signals: system, bytes }
+}
+
+fn sticky_code(failure: Failure, launch: impl FnOnce() -> findings::Launch) -> std::result::Result<Code, FatalError> {
+    Ok(match failure {
+        Failure::Fault(fault) => rules::problems::sticky_code(fault),
+        Failure::Unsupported { what, place } => {
+            return Err(FatalError::UnsupportedInstruction { what, place, launch: launch().into() });
+        }
+        Failure::Internal(detail) => return Err(FatalError::Internal { detail }),
+    })
+}

@@ -1,0 +1,224 @@
+//! CUDA's objects on the virtual GPU. Nothing here knows the C ABI.
+//!
+//! One lock guards all of CUDA's objects, and a [`Session`] holds it for a call. Work runs outside the lock, on the
+//! calling thread as soon as all that is ordered before it is done (see `queue`).
+
+mod allocations;
+mod arguments;
+mod arrays;
+mod code;
+mod contexts;
+mod counting;
+mod debugged;
+mod events;
+mod fills;
+mod function_attributes;
+mod functions;
+mod graph;
+mod handles;
+mod host_accesses;
+mod host_memory;
+mod host_pages;
+mod launch;
+mod leaks;
+mod managed;
+mod parked;
+mod peers;
+mod pools;
+mod queue;
+mod replay;
+mod streams;
+mod textures;
+mod transfer;
+mod virtual_memory;
+mod work;
+
+pub use allocations::PointerFacts;
+pub use arrays::{ArrayLayout, ElementFormat};
+pub use code::{Code as DeviceCode, Linker, Registry};
+pub use contexts::Subject;
+pub use graph::{CaptureInfo, CaptureMode, Dependencies, UpdateFailure, exchange_capture_mode};
+pub use launch::KernelCall;
+pub use managed::{Advice, Location, PageAdvice};
+pub use pools::PoolOptions;
+use rules::{AttributeValue, LaunchAttributes};
+pub use streams::StreamOptions;
+pub use textures::Resource;
+pub use vgpu::{AddressMode, ChannelKind, Sampler};
+pub use virtual_memory::GRANULARITY;
+pub use work::{Callback, Work};
+
+use findings::{ApiMisuse, FatalError};
+use handles::Handles;
+use hardware::DeviceModel;
+use host::LaunchFilter;
+use host::order::{HostMemory, ReadBytes, StreamRaces};
+use host::{Call, Reporter, Watch};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rules::{Api, Code, Error, Result};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use vgpu::AddressSpace;
+
+pub struct Runtime {
+    pub reporter: &'static Reporter,
+    pub model: DeviceModel,
+    pub watch: Watch,
+    registry: &'static Registry,
+    debugger: Option<debugged::Attached>,
+    memory: Arc<AddressSpace>,
+    filter: LaunchFilter,
+    state: Mutex<State>,
+    /// The fault handler takes this lock, so it is never held while the program's memory is touched.
+    races: Mutex<StreamRaces>,
+    work_done: Condvar,
+    callback_ready: Condvar,
+    launch_parked: Condvar,
+    is_initialized: AtomicBool,
+    is_forked: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    devices: Vec<contexts::Device>,
+    contexts: Handles<contexts::Context>,
+    streams: Handles<streams::Stream>,
+    events: Handles<events::Event>,
+    allocations: BTreeMap<u64, allocations::Allocation>,
+    advice: managed::AdvisedPages,
+    bindings: functions::Bindings,
+    unloading: Vec<Arc<vgpu::Module>>,
+    host_pages: host_pages::HostPages,
+    leaks: leaks::Leaks,
+    pools: Handles<pools::Pool>,
+    arrays: Handles<arrays::Array>,
+    /// Textures and surfaces, by handle.
+    textures: BTreeMap<u64, textures::TextureObject>,
+    virtual_memory: virtual_memory::VirtualMemory,
+    graphs: graph::Graphs,
+    queue: queue::Queue,
+    created_streams: u32,
+    /// Whether any work has gone elsewhere than to one default stream.
+    has_concurrency: bool,
+    has_host_visible: bool,
+}
+
+/// One call's hold on the runtime.
+pub struct Session<'a> {
+    runtime: &'static Runtime,
+    call: &'a Call,
+    state: MutexGuard<'static, State>,
+    /// The context that the call works in, or 0 in a session from [`Runtime::lock`].
+    context: u64,
+}
+
+impl Runtime {
+    pub fn new(reporter: &'static Reporter, registry: &'static Registry) -> std::result::Result<Runtime, FatalError> {
+        let settings = &reporter.settings;
+        let internal = |detail: String| FatalError::Internal { detail };
+        let model =
+            DeviceModel::named(&settings.model).ok_or_else(|| internal(format!("no model {}", settings.model)))?;
+        reporter.started(&model.name);
+        let memory = AddressSpace::new().map_err(|_| FatalError::NoAddressSpace)?;
+        let debugger = debugged::attach(reporter, &memory)
+            .map_err(|error| internal(format!("the debugger cannot be reached: {error}")))?;
+        let mut state = State::default();
+        (0..settings.gpu_count).for_each(|device| state.add_device(device));
+        Ok(Runtime {
+            reporter,
+            model,
+            watch: Watch::new(reporter),
+            registry,
+            debugger,
+            races: Mutex::new(StreamRaces::new(reporter, HostMemory::Virtual(reader_of(memory.clone())))),
+            memory,
+            filter: LaunchFilter::new(settings).map_err(|error| internal(error.to_string()))?,
+            state: Mutex::new(state),
+            work_done: Condvar::new(),
+            callback_ready: Condvar::new(),
+            launch_parked: Condvar::new(),
+            is_initialized: false.into(),
+            is_forked: false.into(),
+        })
+    }
+
+    /// `cuInit`, which the Runtime API does by itself.
+    pub fn initialize(&self) -> Result {
+        if self.is_forked() {
+            return Err(Code::NOT_INITIALIZED.misuse(ApiMisuse::AfterFork));
+        }
+        self.is_initialized.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Call this in the child of a fork. Once CUDA has been initialised, such a child cannot use it.
+    pub fn forked(&self) {
+        self.is_forked.fetch_or(self.is_initialized.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    pub fn is_forked(&self) -> bool {
+        self.is_forked.load(Ordering::Relaxed)
+    }
+
+    /// The number of devices, for a call that needs no context.
+    pub fn device_count(&self, call: &Call) -> Result<u32> {
+        if call.api != Api::Driver {
+            self.is_initialized.store(true, Ordering::Relaxed);
+        } else if !self.is_initialized.load(Ordering::Relaxed) {
+            return Err(Error::Consequence(Code::NOT_INITIALIZED));
+        }
+        Ok(self.reporter.settings.gpu_count)
+    }
+
+    pub fn device(&self, call: &Call, device: i32) -> Result<u32> {
+        let count = self.device_count(call)?;
+        let absent = || Code::INVALID_DEVICE.misuse(ApiMisuse::NoSuchDevice { device, count });
+        u32::try_from(device).ok().filter(|&device| device < count).ok_or_else(absent)
+    }
+
+    /// For a call that needs no context.
+    pub fn lock<'a>(&'static self, call: &'a Call) -> Result<Session<'a>> {
+        self.device_count(call)?;
+        self.initialize()?;
+        Ok(Session { runtime: self, call, state: self.state.lock(), context: 0 })
+    }
+
+    /// For a call that works in the thread's context, and fails once that has a sticky error.
+    pub fn enter<'a>(&'static self, call: &'a Call) -> Result<Session<'a>> {
+        self.enter_for(call, Subject::Nothing)
+    }
+
+    /// Like [`Runtime::enter`], but the call works in the context that its subject belongs to, so the thread needs
+    /// none. The Runtime API does that only for events and devices.
+    pub fn enter_for<'a>(&'static self, call: &'a Call, subject: Subject) -> Result<Session<'a>> {
+        if queue::is_in_callback() {
+            return Err(Code::NOT_PERMITTED.into());
+        }
+        let mut session = self.lock(call)?;
+        session.context = match session.context_of(subject) {
+            Some(context) => context,
+            None => session.usable_context()?,
+        };
+        match &session.state.contexts[session.context].fault {
+            Some(fault) if fault.is_seen => Err(Error::Consequence(fault.code)),
+            _ => Ok(session),
+        }
+    }
+}
+
+fn reader_of(memory: Arc<AddressSpace>) -> ReadBytes {
+    Box::new(move |address, into| {
+        if let Some(object) = memory.find(address).filter(|object| !object.is_freed()) {
+            object.read(address - object.address(), into);
+        }
+    })
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        if self.state.has_host_visible {
+            self.runtime.races.lock().protect_pending();
+        }
+    }
+}

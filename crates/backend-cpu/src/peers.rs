@@ -1,0 +1,45 @@
+//! Which of another device's memory a kernel may touch.
+
+use super::allocations::Allocation;
+use super::{Session, State};
+use findings::{MemoryOwner, ObjectKind};
+use rules::{Code, Result};
+use vgpu::Reach;
+
+impl Session<'_> {
+    pub fn set_peer_access(&mut self, peer: u32, is_enabled: bool) -> Result {
+        let context = &mut self.state.contexts[self.context];
+        match is_enabled {
+            true if peer == context.device => Err(Code::PEER_ACCESS_UNSUPPORTED.into()),
+            true if !context.peers.insert(peer) => Err(Code::PEER_ACCESS_ALREADY_ENABLED.into()),
+            false if !context.peers.remove(&peer) => Err(Code::PEER_ACCESS_NOT_ENABLED.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl State {
+    /// What the kernels of a context can touch as of now.
+    pub(super) fn reach_of(&self, context: u64) -> Reach {
+        if self.devices.len() == 1 {
+            return Reach::default();
+        }
+        let barred = |(&address, allocation)| Some((address, self.barring_owner(allocation, context)?));
+        Reach { device: self.contexts[context].device, barred: self.allocations.iter().filter_map(barred).collect() }
+    }
+
+    fn barring_owner(&self, allocation: &Allocation, context: u64) -> Option<MemoryOwner> {
+        let context = &self.contexts[context];
+        let (device, is_allowed) = match allocation.pool {
+            _ if allocation.description.kind != ObjectKind::Device => return None,
+            // The devices that a graph's allocation is granted to are not kept.
+            Some(pool) if self.devices.iter().any(|device| device.graph_pool == pool) => return None,
+            Some(pool) => self.pools.get(pool).map(|pool| (pool.device, pool.admits(context.device))).ok()?,
+            None => {
+                let owner = self.contexts[allocation.context].device;
+                (owner, owner == context.device || context.peers.contains(&owner))
+            }
+        };
+        (!is_allowed).then_some(MemoryOwner { device, is_pool: allocation.pool.is_some() })
+    }
+}

@@ -1,0 +1,257 @@
+//! Stream-ordered allocation. A pool only keeps the accounts: addresses are not reused, so stale ones are noticed.
+
+use super::allocations::describe;
+use super::handles::Handled;
+use super::work::Work;
+use super::{Runtime, Session};
+use findings::{ApiMisuse, HandleKind, HostStack, ObjectKind};
+use host::order::Access;
+use rules::{Code, Error, Result};
+use rustc_hash::FxHashMap;
+use vgpu::Object;
+
+/// Hardware's pools grow by this much.
+const CHUNK: u64 = 32 << 20;
+/// As `cudaMemPoolAttr` numbers them. The three before these are switches.
+const RELEASE_THRESHOLD: usize = 4;
+const RESERVED: usize = 5;
+const RESERVED_HIGH: usize = 6;
+const USED: usize = 7;
+const USED_HIGH: usize = 8;
+const ALLOCATION_TYPE: usize = 9;
+const HANDLE_TYPES: usize = 10;
+const LOCATION_ID: usize = 11;
+const LOCATION_TYPE: usize = 12;
+const MAX_SIZE: usize = 13;
+const LOCALITY_DOMAIN: usize = 15;
+const READ_ONLY: u32 = 1;
+const READ_WRITE: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub struct PoolOptions {
+    pub device: u32,
+    pub handle_types: u32,
+    /// 0 for no limit.
+    pub max_size: u64,
+}
+
+impl PoolOptions {
+    pub(super) fn on(device: u32) -> PoolOptions {
+        PoolOptions { device, handle_types: 0, max_size: 0 }
+    }
+}
+
+pub(super) struct Pool {
+    pub device: u32,
+    attributes: [u64; 16],
+    /// By device.
+    access: FxHashMap<u32, u32>,
+}
+
+impl Handled for Pool {
+    const KIND: HandleKind = HandleKind::MemoryPool;
+    const REFUSAL: Code = Code::INVALID_VALUE;
+}
+
+impl Pool {
+    pub fn new(PoolOptions { device, handle_types, max_size }: PoolOptions) -> Pool {
+        let (pinned, on_a_device, none) = (1, 1, u64::MAX);
+        let mut attributes = [0; 16];
+        attributes[1..RELEASE_THRESHOLD].fill(1);
+        attributes[ALLOCATION_TYPE] = pinned;
+        attributes[HANDLE_TYPES] = handle_types.into();
+        attributes[LOCATION_ID] = device.into();
+        attributes[LOCATION_TYPE] = on_a_device;
+        attributes[MAX_SIZE] = max_size.checked_next_multiple_of(CHUNK).unwrap_or(max_size);
+        attributes[LOCALITY_DOMAIN] = none;
+        Pool { device, attributes, access: [(device, READ_WRITE)].into_iter().collect() }
+    }
+
+    fn room(&self) -> u64 {
+        match self.attributes[MAX_SIZE] {
+            0 => u64::MAX,
+            most => most - self.attributes[USED],
+        }
+    }
+
+    pub fn admits(&self, device: u32) -> bool {
+        self.access.get(&device).is_some_and(|&flags| flags != 0)
+    }
+
+    pub fn take(&mut self, size: u64) {
+        let values = &mut self.attributes;
+        values[USED] += size;
+        values[USED_HIGH] = values[USED_HIGH].max(values[USED]);
+        values[RESERVED] = values[RESERVED].max(values[USED].next_multiple_of(CHUNK));
+        values[RESERVED_HIGH] = values[RESERVED_HIGH].max(values[RESERVED]);
+    }
+
+    pub fn give_back(&mut self, size: u64) {
+        self.attributes[USED] -= size;
+    }
+
+    /// What a pool does whenever the host waits.
+    pub fn release_excess(&mut self) {
+        self.trim(self.attributes[RELEASE_THRESHOLD]);
+    }
+
+    fn trim(&mut self, keep: u64) {
+        let values = &mut self.attributes;
+        values[RESERVED] = values[RESERVED].min(keep).max(values[USED]).next_multiple_of(CHUNK);
+    }
+}
+
+impl Runtime {
+    /// An allocation counts as a write, so that another stream must be ordered after it.
+    pub(super) fn materialize(&self, address: u64, size: u64, stack: &HostStack) -> Result<Vec<Access>> {
+        let description = describe(ObjectKind::Device, address, size, stack.clone());
+        let access = Access::plain(&description, true, Some(0..size));
+        if self.memory.find(address).is_none_or(|object| object.is_freed()) {
+            self.memory.insert(Object::device(description).ok_or(Code::OUT_OF_MEMORY)?);
+        }
+        Ok(vec![access])
+    }
+
+    pub(super) fn retire(&self, address: u64, stack: &HostStack) -> Vec<Access> {
+        let freed = self.memory.free(address, Some(stack.clone()));
+        freed.iter().map(|object| Access::plain(object.description(), true, Some(0..object.size()))).collect()
+    }
+}
+
+impl Session<'_> {
+    /// Without a pool, it is the current one of the stream's device.
+    pub fn allocate_on_stream(&mut self, size: u64, pool: Option<u64>, stream: u64) -> Result<u64> {
+        let stream = self.stream_for_work(stream)?;
+        let context = self.state.streams[stream].context;
+        let pool = pool.unwrap_or(self.state.devices[self.state.contexts[context].device as usize].current_pool);
+        let room = self.state.pools.get(pool)?.room();
+        if size == 0 {
+            return Ok(0);
+        }
+        // A plain free of this memory waits for no launch.
+        self.state.has_concurrency = true;
+        if self.state.streams[stream].capture.is_some() {
+            let address = self.reserve_device_memory(size)?;
+            return self.submit_to(stream, Work::Allocate { address, size }).map(|_| address);
+        }
+        self.forbid_during_capture()?;
+        if size > room {
+            return Err(Code::OUT_OF_MEMORY.misuse(ApiMisuse::OutOfMemory { requested: size, free: room }));
+        }
+        let (address, stack) = (self.reserve_device_memory(size)?, self.call.stack());
+        self.runtime.look_for_losses(&mut self.state, self.call);
+        self.runtime.materialize(address, size, &stack)?;
+        self.state.add_allocation(describe(ObjectKind::Device, address, size, stack), context, 0, Some(pool));
+        self.submit_to(stream, Work::Allocate { address, size }).map(|_| address)
+    }
+
+    pub fn free_on_stream(&mut self, address: u64, stream: u64) -> Result {
+        let stream = self.stream_for_work(stream)?;
+        if address == 0 {
+            return Ok(());
+        }
+        if self.state.streams[stream].capture.is_none() {
+            self.forbid_during_capture()?;
+            let is_managed = self.pointer_facts(address).is_some_and(|facts| facts.kind == ObjectKind::Managed);
+            match self.check_free(address, &[ObjectKind::Device]) {
+                Err(Error::Refused(_, problem)) if is_managed => return Err(Code::NOT_SUPPORTED.because(*problem)),
+                checked => checked?,
+            }
+            self.state.remove_allocation(address);
+        }
+        self.submit_to(stream, Work::Free { address }).map(drop)
+    }
+
+    pub fn create_pool(&mut self, options: PoolOptions) -> Result<u64> {
+        self.forbid_during_capture()?;
+        Ok(self.state.pools.add(Pool::new(options)))
+    }
+
+    /// Its allocations stay.
+    pub fn destroy_pool(&mut self, pool: u64) -> Result {
+        let state = &mut *self.state;
+        let device = &mut state.devices[state.pools.get(pool)?.device as usize];
+        Error::require(pool != device.default_pool, "memPool")?;
+        if device.current_pool == pool {
+            device.current_pool = device.default_pool;
+        }
+        state.pools.destroy(pool, self.call.stack()).map(drop)
+    }
+
+    pub fn default_pool(&self, device: u32) -> u64 {
+        self.state.devices[device as usize].default_pool
+    }
+
+    pub fn current_pool(&self, device: u32) -> u64 {
+        self.state.devices[device as usize].current_pool
+    }
+
+    pub fn set_current_pool(&mut self, device: u32, pool: u64) -> Result {
+        Error::require(self.state.pools.get(pool)?.device == device, "memPool")?;
+        self.state.devices[device as usize].current_pool = pool;
+        Ok(())
+    }
+
+    /// The pool that a device's graphs allocate from, and its name for a `cudaGraphMemAttributeType`.
+    pub fn graph_pool(&self, device: u32, attribute: usize) -> (u64, usize) {
+        (self.state.devices[device as usize].graph_pool, [USED, USED_HIGH, RESERVED, RESERVED_HIGH][attribute])
+    }
+
+    /// Only the pool that graphs allocate from may be looked at or trimmed during a capture.
+    fn forbid_pool_during_capture(&mut self, pool: u64) -> Result {
+        if self.state.devices.iter().any(|device| device.graph_pool == pool) {
+            Ok(())
+        } else {
+            self.forbid_during_capture()
+        }
+    }
+
+    /// Whether an attribute is 64 bits wide, and not an `int`.
+    pub fn is_pool_size(attribute: usize) -> bool {
+        matches!(attribute, RELEASE_THRESHOLD..=USED_HIGH | MAX_SIZE)
+    }
+
+    /// `attribute` is one of [`rules::options::POOL_ATTRIBUTE`].
+    pub fn pool_attribute(&mut self, pool: u64, attribute: usize) -> Result<u64> {
+        self.forbid_pool_during_capture(pool)?;
+        Ok(self.state.pools.get(pool)?.attributes[attribute])
+    }
+
+    pub fn set_pool_attribute(&mut self, pool: u64, attribute: usize, value: u64) -> Result {
+        self.forbid_pool_during_capture(pool)?;
+        let values = &mut self.state.pools.get_mut(pool)?.attributes;
+        match attribute {
+            1..RELEASE_THRESHOLD => values[attribute] = (value != 0).into(),
+            RELEASE_THRESHOLD => values[attribute] = value,
+            RESERVED_HIGH | USED_HIGH if value == 0 => values[attribute] = values[attribute - 1],
+            _ => return Err(Error::bad_argument("attr")),
+        }
+        Ok(())
+    }
+
+    /// The kinds of handle that the pool's memory can be exported as.
+    pub fn pool_handle_types(&self, pool: u64) -> u64 {
+        self.state.pools.find(pool).map_or(0, |pool| pool.attributes[HANDLE_TYPES])
+    }
+
+    pub fn trim_pool(&mut self, pool: u64, keep: u64) -> Result {
+        self.forbid_pool_during_capture(pool)?;
+        self.state.pools.get_mut(pool).map(|pool| pool.trim(keep))
+    }
+
+    pub fn pool_access(&self, pool: u64, device: u32) -> Result<u32> {
+        Ok(self.state.pools.get(pool)?.access.get(&device).copied().unwrap_or(0))
+    }
+
+    /// A pool's own device always has full access, and no device can have leave only to read.
+    pub fn set_pool_access(&mut self, pool: u64, device: u32, access: u32) -> Result {
+        let pool = self.state.pools.get_mut(pool)?;
+        if access == READ_ONLY {
+            return Err(Code::NOT_SUPPORTED.into());
+        } else if device == pool.device && access != READ_WRITE {
+            return Err(Code::INVALID_DEVICE.into());
+        }
+        pool.access.insert(device, access);
+        Ok(())
+    }
+}

@@ -1,0 +1,226 @@
+//! Runs work once all that is ordered before it is done.
+//!
+//! That is nearly always at once, on the calling thread. Work waits in the queue only behind another thread's work,
+//! a callback, or a launch that polls for something to come (see `parked`). Whoever finishes one piece of work goes
+//! on with whatever has become ready.
+
+use super::contexts::Fault;
+use super::parked::Parked;
+use super::pools::Pool;
+use super::work::{Task, Work};
+use super::{Runtime, Session, State};
+use findings::{Check, HostDefect, HostStack, StreamName};
+use host::order::{Access, Chains, Clock, Operation};
+use parking_lot::MutexGuard;
+use rules::{Code, Error, Result};
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(super) type Locked = MutexGuard<'static, State>;
+
+thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
+
+pub(super) fn is_in_callback() -> bool {
+    IS_IN_CALLBACK.get()
+}
+
+#[derive(Clone)]
+pub(super) struct Job {
+    pub task: Arc<Task>,
+    pub context: u64,
+    pub operation: Arc<Operation>,
+    pub graph_launch: Option<HostStack>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    chains: Chains,
+    pub done: Clock,
+    /// By chain. None is empty.
+    waiting: BTreeMap<usize, VecDeque<Job>>,
+    /// How many jobs are running or parked.
+    begun: usize,
+    /// Waiting, running or parked.
+    pub unfinished: usize,
+    pub parked: Parked,
+    has_callback_thread: bool,
+}
+
+impl Queue {
+    pub fn is_idle(&self) -> bool {
+        self.unfinished == 0
+    }
+
+    fn ready_chain(&self, is_callback: bool) -> Option<usize> {
+        let is_ready = |Job { task, operation, .. }: &Job| {
+            matches!(task.work, Work::Host(_)) == is_callback
+                && self.done.includes(&operation.clock.before(operation.stamp))
+        };
+        self.waiting.iter().find(|(_, jobs)| jobs.front().is_some_and(is_ready)).map(|(&chain, _)| chain)
+    }
+
+    fn take_ready(&mut self, is_callback: bool) -> Option<Job> {
+        let chain = self.ready_chain(is_callback)?;
+        let job = self.waiting.get_mut(&chain)?.pop_front()?;
+        if self.waiting[&chain].is_empty() {
+            self.waiting.remove(&chain);
+        }
+        self.begun += 1;
+        Some(job)
+    }
+
+    /// Whether anything is being done, or could be, besides the parked launches.
+    pub fn is_moving(&self) -> bool {
+        self.begun > self.parked.count || self.ready_chain(true).is_some()
+    }
+}
+
+impl Session<'_> {
+    /// Queues a task after `clock`, and adds it to the clock.
+    pub(super) fn enqueue(
+        &mut self,
+        context: u64,
+        clock: &mut Clock,
+        stream: StreamName,
+        task: Arc<Task>,
+        graph_launch: Option<HostStack>,
+    ) {
+        let queue = &mut self.state.queue;
+        let stamp = queue.chains.issue(clock);
+        let stack = task.stack.clone();
+        let operation = Arc::new(Operation { stamp, clock: clock.clone(), stream, actor: task.actor.clone(), stack });
+        queue.waiting.entry(stamp.chain).or_default().push_back(Job { task, context, operation, graph_launch });
+        queue.unfinished += 1;
+    }
+
+    pub(super) fn wait(&mut self, context: u64, work: &Clock) -> Result {
+        self.wait_quietly(work);
+        self.state.pools.values_mut().for_each(Pool::release_excess);
+        self.reveal_fault(context)
+    }
+
+    /// Waits without telling of a sticky error.
+    pub(super) fn wait_quietly(&mut self, work: &Clock) {
+        self.wait_unseen(work);
+        self.runtime.races.lock().host_waited(work);
+    }
+
+    /// Waits where hardware would not, so that the program may not rely on it.
+    pub(super) fn wait_unseen(&mut self, work: &Clock) {
+        if !self.state.queue.done.includes(work) {
+            // Other threads must not find pages open for as long as this one waits.
+            self.runtime.races.lock().protect_pending();
+            let thread = platform::thread_id();
+            self.state.queue.parked.blocked.push((thread, work.clone()));
+            self.runtime.launch_parked.notify_one();
+            self.runtime.work_done.wait_while(&mut self.state, |state| !state.queue.done.includes(work));
+            self.state.queue.parked.blocked.retain(|&(other, _)| other != thread);
+        }
+    }
+
+    pub(super) fn query(&mut self, context: u64, work: &Clock) -> Result {
+        if self.state.queue.done.includes(work) {
+            return self.wait(context, work);
+        }
+        Err(Error::Consequence(Code::NOT_READY))
+    }
+}
+
+impl Runtime {
+    pub(super) fn run_ready(&'static self, state: &mut Locked) {
+        while let Some(job) = state.queue.take_ready(false) {
+            self.run(state, job);
+        }
+        if !state.queue.is_idle() && state.queue.ready_chain(true).is_some() {
+            if !std::mem::replace(&mut state.queue.has_callback_thread, true) {
+                platform::spawn("warpgrind-calls", || self.serve_callbacks());
+            }
+            self.callback_ready.notify_one();
+        }
+    }
+
+    /// Callbacks have a thread of their own, since they may block on what their caller does next.
+    fn serve_callbacks(&'static self) {
+        let mut state = self.state.lock();
+        loop {
+            match state.queue.take_ready(true) {
+                Some(job) => self.run(&mut state, job),
+                None => self.callback_ready.wait(&mut state),
+            }
+            self.run_ready(&mut state);
+            self.races.lock().protect_pending();
+        }
+    }
+
+    fn run(&'static self, state: &mut Locked, job: Job) {
+        let fault = state.contexts[job.context].fault.as_ref().map(|fault| fault.code);
+        if state.has_host_visible && !matches!(job.task.work, Work::Host(_)) {
+            self.races.lock().set_device_may_write(true);
+        }
+        let accesses = match &job.task.work {
+            Work::Host(callback) => {
+                // The callback may tell any thread that the stream has got here.
+                let mut races = self.races.lock();
+                races.host_waited(&job.operation.clock.before(job.operation.stamp));
+                races.protect_pending();
+                drop(races);
+                IS_IN_CALLBACK.set(true);
+                MutexGuard::unlocked(state, || (callback.run)(fault.map_or(0, |code| code.0)));
+                IS_IN_CALLBACK.set(false);
+                Ok(Vec::new())
+            }
+            Work::Timestamp(time) => {
+                time.get_or_init(Instant::now);
+                Ok(Vec::new())
+            }
+            _ if fault.is_some() => Ok(Vec::new()),
+            Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
+            Work::Copy(copy) => MutexGuard::unlocked(state, || copy.perform(self)),
+            Work::Fill(fill) => MutexGuard::unlocked(state, || self.fill(fill)),
+            Work::Signal(word) => self.signal(word, &job.operation.clock),
+            &Work::Allocate { address, size } if job.graph_launch.is_some() => {
+                self.materialize(address, size, &job.task.stack)
+            }
+            // The object was made by the call, and a plain free may have ended it since.
+            &Work::Allocate { address, size } => {
+                let object = self.memory.find(address).filter(|object| !object.is_freed());
+                Ok(object.iter().map(|object| Access::plain(object.description(), true, Some(0..size))).collect())
+            }
+            &Work::Free { address } => Ok(self.retire(address, &job.task.stack)),
+            Work::Nothing | Work::Record(_) | Work::Wait(_) | Work::Child(_) => Ok(Vec::new()),
+        };
+        let accesses = accesses.unwrap_or_else(|error| {
+            self.fail_late(state, &job, error);
+            Vec::new()
+        });
+        self.finish(state, &job, accesses);
+    }
+
+    /// Work that was valid when it was asked for, and is not when it runs: a graph's copy to memory freed since.
+    fn fail_late(&self, state: &mut State, job: &Job, error: Error) {
+        if let Error::Refused(_, problem) = error {
+            let (stack, call) = (job.task.stack.clone(), Some(job.task.call.into()));
+            self.reporter.host_defect(HostDefect { problem: *problem, stack, call, code: None, is_error: true });
+        }
+        if !self.reporter.settings.keep_going {
+            let fault = Fault { code: Code::ILLEGAL_ADDRESS, launch: None, is_seen: false };
+            state.contexts[job.context].fault.get_or_insert(fault);
+        }
+    }
+
+    pub(super) fn finish(&self, state: &mut State, job: &Job, accesses: Vec<Access>) {
+        if !accesses.is_empty() && self.reporter.settings.has(Check::Race) {
+            self.races.lock().finished(self.reporter, job.operation.clone(), accesses);
+        }
+        state.queue.done.add(job.operation.stamp);
+        state.queue.unfinished -= 1;
+        state.queue.begun -= 1;
+        state.finish_unloading();
+        if state.has_host_visible && state.queue.begun == 0 {
+            self.races.lock().set_device_may_write(false);
+        }
+        self.work_done.notify_all();
+    }
+}

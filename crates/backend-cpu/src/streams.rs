@@ -1,0 +1,237 @@
+//! Streams, and the order that they give to work.
+
+use super::graph::Cursor;
+use super::handles::Handled;
+use super::work::{Task, Work};
+use super::{AttributeValue, LaunchAttributes, Session, State};
+use findings::{HandleKind, StreamName};
+use host::order::Clock;
+use rules::options::STREAM_ATTRIBUTE;
+use rules::streams::{self, LEGACY, NON_BLOCKING, PER_THREAD, StreamKind};
+use rules::{Code, Result};
+use std::cell::Cell;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StreamOptions {
+    pub flags: u32,
+    pub priority: i32,
+}
+
+impl StreamOptions {
+    pub const GREATEST_PRIORITY: i32 = -5;
+}
+
+pub(super) struct Stream {
+    pub context: u64,
+    pub name: StreamName,
+    flags: u32,
+    /// None of them affects more than speed.
+    pub attributes: LaunchAttributes,
+    /// All work so far.
+    pub tail: Clock,
+    pub capture: Option<Cursor>,
+}
+
+impl Handled for Stream {
+    const KIND: HandleKind = HandleKind::Stream;
+}
+
+impl Stream {
+    fn new(context: u64, name: StreamName, options: StreamOptions) -> Stream {
+        let (flags, attributes) = (options.flags, LaunchAttributes::with_priority(options.priority));
+        Stream { context, name, flags, attributes, tail: Clock::default(), capture: None }
+    }
+
+    /// Whether it is ordered with the legacy stream.
+    pub fn is_blocking(&self) -> bool {
+        self.kind() != StreamKind::NonBlocking
+    }
+
+    fn kind(&self) -> StreamKind {
+        StreamKind::of(&self.name)
+    }
+}
+
+/// Unlike a thread's id, this is never reused.
+pub(super) fn thread_number() -> u64 {
+    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
+    if NUMBER.get() == 0 {
+        NUMBER.set(super::handles::fresh_handle());
+    }
+    NUMBER.get()
+}
+
+impl State {
+    pub(super) fn add_legacy_stream(&mut self, context: u64) -> u64 {
+        self.streams.add(Stream::new(context, StreamName::Legacy, StreamOptions::default()))
+    }
+}
+
+impl Session<'_> {
+    /// Turns what the program passed into the handle of a live stream.
+    pub(super) fn stream(&mut self, handle: u64) -> Result<u64> {
+        let state = &mut *self.state;
+        match streams::resolve(handle, self.call.per_thread) {
+            LEGACY => Ok(state.contexts[self.context].legacy_stream),
+            PER_THREAD => {
+                state.has_concurrency = true;
+                let new =
+                    || state.streams.add(Stream::new(self.context, StreamName::PerThread, StreamOptions::default()));
+                Ok(*state.contexts[self.context].per_thread_streams.entry(thread_number()).or_insert_with(new))
+            }
+            _ => state.streams.get(handle).map(|_| handle),
+        }
+    }
+
+    /// For a call that a capture can take.
+    pub(super) fn stream_for_work(&mut self, handle: u64) -> Result<u64> {
+        let stream = self.stream(handle)?;
+        self.forbid_implicit_dependency(stream)?;
+        self.require_valid_capture(stream).map(|()| stream)
+    }
+
+    /// For a call that a capture cannot take.
+    pub(super) fn uncaptured_stream(&mut self, handle: u64) -> Result<u64> {
+        let stream = self.stream(handle)?;
+        self.forbid_implicit_dependency(stream)?;
+        self.forbid_capture_of(stream).map(|()| stream)
+    }
+
+    pub fn create_stream(&mut self, StreamOptions { flags, priority }: StreamOptions) -> Result<u64> {
+        self.state.has_concurrency = true;
+        self.state.created_streams += 1;
+        let (number, non_blocking) = (self.state.created_streams, flags == NON_BLOCKING);
+        let name = StreamName::Created { number, non_blocking, created: self.call.stack() };
+        let options = StreamOptions { flags, priority: priority.clamp(StreamOptions::GREATEST_PRIORITY, 0) };
+        Ok(self.state.streams.add(Stream::new(self.context, name, options)))
+    }
+
+    /// Its work goes on.
+    pub fn destroy_stream(&mut self, handle: u64) -> Result {
+        self.state.streams.destroy(handle, self.call.stack())?;
+        self.abandon_capture_from(handle);
+        Ok(())
+    }
+
+    pub fn stream_id(&mut self, handle: u64) -> Result<u64> {
+        self.uncaptured_stream(handle)
+    }
+
+    pub fn stream_flags(&mut self, handle: u64) -> Result<u32> {
+        self.uncaptured_stream(handle).map(|stream| self.state.streams[stream].flags)
+    }
+
+    pub fn stream_device(&mut self, handle: u64) -> Result<u32> {
+        let stream = self.uncaptured_stream(handle)?;
+        self.device_of(self.state.streams[stream].context)
+    }
+
+    pub fn stream_context(&mut self, handle: u64) -> Result<u64> {
+        self.stream_for_work(handle).map(|stream| self.state.streams[stream].context)
+    }
+
+    pub fn stream_priority(&mut self, handle: u64) -> Result<i32> {
+        let stream = self.stream_for_work(handle)?;
+        Ok(self.state.streams[stream].attributes.priority().clamp(StreamOptions::GREATEST_PRIORITY, 0))
+    }
+
+    pub fn stream_attribute(&mut self, handle: u64, id: u32) -> Result<AttributeValue> {
+        let stream = self.stream(handle)?;
+        self.state.streams[stream].attributes.get(&STREAM_ATTRIBUTE, id)
+    }
+
+    pub fn set_stream_attribute(&mut self, handle: u64, id: u32, value: AttributeValue) -> Result {
+        let stream = self.stream(handle)?;
+        self.state.streams[stream].attributes.set(&STREAM_ATTRIBUTE, id, value)
+    }
+
+    pub fn copy_stream_attributes(&mut self, to: u64, from: u64) -> Result {
+        let (to, from) = (self.stream(to)?, self.stream(from)?);
+        self.state.streams[to].attributes = self.state.streams[from].attributes.clone();
+        Ok(())
+    }
+
+    pub fn synchronize_stream(&mut self, handle: u64) -> Result {
+        let (context, work) = self.work_on(handle)?;
+        self.wait(context, &work)
+    }
+
+    pub fn query_stream(&mut self, handle: u64) -> Result {
+        let (context, work) = self.work_on(handle)?;
+        self.query(context, &work)
+    }
+
+    fn work_on(&mut self, handle: u64) -> Result<(u64, Clock)> {
+        let id = self.uncaptured_stream(handle)?;
+        self.forbid_during_capture()?;
+        let stream = &self.state.streams[id];
+        let mut work = stream.tail.clone();
+        self.state.contexts[stream.context].work.await_with(stream.kind(), &mut work);
+        Ok((stream.context, work))
+    }
+
+    /// Puts work on a stream, or in the graph that the stream is captured into.
+    pub fn submit(&mut self, handle: u64, work: Work) -> Result {
+        let stream = self.stream_for_work(handle)?;
+        self.submit_to(stream, work).map(drop)
+    }
+
+    /// Puts work on a stream that no graph can hold.
+    pub fn submit_uncaptured(&mut self, handle: u64, work: Work) -> Result {
+        let stream = self.uncaptured_stream(handle)?;
+        self.submit_to(stream, work).map(drop)
+    }
+
+    /// Returns the work with all that is ordered before it, unless it was captured.
+    pub(super) fn submit_to(&mut self, stream: u64, work: Work) -> Result<Option<Clock>> {
+        self.submit_task(stream, Task::new(work, self.call))
+    }
+
+    pub(super) fn submit_task(&mut self, stream: u64, task: Task) -> Result<Option<Clock>> {
+        let task = Arc::new(task);
+        if self.state.streams[stream].capture.is_some() {
+            return self.capture(stream, task).map(|()| None);
+        }
+        let mut clock = self.begin_on(stream)?;
+        let Stream { context, name, .. } = &self.state.streams[stream];
+        let (context, name) = (*context, name.clone());
+        self.enqueue(context, &mut clock, name, task, None);
+        self.end_on(stream, &clock);
+        Ok(Some(clock))
+    }
+
+    /// All that the next work on a stream is ordered after.
+    pub(super) fn begin_on(&mut self, id: u64) -> Result<Clock> {
+        self.forbid_implicit_dependency(id)?;
+        let stream = &self.state.streams[id];
+        let context = &self.state.contexts[stream.context];
+        let mut clock = stream.tail.clone();
+        clock.join(self.runtime.races.lock().host_clock());
+        context.work.order_before(stream.kind(), &mut clock);
+        Ok(clock)
+    }
+
+    /// Makes `clock` the stream's last work, and runs what is ready.
+    pub(super) fn end_on(&mut self, id: u64, clock: &Clock) {
+        let state = &mut *self.state;
+        let stream = &mut state.streams[id];
+        let context = &mut state.contexts[stream.context];
+        stream.tail.join(clock);
+        context.work.add(stream.kind(), clock);
+        self.runtime.run_ready(&mut self.state);
+    }
+
+    /// Whether work put on the stream now would have to wait.
+    pub(super) fn is_busy(&mut self, stream: u64) -> Result<bool> {
+        Ok(!self.state.queue.is_idle() && {
+            let clock = self.begin_on(stream)?;
+            !self.state.queue.done.includes(&clock)
+        })
+    }
+
+    /// Kernels and events can only go to a stream of their own context.
+    pub(super) fn require_context(&self, stream: u64, context: u64) -> Result {
+        if self.state.streams[stream].context == context { Ok(()) } else { Err(Code::INVALID_HANDLE.into()) }
+    }
+}

@@ -1,0 +1,123 @@
+//! Texture and surface objects. A handle is the address of a small allocation that describes the object to kernels.
+
+use super::Session;
+use super::arrays::ElementFormat;
+use findings::{AccessKind, ApiMisuse, HandleKind, ObjectKind};
+use hardware::Attribute;
+use rules::{Code, Error, Result};
+use vgpu::{AddressMode, ChannelKind, Sampler, Texture};
+
+/// The memory behind a texture.
+#[derive(Clone, Copy, Debug)]
+pub enum Resource {
+    Array(u64),
+    Linear {
+        address: u64,
+        format: ElementFormat,
+        bytes: u64,
+    },
+    /// The width counts elements, the pitch bytes.
+    Pitched {
+        address: u64,
+        format: ElementFormat,
+        width: u64,
+        height: u64,
+        pitch: u64,
+    },
+}
+
+pub(super) struct TextureObject {
+    resource: Resource,
+    /// As the program gave it, for the getter.
+    description: Vec<u32>,
+}
+
+impl Session<'_> {
+    pub fn resource_format(&self, resource: Resource) -> Result<ElementFormat> {
+        match resource {
+            Resource::Array(array) => self.array_layout(array).map(|layout| layout.format),
+            Resource::Linear { format, .. } | Resource::Pitched { format, .. } => Ok(format),
+        }
+    }
+
+    /// A surface has the default sampler.
+    pub fn create_texture(&mut self, resource: Resource, mut sampler: Sampler, description: &[u32]) -> Result<u64> {
+        self.forbid_during_capture()?;
+        let format = self.resource_format(resource)?;
+        let (address, size, pitch) = self.texels(resource)?;
+        let (is_float, is_buffer) = (format.kind == ChannelKind::Float, matches!(resource, Resource::Linear { .. }));
+        if sampler.normalized_reads && (is_float || format.channel_bytes == 4) {
+            return Err(Code::INVALID_NORM_SETTING.into());
+        } else if sampler.filters_linearly && !is_buffer && !is_float && !sampler.normalized_reads {
+            return Err(Code::INVALID_FILTER_SETTING.into());
+        }
+        if !sampler.normalized_coordinates {
+            let repeating =
+                sampler.address_modes.iter_mut().filter(|mode| matches!(mode, AddressMode::Wrap | AddressMode::Mirror));
+            repeating.for_each(|mode| *mode = AddressMode::Clamp);
+        }
+        let ElementFormat { kind, channels, channel_bytes } = format;
+        let (size, pitch) = (size.map(|texels| texels as u32), pitch as u32);
+        let texture = Texture { address, kind, channels, channel_bytes, size, pitch, sampler };
+        let object = self.runtime.memory.allocate(ObjectKind::Device, Texture::BYTES, Some(self.call.stack()));
+        let object = object.ok_or_else(|| self.out_of_memory(Texture::BYTES))?;
+        object.write(0, &texture.to_bytes());
+        self.state.textures.insert(object.address(), TextureObject { resource, description: description.to_vec() });
+        Ok(object.address())
+    }
+
+    /// The address, the size and the pitch.
+    fn texels(&self, resource: Resource) -> Result<(u64, [u64; 3], u64)> {
+        let limit = |attribute| u64::from(self.runtime.model.limit(attribute));
+        let (address, size, pitch) = match resource {
+            Resource::Array(array) => {
+                let array = self.state.arrays.get(array)?;
+                return Ok((array.address, array.layout.size, array.layout.extent()[0]));
+            }
+            Resource::Linear { address, format, bytes } => {
+                Error::require(bytes / format.bytes() <= limit(Attribute::LINEAR_TEXTURE_WIDTH), "sizeInBytes")?;
+                (address, [bytes / format.bytes(), 0, 0], 0)
+            }
+            Resource::Pitched { address, format, width, height, pitch } => {
+                let fits = [width, height, pitch]
+                    .into_iter()
+                    .zip(Attribute::PITCHED_TEXTURE_SIZE)
+                    .all(|(size, it)| size <= limit(it));
+                Error::require(fits && width * format.bytes() <= pitch, "width")?;
+                Error::require(pitch.is_multiple_of(limit(Attribute::TEXTURE_PITCH_ALIGNMENT)), "pitchInBytes")?;
+                (address, [width, height, 0], pitch)
+            }
+        };
+        Error::require(address.is_multiple_of(limit(Attribute::TEXTURE_ALIGNMENT)), "devPtr")?;
+        let misuse =
+            ApiMisuse::NotDeviceMemory { access: AccessKind::Read, address, variable: None, reversed_fits: false };
+        self.pointer_facts(address).map(|_| (address, size, pitch)).ok_or_else(|| Code::INVALID_VALUE.misuse(misuse))
+    }
+
+    pub fn texture_resource(&self, handle: u64) -> Result<Resource> {
+        self.texture(handle).map(|texture| texture.resource)
+    }
+
+    pub fn texture_description(&self, handle: u64) -> Result<&[u32]> {
+        self.texture(handle).map(|texture| &texture.description[..])
+    }
+
+    fn texture(&self, handle: u64) -> Result<&TextureObject> {
+        self.state.textures.get(&handle).ok_or_else(|| {
+            let destroyed = self.runtime.memory.find(handle).and_then(|object| object.description().freed.clone());
+            Code::INVALID_VALUE.misuse(ApiMisuse::BadHandle { kind: HandleKind::Texture, destroyed })
+        })
+    }
+
+    pub fn destroy_texture(&mut self, handle: u64) -> Result {
+        self.forbid_during_capture()?;
+        if handle != 0 {
+            self.texture_resource(handle)?;
+            let work = self.state.contexts[self.context].work.all().clone();
+            self.wait_unseen(&work);
+            self.state.textures.remove(&handle);
+            self.runtime.memory.free(handle, Some(self.call.stack()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! The code that the program has loaded, and the PTX in it.
+
+use parking_lot::Mutex;
+use ptx::Fatbin;
+use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+/// `Ok(None)` if there is no PTX.
+type Parsed = Result<Option<Arc<ptx::Module>>, String>;
+
+/// Nothing in it is looked at before a kernel of it is launched.
+pub struct Image {
+    /// Fatbins, cubins or texts. There are several if they were linked.
+    parts: Vec<Cow<'static, [u8]>>,
+    fingerprint: OnceLock<u64>,
+    parsed: Mutex<Vec<(Architectures, Parsed)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Architectures {
+    pub device: u32,
+    /// Of the PTX that the running machine code was made from.
+    pub source: u32,
+}
+
+impl Image {
+    pub fn new(parts: Vec<Cow<'static, [u8]>>) -> Image {
+        Image { parts, fingerprint: OnceLock::new(), parsed: Mutex::default() }
+    }
+
+    pub(crate) fn fingerprint(&self) -> u64 {
+        *self.fingerprint.get_or_init(|| {
+            let mut hasher = DefaultHasher::new();
+            self.parts.hash(&mut hasher);
+            hasher.finish()
+        })
+    }
+
+    pub(crate) fn module(&self, architectures: Architectures) -> Parsed {
+        let mut parsed = self.parsed.lock();
+        if let Some((_, known)) = parsed.iter().find(|(key, _)| *key == architectures) {
+            return known.clone();
+        }
+        let module = self.parse(architectures).map_err(|error| error.to_string());
+        parsed.push((architectures, module.clone()));
+        module
+    }
+
+    /// Whether there may be PTX, which is told without reading a large library's machine code.
+    pub(crate) fn may_have_ptx(&self, architectures: Architectures) -> bool {
+        self.parts.iter().any(|part| match Fatbin::parse(part) {
+            Ok(fatbin) => !fatbin.sources(architectures.device, Some(architectures.source)).is_empty(),
+            Err(_) => true,
+        })
+    }
+
+    fn parse(&self, architectures: Architectures) -> Result<Option<Arc<ptx::Module>>, Box<dyn std::error::Error>> {
+        let modules = self.texts(architectures)?.iter().map(|text| ptx::parse(text)).collect::<Result<Vec<_>, _>>()?;
+        Ok(if modules.is_empty() { None } else { Some(Arc::new(ptx::link(modules)?)) })
+    }
+
+    pub(crate) fn texts(&self, architectures: Architectures) -> Result<Vec<String>, ptx::ContainerError> {
+        let mut texts = Vec::new();
+        for part in &self.parts {
+            texts.extend(ptx::find_source(part, architectures.device, Some(architectures.source))?);
+        }
+        Ok(texts)
+    }
+}

@@ -1,0 +1,76 @@
+//! What a kernel allows of a launch, and why the driver refused one.
+
+use super::images::Architectures;
+use super::{Kernel, Kernels};
+use crate::contexts::Context;
+use crate::{Handle, Request};
+use findings::HostProblem;
+use rules::{Code, Error, FunctionAttribute as Attribute, KernelLimits, check_launch, launched_shape};
+
+impl Kernels {
+    pub(crate) fn explain_refusal(
+        &self,
+        context: &Context,
+        kernel: Option<&Kernel>,
+        request: &Request,
+        code: Code,
+    ) -> Error {
+        let launch = request.shape(kernel.map_or("", |kernel| &kernel.name));
+        let unknown = KernelLimits { max_dynamic_shared: launch.dynamic_shared, ..KernelLimits::default() };
+        let limits = kernel.and_then(|kernel| self.limits(context, kernel)).unwrap_or(unknown);
+        match check_launch(&context.model, &limits, &launch, request.mode) {
+            Err((_, limit)) if !code.is_sticky() => code.because(HostProblem::LaunchConfig { launch, limit }),
+            _ => code.into(),
+        }
+    }
+
+    /// The runtime refuses some launches without asking the driver.
+    pub fn explain_runtime_refusal(&self, request: &Request, code: Code) -> Error {
+        let kernel = self.known_kernel(request.function);
+        self.contexts
+            .current()
+            .map_or(code.into(), |context| self.explain_refusal(&context, kernel.as_deref(), request, code))
+    }
+
+    /// The request with the grid and the block that will run.
+    pub(crate) fn as_launched(&self, context: &Context, kernel: &Kernel, request: Request) -> Request {
+        let Some(directives) = self.directives(context, kernel) else { return request };
+        let (grid, block) = launched_shape(directives, request.grid, request.block);
+        Request { grid, block, ..request }
+    }
+
+    fn function_of(&self, kernel: &Kernel) -> Option<Handle> {
+        if kernel.is_portable { self.driver.function_of_kernel(kernel.handle).ok() } else { Some(kernel.handle) }
+    }
+
+    fn directives<'a>(&self, context: &Context, kernel: &'a Kernel) -> Option<&'a ptx::Directives> {
+        let find = || {
+            let (_, image) = kernel.source.as_ref()?;
+            let source = self.driver.attribute(self.function_of(kernel)?, Attribute::PtxArchitecture).ok()? as u32;
+            let module = image.module(Architectures { device: context.model.architecture(), source }).ok()??;
+            Some(module[module.function_named(&kernel.name)?].directives.clone())
+        };
+        kernel.directives.get_or_init(|| self.contexts.within(context, find)).as_ref()
+    }
+
+    fn limits(&self, context: &Context, kernel: &Kernel) -> Option<KernelLimits> {
+        let (function, directives) = (self.function_of(kernel)?, self.directives(context, kernel));
+        let attribute = |attribute| self.driver.attribute(function, attribute).map_or(0, |value| value as u32);
+        let cluster = Attribute::CLUSTER_SIZE.map(attribute);
+        let mut limits = KernelLimits {
+            registers: Some(attribute(Attribute::Registers)),
+            barriers: 0,
+            static_shared: attribute(Attribute::StaticShared).into(),
+            max_dynamic_shared: attribute(Attribute::MaxDynamicShared).into(),
+            max_threads: None,
+            required_block: directives.and_then(|directives| directives.reqntid),
+            required_cluster: Some(cluster).filter(|cluster| !cluster.contains(&0)),
+            max_cluster: directives.and_then(|directives| directives.maxclusterrank),
+            allows_large_clusters: attribute(Attribute::LargeClusters) != 0,
+        };
+        // The driver gives one limit for both. What the registers do not explain comes from `__launch_bounds__`.
+        let by_registers = rules::largest_block(&context.model, &limits);
+        limits.max_threads = Some(attribute(Attribute::MaxThreads)).filter(|&limit| limit < by_registers);
+        Some(limits)
+    }
+}

@@ -1,0 +1,147 @@
+//! Which kernel, of which image, each of the program's handles stands for.
+
+mod images;
+mod limits;
+mod variants;
+
+pub use images::Image;
+pub(crate) use variants::{Loaded, Made, Prepared, Races, Variant, registers_for};
+
+use crate::{ContextId, Contexts, Driver, Handle, Owner};
+use findings::FatalError;
+use host::{LaunchFilter, Reporter};
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, OnceLock};
+
+pub(crate) struct Kernel {
+    /// Mangled.
+    pub name: String,
+    pub handle: Handle,
+    /// Whether the handle is a library's kernel, which stands for one function in each context.
+    pub is_portable: bool,
+    /// Absent if the program got the handle in a way that is not followed.
+    pub source: Option<(Owner, Arc<Image>)>,
+    pub is_selected: bool,
+    /// Those in its PTX, once they have been needed.
+    pub directives: OnceLock<Option<ptx::Directives>>,
+    /// How much has been read back to find its races with other work.
+    pub traced_pages: AtomicU32,
+    pub prepared: Mutex<FxHashMap<ContextId, Prepared>>,
+}
+
+pub struct Kernels {
+    driver: &'static dyn Driver,
+    reporter: &'static Reporter,
+    contexts: &'static Contexts,
+    pub(crate) filter: LaunchFilter,
+    known: RwLock<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The module of a library has the library's image.
+    images: FxHashMap<Handle, (Owner, Arc<Image>)>,
+    /// An instrumented kernel's function leads to its original too.
+    by_handle: FxHashMap<Handle, Arc<Kernel>>,
+    /// Changes whenever the program sets an attribute of any function.
+    attributes_version: u64,
+}
+
+impl Kernels {
+    pub(crate) fn new(
+        driver: &'static dyn Driver,
+        reporter: &'static Reporter,
+        contexts: &'static Contexts,
+    ) -> Kernels {
+        let filter = LaunchFilter::new(&reporter.settings).unwrap_or_else(|error| {
+            reporter.stop(FatalError::Internal { detail: error.to_string() }, Default::default());
+        });
+        Kernels { driver, reporter, contexts, filter, known: RwLock::default() }
+    }
+
+    pub fn loaded(&self, owner: Owner, image: Image) {
+        let (Owner::Module(handle) | Owner::Library(handle)) = owner;
+        self.known.write().images.insert(handle, (owner, Arc::new(image)));
+    }
+
+    pub fn got_module_of_library(&self, module: Handle, library: Handle) {
+        let mut known = self.known.write();
+        if let Some(source) = known.images.get(&library).cloned() {
+            known.images.insert(module, source);
+        }
+    }
+
+    pub fn unloaded(&self, owner: Owner) {
+        let mut known = self.known.write();
+        known.images.retain(|_, (other, _)| *other != owner);
+        known.by_handle.retain(|_, kernel| kernel.source.as_ref().is_none_or(|(other, _)| *other != owner));
+    }
+
+    /// `container` is a module or a library.
+    pub fn got_kernel(&self, handle: Handle, container: Handle, name: &str, is_portable: bool) {
+        let mut known = self.known.write();
+        let source = known.images.get(&container).cloned();
+        let image_of = |source: &Option<(Owner, Arc<Image>)>| source.as_ref().map(|(_, image)| Arc::as_ptr(image));
+        if !known.by_handle.get(&handle).is_some_and(|it| it.name == name && image_of(&it.source) == image_of(&source))
+        {
+            known.by_handle.insert(handle, self.new_kernel(handle, name.into(), source, is_portable));
+        }
+    }
+
+    pub fn got_function_of_kernel(&self, function: Handle, kernel: Handle) {
+        let mut known = self.known.write();
+        if let Some(kernel) = known.by_handle.get(&kernel).cloned() {
+            known.by_handle.insert(function, kernel);
+        }
+    }
+
+    pub fn attributes_changed(&self) {
+        self.known.write().attributes_version += 1;
+    }
+
+    /// If this is the function of an instrumented kernel: the program's own function, and the library's kernel that it belongs to.
+    pub fn original_of(&self, function: Handle) -> Option<(Handle, Option<Handle>)> {
+        let kernel = self.known_kernel(function)?;
+        let prepared = kernel.prepared.lock();
+        prepared
+            .values()
+            .find(|prepared| prepared.has_variant(function))
+            .map(|it| (it.function, kernel.is_portable.then_some(kernel.handle)))
+    }
+
+    pub(crate) fn add_variant_handle(&self, function: Handle, kernel: &Arc<Kernel>) {
+        self.known.write().by_handle.insert(function, kernel.clone());
+    }
+
+    pub(crate) fn known_kernel(&self, handle: Handle) -> Option<Arc<Kernel>> {
+        self.known.read().by_handle.get(&handle).cloned()
+    }
+
+    /// `None` if the handle is no kernel's.
+    pub(crate) fn kernel(&self, handle: Handle) -> Option<Arc<Kernel>> {
+        self.known_kernel(handle)
+            .or_else(|| Some(self.new_kernel(handle, self.driver.function_name(handle)?, None, false)))
+    }
+
+    fn new_kernel(
+        &self,
+        handle: Handle,
+        name: String,
+        source: Option<(Owner, Arc<Image>)>,
+        is_portable: bool,
+    ) -> Arc<Kernel> {
+        let (is_selected, prepared) = (self.filter.matches(&name), Mutex::default());
+        Arc::new(Kernel {
+            name,
+            handle,
+            is_portable,
+            source,
+            is_selected,
+            directives: OnceLock::new(),
+            traced_pages: 0.into(),
+            prepared,
+        })
+    }
+}

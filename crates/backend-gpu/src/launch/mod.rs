@@ -1,0 +1,211 @@
+//! Launches an instrumented variant in place of a kernel, and the kernel itself where that cannot be done.
+
+mod capturing;
+mod plan;
+mod sharing;
+mod traces;
+
+use crate::contexts::{Context, Unseen};
+use crate::history::{History, Record};
+use crate::kernels::{Kernel, Made};
+use crate::log::DEVICE_CHECKS;
+use crate::{Contexts, Destination, Driver, Handle, Kernels, LogReader, ObjectTable, Request, Status, Streams};
+use findings::{Check, Counter, HostStack, UncheckedReason, UncheckedSubject};
+use host::order::Actor;
+use host::{Call, Reporter};
+use instrument::abi;
+use parking_lot::Mutex;
+use plan::{Choice, Plan};
+use rules::{Code, Error, Result};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct Launcher {
+    pub(crate) driver: &'static dyn Driver,
+    pub(crate) reporter: &'static Reporter,
+    pub(crate) objects: &'static ObjectTable,
+    pub(crate) contexts: &'static Contexts,
+    pub(crate) streams: &'static Streams,
+    pub(crate) kernels: &'static Kernels,
+    pub(crate) history: &'static Mutex<History>,
+    pub(crate) log: &'static LogReader,
+}
+
+/// The program's own call, which can be made with another function.
+pub trait LaunchCall {
+    /// Copies the arguments to their places in one buffer. `None` if the program has passed none.
+    fn arguments(&self, layout: &[Range<usize>]) -> Option<Vec<u8>>;
+    fn launch_original(&self) -> Status;
+    fn launch(&self, function: Handle, arguments: &[&[u8]]) -> Status;
+}
+
+impl Launcher {
+    /// `stack` is asked for the launch's stack, and told whether the kernel is checked.
+    pub fn launch(&self, request: Request, launcher: &dyn LaunchCall, stack: impl Fn(bool) -> HostStack) -> Result {
+        let stream = if let Destination::Stream(stream) = request.destination { Some(stream) } else { None };
+        let launch_original = || self.streams.enqueue_opaque(stream, || launcher.launch_original());
+        let Some((context, kernel)) = self.contexts.current().zip(self.kernels.kernel(request.function)) else {
+            return Ok(launch_original()?);
+        };
+        let is_captured = stream.is_none_or(|stream| self.contexts.is_captured(stream));
+        let is_chosen = kernel.is_selected && self.kernels.filter.takes_next();
+        let as_launched = || self.kernels.as_launched(&context, &kernel, request);
+        // A launch that is not checked need not wait for its PTX to be read.
+        let request = if is_chosen { as_launched() } else { request };
+        let choose = |races| self.choose(&context, &kernel, &request, launcher, is_captured, races);
+        let choice = if is_chosen { Some(choose(self.reporter.settings.has(Check::Race))) } else { None };
+        let number = self.reporter.count(Counter::LaunchesSeen);
+        self.capture_if_chosen((&context, &kernel), &request, launcher, number, || stack(true));
+        // It may wait for an interpreter's lock, so it comes before ours.
+        let stack = stack(matches!(choice, Some(Ok(_))));
+        let record = |instrumented, arguments| {
+            Arc::new(Record {
+                kernel: kernel.clone(),
+                request,
+                number,
+                device: context.device,
+                stack: stack.clone(),
+                is_captured,
+                instrumented,
+                arguments,
+            })
+        };
+        self.history.lock().seen += 1;
+        let mut reason = None;
+        if let Some(choice) = choice {
+            self.log.prepare_for_launch();
+            let launch_instrumented = || match self.plan(&context, &kernel, choice, || choose(false)) {
+                Ok(mut plan) => {
+                    let variant = (plan.loaded.clone(), std::mem::take(&mut plan.pointers));
+                    self.launch_instrumented(&context, &record(Some(variant), plan.arguments.clone()), plan, launcher)
+                }
+                Err(why) => {
+                    reason = Some(why);
+                    Err(Code::NOT_SUPPORTED)
+                }
+            };
+            match self.streams.enqueue(launch_instrumented, |_| {}) {
+                Err(code) if !code.is_sticky() => _ = reason.get_or_insert(UncheckedReason::Resources),
+                status => {
+                    self.reporter.count(Counter::LaunchesChecked);
+                    return Ok(status?);
+                }
+            }
+        }
+        ::log::debug!("launch {number}: {} runs unchecked: {reason:?}", kernel.name);
+        self.history.lock().add_unconfirmed(&record(None, Vec::new()));
+        self.distrust_heap(&context);
+        // The driver loads a kernel at its first launch, which then waits for the device just as its instrumented kernel would have.
+        let is_busy = reason == Some(UncheckedReason::DeviceBusy);
+        let status = if is_busy { self.contexts.waiting(launch_original) } else { launch_original() };
+        let status = status.map_err(|code| self.kernels.explain_refusal(&context, Some(&kernel), &as_launched(), code));
+        match reason {
+            None => _ = self.reporter.count(Counter::LaunchesFiltered),
+            // Refusing it is all the checking that it needs.
+            Some(_) if matches!(&status, Err(Error::Refused(code, _)) if !code.is_sticky()) => {
+                self.reporter.count(Counter::LaunchesChecked);
+            }
+            Some(reason) => {
+                self.reporter.unchecked(UncheckedSubject::Kernel(kernel.name.clone()), reason, &DEVICE_CHECKS)
+            }
+        }
+        status
+    }
+
+    /// Without room for the cells of races, the kernel still gets its other checks.
+    fn plan<'a>(
+        &self,
+        context: &'a Context,
+        kernel: &Kernel,
+        choice: Made<Choice>,
+        without_races: impl FnOnce() -> Made<Choice>,
+    ) -> Made<Plan<'a>> {
+        match choice.and_then(|choice| self.equip(context, choice)) {
+            Err(reason @ UncheckedReason::NoShadow) => {
+                self.reporter.unchecked(UncheckedSubject::Kernel(kernel.name.clone()), reason, &[Check::Race]);
+                self.equip(context, without_races()?)
+            }
+            plan => plan,
+        }
+    }
+
+    /// A kernel without checks is about to run, which may free blocks and allocate others in their place.
+    fn distrust_heap(&self, context: &Context) {
+        let uses_heap = self.history.lock().uses_heap;
+        if uses_heap && let Some(channel) = context.channel() {
+            // It fails only in a context that has failed.
+            let _ = self.contexts.within(context, || channel.set(self.driver, abi::STATE_HEAP_OUTDATED, 1));
+        }
+    }
+
+    fn launch_instrumented(
+        &self,
+        context: &Arc<Context>,
+        record: &Arc<Record>,
+        Plan { arguments, table, sharing, private, cells, .. }: Plan<'_>,
+        launcher: &dyn LaunchCall,
+    ) -> Status {
+        let (loaded, pointers) = record.instrumented.as_ref().expect("the record of a instrumented");
+        let mut history = self.history.lock();
+        let id = history.remember(record).ok_or(Code::OUT_OF_MEMORY)?;
+        history.add_unconfirmed(record);
+        drop(history);
+        if record.is_captured {
+            for object in pointers.iter().filter_map(|pointer| pointer.object.as_ref()) {
+                object.captured_by.lock().push((context.id, id));
+            }
+        }
+        let bounds: Vec<_> = pointers.iter().map(|pointer| (pointer.bounds.clone(), pointer.policy)).collect();
+        let tag = cells.as_ref().map(|(tag, _)| *tag);
+        let ours =
+            abi::launch_argument(id, table, abi::Marking { tag: tag.map_or(0, |tag| tag.number), private }, &bounds);
+        let theirs = loaded.instrumented.parameters.iter().map(|bytes| &arguments[bytes.clone()]);
+        ::log::debug!("launch {}: {:?} is instrumented", record.number, record.request.shape(&record.kernel.name));
+        let launching = self.contexts.launching.read_recursive();
+        self.contexts.waiting(|| launcher.launch(loaded.function, &theirs.chain([&*ours]).collect::<Vec<_>>()))?;
+        drop(cells);
+
+        let Destination::Stream(stream) = record.request.destination else { return Ok(()) };
+        if record.is_captured {
+            return Ok(());
+        }
+        let stream = self.contexts.stream(stream);
+        let may_signal = sharing.may_signal(&loaded.instrumented);
+        let writes = sharing.may_write_host_memory(&loaded.instrumented);
+        self.contexts
+            .in_flight
+            .add(Some(stream), Unseen { writes, progress: !loaded.instrumented.tells_progress, end: may_signal });
+        context.may_wait_for_host.fetch_or(may_signal, Relaxed);
+        drop(launching);
+        let accesses = match tag {
+            Some(tag) if sharing.is_traced => self.accesses_of(context, (record, tag), &loaded.instrumented, &sharing),
+            _ => Vec::new(),
+        };
+        let mut timeline = self.streams.timeline.lock();
+        if may_signal {
+            self.streams.lose_track(&mut timeline);
+            timeline.gate(stream);
+        }
+        let actor = Actor::Kernel(record.kernel.name.as_str().into());
+        self.streams.add_work(&mut timeline, stream, actor, || record.stack.clone(), accesses);
+        Ok(())
+    }
+
+    /// Runs the launch of a graph, whose instrumented kernels search the latest table.
+    pub fn launch_graph(&self, call: &Call, stream: Handle, run: impl FnOnce() -> Status) -> Status {
+        if self.history.lock().has_captured() {
+            let stack = call.stack();
+            self.history.lock().graph_launch = Some(stack);
+            if let Some(context) = self.contexts.current()
+                && let Some(channel) = context.channel()
+            {
+                // With an old table, new objects are merely unknown.
+                let _ = self.contexts.table(&context, channel, &context.shadows.lock());
+            }
+        }
+        self.streams.timeline.lock().forget_events();
+        self.streams.gate(stream);
+        self.streams.enqueue_opaque(Some(stream), run)
+    }
+}

@@ -1,0 +1,111 @@
+//! The back end for a real GPU. The driver does the work; this follows along, and launches instrumented kernels.
+//!
+//! The program's modules load untouched, so their attributes and errors stay what they were, and a kernel that cannot
+//! be instrumented simply runs as it is.
+//!
+//! # Parts
+//!
+//! Each part uses only those above it.
+//!
+//! | part | keeps |
+//! | --- | --- |
+//! | [`ObjectTable`] | The program's allocations, by address. |
+//! | [`Contexts`] | What each context has on the device, its sticky error, and the work that may be in flight. |
+//! | [`Streams`] | The order of work, and its races. |
+//! | [`Kernels`] | The program's code, and the instrumented variants of each kernel. |
+//! | `History` | The launches that the device's log may name. |
+//! | [`Allocator`] | Nothing. It pads, poisons and quarantines. |
+//! | [`LogReader`] | The thread that watches the log. |
+//! | [`Launcher`] | Nothing. It chooses a variant and launches it. |
+//!
+//! # Lock order
+//!
+//! A thread that holds one of these takes only later ones:
+//!
+//! 1. `Kernel::prepared`
+//! 2. `Streams::timeline`, and then a trace's `pages`
+//! 3. `Context::shadows`
+//! 4. `Contexts::loading`, and then `Contexts::launching`
+//! 5. `Channel::reading`, and then `Loaded::races`
+//! 6. `Channel::tables`
+//!
+//! No lock is taken under any other, except the reporter's. The handler of a page fault takes the timeline, so the
+//! program's memory is never touched under it. A wait for the device under a lock is one that can be given up (see
+//! `contexts/settling.rs`), unless the device's work is known not to wait for the host.
+
+#![forbid(unsafe_code)]
+
+mod allocator;
+mod contexts;
+mod driver;
+mod history;
+mod kernels;
+mod launch;
+mod log;
+mod memory;
+mod streams;
+
+pub use allocator::Allocator;
+pub use contexts::Contexts;
+pub use driver::{ContextId, Driver, Handle, Owner, Status};
+pub use history::{Destination, Request};
+pub use kernels::{Image, Kernels};
+pub use launch::{LaunchCall, Launcher};
+pub use log::LogReader;
+pub use memory::ObjectTable;
+pub use streams::{Awaited, Streams};
+
+use findings::HostStack;
+use host::{Call, Reporter};
+use rules::calls::CallClass;
+
+pub struct Backend {
+    pub objects: &'static ObjectTable,
+    pub contexts: &'static Contexts,
+    pub streams: &'static Streams,
+    pub kernels: &'static Kernels,
+    pub allocator: Allocator,
+    pub log: &'static LogReader,
+    pub launcher: Launcher,
+}
+
+/// The parts last as long as the process, since threads of ours and signal handlers use them.
+fn lasting<T>(part: T) -> &'static T {
+    Box::leak(Box::new(part))
+}
+
+impl Backend {
+    pub fn new(driver: &'static dyn Driver, reporter: &'static Reporter) -> Backend {
+        let objects = lasting(ObjectTable::new(driver, reporter));
+        let contexts = lasting(Contexts::new(driver, reporter, objects));
+        let streams = lasting(Streams::new(driver, reporter, objects, contexts));
+        let kernels = lasting(Kernels::new(driver, reporter, contexts));
+        let history = lasting(parking_lot::Mutex::default());
+        let allocator = Allocator { driver, reporter, objects, contexts, streams, history };
+        let monitor = std::sync::Once::new();
+        let log = lasting(LogReader { driver, reporter, objects, contexts, streams, history, monitor });
+        let launcher = Launcher { driver, reporter, objects, contexts, streams, kernels, history, log };
+        Backend { objects, contexts, streams, kernels, allocator, log, launcher }
+    }
+
+    /// Runs a call that a failed context would refuse, and reports what kernels have found meanwhile.
+    ///
+    /// An instrumented kernel ends its offending threads instead of faulting, so the sticky error is ours to give.
+    pub fn guarded(&self, call: &Call, stack: impl Fn() -> HostStack, run: impl FnOnce() -> Status) -> Status {
+        if let Err(code) = self.contexts.sticky_error(call, &stack) {
+            // A failed context does no more work, so none is pending.
+            self.streams.timeline.lock().assume_all_done();
+            return Err(code);
+        }
+        let in_call = self.contexts.in_flight.enter_call();
+        let status = run();
+        self.log.collect(status.err().filter(|code| code.is_sticky()));
+        drop(in_call);
+        // A launch that has been accepted succeeds, however soon its kernel fails.
+        let waits_for_launches = || std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value != "0");
+        if self.contexts.has_failed() && status.is_ok() && call.class() == CallClass::Launch && !waits_for_launches() {
+            return status;
+        }
+        self.contexts.sticky_error(call, &stack).and(status)
+    }
+}

@@ -1,0 +1,353 @@
+//! Notices that a kernel has logged something or has faulted, reports it, and fails the context.
+
+mod evidence;
+mod monitor;
+mod nonfatal;
+
+pub(crate) use nonfatal::KnownRace;
+
+use crate::contexts::{Channel, Context};
+use crate::history::{History, Record};
+use crate::kernels::Loaded;
+use crate::{Awaited, Contexts, Destination, Driver, ObjectTable, Streams};
+use evidence::Evidence;
+use findings::{
+    Check, DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, Launch, Limit, StallEvidence, UncheckedReason,
+    UncheckedSubject,
+};
+use host::Reporter;
+use instrument::abi::{self, Entry, Tally};
+use parking_lot::Mutex;
+use rules::problems::{fault_in_run, sticky_code};
+use rules::{Api, Code};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
+
+pub(crate) const DEVICE_CHECKS: [Check; 5] = [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang];
+
+pub struct LogReader {
+    pub(crate) driver: &'static dyn Driver,
+    pub(crate) reporter: &'static Reporter,
+    pub(crate) objects: &'static ObjectTable,
+    pub(crate) contexts: &'static Contexts,
+    pub(crate) streams: &'static Streams,
+    pub(crate) history: &'static Mutex<History>,
+    pub(crate) monitor: Once,
+}
+
+/// What can be done with the device while its log is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Device {
+    OutOfReach,
+    /// Its memory can be read, and the program has waited for all work that is followed.
+    WaitedFor,
+    Idle,
+}
+
+/// What one launch has logged.
+struct Logged {
+    record: Arc<Record>,
+    entries: Vec<Entry>,
+    /// Empty if the device could not be asked.
+    tallies: Vec<Tally>,
+}
+
+impl LogReader {
+    /// Goes before each launch of an instrumented kernel, with no lock held.
+    pub(crate) fn prepare_for_launch(&'static self) {
+        self.monitor.call_once(|| platform::spawn("warpgrind-gpu", || self.watch()));
+        if self.history.lock().is_turning_over() {
+            for context in self.contexts_with_entries() {
+                self.report_log(&context, Device::OutOfReach);
+            }
+        }
+    }
+
+    fn contexts_with_entries(&self) -> Vec<Arc<Context>> {
+        self.contexts
+            .filtered(|context| context.failure.get().is_none() && context.channel().is_some_and(Channel::has_entries))
+    }
+
+    /// The number that the next launch will have at least.
+    pub fn launches_so_far(&self) -> u64 {
+        self.history.lock().unconfirmed.back().map_or(0, |record| record.number + 1)
+    }
+
+    /// The program has waited, and none of the launches `before` has failed.
+    pub fn confirm(&self, awaited: Awaited, before: u64) {
+        let (stream, device) = match awaited {
+            Awaited::Event(_) => return,
+            Awaited::Stream(handle) => (Some(Destination::Stream(handle)), Some(self.contexts.stream(handle).device)),
+            Awaited::Context(context) => (None, self.streams.device_of(context)),
+        };
+        let is_covered = |record: &Record| {
+            stream.is_none_or(|it| it == record.request.destination) && device.is_none_or(|it| it == record.device)
+        };
+        self.history
+            .lock()
+            .unconfirmed
+            .retain(|record| record.is_captured || record.number >= before || !is_covered(record));
+    }
+
+    /// `fault` is what the calling thread's context has just answered.
+    pub(crate) fn collect(&self, fault: Option<Code>) {
+        let pending = if self.contexts.is_capturing() { Vec::new() } else { self.contexts_with_entries() };
+        for context in &pending {
+            // A kernel that has left only non-fatal entries goes on, and may be waiting for the host.
+            if context.channel().is_some_and(Channel::has_faults) {
+                self.contexts.within(context, || {
+                    let status = self.driver.synchronize();
+                    self.report_log(context, if status.is_ok() { Device::Idle } else { Device::OutOfReach });
+                });
+            } else if fault.is_some() {
+                self.report_log(context, Device::OutOfReach);
+            } else if self.streams.timeline.lock().is_idle() {
+                // The log can start afresh only while no instrumented kernel runs or is being launched.
+                let no_launch = self.contexts.launching.try_write().filter(|_| self.contexts.in_flight.is_empty());
+                let device = if no_launch.is_some() { Device::Idle } else { Device::WaitedFor };
+                self.contexts.within(context, || self.report_log(context, device));
+            }
+        }
+        if let Some((code, context)) = fault.and_then(|code| Some((code, self.contexts.current()?)))
+            && context.failure.get().is_none()
+        {
+            self.report_fault(&context, code);
+        }
+    }
+
+    /// Waits for the instrumented kernels that are still running, since the program is about to end them.
+    pub fn finish(&self) {
+        self.streams.timeline.lock().assume_all_done();
+        let running: Vec<_> =
+            self.history.lock().unconfirmed.iter().filter(|it| it.instrumented.is_some()).cloned().collect();
+        if self.contexts.is_capturing() || running.is_empty() {
+            return self.collect(None);
+        }
+        let _in_call = self.contexts.in_flight.enter_call();
+        let contexts = self.contexts.all();
+        for context in contexts.iter().filter(|context| context.channel().is_some() && context.failure.get().is_none())
+        {
+            let Some(status) = self.contexts.settle_patiently(context) else {
+                self.report_log_unaided(context);
+                if context.failure.get().is_some() {
+                    continue;
+                }
+                for record in &running {
+                    let kernel = UncheckedSubject::Kernel(record.kernel.name.clone());
+                    self.reporter.unchecked(kernel, UncheckedReason::LeftRunning, &DEVICE_CHECKS);
+                }
+                continue;
+            };
+            self.contexts.within(context, || self.collect(status.err().filter(|code| code.is_sticky())));
+        }
+        self.history.lock().unconfirmed.retain(|record| record.is_captured);
+    }
+
+    /// Reports what has been logged, without a call of the driver.
+    fn report_log_unaided(&self, context: &Context) {
+        self.report_log(context, Device::OutOfReach);
+    }
+
+    fn report_log(&self, context: &Context, device: Device) {
+        let Some(channel) = context.channel() else { return };
+        let _reading = channel.reading.lock();
+        let mut launches = self.by_launch(channel.take_entries());
+        if device != Device::OutOfReach {
+            self.add_tallies(channel, &mut launches);
+        }
+        for Logged { record, entries, tallies } in launches {
+            if context.failure.get().is_none() {
+                self.report_launch(context, &record, &entries, &tallies, None);
+            }
+        }
+        if channel.take_overflow() {
+            self.reporter.unchecked(
+                UncheckedSubject::LaterLaunches,
+                UncheckedReason::LogFull,
+                &[Check::Init, Check::Race, Check::Sync],
+            );
+        }
+        if device == Device::Idle {
+            for word in [abi::STATE_LOG_LENGTH, abi::STATE_LOG_IS_FULL] {
+                // It fails only in a context that has failed.
+                let _ = channel.set(self.driver, word, 0);
+            }
+        }
+    }
+
+    /// In the order of each launch's first entry.
+    fn by_launch(&self, entries: Vec<Entry>) -> Vec<Logged> {
+        let (mut launches, mut indices) = (Vec::new(), FxHashMap::default());
+        for entry in entries {
+            let index = *indices.entry(entry.launch).or_insert_with(|| {
+                let record = self.history.lock().by_id(entry.launch).cloned()?;
+                launches.push(Logged { record, entries: Vec::new(), tallies: Vec::new() });
+                Some(launches.len() - 1)
+            });
+            match index {
+                Some(index) => launches[index].entries.push(entry),
+                None => self.reporter.limit_hit(UncheckedSubject::Program, Limit::ForgottenLaunches, &DEVICE_CHECKS),
+            }
+        }
+        launches
+    }
+
+    /// A variant's tallies cover all of its launches. The first of them gets what the others' entries leave.
+    fn add_tallies(&self, channel: &Channel, launches: &mut [Logged]) {
+        let mut firsts = FxHashMap::default();
+        for index in 0..launches.len() {
+            let Some((loaded, _)) = &launches[index].record.instrumented else { continue };
+            let first = *firsts.entry(Arc::as_ptr(loaded)).or_insert(index);
+            if first == index {
+                launches[index].tallies = self.take_tallies(channel, loaded);
+                continue;
+            }
+            let (earlier, later) = launches.split_at_mut(index);
+            for entry in &later[0].entries {
+                if let Some(tally) = earlier[first].tallies.get_mut(entry.site as usize) {
+                    tally.count = tally.count.saturating_sub(1);
+                }
+            }
+        }
+    }
+
+    /// Reads how often each site has offended, and starts the tallies afresh.
+    fn take_tallies(&self, channel: &Channel, loaded: &Loaded) -> Vec<Tally> {
+        let mut sites = vec![0; loaded.instrumented.sites.len() * abi::SITE_BYTES as usize];
+        let mut exchange = || {
+            self.driver.read(channel.stream, loaded.sites, &mut sites)?;
+            let tallies = abi::take_tallies(&mut sites);
+            self.driver.write(channel.stream, loaded.sites, &sites).map(|()| tallies)
+        };
+        exchange().unwrap_or_default()
+    }
+
+    /// Does nothing if the original ran. `stall` is why the threads in loops were stopped.
+    fn with_evidence(
+        &self,
+        context: &Context,
+        record: &Record,
+        stall: StallEvidence,
+        report: impl FnOnce(&Evidence<'_>, &Launch),
+    ) {
+        let Some((loaded, pointers)) = &record.instrumented else { return };
+        let launch = record.launch(self.history.lock().graph_launch.clone());
+        let is_tally_its_own = self.history.lock().is_latest_of_kernel(record);
+        let stack_limit = context.stack_limit.lock().map_or(0, |limit| limit.asked);
+        let evidence = Evidence {
+            instrumented: &loaded.instrumented,
+            module: &|| record.kernel.source.as_ref()?.1.module(loaded.architectures).ok()?,
+            arguments: &record.arguments,
+            pointers,
+            object_around: &|address| self.objects.around(address),
+            is_host_memory: &|address| self.driver.is_host_memory(address),
+            stall,
+            stack_limit,
+            shape: &launch.shape,
+            cluster: record.request.mode.cluster.or(record
+                .kernel
+                .directives
+                .get()
+                .and_then(|it| it.as_ref()?.reqnctapercluster)),
+            is_tally_its_own,
+            variable: &|name| loaded.address_of(name),
+        };
+        report(&evidence, &launch);
+    }
+
+    /// `fault` is the hardware's own code, if it has ended the context.
+    fn report_launch(
+        &self,
+        context: &Context,
+        record: &Record,
+        entries: &[Entry],
+        tallies: &[Tally],
+        fault: Option<Code>,
+    ) {
+        let Some((loaded, _)) = &record.instrumented else { return };
+        let (stall, spares_display) =
+            match self.contexts.budget(context).filter(|_| !context.is_deadlocked.load(Relaxed)) {
+                Some((budget, spares)) => (StallEvidence::Timeout { milliseconds: budget.as_millis() as u64 }, spares),
+                None => (StallEvidence::Proof, false),
+            };
+        self.with_evidence(context, record, stall, |evidence, launch| {
+            let keep_going = self.reporter.settings.keep_going && fault.is_none();
+            let found = evidence.findings(entries, tallies, keep_going, &mut loaded.races.lock());
+            let kernel = || UncheckedSubject::Kernel(launch.shape.kernel.clone());
+            for (reason, checks) in found.gaps {
+                self.reporter.unchecked(kernel(), reason, checks);
+            }
+            for defect in found.defects {
+                let code = fault_in_run(&defect.problem, keep_going).map(sticky_code);
+                if spares_display && matches!(defect.problem, DeviceProblem::Stall(_)) {
+                    self.reporter.unchecked(kernel(), UncheckedReason::SparedDisplay, &Check::ALL);
+                } else {
+                    self.reporter.device_defect(launch, defect);
+                }
+                if let Some(code) = code {
+                    self.contexts.fail(context, fault.unwrap_or(code), Some(record.number));
+                }
+            }
+        });
+    }
+
+    /// The hardware has ended the context, and no instrumented kernel has logged why.
+    fn report_fault(&self, context: &Context, code: Code) {
+        let unconfirmed = std::mem::take(&mut self.history.lock().unconfirmed);
+        if code == Code::ILLEGAL_ADDRESS
+            && let Some((record, entries)) = self.likeliest_unverified(context, &unconfirmed)
+        {
+            return self.report_launch(context, &record, &entries, &[], Some(code));
+        }
+        // A fully checked kernel would have told, unless it was only too slow.
+        let could_have = |record: &&Arc<Record>| {
+            code == Code::LAUNCH_TIMEOUT
+                || record.instrumented.as_ref().is_none_or(|(loaded, _)| !loaded.instrumented.unchecked.is_empty())
+        };
+        let mut suspects: Vec<_> = unconfirmed.iter().filter(could_have).collect();
+        if suspects.is_empty() {
+            suspects.extend(&unconfirmed);
+        }
+        let Some(record) = suspects.pop() else { return };
+        let problem = match code {
+            Code::LAUNCH_TIMEOUT => DeviceProblem::Watchdog { instrumented: record.instrumented.is_some() },
+            _ => {
+                let other_kernels = suspects.iter().map(|record| record.kernel.name.clone()).collect();
+                DeviceProblem::HardwareFault { code: code.described(Api::Runtime), other_kernels }
+            }
+        };
+        let frames = vec![DeviceFrame { function: record.kernel.name.clone(), ..DeviceFrame::default() }];
+        let defect = DeviceDefect {
+            problem,
+            place: DevicePlace { frames, ..DevicePlace::default() },
+            threads: Default::default(),
+            count: 1,
+        };
+        let launch = record.launch(self.history.lock().graph_launch.clone());
+        self.reporter.device_defect(&launch, defect);
+        self.contexts.fail(context, code, Some(record.number));
+    }
+
+    /// The accesses of one unconfirmed launch to memory that was not known to be valid, and is not the device's heap.
+    fn likeliest_unverified(
+        &self,
+        context: &Context,
+        unconfirmed: &VecDeque<Arc<Record>>,
+    ) -> Option<(Arc<Record>, Vec<Entry>)> {
+        let Some(channel) = context.channel() else { return None };
+        let mut entries = channel.take_unverified();
+        let launches = self.history.lock();
+        let is_unconfirmed =
+            |record: &&Arc<Record>| unconfirmed.iter().any(|it| Arc::ptr_eq(&it.kernel, &record.kernel));
+        entries.retain(|entry| {
+            let instrumented =
+                launches.by_id(entry.launch).filter(is_unconfirmed).and_then(|record| record.instrumented.as_ref());
+            instrumented.is_some() && self.driver.range(entry.address()).is_none()
+        });
+        let launch = entries.last().filter(|_| !launches.uses_heap)?.launch;
+        entries.retain(|entry| entry.launch == launch);
+        Some((launches.by_id(launch)?.clone(), entries))
+    }
+}

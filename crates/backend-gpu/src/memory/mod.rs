@@ -1,0 +1,137 @@
+//! The program's allocations, and the checks that need nothing else.
+
+mod arguments;
+mod objects;
+
+pub(crate) use arguments::Pointer;
+pub(crate) use objects::{Freed, Object, Objects};
+
+use crate::Driver;
+use findings::{AccessKind, Check, Counter, HostStack, Limit, MemoryObject, ObjectKind, UncheckedSubject};
+use host::{Call, Reporter};
+use parking_lot::RwLock;
+use rules::transfers::{Residence, Side};
+use rules::{Code, Error, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub struct ObjectTable {
+    driver: &'static dyn Driver,
+    reporter: &'static Reporter,
+    pub(crate) all: RwLock<Objects>,
+    has_guarded: AtomicBool,
+}
+
+impl ObjectTable {
+    pub(crate) fn new(driver: &'static dyn Driver, reporter: &'static Reporter) -> ObjectTable {
+        ObjectTable { driver, reporter, all: RwLock::default(), has_guarded: false.into() }
+    }
+
+    /// Whether the program has ever had pinned or managed memory.
+    pub(crate) fn has_guarded(&self) -> bool {
+        self.has_guarded.load(Relaxed)
+    }
+
+    pub(crate) fn insert(&self, object: Object) {
+        self.has_guarded.fetch_or(object.is_guarded(), Relaxed);
+        let replaces_freed = self.all.write().insert(object);
+        if replaces_freed {
+            self.reporter.limit_hit(UncheckedSubject::Program, Limit::ReusedAddresses, &[Check::Memory]);
+        }
+    }
+
+    /// `object` is the one around the side's address.
+    pub(crate) fn residence(&self, side: &Side, object: Option<&Arc<Object>>) -> Residence {
+        match object {
+            Some(object) => Residence::of(object.description.kind, object.device),
+            // Variables, arrays, and what the program has mapped or imported.
+            None if side.is_device || self.driver.range(side.address).is_some() => Residence::Unified,
+            None => Residence::Pageable,
+        }
+    }
+
+    /// The allocation at the address, unless it is a freed one whose address the driver has given to something else.
+    pub(crate) fn around(&self, address: u64) -> Option<Arc<Object>> {
+        let objects = self.all.read();
+        let object = objects.allocations.around(address)?;
+        let is_current = match object.freed.get() {
+            None => true,
+            Some(freed) if freed.in_stream_order || objects.is_quarantined(object) => true,
+            Some(_) => self.driver.range(address).is_none() && !self.driver.is_host_memory(address),
+        };
+        is_current.then(|| object.clone())
+    }
+
+    /// Judges one side of a copy or a fill. The driver cannot, since it takes the padding for part of the object.
+    pub(crate) fn check_range(&self, access: AccessKind, address: u64, bytes: u64) -> Result {
+        let object = self.around(address).filter(|it| bytes > 0 && it.description.kind != ObjectKind::Registered);
+        let problem =
+            object.and_then(|it| rules::access::judge_range(&it.describe(), it.is_freed(), access, address, bytes));
+        problem.map_or(Ok(()), |problem| Err(Code::INVALID_VALUE.because(problem)))
+    }
+
+    /// Reports an output that a closed library's kernels would overrun. Looking at it counts as a checked launch.
+    pub fn accepts_library_output(&self, call: &Call, address: u64, bytes: u64) -> bool {
+        if self.around(address).is_some() {
+            self.reporter.count(Counter::LaunchesSeen);
+            self.reporter.count(Counter::LaunchesChecked);
+        }
+        let Err(Error::Refused(_, problem)) = self.check_range(AccessKind::Write, address, bytes) else { return true };
+        self.reporter.error_in_call(call, *problem);
+        false
+    }
+
+    /// The size that the program asked for, of the allocation that starts at the address.
+    pub fn size_of(&self, address: u64) -> Option<u64> {
+        self.around(address).filter(|it| it.bytes().start == address).map(|it| it.description.size)
+    }
+
+    pub fn pools_are_followed(&self) {
+        self.all.write().has_pools = true;
+    }
+
+    /// A framework's pool has given `bytes` to a tensor or an array.
+    pub fn pool_allocated(&self, bytes: Range<u64>) {
+        let (address, size, kind) = (bytes.start, bytes.end - bytes.start, ObjectKind::Device);
+        let description =
+            MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+        self.all.write().pooled.insert(Arc::new(Object::new(description)));
+    }
+
+    /// A pool has taken a block back, or is about to use it for something else.
+    pub fn pool_reclaimed(&self, block: Range<u64>) {
+        self.all.write().pooled.remove(block);
+    }
+
+    /// The program frees an object after the runtime has shut down, as destructors of statics do.
+    pub fn freed_too_late(&self, address: u64) {
+        let objects = self.all.read();
+        if let Some(object) = objects.unfreed().find(|object| object.bytes().start == address) {
+            let _ = object.freed.set(Freed { stack: HostStack::default(), in_stream_order: false });
+        }
+    }
+
+    /// The driver knows every address, so a search of the process for pointers would find them all. Instead, an
+    /// allocation counts as lost if its place in the program's memory was allocated into again after a launch.
+    pub fn report_leaks(&self) {
+        if !self.reporter.settings.has(Check::Leak) || self.reporter.found_error() {
+            return;
+        }
+        let objects = self.all.read();
+        let unfreed: Vec<_> = objects.unfreed().filter(|it| it.description.kind != ObjectKind::Registered).collect();
+        let mut latest = FxHashMap::default();
+        for Object { description, stored_at: (place, launches), .. } in unfreed.iter().map(|object| &***object) {
+            let known = latest.entry((place, &description.allocated)).or_insert(*launches);
+            *known = (*launches).max(*known);
+        }
+        let is_lost = |it: &&&Arc<Object>| it.stored_at.1 < latest[&(&it.stored_at.0, &it.description.allocated)];
+        let lost: FxHashSet<_> = unfreed.iter().filter(is_lost).map(|it| it.description.address).collect();
+        let descriptions = unfreed.iter().map(|object| object.description.clone()).collect();
+        let find_lost = |sorted: &[MemoryObject]| sorted.iter().map(|object| lost.contains(&object.address)).collect();
+        for leak in rules::find_leaks(descriptions, find_lost) {
+            self.reporter.host_defect(leak);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Races between streams and with the host: the program's calls that queue work or wait for it.
+//!
+//! The rules are those of [`host::order`]. As there, pages that pending work uses are protected. But the driver takes
+//! protected managed memory from the device too, so that is closed only while the device is idle.
+
+mod host_accesses;
+mod timeline;
+mod transfers;
+
+use crate::contexts::{Stream, Unseen};
+use crate::{Contexts, Driver, Handle, ObjectTable, Status};
+use findings::{Check, HostStack, Limit, UncheckedSubject};
+use host::order::{Access, Actor, HostMemory, Operation, Stamp, StreamRaces};
+use host::{Call, Reporter};
+use host_accesses::in_driver;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use timeline::Timeline;
+
+pub struct Streams {
+    driver: &'static dyn Driver,
+    reporter: &'static Reporter,
+    objects: &'static ObjectTable,
+    contexts: &'static Contexts,
+    pub(crate) timeline: Mutex<Timeline>,
+}
+
+/// What the host has waited for.
+#[derive(Clone, Copy)]
+pub enum Awaited {
+    Stream(Handle),
+    Event(Handle),
+    /// Without a handle, the calling thread's.
+    Context(Option<Handle>),
+}
+
+impl Streams {
+    pub(crate) fn new(
+        driver: &'static dyn Driver,
+        reporter: &'static Reporter,
+        objects: &'static ObjectTable,
+        contexts: &'static Contexts,
+    ) -> Streams {
+        let timeline = Mutex::new(Timeline::new(StreamRaces::new(reporter, HostMemory::Real)));
+        Streams { driver, reporter, objects, contexts, timeline }
+    }
+
+    pub fn created(&self, call: &Call, handle: Handle, non_blocking: bool) {
+        let (stream, stack) = (self.contexts.stream_created(handle), call.stack());
+        self.timeline.lock().create(stream, non_blocking, stack);
+    }
+
+    pub fn destroyed(&self, handle: Handle) {
+        self.contexts.in_flight.stream_destroyed(self.contexts.stream(handle));
+    }
+
+    pub fn event_recorded(&self, event: Handle, handle: Handle) {
+        let (is_captured, stream) = (self.contexts.is_captured(handle), self.contexts.stream(handle));
+        let mut timeline = self.timeline.lock();
+        if is_captured { timeline.forget_event(event) } else { timeline.record(event, stream) }
+    }
+
+    pub fn event_destroyed(&self, event: Handle) {
+        self.timeline.lock().forget_event(event);
+    }
+
+    pub fn waits_for(&self, handle: Handle, event: Handle) {
+        if !self.contexts.is_captured(handle) {
+            let stream = self.contexts.stream(handle);
+            self.timeline.lock().wait_for_event(stream, event);
+        }
+    }
+
+    /// `None` for a context that is not known, which may stand for any.
+    pub(crate) fn device_of(&self, context: Option<Handle>) -> Option<u32> {
+        let context = match context {
+            Some(handle) => self.contexts.find(|context| context.handle == handle),
+            None => self.contexts.current(),
+        };
+        context.map(|context| context.device)
+    }
+
+    pub fn host_waited(&self, awaited: Awaited) {
+        let in_flight = &self.contexts.in_flight;
+        let mut timeline = self.timeline.lock();
+        match awaited {
+            Awaited::Stream(handle) => {
+                let stream = self.contexts.stream(handle);
+                timeline.host_waited_for_stream(stream);
+                in_flight.waited_for(|busy| busy == Some(stream));
+            }
+            Awaited::Event(event) => {
+                let clock = timeline.event(event);
+                timeline.host_waited(&clock);
+            }
+            Awaited::Context(context) => {
+                let device = self.device_of(context);
+                match device {
+                    Some(device) => timeline.host_waited_for_device(device),
+                    None => timeline.host_waited_for_all(),
+                }
+                in_flight.waited_for(|busy| busy.zip(device).is_none_or(|(busy, device)| busy.device == device));
+            }
+        }
+        self.protect_pending(&mut timeline);
+    }
+
+    fn protect_pending(&self, timeline: &mut Timeline) {
+        timeline
+            .races
+            .set_device_may_write(timeline.calls_in_progress > 0 || self.contexts.in_flight.may_write_unseen());
+        timeline.races.protect_pending();
+    }
+
+    /// The stream is about to get work that may run the host's code, or wait for it.
+    pub fn gate(&self, handle: Handle) {
+        if !self.contexts.is_captured(handle) {
+            let stream = self.contexts.stream(handle);
+            self.timeline.lock().gate(stream);
+            self.contexts.in_flight.add(Some(stream), Unseen { end: true, ..Unseen::default() });
+        }
+    }
+
+    /// Runs a call that hands work to the device, and then `note`, if it has succeeded.
+    pub(crate) fn enqueue(&self, run: impl FnOnce() -> Status, note: impl FnOnce(&mut Timeline)) -> Status {
+        let mut timeline = self.timeline.lock();
+        timeline.calls_in_progress += 1;
+        timeline.races.set_device_may_write(true);
+        timeline.races.set_managed_open(true);
+        drop(timeline);
+        let status = in_driver(run);
+        let mut timeline = self.timeline.lock();
+        timeline.calls_in_progress -= 1;
+        if status.is_ok() {
+            note(&mut timeline);
+        }
+        if timeline.calls_in_progress == 0 && timeline.races.has_pending_managed() {
+            let contexts = self.contexts.all();
+            if contexts.iter().all(|context| self.contexts.settle(context)) {
+                timeline.races.set_managed_open(false);
+            }
+        }
+        self.protect_pending(&mut timeline);
+        status
+    }
+
+    /// Runs a call whose work is not followed: it may touch anything, wait for anything and tell the host.
+    pub fn enqueue_opaque(&self, stream: Option<Handle>, run: impl FnOnce() -> Status) -> Status {
+        if let Some(context) = self.contexts.current() {
+            context.may_wait_for_host.store(true, Relaxed);
+        }
+        let stream = stream.map(|handle| self.contexts.stream(handle));
+        self.lose_track(&mut self.timeline.lock());
+        let run = || {
+            let _launching = self.contexts.launching.read_recursive();
+            run()?;
+            self.contexts.in_flight.add(stream, Unseen { writes: true, progress: true, end: false });
+            Ok(())
+        };
+        self.enqueue(run, |timeline| {
+            if let Some(stream) = stream {
+                timeline.issue(stream);
+            }
+        })
+    }
+
+    /// Work that is not followed may order anything, so all work so far counts as done.
+    pub(crate) fn lose_track(&self, timeline: &mut Timeline) {
+        if timeline.races.has_pending() && !timeline.is_idle() {
+            self.list_unfollowed_work(timeline);
+        }
+        timeline.assume_all_done();
+    }
+
+    /// With one stream and no memory that the host can reach, there was no race to miss.
+    fn list_unfollowed_work(&self, timeline: &Timeline) {
+        if timeline.has_concurrency || self.objects.has_guarded() {
+            self.reporter.limit_hit(UncheckedSubject::StreamRaces, Limit::UnfollowedWork, &[Check::Race]);
+        }
+    }
+
+    pub(crate) fn add_work(
+        &self,
+        timeline: &mut Timeline,
+        stream: Stream,
+        actor: Actor,
+        stack: impl FnOnce() -> HostStack,
+        accesses: Vec<Access>,
+    ) -> Stamp {
+        let (stamp, clock) = timeline.issue(stream);
+        if accesses.is_empty() || !self.reporter.settings.has(Check::Race) {
+            return stamp;
+        }
+        if timeline.is_gated() {
+            self.list_unfollowed_work(timeline);
+        } else {
+            let operation = Operation { stamp, clock, stream: timeline.name(stream), actor, stack: stack() };
+            timeline.races.finished(self.reporter, Arc::new(operation), accesses);
+        }
+        stamp
+    }
+}

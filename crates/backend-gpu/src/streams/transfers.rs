@@ -1,0 +1,127 @@
+//! Copies and fills.
+
+use super::Streams;
+use crate::contexts::Unseen;
+use crate::memory::Object;
+use crate::{Handle, Status};
+use findings::{AccessKind, HostProblem};
+use host::Call;
+use host::order::{Access, Actor};
+use rules::Result;
+use rules::options::SYNCHRONOUS_MEMORY_OPERATIONS;
+use rules::transfers::{self, Blocking, Extent, HostWait, Request, Side, Transfer};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A copy of this many bytes that takes seconds is waiting for earlier work.
+const MAX_QUICK_COPY: u64 = 256 << 20;
+
+/// The bytes that one side touches.
+struct Touched {
+    side: Side,
+    extent: Extent,
+    writes: bool,
+    object: Option<Arc<Object>>,
+}
+
+impl Touched {
+    fn hull(&self) -> Range<u64> {
+        self.side.address..self.side.address.saturating_add(self.side.span(self.extent))
+    }
+
+    fn access(&self) -> Option<Access> {
+        let object = self.object.as_ref()?.for_ordering()?;
+        Some(Access::plain(object, self.writes, self.side.ranges(self.extent, object.address)))
+    }
+}
+
+impl Streams {
+    /// Checks and runs a copy or a fill. `run` is the program's own call.
+    pub fn transfer(
+        &self,
+        call: &Call,
+        handle: Handle,
+        (request, blocking): (Request, Blocking),
+        run: impl FnOnce() -> Status,
+    ) -> Result {
+        let mut touched = self.touched_by(&request);
+        touched.retain(|it| !it.extent.contains(&0));
+        for it in &touched {
+            let access = if it.writes { AccessKind::Write } else { AccessKind::Read };
+            self.objects.check_range(access, it.side.address, it.side.span(it.extent))?;
+        }
+        if touched.is_empty() || self.contexts.is_captured(handle) {
+            return Ok(run()?);
+        }
+        let is_strict = || self.driver.context_flags().is_ok_and(|flags| flags & SYNCHRONOUS_MEMORY_OPERATIONS != 0);
+        let residence = |it: &Touched| self.objects.residence(&it.side, it.object.as_ref());
+        let wait = match &request {
+            Request::Copy(_) => {
+                transfers::copy_waits(residence(&touched[1]), residence(&touched[0]), blocking, is_strict)
+            }
+            Request::Fill(_) => transfers::fill_waits(residence(&touched[0]), blocking, is_strict),
+            Request::Batch(_) => HostWait::Nothing,
+            // Whoever sees the word learns how far the stream has got.
+            Request::Word { .. } => return Ok(self.enqueue_opaque(Some(handle), run)?),
+        };
+        let stream = self.contexts.stream(handle);
+        self.enqueue(
+            || self.run_transfer(&touched, run),
+            |timeline| {
+                if wait == HostWait::AllDevices {
+                    timeline.host_waited_for_all();
+                }
+                let (is_recorded, actor) = (!timeline.is_gated(), Actor::of_transfer(call.name, blocking, wait));
+                let accesses = touched.iter().filter_map(Touched::access).collect();
+                let stamp = self.add_work(timeline, stream, actor, || call.stack(), accesses);
+                let in_flight = &self.contexts.in_flight;
+                match wait {
+                    HostWait::Nothing => {
+                        return in_flight
+                            .add(Some(stream), Unseen { writes: !is_recorded, progress: true, end: false });
+                    }
+                    HostWait::EarlierWork => timeline.host_waited_before(stream, stamp),
+                    HostWait::Completion | HostWait::AllDevices => timeline.host_waited_for_stream(stream),
+                }
+                in_flight.waited_for(|busy| busy == Some(stream));
+            },
+        )?;
+        if let Request::Batch(copies) = &request
+            && let Some(misuse) = transfers::dependency_in(copies.iter().map(|(copy, _)| copy))
+        {
+            self.reporter.error_in_call(call, HostProblem::ApiError(misuse));
+        }
+        Ok(())
+    }
+
+    /// A copy's source comes before its destination.
+    fn touched_by(&self, request: &Request) -> Vec<Touched> {
+        let touch =
+            |side: Side, extent, writes| Touched { side, extent, writes, object: self.objects.around(side.address) };
+        let of_copy = |copy: &Transfer| [touch(copy.from, copy.extent, false), touch(copy.to, copy.extent, true)];
+        match request {
+            Request::Copy(copy) => of_copy(copy).into(),
+            Request::Fill(fill) | Request::Word { fill, .. } => vec![touch(fill.to, fill.extent, true)],
+            // A source that is read during the call is not in use afterwards.
+            Request::Batch(copies) => {
+                let sides =
+                    |(copy, is_read_now): &(Transfer, bool)| of_copy(copy).into_iter().skip(usize::from(*is_read_now));
+                copies.iter().flat_map(sides).collect()
+            }
+        }
+    }
+
+    fn run_transfer(&self, touched: &[Touched], run: impl FnOnce() -> Status) -> Status {
+        // The driver may do a copy of pinned memory on this thread.
+        for it in touched {
+            if let Some(object) = &it.object
+                && object.is_guarded()
+                && let Some(object) = object.for_ordering()
+            {
+                self.timeline.lock().races.open_for_driver(object, it.hull(), it.writes);
+            }
+        }
+        let is_quick = touched.iter().all(|it| it.side.span(it.extent) <= MAX_QUICK_COPY);
+        if is_quick { self.contexts.waiting(run) } else { run() }
+    }
+}

@@ -1,0 +1,102 @@
+//! What a run could not check. Unchecked must never look like clean, so whatever gives up says so with one of these.
+
+use serde::{Deserialize, Serialize};
+
+/// Something that ran without some or all of the checks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct UncheckedItem {
+    pub subject: UncheckedSubject,
+    pub reason: UncheckedReason,
+    pub checks: Vec<crate::Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum UncheckedSubject {
+    /// Mangled.
+    Kernel(String),
+    LaterLaunches,
+    /// All that the process does.
+    Program,
+    StreamRaces,
+    /// The host's own accesses to memory given to `cudaHostRegister`.
+    RegisteredMemory,
+    /// The host's own accesses to the pinned or managed memory that this kernel, mangled, or this call was using.
+    HostAccesses(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum UncheckedReason {
+    NoPtx,
+    /// The pages are the program's, so they cannot be protected.
+    ForeignPages,
+    /// Pending work is not known to use all of a page, so the page cannot be protected.
+    PartOfPage,
+    /// The program blocks `SIGSEGV`, so no page can be protected.
+    BlockedSignals,
+    /// These instructions ran unchecked; the rest of the kernel was checked.
+    Instructions(Vec<String>),
+    /// The checks would not leave room for the launch.
+    Resources,
+    /// The PTX could not be read or rewritten.
+    NotInstrumented(String),
+    /// The kernel was stopped before a display's watchdog could end it.
+    SparedDisplay,
+    /// The kernel orders its threads in a way that a real GPU's checks cannot follow.
+    UnfollowedOrder,
+    /// The kernel may have read an undefined value, and is too large to follow it by default.
+    UnfollowedValue,
+    /// The kernel is too large for these checks on a real GPU, is recursive, or moves registers between its warps.
+    KernelShape,
+    /// The device had no room for the record of accesses, or was too busy to empty it.
+    NoShadow,
+    /// Loading the checks would have waited for work that may itself be waiting for this launch.
+    DeviceBusy,
+    /// The device's log filled up before the program waited for the device.
+    LogFull,
+    /// The kernel was still running when the program, or its context, ended.
+    LeftRunning,
+    /// The launch is part of a graph, so races in global memory were not looked for.
+    InGraph,
+    /// Only the kernel's first launches were compared with other streams and with the host.
+    LaterStreamRaces,
+    /// A launch did not record its bytes, since the program seemed unable to make a stream that could race with it.
+    UnforeseenStream,
+    /// One stream had too many different accesses pending on one part of an object, and the oldest were dropped.
+    LongQueue,
+    Limit(Limit),
+}
+
+/// A cap that a run has hit, so that a finding may be missing or say less. `rules::limits` has the numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Limit {
+    /// An address or a handle is unknown, and may be one that was freed too long ago to be remembered.
+    ForgottenFrees,
+    /// The search for lost memory had used up its budget.
+    LeakSearch,
+    /// The sizes of the host's own buffers were no longer looked up.
+    HostBuffers,
+    /// A write was ordered after the reads that were kept of a byte, and others had been dropped.
+    DroppedReads,
+    /// A race was excused by a flag that is not known to be the right one.
+    UnmatchedFlag,
+    /// The kernel printed more than is kept.
+    PrintedOutput,
+    /// The kernel has so many chains of calls that some findings lack their callers.
+    CallChains,
+    /// Racing writes were taken to store the same value, since their hashes agree.
+    ValueHash,
+    /// Only part of what a launch touched could be compared with other streams.
+    PartOfRange,
+    /// Work whose accesses and order are not followed ran beside other work.
+    UnfollowedWork,
+    /// Entries of the device's log came from launches that were no longer remembered.
+    ForgottenLaunches,
+    /// The kernel has more pointers among its arguments than can be given their bounds.
+    PointerArguments,
+    /// The driver gave the address of freed memory to a new allocation.
+    ReusedAddresses,
+    /// The kernel has a local frame that is too large to be marked as undefined.
+    LargeFrame,
+    /// The kernel is recursive, and has more stack than it would have unchecked.
+    StackAllowance,
+}

@@ -1,0 +1,224 @@
+//! The kinds of finding, and what can go wrong inside a kernel.
+
+use crate::{
+    BadAccess, BadPointer, Check, DevicePlace, MemoryObject, MemoryOwner, MemorySpace, Race, Stall, StallEvidence,
+    ThreadSet, ValueUse,
+};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+macro_rules! kinds {
+    ($($variant:ident $name:literal $check:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Kind {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Kind {
+            pub const ALL: &[Kind] = &[$(Kind::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Kind::$variant => $name,)* }
+            }
+
+            /// The check that finds it.
+            pub fn check(self) -> Check {
+                match self { $(Kind::$variant => Check::$check,)* }
+            }
+
+            pub fn named(name: &str) -> Option<Kind> {
+                Kind::ALL.iter().copied().find(|kind| kind.name() == name)
+            }
+        }
+    };
+}
+
+kinds! {
+    OutOfBounds "out-of-bounds" Memory,
+    Misaligned "misaligned" Memory,
+    UseAfterFree "use-after-free" Memory,
+    InvalidFree "invalid-free" Memory,
+    InvalidPointer "invalid-pointer" Memory,
+    HostAccess "host-access" Memory,
+    StackOverflow "stack-overflow" Memory,
+    UninitializedRead "uninitialized-read" Init,
+    SharedRace "shared-race" Race,
+    GlobalRace "global-race" Race,
+    StreamRace "stream-race" Race,
+    BarrierDivergence "barrier-divergence" Sync,
+    WarpMask "warp-mask" Sync,
+    Hang "hang" Hang,
+    Deadlock "deadlock" Hang,
+    Watchdog "watchdog" Hang,
+    LaunchConfig "launch-config" Api,
+    ApiError "api-error" Api,
+    Assert "assert" Api,
+    Leak "leak" Leak,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum DeviceProblem {
+    /// `bytes` spans all offending accesses, relative to the object's start. `by_origin` tells that the
+    /// pointer is known to come from the object; otherwise it is merely the nearest one.
+    OutOfBounds {
+        access: BadAccess,
+        object: MemoryObject,
+        bytes: Range<i64>,
+        by_origin: bool,
+    },
+    Misaligned {
+        access: BadAccess,
+        object: Option<MemoryObject>,
+    },
+    UseAfterFree {
+        access: BadAccess,
+        object: MemoryObject,
+    },
+    /// `argument` is the kernel argument that the address is near to, if one is.
+    InvalidPointer {
+        access: BadAccess,
+        pointer: BadPointer,
+        argument: Option<u32>,
+    },
+    /// `device` touched memory of the device `owner`, to which it has no access.
+    ForeignMemory {
+        access: BadAccess,
+        object: MemoryObject,
+        device: u32,
+        owner: MemoryOwner,
+    },
+    /// `free` in a kernel. `object` holds the address, if any does.
+    InvalidFree {
+        address: u64,
+        object: Option<MemoryObject>,
+        already_freed: bool,
+    },
+    StackOverflow {
+        limit: u64,
+        needed: u64,
+        depth: u32,
+    },
+    Assert {
+        expression: String,
+        file: String,
+        line: u32,
+        function: String,
+    },
+    Trap,
+    /// The blamed place is the read.
+    UninitializedRead {
+        space: MemorySpace,
+        object: Option<MemoryObject>,
+        offset: u64,
+        used: ValueUse,
+    },
+    /// The blamed place is the shuffle.
+    AbsentLaneValue {
+        source_lane: u32,
+        used: ValueUse,
+    },
+    /// The blamed place is `accesses[0]`'s.
+    Race(Box<Race>),
+    /// The blamed threads wait at one aligned barrier while the others wait at other ones.
+    BarrierDivergence {
+        others: Vec<(DevicePlace, ThreadSet)>,
+    },
+    CallerNotInMask {
+        mask: u32,
+        lane: u32,
+    },
+    /// `missing` are the lanes of `mask` that went on to `missing_at` and never came.
+    LanesNeverArrive {
+        mask: u32,
+        missing: u32,
+        missing_at: Option<DevicePlace>,
+    },
+    /// A hang or a deadlock. The blamed place is `stuck[0]`'s.
+    Stall(Box<Stall>),
+    /// A real GPU ended the context. The launch is the latest that could be the cause; `other_kernels` could too.
+    HardwareFault {
+        code: crate::ErrorCode,
+        other_kernels: Vec<String>,
+    },
+    /// A display's watchdog ended the kernel.
+    Watchdog {
+        instrumented: bool,
+    },
+    /// On `device`, the launch's `arithmetic` warp instructions would take at least `microseconds`.
+    WatchdogForecast {
+        microseconds: u64,
+        limit_ms: u64,
+        arithmetic: u64,
+        device: String,
+    },
+}
+
+/// How a problem ends its context on hardware.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    IllegalAddress,
+    Misaligned,
+    WrongAddressSpace,
+    InvalidPc,
+    StackOverflow,
+    Assert,
+    Trap,
+    Timeout,
+    /// The user ended the kernel.
+    Interrupted,
+    /// A real GPU gave this code.
+    Reported(u32),
+}
+
+impl DeviceProblem {
+    pub fn kind(&self) -> Kind {
+        self.kind_and_fault().0
+    }
+
+    /// `None` if the kernel goes on.
+    pub fn fault(&self) -> Option<Fault> {
+        self.kind_and_fault().1
+    }
+
+    fn kind_and_fault(&self) -> (Kind, Option<Fault>) {
+        use DeviceProblem::*;
+        match self {
+            OutOfBounds { .. } => (Kind::OutOfBounds, Some(Fault::IllegalAddress)),
+            Misaligned { .. } => (Kind::Misaligned, Some(Fault::Misaligned)),
+            UseAfterFree { .. } => (Kind::UseAfterFree, Some(Fault::IllegalAddress)),
+            InvalidPointer { pointer: BadPointer::NotAFunction, .. } => (Kind::InvalidPointer, Some(Fault::InvalidPc)),
+            InvalidPointer { pointer: BadPointer::WrongSpace, .. } => {
+                (Kind::InvalidPointer, Some(Fault::WrongAddressSpace))
+            }
+            InvalidPointer { .. } | ForeignMemory { .. } => (Kind::InvalidPointer, Some(Fault::IllegalAddress)),
+            InvalidFree { .. } => (Kind::InvalidFree, None),
+            StackOverflow { .. } => (Kind::StackOverflow, Some(Fault::StackOverflow)),
+            Assert { .. } => (Kind::Assert, Some(Fault::Assert)),
+            Trap => (Kind::Assert, Some(Fault::Trap)),
+            UninitializedRead { .. } => (Kind::UninitializedRead, None),
+            AbsentLaneValue { .. } | CallerNotInMask { .. } | LanesNeverArrive { .. } => (Kind::WarpMask, None),
+            Race(race) if race.space == MemorySpace::Shared => (Kind::SharedRace, None),
+            Race(_) => (Kind::GlobalRace, None),
+            BarrierDivergence { .. } => (Kind::BarrierDivergence, None),
+            Stall(stall) => {
+                let fault = match stall.evidence {
+                    StallEvidence::Running => None,
+                    StallEvidence::Interrupted => Some(Fault::Interrupted),
+                    _ => Some(Fault::Timeout),
+                };
+                (if stall.deadlock { Kind::Deadlock } else { Kind::Hang }, fault)
+            }
+            HardwareFault { code, .. } => {
+                let kind = match code.number {
+                    710 => Kind::Assert,
+                    716 => Kind::Misaligned,
+                    700 | 717 => Kind::InvalidPointer,
+                    _ => Kind::ApiError,
+                };
+                (kind, Some(Fault::Reported(code.number)))
+            }
+            Watchdog { .. } => (Kind::Watchdog, Some(Fault::Timeout)),
+            WatchdogForecast { .. } => (Kind::Watchdog, None),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! One call of the program into CUDA, and what a back end needs from the process around it.
+
+use findings::{HostStack, LoadedObject};
+use rules::Api;
+use rules::calls::CallClass;
+use std::cell::OnceCell;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Standard,
+    Error,
+}
+
+pub trait Platform: Sync {
+    /// The calling thread's stack, from the program's innermost frame.
+    fn stack(&self) -> HostStack;
+    /// A number that changes whenever an object is loaded or unloaded.
+    fn objects_generation(&self) -> u64;
+    fn objects(&self) -> Vec<LoadedObject>;
+    /// Writes through the program's own buffers, so that the order of its output is kept.
+    fn print(&self, output: Output, text: &[u8]);
+    /// Lets a signal that was held back during a launch take its course.
+    fn redeliver(&self, signal: i32);
+    /// Whether the program has a handler for a signal that a user or a timer would send, and it could run.
+    fn catches_signals(&self, is_main_thread_in_cuda: bool) -> bool;
+    /// Whether the loaded code seems able to make a stream that the legacy one does not order.
+    fn may_make_unordered_stream(&self) -> bool;
+}
+
+pub struct Call {
+    pub name: &'static str,
+    pub api: Api,
+    /// The program was built so that stream 0 is the per-thread default stream.
+    pub per_thread: bool,
+    platform: &'static dyn Platform,
+    stack: OnceCell<HostStack>,
+}
+
+impl Call {
+    pub fn new(name: &'static str, api: Api, per_thread: bool, platform: &'static dyn Platform) -> Call {
+        Call { name, api, per_thread, platform, stack: OnceCell::new() }
+    }
+
+    pub fn class(&self) -> CallClass {
+        CallClass::of(self.name, self.api)
+    }
+
+    /// Unwinds on first use only.
+    pub fn stack(&self) -> HostStack {
+        self.stack.get_or_init(|| self.platform.stack()).clone()
+    }
+}

@@ -1,0 +1,349 @@
+//! Races between operations on streams.
+//!
+//! Each object keeps the accesses of finished operations that the host has not yet waited for. What can be missed:
+//! races between two operations that also meet at an atomic or volatile location, since they may have synchronised
+//! there.
+
+use super::guard::Guards;
+use super::history::History;
+use super::{Clock, HostMemory, Stamp};
+use crate::{Call, Reporter};
+use byte_set::ByteSet;
+use findings::{
+    AccessKind, Check, DevicePlace, HostDefect, HostProblem, HostStack, MemoryObject, ObjectKind, StreamAccess,
+    StreamActor, StreamName, StreamRace, UncheckedReason, UncheckedSubject,
+};
+use rules::transfers::{Blocking, HostWait};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub enum Actor {
+    Kernel(Arc<str>),
+    Call(&'static str),
+    /// A copy or a fill in its synchronous form, for which the host need not have waited.
+    SynchronousCall(&'static str),
+    /// Such a copy from pageable memory.
+    Upload(&'static str),
+    Allocation(&'static str),
+    Free(&'static str),
+}
+
+impl Actor {
+    pub fn of_transfer(call: &'static str, blocking: Blocking, wait: HostWait) -> Actor {
+        match blocking {
+            Blocking::Synchronous if wait == HostWait::EarlierWork => Actor::Upload(call),
+            Blocking::Synchronous => Actor::SynchronousCall(call),
+            Blocking::OnStream(_) => Actor::Call(call),
+        }
+    }
+
+    /// A kernel's is mangled.
+    pub fn name(&self) -> &str {
+        match self {
+            Actor::Kernel(name) => name,
+            Actor::Call(name)
+            | Actor::SynchronousCall(name)
+            | Actor::Upload(name)
+            | Actor::Allocation(name)
+            | Actor::Free(name) => name,
+        }
+    }
+
+    fn is_transfer(&self) -> bool {
+        matches!(self, Actor::Call(_) | Actor::SynchronousCall(_) | Actor::Upload(_))
+    }
+}
+
+pub struct Operation {
+    pub stamp: Stamp,
+    /// Holds `stamp`.
+    pub clock: Clock,
+    pub stream: StreamName,
+    pub actor: Actor,
+    pub stack: HostStack,
+}
+
+/// Offsets within an object.
+pub enum Bytes {
+    /// Sorted and disjoint.
+    Ranges(Vec<Range<u64>>),
+    /// With the instruction that touched each.
+    Kernel(ByteSet, Box<dyn Fn(u64) -> DevicePlace + Send>),
+    Traced(Box<dyn Trace>),
+}
+
+/// The accesses of a launch on a real GPU, which are looked up only when they matter, and perhaps only in part.
+pub trait Trace: Send {
+    /// They all lie in here.
+    fn hull(&self) -> Range<u64>;
+    fn first_in(&self, within: Range<u64>) -> Option<u64>;
+    fn place_of(&self, offset: u64) -> DevicePlace;
+    /// Looks up what the next launch could hide, which is most likely to be near these offsets.
+    fn preserve(&self, focus: &[u64]);
+    /// Looks up as much as is affordable. False if that is not all.
+    fn preserve_all(&self) -> bool;
+    /// All that has been looked up.
+    fn preserved(&self) -> Vec<Range<u64>>;
+}
+
+pub struct Access {
+    pub object: MemoryObject,
+    pub writes: bool,
+    /// Atomic or volatile.
+    pub strong: bool,
+    /// Strong, and meant to be seen by the host and by copies.
+    pub signals: bool,
+    pub bytes: Bytes,
+}
+
+pub(super) struct Record {
+    pub operation: Arc<Operation>,
+    pub access: Access,
+    pub hull: Range<u64>,
+}
+
+fn meet(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+pub(super) fn report_race(reporter: &Reporter, race: StreamRace) {
+    let (stack, is_error) = (race.accesses[0].stack.clone(), rules::problems::is_stream_race_an_error(&race));
+    let problem = HostProblem::StreamRace(Box::new(race));
+    reporter.host_defect(HostDefect { problem, stack, call: None, code: None, is_error });
+}
+
+fn report_gap(reporter: &Reporter, reason: UncheckedReason) {
+    reporter.unchecked(UncheckedSubject::StreamRaces, reason, &[Check::Race]);
+}
+
+#[derive(Default)]
+pub struct StreamRaces {
+    /// What the host has waited for.
+    host: Clock,
+    /// The launches whose accesses to device memory are not known.
+    unrecorded: Clock,
+    /// By the object's address.
+    pub(super) records: FxHashMap<u64, History>,
+    /// Absent if the host's own accesses are not watched.
+    pub(super) guards: Option<Guards>,
+}
+
+impl StreamRaces {
+    pub fn new(reporter: &'static Reporter, memory: HostMemory) -> StreamRaces {
+        StreamRaces { guards: Some(Guards::new(reporter, memory)), ..StreamRaces::default() }
+    }
+
+    pub fn host_clock(&self) -> &Clock {
+        &self.host
+    }
+
+    /// The host now knows that these operations are done.
+    pub fn host_waited(&mut self, clock: &Clock) {
+        if self.host.includes(clock) {
+            return;
+        }
+        self.find_host_writes();
+        self.host.join(clock);
+        self.records.retain(|&address, history| {
+            if history.remove_all_in(&self.host)
+                && let Some(guards) = &mut self.guards
+            {
+                guards.records_removed(address);
+            }
+            !history.is_empty()
+        });
+    }
+
+    /// Drops what is known of a freed object.
+    pub fn forget(&mut self, address: u64) {
+        self.records.remove(&address);
+        if let Some(guards) = &mut self.guards {
+            guards.forget(address);
+        }
+    }
+
+    /// Whether an operation that the host has not waited for has accesses on record.
+    pub fn has_pending(&self) -> bool {
+        !self.records.is_empty()
+    }
+
+    pub fn not_recorded(&mut self, launch: Stamp) {
+        self.unrecorded.add(launch);
+    }
+
+    /// A free that waits for no work races with any access that the host has not waited for either.
+    pub fn freed_by_host(&self, reporter: &Reporter, call: &Call, object: &MemoryObject) {
+        let pending = self.pending(object.address, &self.host);
+        let mut accesses = pending.filter(|old| match old.operation.actor {
+            // A copy or a fill in its synchronous form is taken at its word.
+            Actor::Allocation(_) | Actor::SynchronousCall(_) | Actor::Upload(_) => false,
+            Actor::Kernel(_) | Actor::Call(_) | Actor::Free(_) => true,
+        });
+        if let Some((old, offset)) = accesses.find_map(|old| Some((old, old.access.bytes.first_in(old.hull.clone())?)))
+        {
+            let actor = StreamActor::Free(call.name.into());
+            let free = StreamAccess { kind: AccessKind::Write, actor, stream: None, stack: call.stack() };
+            report_race(
+                reporter,
+                StreamRace { object: object.clone(), offset, accesses: [free, old.described(offset)] },
+            );
+        }
+    }
+
+    /// The remembered accesses to an object that are not ordered before `clock`, each chain's newest first.
+    pub(super) fn pending<'a>(&'a self, address: u64, clock: &Clock) -> impl Iterator<Item = &'a Record> {
+        self.records.get(&address).into_iter().flat_map(|history| history.outside(clock)).flat_map(Iterator::rev)
+    }
+
+    pub fn unordered<'a>(&'a self, address: u64, clock: &Clock) -> impl Iterator<Item = &'a Access> {
+        self.pending(address, clock).map(|old| &old.access)
+    }
+
+    /// Records a finished operation, and reports its first race on each object.
+    pub fn finished(&mut self, reporter: &Reporter, operation: Arc<Operation>, accesses: Vec<Access>) {
+        if !operation.clock.includes(&self.unrecorded) {
+            report_gap(reporter, UncheckedReason::UnforeseenStream);
+        }
+        let records: Vec<Record> = accesses.into_iter().map(|access| Record::new(operation.clone(), access)).collect();
+        let mut conflicts = self.conflicts(reporter, &records);
+        // A warning must not take an error's place.
+        conflicts.sort_by_key(|(_, old, _)| matches!(old.operation.actor, Actor::Upload(_)));
+        let mut acquired = Clock::default();
+        for (_, old, _) in conflicts.iter().filter(|(new, old, _)| new.may_synchronise_with(old)) {
+            acquired.join(&old.operation.clock);
+        }
+        let mut races: Vec<StreamRace> = Vec::new();
+        for (new, old, offset) in conflicts.into_iter().filter(|(_, old, _)| !acquired.holds(old.operation.stamp)) {
+            if races.iter().all(|race| race.object.address != new.access.object.address) {
+                let accesses = [new.described(offset), old.described(offset)];
+                races.push(StreamRace { object: new.access.object.clone(), offset, accesses });
+            }
+        }
+        // The host may poll such a flag unseen, and so learn that the operation has got there.
+        if records.iter().any(|record| record.access.tells_host()) {
+            acquired.join(&operation.clock);
+        }
+        self.host_waited(&acquired);
+        if !self.host.holds(operation.stamp) {
+            records.into_iter().for_each(|record| self.remember(record));
+        }
+        races.into_iter().for_each(|race| report_race(reporter, race));
+    }
+
+    /// Each new access, an old one that is not ordered before it, and the first byte on which they conflict.
+    fn conflicts<'a>(&'a self, reporter: &Reporter, records: &'a [Record]) -> Vec<(&'a Record, &'a Record, u64)> {
+        let mut conflicts = Vec::new();
+        for new in records {
+            let Some(history) = self.records.get(&new.access.object.address) else { continue };
+            let (rivals, is_complete) = history.rivals(new);
+            conflicts.extend(rivals.into_iter().filter_map(|old| Some((new, old, new.first_conflict(old)?))));
+            if !is_complete {
+                report_gap(reporter, UncheckedReason::LongQueue);
+            }
+        }
+        conflicts
+    }
+
+    fn remember(&mut self, record: Record) {
+        if let Some(guards) = &mut self.guards {
+            guards.record_added(&record.access.object);
+        }
+        let history = self.records.entry(record.access.object.address).or_default();
+        if matches!(record.operation.actor, Actor::Free(_)) {
+            // It covers all that came before.
+            history.remove_all_in(&record.operation.clock);
+        }
+        history.add(record);
+    }
+}
+
+impl Record {
+    pub fn new(operation: Arc<Operation>, access: Access) -> Record {
+        Record { operation, hull: access.bytes.hull(), access }
+    }
+
+    /// Whether it is known to touch all of the other's bytes, in the same way.
+    pub fn covers(&self, other: &Record) -> bool {
+        let class = |Record { access, operation, .. }: &Record| {
+            (access.writes, access.strong, access.signals, matches!(operation.actor, Actor::Upload(_)))
+        };
+        class(self) == class(other)
+            && match (&self.access.bytes, &other.access.bytes) {
+                (Bytes::Kernel(mine, _), Bytes::Kernel(theirs, _)) => mine.includes(theirs),
+                (Bytes::Ranges(mine), Bytes::Ranges(theirs)) => mine == theirs,
+                _ => false,
+            }
+    }
+
+    fn first_conflict(&self, other: &Record) -> Option<u64> {
+        if !meet(&self.hull, &other.hull) || !(self.access.writes || other.access.writes) {
+            return None;
+        }
+        match (&self.access.bytes, &other.access.bytes) {
+            (Bytes::Kernel(mine, _), Bytes::Kernel(theirs, _)) => mine.first_common(theirs),
+            (Bytes::Ranges(ranges), bytes) | (bytes, Bytes::Ranges(ranges)) => {
+                ranges.iter().find_map(|range| bytes.first_in(range.clone()))
+            }
+            (bytes, Bytes::Traced(trace)) | (Bytes::Traced(trace), bytes) => {
+                trace.preserved().into_iter().find_map(|range| bytes.first_in(range))
+            }
+        }
+    }
+
+    fn may_synchronise_with(&self, other: &Record) -> bool {
+        let signals_to = |a: &Record, b: &Record| a.access.signals && b.operation.actor.is_transfer();
+        (self.access.strong && other.access.strong) || signals_to(self, other) || signals_to(other, self)
+    }
+
+    pub fn described(&self, offset: u64) -> StreamAccess {
+        let actor = match (&self.operation.actor, &self.access.bytes) {
+            (Actor::Kernel(name), Bytes::Kernel(_, place_of)) => {
+                StreamActor::Kernel { name: name.to_string(), place: place_of(offset) }
+            }
+            (Actor::Kernel(name), Bytes::Traced(trace)) => {
+                StreamActor::Kernel { name: name.to_string(), place: trace.place_of(offset) }
+            }
+            (Actor::Free(name), _) => StreamActor::Free(name.to_string()),
+            (Actor::Upload(name), _) => StreamActor::Upload(name.to_string()),
+            (actor, _) => StreamActor::Call(actor.name().into()),
+        };
+        let kind = if self.access.writes { AccessKind::Write } else { AccessKind::Read };
+        StreamAccess { kind, actor, stream: Some(self.operation.stream.clone()), stack: self.operation.stack.clone() }
+    }
+}
+
+impl Access {
+    fn tells_host(&self) -> bool {
+        let is_visible = matches!(self.object.kind, ObjectKind::Managed | ObjectKind::Pinned | ObjectKind::Registered);
+        self.signals && self.writes && is_visible
+    }
+
+    /// A plain access of a copy, a fill, an allocation or a free.
+    pub fn plain(object: &MemoryObject, writes: bool, ranges: impl IntoIterator<Item = Range<u64>>) -> Access {
+        let bytes = Bytes::Ranges(ranges.into_iter().collect());
+        Access { object: object.clone(), writes, strong: false, signals: false, bytes }
+    }
+}
+
+impl Bytes {
+    pub(super) fn first_in(&self, within: Range<u64>) -> Option<u64> {
+        match self {
+            Bytes::Kernel(bytes, _) => bytes.first_in(within),
+            Bytes::Traced(trace) => trace.first_in(within),
+            Bytes::Ranges(ranges) => {
+                let range = ranges.get(ranges.partition_point(|range| range.end <= within.start))?;
+                (range.start < within.end).then(|| range.start.max(within.start))
+            }
+        }
+    }
+
+    fn hull(&self) -> Range<u64> {
+        match self {
+            Bytes::Kernel(bytes, _) => bytes.hull(),
+            Bytes::Traced(trace) => trace.hull(),
+            Bytes::Ranges(ranges) => ranges.first().zip(ranges.last()).map_or(0..0, |(low, high)| low.start..high.end),
+        }
+    }
+}

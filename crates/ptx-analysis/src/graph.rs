@@ -1,0 +1,106 @@
+//! The control flow of a kernel and all that it calls. A function returns to all of its callers, so this has more paths than can run.
+
+use ptx::{Control, FunctionId, Instruction, Module, Operand, Statement, Symbol, Targets};
+
+/// A statement of some function.
+pub type Node = usize;
+
+pub struct Graph<'a> {
+    /// The node of each function's first statement. After its last comes one for its return.
+    starts: Vec<Node>,
+    instructions: Vec<Option<&'a Instruction>>,
+    successors: Vec<Vec<Node>>,
+    predecessors: Vec<Vec<Node>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+impl<'a> Graph<'a> {
+    pub const ENTRY: Node = 0;
+
+    /// Of the module's first `count` functions. An indirect call may reach any of `pointees`.
+    pub fn of(module: &'a Module, count: usize, pointees: &[FunctionId]) -> Graph<'a> {
+        let (mut starts, mut instructions) = (Vec::new(), Vec::new());
+        for function in &module.functions[..count] {
+            starts.push(instructions.len());
+            instructions.extend(function.body.iter().flatten().map(Statement::instruction).chain([None]));
+        }
+        starts.push(instructions.len());
+        let mut edges = Vec::new();
+        for (index, function) in module.functions[..count].iter().enumerate() {
+            let (body, start) = (function.body.as_deref().unwrap_or_default(), starts[index]);
+            let mut labels = vec![start; function.labels.len()];
+            for (position, statement) in body.iter().enumerate() {
+                if let Statement::Label(label) = statement {
+                    labels[label.index()] = start + position;
+                }
+            }
+            for (node, statement) in (start..).zip(body) {
+                let Some(instruction) = statement.instruction() else {
+                    edges.push((node, node + 1));
+                    continue;
+                };
+                edges.extend(instruction.guard.map(|_| (node, node + 1)));
+                match (instruction.effects().control, instruction.operands.last()) {
+                    (Control::Branch, Some(Operand::Label(label))) => edges.push((node, labels[label.index()])),
+                    (Control::Branch, Some(Operand::Targets(targets))) => {
+                        if let Targets::Labels(targets) = &function[*targets] {
+                            edges.extend(targets.iter().map(|label| (node, labels[label.index()])));
+                        }
+                    }
+                    (Control::Call, _) => {
+                        let callees = match instruction.call().map(|call| call.callee) {
+                            Some(Operand::Symbol { symbol: Symbol::Function(id), .. }) => std::slice::from_ref(id),
+                            _ => pointees,
+                        };
+                        for callee in callees.iter().map(|callee| callee.index()) {
+                            edges.extend([(node, starts[callee]), (starts[callee + 1] - 1, node + 1)]);
+                        }
+                    }
+                    (Control::Return, _) => edges.push((node, start + body.len())),
+                    (Control::Exit, _) => {}
+                    (Control::Next | Control::Branch, _) => edges.push((node, node + 1)),
+                }
+            }
+        }
+        let [mut successors, mut predecessors] = [(); 2].map(|()| vec![Vec::new(); instructions.len()]);
+        for (from, to) in edges {
+            successors[from].push(to);
+            predecessors[to].push(from);
+        }
+        Graph { starts, instructions, successors, predecessors }
+    }
+
+    pub fn node(&self, function: FunctionId, position: usize) -> Node {
+        self.starts[function.index()] + position
+    }
+
+    pub fn instructions(&self) -> impl Iterator<Item = (Node, &'a Instruction)> {
+        self.instructions.iter().enumerate().filter_map(|(node, instruction)| Some((node, (*instruction)?)))
+    }
+
+    /// For each node, whether it is among `seeds` or a path leads there from one. Paths end where `stops` holds.
+    pub fn flood(
+        &self,
+        seeds: impl IntoIterator<Item = Node>,
+        direction: Direction,
+        stops: impl Fn(Node) -> bool,
+    ) -> Vec<bool> {
+        let mut reached = vec![false; self.instructions.len()];
+        let mut pending: Vec<_> = seeds.into_iter().collect();
+        while let Some(node) = pending.pop() {
+            if !std::mem::replace(&mut reached[node], true) && !stops(node) {
+                pending.extend(self.next(node, direction));
+            }
+        }
+        reached
+    }
+
+    pub fn next(&self, node: Node, direction: Direction) -> &[Node] {
+        if direction == Direction::Forward { &self.successors[node] } else { &self.predecessors[node] }
+    }
+}

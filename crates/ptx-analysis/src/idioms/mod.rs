@@ -1,0 +1,88 @@
+//! Patterns of code that show a race to be harmless. This is the whole list, and they are looked for only once a race
+//! has been seen.
+//!
+//! | idiom | who writes it |
+//! | --- | --- |
+//! | [`second_look`] | Compare-and-swap loops, and tests that spare an atomic. |
+//! | [`is_masked_store_of`] | Triton, whose spare threads load what others do. It counts where the next one is undecided. |
+//! | [`is_read_discarded`] | Code that clamps an index and then skips its store; merge loops that look ahead. |
+//! | [`is_read_unprepared`] | This one withdraws the excuse of writers that all store the same value. |
+
+mod arithmetic;
+mod numbering;
+mod reader;
+mod second_look;
+
+pub use reader::{Launch, Outcome, is_read_discarded, is_read_unprepared};
+pub use second_look::{SecondLook, second_look};
+
+use numbering::{Arguments, ValueNumbers};
+use ptx::{Function, Instruction, Opcode};
+
+/// Whether `store` has a guard, follows `load`, and goes to the same offset.
+pub fn is_masked_store_of(function: &Function, load: &Instruction, store: &Instruction) -> bool {
+    if store.opcode != Opcode::St
+        || store.guard.is_none()
+        || !following(function, load).any(|it| std::ptr::eq(it, store))
+    {
+        return false;
+    }
+    let numbers = ValueNumbers::of(function, Arguments::Alias);
+    let addresses = load.addresses().zip(store.addresses()).next();
+    addresses.is_some_and(|(loaded, stored)| numbers.of_address(loaded) == numbers.of_address(stored))
+}
+
+/// The instructions after one of the function's own, in the order of the text.
+fn following<'a>(function: &'a Function, first: &'a Instruction) -> impl Iterator<Item = &'a Instruction> {
+    function.instructions().skip_while(move |it| !std::ptr::eq(*it, first)).skip(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The body has `a` and `b`, which are two pointer arguments with the thread's index added.
+    fn kernel(body: &str) -> ptx::Module {
+        let text = format!(
+            ".version 8.0 .target sm_90 .entry k(.param .u64 x, .param .u64 y) {{
+             .reg .pred p; .reg .b32 i, v, w<600>; .reg .b64 r, s, a, b, c<20>, d<20>;
+             mov.u32 i, %tid.x; ld.param.u64 r, [x]; ld.param.u64 s, [y];
+             mad.wide.u32 a, i, 4, r; mad.wide.u32 b, i, 4, s; {body} }}"
+        );
+        ptx::parse(&text).unwrap()
+    }
+
+    fn first<'a>(function: &'a Function, mnemonic: &str) -> &'a Instruction {
+        function.instructions().find(|it| it.mnemonic().starts_with(mnemonic)).unwrap()
+    }
+
+    #[test]
+    fn a_masked_store_must_follow_its_load_at_the_same_offset() {
+        for (body, expected) in [
+            ("ld.global.u32 v, [a]; @p st.global.u32 [a], v;", true),
+            ("ld.global.u32 v, [a]; @p st.global.u32 [b], v;", true),
+            ("ld.global.u32 v, [a+4]; @p st.global.u32 [a], v;", false),
+            ("ld.global.u32 v, [a]; st.global.u32 [a], v;", false),
+            ("@p st.global.u32 [a], i; ld.global.u32 v, [a];", false),
+        ] {
+            let module = kernel(body);
+            let function = &module.functions[0];
+            assert_eq!(is_masked_store_of(function, first(function, "ld.global"), first(function, "st")), expected);
+        }
+    }
+
+    #[test]
+    fn a_second_look_is_found_however_far_and_however_deep_its_address() {
+        let chain = |name: &str| -> String {
+            let steps: String = (1..20).map(|n| format!("xor.b64 {name}{n}, {name}{}, 64;", n - 1)).collect();
+            format!("mov.b64 {name}0, a; {steps}")
+        };
+        let filler: String = (0..600).map(|n| format!("add.u32 w{n}, v, 1;")).collect();
+        for (word, expected) in [("d19", Some(SecondLook::CompareAndSwap)), ("d18", None), ("b", None)] {
+            let (load, swap) = ("ld.global.u32 v, [c19];", format!("atom.global.cas.b32 v, [{word}], v, w599;"));
+            let module = kernel(&[&chain("c"), load, &filler, &chain("d"), &swap].concat());
+            let function = &module.functions[0];
+            assert_eq!(second_look(&module, function, first(function, "ld.global")), expected, "{word}");
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Separates a launch's bugs from what merely follows from them.
+
+use findings::{DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, Kind, MissingOrder, Race, RaceExcuse};
+use std::mem::discriminant;
+
+/// A defect as a back end saw it.
+pub struct Observed {
+    pub defect: DeviceDefect,
+    /// It ended its threads, and the context.
+    pub is_fatal: bool,
+    /// It was seen only after a fault, or after its block's threads had fallen out of step.
+    pub is_late: bool,
+}
+
+/// The kinds whose mending could make a defect of the same launch go away.
+pub fn possible_causes(effect: Kind) -> &'static [Kind] {
+    match effect {
+        Kind::UninitializedRead => &[Kind::OutOfBounds, Kind::BarrierDivergence],
+        Kind::OutOfBounds | Kind::Misaligned | Kind::InvalidPointer => &[Kind::UninitializedRead],
+        Kind::SharedRace | Kind::GlobalRace => &[Kind::BarrierDivergence],
+        Kind::Hang | Kind::Deadlock => &[Kind::BarrierDivergence, Kind::WarpMask],
+        _ => &[],
+    }
+}
+
+/// `observed` come earliest first. `earlier_races` are those of the same kernel that are not seen again.
+pub fn in_order_of_cause(observed: Vec<Observed>, earlier_races: &[Race]) -> Vec<DeviceDefect> {
+    let (fatal, mut survived): (Vec<_>, Vec<_>) = observed.into_iter().partition(|it| it.is_fatal);
+    let races: Vec<Race> = survived.iter().filter_map(|it| race_of(&it.defect)).chain(earlier_races).cloned().collect();
+    let is_undefined_read = |it: &&Observed| !it.is_late && it.defect.problem.kind() == Kind::UninitializedRead;
+    let undefined_reads: Vec<DevicePlace> =
+        survived.iter().filter(is_undefined_read).map(|it| it.defect.place.clone()).collect();
+    survived.retain(|it| !is_consequence(it, &races, &undefined_reads));
+
+    let mut defects: Vec<DeviceDefect> = survived.into_iter().map(|it| it.defect).collect();
+    for defect in &mut defects {
+        if let DeviceProblem::Race(race) = &mut defect.problem
+            && is_contended_update(race, &races)
+        {
+            race.missing = MissingOrder::Atomic;
+        }
+    }
+    // Hardware would have stopped at the first fault. Other threads went on only so that it could be counted.
+    let is_first_fault = |defect: &&DeviceDefect| {
+        let first = &fatal[0].defect;
+        discriminant(&defect.problem) == discriminant(&first.problem) && is_same_line(&defect.place, &first.place)
+    };
+    defects.extend(fatal.iter().map(|it| &it.defect).filter(is_first_fault).cloned());
+    defects
+}
+
+fn is_consequence(
+    Observed { defect, is_late, .. }: &Observed,
+    races: &[Race],
+    undefined_reads: &[DevicePlace],
+) -> bool {
+    let mut errors = races.iter().filter(|race| race.excuse.is_none());
+    match &defect.problem {
+        // A late race stays if it explains a read that came before its write.
+        DeviceProblem::Race(race) if *is_late => !undefined_reads.iter().any(|read| involves(race, read)),
+        // Threads that all add one to the same old value do store the same value, but that is no excuse.
+        DeviceProblem::Race(race) if race.excuse == Some(RaceExcuse::SameValue) => {
+            errors.any(|other| involves(other, &defect.place))
+        }
+        DeviceProblem::Race(race) if race.excuse == Some(RaceExcuse::Discarded) => {
+            errors.any(|other| race.accesses.iter().all(|access| involves(other, &access.place)))
+        }
+        DeviceProblem::UninitializedRead { space, .. } if !is_late => races.iter().any(|race| {
+            let may_change_value = race.excuse != Some(RaceExcuse::SameValue) || involves(race, &defect.place);
+            let is_on_line = race.accesses.iter().any(|access| is_same_line(&access.place, &defect.place));
+            race.space == *space && is_on_line && may_change_value
+        }),
+        _ => *is_late,
+    }
+}
+
+fn race_of(defect: &DeviceDefect) -> Option<&Race> {
+    if let DeviceProblem::Race(race) = &defect.problem { Some(race) } else { None }
+}
+
+fn involves(race: &Race, place: &DevicePlace) -> bool {
+    race.accesses.iter().any(|access| is_same_instruction(&access.place, place))
+}
+
+fn is_same_instruction(one: &DevicePlace, other: &DevicePlace) -> bool {
+    one.ptx_line == other.ptx_line && is_same_line(one, other)
+}
+
+/// Whether two places are one line of the source, reached by the same calls as far as both know them.
+pub fn is_same_line(one: &DevicePlace, other: &DevicePlace) -> bool {
+    let agree = |(one, other): (&DeviceFrame, &DeviceFrame)| (&one.file, one.line) == (&other.file, other.line);
+    if one.frames[0].file.is_none() {
+        one.ptx_line == other.ptx_line
+    } else {
+        one.frames.iter().zip(&other.frames).all(agree)
+    }
+}
+
+/// Whether several threads run the race's very store on one location, which no barrier between lines can mend.
+fn is_contended_update(race: &Race, all: &[Race]) -> bool {
+    let [write, other] = &race.accesses;
+    matches!(race.missing, MissingOrder::SyncWarp | MissingOrder::Barrier | MissingOrder::GridSync)
+        && is_same_line(&write.place, &other.place)
+        && all.iter().any(|race| race.accesses.iter().all(|access| is_same_instruction(&access.place, &write.place)))
+}

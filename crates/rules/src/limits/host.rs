@@ -1,0 +1,8 @@
+//! The caps on what is remembered of the program's calls.
+
+/// `ForgottenFrees`: how many freed objects are remembered.
+pub const MAX_TOMBSTONES: usize = 1 << 16;
+/// `LongQueue`: how many different pending accesses of one stream are kept for one part of an object.
+pub const MAX_PENDING_ACCESSES: usize = 512;
+/// `PartOfPage`: each splits a mapping, of which a process may have only about 65,000.
+pub const MAX_PROTECTED_RANGES: usize = 8192;

@@ -1,0 +1,1 @@
+//! The caps of the virtual GPU's checks.

@@ -1,0 +1,68 @@
+//! What follows from a problem: its checks, its severity, and the error that the program gets.
+
+use crate::Code;
+use findings::{ApiMisuse, BadFree, BadPointer, Check, DeviceProblem, Fault, HostProblem, StreamActor, StreamRace};
+
+/// A problem is reported if any of these checks is on.
+pub fn checks_of(problem: &HostProblem) -> &'static [Check] {
+    match problem {
+        HostProblem::LaunchConfig { .. } | HostProblem::ApiError(_) => &[Check::Api],
+        HostProblem::OutOfBounds { .. } | HostProblem::UseAfterFree { .. } => &[Check::Memory, Check::Api],
+        HostProblem::InvalidFree { .. } | HostProblem::HostAccess { .. } => &[Check::Memory],
+        HostProblem::Leak { .. } => &[Check::Leak],
+        HostProblem::StreamRace(_) => &[Check::Race],
+    }
+}
+
+pub fn is_device_error(problem: &DeviceProblem) -> bool {
+    !matches!(problem, DeviceProblem::Race(race) if race.excuse.is_some())
+        && !matches!(problem, DeviceProblem::WatchdogForecast { .. })
+}
+
+/// The last bytes of an upload seldom land late enough to matter.
+pub fn is_stream_race_an_error(race: &StreamRace) -> bool {
+    !matches!(race.accesses[1].actor, StreamActor::Upload(_))
+}
+
+/// The error that hardware gives from then on.
+pub fn sticky_code(fault: Fault) -> Code {
+    match fault {
+        Fault::IllegalAddress | Fault::StackOverflow => Code::ILLEGAL_ADDRESS,
+        Fault::Misaligned => Code::MISALIGNED_ADDRESS,
+        Fault::WrongAddressSpace => Code::INVALID_ADDRESS_SPACE,
+        Fault::InvalidPc => Code::INVALID_PC,
+        Fault::Assert => Code::ASSERT,
+        Fault::Trap | Fault::Interrupted => Code::LAUNCH_FAILURE,
+        Fault::Timeout => Code::LAUNCH_TIMEOUT,
+        Fault::Reported(number) => Code(number),
+    }
+}
+
+/// What ends the context in a run. `--keep-going` skips a bad access instead.
+pub fn fault_in_run(problem: &DeviceProblem, keep_going: bool) -> Option<Fault> {
+    match problem.fault()? {
+        Fault::IllegalAddress | Fault::Misaligned | Fault::WrongAddressSpace if keep_going => None,
+        fault => Some(fault),
+    }
+}
+
+/// Whether the problem could be a use of an object whose free is no longer remembered.
+pub fn may_be_stale_in_kernel(problem: &DeviceProblem) -> bool {
+    matches!(
+        problem,
+        DeviceProblem::InvalidPointer { pointer: BadPointer::Wild, .. }
+            | DeviceProblem::OutOfBounds { by_origin: false, .. }
+            | DeviceProblem::InvalidFree { object: None, .. }
+    )
+}
+
+/// The same for a call, with handles too.
+pub fn may_be_stale_on_host(problem: &HostProblem) -> bool {
+    matches!(
+        problem,
+        HostProblem::InvalidFree { reason: BadFree::NeverAllocated, .. }
+            | HostProblem::ApiError(ApiMisuse::NotDeviceMemory { .. } | ApiMisuse::BadHandle { destroyed: None, .. })
+            | HostProblem::OutOfBounds { .. }
+            | HostProblem::HostAccess { .. }
+    )
+}
