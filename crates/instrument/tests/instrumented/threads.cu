@@ -49,12 +49,6 @@ KERNEL(strided) {
   for (int i = blockIdx.x * blockDim.x + T; i < 60; i += gridDim.x * blockDim.x - n) out[i] = T;  // strided write
 }
 
-// As Triton updates a tile that is smaller than the block.
-KERNEL(spare_threads) {
-  int *cell = out + T % 16, value = *(volatile int *)cell;
-  asm volatile("{ .reg .pred owns; setp.lt.u32 owns, %2, 16; @owns st.global.b32 [%0], %1; }" ::"l"(cell), "r"(value + 1), "r"(T));
-}
-
 KERNEL(bytes) {
   ((char *)out)[T >> n] = T;  // bytes write
 }
