@@ -1,7 +1,7 @@
 //! What becomes of a launch's counts: a profile, and a forecast of whether a display's watchdog would end it.
 
 use super::Runtime;
-use checks::{Counting, Counts, Ledger};
+use checks::{Counting, Counts, SiteCache};
 use findings::{Check, DeviceDefect, DeviceProblem, Event, Launch, LaunchProfile, Resources};
 use hardware::Attribute;
 use hardware::{Rates, WARP};
@@ -18,7 +18,7 @@ pub(super) struct Profiled {
     /// With only the static part of shared memory.
     resources: Resources,
     is_unoptimised: bool,
-    ledger: Mutex<Ledger>,
+    site_cache: Mutex<SiteCache>,
 }
 
 impl Profiled {
@@ -31,7 +31,7 @@ impl Profiled {
             spill_instructions: assembled.map_or(0, |it| it.spill_instructions),
             max_threads: kernel.function().directives.maxntid.map(|size| size.iter().product()),
         };
-        Arc::new(Profiled { resources, is_unoptimised: kernel.code().target.debug, ledger: Mutex::default() })
+        Arc::new(Profiled { resources, is_unoptimised: kernel.code().target.debug, site_cache: Mutex::default() })
     }
 }
 
@@ -52,9 +52,9 @@ impl Runtime {
 
     pub(super) fn report_counts(&self, kernel: &Profiled, launch: Launch, counts: Counts, ran_to_its_end: bool) {
         // Held until the event is out, since a later one may rely on the places that it names.
-        let ledger = &mut *kernel.ledger.lock();
+        let site_cache = &mut *kernel.site_cache.lock();
         if let Some(limit_ms) = self.watchdog_ms().filter(|_| ran_to_its_end) {
-            let (arithmetic, of_doubles) = counts.arithmetic(ledger);
+            let (arithmetic, of_doubles) = counts.arithmetic(site_cache);
             let blocks = launch.shape.grid.into_iter().map(u64::from).product();
             let warps = launch.shape.block.iter().product::<u32>().div_ceil(WARP);
             let microseconds =
@@ -69,8 +69,12 @@ impl Runtime {
         if self.reporter.settings.profile {
             let shared_bytes = kernel.resources.shared_bytes + launch.shape.dynamic_shared;
             let resources = Resources { shared_bytes, ..kernel.resources.clone() };
-            let profile =
-                LaunchProfile { launch, resources, is_unoptimised: kernel.is_unoptimised, ..counts.profile(ledger) };
+            let profile = LaunchProfile {
+                launch,
+                resources,
+                is_unoptimised: kernel.is_unoptimised,
+                ..counts.profile(site_cache)
+            };
             self.reporter.send_with_stacks(Event::Profiled(Box::new(profile)));
         }
     }

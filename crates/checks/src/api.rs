@@ -3,11 +3,11 @@
 use crate::tally::Tally;
 use findings::DeviceProblem;
 use vgpu::Site;
-use vgpu::observer::{Incident, Threads};
+use vgpu::observer::{Threads, Violation};
 
-pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {
-    match *incident {
-        Incident::AssertFailed { expression, file, line, function } => {
+pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, violation: &Violation<'_>, fatal: bool) {
+    match *violation {
+        Violation::AssertFailed { expression, file, line, function } => {
             tally.note((site, "assert", line.into()), threads, fatal, |_| DeviceProblem::Assert {
                 expression: expression.to_owned(),
                 file: file.to_owned(),
@@ -15,7 +15,7 @@ pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: 
                 function: function.to_owned(),
             });
         }
-        Incident::Trap => _ = tally.note((site, "trap", 0), threads, fatal, |_| DeviceProblem::Trap),
+        Violation::Trap => _ = tally.note((site, "trap", 0), threads, fatal, |_| DeviceProblem::Trap),
         _ => {}
     }
 }

@@ -19,7 +19,7 @@ pub enum Footprints {
     All,
 }
 
-/// The bytes of one object that a launch accessed in one manner.
+/// The bytes of one object that a launch accessed with one set of attributes.
 pub struct Footprint {
     pub object: Arc<Object>,
     pub writes: bool,
@@ -47,7 +47,7 @@ impl Sites {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Manner {
+struct Attributes {
     writes: bool,
     strong: bool,
     system: bool,
@@ -55,7 +55,7 @@ struct Manner {
 
 struct Part {
     object: Arc<Object>,
-    manner: Manner,
+    attributes: Attributes,
     bytes: ByteSet,
     sites: Vec<(Site, Range<u64>)>,
 }
@@ -91,12 +91,15 @@ impl Recorder {
     #[inline(never)]
     fn record_global(&mut self, access: &Access<'_>, object: &Arc<Object>, index: usize) {
         let strong = access.order.is_strong();
-        let manner =
-            Manner { writes: access.kind != AccessKind::Read, strong, system: strong && access.scope == Scope::System };
+        let attributes = Attributes {
+            writes: access.kind != AccessKind::Read,
+            strong,
+            system: strong && access.scope == Scope::System,
+        };
         self.parts.resize_with(self.parts.len().max(index + 1), Vec::new);
         let parts = &mut self.parts[index];
-        let position = parts.iter().position(|part| part.manner == manner).unwrap_or_else(|| {
-            parts.push(Part { object: object.clone(), manner, bytes: ByteSet::default(), sites: Vec::new() });
+        let position = parts.iter().position(|part| part.attributes == attributes).unwrap_or_else(|| {
+            parts.push(Part { object: object.clone(), attributes, bytes: ByteSet::default(), sites: Vec::new() });
             parts.len() - 1
         });
         let (part, size, mut last) = (&mut parts[position], u64::from(access.size), 0..0);
@@ -133,7 +136,8 @@ impl Recorder {
 pub(crate) fn merge(launch: &Arc<LaunchState>, recorders: Vec<Recorder>) -> Vec<Footprint> {
     let has_system_fence = recorders.iter().any(|recorder| recorder.has_system_fence);
     let mut parts: Vec<Part> = recorders.into_iter().flat_map(|recorder| recorder.parts).flatten().collect();
-    let key = |part: &Part| (part.object.address(), part.manner.writes, part.manner.strong, part.manner.system);
+    let key =
+        |part: &Part| (part.object.address(), part.attributes.writes, part.attributes.strong, part.attributes.system);
     parts.sort_by_key(key);
     parts.dedup_by(|later, earlier| {
         let is_same = key(later) == key(earlier);
@@ -143,7 +147,7 @@ pub(crate) fn merge(launch: &Arc<LaunchState>, recorders: Vec<Recorder>) -> Vec<
         }
         is_same
     });
-    let footprint = |Part { object, manner: Manner { writes, strong, system }, bytes, sites }| Footprint {
+    let footprint = |Part { object, attributes: Attributes { writes, strong, system }, bytes, sites }| Footprint {
         object,
         writes,
         strong,

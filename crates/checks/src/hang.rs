@@ -4,7 +4,7 @@ use crate::tally::add_threads;
 use findings::{Activity, DeviceDefect, DeviceProblem, Stall, StallEvidence, StuckThreads};
 use rules::threads::ThreadTally;
 use std::mem::discriminant;
-use vgpu::{LaunchState, Site, Standstill, Stuck};
+use vgpu::{LaunchState, Site, StalledLaunch, Stuck};
 
 const MAX_PLACES: usize = 8;
 
@@ -22,11 +22,11 @@ fn blame(activity: &Activity) -> u8 {
 /// Where the threads of a running launch are, once a worker has answered. Ask again until then.
 pub fn position(launch: &LaunchState) -> Option<DeviceDefect> {
     let (evidence, others) = (StallEvidence::Running, launch.control.position()?);
-    defect(launch, Standstill { evidence, causes: Vec::new(), others, resident_blocks: 0, unstarted_blocks: 0 })
+    defect(launch, StalledLaunch { evidence, causes: Vec::new(), others, resident_blocks: 0, unstarted_blocks: 0 })
 }
 
-pub(crate) fn defect(launch: &LaunchState, standstill: Standstill) -> Option<DeviceDefect> {
-    let Standstill { evidence, mut causes, mut others, resident_blocks, unstarted_blocks } = standstill;
+pub(crate) fn defect(launch: &LaunchState, stalled: StalledLaunch) -> Option<DeviceDefect> {
+    let StalledLaunch { evidence, mut causes, mut others, resident_blocks, unstarted_blocks } = stalled;
     for stuck in [&mut causes, &mut others] {
         stuck.sort_by_key(|stuck| (blame(&stuck.activity), stuck.threads.block.number, stuck.site));
     }

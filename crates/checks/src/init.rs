@@ -3,10 +3,10 @@
 use crate::tally::Tally;
 use findings::{DeviceProblem, ValueUse};
 use vgpu::Site;
-use vgpu::observer::{Incident, Threads};
+use vgpu::observer::{Threads, Violation};
 
-pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: &Incident<'_>) {
-    let Incident::UndefinedUse { usage, source, detail } = *incident else { return };
+pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, violation: &Violation<'_>) {
+    let Violation::UndefinedUse { usage, source, detail } = *violation else { return };
     tally.note((source.site, "undefined", 0), threads, false, |launch| {
         let used = ValueUse { kind: usage, place: launch.place(site) };
         match source.memory.clone() {

@@ -7,23 +7,23 @@ mod footprint;
 mod hang;
 mod init;
 mod memory;
+mod observer;
 mod profile;
 mod race;
 mod stepped;
 mod sync;
 mod tally;
-mod watcher;
 
 pub use footprint::{Footprint, Footprints};
 pub use hang::position;
-pub use profile::{Counting, Counts, Ledger};
+pub use profile::{Counting, Counts, SiteCache};
 
 use findings::DeviceDefect;
 use findings::Fault;
+use observer::CheckObserver;
 use std::sync::{Arc, OnceLock};
 use vgpu::observer::Tracking;
 use vgpu::{Failure, Gpu, Launch, LaunchRequest, LaunchState, Progress};
-use watcher::Watcher;
 
 /// Which checks are on. A failed assertion or a trap is always reported, since it is the program's own verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,7 +63,7 @@ pub struct Outcome {
 }
 
 pub struct CheckedLaunch {
-    launch: Launch<Watcher>,
+    launch: Launch<CheckObserver>,
     selection: Selection,
 }
 
@@ -82,8 +82,9 @@ impl CheckedLaunch {
         };
         let race_state = OnceLock::new();
         let observe = move |launch: &Arc<_>| {
-            let race_state = selection.race.then(|| race_state.get_or_init(|| race::Common::new(launch)).clone());
-            Watcher::new(launch.clone(), selection, race_state)
+            let race_state =
+                selection.race.then(|| race_state.get_or_init(|| race::LaunchHistory::new(launch)).clone());
+            CheckObserver::new(launch.clone(), selection, race_state)
         };
         CheckedLaunch { launch: Launch::new(gpu, request, tracking, Box::new(observe)), selection }
     }
@@ -104,15 +105,14 @@ impl CheckedLaunch {
 
     pub fn finish(self) -> Outcome {
         let mut ended = self.launch.finish();
-        let workers: Vec<_> = ended.observers.iter_mut().filter_map(|watcher| watcher.counter.take()).collect();
+        let workers: Vec<_> = ended.observers.iter_mut().filter_map(|observer| observer.counter.take()).collect();
         let counts = (!workers.is_empty()).then(|| Counts { launch: ended.state.clone(), workers });
-        let (tallies, recorders): (Vec<_>, Vec<_>) = ended.observers.into_iter().map(Watcher::finish).unzip();
+        let (tallies, recorders): (Vec<_>, Vec<_>) = ended.observers.into_iter().map(CheckObserver::finish).unzip();
         let observed = tally::merge(tallies).into_iter().map(|entry| entry.into_observed(&ended.state));
         let mut defects = rules::causes::in_order_of_cause(observed.collect(), &[]);
-        let standstill = ended
-            .standstill
-            .filter(|_| self.selection.hang || ended.failure == Some(Failure::Fault(Fault::Interrupted)));
-        defects.extend(standstill.and_then(|standstill| hang::defect(&ended.state, standstill)));
+        let stalled =
+            ended.stalled.filter(|_| self.selection.hang || ended.failure == Some(Failure::Fault(Fault::Interrupted)));
+        defects.extend(stalled.and_then(|stalled| hang::defect(&ended.state, stalled)));
         let footprints = footprint::merge(&ended.state, recorders);
         Outcome {
             defects,

@@ -3,16 +3,16 @@
 use crate::tally::Tally;
 use findings::{AccessKind, BadAccess, BadPointer, DeviceProblem, MemorySpace};
 use rules::access::bad_pointer;
-use vgpu::observer::{Incident, Refusal, Threads};
+use vgpu::observer::{Refusal, Threads, Violation};
 use vgpu::{GROUP_LANES, LaunchState, Site};
 
-pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {
-    match *incident {
-        Incident::Refused { kind, space, size, addresses, why } => {
+pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, violation: &Violation<'_>, fatal: bool) {
+    match *violation {
+        Violation::Refused { kind, space, size, addresses, why } => {
             let access = BadAccess { kind, space, size, address: addresses[threads.lanes.first().unwrap_or(0)] };
             refused(tally, site, threads, access, addresses, why, fatal);
         }
-        Incident::BadCall { address } => {
+        Violation::BadCall { address } => {
             let access = BadAccess { kind: AccessKind::Read, space: MemorySpace::Global, size: 0, address };
             tally.note((site, "call", 0), threads, fatal, |_| DeviceProblem::InvalidPointer {
                 access,
@@ -20,7 +20,7 @@ pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: 
                 argument: None,
             });
         }
-        Incident::BadFree { address } => {
+        Violation::BadFree { address } => {
             tally.note((site, "free", 0), threads, fatal, |launch| {
                 let object = launch.memory().find(address);
                 let already_freed = object.as_ref().is_some_and(|object| object.is_freed());
@@ -31,7 +31,7 @@ pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, incident: 
                 }
             });
         }
-        Incident::StackOverflow { limit, needed, depth } => {
+        Violation::StackOverflow { limit, needed, depth } => {
             tally.note((site, "stack", 0), threads, fatal, |_| DeviceProblem::StackOverflow { limit, needed, depth });
         }
         _ => {}

@@ -12,7 +12,7 @@ impl CheckedLaunch {
 
     /// The hang or the deadlock of a stepped launch that has stalled.
     pub fn stall(&mut self) -> Option<DeviceDefect> {
-        let standstill = self.launch.standstill()?;
-        hang::defect(self.launch.state(), standstill)
+        let stalled = self.launch.stalled()?;
+        hang::defect(self.launch.state(), stalled)
     }
 }

@@ -4,7 +4,7 @@ use crate::tally::{Tally, add_threads};
 use findings::DeviceProblem;
 use rules::threads::ThreadTally;
 use std::collections::BTreeMap;
-use vgpu::observer::{Arrival, Incident, Threads};
+use vgpu::observer::{Arrival, Threads, Violation};
 use vgpu::{LaunchState, Site, WARP};
 
 /// An aligned barrier must be the same instruction for the whole block.
@@ -28,16 +28,16 @@ pub(crate) fn check_barrier(tally: &mut Tally, arrivals: &[Arrival]) {
     for arrival in aligned().filter(|arrival| arrival.instruction == blamed.instruction) {
         tally.note((blamed.site, "barrier", 0), &arrival.threads, false, problem);
     }
-    tally.note_disorder(blamed.threads.block);
+    tally.note_divergence(blamed.threads.block);
 }
 
-pub(crate) fn check_warp(tally: &mut Tally, site: Site, threads: &Threads, incident: &Incident<'_>) {
-    match *incident {
-        Incident::CallerNotInMask { mask } => {
+pub(crate) fn check_warp(tally: &mut Tally, site: Site, threads: &Threads, violation: &Violation<'_>) {
+    match *violation {
+        Violation::CallerNotInMask { mask } => {
             let lane = (threads.lanes.first().unwrap_or(0) % WARP) as u32;
             tally.note((site, "caller", 0), threads, false, |_| DeviceProblem::CallerNotInMask { mask, lane });
         }
-        Incident::LanesNeverArrive { mask, missing, missing_at } => {
+        Violation::LanesNeverArrive { mask, missing, missing_at } => {
             let problem = |launch: &LaunchState| DeviceProblem::LanesNeverArrive {
                 mask,
                 missing,
@@ -47,5 +47,5 @@ pub(crate) fn check_warp(tally: &mut Tally, site: Site, threads: &Threads, incid
         }
         _ => return,
     }
-    tally.note_disorder(threads.block);
+    tally.note_divergence(threads.block);
 }

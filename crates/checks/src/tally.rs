@@ -59,13 +59,19 @@ pub(crate) struct Tally {
     /// The entries with an open block.
     open: Vec<(u64, Key)>,
     /// Blocks whose synchronisation has broken down.
-    disordered: FxHashSet<u64>,
+    diverged_blocks: FxHashSet<u64>,
     events: u64,
 }
 
 impl Tally {
     pub fn new(launch: Arc<LaunchState>) -> Tally {
-        Tally { launch, entries: FxHashMap::default(), open: Vec::new(), disordered: FxHashSet::default(), events: 0 }
+        Tally {
+            launch,
+            entries: FxHashMap::default(),
+            open: Vec::new(),
+            diverged_blocks: FxHashSet::default(),
+            events: 0,
+        }
     }
 
     /// Counts each of `threads` once. `problem` is called only if this is the earliest example so far.
@@ -79,7 +85,7 @@ impl Tally {
         self.events += 1;
         let (block, launch) = (threads.block.number, &*self.launch);
         let (first_seen, is_late) =
-            ((block, self.events), !is_fatal && (launch.has_failed() || self.disordered.contains(&block)));
+            ((block, self.events), !is_fatal && (launch.has_failed() || self.diverged_blocks.contains(&block)));
         let entry = match self.entries.entry(key) {
             Slot::Vacant(slot) => {
                 let problem = problem(launch);
@@ -119,8 +125,8 @@ impl Tally {
         &mut entry.problem
     }
 
-    pub fn note_disorder(&mut self, block: BlockId) {
-        self.disordered.insert(block.number);
+    pub fn note_divergence(&mut self, block: BlockId) {
+        self.diverged_blocks.insert(block.number);
     }
 
     #[inline]
@@ -128,7 +134,7 @@ impl Tally {
         if self.open.is_empty() {
             return;
         }
-        self.disordered.remove(&block.number);
+        self.diverged_blocks.remove(&block.number);
         for (_, key) in self.open.extract_if(.., |(open, _)| *open == block.number) {
             self.entries.entry(key).and_modify(|entry| entry.threads.close(block.number));
         }

@@ -34,7 +34,10 @@ pub fn cost_of_sample(access: &WarpAccess) -> Cost {
 
 fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % LANES)?;
+        if mask == 0 {
+            return None;
+        }
+        let lane = mask.trailing_zeros() as usize % LANES;
         mask &= mask - 1;
         Some(lane)
     })

@@ -79,7 +79,7 @@ pub struct Bound {
     pub resource: Resource,
     pub available: u64,
     pub per_block: u64,
-    /// Their quotient, or zero if one block may not have that much.
+    /// How many blocks this resource has room for, or zero if one block may not have that much.
     pub blocks: u32,
 }
 

@@ -22,7 +22,7 @@ pub use decode::REFUSED_OPCODES;
 pub use gpu::{Gpu, GpuOptions};
 pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 pub use launch::{
-    Ended, Failure, Geometry, Launch, LaunchControl, LaunchRequest, LaunchState, Progress, Reach, Standstill, Stuck,
+    Ended, Failure, Geometry, Launch, LaunchControl, LaunchRequest, LaunchState, Progress, Reach, StalledLaunch, Stuck,
 };
 pub use memory::{AddressSpace, Journal, Object, Spread};
 pub use module::{AllocateManaged, Kernel, LoadError, Module};

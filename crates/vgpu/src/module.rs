@@ -1,8 +1,8 @@
 //! A loaded module: its variables in memory, and its kernels, which are decoded when first needed.
 
-use crate::code::{Flavour, Program};
+use crate::code::{DecodeMode, Program};
 use crate::memory::{AddressSpace, Object};
-use crate::schedule::Workshop;
+use crate::schedule::WorkerCache;
 use findings::ObjectKind;
 use parking_lot::Mutex;
 use ptx::{FunctionId, Linkage, Space, Symbol};
@@ -76,7 +76,11 @@ impl Module {
         let Some(initializer) = &variable.initializer else { return Ok(()) };
         let write = |offset: u64, bytes: &[u8]| {
             let fits = offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= object.size());
-            fits.then(|| object.write(offset, bytes)).ok_or_else(|| LoadError::LongInitializer(variable.name.clone()))
+            if !fits {
+                return Err(LoadError::LongInitializer(variable.name.clone()));
+            }
+            object.write(offset, bytes);
+            Ok(())
         };
         write(0, &initializer.bytes)?;
         initializer.relocations.iter().try_for_each(|relocation| {
@@ -101,7 +105,7 @@ impl Module {
                 function: *function,
                 parameters,
                 programs: Default::default(),
-                workshops: Default::default(),
+                caches: Default::default(),
             })
         });
         Some(Kernel { module: self.clone(), state: state.clone() })
@@ -112,7 +116,9 @@ impl Module {
     }
 
     pub fn unload(&self) {
-        self.objects.iter().flatten().for_each(|object| _ = self.memory.free(object.address(), None));
+        for object in self.objects.iter().flatten() {
+            _ = self.memory.free(object.address(), None);
+        }
     }
 }
 
@@ -125,8 +131,8 @@ pub struct Kernel {
 struct KernelState {
     function: FunctionId,
     parameters: Vec<Range<usize>>,
-    programs: [OnceLock<Arc<Program>>; Flavour::COUNT],
-    workshops: [Mutex<Vec<Workshop>>; Flavour::COUNT],
+    programs: [OnceLock<Arc<Program>>; DecodeMode::COUNT],
+    caches: [Mutex<Vec<WorkerCache>>; DecodeMode::COUNT],
 }
 
 impl Kernel {
@@ -160,7 +166,7 @@ impl Kernel {
         self.program().shared.static_bytes
     }
 
-    /// Of the kernel's own frame.
+    /// Counts the kernel's own frame, without the functions that it calls.
     pub fn local_bytes(&self) -> u64 {
         self.program().routines[0].local_bytes.into()
     }
@@ -178,19 +184,19 @@ impl Kernel {
     }
 
     fn program(&self) -> &Arc<Program> {
-        self.decoded(Flavour::Plain)
+        self.decoded(DecodeMode::Plain)
     }
 
-    pub(crate) fn decoded(&self, flavour: Flavour) -> &Arc<Program> {
-        let decode = || Arc::new(crate::decode::program(&self.module, self.state.function, flavour));
-        self.state.programs[flavour as usize].get_or_init(decode)
+    pub(crate) fn decoded(&self, decode_mode: DecodeMode) -> &Arc<Program> {
+        let decode = || Arc::new(crate::decode::program(&self.module, self.state.function, decode_mode));
+        self.state.programs[decode_mode as usize].get_or_init(decode)
     }
 
-    pub(crate) fn take_workshop(&self, flavour: Flavour) -> Workshop {
-        self.state.workshops[flavour as usize].lock().pop().unwrap_or_default()
+    pub(crate) fn take_worker_cache(&self, decode_mode: DecodeMode) -> WorkerCache {
+        self.state.caches[decode_mode as usize].lock().pop().unwrap_or_default()
     }
 
-    pub(crate) fn return_workshop(&self, flavour: Flavour, workshop: Workshop) {
-        self.state.workshops[flavour as usize].lock().push(workshop);
+    pub(crate) fn return_worker_cache(&self, decode_mode: DecodeMode, cache: WorkerCache) {
+        self.state.caches[decode_mode as usize].lock().push(cache);
     }
 }

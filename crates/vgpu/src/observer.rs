@@ -170,7 +170,7 @@ pub struct Arrival {
 
 /// A barrier that not simply all of one block's threads wait at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Rendezvous {
+pub enum BarrierId {
     Counted(u32),
     Cluster,
 }
@@ -188,7 +188,7 @@ pub enum CopyStep {
 }
 
 /// Something that a correct program does not do.
-pub enum Incident<'a> {
+pub enum Violation<'a> {
     /// The access was not carried out.
     Refused {
         kind: AccessKind,
@@ -268,9 +268,9 @@ pub trait Observer: Send {
         offset_of: Option<&dyn Fn(usize) -> u32>,
     ) {
     }
-    /// The threads run through the instructions that [`crate::LaunchState::stretch`] lists. Only the last can have a
+    /// The threads run through the instructions that [`crate::LaunchState::basic_block`] lists. Only the last can have a
     /// guard, which holds for the lanes in `enabled`.
-    fn executed(&mut self, stretch: Site, threads: &Threads, enabled: &Lanes) {}
+    fn executed(&mut self, basic_block: Site, threads: &Threads, enabled: &Lanes) {}
     fn fence(&mut self, threads: &Threads, scope: Scope) {}
     fn copy_step(&mut self, threads: &Threads, step: CopyStep) {}
     /// Within each warp, these lanes have met.
@@ -279,16 +279,16 @@ pub trait Observer: Send {
     fn warp_exchanged(&mut self, threads: &Threads) {}
     /// Every thread of the block that has not exited has met.
     fn block_synced(&mut self, block: BlockId, arrivals: &[Arrival]) {}
-    fn arrived(&mut self, threads: &Threads, at: Rendezvous) {}
+    fn arrived(&mut self, threads: &Threads, at: BarrierId) {}
     /// Everyone has arrived. For a cluster's barrier, `block` is any of its blocks.
-    fn completed(&mut self, block: BlockId, at: Rendezvous) {}
+    fn completed(&mut self, block: BlockId, at: BarrierId) {}
     /// The threads go on after the latest completion.
-    fn passed(&mut self, threads: &Threads, at: Rendezvous) {}
+    fn passed(&mut self, threads: &Threads, at: BarrierId) {}
     /// The work done since the last call that was out of proportion to its events, in nanoseconds of a slow core.
     /// It counts toward the hang budget, and must be the same from run to run.
     fn take_cost(&mut self) -> u64 {
         0
     }
     /// `fatal` tells that the threads end here, and with them the context.
-    fn incident(&mut self, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {}
+    fn violation(&mut self, site: Site, threads: &Threads, violation: &Violation<'_>, fatal: bool) {}
 }

@@ -241,7 +241,7 @@ impl Lane for () {
 
 /// A function of up to three registers. It must not panic, since inactive lanes hold any bits.
 pub(crate) trait LaneFunction: Send + Sync {
-    /// Of the result, then of the operands.
+    /// The width of the result, and then of each operand.
     fn widths(&self) -> [Option<Width>; 4];
     fn one(&self, a: u64, b: u64, c: u64) -> u64;
     fn rows(&self, file: &mut [Row], plan: &Plan);

@@ -12,13 +12,13 @@ use vgpu::{GROUP_LANES, Lanes, LaunchState, Site, WARP};
 /// Data decides the masks of some accesses, which then never recur.
 const MAX_REMEMBERED: usize = 1 << 14;
 /// With fewer lanes than this, a stride is a halo's column or the like, which nothing can mend.
-const LEAST_STRIDED_LANES: u32 = 16;
+const MIN_STRIDED_LANES: u32 = 16;
 
 type Offsets = [u32; GROUP_LANES];
 
 /// How hardware carries out an instruction's access.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Manner {
+struct Attributes {
     route: Route,
     size: u32,
     is_atomic: bool,
@@ -56,7 +56,7 @@ struct Sample {
 
 struct SiteTally {
     /// Absent if the access is not counted.
-    manner: Option<Manner>,
+    attributes: Option<Attributes>,
     kind: AccessKind,
     /// Hardware lays out its accesses in its own way, so ours are no ground for advice.
     is_emulated: bool,
@@ -96,7 +96,7 @@ pub(crate) struct AccessCounter {
     /// Global and shared: a generic access can be both.
     tallies: [BySite<SiteTally>; 2],
     local: BySite<Counters>,
-    remembered: FxHashMap<(Manner, Key), GroupCost>,
+    remembered: FxHashMap<(Attributes, Key), GroupCost>,
     /// By the object's index.
     spans: Vec<Span>,
     first_half: Option<Box<Offsets>>,
@@ -116,11 +116,11 @@ impl AccessCounter {
         };
         let tallies = &mut self.tallies[usize::from(address.is_none())];
         let tally = tallies.entry(access.site, || SiteTally::new(&self.launch, access));
-        let Some(manner) = tally.manner else { return };
+        let Some(attributes) = tally.attributes else { return };
         let (base, lanes) = (address.unwrap_or(0).wrapping_add_signed(access.base) as u32, access.threads.lanes);
-        let offsets = || access.spread.offsets().map(|lane| base.wrapping_add_signed(lane) & !(manner.size - 1));
+        let offsets = || access.spread.offsets().map(|lane| base.wrapping_add_signed(lane) & !(attributes.size - 1));
         // Banks are all alike, so only the place in a word or an element matters there.
-        let period = if address.is_some() { SECTOR_BYTES as u32 } else { manner.size.max(4) };
+        let period = if address.is_some() { SECTOR_BYTES as u32 } else { attributes.size.max(4) };
         let key = access.pattern.map(|pattern| Key { pattern, place_in_sector: base & (period - 1), lanes });
         let cost = match (key, &tally.latest) {
             _ if tally.is_half => {
@@ -129,28 +129,30 @@ impl AccessCounter {
                 };
                 let odd_rows = offsets();
                 let whole = std::array::from_fn(|lane| if lane & 4 == 0 { even_rows[lane] } else { odd_rows[lane] });
-                return tally.add(&group_cost(manner, &lanes, &whole));
+                return tally.add(&group_cost(attributes, &lanes, &whole));
             }
             (Some(key), Some((latest, cost))) if key == *latest => *cost,
             (Some(key), _) => {
                 if self.remembered.len() >= MAX_REMEMBERED {
                     self.remembered.clear();
                 }
-                let cost =
-                    *self.remembered.entry((manner, key)).or_insert_with(|| group_cost(manner, &lanes, &offsets()));
+                let cost = *self
+                    .remembered
+                    .entry((attributes, key))
+                    .or_insert_with(|| group_cost(attributes, &lanes, &offsets()));
                 tally.latest = Some((key, cost));
                 cost
             }
-            (None, _) => group_cost(manner, &lanes, &offsets()),
+            (None, _) => group_cost(attributes, &lanes, &offsets()),
         };
         tally.add(&cost);
         if tally.sample.as_ref().is_none_or(|sample| cost.interest > sample.interest) {
-            tally.sample = Some(Sample::new(&self.launch, access, manner, &cost));
+            tally.sample = Some(Sample::new(&self.launch, access, attributes, &cost));
         }
-        if let Some(stride) = cost.stride.map(i32::unsigned_abs).filter(|&it| it > manner.size && it <= u32::BITS) {
+        if let Some(stride) = cost.stride.map(i32::unsigned_abs).filter(|&it| it > attributes.size && it <= u32::BITS) {
             let warp = cost.sample_warp as usize;
             let first = access.offset(warp * WARP + lanes.0[warp].trailing_zeros() as usize);
-            tally.touched_in_stride |= ((1 << manner.size) - 1) << (first % u64::from(stride));
+            tally.touched_in_stride |= ((1 << attributes.size) - 1) << (first % u64::from(stride));
         }
         if let Memory::Global { object, index, .. } = access.memory {
             self.spans.resize(self.spans.len().max(index + 1), Span::EMPTY);
@@ -194,22 +196,22 @@ impl AccessCounter {
     }
 }
 
-fn group_cost(manner: Manner, lanes: &Lanes, offsets: &Offsets) -> GroupCost {
+fn group_cost(attributes: Attributes, lanes: &Lanes, offsets: &Offsets) -> GroupCost {
     let mut group = GroupCost::default();
     for warp in lanes.warps() {
         let (mask, offsets) = (lanes.0[warp], &offsets.as_chunks().0[warp]);
-        let request = Request { route: manner.route, size: manner.size, mask, offsets };
+        let request = Request { route: attributes.route, size: attributes.size, mask, offsets };
         let (cost, active) = (request.cost(), mask.count_ones());
         let excess = cost.actual - cost.ideal;
-        let has_gaps = |stride: &i32| stride.unsigned_abs() > manner.size;
+        let has_gaps = |stride: &i32| stride.unsigned_abs() > attributes.size;
         // The banks of a shared access can be mended however few lanes meet there.
-        let is_judged = excess > 0 && (active >= LEAST_STRIDED_LANES || manner.route != Route::Global);
-        let stride = is_judged.then(|| request.stride().filter(has_gaps)).flatten();
+        let is_judged = excess > 0 && (active >= MIN_STRIDED_LANES || attributes.route != Route::Global);
+        let stride = if is_judged { request.stride().filter(has_gaps) } else { None };
         group.requests += 1;
         group.actual += cost.actual;
         group.ideal += cost.ideal;
         group.strided_excess += stride.map_or(0, |_| excess);
-        if manner.is_atomic {
+        if attributes.is_atomic {
             group.atomics += active;
             group.collisions += request.collisions();
         }
@@ -223,10 +225,10 @@ fn group_cost(manner: Manner, lanes: &Lanes, offsets: &Offsets) -> GroupCost {
 
 impl Sample {
     #[cold]
-    fn new(launch: &LaunchState, access: &Access<'_>, manner: Manner, cost: &GroupCost) -> Sample {
+    fn new(launch: &LaunchState, access: &Access<'_>, attributes: Attributes, cost: &GroupCost) -> Sample {
         let (first, lanes) = (cost.sample_warp as usize * WARP, &access.threads.lanes);
         let offsets: [_; WARP] = std::array::from_fn(|lane| {
-            lanes.contains(first + lane).then(|| access.offset(first + lane) & !u64::from(manner.size - 1))
+            lanes.contains(first + lane).then(|| access.offset(first + lane) & !u64::from(attributes.size - 1))
         });
         let (object, start) = match access.memory {
             Memory::Global { object, .. } => (Some(launch.describe(object)), 0),
@@ -237,7 +239,7 @@ impl Sample {
             }
         };
         let offsets = offsets.map(|offset| Some(offset? - start));
-        let access = WarpAccess { route: manner.route, size: manner.size, offsets };
+        let access = WarpAccess { route: attributes.route, size: attributes.size, offsets };
         Sample { interest: cost.interest, access, object, stride: cost.stride }
     }
 }
@@ -248,7 +250,7 @@ impl SiteTally {
         let instruction = launch.instruction(access.site);
         let is = |opcodes: &[Opcode]| instruction.is_some_and(|it| opcodes.contains(&it.opcode));
         SiteTally {
-            manner: instruction.and_then(|instruction| Manner::of(launch, access, instruction)),
+            attributes: instruction.and_then(|instruction| Attributes::of(launch, access, instruction)),
             kind: access.kind,
             is_emulated: is(&[Opcode::Wmma, Opcode::Ldmatrix, Opcode::Stmatrix]),
             is_half: is(&[Opcode::Ldmatrix, Opcode::Stmatrix]) && access.size == 2,
@@ -268,7 +270,7 @@ impl SiteTally {
     fn counters(&self) -> Counters {
         let [requests, actual, ideal, _, atomics, atomic_collisions] = self.sums;
         let common = Counters { atomics, atomic_collisions, ..Counters::default() };
-        if self.manner.is_some_and(|manner| manner.route == Route::Global) {
+        if self.attributes.is_some_and(|attributes| attributes.route == Route::Global) {
             Counters { global_requests: requests, global_sectors: actual, global_sectors_ideal: ideal, ..common }
         } else {
             Counters { shared_requests: requests, shared_wavefronts: actual, shared_wavefronts_ideal: ideal, ..common }
@@ -294,8 +296,8 @@ impl SiteTally {
     }
 }
 
-impl Manner {
-    fn of(launch: &LaunchState, access: &Access<'_>, it: &Instruction) -> Option<Manner> {
+impl Attributes {
+    fn of(launch: &LaunchState, access: &Access<'_>, it: &Instruction) -> Option<Attributes> {
         let size = match it.opcode {
             Opcode::Ld if it.used_bytes_mask.is_some() && launch.continues_access(access.site) => return None,
             Opcode::Ld => it.vector_width() * it.ty()?.bytes(),
@@ -321,6 +323,6 @@ impl Manner {
             _ if counts_lanes => Route::SharedStore,
             _ => Route::SharedSerial,
         };
-        Some(Manner { route, size, is_atomic: access.kind == AccessKind::Atomic })
+        Some(Attributes { route, size, is_atomic: access.kind == AccessKind::Atomic })
     }
 }

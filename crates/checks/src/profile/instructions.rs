@@ -7,7 +7,7 @@ use vgpu::observer::Threads;
 use vgpu::{Lanes, Site, WARP};
 
 #[derive(Default)]
-pub(super) struct StretchTally {
+pub(super) struct BasicBlockTally {
     pub warps: u64,
     threads: u64,
     /// The rest is about the guard of the last instruction.
@@ -17,7 +17,7 @@ pub(super) struct StretchTally {
 }
 
 pub(crate) struct InstructionCounter {
-    tallies: BySite<StretchTally>,
+    tallies: BySite<BasicBlockTally>,
     /// Threads in one row of the block.
     row: u32,
     /// The latest lanes with their numbers of warps and threads, since the next run mostly has the same.
@@ -29,12 +29,12 @@ impl InstructionCounter {
         InstructionCounter { tallies: BySite::default(), row: block[0], latest: (Lanes::NONE, 0, 0) }
     }
 
-    pub fn record(&mut self, stretch: Site, threads: &Threads, enabled: &Lanes) {
+    pub fn record(&mut self, basic_block: Site, threads: &Threads, enabled: &Lanes) {
         let lanes = threads.lanes;
         if !(self.latest.0 ^ lanes).is_empty() {
             self.latest = (lanes, lanes.warps().0.count_ones().into(), lanes.count().into());
         }
-        let tally = self.tallies.entry(stretch, StretchTally::default);
+        let tally = self.tallies.entry(basic_block, BasicBlockTally::default);
         tally.warps += self.latest.1;
         tally.threads += self.latest.2;
         let (taken, others) = (lanes & *enabled, lanes & !*enabled);
@@ -50,7 +50,7 @@ impl InstructionCounter {
         }
     }
 
-    pub(super) fn tallies(&self) -> &[(Site, StretchTally)] {
+    pub(super) fn tallies(&self) -> &[(Site, BasicBlockTally)] {
         &self.tallies.entries
     }
 }
@@ -114,7 +114,7 @@ impl Work {
         }
     }
 
-    pub fn count(&self, tally: &StretchTally, counters: &mut Counters) {
+    pub fn count(&self, tally: &BasicBlockTally, counters: &mut Counters) {
         let working = if self.is_guarded { tally.enabled_threads } else { tally.threads };
         counters.warp_instructions += tally.warps;
         counters.thread_instructions += tally.threads;

@@ -53,7 +53,7 @@ impl<T> BySite<T> {
     }
 }
 
-/// One worker's.
+/// The counters of one worker.
 pub(crate) struct Counter {
     pub instructions: InstructionCounter,
     pub accesses: Option<AccessCounter>,
@@ -70,8 +70,8 @@ impl Counter {
 
 /// What is known of one kernel's sites. It outlives a launch, so that each is described only once.
 #[derive(Default)]
-pub struct Ledger {
-    stretches: FxHashMap<Site, Vec<(u32, Work)>>,
+pub struct SiteCache {
+    basic_blocks: FxHashMap<Site, Vec<(u32, Work)>>,
     accesses: FxHashMap<Site, u32>,
     places: Places,
 }
@@ -94,10 +94,10 @@ impl Places {
     }
 }
 
-impl Ledger {
-    fn stretch(&mut self, launch: &LaunchState, site: Site) -> &[(u32, Work)] {
+impl SiteCache {
+    fn basic_block(&mut self, launch: &LaunchState, site: Site) -> &[(u32, Work)] {
         let describe = |(instruction, place)| (self.places.number(place), Work::of(instruction));
-        self.stretches.entry(site).or_insert_with(|| launch.stretch(site).map(describe).collect())
+        self.basic_blocks.entry(site).or_insert_with(|| launch.basic_block(site).map(describe).collect())
     }
 
     fn access(&mut self, launch: &LaunchState, site: Site) -> u32 {
@@ -113,10 +113,10 @@ pub struct Counts {
 
 impl Counts {
     /// The warp instructions that compute something, and those among them that do so in double precision.
-    pub fn arithmetic(&self, ledger: &mut Ledger) -> (u64, u64) {
+    pub fn arithmetic(&self, site_cache: &mut SiteCache) -> (u64, u64) {
         let (mut all, mut of_doubles) = (0, 0);
         for (site, tally) in self.workers.iter().flat_map(|worker| worker.instructions.tallies()) {
-            for (_, work) in ledger.stretch(&self.launch, *site).iter().filter(|(_, work)| work.is_arithmetic) {
+            for (_, work) in site_cache.basic_block(&self.launch, *site).iter().filter(|(_, work)| work.is_arithmetic) {
                 all += tally.warps;
                 of_doubles += tally.warps * u64::from(work.is_double);
             }
@@ -125,26 +125,32 @@ impl Counts {
     }
 
     /// The caller fills in what only the runtime knows: the launch and its resources.
-    pub fn profile(self, ledger: &mut Ledger) -> LaunchProfile {
+    pub fn profile(self, site_cache: &mut SiteCache) -> LaunchProfile {
         let mut counters: BTreeMap<u32, Counters> = BTreeMap::new();
         let mut accesses: Vec<AccessProfile> = Vec::new();
         let mut spans = FxHashMap::default();
         for Counter { instructions, accesses: counted } in self.workers {
             for (site, tally) in instructions.tallies() {
-                for (place, work) in ledger.stretch(&self.launch, *site) {
+                for (place, work) in site_cache.basic_block(&self.launch, *site) {
                     work.count(tally, counters.entry(*place).or_default());
                 }
             }
             for (site, counted, access) in counted.into_iter().flat_map(|counted| counted.finish(&mut spans)) {
-                let place = ledger.access(&self.launch, site);
+                let place = site_cache.access(&self.launch, site);
                 counters.entry(place).or_default().add(&counted);
                 accesses.extend(access.map(|access| AccessProfile { place, ..access }));
             }
         }
         accesses.sort_by_key(|it| (it.place, it.kind as u8, it.sample.size, it.object.address));
-        accesses.dedup_by(|later, earlier| earlier.is_like(later).then(|| earlier.add(later.clone())).is_some());
+        accesses.dedup_by(|later, earlier| {
+            let is_repeat = earlier.is_like(later);
+            if is_repeat {
+                earlier.add(later.clone());
+            }
+            is_repeat
+        });
         LaunchProfile {
-            new_places: std::mem::take(&mut ledger.places.unsent),
+            new_places: std::mem::take(&mut site_cache.places.unsent),
             counters: counters.into_iter().map(|(place, counters)| (place, counters.values())).collect(),
             accesses,
             bytes_touched: spans.into_values().map(|span| span.bytes()).sum(),

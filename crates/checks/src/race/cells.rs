@@ -9,7 +9,7 @@ pub(super) const PAGE_BYTES: usize = 4096;
 
 /// One access is enough for plain writes, which conflict with each other. Of the others two are kept, chosen as
 /// far apart as can be, so that a later access is unordered with one of them if it is with any.
-const KEPT: usize = 2;
+const SHADOW_SLOTS: usize = 2;
 
 /// Plain reads, writes and silent writes.
 const PLAIN_CLASSES: u32 = 0b111;
@@ -23,7 +23,8 @@ const MAX_SPARE_PLANES: usize = 2048;
 
 #[cold]
 fn new_plane(shift: u32) -> Plane {
-    let Some(mut spare) = (shift == USUAL_SHIFT).then(|| SPARE_PLANES.lock().pop()).flatten() else {
+    let spare = if shift == USUAL_SHIFT { SPARE_PLANES.lock().pop() } else { None };
+    let Some(mut spare) = spare else {
         return vec![Stamp::default(); PAGE_BYTES >> shift].into_boxed_slice();
     };
     spare.fill(Stamp::default());
@@ -35,7 +36,7 @@ pub(super) struct Cells {
     shift: u32,
     /// One bit for each class that has a plane.
     classes: u32,
-    planes: [[Plane; KEPT]; Class::COUNT],
+    planes: [[Plane; SHADOW_SLOTS]; Class::COUNT],
 }
 
 impl Default for Cells {
@@ -124,19 +125,19 @@ impl Cells {
         }
     }
 
-    /// The commonest case in one go: records an access of a whole cell, on a page where its only `rivals` are plain
-    /// accesses, if all of those precede it. Otherwise it does nothing and gives false.
+    /// The commonest case in one go: records an access of a whole cell, on a page where only plain accesses conflict
+    /// with it, if all of those precede it. Otherwise it does nothing and gives false.
     #[inline(always)]
     pub fn record_if_ordered(
         &mut self,
         offset: usize,
         size: u32,
         class: Class,
-        rivals: u32,
+        conflicting: u32,
         stamp: Stamp,
         precedes: impl Fn(Stamp) -> bool,
     ) -> bool {
-        if size != 1 << self.shift || rivals & self.classes & !PLAIN_CLASSES != 0 {
+        if size != 1 << self.shift || conflicting & self.classes & !PLAIN_CLASSES != 0 {
             return false;
         }
         let cell = offset >> self.shift;

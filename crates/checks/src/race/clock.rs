@@ -68,28 +68,31 @@ impl Version {
 #[derive(Debug)]
 enum Node {
     Leaf(View),
-    Branch { shift: u32, version: Version, children: [Clock; FANOUT] },
+    Branch { shift: u32, version: Version, children: [VectorClock; FANOUT] },
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Clock(Option<Arc<Node>>);
+pub(super) struct VectorClock(Option<Arc<Node>>);
 
-impl Clock {
+impl VectorClock {
     /// Clocks that are joined must be made for the same `block_count`.
-    pub fn of_block(block: u32, block_count: u64, view: View) -> Clock {
+    pub fn of_block(block: u32, block_count: u64, view: View) -> VectorClock {
         let levels = (u64::BITS - block_count.saturating_sub(1).leading_zeros()).min(u32::BITS).div_ceil(FANOUT_BITS);
-        (0..levels).map(|level| level * FANOUT_BITS).fold(Clock(Some(Arc::new(Node::Leaf(view)))), |child, shift| {
-            let mut children: [Clock; FANOUT] = Default::default();
-            children[(block >> shift) as usize % FANOUT] = child;
-            Clock(Some(Arc::new(Node::Branch { shift, version: Version::default(), children })))
-        })
+        (0..levels).map(|level| level * FANOUT_BITS).fold(
+            VectorClock(Some(Arc::new(Node::Leaf(view)))),
+            |child, shift| {
+                let mut children: [VectorClock; FANOUT] = Default::default();
+                children[(block >> shift) as usize % FANOUT] = child;
+                VectorClock(Some(Arc::new(Node::Branch { shift, version: Version::default(), children })))
+            },
+        )
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
-    pub fn is_same(&self, other: &Clock) -> bool {
+    pub fn is_same(&self, other: &VectorClock) -> bool {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
@@ -108,20 +111,20 @@ impl Clock {
         }
     }
 
-    pub fn join(&mut self, other: &Clock) {
+    pub fn join(&mut self, other: &VectorClock) {
         if !other.is_empty() && !self.is_same(other) {
             *self = self.joined(other, Version::default());
         }
     }
 
     /// Like [`Self::join`], for the one clock that `version` belongs to.
-    pub fn grow(&mut self, other: &Clock, version: &mut Version) {
+    pub fn grow(&mut self, other: &VectorClock, version: &mut Version) {
         version.step += 1;
         *self = self.joined(other, *version);
     }
 
     /// One of the two itself where it can be, so that later joins find shared parts.
-    fn joined(&self, other: &Clock, version: Version) -> Clock {
+    fn joined(&self, other: &VectorClock, version: Version) -> VectorClock {
         let node = match (self.0.as_deref(), other.0.as_deref()) {
             (None, _) => return other.clone(),
             _ if other.is_empty() || self.is_same(other) => return self.clone(),
@@ -136,7 +139,7 @@ impl Clock {
                 return if a.step > b.step { self } else { other }.clone();
             }
             (Some(Node::Branch { shift, children: a, .. }), Some(Node::Branch { children: b, .. })) => {
-                let children: [Clock; FANOUT] = std::array::from_fn(|index| a[index].joined(&b[index], version));
+                let children: [VectorClock; FANOUT] = std::array::from_fn(|index| a[index].joined(&b[index], version));
                 match [b, a].map(|old| old.iter().zip(&children).all(|(old, new)| old.is_same(new))) {
                     [true, _] if version.flag == 0 => return other.clone(),
                     [_, true] => return self.clone(),
@@ -145,6 +148,6 @@ impl Clock {
             }
             _ => unreachable!("the clocks of one launch have one height"),
         };
-        Clock(Some(Arc::new(node)))
+        VectorClock(Some(Arc::new(node)))
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Conflict {
     /// The example whose threads are furthest apart.
     pub earlier: Stamp,
     pub later: Stamp,
-    /// That of the earlier access.
+    /// The class of the earlier access.
     pub class: Class,
     pub offset: u64,
     pub missing: MissingOrder,
@@ -47,10 +47,11 @@ impl Conflict {
 /// The threads of one warp that have stored a value again: the first of them, and all of their lanes.
 type Repeaters = (Stamp, u32);
 
-/// One worker's.
+/// The conflicts that one worker has found, and what it has learnt about their excuses.
 #[derive(Default)]
 pub(super) struct Conflicts {
-    /// Of the access in progress: a summary for each other instruction and excuse, and the pairs that it stands for.
+    /// The conflicts of the access in progress: a summary for each other instruction and excuse, and the pairs that it
+    /// stands for.
     pending: Vec<(Conflict, Vec<Conflict>)>,
     /// For each running block, by a write and the address of a word that it changed.
     repeats: FxHashMap<u32, FxHashMap<(Stamp, u64), Vec<Repeaters>>>,

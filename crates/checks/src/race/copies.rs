@@ -18,7 +18,7 @@ const MAX_PENDING: usize = 512;
 #[derive(Clone)]
 pub(super) struct Copy {
     threads: Threads,
-    /// That of lane 0.
+    /// The stamp of the group's lane 0.
     stamp: Stamp,
     base: i64,
     spread: Box<Spread>,
@@ -67,13 +67,15 @@ impl Copy {
     fn bytes(&self) -> &ByteSet {
         self.bytes.get_or_init(|| {
             let mut bytes = ByteSet::default();
-            self.threads.lanes.iter().for_each(|lane| bytes.insert(self.bytes_of(lane)));
+            for lane in self.threads.lanes.iter() {
+                bytes.insert(self.bytes_of(lane));
+            }
             bytes
         })
     }
 }
 
-/// One block's.
+/// The pending copies of one block.
 #[derive(Default)]
 pub(super) struct Copies {
     pending: Vec<Copy>,

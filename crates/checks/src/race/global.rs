@@ -5,11 +5,11 @@
 //! the cache than entering each access. Only when two runs might race is every access checked against the cells.
 
 use super::cells::{Cells, PAGE_BYTES};
+use super::filter::Replayed;
 use super::flags::Flags;
 use super::judge::Judge;
-use super::optimist::Replayed;
 use super::order::BlockOrder;
-use super::stamp::{Class, Manner, Stamp};
+use super::stamp::{AccessMode, Class, Stamp};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use vgpu::observer::Unchanged;
@@ -21,15 +21,15 @@ const MAX_SEARCHED: usize = 256;
 /// A page's summary has one bit for this many bytes.
 const SUMMARY_BYTES: usize = 4;
 /// Fresh memory costs more than a simple kernel does, so a stripe keeps this much for the next launch.
-const KEPT_PAGES: usize = 256;
-const KEPT_RUNS: usize = 1 << 15;
-const KEPT_STRIPES: usize = 32;
+const MAX_SPARE_PAGES: usize = 256;
+const MAX_SPARE_RUNS: usize = 1 << 15;
+const MAX_SPARE_STRIPES: usize = 32;
 
 static SPARE_STRIPES: Mutex<Vec<Stripe>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy)]
 struct Run {
-    /// That of the first element.
+    /// The stamp of the thread that touches the first element.
     stamp: Stamp,
     start: u16,
     end: u16,
@@ -97,8 +97,8 @@ impl Run {
     }
 }
 
-/// The words that runs of each manner have touched.
-type Summary = [[u64; Manner::COUNT]; PAGE_BYTES / SUMMARY_BYTES / 64];
+/// The words that runs of each mode have touched.
+type Summary = [[u64; AccessMode::COUNT]; PAGE_BYTES / SUMMARY_BYTES / 64];
 
 #[derive(Default)]
 #[repr(C)]
@@ -115,16 +115,16 @@ impl Page {
     #[inline(always)]
     fn summarise(&mut self, run: &Run) -> (bool, bool) {
         let (first, last) = (usize::from(run.start) / SUMMARY_BYTES, (usize::from(run.end) - 1) / SUMMARY_BYTES);
-        let manner = Manner::of(run.class) as usize;
+        let mode = AccessMode::of(run.class) as usize;
         let (mut bits, mut met) = (u64::MAX << (first % 64), [0; 3]);
         for word in first / 64..last / 64 + 1 {
             bits &= if word == last / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
             let summary = &mut self.summary[word % self.summary.len()];
-            met = [0, 1, 2].map(|manner| met[manner] | summary[manner] & bits);
-            summary[manner] |= bits;
+            met = [0, 1, 2].map(|mode| met[mode] | summary[mode] & bits);
+            summary[mode] |= bits;
             bits = u64::MAX;
         }
-        (met != [0; Manner::COUNT], Manner::has_rival(run.class, met))
+        (met != [0; AccessMode::COUNT], AccessMode::has_conflict(run.class, met))
     }
 
     /// False if the run might race.
@@ -133,9 +133,9 @@ impl Page {
         if self.runs.len() == MAX_RUNS {
             self.enter_runs(order);
         }
-        let (touches_any, touches_rival) = self.summarise(&run);
+        let (touches_any, may_conflict) = self.summarise(&run);
         let can_search = self.cells.is_none() && self.runs.len() <= MAX_SEARCHED;
-        let is_safe = !touches_rival || can_search && self.follows_earlier_runs(&run, order);
+        let is_safe = !may_conflict || can_search && self.follows_earlier_runs(&run, order);
         if is_safe {
             self.runs.push(Run { is_first: !touches_any, ..run });
         }
@@ -165,7 +165,9 @@ impl Page {
                 break;
             }
         }
-        replaced.map(|index| self.runs.remove(index));
+        if let Some(index) = replaced {
+            self.runs.remove(index);
+        }
         true
     }
 
@@ -204,14 +206,16 @@ impl Stripe {
 
     pub fn give_back(stripes: impl Iterator<Item = Stripe>) {
         let mut spares = SPARE_STRIPES.lock();
-        let room = KEPT_STRIPES - spares.len();
+        let room = MAX_SPARE_STRIPES - spares.len();
         spares.extend(stripes.take(room).map(|mut stripe| {
-            if stripe.pages.len() > KEPT_PAGES {
-                stripe.pages.truncate(KEPT_PAGES);
+            if stripe.pages.len() > MAX_SPARE_PAGES {
+                stripe.pages.truncate(MAX_SPARE_PAGES);
                 stripe.pages.shrink_to_fit();
             }
-            stripe.pages.iter_mut().take(stripe.indexes.len()).for_each(|page| page.cells = None);
-            let mut room = KEPT_RUNS;
+            for page in stripe.pages.iter_mut().take(stripe.indexes.len()) {
+                page.cells = None;
+            }
+            let mut room = MAX_SPARE_RUNS;
             for page in &mut stripe.pages {
                 room = room.checked_sub(page.runs.capacity()).unwrap_or_else(|| {
                     page.runs = Vec::new();

@@ -1,6 +1,6 @@
 //! Decides whether one lane's access races with those before it, and says what would have ordered them.
 
-use super::Common;
+use super::LaunchHistory;
 use super::cells::{Cells, PAGE_BYTES};
 use super::conflicts::{Conflict, Conflicts};
 use super::flags::Flags;
@@ -14,12 +14,12 @@ use vgpu::{Bits, GROUP_LANES, Lanes};
 
 /// An access in progress.
 pub(super) struct Judge<'a> {
-    pub common: &'a Common,
+    pub common: &'a LaunchHistory,
     pub access: &'a Access<'a>,
     pub effect: &'a dyn Effect,
     pub conflicts: &'a mut Conflicts,
     pub class: Class,
-    /// That of lane 0.
+    /// The stamp of the group's lane 0. Other lanes' stamps are shifted from it.
     pub stamp: Stamp,
     /// The address of the byte from which the access counts its offsets.
     pub start: u64,
@@ -27,7 +27,7 @@ pub(super) struct Judge<'a> {
     pub failed: Lanes,
     pub unchanged: Unchanged,
     /// The classes that its lanes can race with, by [`Class::effect`].
-    pub rivals: [u32; 3],
+    pub conflicting: [u32; 3],
 }
 
 impl Judge<'_> {
@@ -46,10 +46,10 @@ impl Judge<'_> {
     pub fn lane(&mut self, cells: &mut Cells, flags: &Flags, order: &BlockOrder, lane: usize) {
         let (offset, stamp) = ((self.start + self.access.offset(lane)) as usize % PAGE_BYTES, self.stamp.shifted(lane));
         let (class, precedes) = (self.class(lane), |old| order.precedes(old, stamp.thread()));
-        let (size, rivals) = (self.access.size, self.rivals[class.effect()]);
+        let (size, conflicting) = (self.access.size, self.conflicting[class.effect()]);
         if self.access.partial
             || self.unchanged.bytes != 0
-            || !cells.record_if_ordered(offset, size, class, rivals, stamp, precedes)
+            || !cells.record_if_ordered(offset, size, class, conflicting, stamp, precedes)
         {
             self.lane_with_care(cells, flags, order, lane, offset);
         }
@@ -73,7 +73,7 @@ impl Judge<'_> {
     fn cell(&mut self, cells: &mut Cells, cell: usize, flags: &Flags, order: &BlockOrder, lane: usize, own: Class) {
         let (stamp, mut agrees) = (self.stamp.shifted(lane), false);
         let thread = stamp.thread();
-        cells.for_each(cell, self.rivals[own.effect()], |class, earlier| {
+        cells.for_each(cell, self.conflicting[own.effect()], |class, earlier| {
             if !order.precedes(earlier, thread) {
                 agrees |= self.unordered(class, earlier, stamp, cells.bytes(cell), flags, order) && !class.is_silent;
             }

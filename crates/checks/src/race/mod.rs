@@ -17,10 +17,10 @@ mod cells;
 mod clock;
 mod conflicts;
 mod copies;
+mod filter;
 mod flags;
 mod global;
 mod judge;
-mod optimist;
 mod order;
 mod owners;
 mod route;
@@ -32,11 +32,11 @@ use crate::tally::Tally;
 use cells::PAGE_BYTES;
 use conflicts::Conflicts;
 use copies::Copies;
+use filter::ExclusiveFilter;
 use findings::AccessKind;
 use global::Stripe;
 use judge::Judge;
-use optimist::Optimist;
-use order::{BlockOrder, Knowledge};
+use order::{BlockOrder, ClockSet};
 use parking_lot::Mutex;
 use route::Route;
 use rustc_hash::FxHashMap;
@@ -45,7 +45,7 @@ use shared::SharedHistory;
 use stamp::{Class, Stamp};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use vgpu::observer::{Access, BlockId, CopyStep, Effect, Memory, Rendezvous, Threads, Unchanged};
+use vgpu::observer::{Access, BarrierId, BlockId, CopyStep, Effect, Memory, Threads, Unchanged};
 use vgpu::{Lanes, LaunchState, Scope};
 
 const LANE_COST: u64 = 20;
@@ -60,36 +60,36 @@ const MAX_PUBLISHERS: u64 = 1 << 20;
 struct Padded(Mutex<Stripe>);
 
 /// What the workers of one launch share.
-pub(crate) struct Common {
+pub(crate) struct LaunchHistory {
     block_count: u64,
     block_threads: u32,
     cluster_blocks: u32,
     target: u32,
     /// Flags can order nothing in a kernel that never looks at one.
     polls: bool,
-    /// Nor in one that neither fences nor releases, though there they still excuse some accesses.
+    /// Flags order nothing in a kernel that neither fences nor releases, though they still excuse some accesses.
     releases: bool,
-    /// By the address and the size of their objects.
-    optimists: Mutex<FxHashMap<(u64, u64), Arc<Optimist>>>,
-    /// A power of two of them.
+    /// The filter of each object, by its address and size.
+    filters: Mutex<FxHashMap<(u64, u64), Arc<ExclusiveFilter>>>,
+    /// The history of global memory, split by address. The number of stripes is a power of two.
     stripes: Vec<Padded>,
     /// For each block, twice the time of its latest flag, plus one if the fence before it was a narrow one.
     publications: Vec<AtomicU32>,
 }
 
-impl Common {
-    pub fn new(launch: &LaunchState) -> Arc<Common> {
+impl LaunchHistory {
+    pub fn new(launch: &LaunchState) -> Arc<LaunchHistory> {
         let block_count: u64 = launch.geometry.grid.iter().map(|&size| u64::from(size)).product();
         let publishers = if launch.polls() { block_count.min(MAX_PUBLISHERS) } else { 0 };
         let stripes = Stripe::take_spares(if block_count == 1 { 1 } else { STRIPES });
-        Arc::new(Common {
+        Arc::new(LaunchHistory {
             block_count,
             block_threads: launch.geometry.block_threads(),
             cluster_blocks: launch.geometry.cluster_blocks() as u32,
             target: launch.target(),
             polls: launch.polls(),
             releases: launch.releases(),
-            optimists: Mutex::default(),
+            filters: Mutex::default(),
             stripes: stripes.into_iter().map(|stripe| Padded(stripe.into())).collect(),
             publications: (0..publishers).map(|_| AtomicU32::new(0)).collect(),
         })
@@ -105,26 +105,26 @@ impl Common {
     }
 }
 
-impl Drop for Common {
+impl Drop for LaunchHistory {
     fn drop(&mut self) {
         Stripe::give_back(self.stripes.drain(..).rev().map(|stripe| stripe.0.into_inner()));
     }
 }
 
-/// A counted or a cluster's barrier.
+/// The clocks of a counted barrier or of a cluster's barrier.
 #[derive(Default)]
-struct Meeting {
-    gathering: Knowledge,
-    completed: Knowledge,
+struct BarrierClocks {
+    gathering: ClockSet,
+    completed: ClockSet,
 }
 
-/// One worker's part. Each list has an entry for each slot of a block.
+/// One worker's part of the detector. The first four lists are indexed by a block's slot.
 pub(crate) struct Detector {
-    common: Arc<Common>,
+    common: Arc<LaunchHistory>,
     orders: Vec<BlockOrder>,
     shared: Vec<SharedHistory>,
     copies: Vec<Copies>,
-    meetings: Vec<FxHashMap<Rendezvous, Meeting>>,
+    barriers: Vec<FxHashMap<BarrierId, BarrierClocks>>,
     shapes: Shapes,
     /// By the engine's index of an object.
     routes: Vec<Route>,
@@ -134,14 +134,14 @@ pub(crate) struct Detector {
 }
 
 impl Detector {
-    pub fn new(common: Arc<Common>) -> Detector {
+    pub fn new(common: Arc<LaunchHistory>) -> Detector {
         Detector {
             shapes: Shapes::new(common.block_threads),
             common,
             orders: Vec::new(),
             shared: Vec::new(),
             copies: Vec::new(),
-            meetings: Vec::new(),
+            barriers: Vec::new(),
             routes: Vec::new(),
             conflicts: Conflicts::default(),
             cost: 0,
@@ -153,13 +153,13 @@ impl Detector {
             self.orders.resize_with(block.slot + 1, BlockOrder::default);
             self.shared.resize_with(block.slot + 1, SharedHistory::default);
             self.copies.resize_with(block.slot + 1, Copies::default);
-            self.meetings.resize_with(block.slot + 1, FxHashMap::default);
+            self.barriers.resize_with(block.slot + 1, FxHashMap::default);
         }
         self.conflicts.forget_block(self.orders[block.slot].number);
         self.orders[block.slot].start(block.number as u32, self.common.block_count, self.common.block_threads);
         self.shared[block.slot].start(self.common.cluster_blocks > 1);
         self.copies[block.slot] = Copies::default();
-        self.meetings[block.slot].clear();
+        self.barriers[block.slot].clear();
     }
 
     pub fn fence(&mut self, threads: &Threads, scope: Scope) {
@@ -185,7 +185,7 @@ impl Detector {
     }
 
     pub fn block_synced(&mut self, block: BlockId) {
-        self.cost += LANE_COST * self.orders[block.slot].threads_with_news() as u64;
+        self.cost += LANE_COST * self.orders[block.slot].threads_with_clocks() as u64;
         self.orders[block.slot].sync_block();
         if self.common.cluster_blocks == 1 {
             self.shared[block.slot].settle();
@@ -193,25 +193,25 @@ impl Detector {
     }
 
     /// A cluster's barrier is kept with its first block.
-    fn meeting(&mut self, block: BlockId, at: Rendezvous) -> &mut Meeting {
-        let rank = if at == Rendezvous::Cluster { block.number % u64::from(self.common.cluster_blocks) } else { 0 };
-        self.meetings[block.slot - rank as usize].entry(at).or_default()
+    fn barrier(&mut self, block: BlockId, at: BarrierId) -> &mut BarrierClocks {
+        let rank = if at == BarrierId::Cluster { block.number % u64::from(self.common.cluster_blocks) } else { 0 };
+        self.barriers[block.slot - rank as usize].entry(at).or_default()
     }
 
-    pub fn arrived(&mut self, threads: &Threads, at: Rendezvous) {
+    pub fn arrived(&mut self, threads: &Threads, at: BarrierId) {
         self.cost += 2 * CLOCK_COST;
-        let offered = self.orders[threads.block.slot].offer(threads);
-        self.meeting(threads.block, at).gathering.join(&offered);
+        let released = self.orders[threads.block.slot].release_at_barrier(threads);
+        self.barrier(threads.block, at).gathering.join(&released);
     }
 
-    pub fn completed(&mut self, block: BlockId, at: Rendezvous) {
-        let meeting = self.meeting(block, at);
-        meeting.completed = std::mem::take(&mut meeting.gathering);
+    pub fn completed(&mut self, block: BlockId, at: BarrierId) {
+        let barrier = self.barrier(block, at);
+        barrier.completed = std::mem::take(&mut barrier.gathering);
     }
 
-    pub fn passed(&mut self, threads: &Threads, at: Rendezvous) {
-        let news = self.meeting(threads.block, at).completed.clone();
-        self.orders[threads.block.slot].learn(threads, &news);
+    pub fn passed(&mut self, threads: &Threads, at: BarrierId) {
+        let acquired = self.barrier(threads.block, at).completed.clone();
+        self.orders[threads.block.slot].acquire_at_barrier(threads, &acquired);
     }
 
     #[inline(always)]
@@ -299,7 +299,7 @@ fn stamp(order: &BlockOrder, access: &Access<'_>) -> Stamp {
 /// afterwards, when it is known which lanes wrote.
 #[inline]
 fn around(
-    common: &Common,
+    common: &LaunchHistory,
     order: &mut BlockOrder,
     access: &Access<'_>,
     effect: &mut dyn Effect,
@@ -317,9 +317,10 @@ fn around(
     }
     let (class, is_shared) = (Class::of(access), matches!(access.memory, Memory::Shared { .. }));
     let unchanged = if class.writes { effect.unchanged() } else { Unchanged::default() };
-    let rivals = [0, 1, 2].map(|effect| Class::at(3 * class.strength as usize + effect));
-    let rivals = rivals.map(|class| class.rivals(is_shared) | class.rivals(is_shared && common.cluster_blocks == 1));
-    check(&mut Judge { common, access, effect, conflicts, class, stamp, start, failed, unchanged, rivals }, order);
+    let conflicting = [0, 1, 2].map(|effect| Class::at(3 * class.strength as usize + effect));
+    let conflicting = conflicting
+        .map(|class| class.conflicting(is_shared) | class.conflicting(is_shared && common.cluster_blocks == 1));
+    check(&mut Judge { common, access, effect, conflicts, class, stamp, start, failed, unchanged, conflicting }, order);
     if access.kind == AccessKind::Write {
         effect.perform();
     }

@@ -3,46 +3,48 @@
 //! Barriers of the whole block and of warps, by far the most common order, are kept as plain numbers. Vector
 //! clocks come in only with fences, flags and the rarer barriers.
 
-use super::clock::{Clock, View};
+use super::clock::{VectorClock, View};
 use super::stamp::Stamp;
 use vgpu::observer::Threads;
 use vgpu::{Bits, Scope, WARP};
 
 const MAX_WARPS: usize = 32;
 /// A release reaches the block, the cluster or the device.
-pub(super) const REACHES: usize = 3;
+pub(super) const SCOPES: usize = 3;
 
-pub(super) fn reach(scope: Scope) -> usize {
-    (scope as usize).min(REACHES - 1)
+pub(super) fn scope_level(scope: Scope) -> usize {
+    (scope as usize).min(SCOPES - 1)
 }
 
 fn word_bit(address: u64) -> u64 {
     1 << ((address / 8).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58)
 }
 
-/// What threads learn from each other by synchronising.
+/// The clocks that threads pass to each other by synchronising.
 #[derive(Clone, Default)]
-pub(super) struct Knowledge {
-    pub seen: Clock,
-    /// For each reach, what a fence has made ready for a flag to publish. The fence need not be the flag writer's
+pub(super) struct ClockSet {
+    pub seen: VectorClock,
+    /// For each scope, what a fence has made ready for a flag to publish. The fence need not be the flag writer's
     /// own: programs fence in every thread, meet at a barrier, and let one thread raise the flag.
-    fenced: [Clock; REACHES],
+    fenced: [VectorClock; SCOPES],
     /// When in this block's time a flag was last looked at.
     pub observed_at: u32,
     /// A summary of which flags were: one bit for each, by [`word_bit`].
     observed_words: u64,
 }
 
-impl Knowledge {
-    fn is_same(&self, other: &Knowledge) -> bool {
+impl ClockSet {
+    fn is_same(&self, other: &ClockSet) -> bool {
         self.seen.is_same(&other.seen)
             && (self.observed_at, self.observed_words) == (other.observed_at, other.observed_words)
             && self.fenced.iter().zip(&other.fenced).all(|(a, b)| a.is_same(b))
     }
 
-    pub fn join(&mut self, other: &Knowledge) {
+    pub fn join(&mut self, other: &ClockSet) {
         self.seen.join(&other.seen);
-        self.fenced.iter_mut().zip(&other.fenced).for_each(|(fenced, other)| fenced.join(other));
+        for (fenced, other) in self.fenced.iter_mut().zip(&other.fenced) {
+            fenced.join(other);
+        }
         self.observed_at = self.observed_at.max(other.observed_at);
         self.observed_words |= other.observed_words;
     }
@@ -50,9 +52,9 @@ impl Knowledge {
 
 #[derive(Clone, Default)]
 struct Thread {
-    knowledge: Knowledge,
-    /// When the thread last fenced, for each reach. Kept apart so that a whole warp's fence shares one clock.
-    fenced_at: [u32; REACHES],
+    clocks: ClockSet,
+    /// When the thread last fenced, for each scope. Kept apart so that a whole warp's fence shares one clock.
+    fenced_at: [u32; SCOPES],
 }
 
 #[derive(Default)]
@@ -65,9 +67,10 @@ pub(super) struct BlockOrder {
     /// The block's accesses before this time are ordered before all that it does now.
     pub floor: u32,
     warp_floors: [u32; MAX_WARPS],
-    /// For each thread and each lane of its warp, the like. Empty until part of a warp synchronises.
+    /// For each thread, the time before which the accesses of each lane of its warp are ordered before it.
+    /// Empty until part of a warp synchronises.
     lane_floors: Vec<[u32; WARP]>,
-    common: Knowledge,
+    common: ClockSet,
     /// Empty while no thread knows more than `common`.
     threads: Vec<Thread>,
     /// One bit for each warp whose threads are known to know the same.
@@ -106,16 +109,16 @@ impl BlockOrder {
                 return true;
             }
         }
-        (!self.threads.is_empty() || !self.common.seen.is_empty()) && self.has_heard_of(earlier, thread)
+        (!self.threads.is_empty() || !self.common.seen.is_empty()) && self.has_acquired(earlier, thread)
     }
 
-    fn has_heard_of(&self, earlier: Stamp, thread: u32) -> bool {
-        let knows = |knowledge: &Knowledge| knowledge.seen.knows(earlier.block, earlier.thread(), earlier.time());
-        knows(&self.common) || self.threads.get(thread as usize).is_some_and(|own| knows(&own.knowledge))
+    fn has_acquired(&self, earlier: Stamp, thread: u32) -> bool {
+        let knows = |clocks: &ClockSet| clocks.seen.knows(earlier.block, earlier.thread(), earlier.time());
+        knows(&self.common) || self.threads.get(thread as usize).is_some_and(|own| knows(&own.clocks))
     }
 
-    fn clock(&self, view: View) -> Clock {
-        Clock::of_block(self.number, self.block_count, view)
+    fn clock(&self, view: View) -> VectorClock {
+        VectorClock::of_block(self.number, self.block_count, view)
     }
 
     fn thread_mut(&mut self, thread: u32) -> &mut Thread {
@@ -148,8 +151,10 @@ impl BlockOrder {
             }
             self.pooled_warps |= if threads.lanes.0[warp] == u32::MAX { bit } else { 0 };
             let members = Bits(threads.lanes.0[warp]).map(|lane| threads.first + (warp * WARP + lane) as u32);
-            let pooled = Thread { knowledge: self.pool(members.clone()), fenced_at: [0; REACHES] };
-            members.for_each(|thread| self.threads[thread as usize].clone_from(&pooled));
+            let pooled = Thread { clocks: self.pool(members.clone()), fenced_at: [0; SCOPES] };
+            for thread in members {
+                self.threads[thread as usize].clone_from(&pooled);
+            }
         }
     }
 
@@ -157,7 +162,9 @@ impl BlockOrder {
         self.share_in_warps(threads);
         let now = self.tick();
         let whole_warps = threads.lanes.warps().filter(|&warp| threads.lanes.0[warp] == u32::MAX);
-        whole_warps.for_each(|warp| self.exchanged_at[threads.first as usize / WARP + warp] = now);
+        for warp in whole_warps {
+            self.exchanged_at[threads.first as usize / WARP + warp] = now;
+        }
     }
 
     pub fn sync_warps(&mut self, threads: &Threads) {
@@ -173,29 +180,30 @@ impl BlockOrder {
             self.lane_floors.resize(self.thread_count as usize, [0; WARP]);
             let mut floors: [u32; WARP] = std::array::from_fn(|lane| if team >> lane & 1 != 0 { now } else { 0 });
             for thread in members() {
-                floors
-                    .iter_mut()
-                    .zip(&self.lane_floors[thread as usize])
-                    .for_each(|(floor, &known)| *floor = known.max(*floor));
+                for (floor, &known) in floors.iter_mut().zip(&self.lane_floors[thread as usize]) {
+                    *floor = known.max(*floor);
+                }
             }
-            members().for_each(|thread| self.lane_floors[thread as usize] = floors);
+            for thread in members() {
+                self.lane_floors[thread as usize] = floors;
+            }
         }
     }
 
     /// What the threads know beyond the block's own floors and `common`.
-    fn pool(&self, members: impl Iterator<Item = u32> + Clone) -> Knowledge {
-        let (mut pooled, mut last) = (Knowledge::default(), &Knowledge::default());
-        for own in members.clone().filter_map(|thread| self.threads.get(thread as usize)).map(|own| &own.knowledge) {
+    fn pool(&self, members: impl Iterator<Item = u32> + Clone) -> ClockSet {
+        let (mut pooled, mut last) = (ClockSet::default(), &ClockSet::default());
+        for own in members.clone().filter_map(|thread| self.threads.get(thread as usize)).map(|own| &own.clocks) {
             // Neighbours mostly hold the very same clocks.
             if !own.is_same(last) {
                 pooled.join(own);
                 last = own;
             }
         }
-        for (reach, fenced) in pooled.fenced.iter_mut().enumerate() {
+        for (level, fenced) in pooled.fenced.iter_mut().enumerate() {
             let times = members
                 .clone()
-                .filter_map(|thread| Some((thread, self.threads.get(thread as usize)?.fenced_at[reach])));
+                .filter_map(|thread| Some((thread, self.threads.get(thread as usize)?.fenced_at[level])));
             let times: Vec<_> = times.filter(|&(_, time)| time > 0).collect();
             if !times.is_empty() {
                 fenced.join(&self.clock(self.view_of(0, &times)));
@@ -218,12 +226,12 @@ impl BlockOrder {
     }
 
     /// All that `threads` know, with their own accesses so far, for others to learn at a barrier.
-    pub fn offer(&mut self, threads: &Threads) -> Knowledge {
+    pub fn release_at_barrier(&mut self, threads: &Threads) -> ClockSet {
         let now = self.tick();
         let members: Vec<u32> = threads.lanes.iter().map(|lane| threads.first + lane as u32).collect();
-        let mut offered = self.pool(members.iter().copied());
-        offered.join(&self.common);
-        offered.seen.join(
+        let mut released = self.pool(members.iter().copied());
+        released.join(&self.common);
+        released.seen.join(
             &self.clock(self.view_of(self.floor, &members.iter().map(|&thread| (thread, now)).collect::<Vec<_>>())),
         );
         let warps = threads
@@ -231,23 +239,23 @@ impl BlockOrder {
             .warps()
             .map(|warp| threads.first as usize / WARP + warp)
             .map(|warp| (warp, self.warp_floors[warp]));
-        offered.seen.join(&self.clock(View::new(
+        released.seen.join(&self.clock(View::new(
             self.floor,
             members.iter().flat_map(|&thread| self.lane_times(thread)),
             warps,
         )));
-        offered
+        released
     }
 
-    pub fn learn(&mut self, threads: &Threads, news: &Knowledge) {
-        let mut last: Option<(Knowledge, Knowledge)> = None;
+    pub fn acquire_at_barrier(&mut self, threads: &Threads, acquired: &ClockSet) {
+        let mut last: Option<(ClockSet, ClockSet)> = None;
         for thread in threads.lanes.iter().map(|lane| threads.first + lane as u32) {
-            let own = &mut self.thread_mut(thread).knowledge;
+            let own = &mut self.thread_mut(thread).clocks;
             match &last {
                 Some((before, after)) if own.is_same(before) => *own = after.clone(),
                 _ => {
                     let before = own.clone();
-                    own.join(news);
+                    own.join(acquired);
                     last = Some((before, own.clone()));
                 }
             }
@@ -256,35 +264,37 @@ impl BlockOrder {
 
     pub fn fence(&mut self, threads: &Threads, scope: Scope) {
         let now = self.tick();
-        let mut shared_part: Option<(u32, Clock)> = None;
+        let mut shared_part: Option<(u32, VectorClock)> = None;
         for thread in threads.lanes.iter().map(|lane| threads.first + lane as u32) {
             let warp = thread as usize / WARP;
             let key = if self.warp_floors[warp] > self.floor { warp as u32 } else { u32::MAX };
             let (_, mut known) =
                 shared_part.take().filter(|(last, _)| *last == key).unwrap_or_else(|| (key, self.known_in_warp(warp)));
             shared_part = Some((key, known.clone()));
-            self.add_own_knowledge(&mut known, thread);
+            self.add_own_clock(&mut known, thread);
             let own = self.thread_mut(thread);
-            for reach in 0..=reach(scope) {
-                (own.knowledge.fenced[reach], own.fenced_at[reach]) = (known.clone(), now);
+            for level in 0..=scope_level(scope) {
+                (own.clocks.fenced[level], own.fenced_at[level]) = (known.clone(), now);
             }
         }
     }
 
-    fn known_in_warp(&self, warp: usize) -> Clock {
+    fn known_in_warp(&self, warp: usize) -> VectorClock {
         let mut known = self.clock(View::new(self.floor, [], [(warp, self.warp_floors[warp])]));
         known.join(&self.common.seen);
         known
     }
 
-    fn add_own_knowledge(&self, known: &mut Clock, thread: u32) {
+    fn add_own_clock(&self, known: &mut VectorClock, thread: u32) {
         if self.lane_times(thread).next().is_some() {
             known.join(&self.clock(View::new(0, self.lane_times(thread), [])));
         }
-        self.threads.get(thread as usize).inspect(|own| known.join(&own.knowledge.seen));
+        if let Some(own) = self.threads.get(thread as usize) {
+            known.join(&own.clocks.seen);
+        }
     }
 
-    pub fn threads_with_news(&self) -> usize {
+    pub fn threads_with_clocks(&self) -> usize {
         self.threads.len()
     }
 
@@ -292,54 +302,56 @@ impl BlockOrder {
         !self.threads.is_empty() || !self.common.fenced[0].is_empty()
     }
 
-    /// The widest reach of a fence that `thread` has made or learnt of.
+    /// The widest scope of a fence that `thread` has made or learnt of.
     pub fn widest_fence(&self, thread: u32) -> Option<usize> {
         let own = self.threads.get(thread as usize);
-        (0..REACHES).rfind(|&reach| {
-            !self.common.fenced[reach].is_empty() || own.is_some_and(|own| !own.knowledge.fenced[reach].is_empty())
+        (0..SCOPES).rfind(|&level| {
+            !self.common.fenced[level].is_empty() || own.is_some_and(|own| !own.clocks.fenced[level].is_empty())
         })
     }
 
-    /// What a flag that `thread` writes now tells those within each reach. `releases`: the write's own scope, if it
+    /// What a flag that `thread` writes now tells those within each scope. `releases`: the write's own scope, if it
     /// is a release. Call after a tick.
-    pub fn published(&self, thread: u32, releases: Option<Scope>) -> [Clock; REACHES] {
+    pub fn published(&self, thread: u32, releases: Option<Scope>) -> [VectorClock; SCOPES] {
         let mut published = self.common.fenced.clone();
         let own_accesses = |time: u32| self.clock(View::new(0, [(thread, time)], []));
         if let Some(own) = self.threads.get(thread as usize) {
-            for reach in (0..REACHES).rev() {
-                published[reach].join(&own.knowledge.fenced[reach]);
-                // A wider reach's clock is given to the nearer readers too.
-                if own.fenced_at[reach] > own.fenced_at.get(reach + 1).copied().unwrap_or(0) {
-                    published[reach].join(&own_accesses(own.fenced_at[reach]));
+            for level in (0..SCOPES).rev() {
+                published[level].join(&own.clocks.fenced[level]);
+                // A wider scope's clock is given to the nearer readers too.
+                if own.fenced_at[level] > own.fenced_at.get(level + 1).copied().unwrap_or(0) {
+                    published[level].join(&own_accesses(own.fenced_at[level]));
                 }
             }
         }
         if let Some(scope) = releases {
-            let known = &mut published[reach(scope)];
+            let known = &mut published[scope_level(scope)];
             known.join(&self.known_in_warp(thread as usize / WARP));
-            self.add_own_knowledge(known, thread);
+            self.add_own_clock(known, thread);
             known.join(&own_accesses(self.time));
         }
         published
     }
 
-    /// The thread has looked at a flag, which told it `news`.
-    pub fn observe<'a>(&mut self, thread: u32, address: u64, news: impl Iterator<Item = &'a Clock>) {
+    /// The thread has looked at a flag, and acquires the clocks that were released there.
+    pub fn observe<'a>(&mut self, thread: u32, address: u64, acquired: impl Iterator<Item = &'a VectorClock>) {
         let time = self.time;
-        let own = &mut self.thread_mut(thread).knowledge;
+        let own = &mut self.thread_mut(thread).clocks;
         own.observed_at = time;
         own.observed_words |= word_bit(address);
-        news.for_each(|clock| own.seen.join(clock));
+        for clock in acquired {
+            own.seen.join(clock);
+        }
     }
 
     /// Whether `thread`, or one that it has since met, may have looked at the flag at `address`.
     pub fn has_observed(&self, thread: u32, address: u64) -> bool {
-        let own = self.threads.get(thread as usize).map_or(0, |own| own.knowledge.observed_words);
+        let own = self.threads.get(thread as usize).map_or(0, |own| own.clocks.observed_words);
         (self.common.observed_words | own) & word_bit(address) != 0
     }
 
     /// When `thread`, or one that it has since met, last looked at a flag. 0 for never.
     pub fn observed_at(&self, thread: u32) -> u32 {
-        self.common.observed_at.max(self.threads.get(thread as usize).map_or(0, |own| own.knowledge.observed_at))
+        self.common.observed_at.max(self.threads.get(thread as usize).map_or(0, |own| own.clocks.observed_at))
     }
 }

@@ -1,8 +1,8 @@
 //! Takes an access to global memory to the cheapest history that can judge it, under the locks that this needs.
 
 use super::cells::PAGE_BYTES;
+use super::filter::{ExclusiveFilter, Log, Replayed};
 use super::flags::Flags;
-use super::optimist::{Log, Optimist, Replayed};
 use super::stamp::Class;
 use super::{Detector, FLAG_LANE_COST, LANE_COST, STRIPE_BYTES, STRIPES, around};
 use findings::AccessKind;
@@ -20,7 +20,7 @@ const LOGGED_COST: u64 = 100;
 pub(super) enum Route {
     #[default]
     Undecided,
-    Optimistic(Arc<Optimist>, Arc<Mutex<Log>>),
+    Filtered(Arc<ExclusiveFilter>, Arc<Mutex<Log>>),
     Paged,
 }
 
@@ -59,25 +59,28 @@ impl Detector {
 
     #[cold]
     fn route_for(&self, object: &Object) -> Route {
-        if !Optimist::pays_off(object.size(), self.common.block_count.saturating_mul(self.common.block_threads.into()))
-        {
+        if !ExclusiveFilter::pays_off(
+            object.size(),
+            self.common.block_count.saturating_mul(self.common.block_threads.into()),
+        ) {
             return Route::Paged;
         }
-        let mut optimists = self.common.optimists.lock();
-        let optimist = optimists.entry((object.address(), object.size()));
-        let optimist = optimist.or_insert_with(|| Arc::new(Optimist::new(object.size())));
-        Route::Optimistic(optimist.clone(), optimist.new_log())
+        let mut filters = self.common.filters.lock();
+        let filter = filters.entry((object.address(), object.size()));
+        let filter = filter.or_insert_with(|| Arc::new(ExclusiveFilter::new(object.size())));
+        Route::Filtered(filter.clone(), filter.new_log())
     }
 
     /// False if the access is left to the pages, which then hold the object's whole history.
     #[inline]
     fn logged_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, start: u64, index: usize) -> bool {
-        let Route::Optimistic(optimist, log) = &self.routes[index] else { return false };
+        let Route::Filtered(filter, log) = &self.routes[index] else { return false };
         let (common, order) = (&*self.common, &mut self.orders[access.threads.block.slot]);
         let is_flag = common.polls && access.order.is_strong();
         let needs_pages = access.partial || is_flag && common.releases;
-        let Some(mut log) = (!needs_pages).then(|| optimist.admit(access, log)).flatten() else {
-            optimist.give_up(|logged| {
+        let admitted = if needs_pages { None } else { filter.admit(access, log) };
+        let Some(mut log) = admitted else {
+            filter.give_up(|logged| {
                 let &Replayed { ref lanes, base, spread, size, .. } = logged;
                 spread.for_each_run(lanes, size, |lane, count| {
                     let address = start.wrapping_add_signed(base + i64::from(spread.offsets()[lane]));

@@ -86,7 +86,7 @@ impl Log {
 
     #[inline]
     fn may_race_with(&self, entry: &Entry) -> bool {
-        self.classes & entry.class.rivals(true) != 0 && self.hull.0 < entry.end && entry.start < self.hull.1
+        self.classes & entry.class.conflicting(true) != 0 && self.hull.0 < entry.end && entry.start < self.hull.1
     }
 }
 
@@ -176,8 +176,8 @@ impl SharedHistory {
 
     #[inline]
     fn is_harmless(&mut self, entry: &mut Entry, shapes: &mut Shapes) -> bool {
-        let (lanes, rivals) = (&entry.shape.lanes, entry.class.rivals(true));
-        let may_race_with_itself = rivals >> entry.class.index() & 1 != 0 && lanes.first() != lanes.last();
+        let (lanes, conflicting) = (&entry.shape.lanes, entry.class.conflicting(true));
+        let may_race_with_itself = conflicting >> entry.class.index() & 1 != 0 && lanes.first() != lanes.last();
         let mut is_in_doubt = match may_race_with_itself.then(|| shapes.collide(&entry.shape, &entry.shape)) {
             Some(Some(true)) => return false,
             verdict => verdict == Some(None),
@@ -187,7 +187,7 @@ impl SharedHistory {
                 return false;
             }
             for other in &mut log.entries {
-                if other.end <= entry.start || entry.end <= other.start || rivals >> other.class.index() & 1 == 0 {
+                if other.end <= entry.start || entry.end <= other.start || conflicting >> other.class.index() & 1 == 0 {
                     continue;
                 }
                 match shapes.collide(&other.shape, &entry.shape) {

@@ -68,30 +68,30 @@ pub(super) struct Class {
 
 /// The classes of access to global memory, as coarsely as can tell which may race.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Manner {
+pub(super) enum AccessMode {
     Read,
     Write,
     /// For the whole device, reading or writing.
     Atomic,
 }
 
-impl Manner {
+impl AccessMode {
     pub const COUNT: usize = 3;
 
     #[inline]
-    pub fn of(class: Class) -> Manner {
+    pub fn of(class: Class) -> AccessMode {
         match class.writes {
-            _ if class.strength >= Strength::Device => Manner::Atomic,
-            true => Manner::Write,
-            false => Manner::Read,
+            _ if class.strength >= Strength::Device => AccessMode::Atomic,
+            true => AccessMode::Write,
+            false => AccessMode::Read,
         }
     }
 
-    /// Whether an access may race with those that it has met: for each manner, zero if none.
+    /// Whether an access may race with those that it has met: for each mode, zero if none.
     #[inline]
-    pub fn has_rival(class: Class, met: [u64; Manner::COUNT]) -> bool {
+    pub fn has_conflict(class: Class, met: [u64; AccessMode::COUNT]) -> bool {
         let [reads, writes, atomics] = met.map(|bits| bits != 0);
-        writes | reads & class.writes | atomics & (Manner::of(class) != Manner::Atomic)
+        writes | reads & class.writes | atomics & (AccessMode::of(class) != AccessMode::Atomic)
     }
 }
 
@@ -143,17 +143,17 @@ impl Class {
 
     /// One bit for each class that this one can race with.
     #[inline]
-    pub fn rivals(self, is_shared: bool) -> u32 {
-        const RIVALS: [[u32; 2]; Class::COUNT] = {
-            let (mut rivals, mut pair) = ([[0; 2]; Class::COUNT], 0);
+    pub fn conflicting(self, is_shared: bool) -> u32 {
+        const CONFLICTING: [[u32; 2]; Class::COUNT] = {
+            let (mut conflicting, mut pair) = ([[0; 2]; Class::COUNT], 0);
             while pair < Class::COUNT * Class::COUNT {
                 let (own, other) = (pair / Class::COUNT, pair % Class::COUNT);
-                rivals[own][0] |= (!Class::at(own).never_races_with(Class::at(other), false) as u32) << other;
-                rivals[own][1] |= (!Class::at(own).never_races_with(Class::at(other), true) as u32) << other;
+                conflicting[own][0] |= (!Class::at(own).never_races_with(Class::at(other), false) as u32) << other;
+                conflicting[own][1] |= (!Class::at(own).never_races_with(Class::at(other), true) as u32) << other;
                 pair += 1;
             }
-            rivals
+            conflicting
         };
-        RIVALS[self.index()][usize::from(is_shared)]
+        CONFLICTING[self.index()][usize::from(is_shared)]
     }
 }

@@ -10,7 +10,7 @@ const BLOCKS: u32 = 2;
 const FLAGS_OFFSET: usize = 12 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Manner {
+enum Operation {
     Load,
     Store,
     /// Only in the history: a store that changed nothing.
@@ -21,7 +21,7 @@ enum Manner {
 
 #[derive(Clone, Copy, Debug)]
 struct Access {
-    manner: Manner,
+    operation: Operation,
     is_shared: bool,
     size: u32,
     /// Made by the threads `t` of the blocks in the mask for which `t - first < count`.
@@ -65,19 +65,19 @@ impl Random {
                 Step::Signal { from, to, fence: self.pick(&[None, Some(false), Some(true), Some(true)]) }
             }
             _ => {
-                let manner = self.pick(&[
-                    Manner::Load,
-                    Manner::Load,
-                    Manner::Store,
-                    Manner::Store,
-                    Manner::Store,
-                    Manner::Atomic,
-                    Manner::BlockAtomic,
+                let operation = self.pick(&[
+                    Operation::Load,
+                    Operation::Load,
+                    Operation::Store,
+                    Operation::Store,
+                    Operation::Store,
+                    Operation::Atomic,
+                    Operation::BlockAtomic,
                 ]);
                 Step::Access(Access {
-                    manner,
+                    operation,
                     is_shared: self.below(2) == 0,
-                    size: if matches!(manner, Manner::Load | Manner::Store) {
+                    size: if matches!(operation, Operation::Load | Operation::Store) {
                         self.pick(&[1, 2, 4, 4, 4, 8])
                     } else {
                         4
@@ -115,7 +115,7 @@ fn ptx(steps: &[Step], threads: u32, scatters: bool) -> String {
             )
         }
         Step::Access(Access {
-            manner,
+            operation,
             is_shared,
             size,
             blocks,
@@ -132,15 +132,15 @@ fn ptx(steps: &[Step], threads: u32, scatters: bool) -> String {
             let gap = if scatters && !is_shared { (1 << 16) - 64 } else { 0 };
             let (space, start) = if is_shared { ("shared", "tile") } else { ("global", "%data") };
             let (bits, value) = (8 * size, if size == 8 { "%rd2" } else { "%r2" });
-            let access = match manner {
+            let access = match operation {
                 // A race with a value that is thrown away would be excused.
-                Manner::Load => format!(
+                Operation::Load => format!(
                     "ld.{space}.u{bits} {value}, [%rd0]; setp.eq.u{} %p1, {value}, 0x7ffffff1; @%p1 exit;",
                     bits.max(32)
                 ),
-                Manner::Store | Manner::SilentStore => format!("st.{space}.u{bits} [%rd0], {value};"),
-                Manner::Atomic => format!("red.{space}.add.u32 [%rd0], 1;"),
-                Manner::BlockAtomic => format!("red.cta.{space}.add.u32 [%rd0], 1;"),
+                Operation::Store | Operation::SilentStore => format!("st.{space}.u{bits} [%rd0], {value};"),
+                Operation::Atomic => format!("red.{space}.add.u32 [%rd0], 1;"),
+                Operation::BlockAtomic => format!("red.cta.{space}.add.u32 [%rd0], 1;"),
             };
             format!(
                 "xor.b32 %r0, %t, {flip}; mad.lo.u32 %r0, %r0, {stride}, {base}; mad.lo.u32 %r0, %b, {block_stride}, %r0; \
@@ -161,7 +161,7 @@ struct Past {
     thread: usize,
     time: u32,
     step: usize,
-    manner: Manner,
+    operation: Operation,
 }
 
 /// By block, with 0 for global memory, and offset.
@@ -212,8 +212,8 @@ impl Plain {
         join(&mut self.clocks[to][0], &released);
     }
 
-    /// The earlier steps that this one races with, and their manners.
-    fn access(&mut self, step: usize, access: Access) -> BTreeSet<(usize, Manner)> {
+    /// The earlier steps that this one races with, and their operations.
+    fn access(&mut self, step: usize, access: Access) -> BTreeSet<(usize, Operation)> {
         let (mut races, old) = (BTreeSet::new(), self.values.clone());
         for thread in 0..self.clocks.len() {
             let (block, t) = ((thread / self.threads) as u32, (thread % self.threads) as u32);
@@ -227,12 +227,12 @@ impl Plain {
             let stored = bytes.clone().zip(u64::from(t + 1 + t % 2 * access.salt).to_le_bytes());
             let before = |byte: Byte| old.get(&byte).copied();
             let is_silent =
-                access.manner == Manner::Store && stored.clone().all(|(byte, new)| before(byte) == Some(new));
-            let manner = if is_silent { Manner::SilentStore } else { access.manner };
-            match access.manner {
-                Manner::Load => {}
-                Manner::Store | Manner::SilentStore => self.values.extend(stored),
-                Manner::Atomic | Manner::BlockAtomic => {
+                access.operation == Operation::Store && stored.clone().all(|(byte, new)| before(byte) == Some(new));
+            let operation = if is_silent { Operation::SilentStore } else { access.operation };
+            match access.operation {
+                Operation::Load => {}
+                Operation::Store | Operation::SilentStore => self.values.extend(stored),
+                Operation::Atomic | Operation::BlockAtomic => {
                     let word =
                         u32::from_le_bytes([0, 1, 2, 3].map(|at| *self.values.entry((space, start + at)).or_default()));
                     self.values.extend(bytes.clone().zip(word.wrapping_add(1).to_le_bytes()));
@@ -241,17 +241,17 @@ impl Plain {
             for byte in bytes {
                 let history = self.bytes.entry(byte).or_default();
                 for past in history.iter().filter(|past| past.time > self.clocks[thread][0][past.thread]) {
-                    let is_safe = match (past.manner, manner) {
-                        (Manner::Load, Manner::SilentStore) | (Manner::SilentStore, Manner::Load) => true,
-                        (Manner::Load, Manner::Load) | (Manner::Atomic, Manner::Atomic) => true,
-                        (Manner::Atomic | Manner::BlockAtomic, Manner::Atomic | Manner::BlockAtomic) => {
+                    let is_safe = match (past.operation, operation) {
+                        (Operation::Load, Operation::SilentStore) | (Operation::SilentStore, Operation::Load) => true,
+                        (Operation::Load, Operation::Load) | (Operation::Atomic, Operation::Atomic) => true,
+                        (Operation::Atomic | Operation::BlockAtomic, Operation::Atomic | Operation::BlockAtomic) => {
                             past.thread / self.threads == block as usize
                         }
                         _ => false,
                     };
-                    races.extend((!is_safe).then_some((past.step, past.manner)));
+                    races.extend((!is_safe).then_some((past.step, past.operation)));
                 }
-                history.push(Past { thread, time: self.clocks[thread][0][thread], step, manner });
+                history.push(Past { thread, time: self.clocks[thread][0][thread], step, operation });
             }
         }
         races
@@ -275,9 +275,9 @@ fn the_fast_detector_agrees_with_plain_vector_clocks() {
         while steps.len() < length || wants_race && expected.is_empty() {
             let (mut step, values) = (random.step(threads, has_fine_order), plain.values.clone());
             if let Some(&Step::Access(earlier)) = steps.get(random.below(2 * length as u32) as usize)
-                && earlier.manner == Manner::Store
+                && earlier.operation == Operation::Store
             {
-                let read = Access { manner: Manner::Load, flip: random.pick(&[1, 2, 32]), ..earlier };
+                let read = Access { operation: Operation::Load, flip: random.pick(&[1, 2, 32]), ..earlier };
                 step =
                     Step::Access(random.pick(&[read, Access { salt: 0, ..earlier }, Access { salt: 64, ..earlier }]));
             }
@@ -308,15 +308,15 @@ fn the_fast_detector_agrees_with_plain_vector_clocks() {
             assert!(is_expected, "seed {seed}: false alarm between steps {a} and {b} of {steps:#?}");
         }
         // A write after a read is excused by any flags between them, whichever of the two came first.
-        let last_reads = matches!(steps.last(), Some(Step::Access(Access { manner: Manner::Load, .. })));
+        let last_reads = matches!(steps.last(), Some(Step::Access(Access { operation: Operation::Load, .. })));
         // A store after an atomic is excused by having read a flag whose address has the same hash.
-        let last_stores = matches!(steps.last(), Some(Step::Access(Access { manner: Manner::Store, .. })));
-        let may_be_excused = |manner| match manner {
-            Manner::Load => true,
-            Manner::Atomic | Manner::BlockAtomic => last_reads || last_stores,
-            Manner::Store | Manner::SilentStore => last_reads,
+        let last_stores = matches!(steps.last(), Some(Step::Access(Access { operation: Operation::Store, .. })));
+        let may_be_excused = |operation| match operation {
+            Operation::Load => true,
+            Operation::Atomic | Operation::BlockAtomic => last_reads || last_stores,
+            Operation::Store | Operation::SilentStore => last_reads,
         };
-        let must_be_found = expected.iter().any(|&(_, manner)| !(has_fine_order && may_be_excused(manner)));
+        let must_be_found = expected.iter().any(|&(_, operation)| !(has_fine_order && may_be_excused(operation)));
         assert!(
             !must_be_found || !outcome.defects.is_empty(),
             "seed {seed}: missed a race with {expected:?} in {steps:#?}"

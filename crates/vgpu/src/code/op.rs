@@ -16,7 +16,7 @@ pub(crate) struct Op {
 pub(crate) enum Kind {
     Copy,
     /// One result from exactly three sources, on SIMD.
-    Compute(Nature, Function),
+    Compute(OpClass, Function),
     /// A predicate from two. Bit `2a + b` of the table is the result.
     Logic(u8),
     /// Any number of sources and results, lane by lane. For instructions that are rare or intricate.
@@ -47,7 +47,7 @@ pub(crate) enum Kind {
     /// Only for observers: the copies themselves are plain loads and stores.
     CopyStep(crate::observer::CopyStep),
     /// Only for observers: stands before the last of these instructions, whose guard is the source.
-    Stretch {
+    BasicBlock {
         instructions: Box<[super::SourceRef]>,
         is_negated: bool,
     },
@@ -95,7 +95,7 @@ pub(crate) type WarpFunction = Box<dyn Fn(u32, &[Row], &mut [Row]) + Send + Sync
 
 /// What a computation means for lane patterns, pointer origins and undefined bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Nature {
+pub(crate) enum OpClass {
     Add,
     Subtract,
     Multiply,
@@ -118,9 +118,9 @@ pub(crate) enum Nature {
     Bitwise,
     /// The first source if the third is set, or else the second.
     Select,
-    /// Of 32- or 64-bit integers, for equality.
+    /// Compares 32- or 64-bit integers for equality.
     Equality,
-    /// Of 32- or 64-bit integers, for order.
+    /// Compares 32- or 64-bit integers for order.
     Order {
         signed: bool,
     },

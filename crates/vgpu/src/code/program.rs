@@ -8,22 +8,22 @@ use std::sync::Arc;
 
 /// What a kernel is decoded for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Flavour {
+pub(crate) enum DecodeMode {
     #[default]
     Plain,
-    /// With an op for each stretch of instructions.
+    /// With an op for each basic block.
     Counted,
     /// With probes, and a slot of its own for every register.
     Stepped,
 }
 
-impl Flavour {
+impl DecodeMode {
     pub const COUNT: usize = 3;
 }
 
 #[derive(Default)]
 pub(crate) struct Program {
-    pub flavour: Flavour,
+    pub decode_mode: DecodeMode,
     pub module: Arc<ptx::Module>,
     pub ops: Vec<Op>,
     /// Where threads start. The ops before it are the preamble, whose results are the same in every block.

@@ -48,7 +48,7 @@ impl Width {
 /// A register or a constant of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reg {
-    /// Its place among a frame's values.
+    /// The register's index among a frame's values.
     pub slot: u32,
     /// Where its lanes are kept, in units of one row for each warp.
     pub unit: u32,

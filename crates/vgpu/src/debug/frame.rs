@@ -69,7 +69,9 @@ impl FrameView<'_> {
             Some(MemorySpace::Local) => (windows.local, u32::MAX.into()),
             _ => (0, u64::MAX),
         };
-        addresses.iter_mut().for_each(|address| *address = window + (address.wrapping_add_signed(offset) & mask));
+        for address in addresses.iter_mut() {
+            *address = window + (address.wrapping_add_signed(offset) & mask);
+        }
         Some(transfer.size())
     }
 

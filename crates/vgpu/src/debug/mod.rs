@@ -8,7 +8,7 @@ mod frame;
 pub use crate::schedule::Scene;
 pub use frame::FrameView;
 
-use crate::code::{Flavour, Probe, Site};
+use crate::code::{DecodeMode, Probe, Site};
 use crate::exec::Exec;
 use crate::lanes::GROUP_LANES;
 use crate::launch::{LaunchState, Progress};
@@ -33,7 +33,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// Its lane in its group.
+    /// The thread's lane in its group.
     pub fn lane(self) -> usize {
         self.thread as usize % GROUP_LANES
     }
@@ -88,7 +88,7 @@ pub enum Doing {
 pub struct Position {
     pub threads: Threads,
     pub point: Point,
-    /// Of calls.
+    /// How many calls deep the thread is.
     pub depth: u32,
     pub doing: Doing,
 }
@@ -96,7 +96,7 @@ pub struct Position {
 /// The first example of a problem that an observer has seen.
 #[derive(Clone, Debug)]
 pub struct Note {
-    /// Of the instruction that showed it.
+    /// When the instruction that showed the problem ran.
     pub time: u64,
     pub site: Site,
     pub threads: Threads,
@@ -123,7 +123,7 @@ impl Clock {
 impl LaunchState {
     /// In a stepped launch, keeps the problem for the debugger and halts at the next instruction.
     pub fn note_problem(&self, site: Site, threads: &Threads, problem: &DeviceProblem) {
-        if self.program.flavour == Flavour::Stepped {
+        if self.program.decode_mode == DecodeMode::Stepped {
             let time = self.clock.time.load(Relaxed);
             self.clock.notes.lock().push(Note { time, site, threads: *threads, problem: problem.clone() });
             self.clock.until.store(0, Relaxed);
@@ -135,11 +135,11 @@ impl Exec<'_> {
     /// Whether the lanes halt here.
     #[inline]
     pub(crate) fn probe(&self, probe: Probe) -> bool {
-        let (traps, clock) = (&self.tools.traps, &self.launch.clock);
+        let (traps, clock) = (&self.worker_state.traps, &self.launch.clock);
         match probe {
             Probe::Instruction => {
                 clock.tick() >= clock.until.load(Relaxed)
-                    || traps.points && self.tools.armed.get(self.pc as usize) == Some(&true)
+                    || traps.points && self.worker_state.armed.get(self.pc as usize) == Some(&true)
                     || traps.thread.is_some_and(|thread| self.threads(self.active).contains(thread))
             }
             Probe::Access(AccessKind::Read) => traps.reads,

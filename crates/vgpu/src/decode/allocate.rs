@@ -71,7 +71,9 @@ pub(super) fn allocate(draft: &mut Draft, order: &[u32], shares_slots: bool) -> 
             !(matches!(op.kind, Kind::Copy) && op.results[0].slot == op.sources[0].slot)
         });
     }
-    live_in.iter_mut().flatten().for_each(|register| *register = slots[*register as usize]);
+    for register in live_in.iter_mut().flatten() {
+        *register = slots[*register as usize];
+    }
     let named = lives.iter().zip(&draft.widths).zip(&slots).filter(|_| !shares_slots);
     let named = named.map(|((life, &width), &slot)| life.span.map(|_| Reg { width, ..registers[slot as usize] }));
     Ok(Allocation { named: named.collect(), registers, units, live_in })
@@ -81,7 +83,9 @@ pub(super) fn allocate(draft: &mut Draft, order: &[u32], shares_slots: bool) -> 
 fn lives(draft: &Draft, order: &[u32]) -> Decoded<(Vec<Life>, Vec<Vec<u32>>)> {
     let mut lives = vec![Life::default(); draft.widths.len()];
     let (mut spans, mut position) = (vec![(0, 0); draft.blocks.len()], 0);
-    draft.parameters.iter().for_each(|parameter| lives[parameter.slot as usize].reach(0));
+    for parameter in &draft.parameters {
+        lives[parameter.slot as usize].reach(0);
+    }
     for &block in order {
         let start = position;
         for (op, _) in &draft.blocks[block as usize].ops {
@@ -114,7 +118,9 @@ fn lives(draft: &Draft, order: &[u32]) -> Decoded<(Vec<Life>, Vec<Vec<u32>>)> {
             life.reach(u32::MAX);
             continue;
         }
-        life.written_in.iter().for_each(|&block| last_written[block as usize] = register);
+        for &block in &life.written_in {
+            last_written[block as usize] = register;
+        }
         while let Some(block) = life.read_in.pop() {
             if live_in[block as usize].last() == Some(&register) {
                 continue;

@@ -5,7 +5,7 @@ use super::integer::{by_width, number};
 use super::operands::{is_word, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
-use crate::code::{Kind, Nature, Reg, Width};
+use crate::code::{Kind, OpClass, Reg, Width};
 use crate::lanes::Bits;
 use crate::simd::{Function, binary, ternary, unary};
 use ptx::{Modifier, Opcode, Type};
@@ -40,12 +40,12 @@ impl Builder<'_> {
             (Opcode::And, Width::Predicate) => self.emit(Kind::Logic(truth_table(|a, b| a & b)), &[result], &[a, b]),
             (Opcode::Or, Width::Predicate) => self.emit(Kind::Logic(truth_table(|a, b| a | b)), &[result], &[a, b]),
             (_, Width::Predicate) => self.emit(Kind::Logic(truth_table(|a, b| a ^ b)), &[result], &[a, b]),
-            (Opcode::And, _) => self.compute(Nature::And, and(width), result, &[a, b]),
+            (Opcode::And, _) => self.compute(OpClass::And, and(width), result, &[a, b]),
             (Opcode::Or, _) => {
-                self.compute(Nature::Or, by_width!(width, T = u32 | u64, binary(|a: T, b: T| a | b)), result, &[a, b])
+                self.compute(OpClass::Or, by_width!(width, T = u32 | u64, binary(|a: T, b: T| a | b)), result, &[a, b])
             }
             _ => self.compute(
-                Nature::Bitwise,
+                OpClass::Bitwise,
                 by_width!(width, T = u32 | u64, binary(|a: T, b: T| a ^ b)),
                 result,
                 &[a, b],
@@ -63,7 +63,7 @@ impl Builder<'_> {
             let [w, x, y, z] = [0, 2, 4, 6].map(|index| pick(c, entries[index], entries[index + 1]));
             pick(a, pick(b, w, x), pick(b, y, z))
         });
-        self.compute(Nature::Bitwise, function, result, &[a, b, c]);
+        self.compute(OpClass::Bitwise, function, result, &[a, b, c]);
         Ok(())
     }
 
@@ -80,13 +80,13 @@ impl Builder<'_> {
                 let down = if is_left { 32 - amount } else { amount };
                 low.unbounded_shr(down) | high.unbounded_shl(32 - down)
             });
-            self.compute(Nature::MovesBits { data: 3 }, function, result, &sources);
+            self.compute(OpClass::MovesBits { data: 3 }, function, result, &sources);
             return Ok(());
         }
         let ((result, [a, amount]), signed) = (self.typed_operands(it, ty, [ty, Type::U32])?, ty.is_signed());
         match (it.opcode, result.width) {
             (Opcode::Shl, width) => self.compute(
-                Nature::ShiftLeft,
+                OpClass::ShiftLeft,
                 by_width!(width, T = u32 | u64, binary(T::unbounded_shl)),
                 result,
                 &[a, amount],
@@ -97,7 +97,7 @@ impl Builder<'_> {
                     false => by_width!(width, T = u32 | u64, binary(T::unbounded_shr)),
                 };
                 let a = self.promoted(a, ty);
-                self.compute(Nature::ShiftRight { signed }, function, result, &[a, amount]);
+                self.compute(OpClass::ShiftRight { signed }, function, result, &[a, amount]);
             }
         }
         Ok(())
@@ -114,7 +114,7 @@ impl Builder<'_> {
                     Opcode::Popc => by_width!(width, T = u32 | u64, unary(T::count_ones)),
                     _ => by_width!(width, T = u32 | u64, unary(T::leading_zeros)),
                 };
-                self.compute(Nature::Integer, function, result, &sources);
+                self.compute(OpClass::Integer, function, result, &sources);
             }
             Opcode::Bfind => {
                 let ((result, sources), as_shift) =
@@ -127,7 +127,7 @@ impl Builder<'_> {
             Opcode::Brev => {
                 let (result, sources) = self.operands::<1>(it, ty)?;
                 self.compute(
-                    Nature::MovesBits { data: 1 },
+                    OpClass::MovesBits { data: 1 },
                     by_width!(width, T = u32 | u64, unary(T::reverse_bits)),
                     result,
                     &sources,
@@ -147,13 +147,13 @@ impl Builder<'_> {
                         a.unbounded_shr(start) & field | sign.wrapping_neg() & !field
                     })
                 );
-                self.compute(Nature::MovesBits { data: 1 }, function, result, &sources);
+                self.compute(OpClass::MovesBits { data: 1 }, function, result, &sources);
             }
             Opcode::Bfi => {
                 let (result, [field, base, start, len]) =
                     self.typed_operands(it, ty, [ty, ty, Type::U32, Type::U32])?;
                 let place = self.value(
-                    Nature::Integer,
+                    OpClass::Integer,
                     binary(|start: u32, len: u32| start & 0xff | (len & 0xff) << 8),
                     Width::Word,
                     &[start, len],
@@ -176,7 +176,7 @@ impl Builder<'_> {
                         a.unbounded_shl(spare).unbounded_shr(spare)
                     }
                 });
-                self.compute(Nature::MovesBits { data: 1 }, function, result, &sources);
+                self.compute(OpClass::MovesBits { data: 1 }, function, result, &sources);
             }
             Opcode::Fns => {
                 let (result, sources) = self.operands(it, Type::B32)?;
@@ -199,7 +199,7 @@ impl Builder<'_> {
                 base & !mask | field.unbounded_shl(place & 0xff) & mask
             })
         );
-        self.compute(Nature::MovesBits { data: 3 }, function, result, &[base, field, place]);
+        self.compute(OpClass::MovesBits { data: 3 }, function, result, &[base, field, place]);
     }
 
     fn permute(&mut self, it: &Parts) -> Decoded {
@@ -226,7 +226,7 @@ impl Builder<'_> {
             };
             byte(0) | byte(1) | byte(2) | byte(3)
         });
-        self.compute(Nature::MovesBits { data: 3 }, function, result, &[a, b, selector]);
+        self.compute(OpClass::MovesBits { data: 3 }, function, result, &[a, b, selector]);
         Ok(())
     }
 }

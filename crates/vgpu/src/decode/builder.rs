@@ -4,7 +4,7 @@ use super::Unsupported;
 use super::fresh::FreshRegisters;
 use super::linker::Linker;
 use super::parameters::Variables;
-use crate::code::{Flavour, Kind, Nature, Op, Probe, Reg, SourceRef, Value, Width};
+use crate::code::{DecodeMode, Kind, Op, OpClass, Probe, Reg, SourceRef, Value, Width};
 use crate::module::Module;
 use crate::simd::Function;
 use findings::AccessKind;
@@ -18,7 +18,7 @@ pub(super) const CONSTANT: u32 = 1 << 31;
 #[derive(Default)]
 pub(super) struct CodeBlock {
     pub ops: Vec<(Op, SourceRef)>,
-    /// Its position in the PTX, which the layout keeps where it can.
+    /// The block's position in the PTX, which the layout keeps where it can.
     pub rank: u32,
 }
 
@@ -52,8 +52,8 @@ pub(super) struct Builder<'a> {
     current: Option<u32>,
     started_blocks: u32,
     source: SourceRef,
-    /// The instructions since the last [`Kind::Stretch`].
-    stretch: Vec<SourceRef>,
+    /// The instructions since the last [`Kind::BasicBlock`].
+    basic_block: Vec<SourceRef>,
 }
 
 /// With a `refusal`, the function does nothing but stop the run.
@@ -83,7 +83,7 @@ pub(super) fn draft(module: &Module, linker: &mut Linker, function: &ptx::Functi
         current: None,
         started_blocks: 0,
         source: SourceRef { statement: 0, location: first_location },
-        stretch: Vec::new(),
+        basic_block: Vec::new(),
     };
     builder.body(refusal);
     Draft { frame_offsets: builder.variables.frame_offsets, ..builder.draft }
@@ -101,7 +101,7 @@ impl Builder<'_> {
         for (index, statement) in (0..).zip(self.function.body.iter().flatten()) {
             match statement {
                 Statement::Label(label) => {
-                    self.end_stretch(None);
+                    self.end_basic_block(None);
                     fresh.pass_label(*label);
                     self.start_block(label.0);
                 }
@@ -120,31 +120,31 @@ impl Builder<'_> {
                 Statement::Pragma(_) => {}
             }
         }
-        self.end_stretch(None);
+        self.end_basic_block(None);
         self.start_block(self.return_block);
         self.epilogue();
     }
 
-    /// A stretch ends wherever lanes can part, meet or leave.
+    /// A basic block ends wherever lanes can part, meet or leave.
     fn count(&mut self, it: &Instruction) {
-        if self.linker.flavour == Flavour::Counted {
-            self.stretch.push(self.source);
+        if self.linker.decode_mode == DecodeMode::Counted {
+            self.basic_block.push(self.source);
             if it.guard.is_some() || it.transfers_control() || it.opcode.category() == ptx::Category::Barrier {
-                self.end_stretch(it.guard);
+                self.end_basic_block(it.guard);
             }
         }
     }
 
-    fn end_stretch(&mut self, guard: Option<Guard>) {
-        if !self.stretch.is_empty() {
-            let (instructions, is_negated) = (self.stretch.drain(..).collect(), guard.is_some_and(|it| it.negated));
+    fn end_basic_block(&mut self, guard: Option<Guard>) {
+        if !self.basic_block.is_empty() {
+            let (instructions, is_negated) = (self.basic_block.drain(..).collect(), guard.is_some_and(|it| it.negated));
             let predicate = guard.map(|guard| self.register(guard.predicate));
-            self.emit(Kind::Stretch { instructions, is_negated }, &[], predicate.as_slice());
+            self.emit(Kind::BasicBlock { instructions, is_negated }, &[], predicate.as_slice());
         }
     }
 
     fn probe(&mut self, probe: Probe) {
-        if self.linker.flavour == Flavour::Stepped {
+        if self.linker.decode_mode == DecodeMode::Stepped {
             self.emit(Kind::Probe(probe), &[], &[]);
         }
     }
@@ -172,7 +172,9 @@ impl Builder<'_> {
                 &[],
             );
         }
-        after.inspect(|&after| self.start_block(after));
+        if let Some(after) = after {
+            self.start_block(after);
+        }
     }
 
     pub fn branch_on(&mut self, guard: Guard, taken: u32, otherwise: u32) {
@@ -261,22 +263,22 @@ impl Builder<'_> {
     }
 
     /// `function`'s operand and result types must have the registers' sizes.
-    pub fn compute(&mut self, nature: Nature, function: Function, result: Reg, sources: &[Reg]) {
+    pub fn compute(&mut self, op_class: OpClass, function: Function, result: Reg, sources: &[Reg]) {
         let widths = std::iter::once(&result).chain(sources).map(|reg| reg.width.stored());
         assert!(widths.eq(function.widths().into_iter().flatten()), "operands of the wrong size");
         let zero = self.constant(0, Width::Absent);
         let padded: [Reg; 3] = std::array::from_fn(|index| sources.get(index).copied().unwrap_or(zero));
-        self.emit(Kind::Compute(nature, function), &[result], &padded);
+        self.emit(Kind::Compute(op_class, function), &[result], &padded);
     }
 
     /// Like [`Self::compute`], into a new register. Constants are folded.
-    pub fn value(&mut self, nature: Nature, function: Function, width: Width, sources: &[Reg]) -> Reg {
+    pub fn value(&mut self, op_class: OpClass, function: Function, width: Width, sources: &[Reg]) -> Reg {
         let known = [0, 1, 2].map(|index| sources.get(index).map_or(Some(0), |&source| self.known(source)));
         if let [Some(a), Some(b), Some(c)] = known {
             return self.constant(function.one(a, b, c), width);
         }
         let result = self.temporary(width);
-        self.compute(nature, function, result, sources);
+        self.compute(op_class, function, result, sources);
         result
     }
 

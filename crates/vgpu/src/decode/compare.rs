@@ -6,7 +6,7 @@ use super::integer::{by_type, by_width};
 use super::operands::{is_scalar, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
-use crate::code::{Kind, Nature, Reg, Width};
+use crate::code::{Kind, OpClass, Reg, Width};
 use crate::numeric::Format;
 use crate::simd::{Flag, binary};
 use ptx::{Modifier, Opcode, Type};
@@ -91,7 +91,9 @@ impl Builder<'_> {
             let comparison = Comparison { inverts: comparison.inverts != (index == 1 && !is_pair), ..comparison };
             let outcome = if other.is_some() { self.temporary(Width::Predicate) } else { result };
             self.compare(outcome, operands, ty, comparison)?;
-            table.zip(other).inspect(|&(table, other)| self.emit(Kind::Logic(table), &[result], &[outcome, other]));
+            if let (Some(table), Some(other)) = (table, other) {
+                self.emit(Kind::Logic(table), &[result], &[outcome, other]);
+            }
         }
         if it.opcode == Opcode::Set { self.set_from(it, first, second) } else { Ok(()) }
     }
@@ -118,23 +120,23 @@ impl Builder<'_> {
         ty: Type,
         Comparison { relation, swaps, inverts }: Comparison,
     ) -> Decoded {
-        let (width, order) = (a.width, Nature::Order { signed: ty.is_signed() });
+        let (width, order) = (a.width, OpClass::Order { signed: ty.is_signed() });
         macro_rules! test {
             ($T:ty, |$a:ident, $b:ident| $holds:expr) => {
                 binary(move |$a: $T, $b: $T| Flag::new($holds).inverted_if(inverts))
             };
         }
-        let (nature, function) = match (ty.is_float(), relation) {
-            (true, Relation::Equal) => (Nature::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| a == b))),
-            (true, Relation::Less) => (Nature::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| a < b))),
-            (true, Relation::LessOrEqual) => (Nature::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| a <= b))),
+        let (op_class, function) = match (ty.is_float(), relation) {
+            (true, Relation::Equal) => (OpClass::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| a == b))),
+            (true, Relation::Less) => (OpClass::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| a < b))),
+            (true, Relation::LessOrEqual) => (OpClass::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| a <= b))),
             (true, Relation::Different) => {
-                (Nature::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| (a < b) | (b < a))))
+                (OpClass::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| (a < b) | (b < a))))
             }
             (true, Relation::Ordered) => {
-                (Nature::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| !(a.is_nan() | b.is_nan()))))
+                (OpClass::Float, by_width!(width, T = f32 | f64, test!(T, |a, b| !(a.is_nan() | b.is_nan()))))
             }
-            (false, Relation::Equal) => (Nature::Equality, by_width!(width, T = u32 | u64, test!(T, |a, b| a == b))),
+            (false, Relation::Equal) => (OpClass::Equality, by_width!(width, T = u32 | u64, test!(T, |a, b| a == b))),
             (false, Relation::Different) => {
                 return self.compare(
                     result,
@@ -154,7 +156,7 @@ impl Builder<'_> {
             }
             (false, Relation::Ordered) => return unsupported(),
         };
-        self.compute(nature, function, result, &if swaps { [b, a] } else { [a, b] });
+        self.compute(op_class, function, result, &if swaps { [b, a] } else { [a, b] });
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use super::integer::{limits, number};
 use super::operands::{is_scalar, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
-use crate::code::{Nature, Reg, Width};
+use crate::code::{OpClass, Reg, Width};
 use crate::numeric::{
     Format, Rounding, canonical, double_from_integer, low_integer_bits, odd_from_integer, quieted, saturated,
 };
@@ -105,7 +105,7 @@ impl Builder<'_> {
             {
                 self.saturate(result, source);
             }
-            Some(function) => self.compute(Nature::Float, function, result, &[source]),
+            Some(function) => self.compute(OpClass::Float, function, result, &[source]),
             None => self.general(result, [source], move |[bits]| conversion.apply(bits)),
         }
         result
@@ -257,7 +257,9 @@ impl Conversion {
             None if self.to == Type::F64 => double_from_integer(number(bits, self.from), self.rounding),
             None => odd_from_integer(number(bits, self.from)),
         };
-        if let Some(nan) = value.is_nan().then(|| self.kept_nan(bits)).flatten() {
+        if value.is_nan()
+            && let Some(nan) = self.kept_nan(bits)
+        {
             return nan;
         }
         if self.to_whole_number {

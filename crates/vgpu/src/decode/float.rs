@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::integer::by_width;
 use super::parts::Parts;
 use super::{Decoded, unsupported};
-use crate::code::{Nature, Reg, Width};
+use crate::code::{OpClass, Reg, Width};
 use crate::numeric::{self, Rounding, canonical, flushed_if, narrowed, odd_multiply_add, saturated};
 use crate::simd::{Function, binary, ternary, unary};
 use ptx::{Modifier, Opcode, Operand, Type};
@@ -19,16 +19,18 @@ pub(super) fn registers_whose_bits_matter(function: &ptx::Function) -> Vec<bool>
             && it.ty() == Some(Type::F32);
         let sources = &it.operands[usize::from(matches!(it.opcode, Mov | Ld)).min(it.operands.len())..];
         if !is_arithmetic {
-            sources
-                .iter()
-                .for_each(|operand| operand.for_each_register(&mut |register| matter[register.index()] = true));
+            for operand in sources.iter() {
+                operand.for_each_register(&mut |register| matter[register.index()] = true);
+            }
         }
     }
     let returned = function
         .returns
         .iter()
         .filter_map(|&parameter| if let ptx::Parameter::Register(id) = parameter { Some(id) } else { None });
-    returned.for_each(|register| matter[register.index()] = true);
+    for register in returned {
+        matter[register.index()] = true;
+    }
     matter
 }
 
@@ -138,9 +140,9 @@ impl Builder<'_> {
             (Copysign, ..) => {
                 let function =
                     by_width!(result.width, T = u32 | u64, binary(|a: T, b: T| a & !(T::MAX >> 1) | b & T::MAX >> 1));
-                self.compute(Nature::Bitwise, function, result, &sources);
+                self.compute(OpClass::Bitwise, function, result, &sources);
             }
-            (_, Type::F64, Rounding::Nearest) => self.compute(Nature::Float, double(it)?, result, &sources),
+            (_, Type::F64, Rounding::Nearest) => self.compute(OpClass::Float, double(it)?, result, &sources),
             (_, Type::F64, rounding) => self.directed_double(it.opcode, rounding, result, &sources)?,
             (_, _, Rounding::Nearest) => self.nearest_single(it, result, &sources)?,
             (_, _, rounding) => self.directed_single(it, rounding, result, &sources)?,
@@ -164,11 +166,11 @@ impl Builder<'_> {
     }
 
     pub(super) fn saturate(&mut self, result: Reg, single: Reg) {
-        self.compute(Nature::Float, unary(|a: f32| saturated(a.into()) as f32), result, &[single]);
+        self.compute(OpClass::Float, unary(|a: f32| saturated(a.into()) as f32), result, &[single]);
     }
 
     pub(super) fn flushed(&mut self, single: Reg) -> Reg {
-        self.value(Nature::Float, unary(|a: f32| flushed_if(true, a)), Width::Word, &[single])
+        self.value(OpClass::Float, unary(|a: f32| flushed_if(true, a)), Width::Word, &[single])
     }
 
     fn nearest_single(&mut self, it: &Parts, result: Reg, sources: &[Reg]) -> Decoded {
@@ -219,7 +221,7 @@ impl Builder<'_> {
             }
             _ => return unsupported(),
         };
-        self.compute(Nature::Float, function, result, sources);
+        self.compute(OpClass::Float, function, result, sources);
         Ok(())
     }
 
@@ -253,7 +255,7 @@ impl Builder<'_> {
             #[inline(always)]
             move |a, b, c| output(odd_multiply_add(input(a), input(b), input(c), rounding)),
         );
-        self.compute(Nature::Float, function, result, &terms);
+        self.compute(OpClass::Float, function, result, &terms);
         Ok(())
     }
 

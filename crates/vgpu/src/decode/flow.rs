@@ -3,7 +3,7 @@
 use super::Decoded;
 use super::builder::Builder;
 use super::integer::add;
-use crate::code::{Kind, Nature, Reg, Width};
+use crate::code::{Kind, OpClass, Reg, Width};
 
 impl Builder<'_> {
     /// Like [`Self::general`], into a new register.
@@ -21,7 +21,7 @@ impl Builder<'_> {
     /// `address` plus an unsigned offset. The pointer keeps its origin.
     pub(super) fn advanced(&mut self, address: Reg, offset: Reg) -> Decoded<Reg> {
         let offset = self.resized(offset, address.width)?;
-        Ok(self.value(Nature::Add, add(address.width), address.width, &[address, offset]))
+        Ok(self.value(OpClass::Add, add(address.width), address.width, &[address, offset]))
     }
 
     /// Runs `body` once with `true` and once with `false`, for the lanes whose `condition` is that.
@@ -57,7 +57,7 @@ impl Builder<'_> {
         self.emit(Kind::Branch { if_set, if_clear }, &[], &[goes_on]);
         self.start_block(if_set);
         let outcome = body(self, counter);
-        self.compute(Nature::Add, add(Width::Word), counter, &[counter, step]);
+        self.compute(OpClass::Add, add(Width::Word), counter, &[counter, step]);
         self.emit(Kind::Jump(test), &[], &[]);
         self.start_block(if_clear);
         outcome

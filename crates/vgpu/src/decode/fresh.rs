@@ -39,12 +39,14 @@ impl FreshRegisters {
     /// The registers to clear before the instruction.
     pub fn pass(&mut self, index: u32, it: &Instruction) -> Vec<RegisterId> {
         let mut fresh = Vec::new();
-        it.operands.iter().for_each(|operand| {
+        for operand in &it.operands {
             operand.for_each_register(&mut |register| {
                 let is_first = !std::mem::replace(&mut self.is_mentioned[register.index()], true);
-                fresh.extend((is_first && it.guard.is_some() && index > self.looping_until).then_some(register));
+                if is_first && it.guard.is_some() && index > self.looping_until {
+                    fresh.push(register);
+                }
             })
-        });
+        }
         fresh
     }
 }

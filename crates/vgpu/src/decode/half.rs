@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::float::{ExtremeMode, rounding};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
-use crate::code::{Nature, Reg, Width};
+use crate::code::{OpClass, Reg, Width};
 use crate::numeric::{Format, Rounding, odd_multiply_add, saturated};
 use crate::simd::{Function, binary, ternary};
 use ptx::{Modifier, Opcode, Type};
@@ -72,7 +72,7 @@ impl Builder<'_> {
                 Fma if is_plain => [a, b, c],
                 _ => return builder.general(result, [a, b, c], function),
             };
-            builder.compute(Nature::Float, multiply_add(format), result, &terms);
+            builder.compute(OpClass::Float, multiply_add(format), result, &terms);
         };
         if ty.bits() == 16 {
             operate(self, result, sources);
@@ -92,7 +92,7 @@ impl Builder<'_> {
     /// Packs two values of `bits` bits, the first lowest.
     pub(super) fn pair(&mut self, result: Reg, halves: [Reg; 2], bits: u32) {
         self.compute(
-            Nature::MovesBits { data: 3 },
+            OpClass::MovesBits { data: 3 },
             binary(move |a: u32, b: u32| a & !(!0 << bits) | b << bits),
             result,
             &halves,

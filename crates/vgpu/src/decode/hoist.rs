@@ -22,9 +22,13 @@ fn is_same_in_every_block(kind: &Kind) -> bool {
 /// Puts the preamble first in `order`, and fills in [`Draft::lasting`].
 pub(super) fn hoist(draft: &mut Draft, order: &mut Vec<u32>) {
     let mut writes = vec![0u32; draft.widths.len()];
-    draft.parameters.iter().for_each(|parameter| writes[parameter.slot as usize] += 1);
+    for parameter in &draft.parameters {
+        writes[parameter.slot as usize] += 1;
+    }
     let results = order.iter().flat_map(|&block| &draft.blocks[block as usize].ops).flat_map(|(op, _)| &op.results);
-    results.for_each(|result| writes[result.slot as usize] += 1);
+    for result in results {
+        writes[result.slot as usize] += 1;
+    }
 
     // Before its only write a register may hold anything, so that write can as well come first.
     let (mut is_hoisted, mut ops) = (vec![false; draft.widths.len()], Vec::new());

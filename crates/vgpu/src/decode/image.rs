@@ -112,7 +112,9 @@ impl Builder<'_> {
         }
         let zero = self.constant(0, width(ty).stored());
         let loaded: Vec<Reg> = values.iter().map(|_| self.temporary(zero.width)).collect();
-        loaded.iter().for_each(|&value| self.copy(value, zero));
+        for &value in loaded.iter() {
+            self.copy(value, zero);
+        }
         self.when(happens, |builder| {
             builder.emit_load(transfer, &loaded, address);
             Ok(())

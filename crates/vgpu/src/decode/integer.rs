@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::operands::{is_word, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
-use crate::code::{Kind, Nature, Reg, Width};
+use crate::code::{Kind, OpClass, Reg, Width};
 use crate::simd::{Function, binary, unary};
 use ptx::{Modifier, Opcode, Type};
 
@@ -72,31 +72,31 @@ impl Builder<'_> {
         match it.opcode {
             Opcode::Add | Opcode::Sub => {
                 let (result, sources) = self.operands::<2>(it, ty)?;
-                let (nature, function) = match (it.opcode, ty) {
+                let (op_class, function) = match (it.opcode, ty) {
                     (Opcode::Add, Type::S32) if it.take(Modifier::Sat) => {
-                        (Nature::Integer, binary(i32::saturating_add))
+                        (OpClass::Integer, binary(i32::saturating_add))
                     }
                     (Opcode::Add, Type::U32) if it.take(Modifier::Sat) => {
-                        (Nature::Integer, binary(u32::saturating_add))
+                        (OpClass::Integer, binary(u32::saturating_add))
                     }
                     (Opcode::Sub, Type::S32) if it.take(Modifier::Sat) => {
-                        (Nature::Integer, binary(i32::saturating_sub))
+                        (OpClass::Integer, binary(i32::saturating_sub))
                     }
-                    (Opcode::Add, _) => (Nature::Add, add(width)),
-                    _ => (Nature::Subtract, subtract(width)),
+                    (Opcode::Add, _) => (OpClass::Add, add(width)),
+                    _ => (OpClass::Subtract, subtract(width)),
                 };
-                self.compute(nature, function, result, &sources);
+                self.compute(op_class, function, result, &sources);
             }
             Opcode::Mul | Opcode::Mad | Opcode::Mul24 | Opcode::Mad24 => self.product(it, ty)?,
             Opcode::Div | Opcode::Rem => self.division(it, ty)?,
             Opcode::Neg => {
                 let ((result, [a]), zero) = (self.operands(it, ty)?, self.constant(0, width));
-                self.compute(Nature::Subtract, subtract(width), result, &[zero, a]);
+                self.compute(OpClass::Subtract, subtract(width), result, &[zero, a]);
             }
             Opcode::Abs => {
                 let (result, [a]) = self.operands(it, ty)?;
                 let a = self.promoted(a, ty);
-                self.compute(Nature::Integer, by_width!(width, T = i32 | i64, unary(T::wrapping_abs)), result, &[a]);
+                self.compute(OpClass::Integer, by_width!(width, T = i32 | i64, unary(T::wrapping_abs)), result, &[a]);
             }
             Opcode::Min | Opcode::Max => {
                 let (result, sources) = self.operands::<2>(it, ty)?;
@@ -106,8 +106,8 @@ impl Builder<'_> {
                 } else {
                     by_type!(ty, T, binary(T::max))
                 };
-                let nature = Nature::Extreme { signed: ty.is_signed(), is_min: it.opcode == Opcode::Min };
-                self.compute(nature, function, result, &sources);
+                let op_class = OpClass::Extreme { signed: ty.is_signed(), is_min: it.opcode == Opcode::Min };
+                self.compute(op_class, function, result, &sources);
                 if ty.is_signed() && it.take(Modifier::Relu) {
                     self.general(result, [result], move |[a]| number(a, ty).max(0) as u64);
                 }
@@ -147,34 +147,34 @@ impl Builder<'_> {
                     move |bits: u32| i64::from(if signed { (bits << 8) as i32 >> 8 } else { bits as i32 & 0xff_ffff });
                 let shift = if is_high { 16 } else { 0 };
                 let function = binary(move |a, b| ((low_24(a) * low_24(b)) >> shift) as u32);
-                self.compute(Nature::Integer, function, product, &[a, b]);
+                self.compute(OpClass::Integer, function, product, &[a, b]);
             }
             (Opcode::Mul24 | Opcode::Mad24, ..) => return unsupported(),
             (_, Width::Half, true) => {
                 let factors = [a, b].map(|factor| self.promoted(factor, ty));
-                self.compute(Nature::Multiply, multiply(Width::Word), product, &factors);
+                self.compute(OpClass::Multiply, multiply(Width::Word), product, &factors);
             }
             (_, _, true) if signed => self.compute(
-                Nature::MultiplyWide { signed },
+                OpClass::MultiplyWide { signed },
                 binary(|a: i32, b: i32| i64::from(a) * i64::from(b)),
                 product,
                 &[a, b],
             ),
             (_, _, true) => self.compute(
-                Nature::MultiplyWide { signed },
+                OpClass::MultiplyWide { signed },
                 binary(|a: u32, b: u32| u64::from(a) * u64::from(b)),
                 product,
                 &[a, b],
             ),
-            (_, width, _) if !is_high => self.compute(Nature::Multiply, multiply(width), product, &[a, b]),
+            (_, width, _) if !is_high => self.compute(OpClass::Multiply, multiply(width), product, &[a, b]),
             (_, Width::Word, _) if signed => self.compute(
-                Nature::Integer,
+                OpClass::Integer,
                 binary(|a: i32, b: i32| ((i64::from(a) * i64::from(b)) >> 32) as i32),
                 product,
                 &[a, b],
             ),
             (_, Width::Word, _) => self.compute(
-                Nature::Integer,
+                OpClass::Integer,
                 binary(|a: u32, b: u32| ((u64::from(a) * u64::from(b)) >> 32) as u32),
                 product,
                 &[a, b],
@@ -187,7 +187,7 @@ impl Builder<'_> {
             Some(addend) if ty == Type::S32 && is_high && it.take(Modifier::Sat) => {
                 self.general(result, [product, addend], |[a, b]| (a as i32).saturating_add(b as i32) as u64)
             }
-            Some(addend) => self.compute(Nature::Add, add(result.width), result, &[product, addend]),
+            Some(addend) => self.compute(OpClass::Add, add(result.width), result, &[product, addend]),
             None => {}
         }
         Ok(())
@@ -220,7 +220,7 @@ impl Builder<'_> {
                 binary(move |a: u32, b| or_ones(b, a.wrapping_sub(unsigned_quotient(a, b).wrapping_mul(b))))
             }
         };
-        self.compute(Nature::Divide { is_quotient: it.opcode == Opcode::Div }, function, result, &sources);
+        self.compute(OpClass::Divide { is_quotient: it.opcode == Opcode::Div }, function, result, &sources);
         Ok(())
     }
 
@@ -284,10 +284,9 @@ impl Builder<'_> {
                 Opcode::Sub | Opcode::Subc => a + (!c & ((1 << bits) - 1)) + carry,
                 _ => (if is_high { product >> bits } else { product } & ((1 << bits) - 1)) + c + carry,
             };
-            results
-                .iter_mut()
-                .zip([total as u64, (total >> bits) as u64 & 1])
-                .for_each(|(result, value)| *result = value);
+            for (result, value) in results.iter_mut().zip([total as u64, (total >> bits) as u64 & 1]) {
+                *result = value;
+            }
         };
         self.emit(
             Kind::General(Box::new(function)),

@@ -16,16 +16,18 @@ pub(super) fn successors(block: &CodeBlock) -> Vec<u32> {
 pub(super) fn predecessors(blocks: &[CodeBlock], among: impl Iterator<Item = u32>) -> Vec<Vec<u32>> {
     let mut predecessors = vec![Vec::new(); blocks.len()];
     for block in among {
-        successors(&blocks[block as usize])
-            .into_iter()
-            .for_each(|successor| predecessors[successor as usize].push(block));
+        for successor in successors(&blocks[block as usize]) {
+            predecessors[successor as usize].push(block);
+        }
     }
     predecessors
 }
 
 fn retarget(block: &mut CodeBlock, from: u32, to: u32) {
     let targets = block.ops.last_mut().into_iter().flat_map(|(op, _)| op.kind.targets_mut());
-    targets.filter(|target| **target == from).for_each(|target| *target = to);
+    for target in targets.filter(|target| **target == from) {
+        *target = to;
+    }
 }
 
 /// The reachable blocks, in order.
@@ -42,7 +44,9 @@ pub(super) fn order(draft: &mut Draft) -> Decoded<Vec<u32>> {
             .expect("a chunk is not empty");
         let jump = Op { kind: Kind::Jump(header), results: [].into(), sources: [].into() };
         blocks.push(CodeBlock { ops: vec![(jump, last.ops[last.ops.len() - 1].1)], rank: last.rank });
-        edges.iter().for_each(|&(_, from)| retarget(&mut blocks[from as usize], header, latch));
+        for &(_, from) in edges.iter() {
+            retarget(&mut blocks[from as usize], header, latch);
+        }
         spans.push(spans[header as usize]);
         latches.push((header, latch));
     }
@@ -114,10 +118,9 @@ fn search(draft: &Draft) -> (Vec<Span>, Vec<(u32, u32)>) {
 /// A topological order that is otherwise the compiler's. Loops with several entries can leave cycles; they are cut.
 fn sort(blocks: &[CodeBlock], entry: u32, followers: &[Vec<u32>], mut reachable: Vec<u32>) -> Vec<u32> {
     let mut waiting_for = vec![0u32; blocks.len()];
-    reachable
-        .iter()
-        .flat_map(|&block| &followers[block as usize])
-        .for_each(|&follower| waiting_for[follower as usize] += 1);
+    for &follower in reachable.iter().flat_map(|&block| &followers[block as usize]) {
+        waiting_for[follower as usize] += 1;
+    }
     reachable.sort_by_key(|&block| Reverse(blocks[block as usize].rank));
     let mut ready = BinaryHeap::from([Reverse((0, entry))]);
     let (mut order, mut is_placed) = (Vec::new(), vec![false; blocks.len()]);

@@ -21,7 +21,7 @@ const DYNAMIC_SHARED: Origin = Origin::Shared(1 << 24);
 /// What the functions of one program share while they are decoded.
 #[derive(Default)]
 pub(super) struct Linker {
-    pub flavour: Flavour,
+    pub decode_mode: DecodeMode,
     pub traits: Traits,
     pub has_indirect_calls: bool,
     functions: Vec<FunctionId>,
@@ -73,11 +73,11 @@ fn add_shared(shared: &mut SharedLayout, name: Option<String>, size: Option<u32>
     shared.variables.len() as u32 - 1
 }
 
-pub(crate) fn program(module: &Module, kernel: FunctionId, flavour: Flavour) -> Program {
-    let mut linker = Linker { flavour, ..Linker::default() };
+pub(crate) fn program(module: &Module, kernel: FunctionId, decode_mode: DecodeMode) -> Program {
+    let mut linker = Linker { decode_mode, ..Linker::default() };
     add_shared(&mut linker.shared, None, Some(RESERVED_SHARED_BYTES), 1);
     linker.routine(kernel);
-    let mut program = Program { flavour, module: module.code.clone(), ..Program::default() };
+    let mut program = Program { decode_mode, module: module.code.clone(), ..Program::default() };
     loop {
         while let Some(&function) = linker.functions.get(program.routines.len()) {
             append(&mut program, module, &mut linker, function);
@@ -112,7 +112,7 @@ pub(crate) fn program(module: &Module, kernel: FunctionId, flavour: Flavour) -> 
 
 /// A function's blocks in their order, with its registers allocated.
 fn arrange(program: &mut Program, mut draft: Draft, has_preamble: bool) -> Decoded<(Draft, Vec<u32>, Allocation)> {
-    let (mut order, is_stepped) = (layout::order(&mut draft)?, program.flavour == Flavour::Stepped);
+    let (mut order, is_stepped) = (layout::order(&mut draft)?, program.decode_mode == DecodeMode::Stepped);
     prune::prune(&mut draft, &order, is_stepped);
     roots::find_roots(&draft, &order, |kind| !matches!(kind, Kind::Store(_)), &mut program.read);
     roots::find_roots(&draft, &order, |kind| !matches!(kind, Kind::Load(_)), &mut program.written);
@@ -124,7 +124,7 @@ fn arrange(program: &mut Program, mut draft: Draft, has_preamble: bool) -> Decod
 }
 
 fn append(program: &mut Program, module: &Module, linker: &mut Linker, function: FunctionId) {
-    let has_preamble = program.routines.is_empty() && program.flavour != Flavour::Stepped;
+    let has_preamble = program.routines.is_empty() && program.decode_mode != DecodeMode::Stepped;
     let draft = builder::draft(module, linker, &module.code[function], None);
     let ops = program.ops.len() + draft.blocks.iter().map(|block| block.ops.len()).sum::<usize>();
     let arranged = limits::OPS.admit(ops).and_then(|()| arrange(program, draft, has_preamble));
@@ -143,19 +143,18 @@ fn append(program: &mut Program, module: &Module, linker: &mut Linker, function:
         starts[block as usize] = program.ops.len() as u32;
         let live = program.live_words.len();
         program.live_words.extend(std::iter::repeat_n(0, words));
-        allocation.live_in[block as usize]
-            .iter()
-            .for_each(|&slot| program.live_words[live + slot as usize / 64] |= 1 << (slot % 64));
+        for &slot in &allocation.live_in[block as usize] {
+            program.live_words[live + slot as usize / 64] |= 1 << (slot % 64);
+        }
         for (position, (op, source)) in ops.into_iter().enumerate() {
             program.ops.push(op);
             program.sources.push(source);
             program.live_at.push(if position == 0 { live as u32 } else { all_live });
         }
     }
-    program.ops[entry..]
-        .iter_mut()
-        .flat_map(|op| op.kind.targets_mut())
-        .for_each(|target| *target = starts[*target as usize]);
+    for target in program.ops[entry..].iter_mut().flat_map(|op| op.kind.targets_mut()) {
+        *target = starts[*target as usize];
+    }
     if has_preamble {
         program.start = starts[order[1] as usize];
     }
@@ -188,9 +187,9 @@ fn addressed_functions(module: &ptx::Module) -> impl Iterator<Item = FunctionId>
         initializers.flat_map(|initializer| &initializer.relocations).map(|relocation| relocation.target).collect();
     let instructions =
         module.functions.iter().flat_map(ptx::Function::instructions).filter(|it| it.opcode != Opcode::Call);
-    instructions
-        .flat_map(|it| &it.operands)
-        .for_each(|operand| operand.for_each_symbol(&mut |symbol| symbols.push(symbol)));
+    for operand in instructions.flat_map(|it| &it.operands) {
+        operand.for_each_symbol(&mut |symbol| symbols.push(symbol));
+    }
     symbols.into_iter().filter_map(|symbol| match symbol {
         Symbol::Function(id) if module[id].body.is_some() && !module[id].is_kernel => Some(id),
         _ => None,

@@ -31,7 +31,9 @@ impl Fragment {
         let starts: [usize; WARP] = std::array::from_fn(|lane| index(self.place(lane, 0)));
         for element in 0..self.elements() {
             let (first_bit, offset) = (element * self.ty.bits() as usize, index(self.place(0, element)));
-            starts.iter().enumerate().for_each(|(lane, start)| visit(lane, first_bit, start + offset));
+            for (lane, start) in starts.iter().enumerate() {
+                visit(lane, first_bit, start + offset);
+            }
         }
     }
 }

@@ -51,7 +51,7 @@ fn field(value: u64) -> u64 {
 pub(super) enum Step {
     /// Expects the bytes, and arrives.
     Arrive,
-    /// The same, and takes no part in later phases.
+    /// Arrives like `Arrive`, and takes no part in later phases.
     Leave,
     /// The bytes have come.
     Deliver,

@@ -5,7 +5,7 @@ use super::hints::take_rest;
 use super::operands::{is_integer, is_scalar, width};
 use super::parts::Parts;
 use super::{Decoded, integer, unsupported};
-use crate::code::{Kind, Nature, Reg, Width};
+use crate::code::{Kind, OpClass, Reg, Width};
 use crate::exec::SHARED_RANK_SHIFT;
 use crate::memory::WINDOW_BYTES;
 use crate::simd::{Flag, ternary, unary};
@@ -31,7 +31,9 @@ impl Builder<'_> {
             }
             (to, from) if ty == Type::B128 => {
                 let (to, from) = (self.wide_halves(to, true)?, self.wide_halves(from, false)?);
-                to.into_iter().zip(from).for_each(|(to, from)| self.copy(to, from));
+                for (to, from) in to.into_iter().zip(from) {
+                    self.copy(to, from);
+                }
                 Ok(())
             }
             (to, Operand::Vector(parts)) => {
@@ -96,7 +98,7 @@ impl Builder<'_> {
             _ if shift == 0 => return Reg { width, ..whole },
             _ => unary(move |a: u32| a >> shift),
         };
-        self.value(Nature::MovesBits { data: 1 }, function, width, &[whole])
+        self.value(OpClass::MovesBits { data: 1 }, function, width, &[whole])
     }
 
     pub(super) fn select(&mut self, it: &Parts, ty: Type) -> Decoded {
@@ -136,7 +138,7 @@ impl Builder<'_> {
                     Some(window) => {
                         let shift =
                             self.constant(if is_to_space { window.wrapping_neg() } else { window }, Width::Double);
-                        self.value(Nature::Add, integer::add(Width::Double), Width::Double, &[address, shift])
+                        self.value(OpClass::Add, integer::add(Width::Double), Width::Double, &[address, shift])
                     }
                 };
                 self.assign(it.operand(0)?, converted, Type::U64)
@@ -152,7 +154,7 @@ impl Builder<'_> {
                     }
                     _ => ternary(move |a: u32, rank, own| a & !(31 << SHARED_RANK_SHIFT) | field(rank, own)),
                 };
-                self.compute(Nature::Readdress, function, result, &[address, rank, own_rank]);
+                self.compute(OpClass::Readdress, function, result, &[address, rank, own_rank]);
                 Ok(())
             }
             _ => {
@@ -183,7 +185,7 @@ impl Builder<'_> {
             _ => (windows.parameters, WINDOW_BYTES, true),
         };
         self.compute(
-            Nature::Integer,
+            OpClass::Integer,
             unary(move |a: u64| Flag::new((a.wrapping_sub(start) < size) == is_inside)),
             result,
             &[address],

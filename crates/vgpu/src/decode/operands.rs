@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::parts::Parts;
 use super::{Decoded, Unsupported, unsupported};
-use crate::code::{Kind, Nature, Reg, Width};
+use crate::code::{Kind, OpClass, Reg, Width};
 use crate::numeric::{Format, Rounding};
 use crate::simd::{Flag, binary, ternary, unary};
 use ptx::{Operand, Special, Type};
@@ -102,7 +102,7 @@ impl Builder<'_> {
         Ok(match (reg.width, width) {
             (from, to) if from == to => reg,
             (Width::Predicate, _) | (_, Width::Predicate) => return unsupported(),
-            (Width::Double, _) => self.value(Nature::Truncate, unary(|a: u64| a as u32), width, &[reg]),
+            (Width::Double, _) => self.value(OpClass::Truncate, unary(|a: u64| a as u32), width, &[reg]),
             (Width::Word, Width::Half) => Reg { width, ..reg },
             (from, _) => self.extended(reg, if from == Width::Half { Type::U16 } else { Type::U32 }, width),
         })
@@ -114,23 +114,23 @@ impl Builder<'_> {
         let word = match (spare_bits, signed) {
             (0, _) => reg,
             (_, true) => self.value(
-                Nature::MovesBits { data: 1 },
+                OpClass::MovesBits { data: 1 },
                 unary(move |a: i32| a << spare_bits >> spare_bits),
                 Width::Word,
                 &[reg],
             ),
             (_, false) => {
                 let mask = self.word(u32::MAX >> spare_bits);
-                self.value(Nature::And, super::bits::and(Width::Word), Width::Word, &[reg, mask])
+                self.value(OpClass::And, super::bits::and(Width::Word), Width::Word, &[reg, mask])
             }
         };
         match (word.width, width, signed) {
             (Width::Double, ..) => word,
             (_, Width::Double, true) => {
-                self.value(Nature::Widen { signed }, unary(|a: i32| i64::from(a)), width, &[word])
+                self.value(OpClass::Widen { signed }, unary(|a: i32| i64::from(a)), width, &[word])
             }
             (_, Width::Double, false) => {
-                self.value(Nature::Widen { signed }, unary(|a: u32| u64::from(a)), width, &[word])
+                self.value(OpClass::Widen { signed }, unary(|a: u32| u64::from(a)), width, &[word])
             }
             _ => Reg { width, ..word },
         }
@@ -182,7 +182,7 @@ impl Builder<'_> {
             Width::Double => ternary(|a: u64, b: u64, c: Flag| if c.is_set() { a } else { b }),
             _ => ternary(|a: u32, b: u32, c: Flag| if c.is_set() { a } else { b }),
         };
-        self.compute(Nature::Select, function, result, &[if_set, if_clear, condition]);
+        self.compute(OpClass::Select, function, result, &[if_set, if_clear, condition]);
     }
 
     /// 1 or 0.
@@ -194,19 +194,19 @@ impl Builder<'_> {
 
     pub fn word_to_predicate(&mut self, result: Reg, word: Reg) {
         let zero = self.word(0);
-        self.compute(Nature::Equality, binary(|a: u32, b: u32| Flag::new(a != b)), result, &[word, zero]);
+        self.compute(OpClass::Equality, binary(|a: u32, b: u32| Flag::new(a != b)), result, &[word, zero]);
     }
 
     /// The low and the high half.
     pub fn halves(&mut self, double: Reg) -> [Reg; 2] {
         [0, 32].map(|shift| {
-            self.value(Nature::MovesBits { data: 1 }, unary(move |a: u64| (a >> shift) as u32), Width::Word, &[double])
+            self.value(OpClass::MovesBits { data: 1 }, unary(move |a: u64| (a >> shift) as u32), Width::Word, &[double])
         })
     }
 
     pub fn joined(&mut self, [low, high]: [Reg; 2]) -> Reg {
         self.value(
-            Nature::MovesBits { data: 3 },
+            OpClass::MovesBits { data: 3 },
             binary(|a: u32, b: u32| u64::from(a) | u64::from(b) << 32),
             Width::Double,
             &[low, high],

@@ -7,7 +7,7 @@ use super::builder::Builder;
 use super::operands::width;
 use super::parts::Parts;
 use super::{Decoded, Unsupported, integer, unsupported};
-use crate::code::{Kind, Nature, Order, Origin, Reg, Scope, Transfer, Value, Width};
+use crate::code::{Kind, OpClass, Order, Origin, Reg, Scope, Transfer, Value, Width};
 use findings::MemorySpace;
 use ptx::{Address, Base, LocalId, Operand, Parameter, Space, Symbol, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -209,7 +209,7 @@ impl Builder<'_> {
                 return Ok(if self.known(offset) == Some(0) {
                     address
                 } else {
-                    self.value(Nature::Add, integer::add(Width::Double), Width::Double, &[address, offset])
+                    self.value(OpClass::Add, integer::add(Width::Double), Width::Double, &[address, offset])
                 });
             }
             Symbol::Local(id) if function[id].space == Space::Shared => self.linker.shared_address(&function[id]),

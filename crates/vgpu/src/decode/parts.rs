@@ -171,7 +171,9 @@ impl<'a> Parts<'a> {
     pub fn call(&self) -> Decoded<Call<'a>> {
         let call = self.whole.call().ok_or_else(Unsupported::default)?;
         let lists = self.whole.operands.iter().filter(|operand| matches!(operand, Operand::List(_))).count();
-        (0..lists.min(2) + 1 + usize::from(call.targets.is_some())).for_each(|index| self.operands.add(index));
+        for index in 0..lists.min(2) + 1 + usize::from(call.targets.is_some()) {
+            self.operands.add(index);
+        }
         Ok(call)
     }
 
@@ -186,6 +188,8 @@ impl<'a> Parts<'a> {
 
     /// Takes the operands from `first` on, for no purpose.
     pub fn drop_operands(&self, first: usize) {
-        (first..self.operand_count()).for_each(|index| self.operands.add(index));
+        for index in first..self.operand_count() {
+            self.operands.add(index);
+        }
     }
 }

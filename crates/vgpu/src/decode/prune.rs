@@ -7,9 +7,13 @@ use crate::code::{Kind, Op};
 /// written, so it may hold anything.
 fn forward_constants(draft: &mut Draft, order: &[u32]) {
     let (mut writes, mut constants) = (vec![0u32; draft.widths.len()], vec![None; draft.widths.len()]);
-    draft.parameters.iter().for_each(|parameter| writes[parameter.slot as usize] += 1);
+    for parameter in &draft.parameters {
+        writes[parameter.slot as usize] += 1;
+    }
     for (op, _) in order.iter().flat_map(|&block| &draft.blocks[block as usize].ops) {
-        op.results.iter().for_each(|result| writes[result.slot as usize] += 1);
+        for result in &op.results {
+            writes[result.slot as usize] += 1;
+        }
         if matches!(op.kind, Kind::Copy) && op.sources[0].slot & CONSTANT != 0 {
             constants[op.results[0].slot as usize] = Some(op.sources[0].slot);
         }
@@ -32,11 +36,9 @@ pub(super) fn prune(draft: &mut Draft, order: &[u32], keeps_values: bool) {
     let registers = |op: &Op| {
         op.sources.iter().filter(|reg| reg.slot & CONSTANT == 0).map(|reg| reg.slot as usize).collect::<Vec<_>>()
     };
-    order
-        .iter()
-        .flat_map(|&block| &draft.blocks[block as usize].ops)
-        .flat_map(|(op, _)| registers(op))
-        .for_each(|slot| uses[slot] += 1);
+    for slot in order.iter().flat_map(|&block| &draft.blocks[block as usize].ops).flat_map(|(op, _)| registers(op)) {
+        uses[slot] += 1;
+    }
     for &block in order.iter().rev() {
         let ops = &mut draft.blocks[block as usize].ops;
         ops.reverse();
@@ -52,7 +54,9 @@ pub(super) fn prune(draft: &mut Draft, order: &[u32], keeps_values: bool) {
                 | Kind::Argument { .. }
                     if needed == 0 =>
                 {
-                    registers(op).into_iter().for_each(|slot| uses[slot] -= 1);
+                    for slot in registers(op) {
+                        uses[slot] -= 1;
+                    }
                     return keeps_values;
                 }
                 // An atomic whose result is unused cannot be waiting for anything.

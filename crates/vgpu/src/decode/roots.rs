@@ -2,15 +2,17 @@
 //! race within it, and no read can tell whether a store changed an object that it only writes.
 
 use super::builder::{CONSTANT, Draft};
-use crate::code::{Kind, Nature, Op, Origin, Roots, Width};
+use crate::code::{Kind, Op, OpClass, Origin, Roots, Width};
 use findings::MemorySpace;
 
-/// Of the accesses that `counts` picks.
+/// Finds where the addresses can come from, for the accesses that `counts` picks.
 pub(super) fn find_roots(draft: &Draft, order: &[u32], counts: fn(&Kind) -> bool, roots: &mut Roots) {
     let mut definitions: Vec<Vec<&Op>> = vec![Vec::new(); draft.widths.len()];
     let mut pointers = Vec::new();
     for (op, _) in order.iter().flat_map(|&block| &draft.blocks[block as usize].ops) {
-        op.results.iter().for_each(|result| definitions[result.slot as usize].push(op));
+        for result in &op.results {
+            definitions[result.slot as usize].push(op);
+        }
         if let Kind::Load(transfer) | Kind::Store(transfer) | Kind::Atomic(transfer, _) = &op.kind
             && counts(&op.kind)
             && matches!(transfer.space, None | Some(MemorySpace::Global))
@@ -36,10 +38,10 @@ pub(super) fn find_roots(draft: &Draft, order: &[u32], counts: fn(&Kind) -> bool
                 // Scaled or widened numbers are indexes.
                 Kind::LocalAddress(_)
                 | Kind::Compute(
-                    Nature::Multiply | Nature::MultiplyWide { .. } | Nature::ShiftLeft | Nature::Widen { .. },
+                    OpClass::Multiply | OpClass::MultiplyWide { .. } | OpClass::ShiftLeft | OpClass::Widen { .. },
                     _,
                 ) => {}
-                Kind::Compute(Nature::MovesBits { .. }, _) => roots.anywhere = true,
+                Kind::Compute(OpClass::MovesBits { .. }, _) => roots.anywhere = true,
                 Kind::Copy | Kind::Compute(..) | Kind::General(_) => pointers.extend(&op.sources),
                 _ => roots.anywhere = true,
             }

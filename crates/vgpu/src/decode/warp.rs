@@ -89,10 +89,14 @@ impl Builder<'_> {
             }
             _ => self.across_warp(it, &[result, flag_word], &[mask], |members, _, results| {
                 broadcast(members, &mut results[0], members.trailing_zeros());
-                Bits(members).for_each(|lane| results[1].0[lane] = (lane as u32 == members.trailing_zeros()).into());
+                for lane in Bits(members) {
+                    results[1].0[lane] = (lane as u32 == members.trailing_zeros()).into();
+                }
             }),
         }
-        flag.inspect(|&flag| self.word_to_predicate(flag, flag_word));
+        if let Some(flag) = flag {
+            self.word_to_predicate(flag, flag_word);
+        }
         Ok(())
     }
 

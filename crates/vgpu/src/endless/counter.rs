@@ -5,7 +5,7 @@
 //! bound stays past it.
 
 use super::{Loop, Region, Root, Slice};
-use crate::code::{Kind, Nature, Op, Reg, Routine, Transfer, Width};
+use crate::code::{Kind, Op, OpClass, Reg, Routine, Transfer, Width};
 use crate::exec::KnownObject;
 use crate::launch::LaunchState;
 use crate::simd::LaneFunction;
@@ -225,7 +225,7 @@ impl<'a> Counters<'a> {
         let fits = |transfer: &Transfer| Width::of_bits(8 * transfer.element) == width;
         let fact = match &op.kind {
             Kind::Copy if op.sources[0].width == width => self.fact(state, op.sources[0]),
-            Kind::Compute(nature, function) => self.compute(pc, op, state, *nature, function.as_ref()),
+            Kind::Compute(op_class, function) => self.compute(pc, op, state, *op_class, function.as_ref()),
             Kind::Logic(table) => {
                 let [a, b] = [0, 1].map(|index| self.fact(state, op.sources[index]).constant(Width::Predicate));
                 let rows = (0..4).filter(|row| a.is_none_or(|a| a == row >> 1) && b.is_none_or(|b| b == row & 1));
@@ -263,31 +263,31 @@ impl<'a> Counters<'a> {
         }
     }
 
-    fn compute(&self, pc: u32, op: &Op, state: &State, nature: Nature, function: &dyn LaneFunction) -> Fact {
+    fn compute(&self, pc: u32, op: &Op, state: &State, op_class: OpClass, function: &dyn LaneFunction) -> Fact {
         let (width, source_width) = (op.results[0].width, op.sources[0].width);
         let facts = [0, 1, 2].map(|index| self.fact(state, op.sources[index]));
-        if let Some(fact) = self.compute_float(pc, op, facts, function).filter(|_| nature == Nature::Float) {
+        if let Some(fact) = self.compute_float(pc, op, facts, function).filter(|_| op_class == OpClass::Float) {
             return fact;
         }
         let [(a, a_known), (b, b_known), (c, _)] = [0, 1, 2].map(|index| facts[index].bits(op.sources[index].width));
         let is_constant = |index: usize| facts[index].constant(op.sources[index].width).is_some();
         let both_known = a_known & b_known;
-        let known = match nature {
+        let known = match op_class {
             _ if (0..3).all(is_constant) => !0,
             // The low bits of these depend only on the low bits of their sources.
-            Nature::Add | Nature::Subtract | Nature::Multiply | Nature::MultiplyWide { .. } => {
+            OpClass::Add | OpClass::Subtract | OpClass::Multiply | OpClass::MultiplyWide { .. } => {
                 !u64::MAX.unbounded_shl(both_known.trailing_ones())
             }
-            Nature::And => both_known | a_known & !a | b_known & !b,
-            Nature::Or => both_known | a | b,
-            Nature::Truncate | Nature::Widen { signed: true } => a_known,
-            Nature::Widen { signed: false } => a_known | !source_width.mask(),
-            Nature::ShiftLeft | Nature::ShiftRight { signed: false } if is_constant(1) => {
+            OpClass::And => both_known | a_known & !a | b_known & !b,
+            OpClass::Or => both_known | a | b,
+            OpClass::Truncate | OpClass::Widen { signed: true } => a_known,
+            OpClass::Widen { signed: false } => a_known | !source_width.mask(),
+            OpClass::ShiftLeft | OpClass::ShiftRight { signed: false } if is_constant(1) => {
                 !function.one(!a_known & source_width.mask(), b, c)
             }
-            Nature::Select if is_constant(2) => return facts[usize::from(c == 0)],
-            Nature::Equality if (a ^ b) & both_known != 0 => !0,
-            Nature::Order { signed } if matches!(source_width, Width::Word | Width::Double) => {
+            OpClass::Select if is_constant(2) => return facts[usize::from(c == 0)],
+            OpClass::Equality if (a ^ b) & both_known != 0 => !0,
+            OpClass::Order { signed } if matches!(source_width, Width::Word | Width::Double) => {
                 let sign = if signed { source_width.mask() / 2 + 1 } else { 0 };
                 let extremes =
                     |value: u64, known: u64| [value | !known & sign, value | !known & !sign & source_width.mask()];

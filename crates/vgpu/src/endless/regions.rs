@@ -2,7 +2,7 @@
 //!
 //! A function's parameter points to whatever any call passes.
 
-use crate::code::{Kind, Nature, Op, Origin, Reg, Routine, Transfer, Value, Width};
+use crate::code::{Kind, Op, OpClass, Origin, Reg, Routine, Transfer, Value, Width};
 use crate::launch::LaunchState;
 use findings::MemorySpace;
 use rustc_hash::FxHashMap;
@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 /// No size or offset is this large. An address is, and so is the distance between two state spaces.
-const SMALLEST_ADDRESS: u64 = 1 << 40;
+const MIN_ADDRESS: u64 = 1 << 40;
 /// Beyond this many blocks times registers, every access counts as touching anything.
 const MAX_FACTS: usize = 1 << 21;
 
@@ -90,11 +90,11 @@ impl Pointee {
             }
             Origin::Shared(index) => {
                 let start = launch.program.shared.variables[index as usize].start;
-                let is_plain = value.base < SMALLEST_ADDRESS;
+                let is_plain = value.base < MIN_ADDRESS;
                 Pointee::Within(Root::Shared(index), is_plain.then(|| offset(start.into()).into()))
             }
             _ if width != Width::Double => Pointee::Number(Some(offset(0).into())),
-            _ if (value.base as i64).unsigned_abs() < SMALLEST_ADDRESS => Pointee::Number(Some(value.base as i64)),
+            _ if (value.base as i64).unsigned_abs() < MIN_ADDRESS => Pointee::Number(Some(value.base as i64)),
             _ => Pointee::Anything,
         }
     }
@@ -220,7 +220,7 @@ impl Analysis<'_> {
     fn results(&self, state: &[Pointee], op: &Op) -> Vec<Pointee> {
         let pointee = match op.kind {
             Kind::Copy => self.source(state, op.sources[0]),
-            Kind::Compute(nature, _) => self.computed(state, nature, op),
+            Kind::Compute(op_class, _) => self.computed(state, op_class, op),
             Kind::Argument { offset, size: 8, .. } => {
                 Pointee::of_constant(self.launch, self.launch.arguments[offset as usize / 8], Width::Double)
             }
@@ -230,7 +230,7 @@ impl Analysis<'_> {
         vec![pointee]
     }
 
-    fn computed(&self, state: &[Pointee], nature: Nature, op: &Op) -> Pointee {
+    fn computed(&self, state: &[Pointee], op_class: OpClass, op: &Op) -> Pointee {
         use Pointee::*;
         let [a, b, c] = [0, 1, 2].map(|index| self.source(state, op.sources[index]));
         let windows = &self.launch.gpu.memory.windows;
@@ -240,22 +240,22 @@ impl Analysis<'_> {
             is_constant
                 && [windows.local, windows.shared].iter().any(|&it| it == distance || it == distance.wrapping_neg())
         };
-        match (nature, a, b) {
+        match (op_class, a, b) {
             // Its caller has yet to be analysed.
-            (_, Nothing, _) | (_, _, Nothing) if nature != Nature::Select => Nothing,
-            (Nature::Add, Within(..), _) if changes_space() => a,
-            (Nature::Add, Within(root, offset), Number(step)) | (Nature::Add, Number(step), Within(root, offset)) => {
+            (_, Nothing, _) | (_, _, Nothing) if op_class != OpClass::Select => Nothing,
+            (OpClass::Add, Within(..), _) if changes_space() => a,
+            (OpClass::Add, Within(root, offset), Number(step)) | (OpClass::Add, Number(step), Within(root, offset)) => {
                 Within(root, offset.zip(step).and_then(|(offset, step)| offset.checked_add(step)))
             }
-            (Nature::Subtract, Within(root, _), Number(_)) => Within(root, None),
-            (Nature::Select, ..) => a.join(b),
-            (Nature::Widen { .. } | Nature::Truncate, Within(Root::Shared(_) | Root::Frame(_), _), _) => a,
+            (OpClass::Subtract, Within(root, _), Number(_)) => Within(root, None),
+            (OpClass::Select, ..) => a.join(b),
+            (OpClass::Widen { .. } | OpClass::Truncate, Within(Root::Shared(_) | Root::Frame(_), _), _) => a,
             // Scaled or widened numbers are indexes.
-            (Nature::Multiply | Nature::MultiplyWide { .. } | Nature::ShiftLeft | Nature::Widen { .. }, ..) => {
+            (OpClass::Multiply | OpClass::MultiplyWide { .. } | OpClass::ShiftLeft | OpClass::Widen { .. }, ..) => {
                 Number(None)
             }
             _ if [a, b, c].iter().all(|source| matches!(source, Number(_) | Nothing)) => {
-                if matches!(nature, Nature::MovesBits { .. }) {
+                if matches!(op_class, OpClass::MovesBits { .. }) {
                     Pointee::unknown(op.results[0].width)
                 } else {
                     Number(None)

@@ -153,7 +153,9 @@ impl Slicer<'_> {
         slicer.find_controlled_ops();
         let positions: Vec<u32> = slicer.slice.facts.keys().rev().copied().collect();
         while std::mem::take(&mut slicer.has_changed) {
-            positions.iter().for_each(|&pc| slicer.visit(pc));
+            for &pc in positions.iter() {
+                slicer.visit(pc);
+            }
         }
         let mut slice = slicer.finish();
         slice.may_release_others = slice.writes_global && is_read_elsewhere(launch, &slice, regions);
@@ -204,7 +206,9 @@ impl Slicer<'_> {
         let mut slots = vec![0; registers.div_ceil(64)];
         let successors = if op.kind.ends_block() { op.kind.targets() } else { vec![pc + 1] };
         for after in successors.iter().filter_map(|next| self.slice.facts.get(next)) {
-            slots.iter_mut().zip(&after.slots).for_each(|(word, bits)| *word |= bits);
+            for (word, bits) in slots.iter_mut().zip(&after.slots) {
+                *word |= bits;
+            }
         }
         let is_used = op.results.iter().any(|&result| has(&slots, result));
         let is_effective = self.is_effective(pc, op);

@@ -10,7 +10,7 @@ use crate::code::{PatternId, Reg, Tag, Transfer, Width};
 use crate::lanes::{GROUP_LANES, Lanes, WARP};
 use crate::launch::Failure;
 use crate::memory::{Journal, Spread, Storage};
-use crate::observer::{Access, Effect, Incident, Memory, Refusal};
+use crate::observer::{Access, Effect, Memory, Refusal, Violation};
 use crate::simd::{mask_reader, vectorised};
 use findings::Fault;
 use findings::{AccessKind, MemorySpace};
@@ -84,12 +84,12 @@ impl<'a> Exec<'a> {
         if request.extents.is_some() || !self.permits(bounds.home, request.kind) {
             return None;
         }
-        self.tools.cost += ACCESS_COST + WARP_COST * u64::from((self.warps.0 | 1).ilog2());
+        self.worker_state.cost += ACCESS_COST + WARP_COST * u64::from((self.warps.0 | 1).ilog2());
         if let Home::Object(_) = bounds.home
-            && self.tools.samples_wanted > 0
+            && self.worker_state.samples_wanted > 0
         {
-            self.tools.samples_wanted -= 1;
-            self.tools.address_samples.push((self.site(), first_address));
+            self.worker_state.samples_wanted -= 1;
+            self.worker_state.address_samples.push((self.site(), first_address));
         }
         let size = i64::from(transfer.size());
         let fits = |spread: &Spread, base: i64, (min, max): (i64, i64)| {
@@ -99,7 +99,7 @@ impl<'a> Exec<'a> {
         let mut position = bounds.position(first_address);
         let mut pattern = PatternId::SCRATCH;
         if !value.is_in_lanes() {
-            let spread = self.tools.patterns.spread(value.pattern());
+            let spread = self.worker_state.patterns.spread(value.pattern());
             let base = position.wrapping_sub(spread.offsets()[first].into());
             let room = || self.storage(bounds.home).data.len() as i64;
             let is_reachable = || base + spread.min() >= 0 && base + spread.max() + size <= room();
@@ -110,9 +110,9 @@ impl<'a> Exec<'a> {
             }
         }
         if pattern == PatternId::SCRATCH {
-            self.tools.cost += SCATTERED_WARP_COST * u64::from(self.warps.0.count_ones());
+            self.worker_state.cost += SCATTERED_WARP_COST * u64::from(self.warps.0.count_ones());
             let is_near = self.spread_addresses(request, first);
-            let spread = self.tools.patterns.scratch();
+            let spread = self.worker_state.patterns.scratch();
             if !is_near || !fits(spread, position, (spread.min(), spread.max())) {
                 return None;
             }
@@ -140,13 +140,13 @@ impl<'a> Exec<'a> {
     fn interleave(&mut self, piece: Piece) -> Piece {
         let (group, lanes) = (&*self.group, piece.lanes);
         if piece.pattern == PatternId::UNIFORM {
-            let pattern = self.tools.patterns.local_lanes(group.warp_count());
+            let pattern = self.worker_state.patterns.local_lanes(group.warp_count());
             return Piece { base: group.local_position(piece.base, 0), pattern, ..piece };
         }
-        let offsets = *self.tools.patterns.spread(piece.pattern).offsets();
+        let offsets = *self.worker_state.patterns.spread(piece.pattern).offsets();
         let position = |lane: usize| group.local_position(piece.base.wrapping_add_signed(offsets[lane] as isize), lane);
         let base = position(lanes.first().unwrap_or(0));
-        self.tools.patterns.scratch().rewrite(group.lane_count, |offsets| {
+        self.worker_state.patterns.scratch().rewrite(group.lane_count, |offsets| {
             offsets.fill(0);
             lanes.iter().for_each(|lane| offsets[lane] = position(lane).wrapping_sub(base) as i32);
         });
@@ -164,7 +164,7 @@ impl<'a> Exec<'a> {
     fn permits(&self, home: Home, kind: AccessKind) -> bool {
         match home {
             _ if kind == AccessKind::Read => true,
-            Home::Object(index) => !self.tools.objects[index].object.is_read_only(),
+            Home::Object(index) => !self.worker_state.objects[index].object.is_read_only(),
             Home::Shared { .. } => true,
             Home::Local { .. } => kind == AccessKind::Write,
         }
@@ -173,8 +173,8 @@ impl<'a> Exec<'a> {
     /// Puts the active lanes' distances from lane `first` into the scratch spread. False if one is too far.
     #[inline(never)]
     fn spread_addresses(&mut self, request: &Request<'_>, first: usize) -> bool {
-        let start = self.registers.expanded(request.address, 0, self.warps, &self.tools.patterns);
-        let (registers, spread, active) = (&*self.registers, self.tools.patterns.scratch(), &self.active);
+        let start = self.registers.expanded(request.address, 0, self.warps, &self.worker_state.patterns);
+        let (registers, spread, active) = (&*self.registers, self.worker_state.patterns.scratch(), &self.active);
         let (is_wide, used_warps) = (request.address.width == Width::Double, self.warps.0.ilog2() as usize + 1);
         let too_far = vectorised(
             #[inline(always)]
@@ -224,7 +224,7 @@ impl<'a> Exec<'a> {
         let mut addresses = [0; GROUP_LANES];
         let mut valid: Vec<(Bounds, usize)> = Vec::new();
         let mut invalid: Vec<(Option<Bounds>, Lanes)> = Vec::new();
-        self.tools.cost += JUDGED_LANE_COST * u64::from(self.active.count());
+        self.worker_state.cost += JUDGED_LANE_COST * u64::from(self.active.count());
         for lane in self.active.iter() {
             let address = self.address(request, lane);
             addresses[lane] = address;
@@ -256,7 +256,7 @@ impl<'a> Exec<'a> {
             let (bounds, first) = alike[0];
             let base = bounds.position(addresses[first]);
             let mut lanes = Lanes::NONE;
-            self.tools.patterns.scratch().rewrite(alike[alike.len() - 1].1 + 1, |offsets| {
+            self.worker_state.patterns.scratch().rewrite(alike[alike.len() - 1].1 + 1, |offsets| {
                 offsets.fill(0);
                 for &(bounds, lane) in alike {
                     offsets[lane] = (bounds.position(addresses[lane]) - base) as i32;
@@ -288,7 +288,7 @@ impl<'a> Exec<'a> {
                     Failure::Fault(Fault::IllegalAddress),
                 ),
                 Some(bounds @ Bounds { home: Home::Object(index), .. })
-                    if self.tools.objects[index].object.is_freed() =>
+                    if self.worker_state.objects[index].object.is_freed() =>
                 {
                     let tombstone =
                         self.launch.gpu.memory.find(bounds.zero).map(|object| self.launch.describe(&object));
@@ -314,11 +314,11 @@ impl<'a> Exec<'a> {
                 Some(bounds) if transfer.space.is_none() => bounds.home.space(),
                 _ => self.space_of(transfer.space, addresses[first]),
             };
-            let incident = Incident::Refused { kind: request.kind, space, size, addresses, why: &why };
+            let violation = Violation::Refused { kind: request.kind, space, size, addresses, why: &why };
             if self.launch.gpu.options.keep_going {
-                self.report(alike, &incident);
+                self.report(alike, &violation);
             } else {
-                self.fail(alike, &incident, failure);
+                self.fail(alike, &violation, failure);
             }
             lanes &= !alike;
         }
@@ -335,22 +335,22 @@ impl<'a> Exec<'a> {
         let (site, threads, transfer) = (self.site(), self.threads(piece.lanes), request.transfer);
         let home = piece.bounds.home;
         if let (Home::Object(index), AccessKind::Write | AccessKind::Atomic) = (home, request.kind) {
-            let known = &mut self.tools.objects[index];
+            let known = &mut self.worker_state.objects[index];
             (known.was_written, known.may_be_written) = (true, true);
         }
-        let (tools, tracking) = (&*self.tools, &self.launch.tracking);
-        let spread = tools.patterns.spread(piece.pattern);
+        let (worker_state, tracking) = (&*self.worker_state, &self.launch.tracking);
+        let spread = worker_state.patterns.spread(piece.pattern);
         let mut effect = effect(Parts {
             registers: self.registers,
-            patterns: &tools.patterns,
-            storage: storage_of(home, &tools.objects, self.blocks, &self.group.local),
+            patterns: &worker_state.patterns,
+            storage: storage_of(home, &worker_state.objects, self.blocks, &self.group.local),
             spread,
             is_local: matches!(home, Home::Local { .. }),
             warps: self.group.warp_count(),
         });
         let memory = match home {
             Home::Object(index) if tracking.global_accesses => {
-                let known = &tools.objects[index];
+                let known = &worker_state.objects[index];
                 Some(Memory::Global { object: &known.object, index, may_be_written: known.may_be_written })
             }
             Home::Shared { rank, .. } if tracking.shared_accesses => {
@@ -397,8 +397,8 @@ impl<'a> Exec<'a> {
     #[inline(always)]
     pub(super) fn keep_in_journal(&self, piece: &Piece, transfer: &Transfer) {
         if let (Some(journal), Home::Object(index)) = (&self.launch.journal, piece.bounds.home) {
-            let (object, size) = (&self.tools.objects[index].object, transfer.size() as usize);
-            let (min, max) = self.tools.patterns.spread(piece.pattern).bounds(&piece.lanes);
+            let (object, size) = (&self.worker_state.objects[index].object, transfer.size() as usize);
+            let (min, max) = self.worker_state.patterns.spread(piece.pattern).bounds(&piece.lanes);
             let [first, last] = [min, max].map(|offset| piece.base.wrapping_add_signed(offset as isize));
             if last - first <= 2 * Journal::PIECE {
                 return journal.keep(object, std::iter::once(first..last + size));
@@ -410,7 +410,7 @@ impl<'a> Exec<'a> {
     /// Where a lane's access lies in the piece's storage.
     #[inline]
     pub(super) fn position(&self, piece: &Piece, lane: usize) -> usize {
-        piece.base.wrapping_add_signed(self.tools.patterns.spread(piece.pattern).offsets()[lane] as isize)
+        piece.base.wrapping_add_signed(self.worker_state.patterns.spread(piece.pattern).offsets()[lane] as isize)
     }
 }
 

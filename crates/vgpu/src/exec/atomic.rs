@@ -125,13 +125,13 @@ impl Effect for Atomic<'_, '_> {
 impl Exec<'_> {
     pub(super) fn atomic(&mut self, sources: &[Reg], result: Option<Reg>, transfer: &Transfer, update: &Update) {
         let address = sources[0];
-        let mut columns = std::mem::take(&mut self.tools.columns);
+        let mut columns = std::mem::take(&mut self.worker_state.columns);
         columns.resize(columns.len().max(3), [0; GROUP_LANES]);
         let [old, operands @ ..] = columns.first_chunk_mut::<3>().expect("there are three columns");
         let operand_count = if matches!(update, Update::Add | Update::Exchange) { 1 } else { 2 };
         for (column, &source) in operands.iter_mut().zip(&sources[1..]).take(operand_count) {
             self.use_value(source, UseKind::Atomic);
-            self.registers.read_lanes(source, self.warps, &self.tools.patterns, column);
+            self.registers.read_lanes(source, self.warps, &self.worker_state.patterns, column);
         }
         let operands = &*operands;
         let is_read = matches!(update, Update::Read);
@@ -145,9 +145,9 @@ impl Exec<'_> {
         let first_turn = if self.launch.gpu.options.seed == 0 {
             0
         } else {
-            self.tools.next_random() as usize % self.group.lane_count
+            self.worker_state.next_random() as usize % self.group.lane_count
         };
-        self.tools.cost += LANE_COST * u64::from(self.active.count());
+        self.worker_state.cost += LANE_COST * u64::from(self.active.count());
         let carry_out = |exec: &mut Self, piece: &Piece, old: &mut Column| {
             exec.keep_in_journal(piece, transfer);
             exec.check_atomic_target(&request, piece, update);
@@ -166,7 +166,7 @@ impl Exec<'_> {
             let has_changed = effect.unchanged != piece.lanes;
             let seen = effect.old[piece.lanes.first().unwrap_or(0)];
             if has_changed {
-                exec.group.pace.note_write();
+                exec.group.spin.note_write();
             } else if result.is_some() {
                 exec.note_poll(piece, seen);
             }
@@ -179,9 +179,9 @@ impl Exec<'_> {
             }
         }
         if let Some(result) = result {
-            self.registers.set_lanes(result, old, &Write::new(&self.active, &self.tools.patterns));
+            self.registers.set_lanes(result, old, &Write::new(&self.active, &self.worker_state.patterns));
         }
-        self.tools.columns = columns;
+        self.worker_state.columns = columns;
     }
 
     /// Reports an update of undefined memory. Afterwards the memory counts as defined.

@@ -3,7 +3,7 @@
 use super::patterns::{Key, Recall};
 use super::provenance::result_tag;
 use super::{Exec, Write};
-use crate::code::{GeneralFunction, Nature, Op, PatternId, Reg, Tag, Value, Width};
+use crate::code::{GeneralFunction, Op, OpClass, PatternId, Reg, Tag, Value, Width};
 use crate::lanes::{Bits, GROUP_LANES, Lanes};
 use crate::simd::{LaneFunction, Plan};
 
@@ -13,10 +13,10 @@ const MAX_OPERANDS: usize = 16;
 
 /// The operation on the bases. Index arithmetic is common enough to be worth sparing the indirect call.
 #[inline(always)]
-fn scalar(nature: Nature, function: &dyn LaneFunction, width: Width, [a, b, c]: [Value; 3]) -> u64 {
-    if matches!(nature, Nature::Add | Nature::Multiply) {
+fn scalar(op_class: OpClass, function: &dyn LaneFunction, width: Width, [a, b, c]: [Value; 3]) -> u64 {
+    if matches!(op_class, OpClass::Add | OpClass::Multiply) {
         let bits =
-            if matches!(nature, Nature::Add) { a.base.wrapping_add(b.base) } else { a.base.wrapping_mul(b.base) };
+            if matches!(op_class, OpClass::Add) { a.base.wrapping_add(b.base) } else { a.base.wrapping_mul(b.base) };
         return if width == Width::Double { bits } else { bits & 0xffff_ffff };
     }
     function.one(a.base, b.base, c.base)
@@ -24,7 +24,7 @@ fn scalar(nature: Nature, function: &dyn LaneFunction, width: Width, [a, b, c]: 
 
 impl Exec<'_> {
     #[inline(always)]
-    pub(super) fn compute(&mut self, op: &Op, nature: Nature, function: &dyn LaneFunction) {
+    pub(super) fn compute(&mut self, op: &Op, op_class: OpClass, function: &dyn LaneFunction) {
         let (Ok(sources), &[result]) = (<&[Reg; 3]>::try_from(&*op.sources), &*op.results) else {
             unreachable!("the decoder pads operands")
         };
@@ -32,19 +32,19 @@ impl Exec<'_> {
             (self.registers.value(sources[0]), self.registers.value(sources[1]), self.registers.value(sources[2]));
         let all = a.union(b).union(c);
         if all.is_undefined() {
-            self.compute_undefined(result, *sources, nature, function);
-        } else if matches!(nature, Nature::Add) && !all.is_in_lanes() && (a.is_uniform() || b.is_uniform()) {
+            self.compute_undefined(result, *sources, op_class, function);
+        } else if matches!(op_class, OpClass::Add) && !all.is_in_lanes() && (a.is_uniform() || b.is_uniform()) {
             // Stepping a pointer or an index, which keeps its pattern.
-            let tag = if all.tag() == Tag::NONE { Tag::NONE } else { result_tag(Nature::Add, result.width, a, b) };
-            self.set(result, Value::new(scalar(Nature::Add, function, result.width, [a, b, c]), tag, all.pattern()));
-        } else if all.tag() != Tag::NONE || matches!(nature, Nature::And | Nature::Select) {
-            self.compute_values(result, sources, nature, function);
+            let tag = if all.tag() == Tag::NONE { Tag::NONE } else { result_tag(OpClass::Add, result.width, a, b) };
+            self.set(result, Value::new(scalar(OpClass::Add, function, result.width, [a, b, c]), tag, all.pattern()));
+        } else if all.tag() != Tag::NONE || matches!(op_class, OpClass::And | OpClass::Select) {
+            self.compute_values(result, sources, op_class, function);
         } else if all.is_uniform() {
-            self.set(result, Value::uniform(scalar(nature, function, result.width, [a, b, c])));
-        } else if all.is_in_lanes() || matches!(nature, Nature::Float) {
+            self.set(result, Value::uniform(scalar(op_class, function, result.width, [a, b, c])));
+        } else if all.is_in_lanes() || matches!(op_class, OpClass::Float) {
             self.compute_lanes(result, sources, function, Tag::NONE);
         } else {
-            self.compute_values(result, sources, nature, function);
+            self.compute_values(result, sources, op_class, function);
         }
     }
 
@@ -54,32 +54,32 @@ impl Exec<'_> {
         &mut self,
         result: Reg,
         sources: &[Reg; 3],
-        nature: Nature,
+        op_class: OpClass,
         function: &dyn LaneFunction,
     ) {
         let (a, b, c) =
             (self.registers.value(sources[0]), self.registers.value(sources[1]), self.registers.value(sources[2]));
-        if matches!(nature, Nature::Select) && c.is_uniform() {
+        if matches!(op_class, OpClass::Select) && c.is_uniform() {
             let chosen = sources[usize::from(c.base & 1 == 0)];
-            return self.registers.copy(result, chosen, &Write::new(&self.active, &self.tools.patterns));
+            return self.registers.copy(result, chosen, &Write::new(&self.active, &self.worker_state.patterns));
         }
         let all = a.union(b).union(c);
-        let tag = if all.tag() != Tag::NONE || matches!(nature, Nature::And) {
-            result_tag(nature, result.width, self.sampled(sources[0], a), self.sampled(sources[1], b))
+        let tag = if all.tag() != Tag::NONE || matches!(op_class, OpClass::And) {
+            result_tag(op_class, result.width, self.sampled(sources[0], a), self.sampled(sources[1], b))
         } else {
             Tag::NONE
         };
-        let pattern = match nature {
+        let pattern = match op_class {
             _ if all.is_uniform() => PatternId::UNIFORM,
             _ if all.is_in_lanes() => PatternId::LANES,
-            Nature::Float => PatternId::LANES,
-            _ => self.result_pattern(result, sources, [a, b, c], nature, function),
+            OpClass::Float => PatternId::LANES,
+            _ => self.result_pattern(result, sources, [a, b, c], op_class, function),
         };
         if pattern == PatternId::LANES {
             return self.compute_lanes(result, sources, function, tag);
         }
         // A pattern's offset in lane 0 is zero, so the bases are that lane's operands.
-        self.set(result, Value::new(scalar(nature, function, result.width, [a, b, c]), tag, pattern));
+        self.set(result, Value::new(scalar(op_class, function, result.width, [a, b, c]), tag, pattern));
     }
 
     /// The value with a base that tells its magnitude.
@@ -91,21 +91,21 @@ impl Exec<'_> {
 
     #[inline(never)]
     fn compute_lanes(&mut self, result: Reg, sources: &[Reg; 3], function: &dyn LaneFunction, tag: Tag) {
-        let start = self.registers.result_rows(result, &Write::new(&self.active, &self.tools.patterns));
+        let start = self.registers.result_rows(result, &Write::new(&self.active, &self.worker_state.patterns));
         self.compute_rows(start, sources, self.warps, function);
-        self.registers.commit(result, tag, &Write::new(&self.active, &self.tools.patterns));
+        self.registers.commit(result, tag, &Write::new(&self.active, &self.worker_state.patterns));
     }
 
     #[inline(always)]
     fn compute_rows(&mut self, result: usize, sources: &[Reg; 3], warps: Bits, function: &dyn LaneFunction) {
-        let (registers, patterns) = (&mut *self.registers, &self.tools.patterns);
+        let (registers, patterns) = (&mut *self.registers, &self.worker_state.patterns);
         let a = registers.operand_rows(sources[0], 0, warps, patterns);
         let b =
             if sources[1].width == Width::Absent { a } else { registers.operand_rows(sources[1], 1, warps, patterns) };
         let c =
             if sources[2].width == Width::Absent { a } else { registers.operand_rows(sources[2], 2, warps, patterns) };
         function.rows(&mut registers.rows, &Plan { result, operands: [a, b, c], warps });
-        self.tools.cost += WARP_COST * u64::from((warps.0 | 1).ilog2() + 3);
+        self.worker_state.cost += WARP_COST * u64::from((warps.0 | 1).ilog2() + 3);
     }
 
     /// The pattern of the result, when every source has one.
@@ -115,47 +115,49 @@ impl Exec<'_> {
         result: Reg,
         sources: &[Reg; 3],
         values: [Value; 3],
-        nature: Nature,
+        op_class: OpClass,
         function: &dyn LaneFunction,
     ) -> PatternId {
         let [a, b, c] = values;
         let range = |index: usize, signed| self.range(values[index], sources[index].width, signed);
         // Bases that do not affect the offsets stay out of the key, so that every block shares it.
-        let numbers = match nature {
-            Nature::Add | Nature::Subtract if b.is_uniform() => return a.pattern(),
-            Nature::Add if a.is_uniform() => return b.pattern(),
-            Nature::Truncate => return a.pattern(),
-            Nature::Widen { signed } => return if range(0, signed).is_some() { a.pattern() } else { PatternId::LANES },
-            Nature::Equality | Nature::Order { .. } => {
-                let signed = nature != Nature::Order { signed: false };
-                let is_decided = range(0, signed).zip(range(1, signed)).is_some_and(|(a, b)| match nature {
-                    Nature::Equality => a.1 < b.0 || b.1 < a.0,
+        let numbers = match op_class {
+            OpClass::Add | OpClass::Subtract if b.is_uniform() => return a.pattern(),
+            OpClass::Add if a.is_uniform() => return b.pattern(),
+            OpClass::Truncate => return a.pattern(),
+            OpClass::Widen { signed } => {
+                return if range(0, signed).is_some() { a.pattern() } else { PatternId::LANES };
+            }
+            OpClass::Equality | OpClass::Order { .. } => {
+                let signed = op_class != OpClass::Order { signed: false };
+                let is_decided = range(0, signed).zip(range(1, signed)).is_some_and(|(a, b)| match op_class {
+                    OpClass::Equality => a.1 < b.0 || b.1 < a.0,
                     _ => function.one(a.0 as u64, b.1 as u64, 0) == function.one(a.1 as u64, b.0 as u64, 0),
                 });
                 return if is_decided { PatternId::UNIFORM } else { PatternId::LANES };
             }
             _ if result.width == Width::Predicate => return PatternId::LANES,
-            Nature::Add | Nature::Subtract => [0; 3],
-            Nature::Multiply | Nature::ShiftLeft if b.is_uniform() => [0, b.base, 0],
-            Nature::Multiply if a.is_uniform() => [a.base, 0, 0],
-            Nature::MultiplyWide { signed } if b.is_uniform() && range(0, signed).is_some() => [0, b.base, 1],
-            Nature::ShiftRight { signed } if b.is_uniform() && b.base < 32 && range(0, signed).is_some() => {
+            OpClass::Add | OpClass::Subtract => [0; 3],
+            OpClass::Multiply | OpClass::ShiftLeft if b.is_uniform() => [0, b.base, 0],
+            OpClass::Multiply if a.is_uniform() => [a.base, 0, 0],
+            OpClass::MultiplyWide { signed } if b.is_uniform() && range(0, signed).is_some() => [0, b.base, 1],
+            OpClass::ShiftRight { signed } if b.is_uniform() && b.base < 32 && range(0, signed).is_some() => {
                 [a.base & ((1 << b.base) - 1), b.base, 1]
             }
             // A clamp leaves the blocks inside an image alone.
-            Nature::Extreme { signed, is_min } => match range(0, signed).zip(range(1, signed)) {
+            OpClass::Extreme { signed, is_min } => match range(0, signed).zip(range(1, signed)) {
                 Some((low, high)) if low.1 <= high.0 => return if is_min { a } else { b }.pattern(),
                 Some((high, low)) if low.1 <= high.0 => return if is_min { b } else { a }.pattern(),
                 _ => [a.base, b.base, 0],
             },
-            Nature::Divide { is_quotient } if b.is_uniform() && b.base as i32 > 0 => match range(0, true) {
+            OpClass::Divide { is_quotient } if b.is_uniform() && b.base as i32 > 0 => match range(0, true) {
                 Some((least @ 0.., most)) if least as u32 / b.base as u32 == most as u32 / b.base as u32 => {
                     return if is_quotient { PatternId::UNIFORM } else { a.pattern() };
                 }
                 Some((0.., _)) => [(a.base as u32 % b.base as u32).into(), b.base, 1],
                 _ => [a.base, b.base, 0],
             },
-            Nature::And | Nature::Or if b.is_uniform() => {
+            OpClass::And | OpClass::Or if b.is_uniform() => {
                 // Above the constant's highest odd bit out, all bits of the value are kept or all are replaced.
                 let odd_bits = b.base.min(!b.base & result.width.mask());
                 [a.base & u64::MAX.checked_shr(odd_bits.leading_zeros()).unwrap_or(0), b.base, 1]
@@ -164,7 +166,7 @@ impl Exec<'_> {
         };
         let key =
             Key { numbers, patterns: values.iter().fold(0, |all, value| all << 16 | u64::from(value.pattern().0)) };
-        match self.tools.patterns.recall(self.pc, &key) {
+        match self.worker_state.patterns.recall(self.pc, &key) {
             Recall::Known(pattern) => pattern,
             Recall::Unknown => self.learn_pattern(&key, result.width, sources, function),
         }
@@ -181,13 +183,13 @@ impl Exec<'_> {
             let lanes = &self.registers.lanes_at::<i32>(0)[..count];
             Some(lanes.iter().map(|lane| lane.wrapping_sub(lanes[0])).collect())
         };
-        self.tools.patterns.learn(self.pc, key, offsets.as_deref())
+        self.worker_state.patterns.learn(self.pc, key, offsets.as_deref())
     }
 
     /// The least and the greatest lane of a patterned value, unless it wraps around.
     #[inline(always)]
     fn range(&self, value: Value, width: Width, signed: bool) -> Option<(i64, i64)> {
-        let spread = self.tools.patterns.spread(value.pattern());
+        let spread = self.worker_state.patterns.spread(value.pattern());
         let (base, lowest, highest) = match (width, signed) {
             (Width::Double, true) => (value.base as i64, i64::MIN, i64::MAX),
             (Width::Double, false) => (value.base as i64, 0, i64::MAX),
@@ -203,7 +205,7 @@ impl Exec<'_> {
         if self.registers.value(from).is_undefined() {
             return self.copy_undefined(to, from);
         }
-        self.registers.copy(to, from, &Write::new(&self.active, &self.tools.patterns));
+        self.registers.copy(to, from, &Write::new(&self.active, &self.worker_state.patterns));
     }
 
     pub(super) fn logic(&mut self, op: &Op, table: u8) {
@@ -216,7 +218,7 @@ impl Exec<'_> {
             let [a, b] = sources.map(|source| self.registers.predicate(source));
             let entry = |index: u8| if table >> index & 1 != 0 { Lanes::ALL } else { Lanes::NONE };
             let set = !a & (!b & entry(0) | b & entry(1)) | a & (!b & entry(2) | b & entry(3));
-            self.registers.set_predicate(result, set, &Write::new(&self.active, &self.tools.patterns));
+            self.registers.set_predicate(result, set, &Write::new(&self.active, &self.worker_state.patterns));
         }
         if let Some(undefined) = undefined {
             self.registers.set_undefined(result, &self.active, |lane| undefined[lane]);
@@ -229,7 +231,7 @@ impl Exec<'_> {
         let (operands, results) = (&mut operands[..op.sources.len()], &mut results[..op.results.len()]);
         let is_uniform = op.sources.iter().all(|&source| self.registers.value(source).is_uniform());
         let is_tagged = op.sources.iter().any(|&source| self.registers.value(source).tag() != Tag::NONE);
-        let mut columns = std::mem::take(&mut self.tools.columns);
+        let mut columns = std::mem::take(&mut self.worker_state.columns);
         columns.resize(columns.len().max(operands.len() + results.len()), [0; GROUP_LANES]);
         let (inputs, outputs) = columns.split_at_mut(operands.len());
         if is_uniform {
@@ -237,7 +239,7 @@ impl Exec<'_> {
             function(operands, results);
         } else {
             for (input, &source) in inputs.iter_mut().zip(&op.sources) {
-                self.registers.read_lanes(source, self.warps, &self.tools.patterns, input);
+                self.registers.read_lanes(source, self.warps, &self.worker_state.patterns, input);
             }
             for lane in self.active.iter() {
                 operands.iter_mut().zip(&*inputs).for_each(|(operand, input)| *operand = input[lane]);
@@ -245,8 +247,8 @@ impl Exec<'_> {
                 outputs.iter_mut().zip(&*results).for_each(|(output, &result)| output[lane] = result);
             }
         }
-        self.tools.cost += GENERAL_LANE_COST * if is_uniform { 2 } else { u64::from(self.active.count()) + 4 };
-        let write = Write::new(&self.active, &self.tools.patterns);
+        self.worker_state.cost += GENERAL_LANE_COST * if is_uniform { 2 } else { u64::from(self.active.count()) + 4 };
+        let write = Write::new(&self.active, &self.worker_state.patterns);
         for (index, &result) in op.results.iter().enumerate() {
             if is_uniform {
                 self.registers.set(result, Value::uniform(results[index] & result.width.mask()), &write);
@@ -260,6 +262,6 @@ impl Exec<'_> {
                 self.registers.set_undefined(result, &self.active, |lane| undefined[lane]);
             }
         }
-        self.tools.columns = columns;
+        self.worker_state.columns = columns;
     }
 }

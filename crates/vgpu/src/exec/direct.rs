@@ -19,9 +19,9 @@ impl Exec<'_> {
         let address = pointer.base.wrapping_add_signed(transfer.offset);
         let (storage, base, start, end, memory) = match (pointer.tag().origin(), transfer.space) {
             (Origin::Object(index), None | Some(MemorySpace::Global | MemorySpace::Constant))
-                if self.tools.samples_wanted == 0 =>
+                if self.worker_state.samples_wanted == 0 =>
             {
-                let (index, known) = (index as usize, &self.tools.objects[index as usize]);
+                let (index, known) = (index as usize, &self.worker_state.objects[index as usize]);
                 let (object, may_be_written) = (&known.object, known.may_be_written);
                 let memory =
                     launch.tracking.global_accesses.then_some(Memory::Global { object, index, may_be_written });
@@ -40,7 +40,7 @@ impl Exec<'_> {
             }
             _ => return false,
         };
-        let (spread, size) = (self.tools.patterns.spread(pointer.pattern()), transfer.size());
+        let (spread, size) = (self.worker_state.patterns.spread(pointer.pattern()), transfer.size());
         let reach = |(min, max): (i64, i64), start: i64, end: i64| {
             let (first, last) = (base.wrapping_add(min), base.wrapping_add(max));
             (start <= first && first <= last && last <= end - i64::from(size)).then_some((first, last))
@@ -75,7 +75,7 @@ impl Exec<'_> {
             // A plain load needs no lock, so the observer only hears of it.
             self.observer.access(&access, &mut Performed);
         }
-        let write = Write::new(&self.active, &self.tools.patterns);
+        let write = Write::new(&self.active, &self.worker_state.patterns);
         for (index, &result) in results.iter().enumerate() {
             let position = base as usize + index * transfer.element as usize;
             load_element(
@@ -89,7 +89,8 @@ impl Exec<'_> {
                 self.warps,
             );
         }
-        self.tools.cost += 100 + if pointer.is_uniform() { 0 } else { 12 * u64::from((self.warps.0 | 1).ilog2()) };
+        self.worker_state.cost +=
+            100 + if pointer.is_uniform() { 0 } else { 12 * u64::from((self.warps.0 | 1).ilog2()) };
         true
     }
 }

@@ -33,7 +33,7 @@ impl Exec<'_> {
     /// The sources are the descriptor's words and the coordinates. The four results are followed by registers for an
     /// address and for the four channels of a texel.
     pub(super) fn fetch(&mut self, op: &Op, fetch: &Fetch) {
-        let mut space = self.tools.fetch_space.take().unwrap_or_default();
+        let mut space = self.worker_state.fetch_space.take().unwrap_or_default();
         let (descriptor, coordinates) = op.sources.split_at(Texture::WORDS);
         for (column, &coordinate) in space.coordinates.iter_mut().zip(coordinates) {
             self.use_value(coordinate, UseKind::Address);
@@ -49,14 +49,16 @@ impl Exec<'_> {
             self.with_lanes(alike, |exec| exec.fetch_from(&texture, fetch, &op.results[4..], &mut space, &mut shadows));
             rest &= !alike;
         }
-        let write = Write::new(&self.active, &self.tools.patterns);
+        let write = Write::new(&self.active, &self.worker_state.patterns);
         for ((&result, column), shadows) in op.results.iter().zip(&space.results).zip(shadows) {
             let lanes = self.registers.lanes_at_mut(self.registers.result_rows(result, &write));
             lanes.copy_from_slice(&column[..lanes.len()]);
             self.registers.commit(result, Tag::NONE, &write);
-            shadows.inspect(|shadows| self.registers.set_undefined(result, &self.active, |lane| shadows[lane]));
+            if let Some(shadows) = shadows {
+                self.registers.set_undefined(result, &self.active, |lane| shadows[lane]);
+            }
         }
-        self.tools.fetch_space = Some(space);
+        self.worker_state.fetch_space = Some(space);
     }
 
     fn fetch_from(
@@ -70,11 +72,11 @@ impl Exec<'_> {
         let (lane_count, channels) = (self.group.warp_count() * crate::WARP, &spare[1..][..texture.channels as usize]);
         let transfer = Transfer::global(texture.channel_bytes, texture.channels);
         let tap_count = texture.locate(fetch, &space.coordinates, lane_count, &mut space.taps);
-        self.tools.cost += TAP_LANE_COST * (tap_count * lane_count) as u64;
+        self.worker_state.cost += TAP_LANE_COST * (tap_count * lane_count) as u64;
         let is_filtered = texture.filters(fetch.lookup);
         let is_copy = !is_filtered && texture.channel_bytes == 4;
         for tap in 0..tap_count {
-            let write = Write::new(&self.active, &self.tools.patterns);
+            let write = Write::new(&self.active, &self.worker_state.patterns);
             let addresses = self.registers.lanes_at_mut(self.registers.result_rows(spare[0], &write));
             let reading = self.active & texture.addresses(&space.taps, tap, addresses);
             self.registers.commit(spare[0], Tag::NONE, &write);
@@ -120,7 +122,7 @@ impl Exec<'_> {
     }
 
     fn read_words(&mut self, reg: Reg, into: &mut Column) {
-        let start = self.registers.expanded(reg, 0, self.warps, &self.tools.patterns);
+        let start = self.registers.expanded(reg, 0, self.warps, &self.worker_state.patterns);
         let lanes = self.registers.lanes_at(start);
         into[..lanes.len()].copy_from_slice(lanes);
     }

@@ -8,7 +8,7 @@
 use super::access::Request;
 use super::undefined::{Shadows, Undefined};
 use super::{Exec, Stop};
-use crate::code::{Kind, Nature, Op, Program, Reg, Width};
+use crate::code::{Kind, Op, OpClass, Program, Reg, Width};
 use crate::lanes::Lanes;
 use findings::{AccessKind, MemorySpace, UseKind};
 use rustc_hash::FxHashMap;
@@ -41,7 +41,7 @@ type Holder = (Reg, Option<i64>);
 
 /// Which pointers lead into local memory.
 struct Pointers<'a> {
-    /// Those that the scan has seen written, by the slot of the holder's register.
+    /// The holders that the scan has seen written, by the slot of the holder's register.
     written: FxHashMap<(u32, Option<i64>), bool>,
     at_start: &'a dyn Fn(Holder) -> bool,
 }
@@ -81,11 +81,13 @@ impl Scan<'_> {
         self.ops_left = self.ops_left.checked_sub(1)?;
         let is_local = match &op.kind {
             Kind::LocalAddress(_) => true,
-            Kind::Copy | Kind::Compute(Nature::Add | Nature::Or | Nature::Readdress, _) => {
+            Kind::Copy | Kind::Compute(OpClass::Add | OpClass::Or | OpClass::Readdress, _) => {
                 op.sources.iter().any(|&source| pointers.is_local(source))
             }
             Kind::Compute(..) | Kind::Logic(_) | Kind::General(_) | Kind::Special(_) | Kind::Argument { .. } => false,
-            Kind::Jump(_) | Kind::Branch { .. } | Kind::BranchTable(_) | Kind::Stretch { .. } | Kind::Probe(_) => false,
+            Kind::Jump(_) | Kind::Branch { .. } | Kind::BranchTable(_) | Kind::BasicBlock { .. } | Kind::Probe(_) => {
+                false
+            }
             Kind::Peek(_) | Kind::Fetch(_) => false,
             Kind::Load(transfer) if !transfer.order.is_strong() => {
                 transfer.element == 8 && pointers.is_local_at(op.sources[0], transfer.offset)
@@ -133,12 +135,12 @@ impl Exec<'_> {
     pub(super) fn branch_on_undefined(&mut self, condition: Reg, if_set: u32, if_clear: u32) -> Stop {
         let mut states = self.shadows(|exec, lane| exec.registers.undefined(condition, lane));
         let mut used = self.active.filter(|lane| states[lane].bits != 0);
-        let lanes = used.filter(|lane| self.is_from_scratch(states[lane].trail));
+        let lanes = used.filter(|lane| self.is_from_scratch(states[lane].origin));
         if let Some((join, written)) = lanes.first().and_then(|lane| self.private_arms(lane)) {
             used &= !lanes;
             self.report_use(used, &states, UseKind::Branch);
             for lane in lanes.iter() {
-                states[lane] = Undefined { bits: u64::MAX, trail: states[lane].trail.made_implicit() };
+                states[lane] = Undefined { bits: u64::MAX, origin: states[lane].origin.made_implicit() };
             }
             self.group.undecided.push(Undecided { frame: self.frame, join, lanes, written, states });
         } else {
@@ -190,7 +192,9 @@ impl Exec<'_> {
                 next = next.min(branch.join);
                 continue;
             }
-            branch.written.iter().for_each(|&reg| self.make_dependent(reg, &lanes, &branch.states));
+            for &reg in &branch.written {
+                self.make_dependent(reg, &lanes, &branch.states);
+            }
             branch.lanes &= !lanes;
         }
         all.retain(|branch| !branch.lanes.is_empty());
@@ -216,7 +220,7 @@ impl Exec<'_> {
     pub(super) fn implicit_states(&mut self, reg: Reg) -> Shadows {
         self.shadows(|exec, lane| {
             let state = exec.registers.undefined(reg, lane);
-            if state.trail.is_implicit() { state } else { Undefined::NONE }
+            if state.origin.is_implicit() { state } else { Undefined::NONE }
         })
     }
 
@@ -231,7 +235,7 @@ impl Exec<'_> {
         };
         let used = self
             .active
-            .filter(|lane| states[lane].bits != 0 && !(states[lane].trail.is_implicit() && is_private(lane)));
+            .filter(|lane| states[lane].bits != 0 && !(states[lane].origin.is_implicit() && is_private(lane)));
         self.report_use(used, &states, UseKind::Address);
     }
 }

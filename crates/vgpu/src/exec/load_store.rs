@@ -2,7 +2,7 @@
 
 use super::access::{Parts, Piece, Request};
 use super::locate::Home;
-use super::undefined::{Trail, Undefined};
+use super::undefined::{Undefined, UndefinedOrigin};
 use super::{Exec, LOCAL_PIECE, Registers, Write, local_distance};
 use crate::code::{Op, Order, Origin, PatternId, Reg, Tag, Transfer, Update, Value};
 use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
@@ -234,7 +234,7 @@ impl Exec<'_> {
     /// The storage positions that the piece's lanes may touch.
     #[inline]
     pub(super) fn span(&self, piece: &Piece, transfer: &Transfer) -> std::ops::Range<usize> {
-        let (min, max) = self.tools.patterns.spread(piece.pattern).bounds(&piece.lanes);
+        let (min, max) = self.worker_state.patterns.spread(piece.pattern).bounds(&piece.lanes);
         let last_byte = self.element_distance(piece, transfer.size() as usize - 1);
         piece.base.wrapping_add_signed(min as isize)..piece.base.wrapping_add_signed(max as isize) + last_byte + 1
     }
@@ -263,7 +263,7 @@ impl Exec<'_> {
         for (index, &result) in results.iter().enumerate() {
             let distance = self.element_distance(piece, index * transfer.element as usize);
             let storage = self.storage(piece.bounds.home);
-            let spread = self.tools.patterns.spread(piece.pattern);
+            let spread = self.worker_state.patterns.spread(piece.pattern);
             if storage.shadow.are_all_ones(piece.base + distance, spread, &piece.lanes, transfer.element) {
                 continue;
             }
@@ -286,27 +286,27 @@ impl Exec<'_> {
         if bits == 0 {
             return Undefined::NONE;
         }
-        self.tools.cost += 30;
+        self.worker_state.cost += 30;
         let first_undefined = position + bits.trailing_zeros() as usize / 8;
-        if let Some(&trail) = self.blocks[self.group.rank].trails.get(&self.trail_key(piece, first_undefined)) {
-            return Undefined { bits, trail };
+        if let Some(&origin) = self.blocks[self.group.rank].origins.get(&self.origin_key(piece, first_undefined)) {
+            return Undefined { bits, origin };
         }
         let (site, bounds) = (self.site(), piece.bounds);
         let object_address = bounds.zero.wrapping_add_signed(bounds.start);
-        let mut sources = std::mem::take(&mut self.tools.undefined_sources);
+        let mut sources = std::mem::take(&mut self.worker_state.undefined_sources);
         let describe = || UndefinedSource { site, memory: Some((bounds.home.space(), self.describe(&bounds))) };
         let source = sources.index(site, object_address, describe);
-        self.tools.undefined_sources = sources;
+        self.worker_state.undefined_sources = sources;
         let offset = match bounds.home {
             Home::Local { .. } => {
                 position / (self.group.warp_count() * WARP * LOCAL_PIECE) * LOCAL_PIECE + position % LOCAL_PIECE
             }
             _ => position,
         };
-        Undefined { bits, trail: Trail::new(source, (offset as i64 - bounds.start) as u64) }
+        Undefined { bits, origin: UndefinedOrigin::new(source, (offset as i64 - bounds.start) as u64) }
     }
 
-    fn trail_key(&self, piece: &Piece, position: usize) -> u64 {
+    fn origin_key(&self, piece: &Piece, position: usize) -> u64 {
         let storage = match piece.bounds.home {
             Home::Object(_) => piece.bounds.zero,
             Home::Shared { rank, .. } => 1 << 62 | (rank as u64) << 40,
@@ -320,7 +320,7 @@ impl Exec<'_> {
         let request =
             Request { kind: AccessKind::Write, address: op.sources[0], transfer, extents: None, result_used: false };
         let values = &op.sources[1..];
-        self.group.pace.note_write();
+        self.group.spin.note_write();
         if transfer.order.is_strong() {
             fence(Ordering::Release);
         }
@@ -357,7 +357,7 @@ impl Exec<'_> {
         if self.is_below_defined_prefix(piece) || is_private && !self.launch.tracking.needs_definedness() {
             return;
         }
-        let (storage, spread) = (self.storage(piece.bounds.home), self.tools.patterns.spread(piece.pattern));
+        let (storage, spread) = (self.storage(piece.bounds.home), self.worker_state.patterns.spread(piece.pattern));
         if self.span(piece, transfer).end <= storage.defined_prefix() {
             return;
         }
@@ -385,8 +385,8 @@ impl Exec<'_> {
             if let Home::Object(_) = home {
                 let is_message = self.is_message(transfer);
                 let used = piece.lanes.filter(|lane| {
-                    let Undefined { bits, trail } = shadows[lane];
-                    bits != 0 && trail.is_computed() && !(is_message && self.is_from_scratch(trail))
+                    let Undefined { bits, origin } = shadows[lane];
+                    bits != 0 && origin.is_computed() && !(is_message && self.is_from_scratch(origin))
                 });
                 self.report_use(used, &shadows, UseKind::StoredResult);
                 used.iter().for_each(|lane| shadows[lane] = Undefined::NONE);
@@ -398,8 +398,8 @@ impl Exec<'_> {
                 // Only the first undefined byte of each half is a likely place for a later load to look.
                 for half in [state.bits & 0xffff_ffff, state.bits & !0xffff_ffff].into_iter().filter(|&bits| bits != 0)
                 {
-                    let key = self.trail_key(piece, position + half.trailing_zeros() as usize / 8);
-                    self.blocks[self.group.rank].trails.insert(key, state.trail);
+                    let key = self.origin_key(piece, position + half.trailing_zeros() as usize / 8);
+                    self.blocks[self.group.rank].origins.insert(key, state.origin);
                 }
             }
         }
@@ -417,7 +417,7 @@ impl Exec<'_> {
         if !matches!(piece.bounds.home, Home::Local { .. }) {
             let position = self.position(piece, piece.lanes.first().unwrap_or(0)) as u64;
             let object = if let Home::Object(index) = piece.bounds.home { Some(index) } else { None };
-            self.group.pace.note_poll(crate::schedule::Poll { site: self.site(), object, position }, value);
+            self.group.spin.note_poll(crate::schedule::Poll { site: self.site(), object, position }, value);
         }
     }
 }

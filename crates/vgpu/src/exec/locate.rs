@@ -119,27 +119,32 @@ impl Exec<'_> {
     }
 
     fn find_object(&mut self, address: u64) -> Option<usize> {
-        let tools = &mut *self.tools;
+        let worker_state = &mut *self.worker_state;
         let holds = |known: &KnownObject| known.object.contains(address) && !known.object.is_freed();
-        if tools.objects.get(tools.last_found).is_some_and(holds) {
-            return Some(tools.last_found);
+        if worker_state.objects.get(worker_state.last_found).is_some_and(holds) {
+            return Some(worker_state.last_found);
         }
-        let index = tools.objects[..self.launch.objects.len()].iter().position(holds).or_else(|| {
+        let index = worker_state.objects[..self.launch.objects.len()].iter().position(holds).or_else(|| {
             let object = self.launch.gpu.memory.find(address).filter(|object| self.launch.reach.includes(object))?;
             let key = std::sync::Arc::as_ptr(&object).addr() as u64;
-            Some(*tools.object_indexes.entry(key).or_insert_with(|| {
+            Some(*worker_state.object_indexes.entry(key).or_insert_with(|| {
                 let may_be_written = !object.is_read_only();
-                tools.objects.push(KnownObject { object, may_be_read: true, may_be_written, was_written: false });
-                tools.objects.len() - 1
+                worker_state.objects.push(KnownObject {
+                    object,
+                    may_be_read: true,
+                    may_be_written,
+                    was_written: false,
+                });
+                worker_state.objects.len() - 1
             }))
         })?;
-        tools.last_found = index;
+        worker_state.last_found = index;
         Some(index)
     }
 
     #[inline]
     fn object_bounds(&self, index: usize, by_origin: bool) -> Bounds {
-        let object = &self.tools.objects[index].object;
+        let object = &self.worker_state.objects[index].object;
         let end = if object.is_freed() { 0 } else { object.size() as i64 };
         Bounds { home: Home::Object(index), zero: object.address(), start: 0, end, by_origin }
     }
@@ -183,7 +188,7 @@ impl Exec<'_> {
         let program = &self.launch.program;
         let address = bounds.zero.wrapping_add_signed(bounds.start);
         match bounds.home {
-            Home::Object(index) => self.launch.describe(&self.tools.objects[index].object),
+            Home::Object(index) => self.launch.describe(&self.worker_state.objects[index].object),
             Home::Shared { variable, .. } => {
                 MemoryObject { address, ..program.shared.variables[variable].describe(self.launch.dynamic_shared) }
             }
@@ -201,7 +206,7 @@ impl Exec<'_> {
 
     #[inline]
     pub(super) fn storage(&self, home: Home) -> &Storage {
-        storage_of(home, &self.tools.objects, self.blocks, &self.group.local)
+        storage_of(home, &self.worker_state.objects, self.blocks, &self.group.local)
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) use state::*;
 use crate::code::{Kind, Op, Reg, Site, Value};
 use crate::lanes::{Bits, Lanes};
 use crate::launch::{Failure, LaunchState};
-use crate::observer::{Arrival, Incident, Observer, Threads};
+use crate::observer::{Arrival, Observer, Threads, Violation};
 use findings::Fault;
 use findings::UseKind;
 
@@ -50,7 +50,7 @@ pub(crate) enum Stop {
 
 pub(crate) struct Exec<'a> {
     pub launch: &'a LaunchState,
-    pub tools: &'a mut Tools,
+    pub worker_state: &'a mut WorkerState,
     pub observer: &'a mut dyn Observer,
     /// The whole cluster's.
     pub blocks: &'a mut [Block],
@@ -78,8 +78,8 @@ impl Exec<'_> {
             let op = &ops[self.pc as usize];
             steps += 1;
             // Most ops are computations, and a plain branch is predicted better than the table below.
-            if let Kind::Compute(nature, function) = &op.kind {
-                self.compute(op, *nature, function.as_ref());
+            if let Kind::Compute(op_class, function) = &op.kind {
+                self.compute(op, *op_class, function.as_ref());
                 self.pc += 1;
                 continue;
             }
@@ -100,8 +100,8 @@ impl Exec<'_> {
                     };
                     if to <= self.pc {
                         self.count_steps(std::mem::take(&mut steps));
-                        self.group.pace.note_loop(self.frames[self.frame].depth, to, self.site());
-                        if self.group.pace.wants_attention() || self.tools.cost >= self.tools.slice_end {
+                        self.group.spin.note_loop(self.frames[self.frame].depth, to, self.site());
+                        if self.group.spin.wants_attention() || self.worker_state.cost >= self.worker_state.slice_end {
                             break Stop::Split { lanes: self.active, to, rest_to: to };
                         }
                     }
@@ -151,7 +151,7 @@ impl Exec<'_> {
                     self.observer.fence(&self.threads(self.active), *scope);
                 }
             }
-            Kind::Stretch { is_negated, .. } => {
+            Kind::BasicBlock { is_negated, .. } => {
                 let set = op.sources.first().map_or(Lanes::ALL, |&guard| self.registers.predicate(guard));
                 let enabled = self.active & if *is_negated { !set } else { set };
                 self.observer.executed(self.site(), &self.threads(self.active), &enabled);
@@ -168,7 +168,7 @@ impl Exec<'_> {
                     aligned: *aligned,
                     threads: self.threads(self.active),
                 };
-                self.group.pace.note_write();
+                self.group.spin.note_write();
                 self.blocks[self.group.rank].shared.extend_prefix();
                 self.observer.block_synced(self.group.block, &[arrival]);
             }
@@ -193,7 +193,7 @@ impl Exec<'_> {
     #[inline]
     fn count_steps(&mut self, steps: u64) {
         self.group.steps += steps;
-        self.tools.cost += steps * OP_COST;
+        self.worker_state.cost += steps * OP_COST;
     }
 
     /// Where all lanes go, or how they part.
@@ -228,7 +228,7 @@ impl Exec<'_> {
         match targets.get(chosen as usize) {
             Some(&to) => Stop::Split { lanes, to, rest_to: self.pc },
             None => {
-                self.fail(self.active, &Incident::BadCall { address: chosen }, Failure::Fault(Fault::InvalidPc));
+                self.fail(self.active, &Violation::BadCall { address: chosen }, Failure::Fault(Fault::InvalidPc));
                 Stop::Killed
             }
         }
@@ -243,12 +243,12 @@ impl Exec<'_> {
 
     #[inline(always)]
     pub fn lane(&self, reg: Reg, lane: usize) -> u64 {
-        self.registers.lane(reg, lane, &self.tools.patterns)
+        self.registers.lane(reg, lane, &self.worker_state.patterns)
     }
 
     #[inline(always)]
     fn set(&mut self, reg: Reg, value: Value) {
-        self.registers.set(reg, value, &Write::new(&self.active, &self.tools.patterns));
+        self.registers.set(reg, value, &Write::new(&self.active, &self.worker_state.patterns));
     }
 
     /// Gives each active lane a value of its own.
@@ -257,8 +257,8 @@ impl Exec<'_> {
         for lane in self.active.iter() {
             values[lane] = value(self, lane);
         }
-        self.tools.cost += 4 * u64::from(self.active.count());
-        self.registers.set_lanes(reg, &values, &Write::new(&self.active, &self.tools.patterns));
+        self.worker_state.cost += 4 * u64::from(self.active.count());
+        self.registers.set_lanes(reg, &values, &Write::new(&self.active, &self.worker_state.patterns));
     }
 
     #[inline(always)]
@@ -272,14 +272,14 @@ impl Exec<'_> {
     }
 
     /// Tells the observer of something that the lanes survive.
-    pub fn report(&mut self, lanes: Lanes, incident: &Incident<'_>) {
-        self.observer.incident(self.site(), &self.threads(lanes), incident, false);
+    pub fn report(&mut self, lanes: Lanes, violation: &Violation<'_>) {
+        self.observer.violation(self.site(), &self.threads(lanes), violation, false);
     }
 
     /// Tells the observer of something that ends the lanes.
-    pub fn fail(&mut self, lanes: Lanes, incident: &Incident<'_>, failure: Failure) {
+    pub fn fail(&mut self, lanes: Lanes, violation: &Violation<'_>, failure: Failure) {
         let ends_context = !self.launch.gpu.options.keep_going;
-        self.observer.incident(self.site(), &self.threads(lanes), incident, ends_context);
+        self.observer.violation(self.site(), &self.threads(lanes), violation, ends_context);
         if ends_context {
             self.kill(lanes, failure);
         }

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_int};
 
 /// Wider fields than this are cut, which keeps a wild `%*d` from exhausting memory.
-const WIDEST_FIELD: usize = 1 << 16;
+const MAX_FIELD_BYTES: usize = 1 << 16;
 
 pub(super) trait Memory {
     fn integer(&mut self, address: u64, size: u32) -> Option<u64>;
@@ -85,7 +85,7 @@ fn convert(specification: &str, argument: &Argument) -> Vec<u8> {
                 Argument::Text(value) => libc::snprintf(start, len, format, value.as_ptr()),
             }
         };
-        usize::try_from(needed).unwrap_or(0).min(WIDEST_FIELD)
+        usize::try_from(needed).unwrap_or(0).min(MAX_FIELD_BYTES)
     };
     let mut buffer = vec![0; print(&mut []) + 1];
     let len = print(&mut buffer);

@@ -5,7 +5,7 @@ use super::{Exec, printf};
 use crate::code::{Op, Origin, Reg, Service, Value};
 use crate::lanes::Lanes;
 use crate::launch::Failure;
-use crate::observer::Incident;
+use crate::observer::Violation;
 use findings::Fault;
 use findings::UseKind;
 
@@ -16,8 +16,8 @@ impl Exec<'_> {
     pub(super) fn service(&mut self, op: &Op, service: Service) {
         let (launch, sources) = (self.launch, &*op.sources);
         if let Service::Printf | Service::Malloc | Service::Free = service {
-            self.group.pace.note_write();
-            self.tools.cost += SERVICE_COST * u64::from(self.active.count());
+            self.group.spin.note_write();
+            self.worker_state.cost += SERVICE_COST * u64::from(self.active.count());
         }
         match service {
             Service::Printf => self.set_each(op.results[0], |exec, lane| {
@@ -36,11 +36,11 @@ impl Exec<'_> {
                 for lane in self.active.iter() {
                     let address = self.lane(sources[0], lane);
                     if address != 0 && !launch.free(address) {
-                        self.report(Lanes::only(lane), &Incident::BadFree { address });
+                        self.report(Lanes::only(lane), &Violation::BadFree { address });
                     }
                 }
             }
-            Service::Trap => self.fail(self.active, &Incident::Trap, Failure::Fault(Fault::Trap)),
+            Service::Trap => self.fail(self.active, &Violation::Trap, Failure::Fault(Fault::Trap)),
             Service::Sleep => {
                 let nanoseconds = self.first_value(sources[0]).0.min(1_000_000);
                 self.blocks[self.group.rank].cycles +=
@@ -80,7 +80,7 @@ impl Exec<'_> {
         if needed > limit {
             self.fail(
                 self.active,
-                &Incident::StackOverflow { limit, needed, depth },
+                &Violation::StackOverflow { limit, needed, depth },
                 Failure::Fault(Fault::StackOverflow),
             );
         }
@@ -104,9 +104,13 @@ impl Exec<'_> {
                 );
                 self.launch.print_assertion(self.group.block.number, message.into_bytes());
             }
-            let incident =
-                Incident::AssertFailed { expression: &expression, file: &file, line: line as u32, function: &function };
-            self.fail(alike, &incident, Failure::Fault(Fault::Assert));
+            let violation = Violation::AssertFailed {
+                expression: &expression,
+                file: &file,
+                line: line as u32,
+                function: &function,
+            };
+            self.fail(alike, &violation, Failure::Fault(Fault::Assert));
             rest &= !alike;
         }
     }

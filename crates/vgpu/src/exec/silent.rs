@@ -13,7 +13,7 @@ impl Exec<'_> {
     #[inline(always)]
     pub(super) fn unchanged_by(&mut self, piece: &Piece, transfer: &Transfer, values: &[Reg]) -> Unchanged {
         let can_be_seen = match piece.bounds.home {
-            Home::Object(index) => self.tools.objects[index].may_be_read,
+            Home::Object(index) => self.worker_state.objects[index].may_be_read,
             Home::Shared { .. } => true,
             Home::Local { .. } => false,
         };
@@ -37,8 +37,8 @@ impl Exec<'_> {
     /// The lanes whose element at `distance` already is `value`, and no less defined.
     #[inline(never)]
     fn lanes_that_keep(&mut self, piece: &Piece, transfer: &Transfer, distance: u32, value: Reg) -> Lanes {
-        let (patterns, size, base) = (&self.tools.patterns, transfer.element, piece.base + distance as usize);
-        let storage = storage_of(piece.bounds.home, &self.tools.objects, self.blocks, &self.group.local);
+        let (patterns, size, base) = (&self.worker_state.patterns, transfer.element, piece.base + distance as usize);
+        let storage = storage_of(piece.bounds.home, &self.worker_state.objects, self.blocks, &self.group.local);
         let undefined_before = |position: usize| storage.undefined_bits(position, size);
         if self.registers.value(value).is_undefined() {
             // What a store leaves undefined, such as a structure's padding, may be anything.

@@ -79,12 +79,12 @@ impl Exec<'_> {
         let key =
             Key { numbers: [first.into(), u64::from(width) << 32 | u64::from(height), depth.into()], patterns: 0 };
         let base = of_thread(first);
-        let pattern = match self.tools.patterns.recall(self.pc, &key) {
+        let pattern = match self.worker_state.patterns.recall(self.pc, &key) {
             Recall::Known(pattern) => pattern,
             Recall::Unknown => {
                 let threads = first..first + self.group.lane_count as u32;
                 let offsets: Vec<i32> = threads.map(|thread| of_thread(thread).wrapping_sub(base) as i32).collect();
-                self.tools.patterns.learn(self.pc, &key, Some(&offsets))
+                self.worker_state.patterns.learn(self.pc, &key, Some(&offsets))
             }
         };
         match pattern {
@@ -98,7 +98,7 @@ impl Exec<'_> {
         let Block { cycles, clock_reads, .. } = &mut self.blocks[self.group.rank];
         *clock_reads += 1;
         *cycles += (steps + 1) * CYCLES_PER_STEP + clock_reads.saturating_sub(HONEST_CLOCK_READS) * WARP as u64;
-        self.group.pace.note_write();
+        self.group.spin.note_write();
         self.launch.start_cycles + *cycles
     }
 

@@ -1,13 +1,13 @@
 //! The state that ops work on: of a worker, a block, a group and a call.
 
 use super::Patterns;
-use super::undefined::{Sources, Trail};
+use super::undefined::{Sources, UndefinedOrigin};
 use crate::code::{RESERVED_SHARED_BYTES, Site};
 use crate::lanes::{GROUP_WARPS, Lanes, WARP};
 use crate::launch::LaunchState;
 use crate::memory::{Object, Storage};
 use crate::observer::{BlockId, Threads};
-use crate::schedule::Pace;
+use crate::schedule::SpinDetector;
 use crate::simd::Row;
 use findings::Dim3;
 use rustc_hash::FxHashMap;
@@ -27,7 +27,7 @@ pub(crate) fn local_distance(distance: usize, warps: usize) -> usize {
 
 /// What one worker keeps for one kernel. Patterns and call contexts outlive a launch.
 #[derive(Default)]
-pub(crate) struct Tools {
+pub(crate) struct WorkerState {
     pub patterns: Patterns,
     pub site_shifts: FxHashMap<(Site, u32), u32>,
     /// The launch's objects, then those that this worker has found by address.
@@ -60,7 +60,7 @@ pub(crate) struct KnownObject {
     pub was_written: bool,
 }
 
-impl Tools {
+impl WorkerState {
     pub fn start_launch(&mut self, launch: &LaunchState, worker: usize) {
         self.patterns.prepare(launch.program.ops.len());
         self.objects.clone_from(&launch.objects);
@@ -71,7 +71,9 @@ impl Tools {
     }
 
     pub fn finish_launch(&mut self) {
-        self.objects.drain(..).filter(|known| known.was_written).for_each(|known| known.object.storage.extend_prefix());
+        for known in self.objects.drain(..).filter(|known| known.was_written) {
+            known.object.storage.extend_prefix();
+        }
         self.object_indexes.clear();
         self.slices.clear();
         self.undefined_sources.clear();
@@ -95,7 +97,7 @@ pub(crate) struct Block {
     pub coordinates: Dim3,
     pub shared: Storage,
     /// Where the undefined values that this block stored came from, by the address of their word.
-    pub trails: FxHashMap<u64, Trail>,
+    pub origins: FxHashMap<u64, UndefinedOrigin>,
     /// Virtual time: one step of any group is a few cycles, and waiting adds more.
     pub cycles: u64,
     pub clock_reads: u64,
@@ -104,13 +106,13 @@ pub(crate) struct Block {
 impl Block {
     pub fn new() -> Block {
         let (id, shared) = (BlockId::default(), storage(0));
-        Block { id, coordinates: [0; 3], shared, trails: FxHashMap::default(), cycles: 0, clock_reads: 0 }
+        Block { id, coordinates: [0; 3], shared, origins: FxHashMap::default(), cycles: 0, clock_reads: 0 }
     }
 
     pub fn start(&mut self, launch: &LaunchState, id: BlockId) {
         (self.id, self.coordinates) = (id, launch.geometry.block_coordinates(id.number));
         (self.cycles, self.clock_reads) = (0, 0);
-        self.trails.clear();
+        self.origins.clear();
         let variables = launch.program.shared.variables.iter().map(|variable| variable.range(launch.dynamic_shared));
         let ranges = variables.map(|range| range.start as usize..range.end as usize).filter(|range| !range.is_empty());
         let needed = ranges.clone().next_back().map_or(RESERVED_SHARED_BYTES as usize, |last| last.end + SHARED_SLACK);
@@ -145,7 +147,7 @@ pub(crate) struct GroupState {
     pub local: Storage,
     pub votes: [Votes; GROUP_WARPS],
     pub undecided: Vec<super::implicit_flow::Undecided>,
-    pub pace: Pace,
+    pub spin: SpinDetector,
     pub steps: u64,
     /// How many of `steps` the block's clock has counted.
     pub clocked_steps: u64,
@@ -163,7 +165,7 @@ impl GroupState {
             local: storage(0),
             votes: Default::default(),
             undecided: Vec::new(),
-            pace: Pace::default(),
+            spin: SpinDetector::default(),
             steps: 0,
             clocked_steps: 0,
         }
@@ -203,7 +205,9 @@ impl GroupState {
             return self.local.shadow.fill(first, needed - first, 0);
         }
         for piece in (start..end).step_by(LOCAL_PIECE) {
-            lanes.iter().for_each(|lane| self.local.shadow.store(self.local_position(piece, lane), 8, 0));
+            for lane in lanes.iter() {
+                self.local.shadow.store(self.local_position(piece, lane), 8, 0);
+            }
         }
     }
 }

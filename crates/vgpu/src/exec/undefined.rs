@@ -1,9 +1,9 @@
 //! Follows undefined bits through registers. None of this runs while every value is defined.
 
 use super::{Exec, Write};
-use crate::code::{Nature, Reg, Site};
+use crate::code::{OpClass, Reg, Site};
 use crate::lanes::{GROUP_LANES, Lanes};
-use crate::observer::{Incident, UndefinedSource};
+use crate::observer::{UndefinedSource, Violation};
 use crate::simd::LaneFunction;
 use findings::{MemorySpace, UseKind};
 use rustc_hash::FxHashMap;
@@ -12,36 +12,38 @@ const LANE_COST: u64 = 15;
 
 /// Leads from an undefined value back to the read or the shuffle that gave it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Trail(u64);
+pub(crate) struct UndefinedOrigin(u64);
 
-impl Trail {
+impl UndefinedOrigin {
     const DETAIL_BITS: u32 = 40;
-    const COMPUTED: u64 = 1 << Trail::DETAIL_BITS;
-    const IMPLICIT: u64 = 2 << Trail::DETAIL_BITS;
+    const COMPUTED: u64 = 1 << UndefinedOrigin::DETAIL_BITS;
+    const IMPLICIT: u64 = 2 << UndefinedOrigin::DETAIL_BITS;
 
-    pub fn new(source: usize, detail: u64) -> Trail {
-        Trail((source as u64) << (Trail::DETAIL_BITS + 2) | detail & (Trail::COMPUTED - 1))
+    pub fn new(source: usize, detail: u64) -> UndefinedOrigin {
+        UndefinedOrigin(
+            (source as u64) << (UndefinedOrigin::DETAIL_BITS + 2) | detail & (UndefinedOrigin::COMPUTED - 1),
+        )
     }
 
     fn source(self) -> usize {
-        (self.0 >> (Trail::DETAIL_BITS + 2)) as usize
+        (self.0 >> (UndefinedOrigin::DETAIL_BITS + 2)) as usize
     }
 
     /// Whether arithmetic was done on the value, so that it is no longer a mere copy.
     pub fn is_computed(self) -> bool {
-        self.0 & Trail::COMPUTED != 0
+        self.0 & UndefinedOrigin::COMPUTED != 0
     }
 
     /// Whether the value is made of defined ones, among which a branch on an undefined value chose.
     pub fn is_implicit(self) -> bool {
-        self.0 & Trail::IMPLICIT != 0
+        self.0 & UndefinedOrigin::IMPLICIT != 0
     }
 
-    pub fn made_implicit(self) -> Trail {
-        Trail(self.0 | Trail::COMPUTED | Trail::IMPLICIT)
+    pub fn made_implicit(self) -> UndefinedOrigin {
+        UndefinedOrigin(self.0 | UndefinedOrigin::COMPUTED | UndefinedOrigin::IMPLICIT)
     }
 
-    fn is_same_read(self, other: Trail) -> bool {
+    fn is_same_read(self, other: UndefinedOrigin) -> bool {
         self.made_implicit() == other.made_implicit()
     }
 }
@@ -50,11 +52,11 @@ impl Trail {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Undefined {
     pub bits: u64,
-    pub trail: Trail,
+    pub origin: UndefinedOrigin,
 }
 
 impl Undefined {
-    pub const NONE: Undefined = Undefined { bits: 0, trail: Trail(0) };
+    pub const NONE: Undefined = Undefined { bits: 0, origin: UndefinedOrigin(0) };
 
     pub fn within(self, mask: u64) -> Undefined {
         Undefined { bits: self.bits & mask, ..self }
@@ -69,7 +71,7 @@ impl Undefined {
     }
 
     fn computed_to(self, bits: u64) -> Undefined {
-        Undefined { bits, trail: Trail(self.trail.0 | Trail::COMPUTED) }
+        Undefined { bits, origin: UndefinedOrigin(self.origin.0 | UndefinedOrigin::COMPUTED) }
     }
 
     /// The result of arithmetic in which any undefined bit can change every other.
@@ -105,7 +107,7 @@ impl Exec<'_> {
     pub(super) fn shadows(&mut self, state: impl Fn(&Self, usize) -> Undefined) -> Shadows {
         let mut shadows = Box::new([Undefined::NONE; GROUP_LANES]);
         self.active.iter().for_each(|lane| shadows[lane] = state(self, lane));
-        self.tools.cost += LANE_COST * u64::from(self.active.count() + 16);
+        self.worker_state.cost += LANE_COST * u64::from(self.active.count() + 16);
         shadows
     }
 
@@ -114,7 +116,7 @@ impl Exec<'_> {
         &mut self,
         result: Reg,
         sources: [Reg; 3],
-        nature: Nature,
+        op_class: OpClass,
         function: &dyn LaneFunction,
     ) {
         let shadows = self.shadows(|exec, lane| {
@@ -123,16 +125,16 @@ impl Exec<'_> {
                 return Undefined::NONE;
             }
             let sign_bit = sources[0].width.mask() / 2 + 1;
-            propagate(nature, function, sources.map(|source| exec.lane(source, lane)), states, sign_bit)
+            propagate(op_class, function, sources.map(|source| exec.lane(source, lane)), states, sign_bit)
         });
-        self.compute_values(result, &sources, nature, function);
+        self.compute_values(result, &sources, op_class, function);
         self.registers.set_undefined(result, &self.active, |lane| shadows[lane]);
     }
 
     #[cold]
     pub(super) fn copy_undefined(&mut self, to: Reg, from: Reg) {
         let shadows = self.shadows(|exec, lane| exec.registers.undefined(from, lane));
-        self.registers.copy(to, from, &Write::new(&self.active, &self.tools.patterns));
+        self.registers.copy(to, from, &Write::new(&self.active, &self.worker_state.patterns));
         self.registers.set_undefined(to, &self.active, |lane| shadows[lane]);
     }
 
@@ -159,8 +161,8 @@ impl Exec<'_> {
     }
 
     /// Whether the value was read from shared or local memory, which code often fills only in part.
-    pub(super) fn is_from_scratch(&self, trail: Trail) -> bool {
-        let source = &self.tools.undefined_sources.list[trail.source()];
+    pub(super) fn is_from_scratch(&self, origin: UndefinedOrigin) -> bool {
+        let source = &self.worker_state.undefined_sources.list[origin.source()];
         matches!(source.memory, Some((MemorySpace::Shared | MemorySpace::Local, _)))
     }
 
@@ -176,11 +178,12 @@ impl Exec<'_> {
     #[cold]
     pub(super) fn report_use(&mut self, mut lanes: Lanes, shadows: &Shadows, usage: UseKind) {
         while let Some(first) = lanes.first() {
-            let trail = shadows[first].trail;
-            let alike = lanes.filter(|lane| shadows[lane].trail.source() == trail.source());
-            let source = &self.tools.undefined_sources.list[trail.source()];
-            let incident = Incident::UndefinedUse { usage, source, detail: trail.0 & (Trail::COMPUTED - 1) };
-            self.observer.incident(self.site(), &self.threads(alike), &incident, false);
+            let origin = shadows[first].origin;
+            let alike = lanes.filter(|lane| shadows[lane].origin.source() == origin.source());
+            let source = &self.worker_state.undefined_sources.list[origin.source()];
+            let violation =
+                Violation::UndefinedUse { usage, source, detail: origin.0 & (UndefinedOrigin::COMPUTED - 1) };
+            self.observer.violation(self.site(), &self.threads(alike), &violation, false);
             lanes &= !alike;
         }
     }
@@ -188,7 +191,7 @@ impl Exec<'_> {
 
 /// The undefined bits of one lane's result.
 fn propagate(
-    nature: Nature,
+    op_class: OpClass,
     function: &dyn LaneFunction,
     values: [u64; 3],
     states: [Undefined; 3],
@@ -206,31 +209,31 @@ fn propagate(
         control.spoiled().or(cause.copied_to(apply([a_bits, b_bits, c_bits]) & !apply([0; 3])))
     };
     let is_zero = |index: usize| values[index] == 0 && states[index].bits == 0;
-    match nature {
-        Nature::And | Nature::Or | Nature::Bitwise => {
+    match op_class {
+        OpClass::And | OpClass::Or | OpClass::Bitwise => {
             cause.copied_to(changeable_bits(|a, b, c| function.one(a, b, c), values, [a_bits, b_bits, c_bits]))
         }
-        Nature::ShiftLeft | Nature::ShiftRight { .. } | Nature::Widen { .. } | Nature::Truncate => moved(1),
-        Nature::MovesBits { data } => moved(data),
+        OpClass::ShiftLeft | OpClass::ShiftRight { .. } | OpClass::Widen { .. } | OpClass::Truncate => moved(1),
+        OpClass::MovesBits { data } => moved(data),
         // Compilers pack bytes by multiplying with a power of two.
-        Nature::Multiply | Nature::MultiplyWide { .. } if b_bits == 0 && b.is_power_of_two() => moved(1),
-        Nature::Multiply | Nature::MultiplyWide { .. } if is_zero(0) || is_zero(1) => Undefined::NONE,
+        OpClass::Multiply | OpClass::MultiplyWide { .. } if b_bits == 0 && b.is_power_of_two() => moved(1),
+        OpClass::Multiply | OpClass::MultiplyWide { .. } if is_zero(0) || is_zero(1) => Undefined::NONE,
         // An exclusive scan takes its own input off the inclusive sum.
-        Nature::Subtract if a_bits != 0 && b_bits != 0 && states[0].trail.is_same_read(states[1].trail) => {
+        OpClass::Subtract if a_bits != 0 && b_bits != 0 && states[0].origin.is_same_read(states[1].origin) => {
             Undefined::NONE
         }
         // Carries only travel upward.
-        Nature::Add | Nature::Subtract | Nature::Multiply | Nature::MultiplyWide { .. } => {
+        OpClass::Add | OpClass::Subtract | OpClass::Multiply | OpClass::MultiplyWide { .. } => {
             cause.computed_to(a_bits | b_bits | (a_bits | b_bits).wrapping_neg())
         }
-        Nature::Select if c_bits == 0 => states[usize::from(c & 1 == 0)],
-        Nature::Select => states[2].computed_to(a ^ b | a_bits | b_bits),
-        Nature::Equality => cause.computed_to(u64::from((a ^ b) & !(a_bits | b_bits) == 0)),
+        OpClass::Select if c_bits == 0 => states[usize::from(c & 1 == 0)],
+        OpClass::Select => states[2].computed_to(a ^ b | a_bits | b_bits),
+        OpClass::Equality => cause.computed_to(u64::from((a ^ b) & !(a_bits | b_bits) == 0)),
         // A cursor that is past its end stays there, whether or not it was moved on.
-        Nature::Order { .. } if states.iter().all(|state| state.bits == 0 || state.trail.is_implicit()) => {
+        OpClass::Order { .. } if states.iter().all(|state| state.bits == 0 || state.origin.is_implicit()) => {
             Undefined::NONE
         }
-        Nature::Order { signed } => {
+        OpClass::Order { signed } => {
             let flip = if signed { sign_bit } else { 0 };
             let least = |value: u64, bits: u64| ((value ^ flip) & !bits) ^ flip;
             let greatest = |value: u64, bits: u64| (value ^ flip | bits) ^ flip;
@@ -238,7 +241,7 @@ fn propagate(
             let [first, second] = extremes.map(|(a, b)| function.one(a, b, 0));
             cause.computed_to(first ^ second)
         }
-        Nature::Readdress | Nature::Extreme { .. } | Nature::Divide { .. } | Nature::Integer | Nature::Float => {
+        OpClass::Readdress | OpClass::Extreme { .. } | OpClass::Divide { .. } | OpClass::Integer | OpClass::Float => {
             cause.spoiled()
         }
     }

@@ -1,8 +1,8 @@
 //! Operations among the lanes of a warp. The lanes may come from different instructions and calls, so operands
 //! are collected first, then combined, and then handed back.
 
-use super::undefined::{Trail, Undefined};
-use super::{Exec, Registers, Tools, Write};
+use super::undefined::{Undefined, UndefinedOrigin};
+use super::{Exec, Registers, WorkerState, Write};
 use crate::code::{Op, Reg, ShuffleMode, Tag, WarpOp, Width};
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 use crate::observer::UndefinedSource;
@@ -24,18 +24,19 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(tools: &mut Tools, op: &Op, lanes: Lanes) -> Exchange {
-        let [mut operands, mut results] = std::mem::take(&mut tools.warp_rows);
+    pub fn new(worker_state: &mut WorkerState, op: &Op, lanes: Lanes) -> Exchange {
+        let [mut operands, mut results] = std::mem::take(&mut worker_state.warp_rows);
         // A shuffle's second result is optional, and may be wanted at one instruction but not at another.
         let (operand_count, result_count) = (op.sources.len(), op.results.len().max(2));
         operands.resize(operands.len().max(operand_count * GROUP_WARPS), Row::default());
         results.resize(results.len().max(result_count * GROUP_WARPS), Row::default());
-        tools.cost += OPERAND_COST * (operand_count + result_count) as u64 * u64::from(lanes.warps().0.count_ones());
+        worker_state.cost +=
+            OPERAND_COST * (operand_count + result_count) as u64 * u64::from(lanes.warps().0.count_ones());
         Exchange { lanes, operands, results, operand_count, result_count, undefined: None, undefined_results: None }
     }
 
-    pub fn recycle(self, tools: &mut Tools) {
-        tools.warp_rows = [self.operands, self.results];
+    pub fn recycle(self, worker_state: &mut WorkerState) {
+        worker_state.warp_rows = [self.operands, self.results];
     }
 
     fn masks(&self, warp: usize) -> &Row {
@@ -75,7 +76,7 @@ impl Exec<'_> {
     /// Contributes the active lanes' operands.
     pub fn offer(&mut self, op: &Op, exchange: &mut Exchange) {
         for (index, &source) in op.sources.iter().enumerate() {
-            let rows = self.registers.operand_rows(source, 0, self.warps, &self.tools.patterns);
+            let rows = self.registers.operand_rows(source, 0, self.warps, &self.worker_state.patterns);
             for warp in self.warps {
                 let from = &self.registers.rows[rows.start + warp * rows.stride];
                 let to = &mut exchange.operands[warp * exchange.operand_count + index];
@@ -165,17 +166,17 @@ impl Exec<'_> {
         }
         if absent & present != 0 && self.launch.tracking.absent_lanes {
             let site = self.site();
-            let source = self.tools.undefined_sources.index(site, 0, || UndefinedSource { site, memory: None });
+            let source = self.worker_state.undefined_sources.index(site, 0, || UndefinedSource { site, memory: None });
             for lane in Bits(absent & present) {
                 exchange.result_shadows()[warp * WARP + lane] =
-                    Undefined { bits: u64::MAX, trail: Trail::new(source, sources[lane].into()) };
+                    Undefined { bits: u64::MAX, origin: UndefinedOrigin::new(source, sources[lane].into()) };
             }
         }
     }
 
     /// Gives the active lanes their results.
     pub fn accept(&mut self, op: &Op, exchange: &Exchange) {
-        let write = Write::new(&self.active, &self.tools.patterns);
+        let write = Write::new(&self.active, &self.worker_state.patterns);
         for (index, &result) in op.results.iter().enumerate() {
             let start = self.registers.result_rows(result, &write);
             for warp in self.warps {

@@ -13,7 +13,7 @@ use crate::code::Site;
 use crate::gpu::Gpu;
 use crate::module::Kernel;
 use crate::observer::{Observer, Threads, Tracking};
-use crate::schedule::{Rest, Stepper, Worker};
+use crate::schedule::{Stepper, Worker, WorkerStatus};
 use crate::simd::IeeeMode;
 use findings::Fault;
 use findings::{Activity, DevicePlace, Dim3, StallEvidence};
@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 /// How long [`Launch::run`] keeps trying threads that wait in an unproven loop before it lets the host go on.
-pub(crate) const PATIENCE: u64 = 100_000_000;
+pub(crate) const MAX_IDLE_COST: u64 = 100_000_000;
 
 /// The runtime has already checked it against the device's limits.
 #[derive(Clone)]
@@ -95,7 +95,7 @@ pub struct Stuck {
 }
 
 /// A launch that did not end by itself.
-pub struct Standstill {
+pub struct StalledLaunch {
     pub evidence: StallEvidence,
     /// The threads of the cluster that was found stuck, if one was singled out.
     pub causes: Vec<Stuck>,
@@ -108,7 +108,7 @@ pub struct Ended<O> {
     pub state: Arc<LaunchState>,
     pub observers: Vec<O>,
     pub failure: Option<Failure>,
-    pub standstill: Option<Standstill>,
+    pub stalled: Option<StalledLaunch>,
     pub printed: Vec<u8>,
     pub assert_messages: Vec<u8>,
 }
@@ -117,65 +117,66 @@ pub struct Ended<O> {
 type Observe<O> = Box<dyn Fn(&Arc<LaunchState>) -> O + Send + Sync>;
 
 pub struct Launch<O> {
-    crew: Arc<Crew<O>>,
+    worker_set: Arc<WorkerSet<O>>,
     pass: u64,
     has_helpers: bool,
     stepper: Stepper,
 }
 
-struct Crew<O> {
+struct WorkerSet<O> {
     state: Arc<LaunchState>,
     observe: Observe<O>,
-    seats: Vec<Mutex<Seat<O>>>,
+    slots: Vec<Mutex<WorkerSlot<O>>>,
 }
 
 /// A worker belongs to no thread: whoever comes first in a pass runs it.
-struct Seat<O> {
+struct WorkerSlot<O> {
     worker: Option<Box<Worker<O>>>,
     pass: u64,
-    rest: Rest,
+    status: WorkerStatus,
 }
 
-impl<O: Observer> Crew<O> {
-    fn work(&self, index: usize, pass: u64, recruit: Option<&dyn Fn()>) -> Rest {
-        let (state, mut seat) = (&self.state, self.seats[index].lock());
-        if seat.pass < pass {
-            seat.pass = pass;
+impl<O: Observer> WorkerSet<O> {
+    fn work(&self, index: usize, pass: u64, wake_helpers: Option<&dyn Fn()>) -> WorkerStatus {
+        let (state, mut slot) = (&self.state, self.slots[index].lock());
+        if slot.pass < pass {
+            slot.pass = pass;
             let _mode = IeeeMode::enter();
             let work = AssertUnwindSafe(|| {
-                if seat.worker.is_none() && state.dispatch.unstarted() == 0 {
-                    return Rest { is_done: true, ..Rest::default() };
+                if slot.worker.is_none() && state.dispatch.unstarted() == 0 {
+                    return WorkerStatus { is_done: true, ..WorkerStatus::default() };
                 }
-                let hire = || {
+                let new_worker = || {
                     Box::new(Worker::new(
                         state,
                         index,
-                        state.kernel.take_workshop(state.program.flavour),
+                        state.kernel.take_worker_cache(state.program.decode_mode),
                         (self.observe)(state),
                     ))
                 };
-                seat.worker.get_or_insert_with(hire).work(state, recruit)
+                slot.worker.get_or_insert_with(new_worker).work(state, wake_helpers)
             });
-            seat.rest = catch_unwind(work).unwrap_or_else(|panic| {
+            slot.status = catch_unwind(work).unwrap_or_else(|panic| {
                 let message =
                     panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
                 state.fail(0, Failure::Internal(message.unwrap_or("a worker panicked").to_owned()));
-                seat.worker = None;
-                Rest { is_done: true, ..Rest::default() }
+                slot.worker = None;
+                WorkerStatus { is_done: true, ..WorkerStatus::default() }
             });
         }
-        seat.rest
+        slot.status
     }
 }
 
 impl<O: Observer + 'static> Launch<O> {
     pub fn new(gpu: &Arc<Gpu>, request: LaunchRequest, tracking: Tracking, observe: Observe<O>) -> Launch<O> {
         let state = Arc::new(LaunchState::new(gpu, request, tracking));
-        let seat_count = (gpu.options.workers as u64).min(state.dispatch.unstarted()).max(1);
-        let seats =
-            (0..seat_count).map(|_| Mutex::new(Seat { worker: None, pass: 0, rest: Rest::default() })).collect();
+        let slot_count = (gpu.options.workers as u64).min(state.dispatch.unstarted()).max(1);
+        let slots = (0..slot_count)
+            .map(|_| Mutex::new(WorkerSlot { worker: None, pass: 0, status: WorkerStatus::default() }))
+            .collect();
         Launch {
-            crew: Arc::new(Crew { state, observe, seats }),
+            worker_set: Arc::new(WorkerSet { state, observe, slots }),
             pass: 0,
             has_helpers: false,
             stepper: Stepper::default(),
@@ -183,74 +184,78 @@ impl<O: Observer + 'static> Launch<O> {
     }
 
     pub fn state(&self) -> &Arc<LaunchState> {
-        &self.crew.state
+        &self.worker_set.state
     }
 
     /// Runs on the calling thread, and on the pool's too if the launch is large enough.
     pub fn run(&mut self) -> Progress {
         let (mut idle_cost, mut has_moved) = (0, false);
         loop {
-            let rests = self.pass();
-            if rests.iter().all(|rest| rest.is_done) || self.crew.state.is_stopped() {
+            let statuses = self.pass();
+            if statuses.iter().all(|status| status.is_done) || self.worker_set.state.is_stopped() {
                 return Progress::Finished;
             }
-            idle_cost += rests.iter().map(|rest| rest.idle_cost).max().unwrap_or(0);
-            let host_visible = rests.iter().any(|rest| rest.polls_host_memory);
-            let proven = rests.iter().all(|rest| !rest.is_unproven);
-            if rests.iter().any(|rest| rest.was_lively) {
+            idle_cost += statuses.iter().map(|status| status.idle_cost).max().unwrap_or(0);
+            let host_visible = statuses.iter().any(|status| status.polls_host_memory);
+            let proven = statuses.iter().all(|status| !status.is_unproven);
+            if statuses.iter().any(|status| status.made_progress) {
                 (idle_cost, has_moved) = (0, true);
-            } else if proven || idle_cost > if host_visible { PATIENCE / 20 } else { PATIENCE } {
-                let listens = rests.iter().any(|rest| rest.listens) || self.crew.state.program.bypasses_caches();
-                let writes = self.crew.state.writes_while_waiting.load(Ordering::Relaxed);
+            } else if proven || idle_cost > if host_visible { MAX_IDLE_COST / 20 } else { MAX_IDLE_COST } {
+                let listens =
+                    statuses.iter().any(|status| status.listens) || self.worker_set.state.program.bypasses_caches();
+                let writes = self.worker_set.state.writes_while_waiting.load(Ordering::Relaxed);
                 return Progress::Waiting { proven, has_moved, writes, listens, host_visible };
             }
         }
     }
 
     /// Runs every worker until it is done or all of them wait.
-    fn pass(&mut self) -> Vec<Rest> {
+    fn pass(&mut self) -> Vec<WorkerStatus> {
         self.pass += 1;
-        let (crew, pass, has_helpers) = (&self.crew, self.pass, Cell::new(self.has_helpers));
-        let recruit = || {
+        let (worker_set, pass, has_helpers) = (&self.worker_set, self.pass, Cell::new(self.has_helpers));
+        let wake_helpers = || {
             has_helpers.set(true);
-            crew.state.gpu.pool.offer((1..crew.seats.len()).map(|index| {
-                let crew = crew.clone();
-                Box::new(move || _ = crew.work(index, pass, None)) as _
+            worker_set.state.gpu.pool.offer((1..worker_set.slots.len()).map(|index| {
+                let worker_set = worker_set.clone();
+                Box::new(move || _ = worker_set.work(index, pass, None)) as _
             }));
         };
         if self.has_helpers {
-            recruit();
+            wake_helpers();
         }
-        let mut rests = vec![crew.work(0, pass, (!self.has_helpers && crew.seats.len() > 1).then_some(&recruit))];
+        let mut statuses =
+            vec![worker_set.work(0, pass, (!self.has_helpers && worker_set.slots.len() > 1).then_some(&wake_helpers))];
         self.has_helpers = has_helpers.get();
-        rests.extend((1..crew.seats.len()).filter(|_| self.has_helpers).map(|index| crew.work(index, pass, None)));
-        rests
+        statuses.extend(
+            (1..worker_set.slots.len()).filter(|_| self.has_helpers).map(|index| worker_set.work(index, pass, None)),
+        );
+        statuses
     }
 
     /// Declares that what the threads wait for will never come.
     pub fn give_up(&mut self) {
-        self.crew.state.stall(StallEvidence::Proof);
+        self.worker_set.state.stall(StallEvidence::Proof);
     }
 
     pub fn finish(self) -> Ended<O> {
-        let state = self.crew.state.clone();
-        let workers: Vec<_> = self.crew.seats.iter().filter_map(|seat| seat.lock().worker.take()).collect();
+        let state = self.worker_set.state.clone();
+        let workers: Vec<_> = self.worker_set.slots.iter().filter_map(|slot| slot.lock().worker.take()).collect();
         let mut failure = state.failure.lock().take().map(|(_, failure)| failure);
         let is_unfinished = state.dispatch.unstarted() > 0
             || workers.iter().any(|worker| worker.resident_clusters() > 0 || worker.unstarted_clusters() > 0);
         let evidence =
             state.stall.get().copied().or(state.control.is_interrupted().then_some(StallEvidence::Interrupted));
-        let standstill = evidence.filter(|_| failure.is_none() && is_unfinished).map(|evidence| {
+        let stalled = evidence.filter(|_| failure.is_none() && is_unfinished).map(|evidence| {
             failure = Some(if evidence == StallEvidence::Interrupted {
                 Failure::Fault(Fault::Interrupted)
             } else {
                 Failure::Fault(Fault::Timeout)
             });
-            standstill(&state, evidence, &workers.iter().map(Box::as_ref).collect::<Vec<_>>())
+            stalled(&state, evidence, &workers.iter().map(Box::as_ref).collect::<Vec<_>>())
         });
         let observers = workers.into_iter().map(|worker| {
-            let (observer, workshop, cycles) = worker.finish(&state);
-            state.kernel.return_workshop(state.program.flavour, workshop);
+            let (observer, cache, cycles) = worker.finish(&state);
+            state.kernel.return_worker_cache(state.program.decode_mode, cache);
             state.gpu.advance_clock(state.start_cycles + cycles);
             observer
         });
@@ -259,16 +264,18 @@ impl<O: Observer + 'static> Launch<O> {
             state.gpu.return_grid_workspace(workspace);
         }
         let (printed, assert_messages) = (state.printed.lock().take(), state.assertions.lock().take());
-        Ended { state, observers, failure, standstill, printed, assert_messages }
+        Ended { state, observers, failure, stalled, printed, assert_messages }
     }
 }
 
-fn standstill<O: Observer>(state: &LaunchState, evidence: StallEvidence, workers: &[&Worker<O>]) -> Standstill {
+fn stalled<O: Observer>(state: &LaunchState, evidence: StallEvidence, workers: &[&Worker<O>]) -> StalledLaunch {
     let (mut causes, mut others) = (Vec::new(), Vec::new());
-    workers.iter().for_each(|worker| worker.describe(state, &mut causes, &mut others));
+    for worker in workers.iter() {
+        worker.describe(state, &mut causes, &mut others);
+    }
     let blocks = |clusters: u64| clusters * state.geometry.cluster_blocks() as u64;
     let resident_blocks = blocks(workers.iter().map(|worker| worker.resident_clusters() as u64).sum());
     // Blocks that merely had not had their turn are no part of the story.
     let unstarted_blocks = if state.dispatch.is_full() { blocks(state.dispatch.unstarted()) } else { 0 };
-    Standstill { evidence, causes, others, resident_blocks, unstarted_blocks }
+    StalledLaunch { evidence, causes, others, resident_blocks, unstarted_blocks }
 }

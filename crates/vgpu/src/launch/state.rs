@@ -1,7 +1,7 @@
 //! What all workers of one launch share.
 
 use super::{Failure, Geometry, LaunchControl, LaunchRequest, Reach};
-use crate::code::{Flavour, Kind, Origin, Program, RESERVED_SHARED_BYTES, Site, Value, describe};
+use crate::code::{DecodeMode, Kind, Origin, Program, RESERVED_SHARED_BYTES, Site, Value, describe};
 use crate::exec::KnownObject;
 use crate::gpu::Gpu;
 use crate::memory::Object;
@@ -84,12 +84,12 @@ impl LaunchState {
     pub(super) fn new(gpu: &Arc<Gpu>, request: LaunchRequest, tracking: Tracking) -> LaunchState {
         let geometry =
             Geometry { grid: request.grid, block: request.block, cluster: request.cluster.map(|size| size.max(1)) };
-        let flavour = match (request.is_stepped, tracking.instructions) {
-            (true, _) => Flavour::Stepped,
-            (_, true) => Flavour::Counted,
-            _ => Flavour::Plain,
+        let decode_mode = match (request.is_stepped, tracking.instructions) {
+            (true, _) => DecodeMode::Stepped,
+            (_, true) => DecodeMode::Counted,
+            _ => DecodeMode::Plain,
         };
-        let program = request.kernel.decoded(flavour).clone();
+        let program = request.kernel.decoded(decode_mode).clone();
         let (arguments, objects) = bind_arguments(gpu, &request, &program);
         let clusters = geometry.clusters().iter().map(|&size| u64::from(size)).product();
         let resident = u64::from(request.resident_blocks) / geometry.cluster_blocks() as u64;
@@ -107,7 +107,7 @@ impl LaunchState {
             stack_limit: request.stack_limit,
             arguments,
             objects,
-            grid_workspace: request.cooperative.then(|| gpu.take_grid_workspace()).flatten(),
+            grid_workspace: if request.cooperative { gpu.take_grid_workspace() } else { None },
             dispatch: Dispatch::new(clusters, resident, program.traits.polls, gpu.options.workers, gpu.options.seed),
             program,
             kernel: request.kernel,
@@ -152,10 +152,10 @@ impl LaunchState {
     }
 
     /// The instructions that [`crate::observer::Observer::executed`] means by `site`.
-    pub fn stretch(&self, site: Site) -> impl Iterator<Item = (&ptx::Instruction, DevicePlace)> {
+    pub fn basic_block(&self, site: Site) -> impl Iterator<Item = (&ptx::Instruction, DevicePlace)> {
         let (program, pc) = (&*self.program, self.program.position(site));
         let sources = match &program.ops[pc as usize].kind {
-            Kind::Stretch { instructions, .. } => &instructions[..],
+            Kind::BasicBlock { instructions, .. } => &instructions[..],
             _ => &[],
         };
         sources.iter().filter_map(move |&it| Some((program.instruction(pc, it)?, program.place_beside(site, it))))
@@ -290,7 +290,9 @@ impl LaunchState {
     /// False if `address` is not the start of a live block of the heap.
     pub(crate) fn free(&self, address: u64) -> bool {
         let Some(block) = self.gpu.heap.free(&self.gpu.memory, address) else { return false };
-        self.journal.iter().for_each(|journal| journal.note_free(block.clone()));
+        if let Some(journal) = &self.journal {
+            journal.note_free(block);
+        }
         true
     }
 
@@ -337,7 +339,7 @@ fn bind_arguments(gpu: &Gpu, request: &LaunchRequest, program: &Program) -> (Vec
         let value = u64::from_le_bytes(std::array::from_fn(|byte| bytes.get(offset + byte).copied().unwrap_or(0)));
         let is_root = written.arguments.contains(&(offset as u32));
         // A pointer just outside its object has no origin, but stores through it still land there.
-        let object = gpu.memory.find(value).or_else(|| is_root.then(|| gpu.memory.nearest(value))?);
+        let object = gpu.memory.find(value).or_else(|| if is_root { gpu.memory.nearest(value) } else { None });
         let Some(object) = object.filter(|object| request.reach.includes(object)) else {
             return Value::uniform(value);
         };

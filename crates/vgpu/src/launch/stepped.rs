@@ -1,22 +1,22 @@
 //! Drives a launch whose request had `is_stepped` set.
 
-use super::{Launch, LaunchState, Standstill, standstill};
+use super::{Launch, LaunchState, StalledLaunch, stalled};
 use crate::debug::{Halt, Note, Scene, Traps};
 use crate::observer::Observer;
-use crate::schedule::{Stepper, Worker, Workshop};
+use crate::schedule::{Stepper, Worker, WorkerCache};
 use crate::simd::IeeeMode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 impl<O: Observer> Launch<O> {
     fn parts(&mut self) -> (&mut Stepper, &mut Worker<O>, &LaunchState) {
-        let crew = Arc::get_mut(&mut self.crew).expect("a stepped launch has no helpers");
-        // What a workshop has learnt changes costs, and so the schedule.
-        let hire = || {
-            drop(crew.state.kernel.take_workshop(crew.state.program.flavour));
-            Box::new(Worker::new(&crew.state, 0, Workshop::default(), (crew.observe)(&crew.state)))
+        let worker_set = Arc::get_mut(&mut self.worker_set).expect("a stepped launch has no helpers");
+        // What a worker has cached changes costs, and so the schedule.
+        let new_worker = || {
+            drop(worker_set.state.kernel.take_worker_cache(worker_set.state.program.decode_mode));
+            Box::new(Worker::new(&worker_set.state, 0, WorkerCache::default(), (worker_set.observe)(&worker_set.state)))
         };
-        (&mut self.stepper, crew.seats[0].get_mut().worker.get_or_insert_with(hire), &crew.state)
+        (&mut self.stepper, worker_set.slots[0].get_mut().worker.get_or_insert_with(new_worker), &worker_set.state)
     }
 
     /// Runs until the time `until`, a trap, a problem or a rest.
@@ -33,22 +33,22 @@ impl<O: Observer> Launch<O> {
     }
 
     pub fn time(&self) -> u64 {
-        self.crew.state.clock.time.load(Relaxed)
+        self.worker_set.state.clock.time.load(Relaxed)
     }
 
     /// Grows whenever threads that were waiting get anywhere.
     pub fn liveliness(&self) -> u64 {
-        self.stepper.lively_rounds
+        self.stepper.active_rounds
     }
 
     /// The problems seen since the last call.
     pub fn take_notes(&mut self) -> Vec<Note> {
-        std::mem::take(&mut self.crew.state.clock.notes.lock())
+        std::mem::take(&mut self.worker_set.state.clock.notes.lock())
     }
 
     /// Where the threads are, once the launch has stalled.
-    pub fn standstill(&mut self) -> Option<Standstill> {
+    pub fn stalled(&mut self) -> Option<StalledLaunch> {
         let (_, worker, state) = self.parts();
-        Some(standstill(state, *state.stall.get()?, &[worker]))
+        Some(stalled(state, *state.stall.get()?, &[worker]))
     }
 }

@@ -247,7 +247,7 @@ impl Bytes {
         }
     }
 
-    /// Those of `lanes` for which [`Self::scatter`] would store what is already there.
+    /// The members of `lanes` for which [`Self::scatter`] would store what is already there.
     #[inline(never)]
     pub fn equal_lanes<E: Element>(&self, base: usize, spread: &Spread, lanes: &Lanes, values: &[E::Lane]) -> Lanes {
         let (anchor, contiguous) = (self.anchor::<E>(base, spread), spread.chunks_with_step(size_of::<E>()));

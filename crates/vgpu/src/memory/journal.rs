@@ -76,7 +76,7 @@ impl Journal {
             let has_shadow = page_bytes(page, &storage.data).end > before.defined_prefix;
             before.pages.entry(page).or_insert_with(|| Page {
                 data: copy_of(&storage.data, page),
-                shadow: has_shadow.then(|| copy_of(&storage.shadow, page)).flatten(),
+                shadow: if has_shadow { copy_of(&storage.shadow, page) } else { None },
             });
         }
     }
@@ -135,7 +135,9 @@ impl Journal {
     /// Puts memory and the heap back. The launch must have ended.
     pub fn undo(&self, gpu: &Gpu) {
         let log = &mut *self.heap.lock();
-        log.freed.drain(..).for_each(|block| gpu.heap.adopt(&gpu.memory, block));
+        for block in log.freed.drain(..) {
+            gpu.heap.adopt(&gpu.memory, block);
+        }
         for &(address, _) in &log.blocks[..std::mem::take(&mut log.allocated)] {
             gpu.heap.free(&gpu.memory, address);
             gpu.memory.forget(address);

@@ -18,7 +18,7 @@ pub(super) fn power_of_two(exponent: i32) -> f64 {
 
 impl Format {
     pub const F32: Format = Format { exponent_bits: 8, fraction_bits: 23, has_infinity: true };
-    /// Its 19 bits stand at the top of a 32-bit register.
+    /// This format's 19 bits stand at the top of a 32-bit register.
     pub const TF32: Format = Format { exponent_bits: 8, fraction_bits: 10, has_infinity: true };
     pub const BF16: Format = Format { exponent_bits: 8, fraction_bits: 7, has_infinity: true };
     pub const F16: Format = Format { exponent_bits: 5, fraction_bits: 10, has_infinity: true };
@@ -79,7 +79,7 @@ impl Format {
         power_of_two(self.exponent_of(value) - self.fraction_bits as i32)
     }
 
-    /// That of a subnormal is the least normal one.
+    /// A subnormal number has the exponent of the least normal number.
     #[inline(always)]
     pub fn exponent_of(self, value: f64) -> i32 {
         ((value.to_bits() >> 52 & 0x7ff) as i32 - 1023).clamp(self.least_exponent(), 200)

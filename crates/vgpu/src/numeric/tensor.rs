@@ -6,7 +6,7 @@ use super::{Format, Rounding};
 use ptx::Type;
 
 const KEPT_FRACTION_BITS: i32 = 25;
-const LEAST_EXPONENT: i32 = -133;
+const MIN_EXPONENT: i32 = -133;
 
 /// A number and the exponent that it is aligned by, which for a product is the sum of its factors' exponents.
 #[derive(Clone, Copy, Default)]
@@ -24,14 +24,13 @@ impl Term {
     }
 
     fn of(value: f64, format: Format) -> Term {
-        Term { value, exponent: if value == 0.0 { 4 * LEAST_EXPONENT } else { format.exponent_of(value) } }
+        Term { value, exponent: if value == 0.0 { 4 * MIN_EXPONENT } else { format.exponent_of(value) } }
     }
 }
 
 fn fused<'a>(factors: impl Iterator<Item = (&'a Term, &'a Term)> + Clone, addend: Term, format: Format) -> u32 {
     let products = factors.map(|(a, b)| Term { value: a.value * b.value, exponent: a.exponent + b.exponent });
-    let largest =
-        products.clone().fold(addend.exponent.max(LEAST_EXPONENT), |largest, term| largest.max(term.exponent));
+    let largest = products.clone().fold(addend.exponent.max(MIN_EXPONENT), |largest, term| largest.max(term.exponent));
     let scale = power_of_two(KEPT_FRACTION_BITS - largest);
     let sum =
         products.fold(0.0 + (addend.value * scale).trunc(), |sum, term| sum + (term.value * scale).trunc()) / scale;

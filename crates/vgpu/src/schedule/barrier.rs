@@ -3,7 +3,7 @@
 use super::Context;
 use crate::exec::Votes;
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
-use crate::observer::{Arrival, BlockId, Observer, Rendezvous, Threads};
+use crate::observer::{Arrival, BarrierId, BlockId, Observer, Threads};
 
 const MAX_GROUPS: usize = 4;
 
@@ -91,7 +91,7 @@ impl Barriers {
             }
             match request.count {
                 0 => barrier.arrivals.push(request.arrival),
-                _ => observer.arrived(&threads.with(lanes), Rendezvous::Counted(request.number)),
+                _ => observer.arrived(&threads.with(lanes), BarrierId::Counted(request.number)),
             }
             barriers.in_use |= 1 << request.number;
             barriers.complete_if_due(request.number, observer);
@@ -136,7 +136,7 @@ impl Barriers {
         let barrier = &mut self.barriers[number as usize];
         match barrier.count {
             0 => observer.block_synced(self.block, &barrier.arrivals),
-            _ => observer.completed(self.block, Rendezvous::Counted(number)),
+            _ => observer.completed(self.block, BarrierId::Counted(number)),
         }
         barrier.arrivals.clear();
         let votes = Votes {
@@ -153,7 +153,7 @@ impl Barriers {
             if barrier.count != 0 {
                 observer.passed(
                     &Threads { block: self.block, first: (group * GROUP_LANES) as u32, lanes },
-                    Rendezvous::Counted(number),
+                    BarrierId::Counted(number),
                 );
             }
             lanes.warps().for_each(|warp| self.votes[group][warp] = votes);
@@ -170,7 +170,7 @@ impl Barriers {
         let waiting = threads.lanes & self.cluster_arrived[group_of(threads)];
         self.cluster_waiting[group_of(threads)] |= waiting;
         if waiting != threads.lanes {
-            observer.passed(&threads.with(threads.lanes & !waiting), Rendezvous::Cluster);
+            observer.passed(&threads.with(threads.lanes & !waiting), BarrierId::Cluster);
         }
         waiting
     }
@@ -179,7 +179,7 @@ impl Barriers {
 pub(super) fn arrive_in_cluster(context: &mut Context<'_>, rank: usize, threads: &Threads) {
     context.barriers.iter_mut().for_each(|barriers| barriers.uses_cluster = true);
     context.barriers[rank].cluster_arrived[group_of(threads)] |= threads.lanes;
-    context.observer.arrived(threads, Rendezvous::Cluster);
+    context.observer.arrived(threads, BarrierId::Cluster);
     complete_cluster_if_due(context);
 }
 
@@ -187,7 +187,7 @@ fn complete_cluster_if_due(context: &mut Context<'_>) {
     if !context.barriers.iter().all(|barriers| barriers.have_all_come(&barriers.cluster_arrived)) {
         return;
     }
-    context.observer.completed(context.barriers[0].block, Rendezvous::Cluster);
+    context.observer.completed(context.barriers[0].block, BarrierId::Cluster);
     for barriers in context.barriers.iter_mut() {
         barriers.cluster_arrived = Members::default();
         for (group, waiting) in std::mem::take(&mut barriers.cluster_waiting).into_iter().enumerate() {

@@ -6,7 +6,7 @@ use crate::code::{Op, Program};
 use crate::exec::{Frame, Registers, Write};
 use crate::lanes::Lanes;
 use crate::launch::Failure;
-use crate::observer::Incident;
+use crate::observer::Violation;
 use findings::Fault;
 use findings::UseKind;
 
@@ -43,7 +43,7 @@ impl Group {
 
     pub(super) fn call(&mut self, context: &mut Context<'_>, mut path: Path, op: &Op, direct: Option<u32>) {
         let (launch, program) = (context.launch, &*context.launch.program);
-        context.tools.cost += CALL_COST;
+        context.worker_state.cost += CALL_COST;
         let Some(callee) = direct.or_else(|| self.indirect_callee(context, &mut path, op)) else { return };
         let (routine, caller, site) = (&program.routines[callee as usize], self.frames[path.frame], self.site(&path));
         // The compiler reserves room for any chain of direct calls, so only the others can overflow.
@@ -62,7 +62,7 @@ impl Group {
             }
         }
         let site_shift =
-            *context.tools.site_shifts.entry((site, callee)).or_insert_with(|| program.site_shift(site, callee));
+            *context.worker_state.site_shifts.entry((site, callee)).or_insert_with(|| program.site_shift(site, callee));
         let frame = Frame {
             routine: callee,
             caller: Some((path.frame, path.pc)),
@@ -76,7 +76,7 @@ impl Group {
         let frame = self.enter(&launch.program, frame);
         let [outer, inner] =
             self.registers.get_disjoint_mut([path.frame, frame]).expect("a call has a frame of its own");
-        let write = Write::new(&path.lanes, &context.tools.patterns);
+        let write = Write::new(&path.lanes, &context.worker_state.patterns);
         routine
             .parameters
             .iter()
@@ -93,7 +93,7 @@ impl Group {
         let (address, lanes) = exec.first_value(pointer);
         let callee = exec.launch.program.routine_by_address.get(&address).copied();
         if callee.is_none() {
-            exec.fail(lanes, &Incident::BadCall { address }, Failure::Fault(Fault::InvalidPc));
+            exec.fail(lanes, &Violation::BadCall { address }, Failure::Fault(Fault::InvalidPc));
             self.retire(context, path.frame, lanes);
         }
         self.park(context, path.ready_at(path.pc, path.lanes & !lanes));
@@ -109,7 +109,7 @@ impl Group {
         self.protect(program, &back);
         let [outer, inner] =
             self.registers.get_disjoint_mut([frame, path.frame]).expect("a call has a frame of its own");
-        let write = Write::new(&path.lanes, &context.tools.patterns);
+        let write = Write::new(&path.lanes, &context.worker_state.patterns);
         program.ops[call as usize]
             .results
             .iter()

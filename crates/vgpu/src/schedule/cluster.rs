@@ -6,7 +6,7 @@ use super::group::{Group, Path, Status};
 use super::recurrence::{Finding, Proof, Search, Subject, calls};
 use crate::code::Site;
 use crate::endless::Loop;
-use crate::exec::{Block, Tools};
+use crate::exec::{Block, WorkerState};
 use crate::lanes::GROUP_LANES;
 use crate::launch::{LaunchState, Stuck};
 use crate::observer::{BlockId, Observer};
@@ -78,10 +78,10 @@ struct Spending {
 }
 
 macro_rules! context {
-    ($cluster:expr, $launch:expr, $tools:expr, $observer:expr) => {
+    ($cluster:expr, $launch:expr, $worker_state:expr, $observer:expr) => {
         &mut Context {
             launch: $launch,
-            tools: $tools,
+            worker_state: $worker_state,
             observer: $observer,
             blocks: &mut $cluster.blocks,
             barriers: &mut $cluster.barriers,
@@ -90,7 +90,13 @@ macro_rules! context {
 }
 
 impl Cluster {
-    pub fn start(&mut self, launch: &LaunchState, tools: &mut Tools, observer: &mut dyn Observer, number: u64) {
+    pub fn start(
+        &mut self,
+        launch: &LaunchState,
+        worker_state: &mut WorkerState,
+        observer: &mut dyn Observer,
+        number: u64,
+    ) {
         let (size, threads) = (launch.geometry.cluster_blocks(), launch.geometry.block_threads());
         let block_groups = (threads as usize).div_ceil(GROUP_LANES);
         self.blocks.resize_with(size, Block::new);
@@ -99,7 +105,7 @@ impl Cluster {
         (self.last_wait, self.counted_steps, self.cost, self.cost_at_search) = (None, 0, 0, 0);
         (self.seems_to_wait, self.search, self.suspected, self.was_proven) = (false, None, None, false);
         self.next_group =
-            if launch.gpu.options.seed == 0 { 0 } else { tools.next_random() as usize % self.groups.len() };
+            if launch.gpu.options.seed == 0 { 0 } else { worker_state.next_random() as usize % self.groups.len() };
         self.reach.clear();
         for rank in 0..size {
             let id = BlockId { number: number * size as u64 + rank as u64, slot: self.slot * size + rank };
@@ -110,13 +116,15 @@ impl Cluster {
         for (rank, groups) in self.groups.chunks_mut(block_groups).enumerate() {
             for (index, group) in groups.iter_mut().enumerate() {
                 let id = self.blocks[rank].id;
-                group.start(context!(self, launch, tools, observer), id, rank, (index * GROUP_LANES) as u32);
+                group.start(context!(self, launch, worker_state, observer), id, rank, (index * GROUP_LANES) as u32);
             }
         }
     }
 
     pub fn finish(&mut self, observer: &mut dyn Observer) -> u64 {
-        self.blocks.iter().for_each(|block| observer.block_finished(block.id));
+        for block in &self.blocks {
+            observer.block_finished(block.id);
+        }
         self.blocks.iter().map(|block| block.cycles).max().unwrap_or(0)
     }
 
@@ -124,17 +132,18 @@ impl Cluster {
         self.groups[self.next_group].halted.is_some()
     }
 
-    fn begin_turn(&mut self, launch: &LaunchState, tools: &mut Tools) {
+    fn begin_turn(&mut self, launch: &LaunchState, worker_state: &mut WorkerState) {
         let is_first_turn = self.last_wait.is_none();
-        self.turn_start = Spending { cost: tools.cost, steps: self.most_steps() };
-        tools.slice_end = tools.cost + launch.gpu.options.max_steps.map_or(SLICE, |steps| steps.clamp(1, SLICE));
-        tools.address_samples.clear();
-        tools.samples_wanted = if is_first_turn { 0 } else { ADDRESS_SAMPLES };
+        self.turn_start = Spending { cost: worker_state.cost, steps: self.most_steps() };
+        worker_state.slice_end =
+            worker_state.cost + launch.gpu.options.max_steps.map_or(SLICE, |steps| steps.clamp(1, SLICE));
+        worker_state.address_samples.clear();
+        worker_state.samples_wanted = if is_first_turn { 0 } else { ADDRESS_SAMPLES };
         if is_first_turn {
             return;
         }
         for group in &mut self.groups {
-            (group.state.pace.latest_poll, group.state.pace.had_effect) = (None, false);
+            (group.state.spin.latest_poll, group.state.spin.had_effect) = (None, false);
         }
         self.wake();
         let is_early = self.seems_to_wait || launch.has_suspects.load(Relaxed);
@@ -144,7 +153,7 @@ impl Cluster {
         if launch.tracking.endless_loops && (is_due || self.suspected.is_some()) {
             self.forget_loops();
             let budget = self.cost / SEARCH_SHARE;
-            tools.slice_end = tools.cost + budget;
+            worker_state.slice_end = worker_state.cost + budget;
             self.search = Some(Search::begin(&mut self.groups, self.suspected.clone(), budget));
         }
     }
@@ -155,38 +164,43 @@ impl Cluster {
             for path in group.paths.iter_mut().filter(|path| matches!(path.status, Status::Yielded { .. })) {
                 path.status = Status::Ready;
             }
-            if let Some(rounds) = &mut group.state.pace.rounds {
+            if let Some(rounds) = &mut group.state.spin.rounds {
                 rounds.is_paused = false;
             }
         }
     }
 
-    pub fn run(&mut self, launch: &LaunchState, tools: &mut Tools, observer: &mut dyn Observer) -> Turn {
+    pub fn run(&mut self, launch: &LaunchState, worker_state: &mut WorkerState, observer: &mut dyn Observer) -> Turn {
         if !self.is_halted() {
-            self.begin_turn(launch, tools);
+            self.begin_turn(launch, worker_state);
         }
         let finding = loop {
-            self.run_groups(launch, tools, observer);
+            self.run_groups(launch, worker_state, observer);
             if self.is_halted() {
                 return Turn::Halted;
             }
-            let Some(search) = self.search.as_mut().filter(|_| tools.cost < tools.slice_end) else {
+            let Some(search) = self.search.as_mut().filter(|_| worker_state.cost < worker_state.slice_end) else {
                 break Finding::Nothing;
             };
-            match search.after_round(&mut Subject { launch, tools, groups: &mut self.groups, blocks: &self.blocks }) {
-                Finding::Nothing if tools.cost < tools.slice_end => self.wake(),
+            match search.after_round(&mut Subject {
+                launch,
+                worker_state,
+                groups: &mut self.groups,
+                blocks: &self.blocks,
+            }) {
+                Finding::Nothing if worker_state.cost < worker_state.slice_end => self.wake(),
                 finding => break finding,
             }
         };
-        let is_sliced = tools.cost >= tools.slice_end || self.search.is_some();
-        let proof = self.end_search(launch, tools, finding);
-        tools.cost += observer.take_cost();
+        let is_sliced = worker_state.cost >= worker_state.slice_end || self.search.is_some();
+        let proof = self.end_search(launch, worker_state, finding);
+        worker_state.cost += observer.take_cost();
         if self.groups.iter().all(|group| group.state.live.is_empty()) {
             return Turn::Finished;
         }
-        self.cost += tools.cost - self.turn_start.cost;
+        self.cost += worker_state.cost - self.turn_start.cost;
         self.last_steps = self.most_steps() - self.turn_start.steps;
-        let has_advanced = self.reaches_further(&tools.address_samples);
+        let has_advanced = self.reaches_further(&worker_state.address_samples);
         let was_proven = std::mem::replace(&mut self.was_proven, proof.is_some());
         let turn = match proof {
             Some(Proof::Endless(evidence)) => Turn::Endless(evidence),
@@ -198,14 +212,14 @@ impl Cluster {
     }
 
     /// Runs until the slice ends, no group can go on, or one halts.
-    fn run_groups(&mut self, launch: &LaunchState, tools: &mut Tools, observer: &mut dyn Observer) {
+    fn run_groups(&mut self, launch: &LaunchState, worker_state: &mut WorkerState, observer: &mut dyn Observer) {
         let mut is_resumed = self.is_halted();
-        let context = context!(self, launch, tools, observer);
+        let context = context!(self, launch, worker_state, observer);
         let mut idle_groups = 0;
-        while std::mem::take(&mut is_resumed) || context.tools.cost < context.tools.slice_end {
+        while std::mem::take(&mut is_resumed) || context.worker_state.cost < context.worker_state.slice_end {
             if idle_groups == self.groups.len() {
                 let has_given_way = |group: &Group| {
-                    group.state.pace.is_paused()
+                    group.state.spin.is_paused()
                         || group.paths.iter().any(|path| matches!(path.status, Status::Yielded { .. }))
                 };
                 if self.groups.iter().any(has_given_way)
@@ -224,9 +238,11 @@ impl Cluster {
     }
 
     #[inline]
-    fn end_search(&mut self, launch: &LaunchState, tools: &mut Tools, finding: Finding) -> Option<Proof> {
+    fn end_search(&mut self, launch: &LaunchState, worker_state: &mut WorkerState, finding: Finding) -> Option<Proof> {
         let search = self.search.take()?;
-        self.groups.iter_mut().for_each(|group| group.state.pace.rounds = None);
+        for group in &mut self.groups {
+            group.state.spin.rounds = None;
+        }
         self.suspected = Some(search.loops.clone());
         match finding {
             Finding::Proof(proof) => Some(proof),
@@ -236,14 +252,19 @@ impl Cluster {
             }
             Finding::Nothing | Finding::GiveUp => {
                 (self.suspected, self.cost_at_search) = (None, self.cost);
-                search.try_counters(&mut Subject { launch, tools, groups: &mut self.groups, blocks: &self.blocks })
+                search.try_counters(&mut Subject {
+                    launch,
+                    worker_state,
+                    groups: &mut self.groups,
+                    blocks: &self.blocks,
+                })
             }
         }
     }
 
     fn unfinished_turn(&mut self, is_sliced: bool, has_advanced: bool) -> Turn {
         let (mut digest, mut is_waiting) = (FxHasher::default(), false);
-        let mut is_proven = !is_sliced && self.groups.iter().all(|group| !group.state.pace.had_effect);
+        let mut is_proven = !is_sliced && self.groups.iter().all(|group| !group.state.spin.had_effect);
         for path in self.groups.iter().flat_map(|group| &group.paths) {
             if let Status::Yielded { proven, poll } = path.status {
                 (is_waiting, is_proven) = (true, is_proven && proven);
@@ -275,20 +296,22 @@ impl Cluster {
 
     /// Loops that went round long ago may have ended since.
     pub fn forget_loops(&mut self) {
-        self.groups.iter_mut().for_each(|group| group.state.pace.outer_loop = None);
+        for group in &mut self.groups {
+            group.state.spin.outer_loop = None;
+        }
     }
 
     pub fn polls(&self) -> bool {
-        self.groups.iter().any(|group| group.state.pace.latest_poll.is_some())
+        self.groups.iter().any(|group| group.state.spin.latest_poll.is_some())
     }
 
-    pub fn polls_host_memory(&self, tools: &Tools) -> bool {
-        let mut polls = self.groups.iter().filter_map(|group| group.state.pace.latest_poll?.0.object);
-        polls.any(|object| tools.objects[object].object.is_host_visible())
+    pub fn polls_host_memory(&self, worker_state: &WorkerState) -> bool {
+        let mut polls = self.groups.iter().filter_map(|group| group.state.spin.latest_poll?.0.object);
+        polls.any(|object| worker_state.objects[object].object.is_host_visible())
     }
 
     /// Where every thread is.
-    pub fn describe(&self, launch: &LaunchState, tools: &Tools, stuck: &mut Vec<Stuck>) {
+    pub fn describe(&self, launch: &LaunchState, worker_state: &WorkerState, stuck: &mut Vec<Stuck>) {
         for group in &self.groups {
             let released = self.barriers[group.state.rank].released(group.index_in_block());
             let is_ready = |path: &&Path| {
@@ -302,11 +325,11 @@ impl Cluster {
                     let ops = start..=launch.program.position(end);
                     calls.any(|(frame, pc)| group.frames[frame].depth == depth && ops.contains(&pc))
                 };
-                let in_loop = group.state.pace.outer_loop.filter(is_in).map_or(group.site(path), |(_, _, site)| site);
+                let in_loop = group.state.spin.outer_loop.filter(is_in).map_or(group.site(path), |(_, _, site)| site);
                 let (site, activity) = match path.status {
                     Status::Yielded { poll: Some((poll, _)), .. } => {
                         let object = match poll.object {
-                            Some(index) => Some((launch.describe(&tools.objects[index].object), 0)),
+                            Some(index) => Some((launch.describe(&worker_state.objects[index].object), 0)),
                             None => launch
                                 .shared_variable(poll.position)
                                 .map(|variable| (variable.clone(), variable.address)),
@@ -323,8 +346,11 @@ impl Cluster {
                     }
                     Status::AtWarpOp => {
                         let mask = launch.program.ops[path.pc as usize].sources[0];
-                        let mask =
-                            group.registers[path.frame].lane(mask, path.lanes.first().unwrap_or(0), &tools.patterns);
+                        let mask = group.registers[path.frame].lane(
+                            mask,
+                            path.lanes.first().unwrap_or(0),
+                            &worker_state.patterns,
+                        );
                         (group.site(path), Activity::AtWarpOperation { mask: mask as u32 })
                     }
                 };

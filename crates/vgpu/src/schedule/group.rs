@@ -6,8 +6,8 @@
 
 use super::Context;
 use super::barrier::Request;
-use super::pace::{Poll, Verdict};
-use crate::code::{Flavour, Kind, Op, Program, Site, Value};
+use super::spin::{Poll, Verdict};
+use crate::code::{DecodeMode, Kind, Op, Program, Site, Value};
 use crate::exec::{Exec, Frame, GroupState, Registers, Stop};
 use crate::lanes::{Bits, GROUP_LANES, Lanes};
 use crate::observer::{Arrival, BlockId};
@@ -93,7 +93,7 @@ impl Group {
             (block, rank, first_thread, Lanes::first_n(state.lane_count));
         state.is_whole_block =
             context.launch.geometry.block_threads() as usize <= GROUP_LANES && context.launch.gpu.options.seed == 0;
-        (state.steps, state.clocked_steps, state.pace) = (0, 0, Default::default());
+        (state.steps, state.clocked_steps, state.spin) = (0, 0, Default::default());
         state.undecided.clear();
         self.paths.clear();
         self.frames.clear();
@@ -101,7 +101,7 @@ impl Group {
         let lanes = self.state.live;
         let frame = self.enter(&context.launch.program, Frame { lanes, ..Frame::default() });
         let path = Path { lanes, frame, pc: 0, status: Status::Ready };
-        let (start, launch) = (context.launch.program.start, context.tools.launches);
+        let (start, launch) = (context.launch.program.start, context.worker_state.launches);
         if std::mem::replace(&mut self.prepared_for, launch) == launch {
             self.registers[frame].restore(&self.prepared);
         } else {
@@ -119,7 +119,9 @@ impl Group {
     /// Runs until every lane waits or the slice ends. False if there was nothing to run.
     pub fn run(&mut self, context: &mut Context<'_>) -> bool {
         let mut has_run = false;
-        while (context.tools.cost < context.tools.slice_end && !self.state.pace.is_paused()) || self.halted.is_some() {
+        while (context.worker_state.cost < context.worker_state.slice_end && !self.state.spin.is_paused())
+            || self.halted.is_some()
+        {
             let (path, merge_at) = if let Some((path, merge_at)) = self.halted.take() {
                 (Path { pc: path.pc + 1, ..path }, merge_at)
             } else {
@@ -129,7 +131,7 @@ impl Group {
                     continue;
                 }
                 let Some(next) = self.next_path() else { break };
-                context.tools.cost += PATH_COST;
+                context.worker_state.cost += PATH_COST;
                 next
             };
             has_run = true;
@@ -195,7 +197,7 @@ impl Group {
         self.protect(&context.launch.program, path);
         Exec {
             launch: context.launch,
-            tools: context.tools,
+            worker_state: context.worker_state,
             observer: context.observer,
             blocks: context.blocks,
             group: &mut self.state,
@@ -230,7 +232,7 @@ impl Group {
                 .filter(|&(caller, _)| caller == path.frame)
                 .for_each(|(_, pc)| registers.protect(program.live_slots(routine, pc + 1)));
         }
-        if program.flavour == Flavour::Stepped {
+        if program.decode_mode == DecodeMode::Stepped {
             registers.protect_all();
         }
     }
@@ -255,7 +257,7 @@ impl Group {
     fn release(&mut self, context: &mut Context<'_>, path: Path) {
         let mut late = Lanes::NONE;
         if context.launch.gpu.options.seed != 0 {
-            Bits(context.tools.next_random() as u32 & path.lanes.warps().0)
+            Bits(context.worker_state.next_random() as u32 & path.lanes.warps().0)
                 .for_each(|warp| late.0[warp] = path.lanes.0[warp]);
             self.park(context, Path { lanes: late, status: Status::HeldBack, ..path });
         }
@@ -289,13 +291,13 @@ impl Group {
     /// Starts the next round of a loop, or gives way if the loop is only waiting.
     fn go_round(&mut self, context: &mut Context<'_>, mut path: Path, from: u32) {
         let (frames, registers, program) = (&self.frames, &self.registers, &*context.launch.program);
-        let pace = &mut self.state.pace;
-        pace.note_loop(frames[path.frame].depth, path.pc, Site(from + frames[path.frame].site_shift));
-        if pace.may_be_waiting() {
+        let spin = &mut self.state.spin;
+        spin.note_loop(frames[path.frame].depth, path.pc, Site(from + frames[path.frame].site_shift));
+        if spin.may_be_waiting() {
             let mut identity = FxHasher::default();
             (path.pc, path.frame, path.lanes).hash(&mut identity);
             let state = || {
-                context.tools.cost += DIGESTED_LANE_COST * u64::from(path.lanes.count() + 4);
+                context.worker_state.cost += DIGESTED_LANE_COST * u64::from(path.lanes.count() + 4);
                 let mut hasher = std::hash::DefaultHasher::new();
                 let callers = |&(frame, _): &(usize, u32)| frames[frame].caller.map(|(caller, pc)| (caller, pc + 1));
                 for (frame, pc) in std::iter::successors(Some((path.frame, path.pc)), callers) {
@@ -304,28 +306,33 @@ impl Group {
                     let regs =
                         routine.registers.iter().filter(|reg| live[reg.slot as usize / 64] >> (reg.slot % 64) & 1 != 0);
                     pc.hash(&mut hasher);
-                    registers[frame].hash_state(regs.copied(), &path.lanes, &context.tools.patterns, &mut hasher);
+                    registers[frame].hash_state(
+                        regs.copied(),
+                        &path.lanes,
+                        &context.worker_state.patterns,
+                        &mut hasher,
+                    );
                 }
                 hasher.finish()
             };
-            if let Verdict::Waiting { proven } = pace.judge(identity.finish(), state) {
-                path.status = Status::Yielded { proven, poll: pace.latest_poll };
+            if let Verdict::Waiting { proven } = spin.judge(identity.finish(), state) {
+                path.status = Status::Yielded { proven, poll: spin.latest_poll };
             }
         }
-        if let Some(rounds) = &mut pace.rounds {
-            if rounds.went_back(frames, &path, from, pace.latest_poll.is_some()) && path.is_ready() {
-                path.status = Status::Yielded { proven: false, poll: pace.latest_poll };
+        if let Some(rounds) = &mut spin.rounds {
+            if rounds.went_back(frames, &path, from, spin.latest_poll.is_some()) && path.is_ready() {
+                path.status = Status::Yielded { proven: false, poll: spin.latest_poll };
             }
             // A search can be long.
             if context.launch.is_stopped() {
-                context.tools.slice_end = 0;
+                context.worker_state.slice_end = 0;
             }
         }
         // A loop that polled during a whole slice may be waiting in a way that has no simple period.
-        if context.tools.cost >= context.tools.slice_end && path.is_ready() {
-            match pace.latest_poll {
+        if context.worker_state.cost >= context.worker_state.slice_end && path.is_ready() {
+            match spin.latest_poll {
                 Some(poll) => path.status = Status::Yielded { proven: false, poll: Some(poll) },
-                None => pace.probe(),
+                None => spin.probe(),
             }
         }
         self.park(context, path);
@@ -341,7 +348,7 @@ impl Group {
             Kind::Barrier { waits, aligned, .. } => self.barrier(context, path, op, waits, aligned),
             Kind::Warp(_) => self.arrive_at_warp_op(context, path),
             Kind::ClusterArrive => {
-                self.state.pace.note_write();
+                self.state.spin.note_write();
                 super::barrier::arrive_in_cluster(context, rank, &threads);
                 self.park(context, path.ready_at(path.pc + 1, path.lanes));
             }
@@ -356,7 +363,7 @@ impl Group {
     }
 
     fn barrier(&mut self, context: &mut Context<'_>, path: Path, op: &Op, waits: bool, aligned: bool) {
-        self.state.pace.note_write();
+        self.state.spin.note_write();
         let mut exec = self.exec(context, &path);
         exec.use_value(op.sources[2], UseKind::Branch);
         let ((number, same_number), (count, same_count)) =
@@ -387,7 +394,7 @@ impl Group {
 
     pub fn retire(&mut self, context: &mut Context<'_>, frame: usize, lanes: Lanes) {
         self.state.live &= !lanes;
-        self.state.pace.note_write();
+        self.state.spin.note_write();
         let mut next = Some(frame);
         while let Some(frame) = next {
             next = self.frames[frame].caller.map(|(caller, _)| caller);

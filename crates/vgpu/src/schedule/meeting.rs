@@ -5,7 +5,7 @@ use super::group::{Group, Path, Status};
 use crate::code::{Kind, Op, Program, WarpOp};
 use crate::exec::warp::Exchange;
 use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
-use crate::observer::Incident;
+use crate::observer::Violation;
 
 fn warp_op<'a>(program: &'a Program, path: &Path) -> Option<(&'a Op, &'a WarpOp)> {
     let op = &program.ops[path.pc as usize];
@@ -31,7 +31,7 @@ impl Group {
             None => path.lanes.filter(|lane| exec.lane(mask, lane) >> (lane % WARP) & 1 == 0),
         };
         if let Some(first) = strangers.first() {
-            exec.report(strangers, &Incident::CallerNotInMask { mask: exec.lane(mask, first) as u32 });
+            exec.report(strangers, &Violation::CallerNotInMask { mask: exec.lane(mask, first) as u32 });
         }
         let elsewhere = self.state.live & !path.lanes;
         self.paths.push(Path { status: Status::AtWarpOp, ..path });
@@ -46,10 +46,13 @@ impl Group {
     fn waiting_for(&self, context: &Context<'_>, kind: &WarpOp) -> (Lanes, [u32; GROUP_LANES]) {
         let (mut waiting, mut masks) = (Lanes::NONE, [0; GROUP_LANES]);
         for path in &self.paths {
-            if let Some((op, _)) = warp_op(&context.launch.program, path).filter(|(_, other)| can_meet(kind, other)) {
+            if let Some((op, other)) = warp_op(&context.launch.program, path)
+                && can_meet(kind, other)
+            {
                 waiting |= path.lanes;
                 for lane in path.lanes.iter() {
-                    masks[lane] = self.registers[path.frame].lane(op.sources[0], lane, &context.tools.patterns) as u32;
+                    masks[lane] =
+                        self.registers[path.frame].lane(op.sources[0], lane, &context.worker_state.patterns) as u32;
                 }
             }
         }
@@ -84,7 +87,7 @@ impl Group {
             }
             if !complete.is_empty() {
                 if self.paths.iter().all(|path| path.lanes != complete) {
-                    self.state.pace.note_write();
+                    self.state.spin.note_write();
                 }
                 self.meet(context, complete);
                 self.may_meet = true;
@@ -100,16 +103,16 @@ impl Group {
         let waiting = self.paths.iter().filter_map(|path| Some((*path, warp_op(program, path)?.0)));
         let Some((path, op)) = waiting.min_by_key(|(path, _)| path.pc) else { return false };
         let first = path.lanes.first().unwrap_or(0);
-        let mask = self.registers[path.frame].lane(op.sources[0], first, &context.tools.patterns) as u32;
+        let mask = self.registers[path.frame].lane(op.sources[0], first, &context.worker_state.patterns) as u32;
         let missing = Lanes::in_warp(first / WARP, mask) & self.state.live & !path.lanes;
         let missing_at =
             self.paths.iter().find(|other| !(other.lanes & missing).is_empty()).map(|other| match other.status {
                 Status::AtBarrier { site, .. } => site,
                 _ => self.site(other),
             });
-        let incident = Incident::LanesNeverArrive { mask, missing: missing.0[first / WARP], missing_at };
-        context.observer.incident(self.site(&path), &self.state.threads(path.lanes), &incident, false);
-        self.state.pace.note_write();
+        let violation = Violation::LanesNeverArrive { mask, missing: missing.0[first / WARP], missing_at };
+        context.observer.violation(self.site(&path), &self.state.threads(path.lanes), &violation, false);
+        self.state.spin.note_write();
         self.meet(context, path.lanes);
         self.may_meet = true;
         true
@@ -125,7 +128,7 @@ impl Group {
         else {
             return;
         };
-        let mut exchange = Exchange::new(context.tools, op, lanes);
+        let mut exchange = Exchange::new(context.worker_state, op, lanes);
         for index in 0..self.paths.len() {
             if let Some(part) = part(&self.paths[index]) {
                 self.exec(context, &part).offer(&program.ops[part.pc as usize], &mut exchange);
@@ -144,6 +147,6 @@ impl Group {
             self.exec(context, &part).accept(&program.ops[part.pc as usize], &exchange);
             self.park(context, part.ready_at(part.pc + 1, part.lanes));
         }
-        exchange.recycle(context.tools);
+        exchange.recycle(context.worker_state);
     }
 }

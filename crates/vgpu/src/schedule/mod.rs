@@ -5,27 +5,27 @@ mod call;
 mod cluster;
 mod group;
 mod meeting;
-mod pace;
 mod pool;
 mod recurrence;
 mod scene;
+mod spin;
 mod stepper;
 mod worker;
 
-pub(crate) use pace::{Pace, Poll};
 pub(crate) use pool::Pool;
 pub use scene::Scene;
+pub(crate) use spin::{Poll, SpinDetector};
 pub(crate) use stepper::Stepper;
-pub(crate) use worker::{Dispatch, Rest, Worker, Workshop};
+pub(crate) use worker::{Dispatch, Worker, WorkerCache, WorkerStatus};
 
-use crate::exec::{Block, Tools};
+use crate::exec::{Block, WorkerState};
 use crate::launch::LaunchState;
 use crate::observer::Observer;
 
 /// What a group needs from its surroundings.
 struct Context<'a> {
     launch: &'a LaunchState,
-    tools: &'a mut Tools,
+    worker_state: &'a mut WorkerState,
     observer: &'a mut dyn Observer,
     blocks: &'a mut [Block],
     barriers: &'a mut [barrier::Barriers],

@@ -6,7 +6,7 @@
 use super::group::{Group, Path, Status};
 use crate::code::Program;
 use crate::endless::{Counters, Loop, Region, Root, Slice};
-use crate::exec::{Block, Frame, Tools, scramble};
+use crate::exec::{Block, Frame, WorkerState, scramble};
 use crate::lanes::{GROUP_LANES, Lanes};
 use crate::launch::LaunchState;
 use crate::memory::Bytes;
@@ -74,7 +74,7 @@ pub(super) struct Search {
 /// The cluster that is searched.
 pub(super) struct Subject<'a> {
     pub launch: &'a LaunchState,
-    pub tools: &'a mut Tools,
+    pub worker_state: &'a mut WorkerState,
     pub groups: &'a mut [Group],
     pub blocks: &'a [Block],
 }
@@ -115,7 +115,7 @@ impl Search {
         self.checkpoint = None;
         for group in groups {
             let rounds = Rounds { loops: self.loops.clone(), gives_way: self.is_suspect, ..Rounds::default() };
-            group.state.pace.rounds = Some(Box::new(rounds));
+            group.state.spin.rounds = Some(Box::new(rounds));
         }
     }
 
@@ -127,14 +127,16 @@ impl Search {
             self.restart(subject.groups);
             return Finding::Nothing;
         }
-        let Some(slice) = subject.tools.slices.of(subject.launch, &self.loops) else { return Finding::GiveUp };
+        let Some(slice) = subject.worker_state.slices.of(subject.launch, &self.loops) else { return Finding::GiveUp };
         let went_round: Vec<Lanes> = rounds(subject.groups).map(|rounds| rounds.lanes).collect();
         if went_round.iter().all(Lanes::is_empty) {
             return Finding::GiveUp;
         }
         if slice.is_unrepeatable {
             // A loop around this one may yet show.
-            rounds(subject.groups).for_each(|rounds| rounds.lanes = Lanes::NONE);
+            for rounds in rounds(subject.groups) {
+                rounds.lanes = Lanes::NONE;
+            }
             return Finding::Nothing;
         }
         let lanes = subject.lane_states(&slice);
@@ -148,7 +150,9 @@ impl Search {
             }
             length = 2 * checkpoint.length;
         }
-        rounds(subject.groups).for_each(|rounds| rounds.lanes = Lanes::NONE);
+        for rounds in rounds(subject.groups) {
+            rounds.lanes = Lanes::NONE;
+        }
         let (memory, repeated) = (subject.memory_state(&slice, self.budget), vec![Lanes::NONE; lanes.len()]);
         self.checkpoint = Some(Checkpoint { lanes, memory, repeated, has_varied: false, rounds: 0, length });
         Finding::Nothing
@@ -156,7 +160,7 @@ impl Search {
 
     /// The other proof, for when the state has not repeated.
     pub fn try_counters(&self, subject: &mut Subject<'_>) -> Option<Proof> {
-        let (launch, slice) = (subject.launch, subject.tools.slices.of(subject.launch, &self.loops)?);
+        let (launch, slice) = (subject.launch, subject.worker_state.slices.of(subject.launch, &self.loops)?);
         let mut work_left = self.budget / INTERPRETED_OP_COST;
         for group in subject.groups.iter() {
             for path in &group.paths {
@@ -165,7 +169,7 @@ impl Search {
                 let Some(body) = self.loops.iter().find(is_in) else { continue };
                 let mut counters = Counters::new(launch, &slice, body, frame.routine);
                 for lane in path.lanes.iter() {
-                    let register = |reg| group.registers[path.frame].lane(reg, lane, &subject.tools.patterns);
+                    let register = |reg| group.registers[path.frame].lane(reg, lane, &subject.worker_state.patterns);
                     let local = |bytes: Range<u64>| {
                         let fits = bytes.end <= u64::from(frame.local_end - frame.local_start);
                         let byte = |offset| local_byte(group, lane, u64::from(frame.local_start) + offset);
@@ -183,7 +187,7 @@ impl Search {
 }
 
 fn rounds(groups: &mut [Group]) -> impl Iterator<Item = &mut Rounds> {
-    groups.iter_mut().filter_map(|group| group.state.pace.rounds.as_deref_mut())
+    groups.iter_mut().filter_map(|group| group.state.spin.rounds.as_deref_mut())
 }
 
 /// Loops in deeper calls may be within the new one. Any that is not will be met again.
@@ -219,7 +223,7 @@ impl Checkpoint {
             self.has_varied |= self.rounds > 1 && !(again & !*repeated).is_empty();
             *repeated |= again;
         }
-        let has_written = subject.groups.iter().any(|group| group.state.pace.had_effect);
+        let has_written = subject.groups.iter().any(|group| group.state.spin.had_effect);
         let shares_state = slice.state.iter().any(|region| region.space != Some(MemorySpace::Local));
         let are_lanes_coupled = slice.is_collective || slice.has_barrier || (shares_state && has_written);
         // A lane that only looks at one place may be waiting, even with a plain load. One that walks memory is not.
@@ -273,16 +277,16 @@ impl Subject<'_> {
         for (group, states) in self.groups.iter().zip(&mut states) {
             for path in &group.paths {
                 let mut add = |value: &dyn Fn(usize) -> u64| {
-                    path.lanes
-                        .iter()
-                        .for_each(|lane| states[lane] = scramble(states[lane] ^ value(lane)).wrapping_add(1));
-                    self.tools.cost += DIGESTED_WORD_COST * u64::from(path.lanes.count());
+                    for lane in path.lanes.iter() {
+                        states[lane] = scramble(states[lane] ^ value(lane)).wrapping_add(1);
+                    }
+                    self.worker_state.cost += DIGESTED_WORD_COST * u64::from(path.lanes.count());
                 };
                 for (depth, (index, pc)) in calls(&group.frames, path.frame, path.pc).enumerate() {
                     let (frame, next) = (&group.frames[index], if depth == 0 { pc } else { pc + 1 });
                     add(&|_| pc.into());
                     for reg in slice.registers(next, &program.routines[frame.routine as usize].registers) {
-                        add(&|lane| group.registers[index].lane(reg, lane, &self.tools.patterns));
+                        add(&|lane| group.registers[index].lane(reg, lane, &self.worker_state.patterns));
                     }
                     let size = u64::from(frame.local_end - frame.local_start);
                     let parts = slice
@@ -303,7 +307,7 @@ impl Subject<'_> {
         let launch = self.launch;
         let mut parts: Vec<(&Bytes, Range<u64>)> = Vec::new();
         for region in &slice.state {
-            for (index, known) in (0..).zip(&self.tools.objects).filter(|(_, known)| known.was_written) {
+            for (index, known) in (0..).zip(&self.worker_state.objects).filter(|(_, known)| known.was_written) {
                 let bytes = part(region, MemorySpace::Global, Root::Object(index), known.object.size());
                 parts.extend(bytes.map(|bytes| (&known.object.storage.data, bytes)));
             }
@@ -331,7 +335,7 @@ impl Subject<'_> {
                 hasher.write(chunk);
             }
         }
-        self.tools.cost += cost;
+        self.worker_state.cost += cost;
         Some(hasher.finish())
     }
 }

@@ -4,14 +4,14 @@ use super::cluster::Cluster;
 use super::group::{Group, Path, Status};
 use crate::code::{Kind, Probe};
 use crate::debug::{Doing, FrameView, Point, Position, Thread};
-use crate::exec::Tools;
+use crate::exec::WorkerState;
 use crate::lanes::GROUP_LANES;
 use crate::launch::LaunchState;
 use std::ops::Range;
 
 pub struct Scene<'a> {
     pub launch: &'a LaunchState,
-    pub(super) tools: &'a mut Tools,
+    pub(super) worker_state: &'a mut WorkerState,
     pub(super) clusters: &'a mut [Box<Cluster>],
     /// The cluster whose turn it is.
     pub(super) current: usize,
@@ -58,7 +58,8 @@ impl<'a> Scene<'a> {
     pub fn arm(&mut self, is_chosen: impl Fn(Point) -> bool) {
         let program = &self.launch.program;
         let probes = program.ops.iter().map(|op| matches!(op.kind, Kind::Probe(Probe::Instruction)));
-        self.tools.armed = (0..).zip(probes).map(|(pc, is_probe)| is_probe && is_chosen(program.point(pc))).collect();
+        self.worker_state.armed =
+            (0..).zip(probes).map(|(pc, is_probe)| is_probe && is_chosen(program.point(pc))).collect();
     }
 
     /// The lanes that the launch has halted at.
@@ -107,7 +108,7 @@ impl<'a> Scene<'a> {
         let ((innermost, _), (frame, pc)) = group.calls(thread).next().zip(group.calls(thread).nth(outward))?;
         Some(FrameView {
             launch: self.launch,
-            patterns: &self.tools.patterns,
+            patterns: &self.worker_state.patterns,
             blocks,
             group: &group.state,
             frame: group.frames[frame],

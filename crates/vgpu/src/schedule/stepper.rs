@@ -2,10 +2,10 @@
 
 use super::Scene;
 use super::cluster::Turn;
-use super::worker::{LINGER, Worker};
+use super::worker::{MAX_SPIN_COST, Worker};
 use crate::code::{Kind, Probe};
 use crate::debug::{Halt, Traps};
-use crate::launch::{LaunchState, PATIENCE, Progress};
+use crate::launch::{LaunchState, MAX_IDLE_COST, Progress};
 use crate::observer::Observer;
 
 /// Where the worker is in its round of the resident clusters.
@@ -21,13 +21,13 @@ pub(crate) struct Stepper {
     idle_cost: u64,
     has_told_stall: bool,
     /// How many rounds have got anywhere.
-    pub lively_rounds: u64,
+    pub active_rounds: u64,
     rounds_at_rest: u64,
 }
 
 impl Stepper {
     pub fn advance<O: Observer>(&mut self, worker: &mut Worker<O>, launch: &LaunchState, traps: Traps) -> Halt {
-        worker.workshop.tools.traps = traps;
+        worker.cache.worker_state.traps = traps;
         let halt = loop {
             let is_midway = worker.resident.get(self.index).is_some_and(|cluster| cluster.is_halted());
             if !is_midway && let Some(halt) = self.between_turns(worker, launch) {
@@ -46,7 +46,7 @@ impl Stepper {
                 Some(Turn::Endless(_)) if self.has_told_stall => break Halt::Stalled,
                 Some(Turn::Waiting { moved, proven }) => {
                     (self.has_moved, self.is_unproven) = (self.has_moved || moved, self.is_unproven || !proven);
-                    if is_pressed && !moved && !proven && worker.workshop.tools.cost < self.pressed_until {
+                    if is_pressed && !moved && !proven && worker.cache.worker_state.cost < self.pressed_until {
                         continue;
                     }
                     self.index += 1;
@@ -56,7 +56,7 @@ impl Stepper {
                     self.index += usize::from(turn.is_some());
                 }
             }
-            if self.has_moved || worker.workshop.tools.cost >= self.pressed_until {
+            if self.has_moved || worker.cache.worker_state.cost >= self.pressed_until {
                 self.pressed_until = 0;
             }
         };
@@ -82,17 +82,17 @@ impl Stepper {
         if worker.resident.is_empty() {
             return Some(Halt::Rest(Progress::Finished));
         }
-        let (cost, proven) = (worker.workshop.tools.cost, !self.is_unproven);
+        let (cost, proven) = (worker.cache.worker_state.cost, !self.is_unproven);
         let round_cost = cost - std::mem::replace(&mut self.round_start, cost);
         (self.index, self.has_moved, self.all_wait, self.is_unproven) = (0, false, true, false);
-        self.lively_rounds += u64::from(has_moved);
+        self.active_rounds += u64::from(has_moved);
         self.idle_cost = if has_moved { 0 } else { self.idle_cost + round_cost };
-        self.pressed_until = if has_moved || proven { 0 } else { cost + (round_cost / 2).max(LINGER) };
-        if has_moved || !proven && self.idle_cost <= PATIENCE {
+        self.pressed_until = if has_moved || proven { 0 } else { cost + (round_cost / 2).max(MAX_SPIN_COST) };
+        if has_moved || !proven && self.idle_cost <= MAX_IDLE_COST {
             return None;
         }
         self.idle_cost = 0;
-        let has_moved = std::mem::replace(&mut self.rounds_at_rest, self.lively_rounds) != self.lively_rounds;
+        let has_moved = std::mem::replace(&mut self.rounds_at_rest, self.active_rounds) != self.active_rounds;
         let writes = launch.writes_while_waiting.load(std::sync::atomic::Ordering::Relaxed);
         let waiting = Progress::Waiting { proven, has_moved, writes, listens: true, host_visible: worker.listens().1 };
         Some(if self.has_told_stall { Halt::Stalled } else { Halt::Rest(waiting) })
@@ -102,7 +102,7 @@ impl Stepper {
         let started = launch.dispatch.claimed() - worker.unstarted_clusters();
         Scene {
             launch,
-            tools: &mut worker.workshop.tools,
+            worker_state: &mut worker.cache.worker_state,
             clusters: &mut worker.resident,
             current: self.index,
             started,

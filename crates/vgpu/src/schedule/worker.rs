@@ -1,7 +1,7 @@
 //! One core's share of a launch. It runs one cluster at a time, and makes more resident only when those wait.
 
 use super::cluster::{Cluster, Turn};
-use crate::exec::{Tools, scramble};
+use crate::exec::{WorkerState, scramble};
 use crate::launch::{LaunchState, Stuck};
 use crate::observer::Observer;
 use findings::StallEvidence;
@@ -9,11 +9,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// Work below this is done sooner than another core could be woken.
-const ALONE: u64 = 40_000;
+const MAX_COST_ALONE: u64 = 40_000;
 /// How long a worker with nothing to do but wait stays, in case another one is about to make progress.
-pub(super) const LINGER: u64 = 1_000_000;
+pub(super) const MAX_SPIN_COST: u64 = 1_000_000;
 /// How long the rest of the grid runs after a fault, to count the other threads that hit it.
-const AFTERMATH: u64 = 1_000_000_000;
+const MAX_COST_AFTER_FAULT: u64 = 1_000_000_000;
 const MAX_BATCH: u64 = 1024;
 const MAX_SHUFFLE: u64 = 64;
 
@@ -27,7 +27,7 @@ pub(crate) struct Dispatch {
     /// A seed reorders clusters within windows that fit on the device, so waiting for an earlier one stays safe.
     window: u64,
     seed: u64,
-    lively_workers: AtomicUsize,
+    active_workers: AtomicUsize,
 }
 
 impl Dispatch {
@@ -39,7 +39,7 @@ impl Dispatch {
             room: may_wait.then(|| resident.max(1).into()),
             window: if seed == 0 { 1 } else { resident.clamp(1, MAX_SHUFFLE) },
             seed,
-            lively_workers: 0.into(),
+            active_workers: 0.into(),
         }
     }
 
@@ -89,18 +89,18 @@ impl Dispatch {
 
 /// What a worker keeps from one launch of a kernel to the next.
 #[derive(Default)]
-pub(crate) struct Workshop {
-    pub(super) tools: Tools,
+pub(crate) struct WorkerCache {
+    pub(super) worker_state: WorkerState,
     #[expect(clippy::vec_box, reason = "a cluster is large and moves in and out for every block")]
     spare: Vec<Box<Cluster>>,
 }
 
 /// Why a worker stopped.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rest {
+pub(crate) struct WorkerStatus {
     pub is_done: bool,
     /// Something happened that may let other workers' clusters go on.
-    pub was_lively: bool,
+    pub made_progress: bool,
     /// Some cluster waits in a loop whose state is not known to repeat.
     pub is_unproven: bool,
     /// Some cluster polls, or may see a store of the host's.
@@ -111,7 +111,7 @@ pub(crate) struct Rest {
 
 pub(crate) struct Worker<O> {
     pub observer: O,
-    pub(super) workshop: Workshop,
+    pub(super) cache: WorkerCache,
     #[expect(clippy::vec_box, reason = "a cluster is large and moves in and out for every block")]
     pub(super) resident: Vec<Box<Cluster>>,
     slots: usize,
@@ -124,13 +124,15 @@ pub(crate) struct Worker<O> {
 }
 
 impl<O: Observer> Worker<O> {
-    pub fn new(launch: &LaunchState, index: usize, mut workshop: Workshop, observer: O) -> Worker<O> {
-        workshop.tools.start_launch(launch, index);
-        workshop.spare.iter_mut().enumerate().for_each(|(slot, cluster)| cluster.slot = slot);
-        let slots = workshop.spare.len();
+    pub fn new(launch: &LaunchState, index: usize, mut cache: WorkerCache, observer: O) -> Worker<O> {
+        cache.worker_state.start_launch(launch, index);
+        for (slot, cluster) in cache.spare.iter_mut().enumerate() {
+            cluster.slot = slot;
+        }
+        let slots = cache.spare.len();
         Worker {
             observer,
-            workshop,
+            cache,
             resident: Vec::new(),
             slots,
             claimed: 0..0,
@@ -142,76 +144,80 @@ impl<O: Observer> Worker<O> {
     }
 
     /// Also returns the most cycles that a block's clock has shown.
-    pub fn finish(mut self, launch: &LaunchState) -> (O, Workshop, u64) {
-        self.workshop.tools.finish_launch();
+    pub fn finish(mut self, launch: &LaunchState) -> (O, WorkerCache, u64) {
+        self.cache.worker_state.finish_launch();
         // A cooperative kernel will need all of its blocks resident again.
         if launch.grid_workspace.is_none() {
-            self.workshop.spare.truncate(2);
+            self.cache.spare.truncate(2);
         }
-        (self.observer, self.workshop, self.most_cycles)
+        (self.observer, self.cache, self.most_cycles)
     }
 
-    /// Works until nothing is left or every worker waits. Calls `recruit` once if the launch is worth more cores.
-    pub fn work(&mut self, launch: &LaunchState, mut recruit: Option<&dyn Fn()>) -> Rest {
+    /// Works until nothing is left or every worker waits. Calls `wake_helpers` once if the launch is worth more cores.
+    pub fn work(&mut self, launch: &LaunchState, mut wake_helpers: Option<&dyn Fn()>) -> WorkerStatus {
         let dispatch = &launch.dispatch;
-        let mut rest = Rest::default();
-        let (mut is_lively, mut wants_more) = (true, false);
-        let mut idle_since = self.workshop.tools.cost;
-        dispatch.lively_workers.fetch_add(1, Relaxed);
+        let mut status = WorkerStatus::default();
+        let (mut is_active, mut wants_more) = (true, false);
+        let mut idle_since = self.cache.worker_state.cost;
+        dispatch.active_workers.fetch_add(1, Relaxed);
         while !self.must_stop(launch) {
             let wanted = if wants_more { self.resident.len() / 2 + 1 } else { usize::from(self.resident.is_empty()) };
             let started = (0..wanted).take_while(|_| self.start_cluster(launch)).count();
             if self.resident.is_empty() {
-                rest.is_done = dispatch.unstarted() == 0;
+                status.is_done = dispatch.unstarted() == 0;
                 break;
             }
             let round = self.round(launch);
             wants_more = round.all_wait;
-            if self.workshop.tools.cost > ALONE && dispatch.unstarted() > 0 {
-                recruit.take().inspect(|recruit| recruit());
+            if self.cache.worker_state.cost > MAX_COST_ALONE
+                && dispatch.unstarted() > 0
+                && let Some(wake_helpers) = wake_helpers.take()
+            {
+                wake_helpers();
             }
             let can_start = !self.claimed.is_empty() || dispatch.unstarted() > 0 && !dispatch.is_full();
             let has_moved = round.has_moved || started > 0 || can_start;
-            if has_moved != std::mem::replace(&mut is_lively, has_moved) {
-                dispatch.lively_workers.fetch_add(if has_moved { 1 } else { usize::MAX }, Relaxed);
+            if has_moved != std::mem::replace(&mut is_active, has_moved) {
+                dispatch.active_workers.fetch_add(if has_moved { 1 } else { usize::MAX }, Relaxed);
             }
-            rest.was_lively |= has_moved;
-            rest.is_unproven |= !has_moved && !round.is_proven;
-            if has_moved || dispatch.lively_workers.load(Relaxed) > 0 {
-                idle_since = self.workshop.tools.cost;
+            status.made_progress |= has_moved;
+            status.is_unproven |= !has_moved && !round.is_proven;
+            if has_moved || dispatch.active_workers.load(Relaxed) > 0 {
+                idle_since = self.cache.worker_state.cost;
                 if !has_moved {
                     std::thread::yield_now();
                 }
                 continue;
             }
             if !round.is_proven {
-                rest.was_lively |= self.press_oldest(launch, round.cost);
+                status.made_progress |= self.press_oldest(launch, round.cost);
             }
-            rest.idle_cost = self.workshop.tools.cost - idle_since;
-            if rest.idle_cost > LINGER || launch.gpu.options.workers == 1 {
+            status.idle_cost = self.cache.worker_state.cost - idle_since;
+            if status.idle_cost > MAX_SPIN_COST || launch.gpu.options.workers == 1 {
                 break;
             }
         }
-        if is_lively {
-            dispatch.lively_workers.fetch_sub(1, Relaxed);
+        if is_active {
+            dispatch.active_workers.fetch_sub(1, Relaxed);
         }
         launch.control.add_blocks_done(std::mem::take(&mut self.unreported_blocks));
-        rest.is_done |= self.must_stop(launch);
-        (rest.listens, rest.polls_host_memory) = self.listens();
-        rest
+        status.is_done |= self.must_stop(launch);
+        (status.listens, status.polls_host_memory) = self.listens();
+        status
     }
 
-    /// The values of [`Rest::listens`] and [`Rest::polls_host_memory`].
+    /// The values of [`WorkerStatus::listens`] and [`WorkerStatus::polls_host_memory`].
     pub(super) fn listens(&self) -> (bool, bool) {
-        let (clusters, tools) = (&self.resident, &self.workshop.tools);
-        let sees_host = !clusters.is_empty() && tools.objects.iter().any(|known| known.object.is_host_visible());
+        let (clusters, worker_state) = (&self.resident, &self.cache.worker_state);
+        let sees_host = !clusters.is_empty() && worker_state.objects.iter().any(|known| known.object.is_host_visible());
         let polls = clusters.iter().any(|cluster| cluster.polls());
-        (polls || sees_host, clusters.iter().any(|cluster| cluster.polls_host_memory(tools)))
+        (polls || sees_host, clusters.iter().any(|cluster| cluster.polls_host_memory(worker_state)))
     }
 
     pub(super) fn must_stop(&mut self, launch: &LaunchState) -> bool {
-        let cost = self.workshop.tools.cost;
-        launch.is_stopped() || launch.has_failed() && cost - *self.failure_seen_at.get_or_insert(cost) > AFTERMATH
+        let cost = self.cache.worker_state.cost;
+        launch.is_stopped()
+            || launch.has_failed() && cost - *self.failure_seen_at.get_or_insert(cost) > MAX_COST_AFTER_FAULT
     }
 
     pub(super) fn start_cluster(&mut self, launch: &LaunchState) -> bool {
@@ -220,21 +226,21 @@ impl<O: Observer> Worker<O> {
             self.claimed = launch.dispatch.claim().unwrap_or(0..0);
         }
         let Some(turn) = self.claimed.next() else { return false };
-        let mut cluster = self.workshop.spare.pop().unwrap_or_else(|| {
+        let mut cluster = self.cache.spare.pop().unwrap_or_else(|| {
             self.slots += 1;
             let mut cluster = Box::<Cluster>::default();
             cluster.slot = self.slots - 1;
             cluster
         });
-        self.workshop.tools.cost += 100;
-        cluster.start(launch, &mut self.workshop.tools, &mut self.observer, launch.dispatch.cluster_at(turn));
+        self.cache.worker_state.cost += 100;
+        cluster.start(launch, &mut self.cache.worker_state, &mut self.observer, launch.dispatch.cluster_at(turn));
         self.resident.push(cluster);
         true
     }
 
     /// Gives every resident cluster a turn.
     fn round(&mut self, launch: &LaunchState) -> Round {
-        let mut round = Round { has_moved: false, all_wait: true, is_proven: true, cost: self.workshop.tools.cost };
+        let mut round = Round { has_moved: false, all_wait: true, is_proven: true, cost: self.cache.worker_state.cost };
         let mut index = 0;
         while index < self.resident.len() && (index == 0 || !launch.is_stopped()) {
             match self.turn(launch, index, false) {
@@ -249,15 +255,15 @@ impl<O: Observer> Worker<O> {
             }
             index += 1;
         }
-        Round { cost: self.workshop.tools.cost - round.cost, ..round }
+        Round { cost: self.cache.worker_state.cost - round.cost, ..round }
     }
 
     /// When all clusters wait but some may only be slow, the oldest gets as much time as the rest together. It then
     /// ends, or is proven to wait, however many are resident. True if it got anywhere.
     fn press_oldest(&mut self, launch: &LaunchState, cost: u64) -> bool {
-        let end = self.workshop.tools.cost + cost.max(LINGER);
+        let end = self.cache.worker_state.cost + cost.max(MAX_SPIN_COST);
         let mut index = 0;
-        while self.workshop.tools.cost < end && index < self.resident.len() && !launch.is_stopped() {
+        while self.cache.worker_state.cost < end && index < self.resident.len() && !launch.is_stopped() {
             match self.turn(launch, index, true) {
                 Some(Turn::Waiting { moved: false, proven }) => index += usize::from(proven),
                 _ => return true,
@@ -269,16 +275,18 @@ impl<O: Observer> Worker<O> {
     /// `None` if the cluster is gone. A turn spent waiting counts against the budget only if `is_pressed`.
     pub(super) fn turn(&mut self, launch: &LaunchState, index: usize, is_pressed: bool) -> Option<Turn> {
         let cluster = &mut self.resident[index];
-        let turn = cluster.run(launch, &mut self.workshop.tools, &mut self.observer);
+        let turn = cluster.run(launch, &mut self.cache.worker_state, &mut self.observer);
         if turn == Turn::Halted {
             return Some(turn);
         }
         // After a fault, threads may wait for ones that it ended.
         if turn == Turn::Finished || launch.has_failed() && turn != Turn::Busy {
             self.most_cycles = self.most_cycles.max(cluster.finish(&mut self.observer));
-            self.workshop.spare.push(self.resident.remove(index));
+            self.cache.spare.push(self.resident.remove(index));
             self.unreported_blocks += launch.geometry.cluster_blocks() as u64;
-            launch.dispatch.room.as_ref().inspect(|room| _ = room.fetch_add(1, Relaxed));
+            if let Some(room) = &launch.dispatch.room {
+                room.fetch_add(1, Relaxed);
+            }
             return None;
         }
         let mut evidence = if let Turn::Endless(evidence) = turn { Some(evidence) } else { None };
@@ -299,7 +307,9 @@ impl<O: Observer> Worker<O> {
         }
         if launch.control.wants_position() {
             let mut stuck = Vec::new();
-            self.resident.iter().for_each(|cluster| cluster.describe(launch, &self.workshop.tools, &mut stuck));
+            for cluster in &self.resident {
+                cluster.describe(launch, &self.cache.worker_state, &mut stuck);
+            }
             launch.control.set_position(stuck);
         }
         Some(turn)
@@ -318,7 +328,7 @@ impl<O: Observer> Worker<O> {
         for cluster in &self.resident {
             cluster.describe(
                 launch,
-                &self.workshop.tools,
+                &self.cache.worker_state,
                 if self.culprit == Some(cluster.slot) { causes } else { others },
             );
         }

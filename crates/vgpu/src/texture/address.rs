@@ -12,7 +12,7 @@ pub(crate) const MAX_TAPS: usize = 8;
 /// In place of a texel's index.
 const BORDER: u32 = u32::MAX;
 /// Beyond any texture, and small enough for 32-bit arithmetic.
-const FARTHEST: i32 = 1 << 29;
+const MAX_COORDINATE: i32 = 1 << 29;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
@@ -118,7 +118,7 @@ impl Texture {
 
     fn span(&self, axis: usize, coordinates: &[u32], lookup: Lookup, span: &mut Span) {
         let (is_normalized, extent) =
-            (self.sampler.normalized_coordinates, self.extent(axis).min(FARTHEST.into()) as i32);
+            (self.sampler.normalized_coordinates, self.extent(axis).min(MAX_COORDINATE.into()) as i32);
         let mode = match self.sampler.address_modes[axis] {
             _ if lookup == Lookup::Index => AddressMode::Border,
             AddressMode::Wrap | AddressMode::Mirror if !is_normalized => AddressMode::Clamp,
@@ -129,7 +129,8 @@ impl Texture {
         let position = move |bits: u32| {
             let at = f32::from_bits(bits);
             let at = flushed_if(true, if repeats { at - 2.0 * (0.5 * at).trunc() } else { at });
-            (f64::from(if at.is_nan() { 0.0 } else { at }) * scale).clamp((-FARTHEST).into(), FARTHEST.into())
+            (f64::from(if at.is_nan() { 0.0 } else { at }) * scale)
+                .clamp((-MAX_COORDINATE).into(), MAX_COORDINATE.into())
         };
         let (one, is_filtered) = (f64::from(ONE), self.filters(lookup));
         let (least, most) = if is_filtered && mode == AddressMode::Clamp {

@@ -33,7 +33,7 @@ pub struct Sampler {
 /// fetch is made of ordinary loads, which every check sees.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Texture {
-    /// Of the first texel.
+    /// The address of the first texel.
     pub address: u64,
     pub kind: ChannelKind,
     /// 1, 2 or 4, like `channel_bytes`.

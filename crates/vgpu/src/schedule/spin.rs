@@ -3,8 +3,8 @@
 use crate::code::Site;
 use crate::exec::scramble;
 
-/// A loop that polls but also counts gives way after this many rounds with no news.
-const PATIENCE: u32 = 32;
+/// A loop that polls but also counts gives way after this many rounds in which the polled values are the same.
+const MAX_IDLE_ROUNDS: u32 = 32;
 /// One round to learn a loop, one to record its state and one to compare.
 const PROBED_ROUNDS: u8 = 3;
 
@@ -27,13 +27,13 @@ pub(super) enum Verdict {
 }
 
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct SpinDetector {
     /// Digests of what this round of the loop, and the one before, have polled.
-    news: u64,
-    last_news: u64,
+    polled: u64,
+    last_polled: u64,
     has_polled: bool,
     has_written: bool,
-    rounds_without_news: u32,
+    idle_rounds: u32,
     last_state: Option<u64>,
     probes: u8,
     /// The latest poll of this turn, and the value that it saw.
@@ -46,9 +46,9 @@ pub(crate) struct Pace {
     pub(super) rounds: Option<Box<super::recurrence::Rounds>>,
 }
 
-impl Pace {
+impl SpinDetector {
     pub fn note_poll(&mut self, poll: Poll, value: u64) {
-        self.news = scramble(self.news ^ value) ^ poll.position ^ u64::from(poll.site.0) << 40;
+        self.polled = scramble(self.polled ^ value) ^ poll.position ^ u64::from(poll.site.0) << 40;
         self.has_polled = true;
         self.latest_poll = Some((poll, value));
     }
@@ -88,18 +88,18 @@ impl Pace {
 
     /// Call at the end of a round. `identity` tells loops and their lanes apart; `state` digests their registers.
     pub(super) fn judge(&mut self, identity: u64, state: impl FnOnce() -> u64) -> Verdict {
-        let news = std::mem::take(&mut self.news) ^ identity;
+        let polled = std::mem::take(&mut self.polled) ^ identity;
         let (has_polled, has_written) = (std::mem::take(&mut self.has_polled), std::mem::take(&mut self.has_written));
         let is_probing = self.probes > 0;
         self.probes = self.probes.saturating_sub(1);
-        if std::mem::replace(&mut self.last_news, news) != news {
-            (self.rounds_without_news, self.last_state) = (0, None);
+        if std::mem::replace(&mut self.last_polled, polled) != polled {
+            (self.idle_rounds, self.last_state) = (0, None);
             return Verdict::Working;
         }
         // Digesting registers is costly, so a loop whose state moves is only looked at now and again.
-        let state = (self.rounds_without_news < 2 || is_probing).then(state);
+        let state = (self.idle_rounds < 2 || is_probing).then(state);
         let repeats = state.is_some() && std::mem::replace(&mut self.last_state, state) == state;
-        self.rounds_without_news = if repeats { 0 } else { (self.rounds_without_news + 1) % PATIENCE };
+        self.idle_rounds = if repeats { 0 } else { (self.idle_rounds + 1) % MAX_IDLE_ROUNDS };
         if state.is_none() {
             self.last_state = None;
         }
@@ -109,7 +109,7 @@ impl Pace {
                 self.probes = self.probes.max(u8::from(!has_polled) * PROBED_ROUNDS);
                 Verdict::Waiting { proven: true }
             }
-            false if has_polled && self.rounds_without_news == 0 => Verdict::Waiting { proven: false },
+            false if has_polled && self.idle_rounds == 0 => Verdict::Waiting { proven: false },
             false => Verdict::Working,
         }
     }

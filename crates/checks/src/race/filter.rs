@@ -2,7 +2,7 @@
 //! atomics. While that holds, bitmaps that need no lock prove it, and each worker merely logs its accesses. At the
 //! first doubt the logs are entered into the pages of [`super::global`], which serve for the rest of the launch.
 
-use super::stamp::{Class, Manner, Stamp};
+use super::stamp::{AccessMode, Class, Stamp};
 use parking_lot::{Mutex, MutexGuard};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -14,10 +14,10 @@ use vgpu::{GROUP_LANES, Lanes};
 const WORD_BYTES: u64 = 4;
 const CHUNK_CELLS: usize = 1024;
 const CHUNK_BYTES: u64 = CHUNK_CELLS as u64 * 64 * WORD_BYTES;
-const SMALLEST_OBJECT: u64 = 16 << 10;
-const FEWEST_THREADS: u64 = 128;
+const MIN_OBJECT_BYTES: u64 = 16 << 10;
+const MIN_THREADS: u64 = 128;
 /// A worker's log may take as many bytes as this, or twice as many as the object has.
-const LEAST_ROOM: u64 = 8 << 20;
+const MIN_LOG_BYTES: u64 = 8 << 20;
 
 type Bitmap = OnceLock<Box<[AtomicU64; CHUNK_CELLS]>>;
 
@@ -27,11 +27,11 @@ struct Logged {
     stamp: Stamp,
     /// Where its lanes' offsets start in the log's.
     first_offset: u32,
-    /// Those of a pattern are there for all lanes, and others only for the active ones.
+    /// The log has a pattern's offsets for all lanes, and other offsets only for the active lanes.
     is_pattern: bool,
     size: u8,
     class: Class,
-    /// Whether the next of the log's list belongs to it.
+    /// Whether the access has an entry in [`Log::unchanged`].
     has_unchanged: bool,
 }
 
@@ -106,24 +106,24 @@ pub(super) struct Replayed<'a> {
 }
 
 /// What all workers share about one object.
-pub(super) struct Optimist {
-    /// For each chunk of the object and each manner of access, the words that have had one.
-    bitmaps: Vec<[Bitmap; Manner::COUNT]>,
+pub(super) struct ExclusiveFilter {
+    /// For each chunk of the object and each mode of access, the words that have had one.
+    bitmaps: Vec<[Bitmap; AccessMode::COUNT]>,
     room: u64,
     has_given_up: AtomicBool,
     logs: Mutex<Vec<Arc<Mutex<Log>>>>,
 }
 
-impl Optimist {
-    /// Whether it is worth setting one up.
+impl ExclusiveFilter {
+    /// Whether a filter saves more than setting it up costs.
     pub fn pays_off(object_bytes: u64, threads: u64) -> bool {
-        object_bytes >= SMALLEST_OBJECT && threads >= FEWEST_THREADS.max(object_bytes / CHUNK_BYTES)
+        object_bytes >= MIN_OBJECT_BYTES && threads >= MIN_THREADS.max(object_bytes / CHUNK_BYTES)
     }
 
-    pub fn new(object_bytes: u64) -> Optimist {
-        Optimist {
+    pub fn new(object_bytes: u64) -> ExclusiveFilter {
+        ExclusiveFilter {
             bitmaps: (0..object_bytes.div_ceil(CHUNK_BYTES)).map(|_| Default::default()).collect(),
-            room: (2 * object_bytes).clamp(LEAST_ROOM, 1 << 30),
+            room: (2 * object_bytes).clamp(MIN_LOG_BYTES, 1 << 30),
             has_given_up: false.into(),
             logs: Mutex::default(),
         }
@@ -152,24 +152,24 @@ impl Optimist {
         is_alone.then_some(log)
     }
 
-    /// False if a rival has marked one of the words. Of two that mark at once, at least one sees the other.
+    /// False if a conflicting access has marked one of the words. Of two that mark at once, at least one sees the other.
     #[inline(always)]
     fn mark(&self, bytes: Range<u64>, class: Class) -> bool {
         let (first, last) = (bytes.start / WORD_BYTES, (bytes.end - 1) / WORD_BYTES);
-        let (own, mut bits, mut met) = (Manner::of(class), u64::MAX << (first % 64), [0; Manner::COUNT]);
+        let (own, mut bits, mut met) = (AccessMode::of(class), u64::MAX << (first % 64), [0; AccessMode::COUNT]);
         for cell in first as usize / 64..last as usize / 64 + 1 {
             bits &= if cell == last as usize / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
             let (bitmaps, cell) = (&self.bitmaps[cell / CHUNK_CELLS], cell % CHUNK_CELLS);
             let marks = &bitmaps[own as usize].get_or_init(new_bitmap)[cell];
             // Writing a cell that other workers use is slow, and marks never go away.
-            let is_marked = own != Manner::Write && marks.load(Ordering::SeqCst) & bits == bits;
+            let is_marked = own != AccessMode::Write && marks.load(Ordering::SeqCst) & bits == bits;
             met[own as usize] |= if is_marked { bits } else { marks.fetch_or(bits, Ordering::SeqCst) & bits };
-            for other in [(own as usize + 1) % Manner::COUNT, (own as usize + 2) % Manner::COUNT] {
+            for other in [(own as usize + 1) % AccessMode::COUNT, (own as usize + 2) % AccessMode::COUNT] {
                 met[other] |= bitmaps[other].get().map_or(0, |marks| marks[cell].load(Ordering::SeqCst) & bits);
             }
             bits = u64::MAX;
         }
-        !Manner::has_rival(class, met)
+        !AccessMode::has_conflict(class, met)
     }
 
     /// Returns once every logged access has been entered, by this worker or another.

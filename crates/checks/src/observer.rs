@@ -6,10 +6,10 @@ use crate::tally::Tally;
 use crate::{Selection, api, init, memory, race, sync};
 use findings::AccessKind;
 use std::sync::Arc;
-use vgpu::observer::{Access, Arrival, BlockId, CopyStep, Effect, Incident, Observer, Rendezvous, Threads};
+use vgpu::observer::{Access, Arrival, BarrierId, BlockId, CopyStep, Effect, Observer, Threads, Violation};
 use vgpu::{Lanes, LaunchState, Scope, Site};
 
-pub(crate) struct Watcher {
+pub(crate) struct CheckObserver {
     selection: Selection,
     tally: Tally,
     races: Option<race::Detector>,
@@ -17,9 +17,13 @@ pub(crate) struct Watcher {
     pub counter: Option<Counter>,
 }
 
-impl Watcher {
-    pub fn new(launch: Arc<LaunchState>, selection: Selection, race_state: Option<Arc<race::Common>>) -> Watcher {
-        Watcher {
+impl CheckObserver {
+    pub fn new(
+        launch: Arc<LaunchState>,
+        selection: Selection,
+        race_state: Option<Arc<race::LaunchHistory>>,
+    ) -> CheckObserver {
+        CheckObserver {
             selection,
             counter: Counter::new(&launch, selection.counting),
             tally: Tally::new(launch),
@@ -33,11 +37,13 @@ impl Watcher {
     }
 
     fn with_races(&mut self, event: impl FnOnce(&mut race::Detector)) {
-        self.races.as_mut().map(event);
+        if let Some(races) = &mut self.races {
+            event(races);
+        }
     }
 }
 
-impl Observer for Watcher {
+impl Observer for CheckObserver {
     fn block_started(&mut self, block: BlockId) {
         self.with_races(|races| races.block_started(block));
     }
@@ -70,9 +76,9 @@ impl Observer for Watcher {
         }
     }
 
-    fn executed(&mut self, stretch: Site, threads: &Threads, enabled: &Lanes) {
+    fn executed(&mut self, basic_block: Site, threads: &Threads, enabled: &Lanes) {
         if let Some(counter) = &mut self.counter {
-            counter.instructions.record(stretch, threads, enabled);
+            counter.instructions.record(basic_block, threads, enabled);
         }
     }
 
@@ -102,15 +108,15 @@ impl Observer for Watcher {
         self.with_races(|races| races.block_synced(block));
     }
 
-    fn arrived(&mut self, threads: &Threads, at: Rendezvous) {
+    fn arrived(&mut self, threads: &Threads, at: BarrierId) {
         self.with_races(|races| races.arrived(threads, at));
     }
 
-    fn completed(&mut self, block: BlockId, at: Rendezvous) {
+    fn completed(&mut self, block: BlockId, at: BarrierId) {
         self.with_races(|races| races.completed(block, at));
     }
 
-    fn passed(&mut self, threads: &Threads, at: Rendezvous) {
+    fn passed(&mut self, threads: &Threads, at: BarrierId) {
         self.with_races(|races| races.passed(threads, at));
     }
 
@@ -119,15 +125,15 @@ impl Observer for Watcher {
             + self.races.as_mut().map_or(0, |races| std::mem::take(&mut races.cost))
     }
 
-    fn incident(&mut self, site: Site, threads: &Threads, incident: &Incident<'_>, fatal: bool) {
+    fn violation(&mut self, site: Site, threads: &Threads, violation: &Violation<'_>, fatal: bool) {
         let tally = &mut self.tally;
         if self.selection.memory {
-            memory::check(tally, site, threads, incident, fatal);
+            memory::check(tally, site, threads, violation, fatal);
         }
         if self.selection.sync {
-            sync::check_warp(tally, site, threads, incident);
+            sync::check_warp(tally, site, threads, violation);
         }
-        init::check(tally, site, threads, incident);
-        api::check(tally, site, threads, incident, fatal);
+        init::check(tally, site, threads, violation);
+        api::check(tally, site, threads, violation, fatal);
     }
 }
