@@ -282,7 +282,8 @@ impl Runtime {
         let described = || launch.described(self, number, &job);
         let outcome = MutexGuard::unlocked(state, || {
             let mut outcome = checked.finish();
-            let has_failed = outcome.defects.iter().any(|defect| rules::problems::is_device_error(&defect.problem));
+            let has_failed =
+                outcome.defects.iter().any(|defect| defect.problem.severity() == findings::Severity::Error);
             candidate.iter().filter(|_| has_failed).for_each(|candidate| self.capture(&launch, candidate));
             for mut defect in outcome.defects.drain(..) {
                 self.notice_stand_in(&launch, &mut defect.problem);

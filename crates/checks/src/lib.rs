@@ -18,8 +18,7 @@ pub use footprint::{Footprint, Footprints};
 pub use hang::position;
 pub use profile::{Counting, Counts, SiteCache};
 
-use findings::DeviceDefect;
-use findings::Fault;
+use findings::{Check, DeviceDefect, Fault};
 use observer::CheckObserver;
 use std::sync::{Arc, OnceLock};
 use vgpu::observer::Tracking;
@@ -47,6 +46,17 @@ impl Selection {
         footprints: Footprints::None,
         counting: Counting::Nothing,
     };
+
+    fn has(self, check: Check) -> bool {
+        match check {
+            Check::Memory => self.memory,
+            Check::Init => self.init,
+            Check::Race => self.race,
+            Check::Sync => self.sync,
+            Check::Hang => self.hang,
+            Check::Api | Check::Leak => true,
+        }
+    }
 }
 
 pub struct Outcome {

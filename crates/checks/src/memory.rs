@@ -31,9 +31,6 @@ pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, violation:
                 }
             });
         }
-        Violation::StackOverflow { limit, needed, depth } => {
-            tally.note((site, "stack", 0), threads, fatal, |_| DeviceProblem::StackOverflow { limit, needed, depth });
-        }
         _ => {}
     }
 }

@@ -127,6 +127,11 @@ impl Observer for CheckObserver {
 
     fn violation(&mut self, site: Site, threads: &Threads, violation: &Violation<'_>, fatal: bool) {
         let tally = &mut self.tally;
+        if let Violation::Problem(problem) = violation
+            && self.selection.has(problem.kind().check())
+        {
+            tally.note((site, problem.kind().name(), 0), threads, fatal, |_| problem.clone());
+        }
         if self.selection.memory {
             memory::check(tally, site, threads, violation, fatal);
         }

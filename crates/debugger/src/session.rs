@@ -135,7 +135,7 @@ impl Session<'_> {
         let (focus, launch) = (self.state.focus, Some(self.state.launch.clone()));
         let frames = focus.map(|thread| self.frames(thread)).unwrap_or_default();
         let focus = focus.map(|thread| self.thread_id(thread));
-        self.agent.announce(Stop { causes, launch, focus, frames, hits: Vec::new() });
+        self.agent.announce(Stop { causes, launch, focus, frames, hits: Vec::new(), warning: self.symbols.warning() });
     }
 
     /// Serves the front end until it lets the launch go on.

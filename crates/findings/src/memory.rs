@@ -41,6 +41,7 @@ pub struct MemoryObject {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum AccessKind {
     Read,
     Write,
@@ -48,6 +49,7 @@ pub enum AccessKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum MemorySpace {
     Global,
     Shared,

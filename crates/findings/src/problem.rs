@@ -1,15 +1,46 @@
 //! The kinds of finding, and what can go wrong inside a kernel.
 
 use crate::{
-    BadAccess, BadPointer, Check, DevicePlace, MemoryObject, MemoryOwner, MemorySpace, Race, Stall, StallEvidence,
-    ThreadSet, ValueUse,
+    BadAccess, BadPointer, Check, DevicePlace, MemoryObject, MemoryOwner, MemorySpace, Race, Severity, Stall,
+    StallEvidence, ThreadSet, ValueUse,
 };
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
-macro_rules! kinds {
+/// The one table of kinds, which it passes to the macro `$receiver`. A row has the variant, the name that users see,
+/// and the check that finds it. The name is also that of the kind's page in `docs/kinds`.
+#[macro_export]
+macro_rules! with_kinds {
+    ($receiver:ident) => {
+        $receiver! {
+            OutOfBounds "out-of-bounds" Memory,
+            Misaligned "misaligned" Memory,
+            UseAfterFree "use-after-free" Memory,
+            InvalidFree "invalid-free" Memory,
+            InvalidPointer "invalid-pointer" Memory,
+            HostAccess "host-access" Memory,
+            StackOverflow "stack-overflow" Memory,
+            UninitializedRead "uninitialized-read" Init,
+            SharedRace "shared-race" Race,
+            GlobalRace "global-race" Race,
+            StreamRace "stream-race" Race,
+            BarrierDivergence "barrier-divergence" Sync,
+            WarpMask "warp-mask" Sync,
+            Hang "hang" Hang,
+            Deadlock "deadlock" Hang,
+            Watchdog "watchdog" Hang,
+            LaunchConfig "launch-config" Api,
+            ApiError "api-error" Api,
+            Assert "assert" Api,
+            Leak "leak" Leak,
+        }
+    };
+}
+
+macro_rules! define_kind {
     ($($variant:ident $name:literal $check:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         pub enum Kind {
             $(#[serde(rename = $name)] $variant,)*
         }
@@ -33,28 +64,7 @@ macro_rules! kinds {
     };
 }
 
-kinds! {
-    OutOfBounds "out-of-bounds" Memory,
-    Misaligned "misaligned" Memory,
-    UseAfterFree "use-after-free" Memory,
-    InvalidFree "invalid-free" Memory,
-    InvalidPointer "invalid-pointer" Memory,
-    HostAccess "host-access" Memory,
-    StackOverflow "stack-overflow" Memory,
-    UninitializedRead "uninitialized-read" Init,
-    SharedRace "shared-race" Race,
-    GlobalRace "global-race" Race,
-    StreamRace "stream-race" Race,
-    BarrierDivergence "barrier-divergence" Sync,
-    WarpMask "warp-mask" Sync,
-    Hang "hang" Hang,
-    Deadlock "deadlock" Hang,
-    Watchdog "watchdog" Hang,
-    LaunchConfig "launch-config" Api,
-    ApiError "api-error" Api,
-    Assert "assert" Api,
-    Leak "leak" Leak,
-}
+with_kinds!(define_kind);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DeviceProblem {
@@ -180,6 +190,14 @@ impl DeviceProblem {
         self.kind_and_fault().1
     }
 
+    pub fn severity(&self) -> Severity {
+        match self {
+            DeviceProblem::Race(race) if race.excuse.is_some() => Severity::Warning,
+            DeviceProblem::WatchdogForecast { .. } => Severity::Warning,
+            _ => Severity::Error,
+        }
+    }
+
     fn kind_and_fault(&self) -> (Kind, Option<Fault>) {
         use DeviceProblem::*;
         match self {
@@ -206,7 +224,9 @@ impl DeviceProblem {
                     StallEvidence::Interrupted => Some(Fault::Interrupted),
                     _ => Some(Fault::Timeout),
                 };
-                (if stall.deadlock { Kind::Deadlock } else { Kind::Hang }, fault)
+                // Threads that poll when a budget ends might still have been released.
+                let is_deadlock = stall.deadlock && stall.evidence == StallEvidence::Proof;
+                (if is_deadlock { Kind::Deadlock } else { Kind::Hang }, fault)
             }
             HardwareFault { code, .. } => {
                 let kind = match code.number {

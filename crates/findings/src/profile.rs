@@ -7,6 +7,7 @@ macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// Instructions are those of PTX. A warp is 32 lanes, as on hardware.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(default)]
         pub struct Counters {
             $($(#[$doc])* pub $name: u64,)*
@@ -37,7 +38,7 @@ counters! {
     /// Conditional branches, counted for each warp.
     branches,
     divergent_branches,
-    /// Divergent ones where each side has lanes between those of the other, so that no mere boundary is the cause.
+    /// Divergent branches whose two sides are interleaved among the lanes, unlike those of a guard such as `i < n`.
     interleaved_branches,
     global_requests,
     global_sectors,
@@ -56,14 +57,17 @@ counters! {
     fp32_flops,
     fp64_flops,
     tensor_flops,
-    /// These three are warp instructions.
+    /// Counted for each warp.
     fp64_instructions,
+    /// Conversions, counted for each warp.
     float_to_double,
+    /// Conversions, counted for each warp.
     double_to_float,
 }
 
-/// The way that an access takes, which decides its cost.
+/// The path that an access takes through the hardware, which decides its cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Route {
     Global,
@@ -77,6 +81,7 @@ pub enum Route {
 
 /// One access of one warp.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct WarpAccess {
     pub route: Route,
     pub size: u32,
@@ -86,6 +91,7 @@ pub struct WarpAccess {
 
 /// What ptxas and the launch gave a kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Resources {
     /// For each thread. Absent when no cubin tells.
@@ -126,7 +132,7 @@ pub struct LaunchProfile {
     pub bytes_touched: u64,
 }
 
-/// All that the instructions at one place did to one object, in one manner.
+/// The accesses of one kind, size and route that the instructions at one place made to one object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AccessProfile {
     pub place: u32,
@@ -138,7 +144,7 @@ pub struct AccessProfile {
     pub ideal: u64,
     /// The part of `cost - ideal` from requests whose lanes step evenly over gaps.
     pub strided_excess: u64,
-    /// Where that step is at most 32 bytes, one bit for each byte of it that is touched.
+    /// If the stride is at most 32 bytes, one bit for each byte within it that is touched.
     pub touched_in_stride: u32,
     /// The request that wasted most, or else the first.
     pub sample: WarpAccess,
@@ -147,8 +153,8 @@ pub struct AccessProfile {
 
 impl AccessProfile {
     pub fn is_like(&self, other: &AccessProfile) -> bool {
-        let manner = |it: &AccessProfile| (it.place, it.kind, it.sample.route, it.sample.size, it.object.argument);
-        manner(self) == manner(other) && self.object.name == other.object.name
+        let key = |it: &AccessProfile| (it.place, it.kind, it.sample.route, it.sample.size, it.object.argument);
+        key(self) == key(other) && self.object.name == other.object.name
     }
 
     pub fn add(&mut self, other: AccessProfile) {
@@ -165,6 +171,7 @@ impl AccessProfile {
 
 /// How much of a profile the text report shows. The stored report always holds all of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum ProfileSet {
     #[default]
@@ -174,6 +181,7 @@ pub enum ProfileSet {
 
 /// The sum over all launches of one kernel.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct KernelProfile {
     /// Demangled.
     pub name: String,
@@ -195,10 +203,11 @@ pub struct KernelProfile {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LineProfile {
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// In the place of those two, for code without line information.
+    /// Stands in for `file` and `line` in code without line information.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ptx_line: Option<u32>,
     /// The text of the line, if it could be read.
@@ -209,18 +218,19 @@ pub struct LineProfile {
     pub cost: f64,
     #[serde(flatten)]
     pub counters: Counters,
-    /// Its most wasteful access, or else its costliest.
+    /// The line's most wasteful access, or else its costliest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<WarpAccess>,
 }
 
 /// Something that would make a kernel faster. Unlike a finding, it never changes the exit code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Advice {
     pub kind: AdviceKind,
     /// Demangled.
     pub kernel: String,
-    /// In the unit of [`KernelProfile::cost`].
+    /// In the unit of a kernel's `cost`.
     pub waste: f64,
     #[serde(flatten)]
     pub explanation: Explanation,
@@ -228,7 +238,8 @@ pub struct Advice {
     pub access: Option<WarpAccess>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum AdviceKind {
     Uncoalesced,

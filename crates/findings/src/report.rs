@@ -1,24 +1,30 @@
 //! The stored report. Every output is made from it, so it holds worded findings and the source lines they quote.
 
-use crate::{AccessKind, Advice, Dim3, KernelProfile, Kind, MemorySpace, ProfileSet, ThreadId, ThreadSet};
+use crate::{AccessKind, Advice, Backend, Dim3, KernelProfile, Kind, MemorySpace, ProfileSet, ThreadId, ThreadSet};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
 /// The `version` of reports that this build writes and reads.
 pub const REPORT_VERSION: u32 = 1;
 
+/// The report of one run, or of several that were merged. Later releases may add fields without changing the version.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(title = "warpgrind report"))]
 pub struct Report {
+    #[cfg_attr(test, schemars(extend("const" = REPORT_VERSION)))]
     pub version: u32,
     pub tool_version: String,
     pub status: Status,
     pub program: Program,
-    pub backend: String,
+    pub backend: Backend,
+    /// The virtual GPU's model, or the real GPU's name.
     pub device: String,
     pub seed: u64,
+    #[cfg_attr(test, schemars(with = "Vec<crate::Check>"))]
     pub checks: Vec<String>,
     pub launches: LaunchCounts,
-    /// In order of cause.
+    /// Errors first, and then in order of cause.
     pub findings: Vec<Finding>,
     pub unchecked: Vec<UncheckedPart>,
     /// Why warpgrind could not do its job.
@@ -39,6 +45,9 @@ pub struct Report {
     /// How many runs' reports were merged into this one. Absent in a run's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged: Option<u64>,
+    /// The number that the report's text gives to the first thread and the first block: 1 for Fortran. Absent if 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub first_index: u32,
     /// Present if the run was profiled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub set: Option<ProfileSet>,
@@ -50,8 +59,13 @@ pub struct Report {
     pub advice: Vec<Advice>,
 }
 
-/// Ordered so that the worse of two merged reports wins.
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// How the run ended. Of merged reports, the worst counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     #[default]
@@ -61,6 +75,7 @@ pub enum Status {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Program {
     pub command: Vec<String>,
     pub exit_code: Option<i32>,
@@ -68,16 +83,19 @@ pub struct Program {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LaunchCounts {
     pub seen: u64,
     pub checked: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct UncheckedPart {
     pub what: String,
     /// A short, stable code such as `no-ptx`.
     pub reason: String,
+    #[cfg_attr(test, schemars(with = "Vec<crate::Check>"))]
     pub checks: Vec<String>,
     /// The reason in words, with the remedy.
     #[serde(default)]
@@ -85,6 +103,7 @@ pub struct UncheckedPart {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Finding {
     pub kind: Kind,
     pub severity: Severity,
@@ -95,6 +114,7 @@ pub struct Finding {
     pub launch: Option<u64>,
     /// Offending accesses or calls.
     pub count: u64,
+    /// The same from run to run.
     pub fingerprint: String,
     #[serde(default)]
     pub facts: Facts,
@@ -103,16 +123,17 @@ pub struct Finding {
     pub tests: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<u32>,
-    /// The command that looks closer, with a few words before it.
+    /// A few words, and the command that debugs or captures the launch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
 }
 
 /// A message with the places and advice that back it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Explanation {
     pub message: String,
-    /// The first is the one to blame; in a race, the second is the other access.
+    /// The first location is the one to blame. In a race, the second is the other access.
     pub locations: Vec<Location>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -122,6 +143,7 @@ pub struct Explanation {
 
 /// Figures of the first occurrence, for formats that word a finding in their own way.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Facts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<AccessKind>,
@@ -146,6 +168,7 @@ pub struct Facts {
 
 /// The offending threads within their launch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ThreadMap {
     pub grid: Dim3,
     pub block: Dim3,
@@ -153,7 +176,8 @@ pub struct ThreadMap {
     pub set: ThreadSet,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Location {
     pub role: Role,
     /// The innermost frame in the user's own code.
@@ -178,7 +202,8 @@ pub struct Location {
     pub callers: Vec<SourceFrame>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     #[default]
@@ -194,6 +219,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SourceFrame {
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -209,20 +235,23 @@ pub struct SourceFrame {
     pub offset: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SourceLine {
     pub text: String,
     /// The bytes of `text` to underline.
     pub span: Range<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PtxLine {
     pub line: u32,
     pub instruction: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Warning,
@@ -235,5 +264,18 @@ impl Severity {
             Severity::Warning => "warning",
             Severity::Error => "error",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use schemars::generate::SchemaSettings;
+
+    #[test]
+    fn the_published_schema_is_current() {
+        let schema =
+            SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<super::Report>();
+        let text = serde_json::to_string_pretty(&schema).unwrap() + "\n";
+        snapbox::assert_data_eq!(text, snapbox::file!["../../../docs/report.schema.json": Text].raw());
     }
 }

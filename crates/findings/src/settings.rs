@@ -14,6 +14,7 @@ pub const LOG_VARIABLE: &str = "WARPGRIND_LOG";
 pub const MODELS: [&str; 7] = ["h100", "a100", "t4", "rtx4090", "940mx", "gtx280", "c1060"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Check {
     Memory,
@@ -43,9 +44,11 @@ impl Check {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
+    #[default]
     Cpu,
     Gpu,
 }
@@ -84,7 +87,7 @@ pub struct Settings {
     pub kernel_timeout_ms: Option<u64>,
     /// A `regex-lite` pattern, searched for in a kernel's mangled and demangled names.
     pub kernel: Option<String>,
-    /// These two count the launches of a process that match `kernel`.
+    /// `launch_skip` and `launch_count` count the launches of one process that match `kernel`.
     pub launch_skip: u64,
     pub launch_count: Option<u64>,
     pub keep_going: bool,
@@ -118,7 +121,7 @@ impl Settings {
         self.checks.contains(&check)
     }
 
-    /// The ways to the channel's file.
+    /// The paths under which a process may find the channel's file, in the order in which to try them.
     pub fn channel_paths(&self) -> [PathBuf; 2] {
         [self.channel.join(crate::CHANNEL_FILE), self.channel_link.clone()]
     }
@@ -126,7 +129,7 @@ impl Settings {
     /// The environment variables that are lists with colons, and the item that each must hold in a checked process.
     pub fn list_items(&self) -> impl Iterator<Item = (&'static str, &OsStr)> {
         let is_virtual = self.backend == Backend::Cpu || self.simulated_runtime.is_some();
-        let stubs = is_virtual.then_some(("LD_LIBRARY_PATH", self.stubs.as_ref()));
+        let stubs = if is_virtual { Some(("LD_LIBRARY_PATH", self.stubs.as_ref())) } else { None };
         // AddressSanitizer refuses to start unless it is the first library.
         let sanitizer = ("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
         [("LD_PRELOAD", self.library.as_ref()), sanitizer].into_iter().chain(stubs)

@@ -6,6 +6,7 @@ use std::ops::Range;
 pub type Dim3 = [u32; 3];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ThreadId {
     pub block: Dim3,
     pub thread: Dim3,
@@ -13,6 +14,7 @@ pub struct ThreadId {
 
 /// Threads of one block, as sorted ranges of `x + blockDim.x * (y + blockDim.y * z)`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BlockThreads {
     pub block: Dim3,
     pub threads: Vec<Range<u32>>,
@@ -20,6 +22,7 @@ pub struct BlockThreads {
 
 /// A set of threads: its totals, and the members from the lowest few blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ThreadSet {
     pub thread_count: u64,
     pub block_count: u64,

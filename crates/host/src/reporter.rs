@@ -146,7 +146,7 @@ impl Reporter {
         };
         let identity = (&launch.shape.kernel, &launch.stack, &defect.place, partner, discriminant(&defect.problem));
         let id = FxBuildHasher.hash_one(identity);
-        self.found_error.fetch_or(problems::is_device_error(&defect.problem), Ordering::Relaxed);
+        self.found_error.fetch_or(defect.problem.severity() == findings::Severity::Error, Ordering::Relaxed);
         self.once(id, defect.count, || Event::DeviceDefect { id, launch: launch.clone(), defect, ends_context });
     }
 

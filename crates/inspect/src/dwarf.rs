@@ -8,7 +8,7 @@ use ptx::{DebugUnit, FileId, Section};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// Deeper entries are dropped, so that what walks the tree can recurse.
+/// Deeper entries are left out, so that code which walks the tree can recurse.
 const MAX_DEPTH: usize = 200;
 /// Damaged entries may all name one long list.
 const MAX_RANGES: usize = 1 << 22;
@@ -60,6 +60,8 @@ pub(crate) struct Entry {
 #[derive(Debug, Default)]
 pub(crate) struct Unit {
     pub entries: Vec<Entry>,
+    /// Why some of the DWARF is missing from `entries`.
+    pub omission: Option<String>,
 }
 
 impl Entry {
@@ -76,17 +78,21 @@ impl Entry {
 impl Unit {
     /// Keeps what comes before any damage.
     pub fn read(source: &DebugUnit) -> Unit {
-        let mut reading = Reading { source, names: Vec::new(), entries: Vec::new(), offsets: Vec::new(), ranges: 0 };
+        let mut reading =
+            Reading { source, names: Vec::new(), entries: Vec::new(), offsets: Vec::new(), ranges: 0, omission: None };
         let sections: FxHashMap<_, _> = source.sections.iter().map(|it| (&*it.name, reading.relocate(it))).collect();
         let section = |id: gimli::SectionId| {
             gimli::Result::Ok(Reader::new(sections.get(id.name()).map_or(&[], Vec::as_slice), LittleEndian))
         };
-        let _ = gimli::Dwarf::load(section).and_then(|dwarf| reading.units(&dwarf));
-        let Reading { mut entries, offsets, .. } = reading;
+        if let Err(error) = gimli::Dwarf::load(section).and_then(|dwarf| reading.units(&dwarf)) {
+            reading.omission.get_or_insert(format!("it is damaged ({error})"));
+        }
+        let Reading { mut entries, offsets, omission, .. } = reading;
+        debug_assert_eq!(entries.len(), offsets.len());
         for reference in entries.iter_mut().flat_map(|entry| [&mut entry.ty, &mut entry.origin]) {
             *reference = reference.and_then(|offset| offsets.binary_search(&offset).ok());
         }
-        Unit { entries }
+        Unit { entries, omission }
     }
 
     pub fn children(&self, index: usize) -> impl Iterator<Item = (usize, &Entry)> {
@@ -107,6 +113,7 @@ struct Reading<'a> {
     entries: Vec<Entry>,
     offsets: Vec<usize>,
     ranges: usize,
+    omission: Option<String>,
 }
 
 impl Reading<'_> {
@@ -137,8 +144,11 @@ impl Reading<'_> {
 
     fn span(&mut self, begin: u64, end: u64) -> gimli::Result<Option<Span>> {
         self.ranges += 1;
-        let span = self.name(begin).zip(self.name(end));
-        (self.ranges < MAX_RANGES).then_some(span).ok_or(gimli::Error::TooManyIterations)
+        if self.ranges > MAX_RANGES {
+            self.omission = Some(format!("it has more than {MAX_RANGES} ranges of addresses"));
+            return Err(gimli::Error::TooManyIterations);
+        }
+        Ok(self.name(begin).zip(self.name(end)))
     }
 
     fn units(&mut self, dwarf: &gimli::Dwarf<Reader<'_>>) -> gimli::Result<()> {
@@ -148,9 +158,11 @@ impl Reading<'_> {
             let mut parents: Vec<usize> = Vec::new();
             let mut cursor = header.entries(&abbreviations);
             while let Some(found) = cursor.next_dfs()? {
-                let Some(depth) = usize::try_from(found.depth()).ok().filter(|&depth| depth < MAX_DEPTH) else {
+                let Ok(depth) = usize::try_from(found.depth()) else { continue };
+                if depth >= MAX_DEPTH {
+                    self.omission.get_or_insert_with(|| format!("it has entries nested more than {MAX_DEPTH} deep"));
                     continue;
-                };
+                }
                 let mut entry = Entry { tag: Some(found.tag()), ..Entry::default() };
                 for attribute in found.attrs() {
                     self.attribute(dwarf, &header, attribute, &mut entry)?;
@@ -162,7 +174,9 @@ impl Reading<'_> {
                 }
                 let index = self.entries.len();
                 parents.truncate(depth);
-                parents.last().inspect(|&&parent| self.entries[parent].children.push(index));
+                if let Some(&parent) = parents.last() {
+                    self.entries[parent].children.push(index);
+                }
                 parents.push(index);
                 self.offsets.push(found.offset().to_unit_section_offset(&header).0);
                 self.entries.push(entry);

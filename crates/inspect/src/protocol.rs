@@ -209,6 +209,8 @@ pub struct Stop {
     pub frames: Vec<Frame>,
     /// How often each breakpoint has been hit in this process.
     pub hits: Vec<(u32, u64)>,
+    /// Says what cannot be seen of this kernel.
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

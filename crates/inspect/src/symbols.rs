@@ -23,13 +23,14 @@ pub(crate) type Handle = (Arc<Unit>, usize);
 
 #[derive(Default)]
 pub(crate) struct Index {
-    /// Those with code, by the function's name in the PTX.
+    /// The functions that have code, by the function's name in the PTX.
     subprograms: FxHashMap<Arc<str>, Vec<Handle>>,
     /// By the variable's name in the PTX.
     pub variables: FxHashMap<Arc<str>, Handle>,
     pub types: FxHashMap<String, Handle>,
-    /// The enum and the value of each, by its full name and by its last.
+    /// Each enumerator's enum and value, by its qualified name and by its plain one.
     pub enumerators: FxHashMap<String, (Handle, i64)>,
+    omission: Option<String>,
 }
 
 pub(crate) struct FunctionIndex {
@@ -57,6 +58,9 @@ impl FunctionIndex {
 
 impl Index {
     fn add(&mut self, unit: &Arc<Unit>) {
+        if self.omission.is_none() {
+            self.omission.clone_from(&unit.omission);
+        }
         for (index, entry) in unit.entries.iter().enumerate() {
             let (handle, name) = (|| (unit.clone(), index), unit.inherited(index, |it| it.name.clone()));
             let is_type =
@@ -101,6 +105,12 @@ impl Symbols {
     /// Whether the function was built with `-G`.
     pub fn has_variables(&self, function: FunctionId) -> bool {
         self.function(function).subprogram.is_some()
+    }
+
+    /// Tells the user if some of the module's DWARF was not read.
+    pub fn warning(&self) -> Option<String> {
+        let why = self.index().omission.as_ref()?;
+        Some(format!("Variables may be missing: this kernel's debug information was read only in part, since {why}."))
     }
 
     pub fn return_type(&self, function: FunctionId) -> Option<Type> {

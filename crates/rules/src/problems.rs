@@ -14,11 +14,6 @@ pub fn checks_of(problem: &HostProblem) -> &'static [Check] {
     }
 }
 
-pub fn is_device_error(problem: &DeviceProblem) -> bool {
-    !matches!(problem, DeviceProblem::Race(race) if race.excuse.is_some())
-        && !matches!(problem, DeviceProblem::WatchdogForecast { .. })
-}
-
 /// The last bytes of an upload seldom land late enough to matter.
 pub fn is_stream_race_an_error(race: &StreamRace) -> bool {
     !matches!(race.accesses[1].actor, StreamActor::Upload(_))

@@ -4,7 +4,7 @@
 use crate::code::{Order, Scope, Site};
 use crate::lanes::{GROUP_LANES, Lanes};
 use crate::memory::{Object, Spread};
-use findings::{AccessKind, MemoryObject, MemorySpace, UseKind};
+use findings::{AccessKind, DeviceProblem, MemoryObject, MemorySpace, UseKind};
 use std::sync::Arc;
 
 /// Which events the engine must produce. What is off costs nothing.
@@ -203,18 +203,14 @@ pub enum Violation<'a> {
     BadFree {
         address: u64,
     },
-    StackOverflow {
-        limit: u64,
-        needed: u64,
-        depth: u32,
-    },
+    /// A problem that the engine describes in full. It is reported if the check of its kind is on.
+    Problem(DeviceProblem),
     AssertFailed {
         expression: &'a str,
         file: &'a str,
         line: u32,
         function: &'a str,
     },
-    Trap,
     /// `detail` is the offset that was read, or the absent lane.
     UndefinedUse {
         usage: UseKind,

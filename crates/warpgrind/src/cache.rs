@@ -27,7 +27,7 @@ pub fn provide_libraries(settings: &mut Settings) -> Result<Option<TempDir>, Exp
     {
         match files::scratch_folder_in(&place).and_then(|folder| unpack(folder.path(), settings).map(|()| folder)) {
             Ok(folder) => return Ok(Some(folder)),
-            Err(error) => crate::text::push_new(&mut refusals, format!("{}: {error}", place.display())),
+            Err(error) => crate::lists::push_new(&mut refusals, format!("{}: {error}", place.display())),
         }
     }
     Err(Explanation {

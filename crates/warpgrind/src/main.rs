@@ -9,6 +9,7 @@ mod diagnose;
 mod doctor;
 mod explain;
 mod files;
+mod lists;
 mod machine;
 mod merge;
 mod occupancy;
@@ -31,6 +32,7 @@ use std::process::ExitCode;
 use verdict::Exit;
 
 fn main() -> ExitCode {
+    env_logger::init_from_env(findings::LOG_VARIABLE);
     match Cli::from_environment().and_then(dispatch) {
         Ok(exit) => exit.take(),
         Err(error)

@@ -1,17 +1,18 @@
 //! `warpgrind report`: saved reports, merged into one and rendered again.
 
 use crate::files::Claims;
+use crate::lists::{fold_by_key, unique};
 use crate::options::{OutputOptions, ReportOptions};
 use crate::output::Outputs;
 use crate::profile::{self, diff::Diff};
 use crate::suppress::Suppressions;
-use crate::text::{self, push_new, unique};
+use crate::text;
 use crate::verdict::{self, Exit};
 use anyhow::{Context, Result, ensure};
 use findings::{Finding, ProfileSet, REPORT_VERSION, Report, Status};
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::io::Write;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 
 pub fn report(options: &ReportOptions) -> Result<Exit> {
@@ -87,8 +88,7 @@ pub fn render_again(
     let is_single = reports.len() == 1;
     let mut merged = reports.into_iter().reduce(merge).unwrap_or_default();
     if !is_single {
-        merged.findings = fold_equal(merged.findings);
-        (merged.unchecked, merged.notes) = (unique(merged.unchecked), unique(merged.notes));
+        fold_equal(&mut merged);
     }
     suppressions.apply(&mut merged);
     merged.set = merged.set.map(|stored| set.unwrap_or(stored));
@@ -111,36 +111,36 @@ fn load(file: &Path) -> Result<Report> {
     Ok(serde_json::from_value(json)?)
 }
 
-fn unite<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
-    more.into_iter().for_each(|item| push_new(list, item));
+/// Folds what [`merge`] has put one after the other.
+fn fold_equal(report: &mut Report) {
+    report.findings = fold_by_key(take(&mut report.findings), |finding| finding.fingerprint.clone(), add_finding);
+    for finding in &mut report.findings {
+        finding.ranks = unique(take(&mut finding.ranks));
+        finding.tests = unique(take(&mut finding.tests));
+    }
+    report.findings.sort_by_key(|finding| Reverse(finding.severity));
+    report.unchecked = unique(take(&mut report.unchecked));
+    report.failures = unique(take(&mut report.failures));
+    report.positions = unique(take(&mut report.positions));
+    report.notes = unique(take(&mut report.notes));
+    report.ranks = unique(take(&mut report.ranks));
+    profile::fold_equal(report);
 }
 
-/// Makes one finding of those with one fingerprint.
-fn fold_equal(findings: Vec<Finding>) -> Vec<Finding> {
-    let (mut folded, mut positions) = (Vec::<Finding>::new(), HashMap::new());
-    for finding in findings {
-        let position = *positions.entry(finding.fingerprint.clone()).or_insert(folded.len());
-        let Some(known) = folded.get_mut(position) else {
-            folded.push(finding);
-            continue;
-        };
-        if finding.severity > known.severity {
-            (known.severity, known.explanation) = (finding.severity, finding.explanation);
-        }
-        known.count = known.count.saturating_add(finding.count);
-        known.ranks.extend(finding.ranks);
-        known.tests.extend(finding.tests);
+fn add_finding(sum: &mut Finding, finding: Finding) {
+    if finding.severity > sum.severity {
+        (sum.severity, sum.explanation) = (finding.severity, finding.explanation);
     }
-    for finding in &mut folded {
-        (finding.ranks, finding.tests) = (unique(finding.ranks.drain(..)), unique(finding.tests.drain(..)));
-    }
-    folded.sort_by_key(|finding| Reverse(finding.severity));
-    folded
+    sum.count = sum.count.saturating_add(finding.count);
+    sum.ranks.extend(finding.ranks);
+    sum.tests.extend(finding.tests);
 }
 
-/// The findings, the unchecked parts and the notes are only put one after the other.
-fn merge(mut all: Report, mut next: Report) -> Report {
-    profile::merge(&mut all, &mut next);
+/// Sums the counts. The lists are only put one after the other, so that many reports take linear time.
+fn merge(mut all: Report, next: Report) -> Report {
+    all.set = all.set.max(next.set);
+    all.kernels.extend(next.kernels);
+    all.advice.extend(next.advice);
     all.findings.extend(next.findings);
     if all.program.exit_code == Some(0) {
         (all.program.exit_code, all.program.signal) = (next.program.exit_code, next.program.signal);
@@ -153,9 +153,9 @@ fn merge(mut all: Report, mut next: Report) -> Report {
     // A check counts as done only if every run had it.
     all.checks.retain(|check| next.checks.contains(check));
     all.unchecked.extend(next.unchecked);
-    unite(&mut all.failures, next.failures);
-    unite(&mut all.positions, next.positions);
+    all.failures.extend(next.failures);
+    all.positions.extend(next.positions);
     all.notes.extend(next.notes);
-    unite(&mut all.ranks, next.ranks);
+    all.ranks.extend(next.ranks);
     all
 }

@@ -3,7 +3,7 @@
 use crate::source::names;
 use crate::text;
 use anyhow::{Context, Result, bail};
-use findings::{Finding, Kind, Report, SourceFrame};
+use findings::{Finding, Kind, Report};
 use regex_lite::Regex;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -13,13 +13,15 @@ use std::path::{Path, PathBuf};
 pub enum Condition {
     Kind(Vec<Kind>),
     Kernel(Regex),
-    /// The same, for a name without a wildcard.
+    /// As `Kernel`, for a name without a wildcard.
     KernelNamed(String),
-    /// Of the blamed place, as is the line.
+    /// `File` and `Line` test the blamed place.
     File(Regex),
     Line(u32),
     /// Any function or binary in any of its stacks, or the API function.
     Frame(Regex),
+    /// As `Frame`, for a name without a wildcard.
+    FrameNamed(String),
     Error(u32),
     Fingerprint(String),
 }
@@ -46,6 +48,9 @@ impl Suppressions {
     }
 
     pub fn apply(&self, report: &mut Report) {
+        if self.0.is_empty() {
+            return;
+        }
         // A written file has a rule for each finding, so each finding is tried only against those that can name it.
         let mut rules: HashMap<Option<&str>, Vec<&[Condition]>> = HashMap::new();
         for rule in &self.0 {
@@ -53,8 +58,10 @@ impl Suppressions {
         }
         let before = report.findings.len();
         report.findings.retain(|finding| {
-            let plain_kernel = finding.kernel.as_deref().map(names::without_templates);
-            let keys = [None, Some(&*finding.fingerprint), finding.kernel.as_deref(), plain_kernel.as_deref()];
+            let own_names = frame_names(finding).chain(&finding.kernel);
+            let own_names: Vec<_> = own_names.flat_map(|name| [name.clone(), names::without_templates(name)]).collect();
+            let mut keys = vec![None, Some(finding.fingerprint.as_str())];
+            keys.extend(own_names.iter().map(|name| Some(name.as_str())));
             let mut candidates = keys.iter().filter_map(|key| rules.get(key)).flatten();
             !candidates.any(|rule| rule.iter().all(|condition| condition.holds(finding)))
         });
@@ -65,36 +72,41 @@ impl Suppressions {
 impl Condition {
     fn exact_name(&self) -> Option<&str> {
         match self {
-            Condition::KernelNamed(name) | Condition::Fingerprint(name) => Some(name),
+            Condition::KernelNamed(name) | Condition::FrameNamed(name) | Condition::Fingerprint(name) => Some(name),
             _ => None,
         }
     }
 
     fn holds(&self, finding: &Finding) -> bool {
-        let locations = &finding.explanation.locations;
-        let blamed = locations.first().map(|location| &location.frame);
+        let blamed = finding.explanation.locations.first().map(|location| &location.frame);
         let names_it = |pattern: &Regex, name: &String| {
             pattern.is_match(name) || pattern.is_match(&names::without_templates(name))
         };
         match self {
             Condition::Kind(kinds) => kinds.contains(&finding.kind),
             Condition::Kernel(pattern) => finding.kernel.iter().any(|kernel| names_it(pattern, kernel)),
-            Condition::KernelNamed(name) => {
-                finding.kernel.iter().any(|kernel| kernel == name || names::without_templates(kernel) == *name)
-            }
+            Condition::KernelNamed(wanted) => finding.kernel.iter().any(|kernel| is_named(kernel, wanted)),
             Condition::File(pattern) => {
                 blamed.and_then(|frame| frame.file.as_ref()).is_some_and(|file| pattern.is_match(file))
             }
             Condition::Line(line) => blamed.is_some_and(|frame| frame.line == Some(*line)),
-            Condition::Frame(pattern) => {
-                let frames = locations.iter().flat_map(|at| at.callees.iter().chain([&at.frame]).chain(&at.callers));
-                let frames = frames.flat_map(|frame: &SourceFrame| frame.function.iter().chain(&frame.binary));
-                frames.chain(&finding.facts.call).any(|name| names_it(pattern, name))
-            }
+            Condition::Frame(pattern) => frame_names(finding).any(|name| names_it(pattern, name)),
+            Condition::FrameNamed(wanted) => frame_names(finding).any(|name| is_named(name, wanted)),
             Condition::Error(number) => finding.facts.error == Some(*number),
             Condition::Fingerprint(fingerprint) => finding.fingerprint == *fingerprint,
         }
     }
+}
+
+/// The functions and binaries in a finding's stacks, and its API function.
+fn frame_names(finding: &Finding) -> impl Iterator<Item = &String> {
+    let locations = finding.explanation.locations.iter();
+    let frames = locations.flat_map(|at| at.callees.iter().chain([&at.frame]).chain(&at.callers));
+    frames.flat_map(|frame| frame.function.iter().chain(&frame.binary)).chain(&finding.facts.call)
+}
+
+fn is_named(name: &str, wanted: &str) -> bool {
+    name == wanted || names::without_templates(name) == wanted
 }
 
 /// `*` stands for any text. `start` is what may come before the pattern.
@@ -131,6 +143,7 @@ fn condition(word: &str) -> Result<Condition> {
         }
         ("kernel", name) if !name.contains('*') => Condition::KernelNamed(name.into()),
         ("kernel", pattern) => Condition::Kernel(wildcard("^", pattern)?),
+        ("function", name) if !name.contains('*') => Condition::FrameNamed(name.into()),
         ("function", pattern) => Condition::Frame(wildcard("^", pattern)?),
         ("file", pattern) => Condition::File(wildcard("(^|/)", pattern)?),
         ("line", number) => Condition::Line(number.parse().with_context(|| format!("`{number}` is no line number"))?),

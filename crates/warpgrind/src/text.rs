@@ -1,11 +1,9 @@
 //! Reading users' text, and the small pieces of English that messages share.
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
-use std::hash::Hash;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -79,17 +77,4 @@ pub fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 /// A command as it would be typed into a shell.
 pub fn shell_line(words: &[String]) -> String {
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| words.join(" "))
-}
-
-/// Each item once, in the order of first appearance.
-pub fn unique<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
-}
-
-/// For short lists only, since it searches the whole list.
-pub fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) {
-    if !list.contains(&item) {
-        list.push(item);
-    }
 }

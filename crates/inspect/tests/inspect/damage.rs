@@ -64,6 +64,20 @@ fn with_sections(change: impl FnOnce(&mut Vec<ptx::Section>)) -> ptx::Module {
     module
 }
 
+fn warning(module: ptx::Module) -> Option<String> {
+    Symbols::new(Arc::new(module), Vec::new()).warning()
+}
+
+#[test]
+fn only_damaged_dwarf_gets_a_warning() {
+    assert_eq!(warning(MODULE.clone()), None);
+    let halved = with_sections(|sections| {
+        let info = &mut sections.iter_mut().find(|section| section.name == ".debug_info").unwrap().bytes;
+        info.truncate(info.len() / 2);
+    });
+    assert!(warning(halved).unwrap().contains("damaged"));
+}
+
 #[test]
 fn whole_dwarf_gives_the_sources_declarations() {
     let expected =
@@ -72,7 +86,7 @@ fn whole_dwarf_gives_the_sources_declarations() {
 }
 
 #[test]
-fn endless_nesting_is_cut_off() {
+fn endless_nesting_is_cut_off_with_a_warning() {
     let nested = with_sections(|sections| {
         sections.iter_mut().for_each(|section| section.references.clear());
         let mut replace =
@@ -81,6 +95,7 @@ fn endless_nesting_is_cut_off() {
         replace(".debug_abbrev", vec![1, 0x0b, 1, 0, 0, 0]);
         replace(".debug_info", [&100_007u32.to_le_bytes()[..], &[2, 0, 0, 0, 0, 0, 8], &[1; 100_000]].concat());
     });
+    assert!(warning(nested.clone()).unwrap().contains("nested more than 200 deep"));
     assert!(explore(nested).contains("arg2: float *"), "the mangled name still tells the arguments' types");
 }
 

@@ -147,7 +147,6 @@ mod tests {
         assert!(compared > 400 && faults.is_empty(), "of {compared} functions: {faults:#?}");
     }
 
-    /// `BLESS=1` writes the page afresh.
     #[test]
     fn the_page_of_supported_calls_is_up_to_date() {
         let have: BTreeSet<&str> = ENTRIES.keys().map(|name| public_name(name)).chain([SELF_SUFFICIENT]).collect();
@@ -168,9 +167,6 @@ mod tests {
             }
         }
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/supported-calls.md");
-        if std::env::var_os("BLESS").is_some() {
-            std::fs::write(path, &page).unwrap();
-        }
-        assert!(std::fs::read_to_string(path).unwrap() == page, "run this test with BLESS=1");
+        snapbox::assert_data_eq!(page, snapbox::Data::read_from(path.as_ref(), None).raw());
     }
 }

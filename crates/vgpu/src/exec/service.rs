@@ -6,8 +6,7 @@ use crate::code::{Op, Origin, Reg, Service, Value};
 use crate::lanes::Lanes;
 use crate::launch::Failure;
 use crate::observer::Violation;
-use findings::Fault;
-use findings::UseKind;
+use findings::{DeviceProblem, Fault, UseKind};
 
 const MAX_STRING: u64 = 1 << 20;
 const SERVICE_COST: u64 = 1500;
@@ -40,7 +39,9 @@ impl Exec<'_> {
                     }
                 }
             }
-            Service::Trap => self.fail(self.active, &Violation::Trap, Failure::Fault(Fault::Trap)),
+            Service::Trap => {
+                self.fail(self.active, &Violation::Problem(DeviceProblem::Trap), Failure::Fault(Fault::Trap))
+            }
             Service::Sleep => {
                 let nanoseconds = self.first_value(sources[0]).0.min(1_000_000);
                 self.blocks[self.group.rank].cycles +=
@@ -80,7 +81,7 @@ impl Exec<'_> {
         if needed > limit {
             self.fail(
                 self.active,
-                &Violation::StackOverflow { limit, needed, depth },
+                &Violation::Problem(DeviceProblem::StackOverflow { limit, needed, depth }),
                 Failure::Fault(Fault::StackOverflow),
             );
         }

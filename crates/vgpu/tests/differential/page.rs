@@ -4,7 +4,7 @@ use crate::{FORMS, Form, POOL_BYTES, run};
 use ptx::Opcode;
 use warpgrind_vgpu::REFUSED_OPCODES;
 
-const MARKER: &str = "<!-- The rest is generated: BLESS=1 cargo test -p warpgrind-vgpu page -->\n";
+const MARKER: &str = "<!-- The rest is generated: SNAPSHOTS=overwrite cargo test -p warpgrind-vgpu page -->\n";
 
 /// Forms of otherwise supported instructions, each with an example.
 const REFUSED_FORMS: &[(&str, &str)] = &[
@@ -68,10 +68,9 @@ fn the_page_is_current() {
     );
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/instructions.md");
     let page = std::fs::read_to_string(path).unwrap();
-    let (written, rest) = page.split_once(MARKER).unwrap();
-    if std::env::var_os("BLESS").is_some() {
-        std::fs::write(path, [written, MARKER, &generated].concat()).unwrap();
-    } else {
-        assert_eq!(rest, generated, "run this test with BLESS=1");
-    }
+    let (written, _) = page.split_once(MARKER).unwrap();
+    snapbox::assert_data_eq!(
+        [written, MARKER, &generated].concat(),
+        snapbox::Data::read_from(path.as_ref(), None).raw()
+    );
 }

@@ -65,6 +65,7 @@ pub struct Core {
     history: History,
     /// The findings that this run has stopped at.
     told: Vec<Finding>,
+    shown_warning: Option<String>,
     wants_interrupt: bool,
     last_point: u32,
     last_connection: u32,
@@ -109,6 +110,7 @@ impl Core {
             leaving: None,
             history: History::default(),
             told: Vec::new(),
+            shown_warning: None,
             wants_interrupt: false,
             last_point: 0,
             last_connection: 0,
@@ -279,6 +281,16 @@ impl Core {
         self.told.extend(findings.iter().cloned());
         (self.stopped, self.wants_interrupt) = (Some(Stopped { connection, stop, findings, host }), false);
         Some(())
+    }
+
+    /// The present stop's warning, unless it is the one that was shown last.
+    pub fn new_warning(&mut self) -> Option<String> {
+        let warning = self.stopped.as_ref()?.stop.warning.clone()?;
+        if self.shown_warning.as_ref() == Some(&warning) {
+            return None;
+        }
+        self.shown_warning = Some(warning.clone());
+        Some(warning)
     }
 
     /// Deletes the temporary breakpoints that the stop is at. Call once the stop has been shown.

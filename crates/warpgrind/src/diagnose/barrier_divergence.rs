@@ -1,7 +1,7 @@
 //! Threads of one block that wait at different barriers.
 
 use super::Draft;
-use super::phrases::{threads_do, which_threads};
+use super::phrases::threads_do;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
 use findings::{DevicePlace, Kind, Role, ThreadSet};
@@ -14,7 +14,7 @@ pub fn describe(at: &KernelScene, others: &[(DevicePlace, ThreadSet)]) -> Draft 
         at.scene.device(Role::Barrier, place, Focus::Call("sync")).labelled(label)
     };
     let message = format!("only part of a block reaches this barrier in `{}`", at.kernel());
-    let elsewhere = others.first().and_then(|(_, threads)| which_threads(threads, &at.launch.shape));
+    let elsewhere = others.first().and_then(|(_, threads)| at.scene.numbering.which_threads(threads, &at.launch.shape));
     Draft::new(Kind::BarrierDivergence, message, barrier(&at.defect.place, &at.defect.threads, ""))
         .places(others.iter().map(|(place, threads)| barrier(place, threads, " instead")))
         .places(at.launched())

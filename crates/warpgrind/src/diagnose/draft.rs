@@ -2,7 +2,8 @@
 
 use crate::source::{is_library_file, names};
 use findings::{
-    BadAccess, DevicePlace, Explanation, Facts, Finding, Kind, Location, MemoryObject, Role, Severity, ThreadSet,
+    BadAccess, DevicePlace, Explanation, Facts, Finding, Kind, Location, MemoryObject, MissingOrder, Role, Severity,
+    ThreadSet,
 };
 use std::path::Path;
 
@@ -19,12 +20,12 @@ pub struct Draft {
     pub threads: Option<ThreadSet>,
     /// The instruction to blame, in a kernel.
     pub place: Option<DevicePlace>,
-    /// The access whose address this defect left undefined.
+    /// For an undefined read, the access that used the value in its address.
     pub undefined_address: Option<DevicePlace>,
-    /// Races are one bug only if one remedy mends them.
-    pub remedy: &'static str,
-    /// Where the program first saw the error that this caused.
-    pub aftermath: Option<String>,
+    /// What a race lacks, if that sets it apart from other races on the same line or object.
+    pub missing_order: Option<MissingOrder>,
+    /// Says where the program first saw the sticky error that this defect caused.
+    pub sticky_note: Option<String>,
 }
 
 impl Draft {
@@ -50,8 +51,8 @@ impl Draft {
             threads: None,
             place: None,
             undefined_address: None,
-            remedy: "",
-            aftermath: None,
+            missing_order: None,
+            sticky_note: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Draft;
 use super::scene::KernelScene;
 use crate::profile::figures::{brief, three_digits};
-use findings::{Kind, Severity};
+use findings::Kind;
 
 fn time(milliseconds: f64) -> String {
     if milliseconds < 1e3 { three_digits(milliseconds) + " ms" } else { three_digits(milliseconds / 1e3) + " s" }
@@ -21,7 +21,7 @@ pub fn describe(at: &KernelScene, microseconds: u64, limit_ms: u64, arithmetic: 
     let mut launched = at.launched().into_iter();
     let mut blamed = launched.next().unwrap_or_default();
     blamed.label = blamed.title.take();
-    let mut draft = Draft::new(Kind::Watchdog, message, blamed)
+    Draft::new(Kind::Watchdog, message, blamed)
         .places(launched)
         .note(note)
         .help("split the work into shorter launches, or use a GPU that drives no display".to_owned())
@@ -30,7 +30,5 @@ pub fn describe(at: &KernelScene, microseconds: u64, limit_ms: u64, arithmetic: 
              `reg add HKLM\\SYSTEM\\CurrentControlSet\\Control\\GraphicsDrivers /v TdrDelay /t REG_DWORD /d 60`"
                 .to_owned(),
         )
-        .help("under X11, put `Option \"Interactive\" \"off\"` in the Device section of xorg.conf".to_owned());
-    draft.finding.severity = Severity::Warning;
-    draft
+        .help("under X11, put `Option \"Interactive\" \"off\"` in the Device section of xorg.conf".to_owned())
 }

@@ -2,11 +2,12 @@
 
 use super::relations::{self, Cause};
 use super::{Draft, where_is};
+use crate::lists::unique;
 use crate::source::names;
-use crate::text::{counted, listed, unique};
+use crate::text::{counted, listed};
 use findings::{Finding, Kind, Role, Severity};
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 /// How many further places of one bug a note lists.
 const MAX_RELATIVES: usize = 5;
@@ -52,7 +53,8 @@ fn gather<'a>(members: impl Iterator<Item = Member<'a>>) -> Vec<Bug<'a>> {
     for member in members {
         let (draft, kind) = (member.draft, member.draft.finding.kind);
         let links = relations::all_links(draft, member.sites);
-        let related = links.iter().filter_map(|&link| first_bug_with.get(&(kind, draft.remedy, link)).copied()).min();
+        let related =
+            links.iter().filter_map(|&link| first_bug_with.get(&(kind, draft.missing_order, link)).copied()).min();
         let index = *bug_at.entry((kind, member.sites)).or_insert(related.unwrap_or(bugs.len()));
         if index == bugs.len() {
             let failed_allocation =
@@ -63,7 +65,7 @@ fn gather<'a>(members: impl Iterator<Item = Member<'a>>) -> Vec<Bug<'a>> {
             }
         }
         for link in links.into_iter().filter(|&link| relations::makes_one_bug(draft, link)) {
-            let first: &mut usize = first_bug_with.entry((kind, draft.remedy, link)).or_insert(index);
+            let first: &mut usize = first_bug_with.entry((kind, draft.missing_order, link)).or_insert(index);
             *first = index.min(*first);
         }
         bugs[index].members.push(member);
@@ -75,20 +77,24 @@ fn gather<'a>(members: impl Iterator<Item = Member<'a>>) -> Vec<Bug<'a>> {
 }
 
 /// Hands each bug that follows from another to the first such cause.
-fn without_consequences(mut bugs: Vec<Bug>) -> Vec<Bug> {
-    let mut causes: HashMap<Cause, Vec<(usize, &Draft)>> = HashMap::new();
+fn without_consequences<'a>(mut bugs: Vec<Bug<'a>>) -> Vec<Bug<'a>> {
+    let mut causes: HashMap<Cause, VecDeque<(usize, &Draft)>> = HashMap::new();
     for (index, bug) in bugs.iter().enumerate() {
         for member in &bug.members {
             for role in relations::as_causes(member.draft) {
-                causes.entry(role).or_default().push((index, member.draft));
+                causes.entry(role).or_default().push_back((index, member.draft));
             }
         }
     }
     for index in (0..bugs.len()).rev() {
         let effect = bugs[index].members[0].draft;
-        let first_cause = |role: Cause| {
-            let candidates =
-                causes.get(&role)?.iter().take_while(|(other, _)| *other < index || !role.must_come_first());
+        let first_cause = |role: Cause<'a>| {
+            let candidates = causes.get_mut(&role)?;
+            // A bug that has become a note explains nothing, so no later search needs to pass it again.
+            while candidates.front().is_some_and(|(other, _)| bugs[*other].members.is_empty()) {
+                candidates.pop_front();
+            }
+            let candidates = candidates.iter().take_while(|(other, _)| *other < index || !role.must_come_first());
             let mut others = candidates.filter(|(other, _)| *other != index && !bugs[*other].members.is_empty());
             others.find(|(_, cause)| relations::explains(role, cause, effect)).map(|(other, _)| *other)
         };
@@ -103,6 +109,7 @@ fn without_consequences(mut bugs: Vec<Bug>) -> Vec<Bug> {
 
 impl Bug<'_> {
     fn finding(&self) -> Finding {
+        debug_assert!(!self.members.is_empty(), "a consequence gets no finding of its own");
         let drafts = || self.members.iter().map(|member| member.draft);
         let mut finding = self.members[0].draft.finding.clone();
         finding.count = drafts().map(|draft| draft.finding.count).sum();
@@ -113,11 +120,11 @@ impl Bug<'_> {
             finding.facts.bytes = Some(drafts().filter_map(|draft| draft.finding.facts.bytes).sum());
         }
 
-        let aftermath = drafts().find_map(|draft| draft.aftermath.clone());
+        let sticky_note = drafts().find_map(|draft| draft.sticky_note.clone());
         let failed_allocation = self.failed_allocation.map(|call| {
             format!("an allocation failed before this, at {}", where_is(&call.finding.explanation.locations[0].frame))
         });
-        let notes = [failed_allocation, self.other_memory(), self.other_places(), self.repeats(&finding), aftermath];
+        let notes = [failed_allocation, self.other_memory(), self.other_places(), self.repeats(&finding), sticky_note];
         finding.explanation.notes.extend(notes.into_iter().flatten());
         finding.explanation.notes.extend(self.consequences.iter().rev().take(MAX_RELATIVES).map(|effect| {
             let explanation = &effect.finding.explanation;
@@ -182,7 +189,7 @@ fn fingerprint(identity: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use findings::{Location, SourceFrame};
+    use findings::{DevicePlace, Location, MissingOrder, SourceFrame, ThreadSet};
 
     fn draft(kind: Kind, function: &str, lines: &[u32], object: u64) -> Draft {
         let at = |&line: &u32| Location {
@@ -252,7 +259,9 @@ mod tests {
                 draft(Kind::GlobalRace, "k", &[line + 2, line + 3], object),
                 draft(Kind::UseAfterFree, "k", &[line + 4], u64::MAX),
             ];
-            launch.iter_mut().for_each(|draft| draft.finding.launch = Some(number.into()));
+            for draft in &mut launch {
+                draft.finding.launch = Some(number.into());
+            }
             drafts.extend(launch);
         }
         let found = findings(&drafts, false);
@@ -260,6 +269,34 @@ mod tests {
         assert_eq!(counts(Kind::GlobalRace), [2; COUNT as usize]);
         assert_eq!(counts(Kind::UseAfterFree), [u64::from(COUNT)]);
         assert_eq!(found.len(), COUNT as usize + 1);
+    }
+
+    #[test]
+    fn very_many_defects_of_one_launch_find_their_causes() {
+        const COUNT: u32 = 20_000;
+        let mut drafts = Vec::new();
+        for number in 0..COUNT {
+            let access = Some(DevicePlace { ptx_line: number, ..Default::default() });
+            let mut read = draft(Kind::UninitializedRead, "k", &[2 * number], number.into());
+            let mut misaligned = draft(Kind::Misaligned, "k", &[2 * number + 1], number.into());
+            misaligned.threads = Some(ThreadSet { thread_count: number.into(), ..Default::default() });
+            (read.undefined_address, misaligned.place) = (access.clone(), access);
+            drafts.extend([read, misaligned]);
+        }
+        let found = findings(&drafts, false);
+        assert_eq!(found.len(), COUNT as usize);
+        for (number, read) in found.iter().enumerate() {
+            assert_eq!(read.explanation.notes, [format!("as a result, at a.cu:{}, misaligned", 2 * number + 1)]);
+        }
+    }
+
+    #[test]
+    fn races_on_one_line_are_one_bug_only_if_they_lack_the_same_order() {
+        let race =
+            |other_line, missing_order| Draft { missing_order, ..draft(Kind::GlobalRace, "k", &[3, other_line], 1) };
+        let (fence, scope) = (Some(MissingOrder::Fence), Some(MissingOrder::WiderScope));
+        assert_eq!(kinds(&[race(4, fence), race(5, fence)], false).len(), 1);
+        assert_eq!(kinds(&[race(4, fence), race(5, scope), race(6, None)], false).len(), 3);
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod invalid_pointer;
 mod launch_config;
 mod leak;
 mod misaligned;
+mod numbering;
 mod out_of_bounds;
 pub mod phrases;
 mod race;
@@ -28,6 +29,7 @@ mod use_after_free;
 mod warp_mask;
 
 pub use draft::Draft;
+pub use numbering::Numbering;
 pub use phrases::where_is;
 pub use scene::{IN_GRAPH, MemoryName, Scene};
 
@@ -74,6 +76,8 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
             forecast::describe(at, *microseconds, *limit_ms, *arithmetic, device)
         }
     };
+    debug_assert_eq!(draft.finding.kind, defect.problem.kind());
+    draft.finding.severity = defect.problem.severity();
     let first_thread = defect.threads.sample.first().and_then(|first| {
         let thread = phrases::thread_index(first.threads.first()?.start, launch.shape.block);
         Some(ThreadId { block: first.block, thread })

@@ -1,11 +1,9 @@
 //! Two threads of a launch that touch the same bytes with nothing to order them.
 
 use super::Draft;
-use super::phrases::{thread, triple, verb};
+use super::phrases::verb;
 use super::scene::{KernelScene, MemoryName, Worded};
-use findings::{
-    AccessKind, Kind, MemorySpace, MissingOrder, ObjectKind, Race, RaceExcuse, RacingAccess, Role, Severity,
-};
+use findings::{AccessKind, MemorySpace, MissingOrder, ObjectKind, Race, RaceExcuse, RacingAccess, Role};
 
 pub fn describe(at: &KernelScene, race: &Race) -> Draft {
     let [first, second] = &race.accesses;
@@ -15,9 +13,14 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
         race.object.as_ref().map(|object| at.scene.kernel_memory(at.launch, &second.place, object, second.kind));
     let alias =
         other.filter(|other| memory.identifier.is_some() && other.identifier.is_some() && other.phrase != *name);
+    let numbering = at.scene.numbering;
     let one_block = first.thread.block == second.thread.block;
     let side = |role, access: &RacingAccess, memory: &MemoryName, what: &str| {
-        let who = if one_block { format!("thread {}", triple(access.thread.thread)) } else { thread(access.thread) };
+        let who = if one_block {
+            format!("thread {}", numbering.triple(access.thread.thread))
+        } else {
+            numbering.thread(access.thread)
+        };
         let label = format!("{who} {}s {what}", verb(access.kind));
         at.scene.device(role, &access.place, memory.focus(access.kind)).labelled(label)
     };
@@ -25,7 +28,7 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
     let byte = format!("byte {} of {}", race.offset, if is_dynamic { "dynamic shared memory" } else { name });
     let actions = if [first.kind, second.kind].contains(&AccessKind::Read) { "read and write" } else { "write" };
     let (who, lack, remedy) = cause(race);
-    let kind = if race.space == MemorySpace::Shared { Kind::SharedRace } else { Kind::GlobalRace };
+    let kind = at.defect.problem.kind();
     let excuse = race.excuse.map(|excuse| match excuse {
         RaceExcuse::SameValue => "all writers store the same value, so this is only a warning".to_owned(),
         RaceExcuse::CheckedAgain => {
@@ -41,7 +44,7 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
             .places([side(Role::OtherAccess, second, alias.as_ref().unwrap_or(&memory), "the same byte")])
             .places(at.scene.history(race.object.as_ref(), name))
             .places(at.launched())
-            .note(one_block.then(|| format!("both threads are in block {}", triple(first.thread.block))))
+            .note(one_block.then(|| format!("both threads are in block {}", numbering.triple(first.thread.block))))
             .note(alias.as_ref().map(|alias| {
                 let reason = if is_dynamic {
                     "all `extern __shared__` arrays start at one address"
@@ -60,11 +63,10 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
             })
             .about(race.object.as_ref(), name);
     // Whether the two threads share a warp or a block is chance; a missing fence, scope or wait is another bug.
-    draft.remedy = match race.missing {
-        MissingOrder::Fence | MissingOrder::WiderScope | MissingOrder::AsyncWait => remedy,
-        _ => "",
+    draft.missing_order = match race.missing {
+        MissingOrder::Fence | MissingOrder::WiderScope | MissingOrder::AsyncWait => Some(race.missing),
+        MissingOrder::Barrier | MissingOrder::SyncWarp | MissingOrder::Atomic | MissingOrder::GridSync => None,
     };
-    draft.finding.severity = if race.excuse.is_some() { Severity::Warning } else { Severity::Error };
     (draft.finding.facts.access, draft.finding.facts.space) = (Some(first.kind), Some(race.space));
     draft.finding.facts.thread = Some(first.thread);
     draft

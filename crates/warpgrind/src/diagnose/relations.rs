@@ -3,9 +3,9 @@
 //! Both rules come as keys for hash maps, so that a run's defects need not be compared in pairs.
 
 use super::Draft;
-use findings::{Kind, MemorySpace, Severity, ThreadSet};
+use findings::{DevicePlace, Kind, MemorySpace, Severity, ThreadSet};
 
-/// A launch's number or an object's address, after the process that gives it meaning.
+/// A process, and a launch's number or an object's address in it.
 type Id = (usize, u64);
 
 /// Something that two defects can have in common.
@@ -39,7 +39,7 @@ pub fn all_links<'a>(draft: &'a Draft, sites: &'a [String]) -> Vec<Link<'a>> {
     links
 }
 
-/// Whether a later defect of the same kind and remedy, which shares `link` with `first`, needs no mend of its own.
+/// Whether a later defect of the same kind and missing order is the same bug as `first` if the two share `link`.
 pub fn makes_one_bug(first: &Draft, link: Link) -> bool {
     match first.finding.kind {
         Kind::SharedRace | Kind::GlobalRace => matches!(link, Link::Line(_) | Link::ObjectInLaunch(..)),
@@ -58,16 +58,18 @@ pub fn makes_one_bug(first: &Draft, link: Link) -> bool {
     }
 }
 
-/// What an error is, as far as other defects can follow from it.
+/// A role in which an error can be the cause of other defects.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Cause {
+pub enum Cause<'a> {
     RaceOn(Id),
-    /// In this process.
+    /// A call that this process made was refused.
     RefusedCall(usize),
     InLaunch(Kind, Id),
+    /// An undefined value went into the address of this access, in this launch.
+    UndefinedAddress(&'a DevicePlace, Id),
 }
 
-pub fn as_causes(draft: &Draft) -> Vec<Cause> {
+pub fn as_causes(draft: &Draft) -> Vec<Cause<'_>> {
     let (finding, mut causes) = (&draft.finding, Vec::new());
     if finding.severity != Severity::Error {
         return causes;
@@ -78,12 +80,15 @@ pub fn as_causes(draft: &Draft) -> Vec<Cause> {
     if finding.facts.error.is_some() && finding.kind != Kind::InvalidFree {
         causes.push(Cause::RefusedCall(draft.process));
     }
-    causes.extend(launch(draft).map(|launch| Cause::InLaunch(finding.kind, launch)));
+    if let Some(launch) = launch(draft) {
+        causes.push(Cause::InLaunch(finding.kind, launch));
+        causes.extend(draft.undefined_address.as_ref().map(|access| Cause::UndefinedAddress(access, launch)));
+    }
     causes
 }
 
 /// The errors whose mending could make `effect` go away, if [`explains`] agrees.
-pub fn possible_causes(effect: &Draft) -> Vec<Cause> {
+pub fn possible_causes(effect: &Draft) -> Vec<Cause<'_>> {
     let mut causes = Vec::new();
     // A read that overtakes its write, or follows a copy or launch that never happened, finds nothing there.
     if effect.finding.kind == Kind::UninitializedRead {
@@ -94,12 +99,19 @@ pub fn possible_causes(effect: &Draft) -> Vec<Cause> {
     }
     let in_launch = rules::causes::possible_causes(effect.finding.kind);
     if let Some(launch) = launch(effect) {
-        causes.extend(in_launch.iter().map(|&kind| Cause::InLaunch(kind, launch)));
+        for &kind in in_launch {
+            // An undefined value explains only the access whose address it went into.
+            if kind == Kind::UninitializedRead {
+                causes.extend(effect.place.as_ref().map(|access| Cause::UndefinedAddress(access, launch)));
+            } else {
+                causes.push(Cause::InLaunch(kind, launch));
+            }
+        }
     }
     causes
 }
 
-impl Cause {
+impl Cause<'_> {
     /// Whether it explains only what comes after it.
     pub fn must_come_first(self) -> bool {
         matches!(self, Cause::RefusedCall(_) | Cause::InLaunch(Kind::OutOfBounds, _))
@@ -110,9 +122,6 @@ impl Cause {
 pub fn explains(role: Cause, cause: &Draft, effect: &Draft) -> bool {
     match role {
         Cause::InLaunch(Kind::OutOfBounds, _) => effect.undefined_address != cause.place,
-        Cause::InLaunch(Kind::UninitializedRead, _) => {
-            effect.place.is_some() && cause.undefined_address == effect.place
-        }
         _ => true,
     }
 }

@@ -1,5 +1,6 @@
 //! Turns raw places and objects into the user's lines and names.
 
+use super::Numbering;
 use super::phrases::{self, launch_syntax, volume};
 use crate::source::expression::{self, Focus, code_only};
 use crate::source::stacks::{AddressMap, HostFrame, Symboliser, without_launch_stubs};
@@ -22,6 +23,7 @@ pub struct Scene<'a> {
     pub sources: &'a Sources,
     pub symboliser: &'a Symboliser,
     pub addresses: &'a AddressMap,
+    pub numbering: Numbering,
 }
 
 pub struct KernelScene<'a> {
@@ -268,7 +270,7 @@ impl KernelScene<'_> {
     }
 
     pub fn which_threads(&self) -> Option<String> {
-        phrases::which_threads(&self.defect.threads, &self.launch.shape)
+        self.scene.numbering.which_threads(&self.defect.threads, &self.launch.shape)
     }
 
     pub fn kernel(&self) -> String {

@@ -1,7 +1,7 @@
 //! Hangs and deadlocks: who is stuck, where, and what they wait for.
 
 use super::Draft;
-use super::phrases::{threads_do, which_threads};
+use super::phrases::threads_do;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
 use crate::source::names;
@@ -48,12 +48,10 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
     );
     let mut places = stall.stuck.iter().take(MAX_PLACES).map(|stuck| place(at, stuck));
     let blamed = places.next().unwrap_or_else(|| at.blamed(Focus::Statement));
-    // Threads that poll when a budget ends might still have been released.
-    let is_deadlock = stall.deadlock && stall.evidence == StallEvidence::Proof;
-    Draft::new(if is_deadlock { Kind::Deadlock } else { Kind::Hang }, message, blamed)
+    Draft::new(at.defect.problem.kind(), message, blamed)
         .places(places)
         .places(at.launched())
-        .note(stall.stuck.first().and_then(|stuck| which_threads(&stuck.threads, &at.launch.shape)))
+        .note(stall.stuck.first().and_then(|stuck| at.scene.numbering.which_threads(&stuck.threads, &at.launch.shape)))
         .note(starved.then_some(no_room))
         .note(evidence)
         .help(starved.then_some(fewer_blocks))

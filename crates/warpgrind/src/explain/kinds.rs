@@ -2,37 +2,18 @@
 
 use findings::Kind;
 
-macro_rules! page {
-    ($name:literal) => {
-        include_str!(concat!("../../../../docs/kinds/", $name, ".md"))
+macro_rules! define_page {
+    ($($variant:ident $name:literal $check:ident,)*) => {
+        /// The page as Markdown.
+        pub fn page(kind: Kind) -> &'static str {
+            match kind {
+                $(Kind::$variant => include_str!(concat!("../../../../docs/kinds/", $name, ".md")),)*
+            }
+        }
     };
 }
 
-/// Markdown.
-pub fn page(kind: Kind) -> &'static str {
-    match kind {
-        Kind::OutOfBounds => page!("out-of-bounds"),
-        Kind::Misaligned => page!("misaligned"),
-        Kind::UseAfterFree => page!("use-after-free"),
-        Kind::InvalidFree => page!("invalid-free"),
-        Kind::InvalidPointer => page!("invalid-pointer"),
-        Kind::HostAccess => page!("host-access"),
-        Kind::StackOverflow => page!("stack-overflow"),
-        Kind::UninitializedRead => page!("uninitialized-read"),
-        Kind::SharedRace => page!("shared-race"),
-        Kind::GlobalRace => page!("global-race"),
-        Kind::StreamRace => page!("stream-race"),
-        Kind::BarrierDivergence => page!("barrier-divergence"),
-        Kind::WarpMask => page!("warp-mask"),
-        Kind::Hang => page!("hang"),
-        Kind::Deadlock => page!("deadlock"),
-        Kind::Watchdog => page!("watchdog"),
-        Kind::LaunchConfig => page!("launch-config"),
-        Kind::ApiError => page!("api-error"),
-        Kind::Assert => page!("assert"),
-        Kind::Leak => page!("leak"),
-    }
-}
+findings::with_kinds!(define_page);
 
 /// The sentence under the page's heading.
 pub fn gist(kind: Kind) -> &'static str {
@@ -49,5 +30,17 @@ mod tests {
             assert_eq!(page(kind).lines().next(), Some(format!("# {}", kind.name()).as_str()));
             assert!(gist(kind).ends_with('.') && page(kind).lines().nth(3) == Some(""), "{kind:?}");
         }
+    }
+
+    #[test]
+    fn the_list_of_kinds_is_current() {
+        const RULE: &str = "| --- | --- | --- |\n";
+        let (head, _) = include_str!("../../../../docs/kinds/README.md").split_once(RULE).unwrap();
+        let mut list = [head, RULE].concat();
+        for &kind in Kind::ALL {
+            list +=
+                &format!("| `{}` | [{name}]({name}.md) | {} |\n", kind.check().name(), gist(kind), name = kind.name());
+        }
+        snapbox::assert_data_eq!(list, snapbox::file!["../../../../docs/kinds/README.md"].raw());
     }
 }

@@ -87,6 +87,10 @@ fn by_code(subject: &str) -> Vec<Answer> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+    use std::cell::Cell;
 
     #[test]
     fn damaged_logs_are_answered_or_not_but_never_crash() {
@@ -94,29 +98,28 @@ mod tests {
         let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.sort();
         let logs: Vec<Vec<u8>> = paths.iter().map(|path| std::fs::read(path).unwrap()).collect();
-        let oddities =
-            ["99999999999999999999999", "0xffffffffffffffff", "4294967295", "é", "\n", "(", ")", "\0", "-", ""];
-        let mut state = 1u64;
-        let mut below = |limit: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            (state >> 33) as usize % limit
-        };
-        let (resolver, mut answered) = (Resolver::new(None).unwrap(), 0);
-        let rounds = std::env::var("MUTATION_ROUNDS").map_or(300, |rounds| rounds.parse().unwrap());
-        for _ in 0..rounds {
-            let mut log: Vec<u8> = logs[below(logs.len())].iter().copied().take(1500).collect();
-            for _ in 0..1 + below(12) {
-                let (at, other) = (below(log.len() + 1), &logs[below(logs.len())]);
-                let from = below(other.len());
-                let piece = match below(3) {
-                    0 => &other[from..other.len().min(from + below(200))],
-                    _ => oddities[below(oddities.len())].as_bytes(),
-                };
-                log.splice(at..log.len().min(at + below(6)), piece.iter().copied());
+
+        const ODDITIES: &[&str] =
+            &["99999999999999999999999", "0xffffffffffffffff", "4294967295", "é", "\n", "(", ")", "\0", "-", ""];
+        let oddity = select(ODDITIES).prop_map(|text| text.as_bytes().to_vec());
+        let excerpt = (select(logs.clone()), any::<Index>(), 0..200usize)
+            .prop_map(|(log, start, length)| log[start.index(log.len())..].iter().copied().take(length).collect());
+        let edit = (any::<Index>(), 0..6usize, prop_oneof![2 => oddity, 1 => excerpt]);
+        let damage = (select(logs), prop::collection::vec(edit, 1..=12));
+
+        let config = Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() };
+        let (resolver, answered, cases) = (Resolver::new(None).unwrap(), Cell::new(0), config.cases);
+        let outcome = TestRunner::new(config).run(&damage, |(mut log, edits)| {
+            log.truncate(1500);
+            for (place, removed, inserted) in edits {
+                let start = place.index(log.len() + 1);
+                log.splice(start..log.len().min(start + removed), inserted);
             }
             let digest = scan::scan(BufReader::new(text::decoded(&log[..]))).unwrap();
-            answered += usize::from(!conclude::answers(&digest, &resolver).is_empty());
-        }
-        assert!(answered > rounds / 2, "{answered}");
+            answered.set(answered.get() + u32::from(!conclude::answers(&digest, &resolver).is_empty()));
+            Ok(())
+        });
+        outcome.unwrap();
+        assert!(answered.get() > cases / 2, "{answered:?}");
     }
 }

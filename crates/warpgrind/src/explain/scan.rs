@@ -4,7 +4,7 @@
 
 use super::codes::{self, Code};
 use super::xid;
-use crate::text::push_new;
+use crate::lists::push_new;
 use std::io::{self, BufRead, Read};
 use std::ops::RangeInclusive;
 

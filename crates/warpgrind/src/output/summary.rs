@@ -2,7 +2,7 @@
 
 use crate::diagnose::where_is;
 use crate::text::{counted, listed};
-use findings::{Check, Finding, Report, Severity, Status};
+use findings::{Backend, Check, Finding, Report, Severity, Status};
 
 const MAX_UNCHECKED: usize = 10;
 const MAX_TESTS: usize = 5;
@@ -49,11 +49,11 @@ pub fn lines(report: &Report) -> (String, Vec<String>) {
         (Status::Failed, true) => "the check could not be completed".into(),
         (Status::Failed, false) => format!("{found}, and the check could not be completed"),
     };
-    let device = match report.backend.as_str() {
-        "cpu" if report.seed != 0 => format!("the virtual GPU ({}, seed {})", report.device, report.seed),
-        "cpu" => format!("the virtual GPU ({})", report.device),
-        _ if report.device.is_empty() => "the GPU".into(),
-        _ => format!("the GPU ({})", report.device),
+    let device = match report.backend {
+        Backend::Cpu if report.seed != 0 => format!("the virtual GPU ({}, seed {})", report.device, report.seed),
+        Backend::Cpu => format!("the virtual GPU ({})", report.device),
+        Backend::Gpu if report.device.is_empty() => "the GPU".into(),
+        Backend::Gpu => format!("the GPU ({})", report.device),
     };
     let who = if report.ranks.is_empty() { String::new() } else { format!("{}: ", ranks(&report.ranks)) };
     let launches = format!("{} of {}", report.launches.checked, counted(report.launches.seen, "launch"));

@@ -130,7 +130,7 @@ fn places<'a>(locations: &[&'a Location]) -> Vec<Element<'a>> {
             }
         }
         for frame in line.iter().flat_map(|location| frames(location)) {
-            crate::text::push_new(&mut remarks, frame);
+            crate::lists::push_new(&mut remarks, frame);
         }
     }
     elements.extend(remarks.into_iter().map(remark));

@@ -5,7 +5,7 @@ use super::table::{aligned, clipped};
 use crate::diagnose::where_is;
 use crate::output::summary;
 use findings::{Advice, Counters, Finding, KernelProfile, Report};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::Hash;
 
 const MAX_LINES: usize = 5;
@@ -31,16 +31,27 @@ fn label(kernel: &KernelProfile) -> String {
     clipped(&figures::short_name(kernel))
 }
 
-/// A kernel keeps its name when its parameters change, but overloads share one.
-fn counterpart<'a>(kernel: &KernelProfile, own: &Report, other: &'a Report) -> Option<&'a KernelProfile> {
-    let is_renamed = |it: &&KernelProfile| it.name == kernel.name && own.kernels.iter().all(|k| k.symbol != it.symbol);
-    other.kernels.iter().find(|it| it.symbol == kernel.symbol).or_else(|| other.kernels.iter().find(is_renamed))
+/// Each kernel of `own`, with the same kernel in `other` if that has it.
+///
+/// A kernel keeps its name when its parameters change, but overloads share a name. So symbols are matched first.
+fn with_counterparts<'a>(
+    own: Vec<&'a KernelProfile>,
+    other: &'a Report,
+) -> impl Iterator<Item = (&'a KernelProfile, Option<&'a KernelProfile>)> {
+    let own_symbols: HashSet<_> = own.iter().map(|kernel| &kernel.symbol).collect();
+    let (mut by_symbol, mut unmatched_by_name) = (HashMap::new(), HashMap::new());
+    for kernel in &other.kernels {
+        by_symbol.entry(&kernel.symbol).or_insert(kernel);
+        if !own_symbols.contains(&kernel.symbol) {
+            unmatched_by_name.entry(&kernel.name).or_insert(kernel);
+        }
+    }
+    own.into_iter().map(move |it| (it, by_symbol.get(&it.symbol).or(unmatched_by_name.get(&it.name)).copied()))
 }
 
 impl<'a> Diff<'a> {
     fn pairs(&self) -> impl Iterator<Item = (&'a KernelProfile, &'a KernelProfile)> {
-        let (before, after) = (self.before, self.after);
-        figures::costliest_first(after).into_iter().filter_map(move |new| Some((counterpart(new, after, before)?, new)))
+        with_counterparts(figures::costliest_first(self.after), self.before).filter_map(|(new, old)| Some((old?, new)))
     }
 
     pub fn new_findings(&self) -> Vec<Finding> {
@@ -58,8 +69,11 @@ impl<'a> Diff<'a> {
     pub fn render(&self) -> String {
         let mut text: String = self.pairs().map(|(old, new)| kernel_changes(old, new)).collect();
         for (word, own, other) in [("gone", self.before, self.after), ("new", self.after, self.before)] {
-            let kernels = own.kernels.iter().filter(|kernel| counterpart(kernel, own, other).is_none());
-            text.extend(kernels.map(|it| format!("{word}: kernel {}, with a cost of {}\n", label(it), brief(it.cost))));
+            for (kernel, counterpart) in with_counterparts(own.kernels.iter().collect(), other) {
+                if counterpart.is_none() {
+                    text += &format!("{word}: kernel {}, with a cost of {}\n", label(kernel), brief(kernel.cost));
+                }
+            }
             text.extend(advice_only_in(own, other).map(|advice| {
                 let place = advice.explanation.locations.first().map(|location| where_is(&location.frame));
                 format!("{word}: advice {} at {}\n", advice.kind.name(), clipped(&place.unwrap_or_default()))
@@ -96,10 +110,9 @@ fn findings_only_in<'a>(own: &'a Report, other: &'a Report) -> impl Iterator<Ite
     })
 }
 
-fn advice_only_in<'a>(own: &'a Report, other: &Report) -> impl Iterator<Item = &'a Advice> {
-    let is_in_other =
-        |advice: &Advice| other.advice.iter().any(|it| (it.kind, &it.kernel) == (advice.kind, &advice.kernel));
-    own.advice.iter().filter(move |advice| !is_in_other(advice))
+fn advice_only_in<'a>(own: &'a Report, other: &'a Report) -> impl Iterator<Item = &'a Advice> {
+    let in_other: HashSet<_> = other.advice.iter().map(|advice| (advice.kind, &advice.kernel)).collect();
+    own.advice.iter().filter(move |advice| !in_other.contains(&(advice.kind, &advice.kernel)))
 }
 
 fn kernel_changes(old: &KernelProfile, new: &KernelProfile) -> String {

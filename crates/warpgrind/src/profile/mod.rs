@@ -8,12 +8,12 @@ pub mod table;
 
 use crate::diagnose::phrases::volume;
 use crate::diagnose::{MemoryName, Scene};
+use crate::lists::fold_by_key;
 use crate::source::expression::Focus;
 use crate::source::{Sources, names};
-use crate::text::push_new;
 use findings::{
-    AccessProfile, Counters, DevicePlace, KernelProfile, LaunchProfile, LaunchShape, LineProfile, Location, Report,
-    Resources, Role, SourceFrame,
+    AccessProfile, Advice, Counters, DevicePlace, KernelProfile, LaunchProfile, LaunchShape, LineProfile, Location,
+    Report, Resources, Role, SourceFrame,
 };
 use hardware::{DeviceModel, Rates};
 use std::collections::{BTreeMap, HashMap};
@@ -77,8 +77,14 @@ impl Example {
 
 impl Profiler {
     pub fn new(model: DeviceModel) -> Profiler {
-        let (places, place_indexes, numbered, kernels, kernel_indexes) = Default::default();
-        Profiler { model, places, place_indexes, numbered, kernels, kernel_indexes }
+        Profiler {
+            model,
+            places: Vec::new(),
+            place_indexes: HashMap::new(),
+            numbered: HashMap::new(),
+            kernels: Vec::new(),
+            kernel_indexes: HashMap::new(),
+        }
     }
 
     pub fn add(&mut self, scene: Scene, process: usize, mut profile: LaunchProfile) {
@@ -148,6 +154,7 @@ impl Profiler {
             line.counters.add(counters);
             total.add(counters);
             for Access { profile, .. } in kernel.accesses.get(place).into_iter().flatten() {
+                debug_assert!(profile.ideal <= profile.cost);
                 let rank = (profile.cost - profile.ideal, profile.cost);
                 if rank > *shown {
                     (line.access, *shown) = (Some(profile.sample.clone()), rank);
@@ -230,34 +237,58 @@ fn lines_above(sources: &Sources, line: &LineProfile, previous: Option<u32>) -> 
     }
 }
 
-/// Adds the profile of another run or rank.
-pub fn merge(all: &mut Report, next: &mut Report) {
-    all.set = all.set.max(next.set);
-    for kernel in next.kernels.drain(..) {
-        let Some(known) = all.kernels.iter_mut().find(|known| known.symbol == kernel.symbol) else {
-            all.kernels.push(kernel);
-            continue;
-        };
-        known.launches = known.launches.saturating_add(kernel.launches);
-        known.bytes_touched = known.bytes_touched.saturating_add(kernel.bytes_touched);
-        known.cost += kernel.cost;
-        known.counters.add(&kernel.counters);
-        for line in kernel.lines {
-            match known.lines.binary_search_by_key(&line_key(&line), line_key) {
-                Ok(same) => {
-                    known.lines[same].cost += line.cost;
-                    known.lines[same].counters.add(&line.counters);
-                }
-                Err(place) => known.lines.insert(place, line),
-            }
-        }
+/// Sums the entries of each kernel, line and piece of advice, in a report that lists those of several runs or ranks.
+pub fn fold_equal(report: &mut Report) {
+    let kernels = std::mem::take(&mut report.kernels);
+    report.kernels = fold_by_key(kernels, |kernel| kernel.symbol.clone(), add_kernel);
+    for kernel in &mut report.kernels {
+        kernel.lines = fold_by_key(std::mem::take(&mut kernel.lines), line_key, add_line);
+        kernel.lines.sort_by_cached_key(line_key);
     }
-    for advice in next.advice.drain(..) {
-        let place = |it: &findings::Advice| (it.kind, it.kernel.clone(), it.explanation.locations.first().cloned());
-        match all.advice.iter_mut().find(|known| place(known) == place(&advice)) {
-            Some(known) => known.waste += advice.waste,
-            None => push_new(&mut all.advice, advice),
+    let place = |it: &Advice| (it.kind, it.kernel.clone(), it.explanation.locations.first().cloned());
+    report.advice = fold_by_key(std::mem::take(&mut report.advice), place, |sum, advice| sum.waste += advice.waste);
+    report.advice.sort_by(|a, b| b.waste.total_cmp(&a.waste));
+}
+
+fn add_kernel(sum: &mut KernelProfile, kernel: KernelProfile) {
+    sum.launches = sum.launches.saturating_add(kernel.launches);
+    sum.bytes_touched = sum.bytes_touched.saturating_add(kernel.bytes_touched);
+    sum.cost += kernel.cost;
+    sum.counters.add(&kernel.counters);
+    sum.lines.extend(kernel.lines);
+}
+
+fn add_line(sum: &mut LineProfile, line: LineProfile) {
+    sum.cost += line.cost;
+    sum.counters.add(&line.counters);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use findings::{AdviceKind, Explanation};
+
+    /// Searching a list for each of these would take billions of steps.
+    #[test]
+    fn very_many_kernels_are_merged_and_compared() {
+        const COUNT: usize = 30_000;
+        let mut one = Report::default();
+        for name in (0..COUNT).map(|number| format!("k{number}")) {
+            let lines = vec![LineProfile { line: Some(2), cost: 1.0, ..Default::default() }];
+            let (kind, explanation) = (AdviceKind::Spill, Explanation::default());
+            one.advice.push(Advice { kind, kernel: name.clone(), waste: 1.0, explanation, access: None });
+            one.kernels.push(KernelProfile { symbol: name.clone(), name, cost: 1.0, lines, ..Default::default() });
         }
+        let mut both = one.clone();
+        both.kernels.extend(one.kernels.clone());
+        both.advice.extend(one.advice.clone());
+        both.kernels[COUNT].lines[0].line = Some(1);
+        fold_equal(&mut both);
+
+        let lines = |kernel: &KernelProfile| kernel.lines.iter().map(|it| (it.line, it.cost)).collect::<Vec<_>>();
+        assert_eq!(lines(&both.kernels[0]), [(Some(1), 1.0), (Some(2), 1.0)]);
+        assert_eq!(lines(&both.kernels[1]), [(Some(2), 2.0)]);
+        assert_eq!(both.advice.iter().map(|advice| advice.waste).collect::<Vec<_>>(), vec![2.0; COUNT]);
+        assert_eq!(diff::Diff { before: &one, after: &both }.regressions(50.0).len(), COUNT + 1);
     }
-    all.advice.sort_by(|a, b| b.waste.total_cmp(&a.waste));
 }

@@ -80,9 +80,10 @@ fn kernel_table(report: &Report, model: Option<&DeviceModel>, kernels: &[&Kernel
     let shown = if set == ProfileSet::Basic { &kernels[..kernels.len().min(BASIC_KERNELS)] } else { kernels };
     let columns = figures::columns(shown.iter().map(|kernel| &kernel.counters), set == ProfileSet::Full);
     let mut rows = vec![row(&["kernel", "launches", "cost"], titles(&columns), "occupancy")];
+    let whole = figures::total_cost(report);
     for kernel in shown {
         let occupancy = model.map(|model| figures::occupancy_cell(model, kernel));
-        let (name, cost) = (clipped(&figures::short_name(kernel)), percent(kernel.cost, figures::total_cost(report)));
+        let (name, cost) = (clipped(&figures::short_name(kernel)), percent(kernel.cost, whole));
         let before = [&*name, &kernel.launches.to_string(), &cost];
         rows.push(row(&before, cells(&columns, &kernel.counters), &occupancy.unwrap_or_default()));
     }

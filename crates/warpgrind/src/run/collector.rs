@@ -2,13 +2,13 @@
 
 use super::progress::Progress;
 use crate::captures;
-use crate::diagnose::{self, Draft, Scene, fatal_error, group, stall, unchecked, where_is};
+use crate::diagnose::{self, Draft, Numbering, Scene, fatal_error, group, stall, unchecked, where_is};
 use crate::files::Destination;
+use crate::lists::unique;
 use crate::profile::Profiler;
 use crate::source::Sources;
 use crate::source::expression::Focus;
 use crate::source::stacks::{AddressMap, Symboliser};
-use crate::text::{push_new, unique};
 use capture::Capture;
 use findings::{
     DeviceProblem, Event, Explanation, FatalError, Message, Report, Role, Settings, SourceFrame, StallEvidence, Status,
@@ -22,6 +22,7 @@ use std::path::PathBuf;
 pub struct Collector {
     sources: Sources,
     symboliser: Symboliser,
+    numbering: Numbering,
     processes: HashMap<u32, CheckedProcess>,
     /// How many processes have made a CUDA call.
     started: usize,
@@ -32,9 +33,9 @@ pub struct Collector {
     unchecked: Vec<UncheckedPart>,
     failures: Vec<Explanation>,
     positions: Vec<Explanation>,
-    /// By number, the launches that have run long and have not ended: the warning that each is if the run is interrupted.
+    /// By number, the launches that have run long and have not ended, each with the warning that an interrupt gives it.
     long_launches: BTreeMap<u64, Draft>,
-    /// Where those launches are, for the terminal only.
+    /// Where the threads of the long launches are, for the terminal only.
     pub unshown_notes: Vec<Explanation>,
     profiler: Option<Profiler>,
     pub progress: Option<Progress>,
@@ -58,6 +59,7 @@ struct CheckedProcess {
 impl Collector {
     pub fn new(
         settings: &Settings,
+        numbering: Numbering,
         replayed: Option<&Capture>,
         capture_paths: Option<(PathBuf, Destination)>,
     ) -> Collector {
@@ -66,13 +68,14 @@ impl Collector {
             sources: replayed.map(|capture| Sources::recorded(&capture.sources)).unwrap_or_default(),
             recorded_frames: replayed.iter().flat_map(|capture| capture.frames.clone()).collect(),
             capture_paths,
+            numbering,
             ..Collector::default()
         }
     }
 
     pub fn scene(&mut self, pid: u32) -> Scene<'_> {
         let addresses = &self.processes.entry(pid).or_default().addresses;
-        Scene { sources: &self.sources, symboliser: &self.symboliser, addresses }
+        Scene { sources: &self.sources, symboliser: &self.symboliser, addresses, numbering: self.numbering }
     }
 
     pub fn latest_finding(&self) -> Option<findings::Finding> {
@@ -84,7 +87,7 @@ impl Collector {
     }
 
     /// Grows whenever there is something new to report.
-    pub fn news(&self) -> usize {
+    pub fn change_count(&self) -> usize {
         self.drafts.len() + self.failures.len() + self.positions.len()
     }
 
@@ -93,12 +96,20 @@ impl Collector {
             let fatal = FatalError::Internal { detail: format!("an event cannot be read: {error}") };
             Message { pid: 0, event: Event::CannotCheck { fatal, stack: Default::default() }, test: None }
         });
+        log::trace!("process {pid}: {event:?}");
         let process = self.processes.entry(pid).or_default();
-        let scene = Scene { sources: &self.sources, symboliser: &self.symboliser, addresses: &process.addresses };
+        let scene = Scene {
+            sources: &self.sources,
+            symboliser: &self.symboliser,
+            addresses: &process.addresses,
+            numbering: self.numbering,
+        };
         let mut fatal_launch = None;
         let (id, mut draft) = match event {
             Event::DeviceDefect { id, launch, defect, ends_context } => {
-                fatal_launch = ends_context.then_some(launch.number);
+                if ends_context {
+                    fatal_launch = Some(launch.number);
+                }
                 let draft = diagnose::device_defect(scene, &launch, &defect);
                 let is_position = matches!(defect.problem, DeviceProblem::Stall(stall) if stall.evidence == StallEvidence::Interrupted);
                 match (is_position, self.long_launches.remove(&launch.number)) {
@@ -126,11 +137,12 @@ impl Collector {
                 let place = where_is(&scene.host(Role::Call, &stack, Focus::Statement).frame);
                 let note = format!("the program first sees it as error {}, from {call} at {place}", code.number);
                 if let Some(&cause) = self.fatal_drafts.get(&launch) {
-                    self.drafts[cause].aftermath = Some(note);
+                    self.drafts[cause].sticky_note = Some(note);
                 }
                 return;
             }
-            Event::Started { device, .. } => {
+            Event::Started { device, executable } => {
+                log::info!("process {pid}, {}, uses CUDA on {device}", executable.display());
                 self.started += 1;
                 self.device = Some(device);
                 let addresses = AddressMap { script_frames: self.recorded_frames.clone(), ..Default::default() };
@@ -165,7 +177,7 @@ impl Collector {
             }
             Event::Unchecked(item) => return self.unchecked.push(unchecked::describe(&item)),
             Event::CannotCheck { fatal, stack } => {
-                return push_new(&mut self.failures, fatal_error::describe(scene, &fatal, &stack));
+                return self.failures.push(fatal_error::describe(scene, &fatal, &stack));
             }
         };
         draft.process = process.number;
@@ -185,7 +197,7 @@ impl Collector {
             group::findings(&self.drafts, program_failed)
         };
         report.unchecked = unique(self.unchecked.iter().cloned());
-        report.failures.clone_from(&self.failures);
+        report.failures = unique(self.failures.iter().cloned());
         report.positions.clone_from(&self.positions);
         if let Some(profiler) = &self.profiler {
             profiler.fill(&self.sources, report);

@@ -4,7 +4,7 @@ use super::channel::Channel;
 use super::collector::Collector;
 use super::session::Session;
 use super::{blank_report, preflight, process, runnable_command, settings};
-use crate::diagnose::Scene;
+use crate::diagnose::{Numbering, Scene};
 use crate::options::{BackendChoice, CheckOptions};
 use crate::output::Outputs;
 use crate::source::Sources;
@@ -107,6 +107,8 @@ impl Debuggee {
         let channel = Channel::create(&folder, &mut session.settings)?;
         let collector = Collector::new(
             &session.settings,
+            // The debugger's commands count threads from 0 in any language.
+            Numbering::default(),
             session.replayed.as_ref(),
             session.outputs.capture.clone().map(|to| (folder.clone(), to)),
         );

@@ -46,7 +46,6 @@ pub fn profile(ProfileOptions { set, mut check }: ProfileOptions) -> Result<Exit
 }
 
 pub fn check(options: CheckOptions) -> Result<Exit> {
-    crate::diagnose::phrases::FIRST_INDEX.get_or_init(|| options.language as u32);
     let rank = Rank::from_environment();
     let mut suppressions = Suppressions::load(&options.output.suppressions)?;
     suppressions.extend(sanitizer::implied_suppressions(&options.sanitizer)?);
@@ -56,7 +55,9 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
     }
     let replayed = captures::named_by(&options)?;
     let (settings, reason) = settings(&options, replayed.as_ref())?;
+    log::debug!("{settings:?}");
     let mut blank = blank_report(&options, &settings);
+    blank.first_index = options.language as u32;
     blank.notes.extend(reason.map(|reason| format!("{reason}, so kernels run on the CPU")));
     blank.notes.extend(replayed.as_ref().map(|it| format!("this is launch {}, captured on {}", it.number, it.device)));
     blank.notes.extend(options.sanitizer.notes());
@@ -141,7 +142,7 @@ fn blank_report(options: &CheckOptions, settings: &Settings) -> Report {
         version: REPORT_VERSION,
         tool_version: env!("CARGO_PKG_VERSION").into(),
         program: Program { command, exit_code: None, signal: None },
-        backend: if on_cpu { "cpu" } else { "gpu" }.into(),
+        backend: settings.backend,
         device: if on_cpu { settings.model.clone() } else { String::new() },
         seed: settings.seed,
         set: options.profile,
@@ -160,6 +161,7 @@ fn prepare_and_run(session: &mut Session) -> Result<Report, Explanation> {
     }
     let scratch = files::scratch_folder().map_err(no_scratch)?;
     let _libraries = cache::provide_libraries(&mut session.settings)?;
+    log::info!("the library is {}", session.settings.library.display());
     let command = runnable_command(session, scratch.path())?;
     match session.options.virtual_gpu.schedules {
         Some(count) => try_schedules(session, &command, scratch.path(), count),

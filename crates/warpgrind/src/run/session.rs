@@ -8,7 +8,7 @@ use super::progress::ProgressLine;
 use super::{no_scratch, preflight};
 use crate::captures;
 use crate::diagnose::fatal_error::failure;
-use crate::diagnose::stall;
+use crate::diagnose::{Numbering, stall};
 use crate::options::CheckOptions;
 use crate::output::Outputs;
 use crate::suppress::Suppressions;
@@ -46,12 +46,14 @@ impl Session<'_> {
         let process =
             Process::start(command, &self.settings).map_err(|error| preflight::cannot_start(&command[0], &error))?;
 
+        log::info!("process {:?} runs {command:?}", process.id);
         let capture_paths = self.outputs.capture.clone().map(|path| (scratch.to_owned(), path));
-        let mut collector = Collector::new(&self.settings, self.replayed.as_ref(), capture_paths);
+        let numbering = Numbering { first_index: self.blank.first_index };
+        let mut collector = Collector::new(&self.settings, numbering, self.replayed.as_ref(), capture_paths);
         let mut progress = ProgressLine::new(!self.options.output.quiet);
         let mut children = Children::default();
         let (mut unshown_since, mut ended) = (None, None);
-        let (mut saved_news, mut next_save) = (0, Instant::now());
+        let (mut saved_changes, mut next_save) = (0, Instant::now());
         let status = loop {
             let wakeup = process.wait(POLL);
             match wakeup {
@@ -59,7 +61,7 @@ impl Session<'_> {
                 Wakeup::Interrupted => collector.interrupted = true,
                 Wakeup::Nothing => {}
             }
-            // This is decided first, so that the last words of the last process are read.
+            // This is decided first, so that the last messages of the last process are read.
             let last_status = ended.filter(|(_, time)| {
                 collector.interrupted || !children::any_left(&channel) || time.elapsed() > children::patience(&channel)
             });
@@ -71,12 +73,13 @@ impl Session<'_> {
 
             let now = Instant::now();
             // The files are kept current, because a job's launcher may kill us without notice.
-            let must_save = collector.news() > saved_news && now >= next_save || wakeup == Wakeup::Interrupted;
+            let must_save =
+                collector.change_count() > saved_changes && now >= next_save || wakeup == Wakeup::Interrupted;
             let must_show = unshown_since.take_if(|since| now - *since > SETTLING && now >= next_save).is_some();
             if must_save || must_show {
                 let mut so_far = self.report(&collector, &channel, None);
                 self.outputs.save(&so_far);
-                saved_news = collector.news();
+                saved_changes = collector.change_count();
                 if must_show {
                     progress.show(None);
                     so_far.findings.retain(|finding| !stall::is_interruption(finding));
@@ -95,6 +98,7 @@ impl Session<'_> {
         };
         progress.show(None);
 
+        log::info!("the program has ended with {status}");
         let mut report = self.report(&collector, &channel, Some(status));
         report.notes.extend(collector.capture_note.clone().or_else(|| captures::why_none(&self.settings, &report)));
         if channel.counter(Counter::ProcessesAttached) == 0 {
@@ -123,7 +127,9 @@ impl Session<'_> {
         if status.is_none() || collector.interrupted || stopped_from_outside {
             report.status = Status::Interrupted;
         }
+        let start = Instant::now();
         collector.fill(&mut report, status.is_some_and(|status| !status.success()));
+        log::debug!("grouping gave {} findings in {:?}", report.findings.len(), start.elapsed());
         for finding in &mut report.findings {
             finding.ranks.clone_from(&self.blank.ranks);
             if finding.kind == Kind::Leak && self.options.sanitizer.every_leak_is_an_error() {

@@ -1,11 +1,11 @@
-//! The text report under their headlines and summary lines, which scripts and CTest parse.
+//! The text report under compute-sanitizer's headlines and summary lines, which scripts and CTest parse.
 
 use super::Tool;
 use crate::diagnose::where_is;
 use crate::explain::codes;
 use crate::output::summary;
 use crate::text::{counted, visible};
-use findings::{AccessKind, Explanation, Finding, Kind, MemorySpace, Report, Role, Severity};
+use findings::{AccessKind, Check, Explanation, Finding, Kind, MemorySpace, Report, Role, Severity};
 
 #[derive(Clone, Debug)]
 pub struct Log {
@@ -123,14 +123,16 @@ pub fn headline(finding: &Finding) -> String {
         Kind::InvalidFree => "Malloc/Free error encountered: Invalid pointer to free".into(),
         Kind::StackOverflow => "Stack overflow".into(),
         Kind::UninitializedRead => format!("Uninitialized {space} memory read"),
-        Kind::SharedRace | Kind::GlobalRace | Kind::StreamRace => {
+        kind if kind.check() == Check::Race => {
             format!("{level}: Race reported between accesses at {} and {}", place(0), place(1))
         }
         Kind::BarrierDivergence => "Barrier error detected. Divergent thread(s) in block.".into(),
         Kind::WarpMask => "Barrier error detected. Divergent thread(s) in warp.".into(),
-        Kind::Hang | Kind::Deadlock | Kind::Watchdog => "Kernel does not end".into(),
+        kind if kind.check() == Check::Hang => "Kernel does not end".into(),
         Kind::LaunchConfig | Kind::ApiError => "Failed CUDA API call".into(),
         Kind::Assert => "Trace/breakpoint trap".into(),
         Kind::Leak => format!("Leaked {} bytes at {}", facts.bytes.unwrap_or(0), place(0)),
+        // compute-sanitizer has no headline for any other kind.
+        _ => format!("{level}: {}", finding.explanation.message),
     }
 }

@@ -4,7 +4,7 @@ mod log;
 mod unneeded;
 mod xml;
 
-pub use log::Log;
+pub use self::log::Log;
 pub use xml::{records, suppression_rules};
 
 use crate::options::{CheckList, CheckOptions, parse_regex};

@@ -98,7 +98,6 @@ fn a_real_gpus_log_starts_afresh_or_says_that_it_is_full() {
     assert_has(&program.check_on_gpu(&[], &["queued"]).stderr, &["later launches: the GPU's log filled up"]);
 }
 
-/// `BLESS=1` writes the list afresh.
 #[test]
 fn the_manual_lists_the_differences() {
     const LEAD: &str = "Of the bugs in those tests, a real GPU misses these:\n\n";
@@ -107,9 +106,5 @@ fn the_manual_lists_the_differences() {
     let (before, rest) = page.split_once(LEAD).unwrap();
     let list: String = DIFFERENCES.iter().map(|(.., bug)| format!("- {bug}\n")).collect();
     let fresh = format!("{before}{LEAD}{list}\n{}", rest.split_once("\n\n").unwrap().1);
-    if std::env::var_os("BLESS").is_some() {
-        fs::write(path, &fresh).unwrap();
-    } else {
-        assert!(page == fresh, "run this test with BLESS=1");
-    }
+    snapbox::assert_data_eq!(fresh, snapbox::Data::read_from(&path, None).raw());
 }

@@ -33,7 +33,12 @@ fn launches_from_an_h100_replay_with_its_findings() {
     for name in ["module_table_tail", "host_vector_passed_to_kernel", "walk"] {
         let on_gpu = read_report(&fixture(&format!("captures/{name}.json")));
         let run = replay(&fixture(&format!("captures/{name}.wgc")));
-        assert_eq!((run.code, &*on_gpu.backend, &*run.report.backend), (86, "gpu", "cpu"), "{}", run.stderr);
+        assert_eq!(
+            (run.code, on_gpu.backend, run.report.backend),
+            (86, findings::Backend::Gpu, findings::Backend::Cpu),
+            "{}",
+            run.stderr
+        );
         assert_same_findings(&run.report, &on_gpu);
     }
     // 2.5 + 'b' - 3, then 7.5 + 1 + 3 + 'h' + 0.333 / 4.

@@ -44,9 +44,42 @@ fn reports_follow_the_published_schema() {
         run_in(folder.path(), &["--json", scenario, "--launch-skip", "1"], scenario);
         validator.arg(scenario);
     }
+    run_in(folder.path(), &["profile", "--json", "profile"], "overrun");
+    finish(warpgrind().current_dir(&folder).args(["report", "--json", "merged", "overrun", "race", "profile"]));
+    validator.args(["profile", "merged"]).args(["released/report.json", "released/profile.json"].map(fixture));
     let done =
         finish(validator.current_dir(&folder).arg("--schemafile").arg(fixture("../../../docs/report.schema.json")));
     assert_eq!(done.code, 0, "{done:?}");
+}
+
+#[test]
+fn a_saved_report_keeps_the_numbering_of_its_language() {
+    let folder = scratch();
+    let run = run_in(folder.path(), &["--language=fortran", "--json=r.json", "--html=direct.html"], "overrun");
+    assert_has(&run.stderr, &["thread (65, 1, 1) of block (1, 1, 1)"]);
+    let again = finish(warpgrind().current_dir(&folder).args(["report", "r.json", "--html=-"])).stdout;
+    assert_has(&again, &["<title>thread (65, 1, 1)</title>"]);
+    assert_eq!(again, fs::read_to_string(folder.path().join("direct.html")).unwrap());
+}
+
+#[test]
+fn both_processes_log_only_when_asked() {
+    let run = |command: &mut Command| finish(command.arg(scenarios().path).arg("overrun")).stderr;
+    assert_has(
+        &run(warpgrind().env("WARPGRIND_LOG", "debug")),
+        &["INFO  warpgrind::run", "DEBUG warpgrind_backend_cpu"],
+    );
+    assert!(!run(warpgrind().env_remove("WARPGRIND_LOG").env("RUST_LOG", "trace")).contains("INFO"));
+}
+
+#[test]
+fn a_function_is_suppressed_by_its_whole_name_or_a_pattern() {
+    let folder = scratch();
+    for (name, hidden) in [("fill", 1), ("main", 1), ("fi*", 1), ("fil", 0)] {
+        fs::write(folder.path().join("rules"), format!("function={name}")).unwrap();
+        let run = scenarios().check(&["--suppressions", folder.path().join("rules").to_str().unwrap()], &["overrun"]);
+        assert_eq!(run.report.suppressed, hidden, "{name}");
+    }
 }
 
 #[test]

@@ -182,20 +182,16 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
-/// Compares `text` with a file below `tests/`, addresses aside. `BLESS=1` writes the file instead.
+/// Compares `text` with a file below `tests/`, addresses aside. `SNAPSHOTS=overwrite` writes the file instead.
 #[track_caller]
 pub fn assert_blessed(path: &str, text: &str) {
+    let Toolchain { nvcc, version } = Toolchain::required();
     // Other compilers give other register counts and frame sizes.
-    if Toolchain::required().version != Some((13, 0)) {
-        return;
+    if *version != Some((13, 0)) {
+        let problem = format!("{path} is compared only with nvcc 13.0, and {} is not that", nvcc.display());
+        assert!(env::var_os("WARPGRIND_TEST_ALL").is_none(), "{problem}");
+        return eprintln!("{problem}");
     }
     let text = regex_lite::Regex::new("0x[0-9a-f]{9,}").unwrap().replace_all(text, "ADDRESS");
-    if env::var_os("BLESS").is_some() {
-        return fs::write(fixture(path), &*text).unwrap();
-    }
-    let blessed = fs::read_to_string(fixture(path)).unwrap_or_default();
-    assert!(
-        text == blessed,
-        "{path} differs; if the new text is right, run with BLESS=1\n--- blessed\n{blessed}--- now\n{text}"
-    );
+    snapbox::assert_data_eq!(&*text, snapbox::Data::read_from(&fixture(path), None).raw());
 }

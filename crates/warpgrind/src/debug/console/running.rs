@@ -253,7 +253,11 @@ impl Console {
         }
         self.show_line(&frame, shows_instruction);
         stop.causes.iter().for_each(|cause| self.show_afterword(cause, stop));
+        if let Some(warning) = self.core.new_warning() {
+            self.say(warning);
+        }
         if stop.frames.last().is_some_and(|kernel| !kernel.has_variables)
+            && stop.warning.is_none()
             && !std::mem::replace(&mut self.has_advised_debug_build, true)
         {
             let gains =

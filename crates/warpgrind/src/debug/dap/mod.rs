@@ -238,6 +238,9 @@ impl Adapter {
             return;
         }
         findings.iter().for_each(|finding| self.output("console", &terminal::plain(&terminal::finding(finding))));
+        if let Some(warning) = self.core().new_warning() {
+            self.output("console", &format!("{warning}\n"));
+        }
         let trigger = ids.first().and_then(|id| self.console.core.points.get(id)).map(|point| &point.wish.trigger);
         let (reason, text) = match (causes.first(), trigger) {
             (Some(Cause::Watchpoint(hit)), _) => ("data breakpoint", Some(describe_watch(hit))),

@@ -1,14 +1,14 @@
 //! A card for each finding and each piece of advice.
 
 use super::{accesses, escape, list, prose, threads};
-use crate::diagnose::where_is;
+use crate::diagnose::{Numbering, where_is};
 use crate::output::{summary, terminal};
 use findings::{Advice, Explanation, Finding, Location};
 
-pub fn finding(finding: &Finding) -> String {
+pub fn finding(finding: &Finding, numbering: Numbering) -> String {
     let mut explanation = finding.explanation.clone();
     explanation.notes.extend(summary::context(finding).into_iter().chain(finding.hint.clone()));
-    let map = finding.facts.threads.as_ref().map(threads::map).unwrap_or_default();
+    let map = finding.facts.threads.as_ref().map(|threads| threads::map(threads, numbering)).unwrap_or_default();
     card(finding.severity.name(), finding.kind.name(), &finding.fingerprint, &explanation, &map)
 }
 

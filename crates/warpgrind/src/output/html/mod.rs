@@ -10,6 +10,7 @@ mod threads;
 
 use super::markup::escape;
 use super::summary;
+use crate::diagnose::Numbering;
 use crate::text::{counted, shell_line};
 use findings::{Report, Severity, Status};
 
@@ -81,9 +82,14 @@ pub fn render(report: &Report) -> String {
     let command = escape(&shell_line(&report.program.command));
     let failures = report.failures.iter().map(|it| explanations::card("error", "not checked", "", it, ""));
     let positions = report.positions.iter().map(|it| explanations::card("plain", "interrupted", "", it, ""));
+    let numbering = Numbering { first_index: report.first_index };
     let sections = [
         section("run", "The run did not finish", failures.chain(positions).collect()),
-        section("findings", "Findings", report.findings.iter().map(explanations::finding).collect()),
+        section(
+            "findings",
+            "Findings",
+            report.findings.iter().map(|it| explanations::finding(it, numbering)).collect(),
+        ),
         section("advice", "Advice, by waste", report.advice.iter().map(explanations::advice).collect()),
         section("kernels", "Kernels", kernels::render(report)),
     ];

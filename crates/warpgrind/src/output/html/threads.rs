@@ -1,7 +1,8 @@
 //! Where the failing threads lie in their grid and in their block.
 
 use super::{escape, figure, rectangle};
-use crate::diagnose::phrases::{extent, thread_index, triple, volume};
+use crate::diagnose::Numbering;
+use crate::diagnose::phrases::{extent, thread_index, volume};
 use crate::text::counted;
 use findings::{Dim3, ThreadMap};
 
@@ -48,12 +49,12 @@ impl Sheet {
     }
 }
 
-pub fn map(ThreadMap { grid, block, set }: &ThreadMap) -> String {
+pub fn map(ThreadMap { grid, block, set }: &ThreadMap, numbering: Numbering) -> String {
     let is_possible = (1..=1024).contains(&volume(*block)) && volume(*grid) < 1 << 63;
     let Some(first) = set.sample.first().filter(|_| is_possible) else { return String::new() };
     let fold = (volume(*grid) as f64).sqrt().max(MAX_CELLS_ACROSS as f64) as u64;
     let blocks = Sheet::new(*grid, fold);
-    let marked = set.sample.iter().map(|it| (blocks.number(it.block), format!("block {}", triple(it.block))));
+    let marked = set.sample.iter().map(|it| (blocks.number(it.block), format!("block {}", numbering.triple(it.block))));
     let everywhere = set.block_count == volume(*grid);
     let unmarked = !everywhere && set.block_count > set.sample.len() as u64;
     let rest = if unmarked { format!("; the first {} are marked", set.sample.len()) } else { String::new() };
@@ -63,8 +64,9 @@ pub fn map(ThreadMap { grid, block, set }: &ThreadMap) -> String {
     let grid_figure = blocks.draw(MAX_CELLS_ACROSS, if everywhere { "hit" } else { "idle" }, marked, &caption);
 
     let members = (0..volume(*block) as u32).filter(|thread| first.threads.iter().any(|run| run.contains(thread)));
-    let marked = members.map(|thread| (thread.into(), format!("thread {}", triple(thread_index(thread, *block)))));
+    let marked =
+        members.map(|thread| (thread.into(), format!("thread {}", numbering.triple(thread_index(thread, *block)))));
     let rows = if block[1..] == [1, 1] { "; each row is a warp" } else { "" };
-    let caption = format!("Block {}, of {} threads{rows}", triple(first.block), extent(*block));
+    let caption = format!("Block {}, of {} threads{rows}", numbering.triple(first.block), extent(*block));
     grid_figure + &Sheet::new(*block, hardware::WARP.into()).draw(128, "idle", marked, &caption)
 }

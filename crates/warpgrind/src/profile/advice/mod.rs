@@ -13,8 +13,9 @@ pub(super) use launch_shape::idle_multiprocessors;
 use super::figures::percent;
 use super::{Access, Kernel};
 use crate::diagnose::where_is;
+use crate::lists::push_new;
 use crate::source::{is_library_file, is_library_function, names};
-use crate::text::{listed, push_new};
+use crate::text::listed;
 use findings::{Advice, AdviceKind, Counters, Explanation, KernelProfile, Location, Route};
 use hardware::{DeviceModel, Rates};
 
