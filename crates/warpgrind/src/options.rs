@@ -211,7 +211,7 @@ pub struct VirtualGpuOptions {
     /// Run with up to N seeds, and stop at the first that fails
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub schedules: Option<u64>,
-    /// End a kernel as a hang after this many instructions of a thread
+    /// End a kernel as a hang once a group of up to 256 threads has run this many instructions
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub max_steps: Option<u64>,
     /// Warn of launches that must take longer on the model, or off [default: 2s if it drives a display]

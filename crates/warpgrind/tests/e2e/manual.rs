@@ -25,7 +25,11 @@ fn pages() -> Vec<PathBuf> {
     let docs = fs::read_dir(fixture("../../../docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut pages: Vec<_> = docs.filter(|path| path.extension().is_some_and(|it| it == "md")).collect();
     pages.sort();
-    [vec![fixture("../../../README.md"), fixture("../../../ARCHITECTURE.md")], pages].concat()
+    [
+        vec![fixture("../../../README.md"), fixture("../../../ARCHITECTURE.md"), fixture("../../../CONTRIBUTING.md")],
+        pages,
+    ]
+    .concat()
 }
 
 fn blocks(language: &str) -> Vec<String> {
