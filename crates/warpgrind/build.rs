@@ -63,8 +63,12 @@ fn build_preload(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
 
     let library = folder.join(profile).join(LIBRARY);
     let dependencies = fs::read_to_string(library.with_extension("d"))?.replace("\\ ", "\0");
-    dependencies.split_whitespace().skip(1).for_each(|file| watch(Path::new(&file.replace('\0', " "))));
-    ["Cargo.toml", "Cargo.lock"].iter().for_each(|file| watch(&workspace.join(file)));
+    for file in dependencies.split_whitespace().skip(1) {
+        watch(Path::new(&file.replace('\0', " ")));
+    }
+    for file in ["Cargo.toml", "Cargo.lock"].iter() {
+        watch(&workspace.join(file));
+    }
     Ok(library)
 }
 

@@ -6,7 +6,8 @@ use std::io::{self, Read};
 /// As in PNG, the high bit and the line ending show a transfer that took the file for text.
 const MAGIC: &[u8; 12] = b"\x89WARPGRIND\r\n";
 const VERSION: u32 = 1;
-/// The magic, the version, a CRC-32 of all that follows it, and the lengths of the block, of its contents and of the JSON.
+/// The magic, the version, a CRC-32 of all that follows it, and three lengths: of the block, of its contents and of
+/// the JSON.
 const HEADER_BYTES: usize = MAGIC.len() + 4 + 4 + 3 * 8;
 /// No LZ4 block grows by more than this.
 const BEST_RATIO: u64 = 255;

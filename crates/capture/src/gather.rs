@@ -40,7 +40,9 @@ pub fn reached_variables(module: &Module, kernel: FunctionId) -> Vec<VariableId>
             _ if !seen.insert(symbol) => {}
             Symbol::Function(id) => {
                 let operands = module[id].instructions().flat_map(|instruction| &instruction.operands);
-                operands.for_each(|operand| operand.for_each_symbol(&mut |symbol| pending.push(symbol)));
+                for operand in operands {
+                    operand.for_each_symbol(&mut |symbol| pending.push(symbol));
+                }
             }
             Symbol::Variable(id) => {
                 variables.push(id);
@@ -63,7 +65,8 @@ impl Capture {
         for word in words(&self.arguments) {
             match memory.find(word, true) {
                 Some(found) => pending.push(found),
-                None => self.host_pointers.extend(Some(word).filter(|&word| memory.is_host_memory(word))),
+                None if memory.is_host_memory(word) => self.host_pointers.push(word),
+                None => {}
             }
         }
         let (mut regions, mut needed) = (BTreeMap::new(), 0u64);

@@ -32,7 +32,7 @@ pub struct Capture {
     pub resident_blocks: u32,
     pub stack_limit: u64,
     pub arguments: Vec<u8>,
-    /// Those values among the arguments that pointed to the host's own memory.
+    /// The words among the arguments that pointed to the host's own memory.
     pub host_pointers: Vec<u64>,
     pub stack: HostStack,
     /// In order of address.
@@ -68,7 +68,7 @@ pub struct Region {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Piece {
-    /// In its region.
+    /// Counted from the start of its region.
     pub offset: u64,
     pub length: usize,
     /// Where its bytes start in [`Capture::bytes`].

@@ -9,7 +9,7 @@ const ADDRESS_BITS: u32 = 56;
 const MAX_SOURCE_LINES: u64 = 1 << 22;
 
 fn require(holds: bool, what: &'static str) -> Result<(), &'static str> {
-    holds.then_some(()).ok_or(what)
+    if holds { Ok(()) } else { Err(what) }
 }
 
 fn volume(size: findings::Dim3) -> u64 {

@@ -114,7 +114,11 @@ mod tests {
         let mut bytes = Vec::new();
         reader.messages().as_reader(|| {
             thread::scope(|scope| {
-                let send = |letter| lengths.iter().for_each(|&length| writer.messages().send(&vec![letter; length]));
+                let send = |letter| {
+                    for &length in lengths.iter() {
+                        writer.messages().send(&vec![letter; length]);
+                    }
+                };
                 let writers = [b'a', b'b', b'c'].map(|letter| scope.spawn(move || send(letter)));
                 while !writers.iter().all(|writer| writer.is_finished()) {
                     reader.messages().receive(&mut bytes);
@@ -160,7 +164,9 @@ mod tests {
     #[test]
     fn a_full_table_of_processes_is_counted() {
         let (reader, _, writer) = both_ends();
-        (0..=processes::SLOTS).for_each(|_| writer.enter(Stage::UsesCuda, &[b"/bin/", b"app"]));
+        for _ in 0..=processes::SLOTS {
+            writer.enter(Stage::UsesCuda, &[b"/bin/", b"app"]);
+        }
         assert_eq!(reader.counter(Counter::ProcessesUntracked), 1);
         assert!(reader.processes().list().iter().all(|process| process.path == Path::new("/bin/app")));
         writer.processes().leave(Stage::UsesCuda);

@@ -36,6 +36,7 @@ impl Ring {
 
     /// The message must hold no control character. While the ring is full this waits, unless the reader is gone.
     pub fn send(&self, message: &[u8]) {
+        debug_assert!(!message.contains(&b'\n') && !message.contains(&RECORD_SEPARATOR));
         // A handler that sent a message too would wait for its own thread.
         with_signals_blocked(|| {
             let _writing = self.writer.lock()?;
@@ -57,6 +58,7 @@ impl Ring {
                 continue;
             }
             let length = rest.len().min(room).min(BYTES - written % BYTES);
+            debug_assert!(length > 0 && written % BYTES + length <= BYTES);
             // SAFETY: these bytes lie inside the ring, in the writer's part.
             unsafe { self.at(written).copy_from_nonoverlapping(rest.as_ptr(), length) };
             self.written.store(written.wrapping_add(length), Ordering::Release);

@@ -26,12 +26,12 @@ impl Session<'_> {
         let now = self.timeline.now();
         self.replay(now, Traps { thread: Some(thread), ..Traps::default() }, |session, _| {
             let time = session.timeline.now();
-            session
-                .timeline
-                .scene()
-                .running()
-                .filter(|it| it.threads.contains(thread) && time < now)
-                .inspect(|it| visit(time, it));
+            if let Some(position) = session.timeline.scene().running()
+                && position.threads.contains(thread)
+                && time < now
+            {
+                visit(time, &position);
+            }
         });
     }
 
@@ -51,7 +51,9 @@ impl Session<'_> {
         let mut starts: [Option<(Line, u64)>; 2] = [None; 2];
         self.retrace(plan.thread, |time, at| {
             let code = &symbols.module[at.point.function];
-            first = first.or((at.point.statement >= inspect::lines::after_prologue(code)).then_some(time));
+            if first.is_none() && at.point.statement >= inspect::lines::after_prologue(code) {
+                first = Some(time);
+            }
             let is_goal = match plan.motion {
                 Motion::StepInstruction => true,
                 Motion::NextInstruction => at.depth <= plan.start.depth.0,
@@ -65,7 +67,9 @@ impl Session<'_> {
                     false
                 }
             };
-            goal = is_goal.then_some(time).or(goal);
+            if is_goal {
+                goal = Some(time);
+            }
         });
         let earlier_line = starts.into_iter().flatten().rfind(|&(line, _)| line != line_of(&plan.start));
         let goal = goal.or(earlier_line.map(|(_, time)| time));

@@ -5,18 +5,18 @@ use crate::stack::Level;
 use inspect::lines::Site;
 use inspect::protocol::{Cause, Notice, Spot, Trigger};
 use inspect::{Evaluator, Expr, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use vgpu::Lanes;
 use vgpu::debug::{Point, Position};
 
-/// By breakpoint and module, since a program may launch a million times.
+/// The sites of each breakpoint in each module. They are cached, since a program may launch a million times.
 pub(crate) type Sites = FxHashMap<(u32, usize), Arc<[Site]>>;
 
 #[derive(Default)]
 pub(crate) struct Placements {
-    /// That of the wishes that they were made from.
+    /// The version of the stop settings that these placements were made from.
     version: u64,
     by_point: FxHashMap<Point, Vec<Placement>>,
     /// A step has led into this launch.
@@ -60,13 +60,13 @@ impl Session<'_> {
     pub fn place_breakpoints(&mut self) {
         let (entry, agent, symbols) = (self.entry_point(), &mut *self.agent, self.symbols);
         let placements = &mut self.state.placements;
-        if std::mem::replace(&mut placements.version, agent.wishes_version) == agent.wishes_version
+        if std::mem::replace(&mut placements.version, agent.settings_version) == agent.settings_version
             && !placements.stops_at_entry
         {
             return;
         }
         placements.by_point.clear();
-        for breakpoint in agent.wishes.breakpoints.iter().filter(|breakpoint| breakpoint.is_enabled) {
+        for breakpoint in agent.stop_settings.breakpoints.iter().filter(|breakpoint| breakpoint.is_enabled) {
             let (id, Trigger::At(spot)) = (breakpoint.id, &breakpoint.trigger) else { continue };
             let find = || {
                 let sites: Arc<[Site]> = symbols.sites(spot).into();
@@ -78,12 +78,12 @@ impl Session<'_> {
             };
             let sites = agent.sites.entry((id, Arc::as_ptr(&symbols.module).addr())).or_insert_with(find);
             let is_once_a_launch = *spot == Spot::Launch;
+            let mut places: Vec<_> = sites.iter().map(|site| (point(site), site.line)).collect();
             if is_once_a_launch {
-                placements.launch_hits.entry(id).or_insert((self.timeline.now() > 0).then_some(0));
+                placements.launch_hits.entry(id).or_insert(if self.timeline.now() > 0 { Some(0) } else { None });
+                places.push((entry, 0));
             }
-            for (point, line) in
-                sites.iter().map(|site| (point(site), site.line)).chain(is_once_a_launch.then_some((entry, 0)))
-            {
+            for (point, line) in places {
                 let (condition, ignored_hits) = (breakpoint.condition.clone(), breakpoint.ignored_hits);
                 let placed = placements.by_point.entry(point).or_default();
                 if placed.last().is_none_or(|other| other.id != id) {
@@ -91,8 +91,11 @@ impl Session<'_> {
                 }
             }
         }
-        self.timeline
-            .arm(placements.by_point.keys().copied().chain(placements.stops_at_entry.then_some(entry)).collect());
+        let mut points: FxHashSet<Point> = placements.by_point.keys().copied().collect();
+        if placements.stops_at_entry {
+            points.insert(entry);
+        }
+        self.timeline.arm(points);
     }
 
     /// Puts the focus on a thread that has hit one. During a step, only the stepping thread can.
@@ -130,7 +133,9 @@ impl Session<'_> {
                 Ok(lanes) => {
                     let hits = self.agent.hits.entry(id).or_default();
                     *hits += u64::from(are_counted);
-                    placements.launch_hits.extend(placement.is_once_a_launch.then_some((id, Some(now))));
+                    if placement.is_once_a_launch {
+                        placements.launch_hits.insert(id, Some(now));
+                    }
                     if are_counted && *hits <= placement.ignored_hits {
                         continue;
                     }

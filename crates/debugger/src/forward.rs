@@ -146,8 +146,10 @@ impl Session<'_> {
         if !running.threads.contains(thread) {
             let is_shown =
                 || lines::is_statement(&self.symbols.module[running.point.function], running.point.statement);
-            return (scene.position(thread).is_none() && is_shown())
-                .then(|| Cause::ThreadExited(self.thread_id(thread)));
+            if scene.position(thread).is_none() && is_shown() {
+                return Some(Cause::ThreadExited(self.thread_id(thread)));
+            }
+            return None;
         }
         if !plan.ends_at(self.symbols, &running) {
             return None;
@@ -161,7 +163,7 @@ impl Session<'_> {
         })))
     }
 
-    /// Brings breakpoints and watchpoints up to date with the wishes.
+    /// Brings breakpoints and watchpoints up to date with the stop settings.
     pub fn prepare_traps(&mut self) -> Traps {
         self.place_breakpoints();
         Traps { points: true, ..self.prepare_watches() }

@@ -1,18 +1,18 @@
 //! The part of the debugger that runs inside the program. It drives each launch on one worker, stops it where the
-//! front end wishes, and answers questions. It goes back in time by running the launch again from its start.
+//! front end asks, and answers questions. It goes back in time by running the launch again from its start.
 //! Nothing here knows how commands are spelt or how stops are shown.
 
 #![forbid(unsafe_code)]
 
 mod backward;
 mod breakpoints;
-mod census;
 mod forward;
 mod link;
 mod problems;
 mod questions;
 mod session;
 mod stack;
+mod survey;
 mod timeline;
 mod view;
 mod watch;
@@ -20,7 +20,7 @@ mod watch;
 pub use session::DebuggedLaunch;
 
 use findings::Check;
-use inspect::protocol::{Cause, Notice, Request, Stop, Wishes};
+use inspect::protocol::{Cause, Notice, Request, Stop, StopSettings};
 use inspect::{History, Symbols};
 use link::Link;
 use parking_lot::Mutex;
@@ -36,9 +36,9 @@ pub struct Debugger(Mutex<Agent>);
 struct Agent {
     link: Link,
     memory: Arc<AddressSpace>,
-    wishes: Wishes,
-    /// Changes with the wishes.
-    wishes_version: u64,
+    stop_settings: StopSettings,
+    /// Changes with the stop settings.
+    settings_version: u64,
     hits: FxHashMap<u32, u64>,
     watches: watch::Watches,
     history: History,
@@ -61,8 +61,8 @@ impl Debugger {
         let mut agent = Agent {
             link: Link::open(channel, abandon)?,
             memory,
-            wishes: Wishes::default(),
-            wishes_version: 0,
+            stop_settings: StopSettings::default(),
+            settings_version: 0,
             hits: FxHashMap::default(),
             watches: Default::default(),
             history: History::default(),
@@ -75,7 +75,7 @@ impl Debugger {
             steps_into_launch: false,
         };
         agent.link.send(&Notice::Attached { pid: std::process::id() });
-        while agent.wishes_version == 0 {
+        while agent.settings_version == 0 {
             let request = agent.link.receive();
             agent.absorb(request);
         }
@@ -86,7 +86,7 @@ impl Debugger {
     pub fn host_finding(&self, checks: &[Check]) {
         let agent = &mut *self.0.lock();
         agent.poll();
-        if !checks.iter().any(|check| agent.wishes.checks.contains(check)) {
+        if !checks.iter().any(|check| agent.stop_settings.checks.contains(check)) {
             return;
         }
         agent.announce(Stop { causes: vec![Cause::HostFinding], ..Stop::default() });
@@ -107,7 +107,9 @@ impl Agent {
     /// Acts on a request that needs no answer, and returns any other.
     fn absorb(&mut self, request: Request) -> Option<Request> {
         match request {
-            Request::Wish(wishes) => (self.wishes, self.wishes_version) = (wishes, self.wishes_version + 1),
+            Request::Configure(stop_settings) => {
+                (self.stop_settings, self.settings_version) = (stop_settings, self.settings_version + 1)
+            }
             Request::Remember(changes) => self.history.follow(changes),
             Request::Interrupt => self.is_interrupted = true,
             request => return Some(request),

@@ -1,6 +1,6 @@
 //! Stops at findings.
 //!
-//! A check notices a problem while the guilty instruction runs, or later, and only the rest of the launch shows how
+//! A check notices a problem while the blamed instruction runs, or later, and only the rest of the launch shows how
 //! many threads have it and whether it is a mere consequence. So the launch first runs on unseen, and is then taken
 //! back to just before the instruction that the report blames.
 
@@ -25,7 +25,7 @@ pub(crate) type Identity = (Discriminant<DeviceProblem>, Option<String>, u32);
 pub(crate) struct Problems {
     notes: Vec<Note>,
     known: Vec<Known>,
-    /// The race that was told last, the time and the thread of its later access, and whether the user is there.
+    /// The race that was shown last, the time and the thread of its later access, and whether the launch is there.
     race: Option<(Race, u64, Thread, bool)>,
 }
 
@@ -33,12 +33,12 @@ struct Known {
     note: Note,
     defect: DeviceDefect,
     thread: Thread,
-    /// That of the note until the stop has been found.
+    /// When to stop. Until the blamed instruction has been found, this is the note's time.
     time: u64,
-    was_told: bool,
+    was_shown: bool,
 }
 
-/// A race has one for each of its accesses: races that share a line are one bug.
+/// A race has one identity for each of its accesses, since races that share a line are one bug.
 fn identities(symbols: &Symbols, problem: &DeviceProblem, blamed: &DevicePlace) -> Vec<Identity> {
     let is_own = |path: &String| symbols.module.files.iter().zip(&symbols.library_files).any(|it| it == (path, &false));
     let identity = |place: &DevicePlace| match place.frames.iter().find(|frame| frame.file.as_ref().is_some_and(is_own))
@@ -63,7 +63,7 @@ fn defect_of(symbols: &Symbols, note: &Note, defects: &[DeviceDefect], launch: &
     Some(defect)
 }
 
-/// For a launch that cannot look ahead.
+/// Makes a defect of one note alone, for a launch that cannot run ahead and be taken back.
 fn lone_defect(note: &Note, launch: &LaunchState) -> DeviceDefect {
     let (lanes, block) = (note.threads.lanes, launch.geometry.block_coordinates(note.threads.block.number));
     let threads = crate::breakpoints::folded(lanes.iter().map(|lane| note.threads.thread(lane).thread));
@@ -81,7 +81,7 @@ impl Problems {
         self.known.iter().map(|known| known.time).filter(|&time| time > now).min().unwrap_or(u64::MAX)
     }
 
-    /// What was foreseen no longer holds once the user has changed something.
+    /// Drops what the look-ahead found, since it no longer holds once the user has changed something.
     pub fn forget_after(&mut self, now: u64) {
         self.notes.retain(|note| note.time < now);
         self.known.retain(|known| known.note.time < now);
@@ -101,8 +101,8 @@ impl Session<'_> {
         }
         let is_due = |it: &Known| {
             it.time <= now
-                && (!it.was_told || it.time > began)
-                && self.agent.wishes.checks.contains(&it.defect.problem.kind().check())
+                && (!it.was_shown || it.time > began)
+                && self.agent.stop_settings.checks.contains(&it.defect.problem.kind().check())
         };
         let known = self.state.problems.known.iter().enumerate();
         let Some((index, _)) = known.filter(|(_, known)| is_due(known)).min_by_key(|(_, known)| known.time) else {
@@ -116,7 +116,7 @@ impl Session<'_> {
         }
         self.blame_racing_thread(index);
         let known = &mut self.state.problems.known[index];
-        (known.was_told, self.state.focus) = (true, Some(known.thread));
+        (known.was_shown, self.state.focus) = (true, Some(known.thread));
         let (defect, time, thread) = (known.defect.clone(), known.time, known.thread);
         if let DeviceProblem::Race(race) = &defect.problem {
             self.state.problems.race = Some(((**race).clone(), time, thread, true));
@@ -133,7 +133,9 @@ impl Session<'_> {
                 .iter()
                 .any(|it| agent.old_problems.contains(it))
         };
-        self.timeline.notes.retain(|note| is_new(note) && agent.wishes.checks.contains(&note.problem.kind().check()));
+        self.timeline
+            .notes
+            .retain(|note| is_new(note) && agent.stop_settings.checks.contains(&note.problem.kind().check()));
         let defects = if self.timeline.notes.is_empty() || !self.timeline.can_rewind() {
             self.timeline.notes.iter().map(|note| lone_defect(note, &launch)).collect()
         } else {
@@ -157,24 +159,26 @@ impl Session<'_> {
                 .filter(|it| !is_consequence(it) && !self.state.problems.known.iter().any(is_same));
             let thread = note.threads.thread(note.threads.lanes.first().unwrap_or(0));
             let known =
-                defect.map(|defect| Known { time: note.time, note: note.clone(), defect, thread, was_told: false });
+                defect.map(|defect| Known { time: note.time, note: note.clone(), defect, thread, was_shown: false });
             self.state.problems.known.extend(known);
             self.state.problems.notes.push(note);
         }
     }
 
-    /// When the guilty thread last came to the blamed instruction. A race is stopped at its later access.
+    /// When the blamed thread last came to the blamed instruction. A race is stopped at its later access.
     fn time_of_blame(&mut self, index: usize) -> u64 {
-        let Known { note, thread, time, was_told, .. } = &self.state.problems.known[index];
+        let Known { note, thread, time, was_shown, .. } = &self.state.problems.known[index];
         let (thread, time, point) = (*thread, *time, self.timeline.state().point(note.site));
-        if *was_told || matches!(note.problem, DeviceProblem::Race(_)) {
+        if *was_shown || matches!(note.problem, DeviceProblem::Race(_)) {
             return time;
         }
         let mut last = time;
         self.replay(time, Traps { thread: Some(thread), ..Traps::default() }, |session, _| {
             let is_there =
                 session.timeline.scene().running().is_some_and(|it| it.point == point && it.threads.contains(thread));
-            last = if is_there { session.timeline.now() } else { last };
+            if is_there {
+                last = session.timeline.now();
+            }
         });
         last
     }
@@ -195,7 +199,7 @@ impl Session<'_> {
     }
 
     pub fn stall(&mut self) -> Option<Cause> {
-        let defect = self.timeline.stall().filter(|_| self.agent.wishes.checks.contains(&Check::Hang))?;
+        let defect = self.timeline.stall().filter(|_| self.agent.stop_settings.checks.contains(&Check::Hang))?;
         let first = defect.threads.sample.first()?;
         self.state.focus =
             Some(Thread { block: self.state.geometry.block_number(first.block), thread: first.threads.first()?.start });

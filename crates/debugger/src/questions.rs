@@ -26,7 +26,7 @@ impl Session<'_> {
             |thread| self.levels(thread).into_iter().nth(frame).map(|level| (thread, level)).ok_or("No such frame.");
         let place = thread.map(level).transpose()?;
         match (question, place) {
-            (Question::Threads, _) => Ok(Answer::Threads(self.census())),
+            (Question::Threads, _) => Ok(Answer::Threads(self.survey())),
             (Question::Watch(id), place) => self.bind_watch(id, place).map(|()| Answer::Text(String::new())),
             (Question::Frames, Some((thread, _))) => Ok(Answer::Frames(self.frames(thread))),
             (Question::Instructions, Some((_, level))) => Ok(self.instructions(&level)),

@@ -90,7 +90,7 @@ impl DebuggedLaunch {
         let agent = &mut *self.debugger.0.lock();
         agent.old_problems.extend(self.state.problems.identities(&self.symbols, &self.timeline.state()));
         for id in agent.watches.end_launch(self.state.launch.number) {
-            agent.link.send(&Notice::Lapsed { id });
+            agent.link.send(&Notice::Expired { id });
         }
         self.timeline.finish()
     }

@@ -8,7 +8,7 @@ use vgpu::debug::{Point, Thread};
 /// Deeper frames are listed without their arguments.
 const FRAMES_WITH_ARGUMENTS: usize = 200;
 
-/// Of calls, then of inlining.
+/// The depth of calls, and the depth of inlining within the innermost call.
 pub type Depth = (u32, usize);
 
 #[derive(Clone)]

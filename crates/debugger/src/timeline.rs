@@ -31,7 +31,7 @@ pub struct Timeline {
     pub halt: Option<Halt>,
     /// When this run was found not to end.
     pub stalled_at: Option<u64>,
-    /// In order of time, and how many of them this run has had.
+    /// The user's changes, in order of time. The present replay has applied the first `edits_done` of them.
     edits: Vec<(u64, Edit)>,
     edits_done: usize,
     armed: FxHashSet<Point>,
@@ -94,13 +94,16 @@ impl Timeline {
     }
 
     pub fn advance(&mut self, until: u64, traps: Traps) -> Halt {
+        debug_assert!(self.edits_done <= self.edits.len() && self.edits.is_sorted_by_key(|(time, _)| *time));
         let next_edit = self.edits.get(self.edits_done).map_or(u64::MAX, |(time, _)| *time);
         let engine = self.checked.engine();
         let halt = engine.advance(until.min(next_edit), traps);
         let (now, horizon) = (engine.time(), self.horizon);
         self.notes.extend(engine.take_notes().into_iter().filter(|note| note.time >= horizon));
         (self.halt, self.horizon) = (Some(halt), horizon.max(now));
-        self.stalled_at = self.stalled_at.or((halt == Halt::Stalled).then_some(now));
+        if halt == Halt::Stalled {
+            self.stalled_at.get_or_insert(now);
+        }
         while let Some((_, edit)) = self.edits.get(self.edits_done).filter(|(time, _)| *time <= now).cloned() {
             self.edits_done += 1;
             match edit {
@@ -125,7 +128,7 @@ impl Timeline {
     pub fn require_rewind(&mut self) -> inspect::Result<()> {
         let refusal =
             "Cannot go back: this launch has waited for the host or another stream, which cannot be repeated.";
-        self.can_rewind().then_some(()).ok_or(refusal.into())
+        if self.can_rewind() { Ok(()) } else { Err(refusal.into()) }
     }
 
     /// Goes back to before the first instruction, and returns what the checks had found.
@@ -184,7 +187,9 @@ impl Timeline {
             view.changes = Some(Vec::new());
             (change(view), view.changes.take())
         });
-        changes.into_iter().flatten().for_each(|(lane, change)| self.record(Edit::Change { call, lane, change }));
+        for (lane, change) in changes.into_iter().flatten() {
+            self.record(Edit::Change { call, lane, change });
+        }
         result
     }
 

@@ -15,7 +15,7 @@ use vgpu::debug::{Point, Position, Thread, Traps};
 #[derive(Default)]
 pub(crate) struct Watches {
     bound: BTreeMap<u32, Watch>,
-    /// Those that are enabled.
+    /// The watchpoints that are enabled.
     active: Vec<Breakpoint>,
     /// Accesses that are about to happen.
     touches: Vec<Touch>,
@@ -90,8 +90,8 @@ fn element_at(ty: &Type, offset: usize) -> (String, Type, usize) {
 impl Session<'_> {
     /// Ties a watchpoint to what its expression means in a frame, or outside all threads.
     pub fn bind_watch(&mut self, id: u32, frame: Option<(Thread, Level)>) -> Result<()> {
-        let wish = self.agent.wishes.breakpoints.iter().find(|it| it.id == id).map(|it| it.trigger.clone());
-        let Some(Trigger::Watch { expression, reads, .. }) = wish else { return Err("No such watchpoint.".into()) };
+        let spec = self.agent.stop_settings.breakpoints.iter().find(|it| it.id == id).map(|it| it.trigger.clone());
+        let Some(Trigger::Watch { expression, reads, .. }) = spec else { return Err("No such watchpoint.".into()) };
         let outside = || Scope::outside(self.symbols, self.timeline.kernel().id());
         let scope = frame.as_ref().map_or_else(outside, |(_, level)| level.scope(self.symbols));
         let (ty, address) =
@@ -120,7 +120,7 @@ impl Session<'_> {
             }
             (None, None) => return Err("Cannot watch a value that is not in memory without a thread in focus.".into()),
             _ if reads => return Err("Only a value in memory can be watched for reads.".into()),
-            _ if self.agent.wishes.breakpoints.iter().any(is_elsewhere) => {
+            _ if self.agent.stop_settings.breakpoints.iter().any(is_elsewhere) => {
                 return Err("Values in registers can be watched in only one thread at a time.".into());
             }
             (None, Some((_, level))) => Watch {
@@ -132,16 +132,16 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Those that were set before the program ran take hold once a module has their variable.
+    /// A watchpoint that was set before the program ran becomes active once a module has its variable.
     pub fn prepare_watches(&mut self) -> Traps {
-        let wishes = self
+        let wanted = self
             .agent
-            .wishes
+            .stop_settings
             .breakpoints
             .iter()
             .filter(|it| it.is_enabled && matches!(it.trigger, Trigger::Watch { .. }));
         let (mut active, mut traps, launch) =
-            (wishes.cloned().collect::<Vec<_>>(), Traps::default(), self.state.launch.number);
+            (wanted.cloned().collect::<Vec<_>>(), Traps::default(), self.state.launch.number);
         active.retain(|it| {
             self.agent.watches.bound.contains_key(&it.id)
                 || self.timeline.now() == 0 && self.bind_watch(it.id, None).is_ok()
@@ -229,8 +229,9 @@ impl Session<'_> {
         let after = self.watched_bytes(touch.threads[0].0, address, ty.size())?;
         let changed = touch.before.iter().zip(&after).position(|(old, new)| old != new);
         let is_first_value = !touch.was_defined && touch.kind != AccessKind::Read;
-        let changed = is_first_value.then_some(touch.threads[0].1.start).or(changed);
-        let offset = changed.or(reads.then_some(touch.threads[0].1.start))?;
+        let first_byte = touch.threads[0].1.start;
+        let changed = if is_first_value { Some(first_byte) } else { changed };
+        let offset = if reads { changed.unwrap_or(first_byte) } else { changed? };
         let there: Vec<Thread> =
             touch.threads.iter().filter(|(_, bytes)| bytes.contains(&offset)).map(|it| it.0).collect();
         // Of the lanes of one store, the last one's value stays.
@@ -256,7 +257,7 @@ impl Session<'_> {
         Some((touch.time, thread, hit))
     }
 
-    /// With `only_first`, it just learns the values that are not known yet.
+    /// The watched values that have changed. With `only_first`, this only reads the values that are not known yet.
     fn changed_values(&mut self, at: &Position, only_first: bool) -> Vec<(u64, Thread, WatchHit)> {
         let (now, symbols, mut changes) = (self.timeline.now(), self.symbols, Vec::new());
         let watches = &mut self.agent.watches;
@@ -297,8 +298,8 @@ impl Session<'_> {
 
     /// The condition is evaluated in the thread that set the watchpoint off. One that cannot be is taken to hold.
     fn passes(&mut self, id: u32, thread: Thread, is_counted: bool) -> bool {
-        let Some(wish) = self.agent.watches.active.iter().find(|it| it.id == id).cloned() else { return false };
-        if let Some((condition, level)) = wish.condition.zip(self.own_level(thread)) {
+        let Some(spec) = self.agent.watches.active.iter().find(|it| it.id == id).cloned() else { return false };
+        if let Some((condition, level)) = spec.condition.zip(self.own_level(thread)) {
             let holds = self.timeline.view(Some((thread, level.outward)), |view| {
                 let mut evaluator = Evaluator { target: view, history: &mut self.agent.history };
                 let condition = evaluator.parse(&condition, Some(&level.scope(self.symbols)))?.truth()?;
@@ -310,6 +311,6 @@ impl Session<'_> {
         }
         let hits = self.agent.hits.entry(id).or_default();
         *hits += u64::from(is_counted);
-        !is_counted || *hits > wish.ignored_hits
+        !is_counted || *hits > spec.ignored_hits
     }
 }

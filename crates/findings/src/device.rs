@@ -131,7 +131,7 @@ pub enum StallEvidence {
     Proof,
     /// A thread's counter can never meet its loop's exit test.
     Counter,
-    /// The user's budget ended after this many instructions of one thread.
+    /// The user's budget ended after this many instructions of one group of threads.
     StepBudget { steps: u64 },
     /// The user's budget of time ended, or that which spares a display.
     Timeout { milliseconds: u64 },

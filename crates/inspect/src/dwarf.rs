@@ -41,16 +41,16 @@ pub(crate) struct Entry {
     pub origin: Option<usize>,
     pub size: Option<u64>,
     pub encoding: Option<gimli::DwAte>,
-    /// Of a member.
+    /// A member's offset in its structure.
     pub offset: Option<u64>,
     pub bit_size: Option<u64>,
     /// Counted from the highest bit.
     pub bit_offset: Option<u64>,
-    /// Of a dimension.
+    /// The length of an array's dimension.
     pub count: Option<u64>,
     pub is_declaration: bool,
     pub spans: Vec<Span>,
-    /// Each holds within its span, or everywhere.
+    /// Each location holds within its span, or everywhere if it has none.
     pub locations: Vec<(Option<Span>, Location)>,
     pub call_file: Option<FileId>,
     pub call_line: u32,
@@ -133,7 +133,9 @@ impl Reading<'_> {
                 }
             };
             let place = bytes.iter_mut().skip(reference.offset).take(reference.size.into());
-            place.zip(value.to_le_bytes()).for_each(|(byte, value)| *byte = value);
+            for (byte, value) in place.zip(value.to_le_bytes()) {
+                *byte = value;
+            }
         }
         bytes
     }

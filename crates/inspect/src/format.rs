@@ -19,11 +19,11 @@ pub struct Shown {
     /// An expression for it.
     pub path: String,
     pub text: String,
-    /// For a register, which has none, its bits.
+    /// A register has no type, so its bits stand here.
     pub type_name: String,
     /// Whether it has members, elements or a pointee.
     pub has_parts: bool,
-    /// Of an array.
+    /// The length of an array.
     pub elements: u64,
     /// Where it is, or where it points.
     pub address: Option<u64>,
@@ -168,7 +168,7 @@ impl Writer<'_, '_> {
         Ok(match (value.ty.bare(), self.letter.filter(|&letter| letter != 's')) {
             (Type::Pointer(target), None) => {
                 let name = self.evaluator.target.name_at(number).map(|name| format!(" <{name}>"));
-                let string = is_char(target).then(|| self.evaluator.string(number, self.lane)).flatten();
+                let string = if is_char(target) { self.evaluator.string(number, self.lane) } else { None };
                 format!(
                     "{number:#x}{}{}",
                     name.unwrap_or_default(),

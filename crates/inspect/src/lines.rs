@@ -106,7 +106,10 @@ impl Symbols {
     /// The function's start if it has the name, and those of the copies that are inlined into it.
     fn entries(&self, id: FunctionId, name: &str) -> Vec<Site> {
         let function = &self.module[id];
-        let mut sites: Vec<_> = is_same_function(&function.name, name).then(|| self.entry(id)).into_iter().collect();
+        let mut sites = Vec::new();
+        if is_same_function(&function.name, name) {
+            sites.push(self.entry(id));
+        }
         let (mut verdicts, mut seen) = (std::collections::HashMap::new(), HashSet::new());
         let mut previous = None;
         for (at, _) in numbered(function).filter(|(_, it)| previous.replace(it.location) != Some(it.location)) {

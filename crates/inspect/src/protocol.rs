@@ -7,7 +7,7 @@ use findings::{AccessKind, Check, DeviceDefect, Dim3, Launch, ThreadId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
-/// In the folder of the channel.
+/// The socket's name in the folder of the channel.
 pub const SOCKET_FILE: &str = "debugger";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ pub struct Breakpoint {
 
 /// What to stop at.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wishes {
+pub struct StopSettings {
     pub breakpoints: Vec<Breakpoint>,
     pub checks: Vec<Check>,
 }
@@ -78,8 +78,8 @@ pub type Remembered = Vec<(String, Option<Number>)>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// These three may come at any time, and have no answer.
-    Wish(Wishes),
+    /// This request and the next two may come at any time, and have no answer.
+    Configure(StopSettings),
     Remember(Remembered),
     Interrupt,
     /// The answer to [`Notice::Kernel`].
@@ -87,7 +87,7 @@ pub enum Request {
         library_files: Vec<bool>,
         parameters: Vec<Option<String>>,
     },
-    /// These three are answered by the next stop, or refused.
+    /// This request and the next two are answered by the next stop, or refused.
     Resume {
         motion: Motion,
         is_backward: bool,
@@ -150,17 +150,17 @@ pub enum Answer {
     Integer(u64),
     /// The bits of a double.
     Float(u64),
-    /// As many as could be read.
+    /// As many of the bytes as could be read.
     Bytes(Vec<u8>),
     Frames(Vec<Frame>),
-    Threads(Census),
+    Threads(ThreadSurvey),
     /// The function's PTX, with the index of the one that is next.
     Instructions(Vec<InstructionLine>, usize),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Notice {
-    /// A process has made its first launch, or its first mistake. It waits for [`Request::Wish`].
+    /// A process has made its first launch, or its first mistake. It waits for [`Request::Configure`].
     Attached {
         pid: u32,
     },
@@ -176,7 +176,7 @@ pub enum Notice {
         place: Frame,
     },
     /// A watchpoint's memory is gone.
-    Lapsed {
+    Expired {
         id: u32,
     },
     Stopped(Box<Stop>),
@@ -229,7 +229,7 @@ pub enum Cause {
     },
     Watchpoint(WatchHit),
     Finding(Box<DeviceDefect>),
-    /// It is the latest among the events.
+    /// A finding in host code. It is the latest defect that the process has sent to the parent.
     HostFinding,
     Interrupted,
     Focused,
@@ -277,7 +277,7 @@ pub struct InstructionLine {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Census {
+pub struct ThreadSurvey {
     /// In order, and without gaps.
     pub blocks: Vec<BlockRange>,
     /// The threads that have started and not exited, by block and number.

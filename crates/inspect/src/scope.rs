@@ -69,7 +69,8 @@ impl<'a> Scope<'a> {
         let variable = |(index, entry): (usize, &crate::dwarf::Entry)| {
             let class = match entry.tag? {
                 tag if tag == DW_TAG_formal_parameter => VariableClass::Argument,
-                tag => (tag == DW_TAG_variable).then_some(VariableClass::Local)?,
+                tag if tag == DW_TAG_variable => VariableClass::Local,
+                _ => return None,
             };
             let name = names::variable(&unit.inherited(index, |it| it.name.clone())?);
             Some(Variable { name, class, value: self.described(unit, index, target) })

@@ -121,7 +121,9 @@ impl Symbols {
     pub(crate) fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let mut index = Index::default();
-            self.module.debug_units.iter().for_each(|unit| index.add(&Arc::new(Unit::read(unit))));
+            for unit in &self.module.debug_units {
+                index.add(&Arc::new(Unit::read(unit)));
+            }
             index
         })
     }

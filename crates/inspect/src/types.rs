@@ -86,7 +86,7 @@ impl Definition {
             .filter_map(|(_, entry)| Some((names::demangle(entry.name.as_ref()?), entry.constant()?)))
     }
 
-    /// With those of its bases and anonymous unions among its own.
+    /// Appends the members, including those of base classes and of anonymous unions.
     fn add_members(&self, start: u64, members: &mut Vec<Member>, budget: &mut usize, outer: &[usize]) {
         let (is_sound, outer) =
             (outer.len() < MAX_NESTING && !outer.contains(&self.index), [outer, &[self.index]].concat());

@@ -69,7 +69,7 @@ pub fn changes_user(path: &Path) -> bool {
 }
 
 impl Binary {
-    /// Of each module, it describes the PTX that the default model would run.
+    /// Where a module has PTX for several architectures, this describes the one that the default model would run.
     pub fn read(path: &Path) -> Result<Binary> {
         let metadata = fs::metadata(path)?;
         ensure!(metadata.is_file(), "it is not a file");

@@ -26,7 +26,7 @@ pub fn is_capture(path: &Path) -> bool {
     path.is_file() && File::open(path).and_then(read).is_ok() && capture::has_magic(&start)
 }
 
-/// Without its memory, which only the process that replays it needs.
+/// Reads a capture and drops its memory, which only the process that replays it needs.
 pub fn read(path: &Path) -> Result<Capture> {
     let capture = File::open(path).map_err(Into::into).and_then(Capture::read);
     Ok(Capture { bytes: Vec::new(), ..capture.with_context(|| format!("cannot replay `{}`", path.display()))? })
@@ -42,15 +42,15 @@ pub fn named_by(options: &CheckOptions) -> Result<Option<Capture>> {
 
 /// The name of the file that `--capture` writes.
 pub fn file_name(options: &CheckOptions) -> Option<OsString> {
-    let wish = &options.capture;
-    wish.capture.clone().or(wish.capture_launch.map(|launch| default_name(launch).into()))
+    let chosen = &options.capture;
+    chosen.capture.clone().or(chosen.capture_launch.map(|launch| default_name(launch).into()))
 }
 
 fn default_name(launch: u64) -> String {
     format!("launch-{launch}.wgc")
 }
 
-pub fn wish(options: &CheckOptions) -> Option<CaptureRequest> {
+pub fn request(options: &CheckOptions) -> Option<CaptureRequest> {
     let (launch, cap) = (options.capture.capture_launch, options.capture.capture_limit << 20);
     (options.capture.capture.is_some() || launch.is_some()).then_some(CaptureRequest { launch, cap })
 }

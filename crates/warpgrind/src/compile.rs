@@ -54,14 +54,20 @@ pub fn build(
     // Its intermediate files hold the source too.
     nvcc.env("TMPDIR", folder);
     nvcc.args(["-g", "-Wno-deprecated-gpu-targets"]).args(sources).arg("-o").arg(&program);
-    nvcc.args((!given(&["-G", "--device-debug"])).then_some("-lineinfo"));
+    if !given(&["-G", "--device-debug"]) {
+        nvcc.arg("-lineinfo");
+    }
     if !given(&["-arch", "--gpu-architecture", "-gencode", "--generate-code"]) {
         nvcc.args(architecture(settings).map(|name| format!("-arch={name}")));
     }
     // Kernels may call device functions in another file.
     let several = sources.iter().filter(|source| has_extension(source, &["cu"])).count() > 1;
-    nvcc.args((several && !given(&["-rdc", "--relocatable-device-code"])).then_some("-rdc=true"));
-    nvcc.args(OLD_NAMES.iter().filter(|_| toolchain.version >= Some((13, 0))));
+    if several && !given(&["-rdc", "--relocatable-device-code"]) {
+        nvcc.arg("-rdc=true");
+    }
+    if toolchain.version >= Some((13, 0)) {
+        nvcc.args(OLD_NAMES);
+    }
     nvcc.args(toolchain.link_flags(folder).map_err(cannot_run)?).args(&flags);
     // Standard input and output belong to the program.
     if nvcc.stdin(Stdio::null()).stdout(io::stderr()).status().map_err(cannot_run)?.success() {

@@ -10,7 +10,7 @@ pub fn unique<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T
     items.into_iter().filter(|item| seen.insert(item.clone())).collect()
 }
 
-/// For short lists only, since it searches the whole list.
+/// Appends an item unless the list has it. This searches the whole list, so it is for short ones only.
 pub fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) {
     if !list.contains(&item) {
         list.push(item);

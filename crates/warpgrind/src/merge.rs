@@ -18,7 +18,9 @@ use std::path::{Path, PathBuf};
 pub fn report(options: &ReportOptions) -> Result<Exit> {
     let suppressions = Suppressions::load(&options.output.suppressions)?;
     let mut claims = Claims::default();
-    options.files.iter().for_each(|file| claims.input(file, "one of the reports to read"));
+    for file in &options.files {
+        claims.input(file, "one of the reports to read");
+    }
     let outputs = Outputs::new(&options.output, &mut claims)?;
     keep_first_of_pattern(options)?;
     if options.diff {
@@ -36,7 +38,10 @@ fn keep_first_of_pattern(options: &ReportOptions) -> Result<()> {
     let may_be_pattern = words.windows(2).any(|pair| pair == [output, first])
         && output.extension() == first.extension()
         && output.is_file();
-    let Some(old) = may_be_pattern.then(|| load(output).ok()).flatten() else { return Ok(()) };
+    if !may_be_pattern {
+        return Ok(());
+    }
+    let Ok(old) = load(output) else { return Ok(()) };
     // A single report is written again unchanged, so its copy has no mark.
     let is_copy_of = |input: Report| {
         let is_rerun =
@@ -70,10 +75,14 @@ fn compare(options: &ReportOptions, suppressions: &Suppressions, outputs: Output
     let verdicts: String = regressions.iter().map(|regression| format!("regression: {regression}\n")).collect();
     anstream::stdout().write_all((diff.render() + &verdicts).as_bytes())?;
 
-    let unwritten = (!outputs.without_terminal().finish(after)).then_some(Exit::COULD_NOT_CHECK);
-    let news = Report { findings: diff.new_findings(), ..after.clone() };
-    let regressed = verdict::error_exit(&options.output).filter(|_| !regressions.is_empty());
-    Ok(regressed.or(verdict::own_exit(&news, &options.output)).or(unwritten).unwrap_or(Exit::Code(0)))
+    let is_written = outputs.without_terminal().finish(after);
+    if !regressions.is_empty()
+        && let Some(exit) = verdict::error_exit(&options.output)
+    {
+        return Ok(exit);
+    }
+    let only_new = Report { findings: diff.new_findings(), ..after.clone() };
+    Ok(verdict::own_exit(&only_new, &options.output, is_written).unwrap_or(Exit::Code(0)))
 }
 
 pub fn render_again(
@@ -92,8 +101,8 @@ pub fn render_again(
     }
     suppressions.apply(&mut merged);
     merged.set = merged.set.map(|stored| set.unwrap_or(stored));
-    let unwritten = (!outputs.finish(&merged)).then_some(Exit::COULD_NOT_CHECK);
-    Ok(verdict::own_exit(&merged, options).or(unwritten).unwrap_or(Exit::Code(0)))
+    let is_written = outputs.finish(&merged);
+    Ok(verdict::own_exit(&merged, options, is_written).unwrap_or(Exit::Code(0)))
 }
 
 fn load_all(files: &[PathBuf]) -> Result<Vec<Report>> {

@@ -34,7 +34,9 @@ pub fn occupancy(options: &OccupancyOptions) -> Result<Exit> {
     let most = Units::of(&model).most_registers;
     ensure!(options.registers.is_none_or(|count| count <= most), "a thread has at most {most} registers on this model");
     let mut claims = Claims::default();
-    options.file.iter().for_each(|file| claims.input(file, "the file to read"));
+    if let Some(file) = &options.file {
+        claims.input(file, "the file to read");
+    }
     let json_file = options.json.as_ref().map(|name| claims.output("--json", name, Form::Occupancy)).transpose()?;
     let mut subjects = match &options.file {
         Some(file) => kernels_in(file, options, &settings, &model)?,

@@ -36,7 +36,7 @@ pub fn visible(text: &str) -> String {
     text.replace(is_steering, "\u{fffd}")
 }
 
-/// The same for JSON, where escapes keep the meaning.
+/// Escapes the letters in JSON that could steer a terminal, which keeps its meaning.
 pub fn visible_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for letter in json.chars() {

@@ -36,14 +36,24 @@ pub fn has_failing_findings(report: &Report, fail_on: FailOn) -> bool {
         || fail_on == FailOn::Unchecked && (!report.unchecked.is_empty() || report.status == Status::Interrupted)
 }
 
-/// What warpgrind itself has to say, if anything.
-pub fn own_exit(report: &Report, options: &OutputOptions) -> Option<Exit> {
-    let found = error_exit(options).filter(|_| has_failing_findings(report, options.fail_on));
-    found.or((!report.failures.is_empty()).then_some(Exit::COULD_NOT_CHECK))
+/// The exit code that replaces the program's, if one does. `is_written` tells that all outputs could be written.
+pub fn own_exit(report: &Report, options: &OutputOptions, is_written: bool) -> Option<Exit> {
+    if has_failing_findings(report, options.fail_on)
+        && let Some(exit) = error_exit(options)
+    {
+        Some(exit)
+    } else if !report.failures.is_empty() || !is_written {
+        Some(Exit::COULD_NOT_CHECK)
+    } else {
+        None
+    }
 }
 
 pub fn error_exit(options: &OutputOptions) -> Option<Exit> {
-    Some(options.error_exitcode.unwrap_or(FINDINGS)).filter(|&code| code != 0).map(Exit::Code)
+    match options.error_exitcode.unwrap_or(FINDINGS) {
+        0 => None,
+        code => Some(Exit::Code(code)),
+    }
 }
 
 pub fn programs_exit(report: &Report) -> Exit {

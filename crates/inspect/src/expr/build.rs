@@ -283,8 +283,11 @@ impl Expr {
             Kind::Choose(all) => all.iter().collect(),
             _ => return true,
         };
-        budget.checked_sub(1).inspect(|rest| *budget = *rest).is_some()
-            && operands.iter().all(|it| it.is_within(budget))
+        if *budget == 0 {
+            return false;
+        }
+        *budget -= 1;
+        operands.iter().all(|it| it.is_within(budget))
     }
 }
 

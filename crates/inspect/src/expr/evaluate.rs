@@ -13,8 +13,16 @@ fn scalar_of(value: &Expr) -> Result<Scalar> {
 fn decoded(mut column: Column, scalar: Scalar) -> Column {
     match (scalar.class, scalar.size) {
         (_, 8) => {}
-        (Class::Signed, 4) => column.iter_mut().for_each(|it| *it = *it as i32 as u64),
-        _ => column.iter_mut().for_each(|it| *it = decode(scalar, *it)),
+        (Class::Signed, 4) => {
+            for it in column.iter_mut() {
+                *it = *it as i32 as u64;
+            }
+        }
+        _ => {
+            for it in column.iter_mut() {
+                *it = decode(scalar, *it);
+            }
+        }
     }
     column
 }
@@ -74,7 +82,10 @@ impl Evaluator<'_> {
     fn read_together(&mut self, addresses: &Column, lane: usize, size: usize) -> Option<Column> {
         const WIDEST: u64 = 8 << 10;
         let (lowest, highest) = (*addresses.iter().min()?, *addresses.iter().max()?);
-        let span = Some(highest - lowest).filter(|&span| span <= WIDEST && !self.target.is_private(lowest))? as usize;
+        if highest - lowest > WIDEST || self.target.is_private(lowest) {
+            return None;
+        }
+        let span = (highest - lowest) as usize;
         // Each lane takes a whole word, whose surplus is dropped when it is decoded.
         let mut bytes = vec![0; span + 8];
         self.target.read(lane, lowest, &mut bytes[..span + size])?;

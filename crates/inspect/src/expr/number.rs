@@ -60,15 +60,31 @@ pub(crate) fn encode(scalar: Scalar, number: u64) -> u64 {
 fn rounded(mut column: Column, scalar: Scalar) -> Column {
     match (scalar.class, scalar.size) {
         (_, 8) => {}
-        (Class::Signed, 4) => column.iter_mut().for_each(|it| *it = *it as i32 as u64),
-        (Class::Unsigned, 4) => column.iter_mut().for_each(|it| *it &= 0xffff_ffff),
-        _ => column.iter_mut().for_each(|it| *it = decode(scalar, encode(scalar, *it))),
+        (Class::Signed, 4) => {
+            for it in column.iter_mut() {
+                *it = *it as i32 as u64;
+            }
+        }
+        (Class::Unsigned, 4) => {
+            for it in column.iter_mut() {
+                *it &= 0xffff_ffff;
+            }
+        }
+        _ => {
+            for it in column.iter_mut() {
+                *it = decode(scalar, encode(scalar, *it));
+            }
+        }
     }
     column
 }
 
 pub(super) fn convert(mut column: Column, from: Scalar, to: Scalar) -> Column {
-    let mut change = |convert: fn(u64) -> u64| column.iter_mut().for_each(|it| *it = convert(*it));
+    let mut change = |convert: fn(u64) -> u64| {
+        for it in column.iter_mut() {
+            *it = convert(*it);
+        }
+    };
     match (from.is_float(), to.is_float()) {
         (true, _) if to.class == Class::Bool => change(|it| (f64::from_bits(it) != 0.0).into()),
         _ if to.class == Class::Bool => change(|it| (it != 0).into()),
@@ -83,12 +99,22 @@ pub(super) fn convert(mut column: Column, from: Scalar, to: Scalar) -> Column {
 #[inline]
 fn pairwise(mut left: Column, mut right: Column, function: impl Fn(u64, u64) -> u64) -> Column {
     match (&left[..], &right[..]) {
-        (_, &[b]) => left.iter_mut().for_each(|a| *a = function(*a, b)),
+        (_, &[b]) => {
+            for a in left.iter_mut() {
+                *a = function(*a, b);
+            }
+        }
         (&[a], _) => {
-            right.iter_mut().for_each(|b| *b = function(a, *b));
+            for b in right.iter_mut() {
+                *b = function(a, *b);
+            }
             return right;
         }
-        _ => left.iter_mut().zip(right).for_each(|(a, b)| *a = function(*a, b)),
+        _ => {
+            for (a, b) in left.iter_mut().zip(right) {
+                *a = function(*a, b);
+            }
+        }
     }
     left
 }

@@ -7,7 +7,7 @@ use crate::{Error, Result, Scope, Type};
 /// Bounds the depth of the tree, which is walked by recursion.
 const MAX_TOKENS: usize = 400;
 const MAX_NESTING: u32 = 40;
-/// From the loosest to the tightest.
+/// The binary operators, from those that bind loosest to those that bind tightest.
 const LEVELS: [&[&str]; 11] = [
     &["||"],
     &["&&"],
@@ -70,7 +70,7 @@ pub fn check_syntax(text: &str) -> Result<()> {
     let is_complete = tokens
         .last()
         .is_some_and(|last| !matches!(last.0, Token::Sign(sign) if ![")", "]", "++", "--"].contains(&sign)));
-    (is_complete && open.is_empty()).then_some(()).ok_or_else(|| syntax_error(""))
+    if is_complete && open.is_empty() { Ok(()) } else { Err(syntax_error("")) }
 }
 
 fn syntax_error(rest: &str) -> Error {
@@ -104,8 +104,11 @@ fn apply(sign: &str, left: Expr, right: Expr) -> Result<Expr> {
 
 impl<'a, 'b> Parser<'a, 'b> {
     fn new(text: &'a str, scope: Option<&'a Scope<'a>>, evaluator: &'a mut Evaluator<'b>) -> Result<Self> {
-        let tokens = Some(tokens(text)?).filter(|tokens| tokens.len() <= MAX_TOKENS);
-        Ok(Parser { tokens: tokens.ok_or("The expression is too long.")?, next: 0, depth: 0, scope, evaluator })
+        let tokens = tokens(text)?;
+        if tokens.len() > MAX_TOKENS {
+            return Err("The expression is too long.".into());
+        }
+        Ok(Parser { tokens, next: 0, depth: 0, scope, evaluator })
     }
 
     fn peek(&self) -> Option<&Token<'a>> {
@@ -122,12 +125,20 @@ impl<'a, 'b> Parser<'a, 'b> {
 
     fn sign(&mut self, among: &[&str]) -> Option<&'static str> {
         let &Token::Sign(sign) = self.peek()? else { return None };
-        among.contains(&sign).then(|| self.next += 1).map(|()| sign)
+        if !among.contains(&sign) {
+            return None;
+        }
+        self.next += 1;
+        Some(sign)
     }
 
     fn word(&mut self, is_wanted: impl Fn(&str) -> bool) -> Option<&'a str> {
         let &Token::Name(name) = self.peek()? else { return None };
-        is_wanted(name).then(|| self.next += 1).map(|()| name)
+        if !is_wanted(name) {
+            return None;
+        }
+        self.next += 1;
+        Some(name)
     }
 
     fn expect(&mut self, sign: &str) -> Result<()> {
@@ -335,14 +346,16 @@ impl<'a, 'b> Parser<'a, 'b> {
             } else if let Some(word) =
                 self.word(|it| ["const", "volatile", "restrict", "struct", "class", "union", "enum"].contains(&it))
             {
-                qualifier = qualifier.or((word == "const").then_some("const"));
+                if word == "const" {
+                    qualifier.get_or_insert("const");
+                }
             } else {
                 return qualifier;
             }
         }
     }
 
-    /// With whether it is in shared memory. Reads nothing unless a type starts here.
+    /// Parses a type, and tells whether it is in shared memory. Consumes no token unless a type starts here.
     fn type_name(&mut self) -> Result<Option<(Type, bool)>> {
         let (start, mut is_shared) = (self.next, false);
         let before = self.qualifiers(&mut is_shared);

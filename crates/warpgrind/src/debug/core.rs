@@ -8,7 +8,7 @@ use crate::run::Debuggee;
 use crate::source::{is_library_file, names};
 use anyhow::{Context, Result, anyhow, bail};
 use findings::{Check, Finding, Location, Report, SourceFrame, ThreadId};
-use inspect::protocol::{Answer, Breakpoint, Cause, Frame, Notice, Question, Request, Stop, Trigger, Wishes};
+use inspect::protocol::{Answer, Breakpoint, Cause, Frame, Notice, Question, Request, Stop, StopSettings, Trigger};
 use inspect::{Evaluator, History, NoTarget, Shown};
 use std::collections::{BTreeMap, VecDeque};
 use std::process::Command;
@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(5);
 const NOT_RUNNING: &str = "The program is not being run.";
 
 pub struct Point {
-    pub wish: Breakpoint,
+    pub spec: Breakpoint,
     pub is_temporary: bool,
     pub hits: u64,
     /// Where its code is, once that is known.
@@ -35,7 +35,7 @@ pub struct Stopped {
     pub host: Vec<Frame>,
 }
 
-pub enum Happening {
+pub enum DebugEvent {
     Stopped,
     Exited(Box<Report>),
     /// The program stays where it was.
@@ -43,7 +43,7 @@ pub enum Happening {
     /// A pending breakpoint has found its code.
     Placed(u32),
     /// A watchpoint has been deleted along with what it watched.
-    Lapsed(u32),
+    Expired(u32),
     Output(&'static str, String),
     Client(Option<serde_json::Value>),
 }
@@ -52,7 +52,7 @@ pub struct Core {
     pub debuggee: Option<Debuggee>,
     pub catalogue: Catalogue,
     pub points: BTreeMap<u32, Point>,
-    /// Those whose findings stop the program.
+    /// The checks whose findings stop the program.
     pub checks: Vec<Check>,
     pub stopped: Option<Stopped>,
     pub sender: Sender<Input>,
@@ -64,7 +64,7 @@ pub struct Core {
     leaving: Option<Stopped>,
     history: History,
     /// The findings that this run has stopped at.
-    told: Vec<Finding>,
+    shown_findings: Vec<Finding>,
     shown_warning: Option<String>,
     wants_interrupt: bool,
     last_point: u32,
@@ -109,7 +109,7 @@ impl Core {
             inferior: None,
             leaving: None,
             history: History::default(),
-            told: Vec::new(),
+            shown_findings: Vec::new(),
             shown_warning: None,
             wants_interrupt: false,
             last_point: 0,
@@ -127,9 +127,9 @@ impl Core {
 
     pub fn start(&mut self, adjust: impl FnOnce(&mut Command) -> Result<()>) -> Result<()> {
         self.kill();
-        self.told.clear();
+        self.shown_findings.clear();
         for point in self.points.values_mut() {
-            (point.wish.ignored_hits, point.hits) = (point.wish.ignored_hits.saturating_sub(point.hits), 0);
+            (point.spec.ignored_hits, point.hits) = (point.spec.ignored_hits.saturating_sub(point.hits), 0);
         }
         self.inferior =
             Some(Inferior::start(self.debuggee.as_mut().context("No program is given.")?, &self.sender, adjust)?);
@@ -146,19 +146,22 @@ impl Core {
     }
 
     /// The findings of the run that has just ended that it did not stop at, and its summary.
-    pub fn last_words(&self, report: &Report) -> String {
+    pub fn final_report(&self, report: &Report) -> String {
         let host_line =
             |it: &Finding| it.explanation.locations.first().filter(|_| it.launch.is_none()).map(|at| at.frame.line);
         let identity = |it: &Finding| (it.kind, it.launch, host_line(it));
-        let untold = report.findings.iter().filter(|it| self.told.iter().all(|told| identity(told) != identity(it)));
+        let untold =
+            report.findings.iter().filter(|it| self.shown_findings.iter().all(|told| identity(told) != identity(it)));
         untold.map(terminal::finding).collect::<String>() + &terminal::ending(report)
     }
 
     /// Call after changing `points` or `checks`.
-    pub fn send_wishes(&self) {
-        let breakpoints = self.points.values().map(|point| point.wish.clone()).collect();
-        let wishes = Request::Wish(Wishes { breakpoints, checks: self.checks.clone() });
-        self.inferior.iter().for_each(|inferior| inferior.send_to_all(&wishes));
+    pub fn send_stop_settings(&self) {
+        let breakpoints = self.points.values().map(|point| point.spec.clone()).collect();
+        let stop_settings = Request::Configure(StopSettings { breakpoints, checks: self.checks.clone() });
+        if let Some(inferior) = &self.inferior {
+            inferior.send_to_all(&stop_settings);
+        }
     }
 
     /// A watchpoint takes its meaning from `frame`, if the program is stopped.
@@ -175,9 +178,9 @@ impl Core {
             Trigger::At(spot) => self.places(spot).into_iter().next(),
             Trigger::Watch { expression, .. } => inspect::check_syntax(expression).map(|()| None)?,
         };
-        let wish = Breakpoint { id, trigger, condition, ignored_hits: 0, is_enabled: true };
-        self.points.insert(id, Point { wish, is_temporary, hits: 0, place });
-        self.send_wishes();
+        let spec = Breakpoint { id, trigger, condition, ignored_hits: 0, is_enabled: true };
+        self.points.insert(id, Point { spec, is_temporary, hits: 0, place });
+        self.send_stop_settings();
         if is_watch && self.stopped.as_ref().is_some_and(|it| it.stop.launch.is_some()) {
             self.ask(frame, Question::Watch(id)).inspect_err(|_| self.remove_point(id))?;
         }
@@ -187,25 +190,29 @@ impl Core {
 
     pub fn remove_point(&mut self, id: u32) {
         self.points.remove(&id);
-        self.send_wishes();
+        self.send_stop_settings();
     }
 
     /// Lets the program move. [`Self::next`] tells what comes of it.
     pub fn resume(&mut self, request: &Request) -> Result<()> {
         let connection = self.stopped()?.connection;
-        self.inferior.iter().for_each(|inferior| inferior.send(connection, request));
+        if let Some(inferior) = &self.inferior {
+            inferior.send(connection, request);
+        }
         self.leaving = self.stopped.take();
         Ok(())
     }
 
     /// Stops the kernel that is running, or else the next. False if that has been asked already.
     pub fn interrupt(&mut self) -> bool {
-        self.inferior.iter().for_each(|inferior| inferior.send_to_all(&Request::Interrupt));
+        if let Some(inferior) = &self.inferior {
+            inferior.send_to_all(&Request::Interrupt);
+        }
         !std::mem::replace(&mut self.wants_interrupt, true)
     }
 
     /// Waits a moment for something to happen.
-    pub fn next(&mut self) -> Option<Happening> {
+    pub fn next(&mut self) -> Option<DebugEvent> {
         if self.inferior.as_mut().is_some_and(|it| it.accept(self.last_connection + 1, &self.sender).is_ok()) {
             self.last_connection += 1;
         }
@@ -216,20 +223,22 @@ impl Core {
         let patience = if self.inferior.is_some() && self.stopped.is_none() { POLL } else { 40 * POLL };
         match deferred.or_else(|| self.inputs.recv_timeout(patience).ok()) {
             Some(Input::Notice(connection, notice)) => self.noticed(connection, notice),
-            Some(Input::Output(stream, text)) => Some(Happening::Output(stream, text)),
-            Some(Input::Client(message)) => Some(Happening::Client(message)),
-            None => self.conclude(Some(status?)).map(|report| Happening::Exited(Box::new(report))),
+            Some(Input::Output(stream, text)) => Some(DebugEvent::Output(stream, text)),
+            Some(Input::Client(message)) => Some(DebugEvent::Client(message)),
+            None => self.conclude(Some(status?)).map(|report| DebugEvent::Exited(Box::new(report))),
         }
     }
 
-    fn noticed(&mut self, connection: u32, notice: Notice) -> Option<Happening> {
+    fn noticed(&mut self, connection: u32, notice: Notice) -> Option<DebugEvent> {
         let inferior = self.inferior.as_mut().filter(|it| it.connections.contains_key(&connection))?;
         match notice {
             Notice::Attached { pid } => {
                 inferior.connections.entry(connection).and_modify(|it| it.1 = pid);
                 inferior.send(connection, &Request::Remember(self.history.numbers()));
-                self.wants_interrupt.then(|| inferior.send(connection, &Request::Interrupt));
-                self.send_wishes();
+                if self.wants_interrupt {
+                    inferior.send(connection, &Request::Interrupt);
+                }
+                self.send_stop_settings();
             }
             Notice::Kernel { files, start, parameters } => {
                 let (sources, kernel) = (&self.debuggee.as_ref()?.sources, names::demangle(&start.function));
@@ -241,19 +250,23 @@ impl Core {
             Notice::Placed { id, place } => {
                 let unplaced = self.points.get_mut(&id).filter(|point| point.place.is_none())?;
                 unplaced.place = Some(place);
-                return Some(Happening::Placed(id));
+                return Some(DebugEvent::Placed(id));
             }
-            Notice::Lapsed { id } => {
-                return self.points.contains_key(&id).then(|| self.remove_point(id)).map(|()| Happening::Lapsed(id));
+            Notice::Expired { id } => {
+                if !self.points.contains_key(&id) {
+                    return None;
+                }
+                self.remove_point(id);
+                return Some(DebugEvent::Expired(id));
             }
             Notice::Stopped(_) if self.stopped.is_some() => self.deferred.push_back(Input::Notice(connection, notice)),
             Notice::Stopped(stop) => {
                 self.arrive(connection, *stop)?;
-                return Some(Happening::Stopped);
+                return Some(DebugEvent::Stopped);
             }
             Notice::Refused(message) => {
                 self.stopped = self.leaving.take();
-                return Some(Happening::Refused(message));
+                return Some(DebugEvent::Refused(message));
             }
             Notice::Answer(..) => {}
         }
@@ -278,7 +291,7 @@ impl Core {
         for (id, hits) in &stop.hits {
             self.points.entry(*id).and_modify(|point| point.hits = *hits);
         }
-        self.told.extend(findings.iter().cloned());
+        self.shown_findings.extend(findings.iter().cloned());
         (self.stopped, self.wants_interrupt) = (Some(Stopped { connection, stop, findings, host }), false);
         Some(())
     }
@@ -295,8 +308,8 @@ impl Core {
 
     /// Deletes the temporary breakpoints that the stop is at. Call once the stop has been shown.
     pub fn retire_temporaries(&mut self) {
-        self.points.retain(|_, point| !point.is_temporary || point.hits <= point.wish.ignored_hits);
-        self.send_wishes();
+        self.points.retain(|_, point| !point.is_temporary || point.hits <= point.spec.ignored_hits);
+        self.send_stop_settings();
     }
 
     pub fn ask(&mut self, frame: usize, question: Question) -> Result<Answer> {
@@ -308,7 +321,9 @@ impl Core {
         let (Some(inferior), Some(Stopped { connection, .. })) = (&mut self.inferior, &self.stopped) else {
             let answer = Evaluator { target: &mut NoTarget, history: &mut self.history }.answer(question, None)?;
             let changes = Request::Remember(self.history.take_changes());
-            self.inferior.iter().for_each(|inferior| inferior.send_to_all(&changes));
+            if let Some(inferior) = &self.inferior {
+                inferior.send_to_all(&changes);
+            }
             return Ok(answer);
         };
         inferior.send(*connection, &Request::Ask { thread, frame, question });
@@ -334,8 +349,8 @@ impl Core {
         if let Answer::Text(text) = self.ask(frame, question)? { Ok(text) } else { Err(unexpected()) }
     }
 
-    pub fn census(&mut self) -> Result<inspect::protocol::Census> {
-        if let Answer::Threads(census) = self.ask(0, Question::Threads)? { Ok(census) } else { Err(unexpected()) }
+    pub fn survey(&mut self) -> Result<inspect::protocol::ThreadSurvey> {
+        if let Answer::Threads(survey) = self.ask(0, Question::Threads)? { Ok(survey) } else { Err(unexpected()) }
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Inferior {
     child: Child,
     listener: UnixListener,
     pub events: Events,
-    /// With the process's id, once it has told.
+    /// Each connection's stream and process id. The id is 0 until the process has sent it.
     pub connections: HashMap<u32, (UnixStream, u32)>,
     pipes: Vec<JoinHandle<()>>,
 }
@@ -78,8 +78,14 @@ impl Inferior {
     pub fn accept(&mut self, id: u32, inputs: &Sender<Input>) -> io::Result<()> {
         let (stream, inputs) = (self.listener.accept()?.0, inputs.clone());
         let lines = BufReader::new(stream.try_clone()?).lines();
-        let mut notices = lines.map_while(move |line| serde_json::from_str(&line.ok()?).ok());
-        thread::spawn(move || notices.try_for_each(|notice| inputs.send(Input::Notice(id, notice)).ok()));
+        let notices = lines.map_while(move |line| serde_json::from_str(&line.ok()?).ok());
+        thread::spawn(move || {
+            for notice in notices {
+                if inputs.send(Input::Notice(id, notice)).is_err() {
+                    break;
+                }
+            }
+        });
         self.connections.insert(id, (stream, 0));
         Ok(())
     }
@@ -92,7 +98,9 @@ impl Inferior {
     }
 
     pub fn send_to_all(&self, request: &Request) {
-        self.connections.keys().for_each(|&connection| self.send(connection, request));
+        for &connection in self.connections.keys() {
+            self.send(connection, request);
+        }
     }
 
     /// Once it has exited, and what it wrote has been passed on. Its children may keep the pipes open.
@@ -107,7 +115,9 @@ impl Inferior {
     /// Other processes of the program end when they find their connection closed.
     pub fn end(mut self) -> Events {
         let _ = self.child.kill().and_then(|()| self.child.wait());
-        self.connections.values().for_each(|(stream, _)| drop(stream.shutdown(Shutdown::Both)));
+        for (stream, _) in self.connections.values() {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
         self.events
     }
 }

@@ -44,7 +44,10 @@ pub fn with_gdb_spellings(words: Vec<OsString>) -> Vec<OsString> {
             Some("nx" | "nh" | "quiet" | "silent" | "q") if program.len() <= 1 => {}
             Some("args" | "") if program.is_empty() => program.extend(words.by_ref()),
             Some(_) if program.is_empty() => {
-                own.extend([word.clone()].into_iter().chain(takes_value(text).then(|| words.next()).flatten()))
+                own.push(word.clone());
+                if takes_value(text) {
+                    own.extend(words.next());
+                }
             }
             _ if program.is_empty()
                 || crate::compile::source_count(&[&program[..], std::slice::from_ref(&word)].concat())

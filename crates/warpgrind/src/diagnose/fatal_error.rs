@@ -90,6 +90,8 @@ pub fn describe(scene: Scene, fatal: &FatalError, stack: &HostStack) -> Explanat
         }
         _ => return explanation,
     };
-    explanation.locations.extend((call.frame != SourceFrame::default()).then_some(call));
+    if call.frame != SourceFrame::default() {
+        explanation.locations.push(call);
+    }
     explanation
 }

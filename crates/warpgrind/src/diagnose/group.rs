@@ -1,4 +1,4 @@
-//! Makes one finding of each bug: folds repeats and relatives, and turns consequences into notes.
+//! Makes one finding of each bug: folds repeats and related defects, and turns consequences into notes.
 
 use super::relations::{self, Cause};
 use super::{Draft, where_is};
@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 
 /// How many further places of one bug a note lists.
-const MAX_RELATIVES: usize = 5;
+const MAX_LISTED: usize = 5;
 const OUT_OF_MEMORY: u32 = 2;
 
 /// A draft with its identity worked out.
@@ -22,7 +22,7 @@ struct Member<'a> {
 /// The drafts of one bug. The first one words the finding.
 struct Bug<'a> {
     members: Vec<Member<'a>>,
-    /// The latest first.
+    /// The defects that merely follow from this bug, the latest first.
     consequences: Vec<&'a Draft>,
     /// An earlier failed allocation, which is only a warning but may be where a bad pointer came from.
     failed_allocation: Option<&'a Draft>,
@@ -58,7 +58,7 @@ fn gather<'a>(members: impl Iterator<Item = Member<'a>>) -> Vec<Bug<'a>> {
         let index = *bug_at.entry((kind, member.sites)).or_insert(related.unwrap_or(bugs.len()));
         if index == bugs.len() {
             let failed_allocation =
-                failed_allocations.get(&draft.process).copied().filter(|_| kind == Kind::InvalidPointer);
+                if kind == Kind::InvalidPointer { failed_allocations.get(&draft.process).copied() } else { None };
             bugs.push(Bug { members: Vec::new(), consequences: Vec::new(), failed_allocation });
             if draft.finding.facts.error == Some(OUT_OF_MEMORY) {
                 failed_allocations.insert(draft.process, draft);
@@ -126,7 +126,7 @@ impl Bug<'_> {
         });
         let notes = [failed_allocation, self.other_memory(), self.other_places(), self.repeats(&finding), sticky_note];
         finding.explanation.notes.extend(notes.into_iter().flatten());
-        finding.explanation.notes.extend(self.consequences.iter().rev().take(MAX_RELATIVES).map(|effect| {
+        finding.explanation.notes.extend(self.consequences.iter().rev().take(MAX_LISTED).map(|effect| {
             let explanation = &effect.finding.explanation;
             format!("as a result, at {}, {}", where_is(&explanation.locations[0].frame), explanation.message)
         }));
@@ -176,8 +176,11 @@ impl Bug<'_> {
 }
 
 fn some_of(items: &[String]) -> String {
-    let more = items.len().checked_sub(MAX_RELATIVES).filter(|&more| more > 0).map(|more| format!("{more} more"));
-    listed(items.iter().take(MAX_RELATIVES).chain(&more))
+    if items.len() <= MAX_LISTED {
+        return listed(items);
+    }
+    let more = format!("{} more", items.len() - MAX_LISTED);
+    listed(items[..MAX_LISTED].iter().chain([&more]))
 }
 
 /// FNV-1a: the standard library's hashers may change between releases, and other tools store these.

@@ -24,7 +24,7 @@ pub fn launch_syntax(shape: &LaunchShape) -> String {
     format!("{kernel}<<<{}, {}{shared}>>>", extent(shape.grid), extent(shape.block))
 }
 
-/// In the plural.
+/// The verb for an access, in the plural.
 pub fn verb(kind: AccessKind) -> &'static str {
     match kind {
         AccessKind::Read => "read",

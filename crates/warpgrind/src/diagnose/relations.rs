@@ -87,7 +87,7 @@ pub fn as_causes(draft: &Draft) -> Vec<Cause<'_>> {
     causes
 }
 
-/// The errors whose mending could make `effect` go away, if [`explains`] agrees.
+/// The errors whose fix could make `effect` go away, if [`explains`] agrees.
 pub fn possible_causes(effect: &Draft) -> Vec<Cause<'_>> {
     let mut causes = Vec::new();
     // A read that overtakes its write, or follows a copy or launch that never happened, finds nothing there.

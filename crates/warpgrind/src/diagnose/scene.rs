@@ -76,7 +76,7 @@ impl Worded for Location {
 }
 
 fn source_frame(frame: &DeviceFrame) -> SourceFrame {
-    let known = |number: u32| Some(number).filter(|&number| number > 0 && frame.file.is_some());
+    let known = |number: u32| if number > 0 && frame.file.is_some() { Some(number) } else { None };
     SourceFrame {
         file: frame.file.clone().filter(|_| frame.line > 0),
         line: known(frame.line),
@@ -196,7 +196,7 @@ impl Scene<'_> {
     ) -> MemoryName {
         // Several arrays share these objects, so only the line can tell which one was meant.
         let pooled = matches!(object.kind, ObjectKind::DynamicShared | ObjectKind::LocalFrame);
-        let on_line = pooled.then(|| self.array_on_line(place, kind)).flatten().map(MemoryName::spelt);
+        let on_line = if pooled { self.array_on_line(place, kind).map(MemoryName::spelt) } else { None };
         let argument = object.argument.filter(|_| object.name.is_none()).map(|first| {
             self.argument_on_line(launch, place, object, kind).unwrap_or_else(|| self.argument(launch, place, first))
         });

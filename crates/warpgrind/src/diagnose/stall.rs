@@ -28,7 +28,7 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
         |budget, option| format!("the budget of {budget} ran out; if the kernel is only slow, raise it with {option}");
     let evidence = match stall.evidence {
         StallEvidence::Proof => Some("this is certain: nothing that the threads depend on can change any more".into()),
-        StallEvidence::StepBudget { steps } => Some(ran_out(format!("{steps} instructions a thread"), "--max-steps")),
+        StallEvidence::StepBudget { steps } => Some(ran_out(format!("{steps} instructions for a group of threads"), "--max-steps")),
         StallEvidence::Timeout { milliseconds } => Some(ran_out(format!("{milliseconds} ms"), "--kernel-timeout")),
         StallEvidence::Counter => Some(
             "this is certain: in at least one thread, the loop's counter can never meet its exit test, even after wrapping"

@@ -62,7 +62,7 @@ pub fn describe(driver: &Result<Driver, Option<String>>, sheet: &mut Sheet) {
         (Ok(driver), _) => driver,
         (Err(Some(complaint)), _) => {
             sheet.fact("driver", format!("broken: {complaint}"));
-            return sheet.mend(if complaint.contains("mismatch") {
+            return sheet.remedy(if complaint.contains("mismatch") {
                 "the driver was updated while its kernel module was loaded; reboot"
             } else {
                 "load or reinstall the driver; --backend cpu works without it"
@@ -73,7 +73,7 @@ pub fn describe(driver: &Result<Driver, Option<String>>, sheet: &mut Sheet) {
         }
         (Err(None), None) if machine::is_wsl() => {
             sheet.fact("driver", "none; the virtual GPU needs none");
-            return sheet.mend("to use a GPU under WSL, install NVIDIA's driver in Windows, not in Linux");
+            return sheet.remedy("to use a GPU under WSL, install NVIDIA's driver in Windows, not in Linux");
         }
         (Err(None), None) => return sheet.fact("driver", "none; the virtual GPU needs none"),
     };
@@ -90,6 +90,6 @@ pub fn describe(driver: &Result<Driver, Option<String>>, sheet: &mut Sheet) {
             sheet.fact("watchdog", "none: it drives no display");
             continue;
         }
-        sheet.mend("check long kernels with --backend cpu; `warpgrind explain watchdog` says how to raise the limit");
+        sheet.remedy("check long kernels with --backend cpu; `warpgrind explain watchdog` says how to raise the limit");
     }
 }

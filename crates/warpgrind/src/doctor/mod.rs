@@ -26,7 +26,7 @@ impl Sheet {
         self.0 += &format!("  {name:<14}{}\n", value.as_ref());
     }
 
-    fn mend(&mut self, advice: impl AsRef<str>) {
+    fn remedy(&mut self, advice: impl AsRef<str>) {
         self.fact("", format!("help: {}", advice.as_ref()));
     }
 }
@@ -61,17 +61,17 @@ pub fn doctor(program: Option<&Path>) -> Result<Exit> {
 fn describe_toolkit(driver: Option<&Driver>, sheet: &mut Sheet) {
     let Some(toolchain) = Toolchain::find() else {
         sheet.fact("toolkit", "no nvcc; programs that are already built can still be checked");
-        return sheet.mend("`warpgrind --fetch-nvcc SOURCE.cu` installs NVIDIA's own into your cache");
+        return sheet.remedy("`warpgrind --fetch-nvcc SOURCE.cu` installs NVIDIA's own into your cache");
     };
     let Some((major, minor)) = toolchain.version else {
         return sheet.fact("toolkit", format!("{} does not run", toolchain.nvcc.display()));
     };
     sheet.fact("toolkit", format!("CUDA {major}.{minor}, {}", toolchain.nvcc.display()));
     if major < 12 {
-        sheet.mend("warpgrind needs CUDA 12 or later; --fetch-nvcc installs a newer nvcc into your cache");
+        sheet.remedy("warpgrind needs CUDA 12 or later; --fetch-nvcc installs a newer nvcc into your cache");
     }
     if which::which("g++").is_err() {
-        sheet.mend("nvcc needs g++, which is not on PATH");
+        sheet.remedy("nvcc needs g++, which is not on PATH");
     }
     if let Some((newest_major, newest_minor)) =
         driver.and_then(|driver| driver.cuda).filter(|&newest| newest < (major, minor))
@@ -82,6 +82,6 @@ fn describe_toolkit(driver: Option<&Driver>, sheet: &mut Sheet) {
                 "the driver supports only CUDA {newest_major}.{newest_minor}, so it cannot load this toolkit's PTX"
             ),
         );
-        sheet.mend("update the driver, or build with an older toolkit; --backend cpu works either way");
+        sheet.remedy("update the driver, or build with an older toolkit; --backend cpu works either way");
     }
 }

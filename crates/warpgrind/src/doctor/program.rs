@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 pub fn describe(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
     sheet.fact("format", if binary.for_windows { "Windows" } else { "Linux" });
     if binary.for_windows {
-        sheet.mend(format!("warpgrind checks Linux programs; {WSL_STEPS}"));
+        sheet.remedy(format!("warpgrind checks Linux programs; {WSL_STEPS}"));
     } else {
         describe_runtime(binary, sheet);
     }
@@ -25,8 +25,10 @@ pub fn describe(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
         Some("its device code is damaged")
     } else if code.modules > 0 && code.modules_with_ptx == 0 {
         Some("it has no PTX")
+    } else if matches!(binary.runtime, Runtime::Shared(..12)) {
+        Some("its runtime is too old")
     } else {
-        matches!(binary.runtime, Runtime::Shared(..12)).then_some("its runtime is too old")
+        None
     };
     let stripped = (binary.runtime == Runtime::StaticStripped).then_some("its runtime is static and stripped");
     let able = match code.modules {
@@ -45,20 +47,20 @@ fn describe_runtime(binary: &Binary, sheet: &mut Sheet) {
         Runtime::Static => sheet.fact("runtime", "static, with symbols"),
         Runtime::StaticStripped => {
             sheet.fact("runtime", "static and stripped");
-            sheet.mend(
+            sheet.remedy(
                 "do not strip it, or link with nvcc `-cudart shared`, CMake `-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared`",
             );
         }
         Runtime::Shared(major) => {
             sheet.fact("runtime", format!("shared, CUDA {major}"));
             if major < 12 {
-                sheet.mend("rebuild it with CUDA 12 or later");
+                sheet.remedy("rebuild it with CUDA 12 or later");
             }
         }
     }
     sheet.fact("host lines", if binary.has_host_lines { "yes" } else { "no; reports name host functions only" });
     if !binary.has_host_lines {
-        sheet.mend("nvcc or nvfortran `-g`, CMake `-DCMAKE_BUILD_TYPE=RelWithDebInfo`");
+        sheet.remedy("nvcc or nvfortran `-g`, CMake `-DCMAKE_BUILD_TYPE=RelWithDebInfo`");
     }
 }
 
@@ -66,7 +68,7 @@ fn describe_code(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
     let code = &binary.code;
     if let Some(damage) = &code.damage {
         sheet.fact("device code", format!("damaged: {damage}"));
-        return sheet.mend("rebuild the program, or copy it again");
+        return sheet.remedy("rebuild the program, or copy it again");
     }
     if code.modules == 0 {
         return sheet.fact("device code", "none; it may load libraries or compile kernels as it runs");
@@ -89,14 +91,14 @@ fn describe_code(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
     sheet.fact("PTX", share(code.modules_with_ptx, "none", ptx));
     if code.modules_with_ptx < code.modules {
         let number = code.cubins.last().unwrap_or(&90);
-        sheet.mend(format!("nvcc `-arch=sm_{number}`, nvfortran `-gpu=cc{number}`, CMake `-DCMAKE_CUDA_ARCHITECTURES={number}` (without `-real`)"));
+        sheet.remedy(format!("nvcc `-arch=sm_{number}`, nvfortran `-gpu=cc{number}`, CMake `-DCMAKE_CUDA_ARCHITECTURES={number}` (without `-real`)"));
     }
     sheet.fact(
         "device lines",
         share(code.modules_with_lines, "no; reports name the kernel and the PTX line only", "yes".into()),
     );
     if code.modules_with_lines < code.modules {
-        sheet.mend("nvcc `-lineinfo`, nvfortran `-gpu=lineinfo`, CMake `-DCMAKE_CUDA_FLAGS=-lineinfo`");
+        sheet.remedy("nvcc `-lineinfo`, nvfortran `-gpu=lineinfo`, CMake `-DCMAKE_CUDA_FLAGS=-lineinfo`");
     }
 
     let Some(driver) = driver else { return };
@@ -104,7 +106,7 @@ fn describe_code(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
         let has_cubin = code.cubins.iter().any(|&built| built / 10 == device / 10 && built <= device);
         if !has_cubin && code.ptx.first().is_none_or(|&oldest| oldest > device) {
             sheet.fact("mismatch", format!("no code in it runs on this machine's sm_{device} (error 209)"));
-            sheet.mend(format!(
+            sheet.remedy(format!(
                 "nvcc `-arch=sm_{device}`, nvfortran `-gpu=cc{device}`, CMake `-DCMAKE_CUDA_ARCHITECTURES={device}`"
             ));
         }
@@ -112,6 +114,6 @@ fn describe_code(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
     // CUDA 12.x brought PTX 8.x, and 13.x brought 9.x.
     if code.newest_ptx_version.zip(driver.cuda).is_some_and(|((major, minor), cuda)| (major + 4, minor) > cuda) {
         sheet.fact("mismatch", "its PTX is newer than the driver, which cannot load it (error 222)");
-        sheet.mend("update the driver, or build with an older toolkit");
+        sheet.remedy("update the driver, or build with an older toolkit");
     }
 }

@@ -24,7 +24,7 @@ impl Answer {
         self.statements.push(statement.into());
     }
 
-    pub fn then(&mut self, command: impl Into<String>, purpose: impl Into<String>) {
+    pub fn suggest(&mut self, command: impl Into<String>, purpose: impl Into<String>) {
         self.next.push((command.into(), purpose.into()));
     }
 }
@@ -44,16 +44,23 @@ fn wrapped(out: &mut Formatter, lead: &str, text: &str) -> fmt::Result {
 impl Display for Answer {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         writeln!(out, "{}", self.title)?;
-        self.statements.iter().try_for_each(|statement| wrapped(out, "  - ", statement))?;
+        for statement in &self.statements {
+            wrapped(out, "  - ", statement)?;
+        }
         let heading = |out: &mut Formatter, text, is_empty| if is_empty { Ok(()) } else { writeln!(out, "  {text}:") };
         heading(out, "Likely causes", self.causes.is_empty())?;
-        (1..).zip(&self.causes).try_for_each(|(rank, cause)| wrapped(out, &format!("    {rank}. "), cause))?;
+        for (rank, cause) in (1..).zip(&self.causes) {
+            wrapped(out, &format!("    {rank}. "), cause)?;
+        }
         heading(out, "What merely follows from it", self.consequences.is_empty())?;
-        self.consequences.iter().try_for_each(|consequence| wrapped(out, "    - ", consequence))?;
+        for consequence in &self.consequences {
+            wrapped(out, "    - ", consequence)?;
+        }
         heading(out, "Next", self.next.is_empty())?;
-        self.next.iter().try_for_each(|(command, purpose)| {
+        for (command, purpose) in &self.next {
             writeln!(out, "    $ {command}")?;
-            wrapped(out, "      ", purpose)
-        })
+            wrapped(out, "      ", purpose)?;
+        }
+        Ok(())
     }
 }

@@ -89,9 +89,9 @@ impl Code {
             answer.causes = self.kinds.iter().map(|&kind| format!("{}: {}", kind.name(), kinds::gist(kind))).collect();
         }
         match self.number {
-            _ if !self.kinds.is_empty() => answer.then(RUN_IT, "names the line; build with -g -lineinfo"),
+            _ if !self.kinds.is_empty() => answer.suggest(RUN_IT, "names the line; build with -g -lineinfo"),
             600 | 704 | 4 | 214 => {}
-            _ => answer.then("warpgrind doctor ./app", "compares the program with this machine's driver and GPUs"),
+            _ => answer.suggest("warpgrind doctor ./app", "compares the program with this machine's driver and GPUs"),
         }
         answer
     }
@@ -155,6 +155,6 @@ pub fn library_status(name: &str) -> Option<Answer> {
     let (_, meaning) = LIBRARY_STATUSES.iter().find(|(known, _)| *known == ending)?;
     let mut answer = Answer::new(name.as_str());
     answer.say(*meaning);
-    answer.then(RUN_IT, "finds the first fault; build with -g -lineinfo");
+    answer.suggest(RUN_IT, "finds the first fault; build with -g -lineinfo");
     Some(answer)
 }

@@ -25,48 +25,52 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
     };
     let mut answers: Vec<Answer> = refused(true).collect();
 
-    let mut deaths: Vec<Answer> =
+    let mut fatal_answers: Vec<Answer> =
         log.faults.iter().take(MAX_FAULTS).map(|fault| fault_answer(fault, log, resolver)).collect();
     if let Some(more @ 1..) = log.faults.len().checked_sub(MAX_FAULTS) {
-        deaths.push(Answer::new(format!(
+        fatal_answers.push(Answer::new(format!(
             "There are faults in {} too; mend the first ones first",
             counted(more, "other place")
         )));
     }
-    deaths.extend(log.assertions.iter().take(MAX_FAULTS).map(|failed| {
+    fatal_answers.extend(log.assertions.iter().take(MAX_FAULTS).map(|failed| {
         let mut answer =
             Answer::new(format!("The assertion `{}` failed in a kernel, at {}", failed.expression, failed.place));
         next_steps(&mut answer, log);
         answer
     }));
-    deaths.extend(profiler_answer(log));
-    if let (true, [first, rest @ ..]) = (deaths.is_empty(), followers) {
-        deaths.push(watchdog_answer(first, log).unwrap_or_else(|| error_answer(first, log)));
+    fatal_answers.extend(profiler_answer(log));
+    if let (true, [first, rest @ ..]) = (fatal_answers.is_empty(), followers) {
+        fatal_answers.push(watchdog_answer(first, log).unwrap_or_else(|| error_answer(first, log)));
         followers = rest;
     }
-    deaths.extend((log.grid_launch_failed && deaths.is_empty()).then(grid_launch_answer));
+    if log.grid_launch_failed && fatal_answers.is_empty() {
+        fatal_answers.push(grid_launch_answer());
+    }
 
-    match deaths.first_mut() {
+    match fatal_answers.first_mut() {
         Some(cause) => {
             cause.consequences.extend(followers.iter().map(consequence));
             cause
                 .consequences
                 .extend(log.statuses.iter().map(|status| format!("{status}: the library met the same dead context")));
-            cause
-                .consequences
-                .extend((log.leaks > 0).then(|| format!("{}: the program stopped before its clean-up", leaks(log))));
+            if log.leaks > 0 {
+                cause.consequences.push(format!("{}: the program stopped before its clean-up", leaks(log)));
+            }
         }
         None => {
             answers.extend(log.statuses.iter().filter_map(|status| codes::library_status(status)));
-            answers.extend((log.leaks > 0).then(|| leak_answer(log)));
+            if log.leaks > 0 {
+                answers.push(leak_answer(log));
+            }
         }
     }
-    answers.extend(deaths.into_iter().chain(refused(false)));
+    answers.extend(fatal_answers.into_iter().chain(refused(false)));
     answers.extend(xid_answers(log));
     if answers.is_empty() && log.stated_errors == Some(0) {
         let mut clean = Answer::new("The checker found nothing");
         clean.say("It does not see races in global memory or between streams, nor an overrun that lands in another allocation.");
-        clean.then(RUN_IT, "looks for those too");
+        clean.suggest(RUN_IT, "looks for those too");
         answers.push(clean);
     }
     answers
@@ -78,7 +82,7 @@ fn leaks(log: &Digest) -> String {
 
 fn leak_answer(log: &Digest) -> Answer {
     let mut answer = Answer::new(format!("Device memory was not freed: {}", leaks(log)));
-    answer.then(RUN_IT, "tells memory that is lost again and again from memory that is merely held until exit");
+    answer.suggest(RUN_IT, "tells memory that is lost again and again from memory that is merely held until exit");
     answer
 }
 
@@ -94,11 +98,13 @@ fn consequence(error: &ErrorSeen) -> String {
 fn next_steps(answer: &mut Answer, log: &Digest) {
     if log.from_pytorch {
         answer.say("In PyTorch this is usually an index, a class label or an embedding id out of range. The Python traceback points at a later call.");
-        answer
-            .then("CUDA_LAUNCH_BLOCKING=1 python script.py", "makes the traceback point at the operation that failed");
+        answer.suggest(
+            "CUDA_LAUNCH_BLOCKING=1 python script.py",
+            "makes the traceback point at the operation that failed",
+        );
     } else {
         let flags = if log.from_fortran { "-g -gpu=lineinfo" } else { "-g -lineinfo" };
-        answer.then(RUN_IT, format!("names the line, the variable and the launch; build with {flags}"));
+        answer.suggest(RUN_IT, format!("names the line, the variable and the launch; build with {flags}"));
     }
 }
 
@@ -113,7 +119,9 @@ fn old_numbering(error: &ErrorSeen) -> Option<String> {
 
 fn error_answer(error: &ErrorSeen, log: &Digest) -> Answer {
     let mut answer = error.code.answer();
-    old_numbering(error).into_iter().for_each(|statement| answer.say(statement));
+    if let Some(statement) = old_numbering(error) {
+        answer.say(statement);
+    }
     if !error.calls.is_empty() {
         answer.say(format!("The log has it {}, from {}.", counted(error.count, "time"), listed(&error.calls)));
     }
@@ -132,7 +140,9 @@ fn watchdog_answer(error: &ErrorSeen, log: &Digest) -> Option<Answer> {
     }
     let name = if log.on_windows { "the display watchdog (TDR)" } else { "the display watchdog" };
     let mut answer = Answer::new(format!("Most likely {name} stopped a slow kernel"));
-    old_numbering(error).into_iter().for_each(|statement| answer.say(statement));
+    if let Some(statement) = old_numbering(error) {
+        answer.say(statement);
+    }
     if timed_out {
         answer.say("The error is a launch timeout, which only a GPU with a watchdog gives.");
     }
@@ -142,7 +152,7 @@ fn watchdog_answer(error: &ErrorSeen, log: &Digest) -> Option<Answer> {
     if log.on_windows {
         answer.say("The log is from Windows, which resets a GPU that is busy for 2 seconds.");
         answer.say("To confirm it: the screen blinks, Event Viewer's System log has event 4101 (\"Display driver nvlddmkm stopped responding\"), and a smaller problem passes.");
-        answer.then(
+        answer.suggest(
             r"reg add HKLM\SYSTEM\CurrentControlSet\Control\GraphicsDrivers /v TdrDelay /t REG_DWORD /d 60",
             "raises the limit to 60 seconds; run it as administrator, then reboot",
         );
@@ -150,11 +160,11 @@ fn watchdog_answer(error: &ErrorSeen, log: &Digest) -> Option<Answer> {
         answer.say("To confirm it: the kernel log (dmesg) has an Xid 8, and a smaller problem passes. `warpgrind explain watchdog` says how to raise the limit.");
     }
     answer.causes = vec!["A correct kernel that takes too long.".into(), "A kernel that never ends.".into()];
-    answer
-        .causes
-        .extend((!timed_out).then(|| "A fault inside a library's kernel, which the checker cannot see.".into()));
+    if !timed_out {
+        answer.causes.push("A fault inside a library's kernel, which the checker cannot see.".into());
+    }
     answer.consequences.push(consequence(error));
-    answer.then(
+    answer.suggest(
         "warpgrind --backend cpu ./app",
         "tells a slow kernel from a hung one, and has no watchdog; on Windows, run it under WSL",
     );
@@ -202,7 +212,9 @@ fn fault_answer(fault: &Fault, log: &Digest, resolver: &Resolver) -> Answer {
             indices("block", blocks)
         ));
     }
-    fault.other_place.iter().for_each(|other| answer.say(format!("The other access is at {other}.")));
+    if let Some(other) = &fault.other_place {
+        answer.say(format!("The other access is at {other}."));
+    }
     let one_block = fault.blocks.as_ref().is_some_and(|blocks| blocks.iter().all(|range| range.start() == range.end()));
     let cause = match &fault.nearest {
         _ if is_null => "The pointer is null: an allocation failed or was never made.",
@@ -233,7 +245,9 @@ fn fault_answer(fault: &Fault, log: &Digest, resolver: &Resolver) -> Answer {
             if log.from_fortran { "-gpu=lineinfo" } else { "-lineinfo" }
         ));
     }
-    resolver.describe(&fault.host_frames).into_iter().for_each(|statement| answer.say(statement));
+    for statement in resolver.describe(&fault.host_frames) {
+        answer.say(statement);
+    }
     next_steps(&mut answer, log);
     answer
 }
@@ -255,11 +269,11 @@ fn profiler_answer(log: &Digest) -> Option<Answer> {
         "A hidden overrun or race in the kernel, often in shared memory, which the instrumentation exposes.".into(),
         "A fault of the profiler's own with source counters.".into(),
     ];
-    answer.then(
+    answer.suggest(
         "warpgrind --backend cpu ./app",
         "tells them apart: a finding means the first, a clean run points at the second",
     );
-    answer.then("ncu --set basic ./app", "is the way round: it collects no source counters");
+    answer.suggest("ncu --set basic ./app", "is the way round: it collects no source counters");
     Some(answer)
 }
 
@@ -268,7 +282,7 @@ fn grid_launch_answer() -> Answer {
     answer.say("The debugger prints this when it cannot stop at the fault, often because it does not support the GPU.");
     answer.causes =
         [Kind::OutOfBounds, Kind::InvalidPointer, Kind::Watchdog].map(|kind| kinds::gist(kind).into()).into();
-    answer.then("warpgrind --backend cpu app.cu", "names the line on any machine; on Windows, run it under WSL");
+    answer.suggest("warpgrind --backend cpu app.cu", "names the line on any machine; on Windows, run it under WSL");
     answer
 }
 

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 
 /// A longer line is read in pieces.
 const MAX_LINE: u64 = 16 * 1024;
-/// Of each sort of thing, this many different ones are kept.
+/// How many different faults, errors and so on are kept, so that a log of any length takes bounded memory.
 const MAX_KEPT: usize = 100;
 const MAX_FRAMES: usize = 32;
 
@@ -117,7 +117,10 @@ pub fn scan(mut log: impl BufRead) -> io::Result<Digest> {
 
 fn after<'a>(line: &'a str, marker: &str) -> Option<&'a str> {
     // `contains` is much the faster of the two, and most lines lack most markers.
-    line.contains(marker).then(|| line.split_once(marker)).flatten().map(|(_, rest)| rest)
+    if !line.contains(marker) {
+        return None;
+    }
+    Some(line.split_once(marker)?.1)
 }
 
 fn word(text: &str) -> &str {
@@ -144,7 +147,8 @@ fn widen(known: &mut Option<[RangeInclusive<u32>; 3]>, new: Option<[RangeInclusi
     }
 }
 
-/// The kernel and the source line in `kernel(int *)+0x90 in a.cu:14`, `0x90 in a.cu:14:kernel(int *)` or `0x90 in kernel`.
+/// The kernel and the source line in `kernel(int *)+0x90 in a.cu:14`, `0x90 in a.cu:14:kernel(int *)` or
+/// `0x90 in kernel`.
 fn kernel_and_place(text: &str) -> (String, Option<String>) {
     let (first, second) = text.split_once(" in ").unwrap_or((text, ""));
     let (kernel, place) = if first.starts_with("0x") {
@@ -193,8 +197,8 @@ impl Digest {
             self.profiled_kernel = kernel.split('"').next().map(str::to_owned);
         } else if let Some(error) = after(line, "==ERROR== ") {
             self.profiler_error.get_or_insert_with(|| word(error).to_owned());
-        } else if let Some((before, rest)) =
-            line.contains("Assertion `").then(|| line.split_once("Assertion `")).flatten()
+        } else if line.contains("Assertion `")
+            && let Some((before, rest)) = line.split_once("Assertion `")
         {
             self.read_assertion(before, rest);
         } else {

@@ -75,14 +75,14 @@ pub fn answer(number: u32, program: Option<&str>) -> Answer {
             });
             let command = program
                 .map_or(RUN_IT.into(), |name| format!("warpgrind {}", crate::text::shell_line(&[format!("./{name}")])));
-            answer.then(command, "names the line; build with -g -lineinfo");
+            answer.suggest(command, "names the line; build with -g -lineinfo");
         }
         Culprit::Driver => {
             answer.say("This is the driver or the firmware, not the program. Reboot, and update the driver.");
         }
         Culprit::Hardware => {
             answer.say("This is hardware or power, not the program.");
-            answer.then("nvidia-smi -q -d POWER,TEMPERATURE,ECC", "shows the GPU's health, after a reboot");
+            answer.suggest("nvidia-smi -q -d POWER,TEMPERATURE,ECC", "shows the GPU's health, after a reboot");
         }
     }
     answer

@@ -29,7 +29,7 @@ pub struct Claims {
 
 #[derive(Clone)]
 pub struct Destination {
-    /// As the user would know it.
+    /// The path to show in messages.
     pub path: PathBuf,
     target: Target,
     form: Form,

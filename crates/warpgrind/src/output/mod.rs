@@ -46,10 +46,12 @@ fn heading(finding: &Finding) -> String {
 impl Outputs {
     /// `claims` has the command's other inputs. Nothing is written yet.
     pub fn new(options: &OutputOptions, claims: &mut Claims) -> Result<Outputs> {
-        options.suppressions.iter().for_each(|file| claims.input(file, "the file of --suppressions"));
+        for file in &options.suppressions {
+            claims.input(file, "the file of --suppressions");
+        }
         // The ranks' text is interleaved and may be cut off, so each always leaves a report.
         let stored = options.json.clone().or(claims.rank.map(|_| "warpgrind.json".into()));
-        let wishes: [(_, _, _, Render); 6] = [
+        let requested: [(_, _, _, Render); 6] = [
             ("--json", &stored, Form::Json, json),
             ("--sarif", &options.sarif, Form::Sarif, sarif::render),
             ("--junit", &options.junit, Form::Junit, markup::junit),
@@ -58,7 +60,7 @@ impl Outputs {
             ("--write-suppressions", &options.write_suppressions, Form::Suppressions, suppress::write),
         ];
         let mut files = Vec::new();
-        for (option, name, form, render) in wishes {
+        for (option, name, form, render) in requested {
             if let Some(name) = name {
                 files.push((claims.output(option, name, form)?, render));
             }
@@ -78,7 +80,9 @@ impl Outputs {
     pub fn for_check(options: &CheckOptions, rank: Option<u32>) -> Result<Outputs> {
         let (theirs, mut claims) = (&options.sanitizer, Claims::new(rank));
         claim_command(&mut claims, &options.command);
-        theirs.read.iter().for_each(|file| claims.input(file, "the file of --read"));
+        if let Some(file) = &theirs.read {
+            claims.input(file, "the file of --read");
+        }
         let mut outputs = Outputs::new(&options.output, &mut claims)?;
         outputs.sanitizer = theirs.tool.map(|tool| Log { tool, prefix: theirs.prefix.clone() });
         if let Some(name) = &theirs.save {

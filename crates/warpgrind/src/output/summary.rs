@@ -27,7 +27,9 @@ pub fn context(finding: &Finding) -> Vec<String> {
     if let Some(more @ 1..) = finding.tests.len().checked_sub(MAX_TESTS) {
         lines.push(format!("and in {}", counted(more, "other test")));
     }
-    lines.extend((!finding.ranks.is_empty()).then(|| format!("on {}", ranks(&finding.ranks))));
+    if !finding.ranks.is_empty() {
+        lines.push(format!("on {}", ranks(&finding.ranks)));
+    }
     lines
 }
 

@@ -180,6 +180,7 @@ impl Collector {
                 return self.failures.push(fatal_error::describe(scene, &fatal, &stack));
             }
         };
+        debug_assert!(!draft.finding.explanation.locations.is_empty(), "grouping needs a place to blame");
         draft.process = process.number;
         name_test(&mut draft, test);
         process.drafts.insert(id, self.drafts.len());

@@ -49,7 +49,9 @@ impl Debuggee {
             flags.push("-G".into());
         }
         let replayed = captures::named_by(&options)?;
-        if let Some(missing) = replayed.is_none().then(|| preflight::missing_input(&options.command)).flatten() {
+        if replayed.is_none()
+            && let Some(missing) = preflight::missing_input(&options.command)
+        {
             return Err(refusal(missing));
         }
         // There is one for the life of the process.
@@ -70,7 +72,7 @@ impl Debuggee {
         Ok(Debuggee { program: arguments.remove(0), arguments, session, scratch, _libraries, sources })
     }
 
-    /// As the user named it.
+    /// The program's name, as the user gave it.
     pub fn name(&self) -> String {
         self.session.options.command[0].display().to_string()
     }
@@ -125,7 +127,9 @@ impl Debuggee {
         events.drain();
         let mut report = self.session.report(&events.collector, &events.channel, status);
         report.notes.extend(events.collector.capture_note.take());
-        report.findings.iter_mut().for_each(|finding| finding.hint = None);
+        for finding in &mut report.findings {
+            finding.hint = None;
+        }
         if !events.collector.saw_cuda() && report.failures.is_empty() {
             preflight::explain_silence(&self.program, &mut report);
         }

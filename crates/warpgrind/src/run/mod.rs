@@ -77,11 +77,16 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
     let report = prepare_and_run(&mut session).unwrap_or_else(|fatal| failed(fatal, session.blank));
     let written = outputs.finish(&report);
 
-    let own = verdict::own_exit(&report, &options.output).or((!written).then_some(Exit::COULD_NOT_CHECK));
-    // As in compute-sanitizer, a stand-in's exit code does not hide a crash.
-    let own = own.filter(|_| options.sanitizer.tool.is_none() || report.program.signal.is_none());
-    let exit = own.unwrap_or(verdict::programs_exit(&report));
-    if let Some(rank) = rank.filter(|_| exit != Exit::Code(0) && report.status != Status::Interrupted) {
+    // compute-sanitizer's exit code does not hide a crash, so ours does not when we stand in for it.
+    let passes_crash_on = options.sanitizer.tool.is_some() && report.program.signal.is_some();
+    let exit = match verdict::own_exit(&report, &options.output, written) {
+        Some(own) if !passes_crash_on => own,
+        _ => verdict::programs_exit(&report),
+    };
+    if let Some(rank) = rank
+        && exit != Exit::Code(0)
+        && report.status != Status::Interrupted
+    {
         rank.wait_for_the_others(report.program.exit_code == Some(0));
     }
     Ok(exit)
@@ -121,8 +126,8 @@ fn settings(options: &CheckOptions, replayed: Option<&Capture>) -> Result<(Setti
         kernel_timeout_ms: options.kernel_timeout.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
         kernel: options.kernel.clone(),
         launch_skip: options.launch_skip,
-        launch_count: Some(options.launch_count).filter(|&count| count > 0),
-        capture: captures::wish(options),
+        launch_count: if options.launch_count == 0 { None } else { Some(options.launch_count) },
+        capture: captures::request(options),
         replay: replayed.map(|_| options.command[0].clone().into()),
         keep_going: options.keep_going,
         profile: options.profile.is_some(),

@@ -8,7 +8,7 @@ use findings::{Check, Finding, Kind, Report, Severity};
 use regex_lite::Regex;
 use roxmltree::{Document, Node};
 
-/// Their name for the group of records that a kind belongs to.
+/// compute-sanitizer's name for the group of records that a kind belongs to.
 fn record_kind(kind: Kind) -> &'static str {
     match (kind, kind.check()) {
         (Kind::ApiError | Kind::LaunchConfig | Kind::InvalidFree, _) => "Api",

@@ -105,7 +105,7 @@ pub fn is_library_file(path: &str) -> bool {
         || is_toolkit_include_path(&path.to_string_lossy())
 }
 
-/// The same judgement by a demangled name, for code without line information.
+/// Whether a demangled name belongs to a library, for code without line information.
 pub fn is_library_function(name: &str) -> bool {
     const PREFIXES: [&str; 8] =
         ["__", "_start", "libcudart_static_", "std::", "thrust::", "cub::", "cuda::", "cooperative_groups::"];

@@ -104,7 +104,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Command> + Clone {
     GROUPS.iter().flat_map(|(_, commands)| *commands)
 }
 
-/// By any of its names, or by a start that only it has.
+/// Finds a command by any of its names, or by a prefix that no other command has.
 pub(super) fn find(word: &str) -> Result<&'static Command> {
     let named = |word: &str| all().find(|command| command.names.contains(&word));
     let mut starting = all().filter(|command| command.names.iter().any(|name| name.starts_with(word)));

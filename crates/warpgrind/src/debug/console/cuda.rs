@@ -6,7 +6,7 @@ use crate::diagnose::phrases::{thread_index, volume};
 use crate::source::names;
 use anyhow::{Context, Result, bail, ensure};
 use findings::{Dim3, Launch, ThreadId};
-use inspect::protocol::{BlockState, Census, Request, ThreadRange, ThreadState};
+use inspect::protocol::{BlockState, Request, ThreadRange, ThreadState, ThreadSurvey};
 
 pub(super) const TOPICS: [&str; 6] = ["kernels", "blocks", "threads", "warps", "lanes", "devices"];
 const WARP: u32 = 32;
@@ -111,24 +111,24 @@ impl Console {
             self.say("No CUDA kernels.");
             return Ok(());
         };
-        let (census, focus) = (self.core.census()?, self.core.stopped()?.stop.focus);
+        let (survey, focus) = (self.core.survey()?, self.core.stopped()?.stop.focus);
         let rows = match topic {
-            "kernels" => self.kernels(&launch, &census),
-            "blocks" => blocks(&census, focus),
-            "threads" => threads(&launch, &census, focus),
-            "warps" => warps(&launch, &census, self.focus()?.1),
-            _ => lanes(&launch, &census, self.focus()?.1),
+            "kernels" => self.kernels(&launch, &survey),
+            "blocks" => blocks(&survey, focus),
+            "threads" => threads(&launch, &survey, focus),
+            "warps" => warps(&launch, &survey, self.focus()?.1),
+            _ => lanes(&launch, &survey, self.focus()?.1),
         };
         self.say_table(&rows);
         let [finished, unstarted] =
-            [BlockState::Finished, BlockState::NotStarted].map(|state| block_count(&census, state));
+            [BlockState::Finished, BlockState::NotStarted].map(|state| block_count(&survey, state));
         if topic == "threads" && finished + unstarted > 0 {
             self.say(format!("Of the other blocks, {finished} have finished and {unstarted} have not started."));
         }
         Ok(())
     }
 
-    fn kernels(&self, launch: &Launch, census: &Census) -> Vec<Vec<String>> {
+    fn kernels(&self, launch: &Launch, survey: &ThreadSurvey) -> Vec<Vec<String>> {
         let kernel = self.core.stopped.as_ref().and_then(|stopped| stopped.stop.frames.last());
         let arguments: Vec<_> =
             kernel.iter().flat_map(|it| &it.arguments).map(|(name, value)| format!("{name}={value}")).collect();
@@ -138,20 +138,20 @@ impl Console {
             if kernel.is_some() { "Active" } else { "Ended" }.into(),
             coordinates(shape.grid),
             coordinates(shape.block),
-            format!("{} of {}", block_count(census, BlockState::Finished), volume(shape.grid)),
+            format!("{} of {}", block_count(survey, BlockState::Finished), volume(shape.grid)),
             format!("{}({})", names::readable(&names::demangle(&shape.kernel)), arguments.join(", ")),
         ];
         vec![heading(&["Kernel", "Status", "GridDim", "BlockDim", "Blocks done", "Invocation"]), row(true, cells)]
     }
 }
 
-fn block_count(census: &Census, state: BlockState) -> u64 {
-    census.blocks.iter().filter(|range| range.state == state).map(|range| range.count).sum()
+fn block_count(survey: &ThreadSurvey, state: BlockState) -> u64 {
+    survey.blocks.iter().filter(|range| range.state == state).map(|range| range.count).sum()
 }
 
-fn blocks(census: &Census, focus: Option<ThreadId>) -> Vec<Vec<String>> {
+fn blocks(survey: &ThreadSurvey, focus: Option<ThreadId>) -> Vec<Vec<String>> {
     let order = |[x, y, z]: Dim3| [z, y, x];
-    let rows = census.blocks.iter().map(|it| {
+    let rows = survey.blocks.iter().map(|it| {
         let state = match it.state {
             BlockState::Finished => "finished",
             BlockState::Running => "running",
@@ -167,7 +167,7 @@ fn blocks(census: &Census, focus: Option<ThreadId>) -> Vec<Vec<String>> {
 }
 
 /// Neighbours in one state on one line are one row, across blocks too.
-fn threads(launch: &Launch, census: &Census, focus: Option<ThreadId>) -> Vec<Vec<String>> {
+fn threads(launch: &Launch, survey: &ThreadSurvey, focus: Option<ThreadId>) -> Vec<Vec<String>> {
     let (block, size) = (launch.shape.block, volume(launch.shape.block) as u32);
     let follows = |a: &ThreadRange, b: &ThreadRange| {
         let is_next = if a.block == b.block {
@@ -177,7 +177,7 @@ fn threads(launch: &Launch, census: &Census, focus: Option<ThreadId>) -> Vec<Vec
         };
         is_next && situation(Some(a)) == situation(Some(b))
     };
-    let rows = census.threads.chunk_by(follows).map(|run| {
+    let rows = survey.threads.chunk_by(follows).map(|run| {
         let (first, last) = (&run[0], &run[run.len() - 1]);
         let holds = |focus: ThreadId| {
             run.iter().any(|it| it.block == focus.block && it.threads.contains(&thread_number(focus.thread, block)))
@@ -196,17 +196,17 @@ fn threads(launch: &Launch, census: &Census, focus: Option<ThreadId>) -> Vec<Vec
 }
 
 /// The situation of each lane of one warp of the focus's block.
-fn warp_situations(launch: &Launch, census: &Census, focus: ThreadId, warp: u32) -> Vec<Vec<String>> {
-    let own: Vec<&ThreadRange> = census.threads.iter().filter(|range| range.block == focus.block).collect();
+fn warp_situations(launch: &Launch, survey: &ThreadSurvey, focus: ThreadId, warp: u32) -> Vec<Vec<String>> {
+    let own: Vec<&ThreadRange> = survey.threads.iter().filter(|range| range.block == focus.block).collect();
     let numbers = warp * WARP..((warp + 1) * WARP).min(volume(launch.shape.block) as u32);
     numbers.map(|number| situation(own.iter().copied().find(|range| range.threads.contains(&number)))).collect()
 }
 
-fn warps(launch: &Launch, census: &Census, focus: ThreadId) -> Vec<Vec<String>> {
+fn warps(launch: &Launch, survey: &ThreadSurvey, focus: ThreadId) -> Vec<Vec<String>> {
     let (block, mut rows) =
         (launch.shape.block, vec![heading(&["Warp", "Lanes Mask", "First ThreadIdx", "State", "Function", "Where"])]);
     let (number, count) = (thread_number(focus.thread, block), (volume(block) as u32).div_ceil(WARP));
-    let warps: Vec<_> = (0..count).map(|warp| warp_situations(launch, census, focus, warp)).collect();
+    let warps: Vec<_> = (0..count).map(|warp| warp_situations(launch, survey, focus, warp)).collect();
     for (range, lanes) in runs(&warps) {
         for (first, cells) in lanes.iter().enumerate().filter(|(lane, cells)| !lanes[..*lane].contains(cells)) {
             let mask = lanes.iter().rfold(0u32, |mask, other| mask << 1 | u32::from(other == cells));
@@ -221,9 +221,9 @@ fn warps(launch: &Launch, census: &Census, focus: ThreadId) -> Vec<Vec<String>> 
     rows
 }
 
-fn lanes(launch: &Launch, census: &Census, focus: ThreadId) -> Vec<Vec<String>> {
+fn lanes(launch: &Launch, survey: &ThreadSurvey, focus: ThreadId) -> Vec<Vec<String>> {
     let (block, number) = (launch.shape.block, thread_number(focus.thread, launch.shape.block));
-    let lanes = warp_situations(launch, census, focus, number / WARP);
+    let lanes = warp_situations(launch, survey, focus, number / WARP);
     let rows = runs(&lanes).map(|(range, cells)| {
         let ends = [range.start, range.end - 1]
             .map(|lane| coordinates(thread_index(number - number % WARP + lane as u32, block)));

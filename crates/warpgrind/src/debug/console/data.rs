@@ -4,7 +4,7 @@ use super::Console;
 use super::points::numbers;
 use crate::debug::core::unexpected;
 use crate::debug::places::{runs, span_name};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use inspect::Shown;
 use inspect::protocol::{Answer, Question};
 
@@ -110,7 +110,7 @@ impl Console {
         Ok(())
     }
 
-    /// Those that are out of scope are passed over.
+    /// Displays that are out of scope are passed over.
     pub(super) fn show_displays(&mut self) {
         let enabled = self.displays.iter().filter(|(_, display)| display.is_enabled);
         for (number, expression, letter) in
@@ -129,20 +129,21 @@ impl Console {
         let ranges = numbers(text)?;
         let is_chosen = |number: &u32| ranges.is_empty() || ranges.iter().any(|range| range.contains(number));
         let chosen: Vec<u32> = self.displays.keys().copied().filter(is_chosen).collect();
-        (ranges.is_empty() || !chosen.is_empty())
-            .then_some(chosen)
-            .with_context(|| format!("No display number {text}."))
+        ensure!(ranges.is_empty() || !chosen.is_empty(), "No display number {text}.");
+        Ok(chosen)
     }
 
     pub(super) fn undisplay(&mut self, text: &str) -> Result<()> {
-        self.chosen_displays(text)?.iter().for_each(|number| drop(self.displays.remove(number)));
+        for number in self.chosen_displays(text)? {
+            self.displays.remove(&number);
+        }
         Ok(())
     }
 
     pub(super) fn enable_displays(&mut self, text: &str, is_enabled: bool) -> Result<()> {
-        self.chosen_displays(text)?
-            .into_iter()
-            .for_each(|number| _ = self.displays.entry(number).and_modify(|it| it.is_enabled = is_enabled));
+        for number in self.chosen_displays(text)? {
+            self.displays.entry(number).and_modify(|it| it.is_enabled = is_enabled);
+        }
         Ok(())
     }
 

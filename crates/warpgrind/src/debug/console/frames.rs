@@ -88,7 +88,9 @@ impl Console {
             self.say(format!("#{index:<2} {}", self.frame_heading(index)?));
             if is_full {
                 let locals = self.core.ask_values(None, index, Question::Variables(VariableClass::Local))?;
-                locals.iter().for_each(|local| self.say(format!("        {} = {}", local.name, local.text)));
+                for local in locals.iter() {
+                    self.say(format!("        {} = {}", local.name, local.text));
+                }
             }
         }
         match launched_from {
@@ -183,7 +185,9 @@ impl Console {
             bail!("Line number {first} out of range; \"{}\" has {} lines.", short_path(&file), lines.len());
         }
         let shown = first..last.unwrap_or(first.saturating_add(size - 1)).min(lines.len() as u32) + 1;
-        shown.clone().for_each(|number| self.say(format!("{number}\t{}", lines[number as usize - 1])));
+        for number in shown.clone() {
+            self.say(format!("{number}\t{}", lines[number as usize - 1]));
+        }
         self.listing = Listing { file: Some(file), centre: None, shown, size };
         Ok(())
     }

@@ -43,7 +43,11 @@ impl Console {
             "threads" => self.info_cuda("threads")?,
             "stack" => self.backtrace(rest)?,
             "functions" => {
-                self.core.functions().into_iter().filter(|name| name.contains(rest)).for_each(|name| self.say(name))
+                for name in self.core.functions() {
+                    if name.contains(rest) {
+                        self.say(name);
+                    }
+                }
             }
             "program" => self.say(match (self.core.pid(), self.focus_line()) {
                 (None, _) => "The program being debugged is not being run.".into(),
@@ -80,8 +84,12 @@ impl Console {
         }
         ensure!(self.core.stopped.is_some(), "No frame selected.");
         let variables = self.core.ask_values(None, self.frame, Question::Variables(class))?;
-        variables.iter().for_each(|variable| self.say(format!("{} = {}", variable.name, variable.text)));
-        variables.is_empty().then(|| self.say(if_none));
+        for variable in variables.iter() {
+            self.say(format!("{} = {}", variable.name, variable.text));
+        }
+        if variables.is_empty() {
+            self.say(if_none);
+        }
         Ok(())
     }
 

@@ -16,7 +16,7 @@ pub(super) use data::folded_lanes;
 pub(super) use running::describe_watch;
 
 use super::DebugOptions;
-use super::core::{Core, Happening};
+use super::core::{Core, DebugEvent};
 use crate::run::Debuggee;
 use crate::verdict::Exit;
 use anyhow::Result;
@@ -31,7 +31,7 @@ pub struct Console {
     /// Takes the output instead of the terminal.
     pub transcript: Option<String>,
     /// What came for the debug adapter while a command waited.
-    pub unhandled: VecDeque<Happening>,
+    pub unhandled: VecDeque<DebugEvent>,
     /// The selected one.
     pub frame: usize,
     /// The launch, the thread, the function and the number of frames that the last stop showed.
@@ -46,7 +46,7 @@ pub struct Console {
     actions: HashMap<u32, Rc<[script::Statement]>>,
     due_actions: Option<Vec<script::Statement>>,
     defined: HashMap<String, Rc<[String]>>,
-    /// Of scripts and defined commands within each other.
+    /// How deep scripts and defined commands have called each other.
     nesting: u32,
     environment: Vec<(String, Option<String>)>,
     redirections: Vec<(String, String)>,

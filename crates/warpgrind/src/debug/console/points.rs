@@ -36,7 +36,8 @@ pub(super) fn numbers(text: &str) -> Result<Vec<std::ops::RangeInclusive<u32>>> 
 }
 
 impl Console {
-    /// `LINE`, `FILE:LINE`, `+N`, `-N`, `FUNCTION`, `FILE:FUNCTION`, `launch`, or nothing for the selected frame's line.
+    /// Reads `LINE`, `FILE:LINE`, `+N`, `-N`, `FUNCTION`, `FILE:FUNCTION` or `launch`. No text means the selected
+    /// frame's line.
     pub(super) fn spot(&self, text: &str) -> Result<Spot> {
         let text = text.trim().trim_matches(['\'', '"']);
         let here = self.core.stopped.as_ref().and_then(|stopped| stopped.frames().get(self.frame));
@@ -119,7 +120,7 @@ impl Console {
     }
 
     pub(super) fn watch_title(&self, id: u32) -> String {
-        match self.core.points.get(&id).map(|point| &point.wish.trigger) {
+        match self.core.points.get(&id).map(|point| &point.spec.trigger) {
             Some(Trigger::Watch { expression, reads: false, .. }) => format!("Watchpoint {id}: {expression}"),
             Some(Trigger::Watch { expression, writes: false, .. }) => format!("Read watchpoint {id}: {expression}"),
             Some(Trigger::Watch { expression, .. }) => format!("Access (read/write) watchpoint {id}: {expression}"),
@@ -133,7 +134,7 @@ impl Console {
         } else if !what.is_empty() {
             self.core.checks =
                 parse_checks(&what.replace(", ", ",").replace(' ', ",")).map_err(|message| anyhow!(message))?.0;
-            self.core.send_wishes();
+            self.core.send_stop_settings();
         }
         let is_on =
             |check: &&findings::Check| self.core.debuggee.iter().all(|debuggee| debuggee.checks().contains(check));
@@ -163,17 +164,19 @@ impl Console {
     }
 
     fn change_points(&mut self, text: &str, change: impl Fn(&mut Point)) -> Result<()> {
-        self.chosen_points(text)?.into_iter().for_each(|id| _ = self.core.points.entry(id).and_modify(&change));
-        self.core.send_wishes();
+        for id in self.chosen_points(text)? {
+            self.core.points.entry(id).and_modify(&change);
+        }
+        self.core.send_stop_settings();
         Ok(())
     }
 
     pub(super) fn condition(&mut self, text: &str) -> Result<()> {
         let (number, condition) = first_word(text);
         ensure!(!number.is_empty(), "Argument required (breakpoint number).");
-        let condition = Some(condition.to_owned()).filter(|condition| !condition.is_empty());
+        let condition = if condition.is_empty() { None } else { Some(condition.to_owned()) };
         condition.as_deref().map(inspect::check_syntax).transpose()?;
-        self.change_points(number, |point| point.wish.condition.clone_from(&condition))?;
+        self.change_points(number, |point| point.spec.condition.clone_from(&condition))?;
         if condition.is_none() {
             self.say(format!("Breakpoint {number} now unconditional."));
         }
@@ -184,7 +187,7 @@ impl Console {
         let (number, hits) = first_word(text);
         ensure!(!hits.is_empty(), "Arguments required (a breakpoint number and a count).");
         let hits = count(hits)?;
-        self.change_points(number, |point| point.wish.ignored_hits = point.hits.saturating_add(hits))?;
+        self.change_points(number, |point| point.spec.ignored_hits = point.hits.saturating_add(hits))?;
         self.say(format!("Will ignore next {} of breakpoint {number}.", counted(hits, "crossing")));
         Ok(())
     }
@@ -192,7 +195,7 @@ impl Console {
     pub(super) fn enable(&mut self, text: &str, is_enabled: bool) -> Result<()> {
         match first_word(text) {
             ("display", rest) => self.enable_displays(rest, is_enabled),
-            _ => self.change_points(text, |point| point.wish.is_enabled = is_enabled),
+            _ => self.change_points(text, |point| point.spec.is_enabled = is_enabled),
         }
     }
 
@@ -200,7 +203,9 @@ impl Console {
         if let ("display", rest) = first_word(text) {
             return self.undisplay(rest);
         }
-        self.chosen_points(text)?.into_iter().for_each(|id| self.core.remove_point(id));
+        for id in self.chosen_points(text)? {
+            self.core.remove_point(id);
+        }
         Ok(())
     }
 
@@ -212,19 +217,21 @@ impl Console {
                 .place
                 .iter()
                 .any(|own| places.iter().any(|it| it.file.is_some() && (&it.file, it.line) == (&own.file, own.line)));
-            same_line || point.wish.trigger == Trigger::At(spot.clone())
+            same_line || point.spec.trigger == Trigger::At(spot.clone())
         };
-        let ids: Vec<u32> = self.core.points.values().filter(is_there).map(|point| point.wish.id).collect();
+        let ids: Vec<u32> = self.core.points.values().filter(is_there).map(|point| point.spec.id).collect();
         ensure!(!ids.is_empty(), "No breakpoint at {}.", if location.is_empty() { "this line" } else { location });
-        ids.iter().for_each(|&id| self.core.remove_point(id));
+        for &id in ids.iter() {
+            self.core.remove_point(id);
+        }
         self.say(format!("Deleted breakpoint {}", listed(ids)));
         Ok(())
     }
 
     pub(super) fn info_points(&mut self, only_watchpoints: bool) {
         let mut rows = vec![["Num", "Type", "Disp", "Enb", "What"].map(String::from).to_vec()];
-        for Point { wish, is_temporary, hits, place } in self.core.points.values() {
-            let (kind, what) = match (&wish.trigger, place) {
+        for Point { spec, is_temporary, hits, place } in self.core.points.values() {
+            let (kind, what) = match (&spec.trigger, place) {
                 (Trigger::Watch { expression, reads: false, .. }, _) => ("watchpoint", expression.clone()),
                 (Trigger::Watch { expression, writes: false, .. }, _) => ("read watchpoint", expression.clone()),
                 (Trigger::Watch { expression, .. }, _) => ("acc watchpoint", expression.clone()),
@@ -239,13 +246,13 @@ impl Console {
                 ),
             };
             let (lasts, is_enabled) =
-                (if *is_temporary { "del" } else { "keep" }, if wish.is_enabled { "y" } else { "n" });
-            rows.push(vec![wish.id.to_string(), kind.into(), lasts.into(), is_enabled.into(), what]);
+                (if *is_temporary { "del" } else { "keep" }, if spec.is_enabled { "y" } else { "n" });
+            rows.push(vec![spec.id.to_string(), kind.into(), lasts.into(), is_enabled.into(), what]);
             let remarks = [
-                wish.condition.as_ref().map(|condition| format!("stop only if {condition}")),
+                spec.condition.as_ref().map(|condition| format!("stop only if {condition}")),
                 (*hits > 0).then(|| format!("breakpoint already hit {}", counted(*hits, "time"))),
-                (wish.ignored_hits > *hits)
-                    .then(|| format!("ignore next {}", counted(wish.ignored_hits - hits, "hit"))),
+                (spec.ignored_hits > *hits)
+                    .then(|| format!("ignore next {}", counted(spec.ignored_hits - hits, "hit"))),
             ];
             rows.extend(remarks.into_iter().flatten().map(|remark| vec![format!("\t{remark}")]));
         }

@@ -2,7 +2,7 @@
 
 use super::Console;
 use super::script::Statement;
-use crate::debug::core::Happening;
+use crate::debug::core::DebugEvent;
 use crate::debug::places::{coordinates, place_name, thread_name, thread_number};
 use crate::diagnose::phrases::thread_index;
 use crate::output::terminal;
@@ -168,14 +168,14 @@ impl Console {
                 self.say("\nNo kernel has stopped yet; the next one will. Ctrl-C once more kills the program.");
             }
             match self.core.next() {
-                Some(Happening::Stopped) => return self.show_stop(shows_instruction),
-                Some(Happening::Exited(report)) => {
+                Some(DebugEvent::Stopped) => return self.show_stop(shows_instruction),
+                Some(DebugEvent::Exited(report)) => {
                     self.show_exit(pid, &report);
                     return Ok(false);
                 }
-                Some(Happening::Refused(message)) => bail!(message),
-                Some(Happening::Placed(_)) => {}
-                Some(Happening::Lapsed(id)) => {
+                Some(DebugEvent::Refused(message)) => bail!(message),
+                Some(DebugEvent::Placed(_)) => {}
+                Some(DebugEvent::Expired(id)) => {
                     self.say(format!("Watchpoint {id} deleted because its launch has ended."))
                 }
                 Some(other) => self.unhandled.push_back(other),
@@ -200,7 +200,7 @@ impl Console {
             }
             (code, _) => format!("exited with code {:02}", code.unwrap_or(0)),
         };
-        self.write_styled(&self.core.last_words(report));
+        self.write_styled(&self.core.final_report(report));
         self.say(format!("[Inferior 1 (process {pid}) {ending}]"));
         self.due_actions = Some(Vec::new());
     }
@@ -219,7 +219,9 @@ impl Console {
         let is_silent = |it: &std::rc::Rc<[Statement]>| matches!(it.first(), Some(Statement::Line(line)) if line.trim() == "silent");
         self.due_actions = Some(actions.concat());
         if actions.iter().filter(|it| is_silent(it)).count() < stop.causes.len() {
-            findings.iter().for_each(|finding| self.write_styled(&terminal::finding(finding)));
+            for finding in findings.iter() {
+                self.write_styled(&terminal::finding(finding));
+            }
             self.show_place(&stop, is_step, shows_instruction)?;
             if findings.iter().any(|finding| matches!(finding.kind, Kind::SharedRace | Kind::GlobalRace)) {
                 self.say("This is just before the later of the two accesses; `other` goes to the earlier one.");
@@ -252,7 +254,9 @@ impl Console {
             self.say(format!("{}{}", prefixes.concat(), self.frame_heading(self.frame)?));
         }
         self.show_line(&frame, shows_instruction);
-        stop.causes.iter().for_each(|cause| self.show_afterword(cause, stop));
+        for cause in &stop.causes {
+            self.show_remark(cause, stop);
+        }
         if let Some(warning) = self.core.new_warning() {
             self.say(warning);
         }
@@ -297,7 +301,7 @@ impl Console {
         None
     }
 
-    fn show_afterword(&mut self, cause: &Cause, stop: &Stop) {
+    fn show_remark(&mut self, cause: &Cause, stop: &Stop) {
         match (cause, stop.launch.as_ref().zip(stop.focus)) {
             (Cause::Finished(Some(_)), _) => {
                 let question =
@@ -308,7 +312,7 @@ impl Console {
                 }
             }
             (Cause::Breakpoint { id, threads }, Some((launch, focus))) => {
-                let is_conditional = self.core.points.get(id).is_some_and(|point| point.wish.condition.is_some());
+                let is_conditional = self.core.points.get(id).is_some_and(|point| point.spec.condition.is_some());
                 let block = launch.shape.block;
                 let mut others =
                     threads.iter().flat_map(Clone::clone).filter(|&it| it != thread_number(focus.thread, block));

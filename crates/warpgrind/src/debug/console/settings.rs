@@ -38,8 +38,8 @@ impl Console {
             ["all", "application", "system", "none"].contains(&which),
             "break_on_launch takes all, application, system or none."
         );
-        self.core.points.retain(|_, point| point.wish.trigger != Trigger::At(Spot::Launch));
-        self.core.send_wishes();
+        self.core.points.retain(|_, point| point.spec.trigger != Trigger::At(Spot::Launch));
+        self.core.send_stop_settings();
         if matches!(which, "all" | "application") {
             self.core.add_point(Trigger::At(Spot::Launch), None, false, 0)?;
         }

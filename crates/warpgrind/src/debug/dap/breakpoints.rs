@@ -22,8 +22,10 @@ impl Adapter {
                 Err(error) => json!({"verified": false, "message": error.to_string()}),
             });
         }
-        old.into_iter().for_each(|id| self.core().remove_point(id));
-        self.core().send_wishes();
+        for id in old {
+            self.core().remove_point(id);
+        }
+        self.core().send_stop_settings();
         self.lists.insert(list, kept);
         Ok(json!({"breakpoints": answers}))
     }
@@ -53,7 +55,7 @@ impl Adapter {
                 .core
                 .points
                 .get(id)
-                .is_some_and(|it| it.wish.trigger == trigger && it.wish.condition == condition)
+                .is_some_and(|it| it.spec.trigger == trigger && it.spec.condition == condition)
         };
         let id = match old.iter().position(is_same) {
             Some(index) => old.remove(index),
@@ -62,7 +64,7 @@ impl Adapter {
         self.core()
             .points
             .entry(id)
-            .and_modify(|point| point.wish.ignored_hits = first_hit.unwrap_or(0).saturating_sub(1));
+            .and_modify(|point| point.spec.ignored_hits = first_hit.unwrap_or(0).saturating_sub(1));
         self.log_messages.remove(&id);
         self.log_messages.extend(text("logMessage").map(|message| (id, message.into())));
         Ok(id)
@@ -72,7 +74,7 @@ impl Adapter {
     pub(super) fn breakpoint(&self, id: u32) -> Value {
         let (core, point) = (&self.console.core, self.console.core.points.get(&id));
         let shifted = |line: u32| u64::from(line).saturating_sub(self.line_shift);
-        match point.map(|point| (&point.place, &point.wish.trigger)) {
+        match point.map(|point| (&point.place, &point.spec.trigger)) {
             Some((Some(place), _)) if place.file.is_some() => {
                 json!({"id": id, "verified": true, "line": shifted(place.line), "source": {"path": place.file}})
             }
@@ -91,7 +93,7 @@ impl Adapter {
         for id in self.lists.values().flatten().copied().collect::<Vec<_>>() {
             let core = self.core();
             let Some(Trigger::At(spot)) =
-                core.points.get(&id).filter(|it| it.place.is_none()).map(|it| &it.wish.trigger)
+                core.points.get(&id).filter(|it| it.place.is_none()).map(|it| &it.spec.trigger)
             else {
                 continue;
             };

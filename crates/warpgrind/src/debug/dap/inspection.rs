@@ -15,7 +15,7 @@ use std::path::Path;
 
 /// A grid has millions, so the list has one thread for each range that is in one state.
 const MAX_THREADS: usize = 64;
-/// Of an array whose client does not ask for it in pages.
+/// How many elements of an array a client gets if it does not ask for pages.
 const MAX_ELEMENTS: u64 = 1000;
 
 /// A thread, or the one in focus, and the number of one of its frames.
@@ -101,8 +101,8 @@ impl Adapter {
     fn threads(&mut self) -> Vec<Value> {
         let stop = self.console.core.stopped.as_ref().map(|stopped| (stopped.stop.focus, stopped.stop.launch.clone()));
         let Some((Some(focus), Some(launch))) = stop else { return vec![json!({"id": FOCUS, "name": "host"})] };
-        let (block, census) = (launch.shape.block, self.core().census().unwrap_or_default());
-        let others = census
+        let (block, survey) = (launch.shape.block, self.core().survey().unwrap_or_default());
+        let others = survey
             .threads
             .iter()
             .filter(|it| it.block != focus.block || !it.threads.contains(&thread_number(focus.thread, block)));
@@ -270,7 +270,7 @@ impl Adapter {
         let has_succeeded = self.console.obey(command, &mut std::iter::empty());
         let printed = self.console.transcript.take().unwrap_or_default().trim_end().to_owned();
         if position(&self.console) != before {
-            self.console.unhandled.push_back(crate::debug::core::Happening::Stopped);
+            self.console.unhandled.push_back(crate::debug::core::DebugEvent::Stopped);
         }
         if has_succeeded { Ok(json!({"result": printed, "variablesReference": 0})) } else { bail!(printed) }
     }

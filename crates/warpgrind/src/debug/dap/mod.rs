@@ -6,7 +6,7 @@ mod wire;
 
 use super::DebugOptions;
 use super::console::{Console, describe_watch};
-use super::core::{Core, Happening};
+use super::core::{Core, DebugEvent};
 use super::inferior::Input;
 use crate::output::terminal;
 use crate::run::Debuggee;
@@ -64,16 +64,16 @@ pub fn serve() -> Result<Exit> {
     });
     loop {
         match adapter.console.unhandled.pop_front().or_else(|| adapter.core().next()) {
-            Some(Happening::Client(None)) => {
+            Some(DebugEvent::Client(None)) => {
                 let ending = reader.join().unwrap_or(Ok(()));
                 return ending.context("the input is not the Debug Adapter Protocol").map(|()| Exit::Code(0));
             }
-            Some(Happening::Client(Some(request))) if request["command"] == "disconnect" => {
+            Some(DebugEvent::Client(Some(request))) if request["command"] == "disconnect" => {
                 adapter.core().kill();
                 adapter.writer.respond(&request, Ok(json!({})));
                 return Ok(Exit::Code(0));
             }
-            Some(happening) => adapter.handle(happening),
+            Some(event) => adapter.handle(event),
             None => {}
         }
     }
@@ -111,9 +111,9 @@ impl Adapter {
         self.writer.event("output", json!({"category": category, "output": text}));
     }
 
-    fn handle(&mut self, happening: Happening) {
-        match happening {
-            Happening::Client(Some(request)) if request["type"] == "request" => {
+    fn handle(&mut self, event: DebugEvent) {
+        match event {
+            DebugEvent::Client(Some(request)) if request["type"] == "request" => {
                 let command = request["command"].as_str().unwrap_or_default();
                 let result = self.answer(command, &request["arguments"]);
                 let has_succeeded = result.is_ok();
@@ -125,20 +125,20 @@ impl Adapter {
                     _ => {}
                 }
             }
-            Happening::Stopped => self.stopped(),
-            Happening::Refused(message) => {
+            DebugEvent::Stopped => self.stopped(),
+            DebugEvent::Refused(message) => {
                 self.output("important", &format!("{message}\n"));
                 self.writer.event("stopped", json!({"reason": "step", "threadId": FOCUS, "allThreadsStopped": true}));
             }
-            Happening::Exited(report) => self.exited(&report),
-            Happening::Placed(id) => {
+            DebugEvent::Exited(report) => self.exited(&report),
+            DebugEvent::Placed(id) => {
                 self.writer.event("breakpoint", json!({"reason": "changed", "breakpoint": self.breakpoint(id)}))
             }
-            Happening::Lapsed(id) => self
+            DebugEvent::Expired(id) => self
                 .writer
                 .event("breakpoint", json!({"reason": "removed", "breakpoint": {"id": id, "verified": false}})),
-            Happening::Output(stream, text) => self.output(stream, &text),
-            Happening::Client(_) => {}
+            DebugEvent::Output(stream, text) => self.output(stream, &text),
+            DebugEvent::Client(_) => {}
         }
     }
 
@@ -176,7 +176,7 @@ impl Adapter {
             "setExceptionBreakpoints" => {
                 let is_chosen = |check: &Check| strings(&arguments["filters"]).any(|filter| filter == check.name());
                 self.core().checks = Check::ALL.into_iter().filter(is_chosen).collect();
-                self.core().send_wishes();
+                self.core().send_stop_settings();
             }
             "setBreakpoints" | "setFunctionBreakpoints" | "setDataBreakpoints" => {
                 return self.set_breakpoints(command, arguments);
@@ -232,16 +232,20 @@ impl Adapter {
         let (causes, findings) = (stopped.stop.causes.clone(), stopped.findings.clone());
         let ids: Vec<u32> = causes.iter().filter_map(Cause::breakpoint).collect();
         let messages: Vec<String> = ids.iter().filter_map(|id| self.log_messages.get(id).cloned()).collect();
-        messages.iter().for_each(|message| self.log(message));
+        for message in messages.iter() {
+            self.log(message);
+        }
         let is_running_on = matches!(self.motion, Request::Resume { motion: Motion::Continue, .. });
         if messages.len() == causes.len() && is_running_on && self.console.core.resume(&self.motion).is_ok() {
             return;
         }
-        findings.iter().for_each(|finding| self.output("console", &terminal::plain(&terminal::finding(finding))));
+        for finding in findings.iter() {
+            self.output("console", &terminal::plain(&terminal::finding(finding)));
+        }
         if let Some(warning) = self.core().new_warning() {
             self.output("console", &format!("{warning}\n"));
         }
-        let trigger = ids.first().and_then(|id| self.console.core.points.get(id)).map(|point| &point.wish.trigger);
+        let trigger = ids.first().and_then(|id| self.console.core.points.get(id)).map(|point| &point.spec.trigger);
         let (reason, text) = match (causes.first(), trigger) {
             (Some(Cause::Watchpoint(hit)), _) => ("data breakpoint", Some(describe_watch(hit))),
             (Some(Cause::BadCondition { message, .. }), _) => {
@@ -256,7 +260,9 @@ impl Adapter {
             (Some(Cause::NoMoreHistory), _) => ("step", Some("This is the start of the launch's history.".into())),
             _ => ("step", None),
         };
-        text.iter().for_each(|text| self.output("console", &format!("{text}\n")));
+        if let Some(text) = &text {
+            self.output("console", &format!("{text}\n"));
+        }
         let mut body = json!({"reason": reason, "threadId": FOCUS, "allThreadsStopped": true, "hitBreakpointIds": ids});
         if let Some(text) = findings.first().map(|finding| finding.explanation.message.clone()).or(text) {
             body["text"] = text.into();
@@ -266,7 +272,7 @@ impl Adapter {
     }
 
     fn exited(&mut self, report: &Report) {
-        self.output("console", &terminal::plain(&self.console.core.last_words(report)));
+        self.output("console", &terminal::plain(&self.console.core.final_report(report)));
         let code = report.program.exit_code.unwrap_or(128 + report.program.signal.unwrap_or(0));
         self.writer.event("exited", json!({"exitCode": code}));
         self.writer.event("terminated", json!({}));

@@ -37,7 +37,9 @@ fn lanes(access: &WarpAccess) -> impl Iterator<Item = (usize, u64)> {
 
 fn sectors(access: &WarpAccess, is_wasteful: bool) -> (f64, String) {
     let mut sectors: BTreeMap<u64, Vec<(usize, u64)>> = BTreeMap::new();
-    lanes(access).for_each(|(lane, offset)| sectors.entry(offset / SECTOR_BYTES).or_default().push((lane, offset)));
+    for (lane, offset) in lanes(access) {
+        sectors.entry(offset / SECTOR_BYTES).or_default().push((lane, offset));
+    }
     let (mut content, first) = (String::new(), sectors.keys().next().copied().unwrap_or(0));
     for (index, (sector, lanes)) in sectors.iter().enumerate() {
         let x = (index % SECTORS_IN_ROW) as f64 * WIDTH / SECTORS_IN_ROW as f64 + 1.0;

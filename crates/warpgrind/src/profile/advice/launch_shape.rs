@@ -14,8 +14,11 @@ const LEAST_EMPTY_LANES: f64 = 0.3;
 /// What the multiprocessors without a block could have done meanwhile, if they are most and the launch is long.
 pub fn idle_multiprocessors(rates: &Rates, blocks: u64, cost: f64) -> Option<f64> {
     let (blocks, per_block) = (blocks as f64, cost / blocks as f64);
-    (2.0 * blocks <= rates.multiprocessors && per_block >= LEAST_BLOCK_COST)
-        .then_some(per_block * (rates.multiprocessors - blocks))
+    if 2.0 * blocks <= rates.multiprocessors && per_block >= LEAST_BLOCK_COST {
+        Some(per_block * (rates.multiprocessors - blocks))
+    } else {
+        None
+    }
 }
 
 pub fn small_grid(evidence: &Evidence) -> Option<Advice> {

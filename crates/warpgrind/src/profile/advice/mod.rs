@@ -13,13 +13,13 @@ pub(super) use launch_shape::idle_multiprocessors;
 use super::figures::percent;
 use super::{Access, Kernel};
 use crate::diagnose::where_is;
-use crate::lists::push_new;
+use crate::lists::unique;
 use crate::source::{is_library_file, is_library_function, names};
 use crate::text::listed;
 use findings::{Advice, AdviceKind, Counters, Explanation, KernelProfile, Location, Route};
 use hardware::{DeviceModel, Rates};
 
-/// Of the kernel's cost.
+/// Advice is given only if its waste is this share of the kernel's cost.
 const LEAST_SHARE: f64 = 0.1;
 const MAX_OTHER_PLACES: usize = 4;
 
@@ -30,7 +30,7 @@ pub(super) struct Evidence<'a> {
     pub places: &'a [Location],
     pub model: &'a DeviceModel,
     pub rates: Rates,
-    /// Of all kernels together.
+    /// The duration of all kernels together.
     pub duration: f64,
 }
 
@@ -93,8 +93,7 @@ fn is_library_name(name: &str) -> bool {
 
 /// Names the lines other than the first's.
 fn also_at<'a>(locations: impl Iterator<Item = &'a Location>) -> Option<String> {
-    let mut places = Vec::new();
-    locations.for_each(|location| push_new(&mut places, where_is(&location.frame)));
+    let places = unique(locations.map(|location| where_is(&location.frame)));
     (places.len() > 1).then(|| format!("also at {}", listed(places.iter().skip(1).take(MAX_OTHER_PLACES))))
 }
 
@@ -105,7 +104,7 @@ impl Access {
         it.stride.is_some() && it.cost >= 2 * it.ideal && 2 * it.strided_excess >= it.cost - it.ideal
     }
 
-    /// Whether its like, among `all` accesses to the object, touch every byte between its lanes.
+    /// Whether the accesses of the same kind and stride, among `all` of the object, touch every byte between its lanes.
     fn has_gaps_filled(&self, all: &[&Access]) -> bool {
         let alike = all.iter().filter(|it| it.stride() == self.stride() && it.profile.kind == self.profile.kind);
         alike.fold(0, |touched, it| touched | it.profile.touched_in_stride).count_ones() >= self.stride()

@@ -2,13 +2,13 @@
 
 use crate::breakpoints::folded;
 use crate::session::Session;
-use inspect::protocol::{BlockRange, BlockState, Census, ThreadRange, ThreadState};
+use inspect::protocol::{BlockRange, BlockState, ThreadRange, ThreadState, ThreadSurvey};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use vgpu::debug::{Doing, Position};
 
 impl Session<'_> {
-    pub fn census(&mut self) -> Census {
+    pub fn survey(&mut self) -> ThreadSurvey {
         let (scene, geometry) = (self.timeline.scene(), self.state.geometry);
         let (positions, started): (Vec<Position>, _) = (scene.positions().collect(), scene.started_blocks());
         let resident: BTreeSet<u64> = positions.iter().map(|it| it.threads.block.number).collect();
@@ -33,7 +33,7 @@ impl Session<'_> {
         };
         let mut threads: Vec<ThreadRange> = positions.iter().flat_map(|it| self.ranges_at(it)).collect();
         threads.sort_by_key(|it| (geometry.block_number(it.block), it.threads.start));
-        Census { blocks: runs.into_iter().map(range).collect(), threads }
+        ThreadSurvey { blocks: runs.into_iter().map(range).collect(), threads }
     }
 
     fn ranges_at(&mut self, position: &Position) -> Vec<ThreadRange> {
