@@ -90,6 +90,22 @@ impl Clock {
         }
     }
 
+    /// The last operation of each chain of which this clock holds more than `other`.
+    pub fn beyond(&self, other: &Clock) -> Vec<Stamp> {
+        let (mine, theirs) = (self.node(), other.node());
+        if self.0.is_none() || std::ptr::eq(mine, theirs) {
+            return Vec::new();
+        }
+        let own = (0..FANOUT).filter(|&chain| mine.numbers[chain] > theirs.numbers[chain]);
+        let mut stamps: Vec<Stamp> = own.map(|chain| Stamp { chain, number: mine.numbers[chain] }).collect();
+        for child in 0..FANOUT {
+            for Stamp { chain: rest, number } in mine.children[child].beyond(&theirs.children[child]) {
+                stamps.push(Stamp { chain: FANOUT + rest * FANOUT + child, number });
+            }
+        }
+        stamps
+    }
+
     /// A chain that has been begun, and of which both clocks hold the same operations.
     fn common_chain(&self, other: &Clock) -> Option<usize> {
         let (mine, theirs) = (self.0.as_deref()?, other.node());
@@ -142,6 +158,7 @@ mod tests {
         assert!((FANOUT + FANOUT * FANOUT..COUNT / 2).contains(&chains.count), "{}", chains.count);
         for (own, clock, ancestors) in &operations {
             let before = clock.before(*own);
+            assert_eq!(clock.beyond(&before), [*own]);
             for ((stamp, theirs, _), &is_ancestor) in operations.iter().zip(ancestors) {
                 assert_eq!((clock.holds(*stamp), clock.includes(theirs)), (is_ancestor, is_ancestor));
                 assert_eq!(before.holds(*stamp), is_ancestor && stamp != own);

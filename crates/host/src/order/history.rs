@@ -58,7 +58,7 @@ impl History {
         self.records.is_empty()
     }
 
-    fn chains(&self) -> impl Iterator<Item = usize> {
+    pub fn chains(&self) -> impl Iterator<Item = usize> {
         let first_from = |chain: usize| self.records.range((chain, 0, 0)..).next().map(|(id, _)| id.0);
         std::iter::successors(first_from(0), move |chain| first_from(chain + 1))
     }
@@ -90,9 +90,14 @@ impl History {
         self.count += 1;
     }
 
-    /// Forgets the accesses of the clock's operations. False if there were none.
-    pub fn remove_all_in(&mut self, clock: &Clock) -> bool {
-        let held = self.chains().flat_map(|chain| self.records.range((chain, 0, 0)..(chain, clock.get(chain) + 1, 0)));
+    /// The number of the chain's oldest operation that has an access here.
+    pub fn oldest_in(&self, chain: usize) -> Option<u64> {
+        self.records.range((chain, 0, 0)..(chain + 1, 0, 0)).next().map(|(id, _)| id.1)
+    }
+
+    /// Forgets the accesses of this operation, and of the earlier ones in its chain.
+    pub fn remove_up_to(&mut self, Stamp { chain, number }: Stamp) {
+        let held = self.records.range((chain, 0, 0)..(chain, number + 1, 0));
         let held: Vec<(Id, Key)> = held.map(|(&id, record)| (id, Key::of(record))).collect();
         for (id, key) in &held {
             self.records.remove(id);
@@ -102,7 +107,6 @@ impl History {
                 self.buckets.remove(key);
             }
         }
-        !held.is_empty()
     }
 
     /// The accesses that may conflict with `new` and are not ordered before it, each chain's newest first; and
@@ -166,7 +170,7 @@ mod tests {
                 history.add(record(Stamp { chain: 0, number }, number, writes, bytes));
             }
             let stamp = Stamp { chain: 1, number: 1 };
-            history.remove_all_in(&record(stamp, done, false, 0..1).operation.clock);
+            history.remove_up_to(Stamp { chain: 0, number: done });
             let (rivals, is_complete) = history.rivals(&record(stamp, seen, writes, bytes.clone()));
             for byte in bytes {
                 let mut unordered = accesses.iter().skip(seen.max(done) as usize);

@@ -163,9 +163,10 @@ impl StreamRaces {
     fn report(&mut self, race: StreamRace) {
         let Some(guards) = &mut self.guards else { return };
         // One bug is one finding: the host's next accesses to the object are the same mistake.
-        self.records.remove(&race.object.address);
         guards.reported(race.object.address);
-        report_race(guards.reporter, race);
+        let reporter = guards.reporter;
+        self.drop_history(race.object.address);
+        report_race(reporter, race);
     }
 }
 

@@ -15,6 +15,7 @@ use findings::{
 };
 use rules::transfers::{Blocking, HostWait};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -126,6 +127,9 @@ pub struct StreamRaces {
     unrecorded: Clock,
     /// By the object's address.
     pub(super) records: FxHashMap<u64, History>,
+    /// A chain, the number of its oldest operation in an object's history, and that object's address. With this index
+    /// a wait visits only the objects that it concerns.
+    oldest: BTreeSet<(usize, u64, u64)>,
     /// Absent if the host's own accesses are not watched.
     pub(super) guards: Option<Guards>,
 }
@@ -145,20 +149,52 @@ impl StreamRaces {
             return;
         }
         self.find_host_writes();
-        self.host.join(clock);
-        self.records.retain(|&address, history| {
-            if history.remove_all_in(&self.host)
-                && let Some(guards) = &mut self.guards
-            {
-                guards.records_removed(address);
+        for last in clock.beyond(&self.host) {
+            let done = self.oldest.range((last.chain, 0, 0)..=(last.chain, last.number, u64::MAX));
+            for address in done.map(|&(_, _, address)| address).collect::<Vec<_>>() {
+                self.change_history(address, last.chain, |history| history.remove_up_to(last));
+                if let Some(guards) = &mut self.guards {
+                    guards.records_removed(address);
+                }
             }
-            !history.is_empty()
-        });
+        }
+        self.host.join(clock);
+    }
+
+    /// Changes one chain's accesses to an object, and keeps the index in step.
+    fn change_history(&mut self, address: u64, chain: usize, change: impl FnOnce(&mut History)) {
+        let history = self.records.entry(address).or_default();
+        let before = history.oldest_in(chain);
+        change(history);
+        let after = history.oldest_in(chain);
+        if history.is_empty() {
+            self.records.remove(&address);
+        }
+        if before != after {
+            if let Some(number) = before {
+                self.oldest.remove(&(chain, number, address));
+            }
+            if let Some(number) = after {
+                self.oldest.insert((chain, number, address));
+            }
+        }
+    }
+
+    fn chains_on(&self, address: u64) -> Vec<usize> {
+        self.records.get(&address).map_or_else(Vec::new, |history| history.chains().collect())
+    }
+
+    pub(super) fn drop_history(&mut self, address: u64) {
+        let Some(history) = self.records.remove(&address) else { return };
+        for chain in history.chains() {
+            let number = history.oldest_in(chain).expect("the chain has an access");
+            self.oldest.remove(&(chain, number, address));
+        }
     }
 
     /// Drops what is known of a freed object.
     pub fn forget(&mut self, address: u64) {
-        self.records.remove(&address);
+        self.drop_history(address);
         if let Some(guards) = &mut self.guards {
             guards.forget(address);
         }
@@ -250,12 +286,15 @@ impl StreamRaces {
         if let Some(guards) = &mut self.guards {
             guards.record_added(&record.access.object);
         }
-        let history = self.records.entry(record.access.object.address).or_default();
+        let address = record.access.object.address;
         if matches!(record.operation.actor, Actor::Free(_)) {
             // It covers all that came before.
-            history.remove_all_in(&record.operation.clock);
+            for chain in self.chains_on(address) {
+                let last = Stamp { chain, number: record.operation.clock.get(chain) };
+                self.change_history(address, chain, |history| history.remove_up_to(last));
+            }
         }
-        history.add(record);
+        self.change_history(address, record.operation.stamp.chain, |history| history.add(record));
     }
 }
 
