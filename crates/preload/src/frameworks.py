@@ -25,7 +25,7 @@ def follow_cupy_pools(allocated: Callable[[int, int], None], reclaimed: Callable
         reclaimed(mem_ptr, mem_size)
 
     members = {"name": "warpgrind", "malloc_postprocess": after_malloc, "free_preprocess": before_free}
-    hook = type("Bounds", (hooks.MemoryHook,), members)
+    hook: Any = type("Bounds", (hooks.MemoryHook,), members)
     hook().__enter__()
 
     # A hook holds for one thread only.
@@ -37,6 +37,16 @@ def follow_cupy_pools(allocated: Callable[[int, int], None], reclaimed: Callable
         start_thread(self)
 
     thread._bootstrap_inner = start_with_hook
+
+    def enter_on_main_thread(_: object) -> int:
+        hook().__enter__()
+        return 0
+
+    if threading.current_thread() is not threading.main_thread():
+        # The class keeps the callback alive.
+        pending = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(enter_on_main_thread)
+        hook.pending = pending
+        ctypes.pythonapi.Py_AddPendingCall(pending, None)
     return True
 
 

@@ -80,6 +80,12 @@ pub fn is_running() -> bool {
     INTERPRETER.as_ref().is_some_and(|interpreter| unsafe { (interpreter.is_initialized)() } != 0)
 }
 
+/// Whether the calling thread holds the lock of a running interpreter.
+pub fn holds_lock() -> bool {
+    // SAFETY: this function needs no lock.
+    is_running() && INTERPRETER.as_ref().is_some_and(|interpreter| unsafe { (interpreter.holds_lock)() } != 0)
+}
+
 /// Runs a CUDA call with the script's lines at hand. They are read first, because waiting for the interpreter's lock
 /// while holding the runtime's could deadlock.
 pub fn with_lines_noted<T>(call: &Call, run: impl FnOnce() -> T) -> T {

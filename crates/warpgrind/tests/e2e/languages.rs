@@ -31,6 +31,17 @@ fn a_cupy_array_has_its_own_bounds() {
 }
 
 #[test]
+fn a_package_that_a_worker_thread_imports_is_checked_as_well() {
+    for (package, script) in [("cupy", "cupy_scale.py"), ("numba_cuda", "numba_scale.py")] {
+        if python_package(package).is_some() {
+            let run = check(&fixture("python"), &["python3", "in_thread.py", script, "bug"]);
+            assert_eq!((run.kinds(), run.code), (vec!["out-of-bounds"], 86), "{}", run.stderr);
+            assert_has(&run.stderr, &[&format!("{script}:{}", bug_line(&format!("python/{script}")))]);
+        }
+    }
+}
+
+#[test]
 fn an_openacc_loop_runs_on_the_virtual_gpu_and_its_module_array_is_named() {
     if !installed("gfortran") || !installed("nvptx-none-as") {
         return;
