@@ -89,7 +89,7 @@ impl Session<'_> {
 
     pub fn destroy_array(&mut self, array: u64) -> Result {
         self.free(self.state.arrays.get(array)?.address, &[ObjectKind::Device])?;
-        self.state.arrays.destroy(array, self.call.stack()).map(drop)
+        self.state.arrays.destroy(array, self.call, self.runtime.reporter).map(drop)
     }
 
     pub fn array_layout(&self, array: u64) -> Result<ArrayLayout> {

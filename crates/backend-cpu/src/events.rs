@@ -54,7 +54,7 @@ impl Session<'_> {
     }
 
     pub fn destroy_event(&mut self, event: u64) -> Result {
-        self.state.events.destroy(event, self.call.stack()).map(drop)
+        self.state.events.destroy(event, self.call, self.runtime.reporter).map(drop)
     }
 
     pub fn check_event(&self, event: u64) -> Result<u64> {

@@ -57,6 +57,7 @@ impl Session<'_> {
             return Ok(Residence::Device(0));
         }
         check_pitch(fill.to, fill.extent, Code::INVALID_VALUE)?;
+        self.require_granted(fill.to.address, AccessKind::Write)?;
         Ok(self.residence(Some(&self.runtime.holder_of_fill(fill)?)))
     }
 

@@ -1,13 +1,13 @@
 //! The opaque values that stand for CUDA's objects. None is ever used twice, so a stale one is always noticed.
 
 use findings::{ApiMisuse, HandleKind, HostStack};
+use host::{Call, Reporter};
+use rules::limits::host::MAX_TOMBSTONES;
 use rules::{Code, Error, Result};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU64, Ordering};
-
-const REMEMBERED_DESTROYS: usize = 4096;
 
 /// A value that looks like an aligned pointer, and is no address of the program's.
 pub fn fresh_handle() -> u64 {
@@ -23,12 +23,13 @@ pub trait Handled {
 
 pub struct Handles<T> {
     live: FxHashMap<u64, T>,
-    destroyed: BTreeMap<u64, HostStack>,
+    destroyed: FxHashMap<u64, HostStack>,
+    destruction_order: VecDeque<u64>,
 }
 
 impl<T> Default for Handles<T> {
     fn default() -> Self {
-        Handles { live: FxHashMap::default(), destroyed: BTreeMap::new() }
+        Handles { live: FxHashMap::default(), destroyed: FxHashMap::default(), destruction_order: VecDeque::new() }
     }
 }
 
@@ -55,11 +56,15 @@ impl<T: Handled> Handles<T> {
         self.live.get_mut(&handle)
     }
 
-    pub fn destroy(&mut self, handle: u64, stack: HostStack) -> Result<T> {
+    pub fn destroy(&mut self, handle: u64, call: &Call, reporter: &Reporter) -> Result<T> {
         let object = self.live.remove(&handle).ok_or_else(|| refusal::<T>(&self.destroyed, handle))?;
-        self.destroyed.insert(handle, stack);
-        if self.destroyed.len() > REMEMBERED_DESTROYS {
-            self.destroyed.pop_first();
+        self.destroyed.insert(handle, call.stack());
+        self.destruction_order.push_back(handle);
+        if self.destruction_order.len() > MAX_TOMBSTONES
+            && let Some(oldest) = self.destruction_order.pop_front()
+        {
+            self.destroyed.remove(&oldest);
+            reporter.frees_are_forgotten();
         }
         Ok(object)
     }
@@ -78,7 +83,7 @@ impl<T: Handled> Handles<T> {
     }
 }
 
-fn refusal<T: Handled>(destroyed: &BTreeMap<u64, HostStack>, handle: u64) -> Error {
+fn refusal<T: Handled>(destroyed: &FxHashMap<u64, HostStack>, handle: u64) -> Error {
     T::REFUSAL.misuse(ApiMisuse::BadHandle { kind: T::KIND, destroyed: destroyed.get(&handle).cloned() })
 }
 

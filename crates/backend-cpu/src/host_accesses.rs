@@ -1,10 +1,9 @@
 //! The host's own accesses to CUDA's memory, and the end of the process.
 
-use super::Runtime;
+use super::{InCall, Runtime};
 use findings::{AccessKind, HostProblem, HostStack, MemoryObject, StreamRace};
 use host::order::{HostWatcher, Trap};
 use std::ops::Range;
-use std::time::Duration;
 
 impl Runtime {
     /// All addresses of device, pinned and managed memory.
@@ -17,8 +16,9 @@ impl Runtime {
         if self.is_forked() {
             return;
         }
-        // This very thread may hold the lock, if it exits from a signal handler.
-        let Some(mut state) = self.state.try_lock_for(Duration::from_secs(1)) else { return };
+        // A thread that exits from a signal handler, in the middle of a call, may hold the lock itself.
+        let state = if InCall::is_this_thread() { self.state.try_lock() } else { Some(self.state.lock()) };
+        let Some(mut state) = state else { return };
         self.settle(&mut state);
         self.races.lock().host_exits();
         if has_succeeded {

@@ -1,50 +1,53 @@
 //! Tells lost memory from memory that is held until exit.
 //!
 //! An allocation is lost when no word in the process points into it. That cannot be judged at exit alone, when
-//! `main`'s variables are gone too. So whenever one place has made more and more live allocations, the earlier ones
-//! are looked for, and only a place that was seen to lose one while the program ran can be in error.
+//! `main`'s variables are gone too. So whenever one call stack has made more and more live allocations, the earlier ones
+//! are looked for, and only a stack that was seen to lose one while the program ran can be in error.
 
 use super::{Runtime, State};
-use findings::{Check, HostStack, MemoryObject, ObjectKind, SCRIPT_FRAMES};
+use findings::{Check, HostProblem, HostStack, Limit, MemoryObject, ObjectKind, SCRIPT_FRAMES, UncheckedSubject};
 use host::Call;
+use rules::limits::host::{LEAK_SEARCH_BYTES, LEAK_SEARCH_BYTES_PER_ALLOCATION};
 use rustc_hash::FxHashMap;
+use std::io;
 use std::ops::{ControlFlow, Range};
-use std::time::{Duration, Instant};
 
-/// Searches may take this long, and beyond it this share of the program's time.
-const FREE_SEARCH_TIME: Duration = Duration::from_millis(300);
-const SEARCH_SHARE: u32 = 50;
 /// Larger objects are mappings of their own, which the search of the process covers.
 const MAX_SEARCHED_OBJECT: u64 = 256 << 10;
+/// What it costs a search to look at one live allocation, as a number of bytes read.
+const BYTES_PER_LIVE_ALLOCATION: u64 = 64;
 
 #[derive(Default)]
 pub(super) struct Leaks {
-    places: FxHashMap<HostStack, Place>,
+    sites: FxHashMap<HostStack, AllocationSite>,
     /// The launch that made each of the kernels' own allocations, by address.
     heap_origins: FxHashMap<u64, HostStack>,
-    first_search: Option<Instant>,
-    search_time: Duration,
+    allocations: u64,
+    /// The work of all searches so far. Unlike their time, it does not depend on the machine's load.
+    searched_bytes: u64,
 }
 
+/// A call stack that allocates.
 #[derive(Default)]
-struct Place {
+struct AllocationSite {
     live: usize,
-    /// The most that have been live.
+    /// The most allocations that have been live at once.
     peak: usize,
     /// The address of an allocation that was seen to be lost.
     lost: Option<u64>,
+    /// Whether the latest search that was due could not be made.
+    is_unsearched: bool,
 }
 
 impl Leaks {
     pub fn freed(&mut self, object: &MemoryObject) {
-        if let Some(place) = object.allocated.as_ref().and_then(|stack| self.places.get_mut(stack)) {
-            place.live = place.live.saturating_sub(1);
+        if let Some(site) = object.allocated.as_ref().and_then(|stack| self.sites.get_mut(stack)) {
+            site.live = site.live.saturating_sub(1);
         }
     }
 
-    fn has_time(&mut self) -> bool {
-        self.search_time
-            < FREE_SEARCH_TIME + self.first_search.get_or_insert_with(Instant::now).elapsed() / SEARCH_SHARE
+    fn has_budget(&self) -> bool {
+        self.searched_bytes < LEAK_SEARCH_BYTES + self.allocations * LEAK_SEARCH_BYTES_PER_ALLOCATION
     }
 }
 
@@ -55,21 +58,29 @@ impl Runtime {
         if !self.reporter.settings.has(Check::Leak) || stack.0.iter().any(|&address| address >= SCRIPT_FRAMES) {
             return;
         }
-        let place = state.leaks.places.entry(stack.clone()).or_default();
-        let earlier = place.live;
-        place.live += 1;
+        state.leaks.allocations += 1;
+        let site = state.leaks.sites.entry(stack.clone()).or_default();
+        let earlier = site.live;
+        site.live += 1;
         let is_due =
-            place.live > place.peak && place.lost.is_none() && ((1..8).contains(&earlier) || earlier.is_power_of_two());
-        place.peak = place.peak.max(place.live);
-        if is_due && state.leaks.has_time() {
-            let start = Instant::now();
+            site.live > site.peak && site.lost.is_none() && ((1..8).contains(&earlier) || earlier.is_power_of_two());
+        site.peak = site.peak.max(site.live);
+        if !is_due {
+            return;
+        }
+        let mut outcome = None;
+        if state.leaks.has_budget() {
             let all = state.allocations.values().map(|allocation| &allocation.description);
             let ranges: Vec<_> = all.filter(|it| it.allocated.as_ref() == Some(&stack)).map(range_of).collect();
+            let mut bytes = state.allocations.len() as u64 * BYTES_PER_LIVE_ALLOCATION;
             // Deeper frames are ours, and full of stale addresses.
-            let lost = self.find_unreachable(state, &ranges, std::ptr::from_ref(call) as u64);
-            state.leaks.places.entry(stack).or_default().lost = lost;
-            state.leaks.search_time += start.elapsed();
+            outcome = self.find_unreachable(state, &ranges, std::ptr::from_ref(call) as u64, &mut bytes).ok();
+            log::debug!("a search for lost memory read {bytes} bytes, and found {outcome:x?}");
+            state.leaks.searched_bytes += bytes;
         }
+        let site = state.leaks.sites.entry(stack).or_default();
+        site.is_unsearched = outcome.is_none();
+        site.lost = outcome.flatten();
     }
 
     pub(super) fn note_heap_origins(&self, state: &mut State, device: usize, launch: &HostStack) {
@@ -79,7 +90,7 @@ impl Runtime {
         state.leaks.heap_origins = live.map(|object| origin(object.address())).collect();
     }
 
-    /// Those of one context, or all of them.
+    /// Reports the allocations that remain in one context, or in all.
     pub(super) fn report_leaks(&self, state: &State, context: Option<u64>) {
         // After a failure, a program seldom gets to its cleanup.
         if !self.reporter.settings.has(Check::Leak) || self.reporter.found_error() {
@@ -90,23 +101,38 @@ impl Runtime {
         let heap = state.leaks.heap_origins.iter().filter(|_| context.is_none()).filter_map(|(&address, launch)| {
             Some(MemoryObject { allocated: Some(launch.clone()), ..self.memory.find(address)?.description().clone() })
         });
-        // Where one is known to be lost, those after it are taken to have gone the same way, all but the latest.
+        // Once an allocation is known to be lost, its site's later ones count as lost too, all but the latest.
         let find_lost = |sorted: &[MemoryObject]| {
             let latest: FxHashMap<_, _> = sorted.iter().map(|object| (&object.allocated, object.address)).collect();
             let is_lost = |object: &MemoryObject| {
-                let place = object.allocated.as_ref().and_then(|stack| state.leaks.places.get(stack));
-                let first = place.and_then(|place| place.lost).filter(|lost| state.allocations.contains_key(lost));
+                let site = object.allocated.as_ref().and_then(|stack| state.leaks.sites.get(stack));
+                let first = site.and_then(|site| site.lost).filter(|lost| state.allocations.contains_key(lost));
                 first.is_some_and(|first| (first..latest[&object.allocated]).contains(&object.address))
             };
             sorted.iter().map(is_lost).collect()
         };
-        let leaks = rules::find_leaks(allocated.chain(heap).collect(), find_lost);
-        leaks.into_iter().for_each(|leak| self.reporter.host_defect(leak));
+        for leak in rules::find_leaks(allocated.chain(heap).collect(), find_lost) {
+            // A site's latest allocation never counts as lost.
+            let could_be_error = matches!(leak.problem, HostProblem::Leak { allocations, .. }
+                if allocations as usize > rules::AGAIN_AND_AGAIN);
+            if could_be_error && state.leaks.sites.get(&leak.stack).is_some_and(|site| site.is_unsearched) {
+                self.reporter.limit_hit(UncheckedSubject::Program, Limit::LeakSearch, &[Check::Leak]);
+            }
+            self.reporter.host_defect(leak);
+        }
     }
 
-    /// The first of the ranges, which are in order, that no word points into. Stale words can hide a loss.
-    fn find_unreachable(&self, state: &State, sorted: &[Range<u64>], stack_top: u64) -> Option<u64> {
-        let hull = sorted.first()?.start..=sorted.last()?.end;
+    /// The start of the first range that no word points into. Stale words can hide a loss.
+    fn find_unreachable(
+        &self,
+        state: &State,
+        sorted: &[Range<u64>],
+        stack_top: u64,
+        bytes_read: &mut u64,
+    ) -> io::Result<Option<u64>> {
+        debug_assert!(sorted.is_sorted_by_key(|range| range.start));
+        let (Some(first), Some(last)) = (sorted.first(), sorted.last()) else { return Ok(None) };
+        let hull = first.start..=last.end;
         let (mut is_unreachable, mut missing) = (vec![true; sorted.len()], sorted.len());
         let mut visit = |word: u64| {
             if hull.contains(&word) {
@@ -115,16 +141,23 @@ impl Runtime {
             }
             if missing == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        platform::for_each_program_word(stack_top, &mut visit).ok()?.continue_value()?;
-        self.for_each_device_word(state, visit).continue_value()?;
-        sorted.iter().zip(is_unreachable).find(|&(_, is_unreachable)| is_unreachable).map(|(range, _)| range.start)
+        if platform::for_each_program_word(stack_top, bytes_read, &mut visit)?.is_continue() {
+            _ = self.for_each_device_word(state, bytes_read, visit);
+        }
+        Ok(is_unreachable.iter().position(|&is_lost| is_lost).map(|index| sorted[index].start))
     }
 
-    fn for_each_device_word(&self, state: &State, mut visit: impl FnMut(u64) -> ControlFlow<()>) -> ControlFlow<()> {
+    fn for_each_device_word(
+        &self,
+        state: &State,
+        bytes_read: &mut u64,
+        mut visit: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
         let objects = state.allocations.keys().filter_map(|&address| self.memory.find(address));
         for object in objects.filter(|it| !it.is_freed() && !it.is_host_visible() && it.size() <= MAX_SEARCHED_OBJECT) {
             let mut bytes = vec![0; object.size() as usize];
             object.read(0, &mut bytes);
+            *bytes_read += object.size();
             bytes.as_chunks().0.iter().try_for_each(|word| visit(u64::from_ne_bytes(*word)))?;
         }
         ControlFlow::Continue(())

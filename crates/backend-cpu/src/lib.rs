@@ -55,7 +55,10 @@ use host::LaunchFilter;
 use host::order::{HostMemory, ReadBytes, StreamRaces};
 use host::{Call, Reporter, Watch};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use platform::HostHeap;
+use rules::limits::host::MAX_FALSE_SUSPICIONS;
 use rules::{Api, Code, Error, Result};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -68,6 +71,7 @@ pub struct Runtime {
     registry: &'static Registry,
     debugger: Option<debugged::Attached>,
     memory: Arc<AddressSpace>,
+    host_heap: HostHeap,
     filter: LaunchFilter,
     state: Mutex<State>,
     /// The fault handler takes this lock, so it is never held while the program's memory is touched.
@@ -111,6 +115,30 @@ pub struct Session<'a> {
     state: MutexGuard<'static, State>,
     /// The context that the call works in, or 0 in a session from [`Runtime::lock`].
     context: u64,
+    /// Declared after `state`, so that it outlasts the lock.
+    _in_call: InCall,
+}
+
+thread_local!(static CALL_DEPTH: Cell<u32> = const { Cell::new(0) });
+
+/// Marks the calling thread as one that may hold the lock.
+struct InCall;
+
+impl InCall {
+    fn enter() -> InCall {
+        CALL_DEPTH.set(CALL_DEPTH.get() + 1);
+        InCall
+    }
+
+    fn is_this_thread() -> bool {
+        CALL_DEPTH.get() > 0
+    }
+}
+
+impl Drop for InCall {
+    fn drop(&mut self) {
+        CALL_DEPTH.set(CALL_DEPTH.get() - 1);
+    }
 }
 
 impl Runtime {
@@ -121,6 +149,7 @@ impl Runtime {
             DeviceModel::named(&settings.model).ok_or_else(|| internal(format!("no model {}", settings.model)))?;
         reporter.started(&model.name);
         let memory = AddressSpace::new().map_err(|_| FatalError::NoAddressSpace)?;
+        memory.on_forgotten_free(Box::new(|| reporter.frees_are_forgotten()));
         let debugger = debugged::attach(reporter, &memory)
             .map_err(|error| internal(format!("the debugger cannot be reached: {error}")))?;
         let mut state = State::default();
@@ -133,6 +162,7 @@ impl Runtime {
             debugger,
             races: Mutex::new(StreamRaces::new(reporter, HostMemory::Virtual(reader_of(memory.clone())))),
             memory,
+            host_heap: HostHeap::new(MAX_FALSE_SUSPICIONS),
             filter: LaunchFilter::new(settings).map_err(|error| internal(error.to_string()))?,
             state: Mutex::new(state),
             work_done: Condvar::new(),
@@ -181,7 +211,7 @@ impl Runtime {
     pub fn lock<'a>(&'static self, call: &'a Call) -> Result<Session<'a>> {
         self.device_count(call)?;
         self.initialize()?;
-        Ok(Session { runtime: self, call, state: self.state.lock(), context: 0 })
+        Ok(Session { _in_call: InCall::enter(), runtime: self, call, state: self.state.lock(), context: 0 })
     }
 
     /// For a call that works in the thread's context, and fails once that has a sticky error.

@@ -4,8 +4,9 @@
 
 use super::launch::Running;
 use super::queue::Locked;
+use super::work::Work;
 use super::{Runtime, State};
-use findings::ObjectKind;
+use findings::{Check, ObjectKind, UncheckedReason, UncheckedSubject};
 use host::Sleep;
 use host::order::Clock;
 use parking_lot::MutexGuard;
@@ -105,9 +106,18 @@ impl Runtime {
         host::sleep_of_host(self.reporter.platform, &waiting, registered.as_deref())
     }
 
-    /// At exit, lets work end that can. A launch that only the host could release is left, as on hardware.
+    /// At exit, gives pending work a moment to end. Hardware abandons the rest, so here it is listed as unchecked.
     pub(super) fn settle(&self, state: &mut Locked) {
         let deadline = Instant::now() + Duration::from_millis(500);
         while !state.queue.is_idle() && !self.work_done.wait_until(state, deadline).timed_out() {}
+        for task in state.queue.unfinished_tasks() {
+            if let Work::Launch(launch) = &task.work
+                && launch.matches_filter
+            {
+                let kernel = UncheckedSubject::Kernel(launch.name.to_string());
+                let checks = [Check::Memory, Check::Init, Check::Race, Check::Sync];
+                self.reporter.unchecked(kernel, UncheckedReason::LeftRunning, &checks);
+            }
+        }
     }
 }

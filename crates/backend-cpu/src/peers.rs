@@ -2,8 +2,9 @@
 
 use super::allocations::Allocation;
 use super::{Session, State};
-use findings::{MemoryOwner, ObjectKind};
+use findings::{Grant, MemoryOwner, ObjectKind};
 use rules::{Code, Result};
+use std::collections::BTreeMap;
 use vgpu::Reach;
 
 impl Session<'_> {
@@ -21,13 +22,19 @@ impl Session<'_> {
 impl State {
     /// What the kernels of a context can touch as of now.
     pub(super) fn reach_of(&self, context: u64) -> Reach {
-        if self.devices.len() == 1 {
-            return Reach::default();
+        let device = self.contexts[context].device;
+        let mut barred: BTreeMap<_, _> = self.virtual_memory.inaccessible_to(device).collect();
+        if self.devices.len() > 1 {
+            for (&address, allocation) in &self.allocations {
+                if let Some(owner) = self.barring_owner(allocation, context) {
+                    barred.insert(address, owner);
+                }
+            }
         }
-        let barred = |(&address, allocation)| Some((address, self.barring_owner(allocation, context)?));
-        Reach { device: self.contexts[context].device, barred: self.allocations.iter().filter_map(barred).collect() }
+        Reach { device, barred }
     }
 
+    /// The owner of an allocation, if the context has no access to it.
     fn barring_owner(&self, allocation: &Allocation, context: u64) -> Option<MemoryOwner> {
         let context = &self.contexts[context];
         let (device, is_allowed) = match allocation.pool {
@@ -40,6 +47,7 @@ impl State {
                 (owner, owner == context.device || context.peers.contains(&owner))
             }
         };
-        (!is_allowed).then_some(MemoryOwner { device, is_pool: allocation.pool.is_some() })
+        let granted_by = if allocation.pool.is_some() { Grant::Pool } else { Grant::PeerAccess };
+        if is_allowed { None } else { Some(MemoryOwner { device, granted_by }) }
     }
 }

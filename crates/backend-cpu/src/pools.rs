@@ -175,7 +175,7 @@ impl Session<'_> {
         if device.current_pool == pool {
             device.current_pool = device.default_pool;
         }
-        state.pools.destroy(pool, self.call.stack()).map(drop)
+        state.pools.destroy(pool, self.call, self.runtime.reporter).map(drop)
     }
 
     pub fn default_pool(&self, device: u32) -> u64 {

@@ -10,7 +10,7 @@ use super::pools::Pool;
 use super::work::{Task, Work};
 use super::{Runtime, Session, State};
 use findings::{Check, HostDefect, HostStack, StreamName};
-use host::order::{Access, Chains, Clock, Operation};
+use host::order::{Access, Chains, Clock, Operation, Stamp};
 use parking_lot::MutexGuard;
 use rules::{Code, Error, Result};
 use std::cell::Cell;
@@ -40,17 +40,19 @@ pub(super) struct Queue {
     pub done: Clock,
     /// By chain. None is empty.
     waiting: BTreeMap<usize, VecDeque<Job>>,
-    /// How many jobs are running or parked.
-    begun: usize,
-    /// Waiting, running or parked.
-    pub unfinished: usize,
+    /// The jobs that are running or parked.
+    begun: Vec<(Stamp, Arc<Task>)>,
     pub parked: Parked,
     has_callback_thread: bool,
 }
 
 impl Queue {
     pub fn is_idle(&self) -> bool {
-        self.unfinished == 0
+        self.waiting.is_empty() && self.begun.is_empty()
+    }
+
+    pub fn unfinished_tasks(&self) -> impl Iterator<Item = &Arc<Task>> {
+        self.begun.iter().map(|(_, task)| task).chain(self.waiting.values().flatten().map(|job| &job.task))
     }
 
     fn ready_chain(&self, is_callback: bool) -> Option<usize> {
@@ -67,13 +69,13 @@ impl Queue {
         if self.waiting[&chain].is_empty() {
             self.waiting.remove(&chain);
         }
-        self.begun += 1;
+        self.begun.push((job.operation.stamp, job.task.clone()));
         Some(job)
     }
 
     /// Whether anything is being done, or could be, besides the parked launches.
     pub fn is_moving(&self) -> bool {
-        self.begun > self.parked.count || self.ready_chain(true).is_some()
+        self.begun.len() > self.parked.count || self.ready_chain(true).is_some()
     }
 }
 
@@ -92,7 +94,6 @@ impl Session<'_> {
         let stack = task.stack.clone();
         let operation = Arc::new(Operation { stamp, clock: clock.clone(), stream, actor: task.actor.clone(), stack });
         queue.waiting.entry(stamp.chain).or_default().push_back(Job { task, context, operation, graph_launch });
-        queue.unfinished += 1;
     }
 
     pub(super) fn wait(&mut self, context: u64, work: &Clock) -> Result {
@@ -214,11 +215,17 @@ impl Runtime {
         if !accesses.is_empty() && self.reporter.settings.has(Check::Race) {
             self.races.lock().finished(self.reporter, job.operation.clone(), accesses);
         }
+        if let Work::Free { address } = job.task.work
+            && !state.graphs.allocates(address)
+        {
+            // Only a graph allocates one address again, so any later access here is a use after the free.
+            self.races.lock().forget(address);
+        }
+        debug_assert!(!state.queue.done.holds(job.operation.stamp), "a job ends once");
         state.queue.done.add(job.operation.stamp);
-        state.queue.unfinished -= 1;
-        state.queue.begun -= 1;
+        state.queue.begun.retain(|&(stamp, _)| stamp != job.operation.stamp);
         state.finish_unloading();
-        if state.has_host_visible && state.queue.begun == 0 {
+        if state.has_host_visible && state.queue.begun.is_empty() {
             self.races.lock().set_device_may_write(false);
         }
         self.work_done.notify_all();

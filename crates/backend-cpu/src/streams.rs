@@ -109,7 +109,7 @@ impl Session<'_> {
 
     /// Its work goes on.
     pub fn destroy_stream(&mut self, handle: u64) -> Result {
-        self.state.streams.destroy(handle, self.call.stack())?;
+        self.state.streams.destroy(handle, self.call, self.runtime.reporter)?;
         self.abandon_capture_from(handle);
         Ok(())
     }

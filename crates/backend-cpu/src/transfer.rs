@@ -3,9 +3,11 @@
 use super::allocations::describe;
 use super::work::{Task, Work};
 use super::{Runtime, Session};
-use findings::{AccessKind, ApiMisuse, HostProblem, HostStack, MemoryObject, ObjectKind, StreamName};
+use findings::{
+    AccessKind, ApiMisuse, Check, HostProblem, HostStack, Limit, MemoryObject, ObjectKind, StreamName, UncheckedSubject,
+};
 use host::order::{Access, Actor};
-use platform::{PAGE, heap_room_below, with_host_bytes, with_host_bytes_mut};
+use platform::{Fit, PAGE, with_host_bytes, with_host_bytes_mut};
 use rules::transfers::{self, Blocking, Extent, HostWait, Request, Residence, Side, Transfer, rows_of};
 use rules::{Code, Error, Result};
 use std::sync::Arc;
@@ -30,11 +32,18 @@ impl Runtime {
         let (address, span) = (side.address, side.span(extent));
         let name = if access == AccessKind::Read { "src" } else { "dst" };
         Error::require(self.memory.is_host_memory(address), name)?;
-        if let Some(size) = heap_room_below(address, span) {
-            let kind = ObjectKind::HostHeap;
-            let object = MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
-            let bytes = 0..span.try_into().unwrap_or(i64::MAX);
-            return Err(Code::INVALID_VALUE.because(HostProblem::OutOfBounds { access, object, bytes }));
+        match self.host_heap.fit(address, span) {
+            Fit::NotExceeded => {}
+            Fit::Unconfirmed => {
+                self.reporter.limit_hit(UncheckedSubject::Program, Limit::HostBuffers, &[Check::Memory])
+            }
+            Fit::Exceeds { room: size } => {
+                let kind = ObjectKind::HostHeap;
+                let object =
+                    MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+                let bytes = 0..span.try_into().unwrap_or(i64::MAX);
+                return Err(Code::INVALID_VALUE.because(HostProblem::OutOfBounds { access, object, bytes }));
+            }
         }
         let last = address.saturating_add(span - 1);
         Error::require(address / PAGE == last / PAGE || self.memory.is_host_memory(last), name)
@@ -187,6 +196,8 @@ impl Session<'_> {
             let is_in_arena = |side: Side| self.runtime.memory.arena().contains(&side.address);
             return Ok([to, from].map(|side| if is_in_arena(side) { Residence::Unified } else { Residence::Pageable }));
         }
+        self.require_granted(to.address, AccessKind::Write)?;
+        self.require_granted(from.address, AccessKind::Read)?;
         let (to, from) = QueuedCopy::new(transfer).holders(self.runtime)?;
         Ok([to, from].map(|holder| self.residence(holder.as_ref())))
     }

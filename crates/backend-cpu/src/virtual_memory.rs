@@ -1,15 +1,16 @@
 //! Address ranges and physical memory that the program manages apart.
 //!
-//! Mappings that touch are one object, since a pointer may run from one into the next. Whenever they change, their
-//! bytes go back to the physical memory and the objects are made anew.
+//! Mappings that touch form a *run*, which is one object, since a pointer may run from one into the next. A mapping
+//! that no device has access to does not join those that some device has. When a run changes, its bytes go back to
+//! the physical memory and its object is made anew.
 
 use super::Session;
 use super::allocations::describe;
 use super::handles::fresh_handle;
-use findings::ObjectKind;
-use rules::{Error, Result};
+use findings::{AccessKind, ApiMisuse, Grant, MemoryOwner, ObjectKind};
+use rules::{Code, Error, Result};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use vgpu::Object;
@@ -20,14 +21,32 @@ pub const GRANULARITY: u64 = 2 << 20;
 pub(super) struct VirtualMemory {
     /// Sizes by address.
     reservations: BTreeMap<u64, u64>,
-    /// With the properties that it was created with.
-    physical: FxHashMap<u64, (Arc<Object>, [u8; 32])>,
+    physical: FxHashMap<u64, Arc<Physical>>,
     mappings: BTreeMap<u64, Mapping>,
+    runs: BTreeMap<u64, Run>,
 }
 
+struct Physical {
+    bytes: Object,
+    device: u32,
+    /// As the program gave them, for the getter.
+    properties: [u8; 32],
+}
+
+#[derive(Clone)]
 struct Mapping {
     size: u64,
-    physical: Arc<Object>,
+    physical: Arc<Physical>,
+    /// The devices that have access.
+    granted: BTreeSet<u32>,
+}
+
+struct Run {
+    end: u64,
+    /// The device of the first mapping's memory.
+    device: u32,
+    /// The devices that have access to any of its mappings.
+    granted: BTreeSet<u32>,
 }
 
 impl VirtualMemory {
@@ -39,7 +58,13 @@ impl VirtualMemory {
     fn mapped_bytes(&self, range: Range<u64>) -> u64 {
         let overlap =
             |(&start, it): (&u64, &Mapping)| (start + it.size).min(range.end).saturating_sub(start.max(range.start));
-        self.mappings.range(..range.end).map(overlap).sum()
+        self.mappings.range(..range.end).rev().map(overlap).take_while(|&bytes| bytes > 0).sum()
+    }
+
+    /// The start and the owner of each run that the device's kernels cannot touch.
+    pub fn inaccessible_to(&self, device: u32) -> impl Iterator<Item = (u64, MemoryOwner)> {
+        let runs = self.runs.iter().filter(move |(_, run)| !run.granted.contains(&device));
+        runs.map(|(&start, run)| (start, MemoryOwner { device: run.device, granted_by: Grant::Mapping }))
     }
 }
 
@@ -52,7 +77,7 @@ impl Session<'_> {
         require_whole_units(size)?;
         Error::require(alignment == 0 || alignment.is_power_of_two(), "alignment")?;
         let alignment = alignment.max(GRANULARITY);
-        let start = self.runtime.memory.reserve(size.saturating_add(alignment)).ok_or(rules::Code::OUT_OF_MEMORY)?;
+        let start = self.runtime.memory.reserve(size.saturating_add(alignment)).ok_or(Code::OUT_OF_MEMORY)?;
         let address = start.next_multiple_of(alignment);
         self.state.virtual_memory.reservations.insert(address, size);
         Ok(address)
@@ -66,23 +91,19 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub fn create_physical(&mut self, size: u64, properties: [u8; 32]) -> Result<u64> {
+    pub fn create_physical(&mut self, size: u64, device: u32, properties: [u8; 32]) -> Result<u64> {
         require_whole_units(size)?;
-        let fits = size <= self.runtime.model.memory;
-        let object = fits.then(|| Object::device(describe(ObjectKind::Device, 0, size, self.call.stack())));
-        let handle = fresh_handle();
-        let object = Arc::new(object.flatten().ok_or(rules::Code::OUT_OF_MEMORY)?);
-        self.state.virtual_memory.physical.insert(handle, (object, properties));
+        if size > self.runtime.model.memory {
+            return Err(Code::OUT_OF_MEMORY.into());
+        }
+        let bytes = Object::device(describe(ObjectKind::Device, 0, size, self.call.stack()));
+        let (handle, bytes) = (fresh_handle(), bytes.ok_or(Code::OUT_OF_MEMORY)?);
+        self.state.virtual_memory.physical.insert(handle, Arc::new(Physical { bytes, device, properties }));
         Ok(handle)
     }
 
     pub fn physical_properties(&self, handle: u64) -> Result<[u8; 32]> {
-        self.state
-            .virtual_memory
-            .physical
-            .get(&handle)
-            .map(|entry| entry.1)
-            .ok_or_else(|| Error::bad_argument("handle"))
+        Ok(self.state.virtual_memory.physical.get(&handle).ok_or_else(|| Error::bad_argument("handle"))?.properties)
     }
 
     /// The memory lives on while it is mapped.
@@ -90,7 +111,8 @@ impl Session<'_> {
         self.state.virtual_memory.physical.remove(&handle).map(drop).ok_or_else(|| Error::bad_argument("handle"))
     }
 
-    pub fn map(&mut self, address: u64, size: u64, handle: u64) -> Result {
+    pub fn map(&mut self, address: u64, size: u64, offset: u64, handle: u64) -> Result {
+        Error::require(offset == 0, "offset")?;
         require_whole_units(size)?;
         let memory = &self.state.virtual_memory;
         let reservation = memory.reservation_of(address, size)?;
@@ -98,57 +120,94 @@ impl Session<'_> {
             address.is_multiple_of(GRANULARITY) && memory.mapped_bytes(address..address + size) == 0,
             "ptr",
         )?;
-        let physical = memory.physical.get(&handle).map(|entry| entry.0.clone()).filter(|object| size <= object.size());
-        let physical = physical.ok_or_else(|| Error::bad_argument("handle"))?;
+        let physical = memory.physical.get(&handle).filter(|physical| size <= physical.bytes.size());
+        let physical = physical.ok_or_else(|| Error::bad_argument("handle"))?.clone();
         if memory.mappings.values().any(|mapping| Arc::ptr_eq(&mapping.physical, &physical)) {
             return Err(Error::Unsupported("mapping the same memory at two addresses"));
         }
-        self.remap(reservation, |mappings| _ = mappings.insert(address, Mapping { size, physical }))
+        let mapping = Mapping { size, physical, granted: BTreeSet::new() };
+        self.remap(reservation, |mappings| _ = mappings.insert(address, mapping))
     }
 
-    pub fn check_mapped(&self, address: u64, size: u64) -> Result {
-        let mapped = self.state.virtual_memory.mapped_bytes(address..address.saturating_add(size));
-        Error::require(size > 0 && mapped == size, "ptr")
+    /// The reservation that holds a range, all of which must be mapped.
+    fn require_mapped(&self, address: u64, size: u64) -> Result<Range<u64>> {
+        let memory = &self.state.virtual_memory;
+        Error::require(size > 0 && memory.mapped_bytes(address..address.saturating_add(size)) == size, "ptr")?;
+        memory.reservation_of(address, size)
     }
 
     pub fn unmap(&mut self, address: u64, size: u64) -> Result {
-        self.check_mapped(address, size)?;
-        let reservation = self.state.virtual_memory.reservation_of(address, size)?;
+        let reservation = self.require_mapped(address, size)?;
         self.remap(reservation, |mappings| mappings.retain(|start, _| !(address..address + size).contains(start)))
     }
 
+    /// `accesses` are devices with their `CUmemAccess_flags`. Leave to read counts as leave to write too.
+    pub fn set_mapping_access(&mut self, address: u64, size: u64, accesses: &[(u32, u32)]) -> Result {
+        let reservation = self.require_mapped(address, size)?;
+        self.remap(reservation, |mappings| {
+            let before_end = mappings.range_mut(..address + size).rev();
+            for (_, mapping) in before_end.take_while(|(start, mapping)| **start + mapping.size > address) {
+                for &(device, flags) in accesses {
+                    if flags == 0 {
+                        mapping.granted.remove(&device);
+                    } else {
+                        mapping.granted.insert(device);
+                    }
+                }
+            }
+        })
+    }
+
+    /// Refuses a copy or a fill of mapped memory that no device has access to.
+    pub(super) fn require_granted(&self, address: u64, access: AccessKind) -> Result {
+        match self.state.virtual_memory.runs.range(..=address).next_back() {
+            Some((_, run)) if address < run.end && run.granted.is_empty() => {
+                Err(Code::INVALID_VALUE.misuse(ApiMisuse::NoAccessGranted { access }))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Changes the mappings of a reservation, and replaces the objects of the runs whose bounds change by that.
     fn remap(&mut self, reservation: Range<u64>, change: impl FnOnce(&mut BTreeMap<u64, Mapping>)) -> Result {
         let work = self.state.contexts.all_work();
         self.wait_quietly(&work);
-        let (space, mappings) = (&self.runtime.memory, &mut self.state.virtual_memory.mappings);
-        for (run, object) in
-            runs_in(mappings, reservation.clone()).into_iter().map(|run| (run.clone(), space.find(run.start)))
-        {
-            let object = object.expect("each run has an object");
-            for (start, mapping) in mappings.range(run.clone()) {
-                mapping.physical.copy_from(0, &object, start - run.start, mapping.size);
-            }
-            space.free(run.start, Some(self.call.stack()));
-        }
+        let (space, VirtualMemory { mappings, runs, .. }) = (&self.runtime.memory, &mut self.state.virtual_memory);
+        let old_mappings: BTreeMap<_, _> =
+            mappings.range(reservation.clone()).map(|(&start, mapping)| (start, mapping.clone())).collect();
         change(mappings);
-        for run in runs_in(mappings, reservation) {
-            let description = describe(ObjectKind::Device, run.start, run.end - run.start, self.call.stack());
-            let object = space.insert(Object::device(description).ok_or(rules::Code::OUT_OF_MEMORY)?);
-            for (start, mapping) in mappings.range(run.clone()) {
-                object.copy_from(start - run.start, &mapping.physical, 0, mapping.size);
+        let (old_runs, new_runs) = (runs_in(&old_mappings, reservation.clone()), runs_in(mappings, reservation));
+        let stays = |start: u64| old_runs.get(&start).map(|run| run.end) == new_runs.get(&start).map(|run| run.end);
+        for (&start, run) in old_runs.iter().filter(|(start, _)| !stays(**start)) {
+            let object = space.find(start).expect("each run has an object");
+            for (address, mapping) in old_mappings.range(start..run.end) {
+                mapping.physical.bytes.copy_from(0, &object, address - start, mapping.size);
+            }
+            space.free(start, Some(self.call.stack()));
+            runs.remove(&start);
+        }
+        for (&start, run) in new_runs.iter().filter(|(start, _)| !stays(**start)) {
+            let description = describe(ObjectKind::Device, start, run.end - start, self.call.stack());
+            let object = space.insert(Object::device(description).ok_or(Code::OUT_OF_MEMORY)?);
+            for (address, mapping) in mappings.range(start..run.end) {
+                object.copy_from(address - start, &mapping.physical.bytes, 0, mapping.size);
             }
         }
+        runs.extend(new_runs);
         Ok(())
     }
 }
 
-/// The longest ranges that are mapped without a gap.
-fn runs_in(mappings: &BTreeMap<u64, Mapping>, within: Range<u64>) -> Vec<Range<u64>> {
-    let mut runs: Vec<Range<u64>> = Vec::new();
-    for (&start, mapping) in mappings.range(within) {
-        match runs.last_mut() {
-            Some(run) if run.end == start => run.end += mapping.size,
-            _ => runs.push(start..start + mapping.size),
+/// The runs that the mappings in a range form, by their starts.
+fn runs_in(mappings: &BTreeMap<u64, Mapping>, within: Range<u64>) -> BTreeMap<u64, Run> {
+    let mut runs: BTreeMap<u64, Run> = BTreeMap::new();
+    for (&start, Mapping { size, physical, granted }) in mappings.range(within) {
+        match runs.values_mut().next_back() {
+            Some(run) if run.end == start && run.granted.is_empty() == granted.is_empty() => {
+                run.end += size;
+                run.granted.extend(granted);
+            }
+            _ => _ = runs.insert(start, Run { end: start + size, device: physical.device, granted: granted.clone() }),
         }
     }
     runs

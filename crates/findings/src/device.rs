@@ -17,8 +17,16 @@ pub struct DeviceDefect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemoryOwner {
     pub device: u32,
-    /// Access to a pool's memory is granted by the pool, not by peer access.
-    pub is_pool: bool,
+    pub granted_by: Grant,
+}
+
+/// The way in which a device is given access to some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Grant {
+    PeerAccess,
+    Pool,
+    /// `cuMemSetAccess`, which even the memory's own device needs.
+    Mapping,
 }
 
 /// The first of the offending accesses.

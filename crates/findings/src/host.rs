@@ -169,6 +169,10 @@ pub enum ApiMisuse {
         variable: Option<String>,
         reversed_fits: bool,
     },
+    /// The source (`Read`) or the destination (`Write`) was mapped with `cuMemMap`, and no device has access to it.
+    NoAccessGranted {
+        access: AccessKind,
+    },
     /// A row is wider than the distance between rows.
     PitchTooSmall {
         pitch: u64,

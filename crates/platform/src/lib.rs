@@ -10,7 +10,7 @@ mod watchpoints;
 
 pub use allocator::MarkedAllocator;
 pub use host_bytes::{read_host, with_host_bytes, with_host_bytes_mut};
-pub use host_heap::heap_room_below;
+pub use host_heap::{Fit, HostHeap};
 pub use mapping::{Mapping, PAGE, Protection, discard, forget_touches, protect, unmap, was_touched};
 pub use process::spawn;
 pub use process::{blocks_faults, flush_and_exit, thread_id};

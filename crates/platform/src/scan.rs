@@ -8,17 +8,22 @@ use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 
 const PAGES_AT_ONCE: usize = 1 << 16;
+/// The system takes about as long to write one byte of the memory map as to copy this many bytes of a page.
+const MAP_TEXT_COST: u64 = 16;
 
 /// Visits the aligned words of the resident writable pages, except those in warpgrind's own heap blocks. Small
 /// mappings come first, since large ones mostly hold data. The calling thread's stack counts from `stack_top` up.
+/// The work that this takes is added to `bytes_read`.
 pub fn for_each_program_word(
     stack_top: u64,
+    bytes_read: &mut u64,
     mut visit: impl FnMut(u64) -> ControlFlow<()>,
 ) -> io::Result<ControlFlow<()>> {
     // Unlike a plain load, this cannot fault when another thread unmaps a page.
     let memory = File::open("/proc/self/mem")?;
     let mut page = vec![0; PAGE as usize];
     let maps = super::memory_map()?;
+    *bytes_read += maps.len() as u64 * MAP_TEXT_COST;
     let mut mappings: Vec<_> = maps.lines().filter_map(writable_range).collect();
     // A fibre's stack may lie on the heap, among the program's data.
     let heap = maps.lines().find(|line| line.ends_with("[heap]")).and_then(writable_range);
@@ -31,6 +36,7 @@ pub fn for_each_program_word(
             if start + PAGE <= skip_until || memory.read_exact_at(&mut page, start).is_err() {
                 continue;
             }
+            *bytes_read += PAGE;
             for (address, bytes) in (start..).step_by(8).zip(page.as_chunks().0) {
                 let word = u64::from_ne_bytes(*bytes);
                 if address < skip_until {

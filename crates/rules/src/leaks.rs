@@ -3,7 +3,8 @@
 use findings::{HostDefect, HostProblem, HostStack, MemoryObject, ObjectKind, SCRIPT_FRAMES};
 use rustc_hash::FxHashMap;
 
-const AGAIN_AND_AGAIN: usize = 2;
+/// How many allocations one place must lose for its leak to be an error.
+pub const AGAIN_AND_AGAIN: usize = 2;
 
 /// Groups allocations that were never freed by where they were made. `find_lost` gets them in order of address, and
 /// tells which the program can no longer free.

@@ -24,4 +24,4 @@ pub use codes::{Api, Code, Error, Result};
 pub use hardware::occupancy::{KernelLimits, blocks_per_multiprocessor, largest_block};
 pub use launch_attributes::{AttributeValue, FunctionAttribute, LaunchAttributes};
 pub use launch_limits::{LaunchMode, Portability, check_launch, launched_shape};
-pub use leaks::find_leaks;
+pub use leaks::{AGAIN_AND_AGAIN, find_leaks};

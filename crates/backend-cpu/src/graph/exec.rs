@@ -111,7 +111,8 @@ impl Session<'_> {
 
     pub fn destroy_exec(&mut self, exec: u64) -> Result {
         self.forbid_during_capture()?;
-        let Exec { last_launch, references, .. } = self.state.graphs.execs.destroy(exec, self.call.stack())?;
+        let Exec { last_launch, references, .. } =
+            self.state.graphs.execs.destroy(exec, self.call, self.runtime.reporter)?;
         self.release_after(&last_launch, references);
         Ok(())
     }

@@ -106,7 +106,12 @@ impl Graphs {
         Ok(node)
     }
 
-    /// The graph will never run.
+    /// Whether a node allocates memory at this address.
+    pub fn allocates(&self, address: u64) -> bool {
+        self.allocations.contains_key(&address)
+    }
+
+    /// For a graph that will never run.
     fn forget_allocations_of(&mut self, graph: u64) {
         self.allocations.retain(|_, allocation| allocation.graph != graph);
     }
@@ -130,8 +135,8 @@ impl Session<'_> {
 
     pub fn destroy_graph(&mut self, graph: u64) -> Result {
         let graphs = &mut self.state.graphs;
-        for node in graphs.graphs.destroy(graph, self.call.stack())?.nodes {
-            graphs.nodes.destroy(node, self.call.stack())?;
+        for node in graphs.graphs.destroy(graph, self.call, self.runtime.reporter)?.nodes {
+            graphs.nodes.destroy(node, self.call, self.runtime.reporter)?;
         }
         Ok(())
     }
@@ -164,7 +169,7 @@ impl Session<'_> {
     pub fn destroy_node(&mut self, node: u64) -> Result {
         self.state.graphs.require_no_memory_nodes(self.state.graphs.nodes.get(node)?.graph)?;
         let Graphs { graphs, nodes, .. } = &mut self.state.graphs;
-        let members = &mut graphs[nodes.destroy(node, self.call.stack())?.graph].nodes;
+        let members = &mut graphs[nodes.destroy(node, self.call, self.runtime.reporter)?.graph].nodes;
         members.retain(|&member| member != node);
         for &member in &*members {
             nodes[member].dependencies.remove(node);

@@ -5,8 +5,8 @@ use super::pools::AccessDescription;
 use crate::abi::{Bits, Choice, Hint, In, Out, Served, api};
 use backend_cpu::GRANULARITY;
 use host::Call;
+use rules::Result;
 use rules::options::{self, NO_FLAGS};
-use rules::{Error, Result};
 
 /// `CUmemAllocationProp`.
 #[repr(C)]
@@ -23,12 +23,13 @@ struct Properties {
 }
 
 impl Properties {
-    fn check(&self, call: &Call) -> Result {
+    /// Checks them all, and gives the device that is to hold the memory.
+    fn device(&self, call: &Call) -> Result<u32> {
         self.kind.of(&options::PHYSICAL_TYPE)?;
         self.handle_types.of(&options::HANDLE_TYPES)?;
         self.compression.of(&options::COMPRESSION)?;
         self.usage.of(&options::USAGE)?;
-        self.location.device(call).map(drop)
+        self.location.device(call)
     }
 }
 
@@ -48,8 +49,8 @@ api! {
     }
     fn cuMemCreate(call, handle: Out<u64>, size: u64, properties: In<Properties>, flags: Bits<u64>) {
         flags.of(&NO_FLAGS)?;
-        properties.get()?.check(call)?;
-        handle.make(|| call.lock()?.create_physical(size, properties.cast().get()?))
+        let device = properties.get()?.device(call)?;
+        handle.make(|| call.lock()?.create_physical(size, device, properties.cast().get()?))
     }
     fn cuMemGetAllocationPropertiesFromHandle(call, properties: Out<[u8; 32]>, handle: u64) {
         properties.set(call.lock()?.physical_properties(handle)?)
@@ -59,15 +60,13 @@ api! {
     }
     fn cuMemMap(call, address: u64, size: u64, offset: u64, handle: u64, flags: Bits<u64>) {
         flags.of(&NO_FLAGS)?;
-        Error::require(offset == 0, "offset")?;
-        call.lock()?.map(address, size, handle)
+        call.lock()?.map(address, size, offset, handle)
     }
     fn cuMemUnmap(call, address: u64, size: u64) {
         call.lock()?.unmap(address, size)
     }
-    // Every device can reach all memory here, so only the arguments are checked.
     fn cuMemSetAccess(call, address: u64, size: u64, accesses: In<AccessDescription>, count: usize) {
-        accesses.slice(count)?.iter().try_for_each(|access| access.read(call).map(drop))?;
-        call.lock()?.check_mapped(address, size)
+        let accesses: Vec<_> = accesses.slice(count)?.iter().map(|access| access.read(call)).collect::<Result<_>>()?;
+        call.lock()?.set_mapping_access(address, size, &accesses)
     }
 }

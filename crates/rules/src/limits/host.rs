@@ -6,3 +6,8 @@ pub const MAX_TOMBSTONES: usize = 1 << 16;
 pub const MAX_PENDING_ACCESSES: usize = 512;
 /// `PartOfPage`: each splits a mapping, of which a process may have only about 65,000.
 pub const MAX_PROTECTED_RANGES: usize = 8192;
+/// `LeakSearch`: how many bytes all searches for lost memory may read together, and how many more for each allocation.
+pub const LEAK_SEARCH_BYTES: u64 = 512 << 20;
+pub const LEAK_SEARCH_BYTES_PER_ALLOCATION: u64 = 4096;
+/// `HostBuffers`: how many walks over the host's heap may show that what looked like a short buffer was none.
+pub const MAX_FALSE_SUSPICIONS: u32 = 16;

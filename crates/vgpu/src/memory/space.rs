@@ -3,6 +3,7 @@
 use super::{Object, bytes};
 use findings::{HostStack, MemoryObject, ObjectKind};
 use parking_lot::RwLock;
+use rules::limits::host::MAX_TOMBSTONES;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
@@ -14,7 +15,6 @@ const MAX_ARENA: u64 = 1 << 45;
 const ALIGNMENT: u64 = 64 << 10;
 /// The gap between objects is this share of the addresses left, so it starts beyond any 32-bit index and shrinks.
 const GAP_SHARE: u64 = 1024;
-const REMEMBERED_FREES: usize = 1 << 16;
 pub(crate) const WINDOW_BYTES: u64 = 1 << 29;
 
 /// Where a block's shared memory, a thread's local memory and the arguments appear among generic addresses.
@@ -32,6 +32,7 @@ pub struct AddressSpace {
     state: RwLock<State>,
     /// In a replay, what was the host's own memory when the launch was captured.
     recorded_host_memory: OnceLock<Vec<Range<u64>>>,
+    forgotten_free_listener: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 struct State {
@@ -52,7 +53,18 @@ impl AddressSpace {
         let window = |index: u64| shared + 2 * index * WINDOW_BYTES;
         let windows = Windows { shared, local: window(1), parameters: window(2), functions: window(3) };
         let state = State { objects: BTreeMap::new(), tombstones: VecDeque::new(), first: window(4), next: window(4) };
-        Ok(Arc::new(AddressSpace { arena, windows, state: RwLock::new(state), recorded_host_memory: OnceLock::new() }))
+        Ok(Arc::new(AddressSpace {
+            arena,
+            windows,
+            state: RwLock::new(state),
+            recorded_host_memory: OnceLock::new(),
+            forgotten_free_listener: OnceLock::new(),
+        }))
+    }
+
+    /// The listener is called whenever a tombstone is dropped for want of room.
+    pub fn on_forgotten_free(&self, listener: Box<dyn Fn() + Send + Sync>) {
+        self.forgotten_free_listener.get_or_init(|| listener);
     }
 
     pub fn arena(&self) -> Range<u64> {
@@ -123,11 +135,14 @@ impl AddressSpace {
         let entry = state.objects.get_mut(&address).filter(|object| !object.is_freed())?;
         let object = std::mem::replace(entry, Arc::new(entry.bury(freed)));
         state.tombstones.push_back(address);
-        if state.tombstones.len() > REMEMBERED_FREES
+        if state.tombstones.len() > MAX_TOMBSTONES
             && let Some(oldest) = state.tombstones.pop_front()
             && state.objects.get(&oldest).is_some_and(|object| object.is_freed())
         {
             state.objects.remove(&oldest);
+            if let Some(listener) = self.forgotten_free_listener.get() {
+                listener();
+            }
         }
         Some(object)
     }

@@ -4,7 +4,7 @@ use super::Draft;
 use super::phrases::verb;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::{Focus, code_only, is_word};
-use findings::{AccessKind, BadAccess, BadPointer, Kind, MemoryObject, MemoryOwner, MemorySpace};
+use findings::{AccessKind, BadAccess, BadPointer, Grant, Kind, MemoryObject, MemoryOwner, MemorySpace};
 
 pub fn describe(at: &KernelScene, access: &BadAccess, pointer: BadPointer, argument: Option<u32>) -> Draft {
     let argument = argument.map(|index| at.argument(index));
@@ -75,22 +75,31 @@ pub fn of_another_device(
     access: &BadAccess,
     object: &MemoryObject,
     device: u32,
-    MemoryOwner { device: owner, is_pool }: MemoryOwner,
+    MemoryOwner { device: owner, granted_by }: MemoryOwner,
 ) -> Draft {
     let memory = at.memory(object, access.kind);
     let name = &memory.phrase;
-    let message = format!("{} {name}, which is on another device", at.threads_do(verb(access.kind)));
-    let label = format!("the kernel runs on device {device}, which has no access to this memory of device {owner}");
-    let grant = if is_pool {
-        format!("give device {device} access to the pool with `cudaMemPoolSetAccess`")
-    } else {
-        format!("call `cudaDeviceEnablePeerAccess({owner}, 0)` while device {device} is current")
+    let elsewhere = |grant: String| {
+        let label = format!("the kernel runs on device {device}, which has no access to this memory of device {owner}");
+        ("is on another device", label, format!("call `cudaSetDevice({owner})` before the launch, or {grant}"))
     };
+    let (state, label, help) = match granted_by {
+        Grant::PeerAccess => {
+            elsewhere(format!("call `cudaDeviceEnablePeerAccess({owner}, 0)` while device {device} is current"))
+        }
+        Grant::Pool => elsewhere(format!("give device {device} access to the pool with `cudaMemPoolSetAccess`")),
+        Grant::Mapping => (
+            "is mapped but not accessible",
+            format!("device {device} has not been given access to this mapping"),
+            format!("call `cuMemSetAccess` for device {device} after `cuMemMap`"),
+        ),
+    };
+    let message = format!("{} {name}, which {state}", at.threads_do(verb(access.kind)));
     Draft::new(Kind::InvalidPointer, message, at.blamed(memory.focus(access.kind)).labelled(label))
         .places(at.scene.history(Some(object), name))
         .places(at.launched())
         .note(at.which_threads())
-        .help(format!("call `cudaSetDevice({owner})` before the launch, or {grant}"))
+        .help(help)
         .about(Some(object), name)
         .with_access(access)
 }

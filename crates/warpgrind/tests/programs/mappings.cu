@@ -1,0 +1,52 @@
+// Uses memory from cuMemMap, with and without the access that it needs. Usage: mappings SCENARIO
+#include <cstdio>
+#include <cuda.h>
+#include <string>
+
+constexpr size_t UNIT = 2 << 20;
+
+__global__ void store(char *bytes, size_t index) { bytes[index] = 7; }
+
+void map(CUdeviceptr address) {
+  CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED};
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  CUmemGenericAllocationHandle memory;
+  cuMemCreate(&memory, UNIT, &properties, 0);
+  cuMemMap(address, UNIT, 0, memory, 0);
+  cuMemRelease(memory);
+}
+
+void grant(CUdeviceptr address, int device, CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE) {
+  CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device}, flags};
+  cuMemSetAccess(address, UNIT, &access, 1);
+}
+
+bool was_stored(char *byte) {
+  char value = 0;
+  return cudaMemcpy(&value, byte, 1, cudaMemcpyDeviceToHost) == cudaSuccess && value == 7;
+}
+
+int main(int, char **argv) {
+  std::string scenario = argv[1];
+  cudaFree(nullptr);
+  CUdeviceptr address;
+  cuMemAddressReserve(&address, 2 * UNIT, 0, 0, 0);
+  char *bytes = (char *)address;
+  map(address);
+  if (scenario == "fill-without-access") return cudaMemset(bytes, 0, 1), 0;
+  if (scenario == "copy-without-access") return was_stored(bytes), 0;
+  if (scenario != "no-access") grant(address, 0);
+  if (scenario == "revoked") grant(address, 0, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+  if (scenario == "remapped") cuMemUnmap(address, UNIT), map(address);
+  if (scenario == "both-devices") grant(address, 1);
+  if (scenario == "both-devices" || scenario == "other-device") cudaSetDevice(1);
+  store<<<1, 1>>>(bytes, 0);
+  if (cudaDeviceSynchronize() != cudaSuccess) return 1;
+
+  // The buffer grows, and keeps its contents.
+  cudaSetDevice(0);
+  map(address + UNIT);
+  if (scenario != "grown-without-access") grant(address + UNIT, 0);
+  store<<<1, 1>>>(bytes, UNIT);
+  puts(was_stored(bytes) && was_stored(bytes + UNIT) ? "ok" : "wrong");
+}
