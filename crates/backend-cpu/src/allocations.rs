@@ -1,12 +1,13 @@
 //! Device, pinned, managed and registered memory.
 
+use super::handles::{ContextHandle, PoolHandle};
 use super::host_memory::{mapped_object, registered_object};
 use super::{Session, State};
 use findings::{ApiMisuse, BadFree, Check, HostProblem, MemoryObject, ObjectKind, UncheckedReason, UncheckedSubject};
 use host::order::Clock;
 use rules::options::{DEVICE_MAP, PORTABLE};
 use rules::transfers::{FreeWait, free_waits};
-use rules::{Code, Error, Result};
+use rules::{Api, Code, Error, Result};
 use vgpu::Object;
 
 const PITCH_ALIGNMENT: u64 = 512;
@@ -16,20 +17,9 @@ const CONTEXT_SHARE: u64 = 160;
 /// Memory that the program may free. The bytes themselves are the address space's.
 pub(super) struct Allocation {
     pub description: MemoryObject,
-    pub context: u64,
+    pub context: ContextHandle,
     pub flags: u32,
-    pub pool: Option<u64>,
-}
-
-/// What is known of the object that an address points into.
-pub struct PointerFacts {
-    pub kind: ObjectKind,
-    pub start: u64,
-    pub size: u64,
-    pub context: u64,
-    pub device: u32,
-    pub flags: u32,
-    pub pool: Option<u64>,
+    pub pool: Option<PoolHandle>,
 }
 
 pub(super) fn describe(kind: ObjectKind, address: u64, size: u64, stack: findings::HostStack) -> MemoryObject {
@@ -37,13 +27,19 @@ pub(super) fn describe(kind: ObjectKind, address: u64, size: u64, stack: finding
 }
 
 impl Allocation {
-    pub fn goes_with(&self, context: u64) -> bool {
+    pub fn goes_with(&self, context: ContextHandle) -> bool {
         self.context == context && self.pool.is_none()
     }
 }
 
 impl State {
-    pub(super) fn add_allocation(&mut self, description: MemoryObject, context: u64, flags: u32, pool: Option<u64>) {
+    pub(super) fn add_allocation(
+        &mut self,
+        description: MemoryObject,
+        context: ContextHandle,
+        flags: u32,
+        pool: Option<PoolHandle>,
+    ) {
         match description.kind {
             ObjectKind::Device => self.devices[self.contexts[context].device as usize].used_memory += description.size,
             _ => self.has_host_visible = true,
@@ -52,7 +48,8 @@ impl State {
             self.pools[pool].take(description.size);
         }
         let allocation = Allocation { description, context, flags, pool };
-        self.allocations.insert(allocation.description.address, allocation);
+        let replaced = self.allocations.insert(allocation.description.address, allocation);
+        debug_assert!(replaced.is_none(), "no two live allocations have one address");
     }
 
     pub(super) fn remove_allocation(&mut self, address: u64) -> Option<Allocation> {
@@ -73,7 +70,7 @@ impl State {
 }
 
 impl Session<'_> {
-    /// Free and total bytes.
+    /// The device's free and total bytes.
     pub fn memory_info(&self) -> (u64, u64) {
         let total = self.runtime.model.memory;
         let used = self.state.devices[self.device() as usize].used_memory;
@@ -85,17 +82,23 @@ impl Session<'_> {
     }
 
     pub fn reserve_device_memory(&self, size: u64) -> Result<u64> {
-        let address = (size <= self.memory_info().0).then(|| self.runtime.memory.reserve(size));
-        address.flatten().ok_or_else(|| self.out_of_memory(size))
+        if size > self.memory_info().0 {
+            return Err(self.out_of_memory(size));
+        }
+        self.runtime.memory.reserve(size).ok_or_else(|| self.out_of_memory(size))
     }
 
-    /// Device, pinned or managed memory. No bytes give the null pointer.
+    /// Allocates device, pinned or managed memory. A size of 0 gives the null pointer.
     pub fn allocate(&mut self, kind: ObjectKind, size: u64, flags: u32) -> Result<u64> {
         if size == 0 {
-            return Ok(0);
+            return if kind == ObjectKind::Pinned || self.call.api != Api::Driver {
+                Ok(0)
+            } else {
+                Err(Error::bad_argument("bytesize"))
+            };
         }
         self.forbid_during_capture()?;
-        self.runtime.look_for_losses(&mut self.state, self.call);
+        self.runtime.search_for_lost_memory(&mut self.state, self.call);
         let memory = &self.runtime.memory;
         let object = if kind == ObjectKind::Device {
             Object::device(describe(kind, self.reserve_device_memory(size)?, size, self.call.stack()))
@@ -109,10 +112,11 @@ impl Session<'_> {
         Ok(object.address())
     }
 
-    /// The address and the pitch.
+    /// Allocates padded rows, and returns their address and their pitch.
     pub fn allocate_rows(&mut self, width: u64, rows: u64) -> Result<(u64, u64)> {
         let pitch = width.checked_next_multiple_of(PITCH_ALIGNMENT).ok_or_else(|| self.out_of_memory(width))?;
-        Ok((self.allocate(ObjectKind::Device, pitch.saturating_mul(rows), 0)?, pitch))
+        let size = pitch.saturating_mul(rows);
+        Ok((if size == 0 { 0 } else { self.allocate(ObjectKind::Device, size, 0)? }, pitch))
     }
 
     pub fn register(&mut self, address: u64, size: u64, flags: u32) -> Result {
@@ -164,6 +168,11 @@ impl Session<'_> {
         Ok(())
     }
 
+    pub fn unregister(&mut self, address: u64) -> Result {
+        Error::require(address != 0, "ptr")?;
+        self.free(address, &[ObjectKind::Registered])
+    }
+
     pub(super) fn check_free(&self, address: u64, accepted: &[ObjectKind]) -> Result {
         if self
             .state
@@ -199,25 +208,12 @@ impl Session<'_> {
     }
 
     /// The end of a context is the last chance to tell of its leaks. A pool's memory is no context's, and stays.
-    pub(super) fn free_all_of(&mut self, context: u64) {
+    pub(super) fn free_all_of(&mut self, context: ContextHandle) {
         self.runtime.report_leaks(&self.state, Some(context));
         let owned = self.state.allocations.values().filter(|allocation| allocation.goes_with(context));
         let addresses: Vec<u64> = owned.map(|allocation| allocation.description.address).collect();
-        addresses.into_iter().for_each(|address| self.release(address));
-    }
-
-    pub fn pointer_facts(&self, address: u64) -> Option<PointerFacts> {
-        let object = self.runtime.memory.find(address).filter(|object| !object.is_freed())?;
-        let allocation = self.state.allocations.get(&object.address());
-        let context = allocation.map_or_else(|| self.current_context(), |allocation| allocation.context);
-        Some(PointerFacts {
-            kind: object.description().kind,
-            start: object.address(),
-            size: object.size(),
-            context,
-            device: self.device_of(context).unwrap_or(0),
-            flags: allocation.map_or(0, |allocation| allocation.flags),
-            pool: allocation.and_then(|allocation| allocation.pool),
-        })
+        for address in addresses {
+            self.release(address);
+        }
     }
 }

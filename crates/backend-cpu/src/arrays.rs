@@ -1,11 +1,11 @@
 //! CUDA arrays. Each is an allocation whose rows and slices follow each other without padding.
 
 use super::Session;
-use super::handles::Handled;
+use super::handles::{ArrayHandle, ContextHandle, Handle, Handled};
 use findings::{HandleKind, ObjectKind};
 use hardware::Attribute;
 use rules::transfers::{Extent, Side};
-use rules::{Code, Error, Result};
+use rules::{Api, Code, Error, Result};
 use vgpu::ChannelKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,12 +24,13 @@ pub struct ArrayLayout {
 }
 
 pub(super) struct Array {
-    pub context: u64,
+    pub context: ContextHandle,
     pub address: u64,
     pub layout: ArrayLayout,
 }
 
 impl Handled for Array {
+    type Handle = ArrayHandle;
     const KIND: HandleKind = HandleKind::Array;
 }
 
@@ -72,7 +73,7 @@ impl ArrayLayout {
 }
 
 impl Session<'_> {
-    pub fn create_array(&mut self, layout: ArrayLayout) -> Result<u64> {
+    pub fn create_array(&mut self, layout: ArrayLayout) -> Result<ArrayHandle> {
         let [width, height, depth] = layout.size;
         let fits = layout
             .size
@@ -87,17 +88,20 @@ impl Session<'_> {
         Ok(self.state.arrays.add(Array { context: self.context, address, layout }))
     }
 
-    pub fn destroy_array(&mut self, array: u64) -> Result {
+    pub fn destroy_array(&mut self, array: ArrayHandle) -> Result {
+        if array.is_null() && self.call.api != Api::Driver {
+            return Ok(());
+        }
         self.free(self.state.arrays.get(array)?.address, &[ObjectKind::Device])?;
         self.state.arrays.destroy(array, self.call, self.runtime.reporter).map(drop)
     }
 
-    pub fn array_layout(&self, array: u64) -> Result<ArrayLayout> {
+    pub fn array_layout(&self, array: ArrayHandle) -> Result<ArrayLayout> {
         self.state.arrays.get(array).map(|array| array.layout)
     }
 
     /// The side of a copy of `extent` at `position`. Both count the width in bytes.
-    pub fn array_side(&self, array: u64, position: [u64; 3], extent: Extent) -> Result<Side> {
+    pub fn array_side(&self, array: ArrayHandle, position: [u64; 3], extent: Extent) -> Result<Side> {
         let Array { address, layout, .. } = self.state.arrays.get(array)?;
         let whole = layout.extent();
         Error::require((0..3).all(|axis| position[axis].saturating_add(extent[axis]) <= whole[axis]), "extent")?;

@@ -1,8 +1,11 @@
 //! Devices, contexts, their limits and their sticky errors.
 
 use super::function_attributes::Settings;
-use super::functions::Function;
-use super::handles::{Handled, Handles, fresh_handle};
+use super::functions::LoadedModule;
+use super::handles::{
+    CodeId, ContextHandle, EventHandle, FunctionHandle, Handle, Handled, Handles, ModuleHandle, NameId, PoolHandle,
+    StreamHandle, fresh_number,
+};
 use super::pools::{Pool, PoolOptions};
 use super::{Runtime, Session, State};
 use findings::{Event, HandleKind};
@@ -33,10 +36,10 @@ const SCHEDULE_FLAGS: u32 = 7;
 
 thread_local! {
     // Never dropped, since programs call CUDA from destructors that run after those of thread-locals.
-    static CONTEXT_STACK: ManuallyDrop<RefCell<Vec<u64>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+    static CONTEXT_STACK: ManuallyDrop<RefCell<Vec<ContextHandle>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
-fn with_stack<T>(action: impl FnOnce(&mut Vec<u64>) -> T) -> T {
+fn with_stack<T>(action: impl FnOnce(&mut Vec<ContextHandle>) -> T) -> T {
     CONTEXT_STACK.with(|stack| action(&mut stack.borrow_mut()))
 }
 
@@ -44,12 +47,12 @@ fn with_stack<T>(action: impl FnOnce(&mut Vec<u64>) -> T) -> T {
 #[derive(Clone, Copy)]
 pub enum Subject {
     Nothing,
-    Stream(u64),
-    Event(u64),
-    Function(u64),
-    Module(u64),
-    /// The thread's context for 0.
-    Context(u64),
+    Stream(StreamHandle),
+    Event(EventHandle),
+    Function(FunctionHandle),
+    Module(ModuleHandle),
+    /// The null handle means the thread's context.
+    Context(ContextHandle),
     /// Any of the device's contexts will do.
     Device(u32),
     /// Something that can be used with or without a context, such as memory to be freed or a graph.
@@ -57,16 +60,15 @@ pub enum Subject {
 }
 
 pub(super) struct Device {
-    pub primary: u64,
+    pub primary: ContextHandle,
     retained: u32,
-    /// Whether one of those references is the Runtime API's.
+    /// Whether the Runtime API holds one of the references that `retained` counts.
     is_held_by_runtime: bool,
-    /// By the id of the kernel's name.
-    pub kernel_settings: FxHashMap<u64, Settings>,
+    pub kernel_settings: FxHashMap<NameId, Settings>,
     pub used_memory: u64,
-    pub default_pool: u64,
-    pub current_pool: u64,
-    pub graph_pool: u64,
+    pub default_pool: PoolHandle,
+    pub current_pool: PoolHandle,
+    pub graph_pool: PoolHandle,
     pub gpu: Option<Arc<Gpu>>,
 }
 
@@ -74,7 +76,7 @@ pub(super) struct Device {
 pub(super) struct Context {
     pub device: u32,
     pub is_active: bool,
-    /// A primary context gets a new one after each reset.
+    /// A primary context gets a new id after each reset.
     id: u64,
     flags: u32,
     pub limits: [u64; 7],
@@ -84,14 +86,11 @@ pub(super) struct Context {
     pub fault: Option<Fault>,
     /// The output of `printf`, until the next synchronisation.
     pub printed: Vec<u8>,
-    pub legacy_stream: u64,
-    /// By thread number.
-    pub per_thread_streams: FxHashMap<u64, u64>,
+    pub legacy_stream: StreamHandle,
+    /// By the number that [`super::streams::thread_number`] gives.
+    pub per_thread_streams: FxHashMap<u64, StreamHandle>,
     pub work: ContextWork,
-    /// By the id of the code.
-    pub modules: FxHashMap<u64, Arc<vgpu::Module>>,
-    /// By the id of the name.
-    pub functions: FxHashMap<u64, Function>,
+    pub modules: FxHashMap<CodeId, LoadedModule>,
 }
 
 /// What ended a context. As on hardware, the program learns of it only when it waits for work.
@@ -102,6 +101,7 @@ pub(super) struct Fault {
 }
 
 impl Handled for Context {
+    type Handle = ContextHandle;
     const KIND: HandleKind = HandleKind::Context;
     const REFUSAL: Code = Code::INVALID_CONTEXT;
 }
@@ -124,12 +124,12 @@ impl State {
         });
     }
 
-    fn activate(&mut self, context: u64) {
+    fn activate(&mut self, context: ContextHandle) {
         if !self.contexts[context].is_active {
             let legacy_stream = self.add_legacy_stream(context);
             let is_primary = self.devices.iter().any(|device| device.primary == context);
             let context = &mut self.contexts[context];
-            context.id = fresh_handle();
+            context.id = fresh_number();
             context.flags |= if is_primary { MAP_HOST } else { 0 };
             (context.is_active, context.legacy_stream, context.limits) = (true, legacy_stream, DEFAULT_LIMITS);
         }
@@ -158,11 +158,11 @@ impl Runtime {
 
 impl Session<'_> {
     /// The Runtime API takes device 0 when the thread has no context, and revives a primary context by itself.
-    pub(super) fn usable_context(&mut self) -> Result<u64> {
+    pub(super) fn usable_context(&mut self) -> Result<ContextHandle> {
         let is_implicit = self.call.api != Api::Driver;
         let context = match self.current_context() {
-            0 if is_implicit => self.select_device(0),
-            0 => return Err(Code::INVALID_CONTEXT.into()),
+            ContextHandle::NULL if is_implicit => self.select_device(0),
+            ContextHandle::NULL => return Err(Code::INVALID_CONTEXT.into()),
             context => context,
         };
         let Context { device, is_active, .. } = self.state.contexts[context];
@@ -175,32 +175,36 @@ impl Session<'_> {
     }
 
     /// `None` if the call is to use the thread's context.
-    pub(super) fn context_of(&self, subject: Subject) -> Option<u64> {
+    pub(super) fn context_of(&self, subject: Subject) -> Option<ContextHandle> {
         let (state, current) = (&*self.state, self.current_context());
-        let is_active = |context: u64| state.contexts.find(context).is_some_and(|context| context.is_active);
+        let is_active = |context: ContextHandle| state.contexts.find(context).is_some_and(|context| context.is_active);
         match subject {
             Subject::Device(device) => Some(self.primary_context(device)),
             Subject::Event(event) => state.events.find(event).map(|event| event.context),
             Subject::Nothing => None,
             _ if self.call.api != Api::Driver => None,
             Subject::Stream(stream) => state.streams.find(stream).map(|stream| stream.context),
-            Subject::Function(handle) | Subject::Module(handle) => {
-                state.bindings.context_of(handle).filter(|&it| is_active(it))
-            }
-            Subject::Context(context) => Some(context).filter(|&context| is_active(context)),
+            Subject::Function(handle) => state.function_bindings.context_of(handle).filter(|&it| is_active(it)),
+            Subject::Module(handle) => state.module_bindings.context_of(handle).filter(|&it| is_active(it)),
+            Subject::Context(context) if is_active(context) => Some(context),
+            Subject::Context(_) => None,
             Subject::Independent => Some(if is_active(current) { current } else { self.primary_context(0) }),
         }
     }
 
-    /// 0 if there is none.
-    pub fn current_context(&self) -> u64 {
-        with_stack(|stack| stack.last().copied().unwrap_or(0))
+    /// The top of the thread's stack of contexts, or the null handle.
+    pub fn current_context(&self) -> ContextHandle {
+        with_stack(|stack| stack.last().copied().unwrap_or_default())
     }
 
-    /// The device of a context, or of the current one for 0.
-    pub fn device_of(&self, context: u64) -> Result<u32> {
-        match if context == 0 { self.current_context() } else { context } {
-            0 if self.call.api != Api::Driver => Ok(0),
+    fn or_current(&self, context: ContextHandle) -> ContextHandle {
+        if context.is_null() { self.current_context() } else { context }
+    }
+
+    /// The device of a context, or of the current one for the null handle.
+    pub fn device_of(&self, context: ContextHandle) -> Result<u32> {
+        match self.or_current(context) {
+            ContextHandle::NULL if self.call.api != Api::Driver => Ok(0),
             context => Ok(self.state.contexts.get(context)?.device),
         }
     }
@@ -209,12 +213,12 @@ impl Session<'_> {
         self.state.contexts[self.context].device
     }
 
-    pub fn primary_context(&self, device: u32) -> u64 {
+    pub fn primary_context(&self, device: u32) -> ContextHandle {
         self.state.devices[device as usize].primary
     }
 
     /// Starts the device's primary context for the Runtime API, which holds one reference to it.
-    pub fn hold_primary(&mut self, device: u32) -> u64 {
+    pub fn hold_primary(&mut self, device: u32) -> ContextHandle {
         let held = &mut self.state.devices[device as usize];
         if !held.is_held_by_runtime {
             (held.is_held_by_runtime, held.retained) = (true, held.retained + 1);
@@ -225,7 +229,7 @@ impl Session<'_> {
     }
 
     /// Makes the device's primary context current.
-    pub fn select_device(&mut self, device: u32) -> u64 {
+    pub fn select_device(&mut self, device: u32) -> ContextHandle {
         let context = self.hold_primary(device);
         with_stack(|stack| {
             stack.pop();
@@ -234,36 +238,38 @@ impl Session<'_> {
         context
     }
 
-    /// Replaces the top of the thread's stack of contexts, or with 0 removes it.
-    pub fn set_context(&mut self, context: u64) -> Result {
-        if context != 0 {
+    /// Replaces the top of the thread's stack of contexts, or with the null handle removes it.
+    pub fn set_context(&mut self, context: ContextHandle) -> Result {
+        if !context.is_null() {
             self.state.contexts.get(context)?;
         }
         with_stack(|stack| {
             stack.pop();
-            stack.extend((context != 0).then_some(context));
+            if !context.is_null() {
+                stack.push(context);
+            }
         });
         Ok(())
     }
 
-    pub fn push_context(&mut self, context: u64) -> Result {
+    pub fn push_context(&mut self, context: ContextHandle) -> Result {
         self.state.contexts.get(context)?;
         with_stack(|stack| stack.push(context));
         Ok(())
     }
 
-    pub fn pop_context(&mut self) -> Result<u64> {
+    pub fn pop_context(&mut self) -> Result<ContextHandle> {
         with_stack(Vec::pop).ok_or_else(|| Code::INVALID_CONTEXT.into())
     }
 
-    pub fn create_context(&mut self, device: u32, flags: u32) -> Result<u64> {
+    pub fn create_context(&mut self, device: u32, flags: u32) -> Result<ContextHandle> {
         check_flags(flags)?;
         let context = self.state.contexts.add(Context { device, flags, ..Context::default() });
         self.state.activate(context);
         self.push_context(context).map(|()| context)
     }
 
-    pub fn destroy_context(&mut self, context: u64) -> Result {
+    pub fn destroy_context(&mut self, context: ContextHandle) -> Result {
         let Context { device, is_active, .. } = *self.state.contexts.get(context)?;
         if !is_active || self.primary_context(device) == context {
             return Err(Code::INVALID_CONTEXT.into());
@@ -273,7 +279,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub fn retain_primary(&mut self, device: u32) -> u64 {
+    pub fn retain_primary(&mut self, device: u32) -> ContextHandle {
         self.state.devices[device as usize].retained += 1;
         let context = self.primary_context(device);
         self.state.activate(context);
@@ -292,10 +298,10 @@ impl Session<'_> {
 
     /// `cudaDeviceReset`. It leaves a context alone that the program has made with the Driver API.
     pub fn reset_device(&mut self) -> Result {
-        let (device, current) = (self.device_of(0)?, self.current_context());
+        let (device, current) = (self.device_of(ContextHandle::NULL)?, self.current_context());
         let device = &mut self.state.devices[device as usize];
         let primary = device.primary;
-        if current == 0 || current == primary {
+        if current.is_null() || current == primary {
             device.retained -= u32::from(std::mem::take(&mut device.is_held_by_runtime));
             self.reset_context(primary);
         }
@@ -303,9 +309,9 @@ impl Session<'_> {
     }
 
     /// Releases all that a context owns, once its work is done.
-    pub fn reset_context(&mut self, handle: u64) {
+    pub fn reset_context(&mut self, handle: ContextHandle) {
         let work = self.state.contexts[handle].work.all().clone();
-        self.wait_quietly(&work);
+        self.wait_ignoring_fault(&work);
         self.flush_printed(handle);
         self.free_all_of(handle);
         let streams = self.state.streams.iter().filter(|(_, stream)| stream.context == handle);
@@ -318,24 +324,26 @@ impl Session<'_> {
         state.arrays.remove_if(|array| array.context == handle);
         let fresh = Context { device: state.contexts[handle].device, ..Context::default() };
         let old = std::mem::replace(&mut state.contexts[handle], fresh);
-        old.modules.values().for_each(|module| module.unload());
+        for loaded in old.modules.values() {
+            loaded.module.unload();
+        }
     }
 
     /// The flags of a context, and whether it is in use.
-    pub fn context_state(&self, context: u64) -> Result<(u32, bool)> {
+    pub fn context_state(&self, context: ContextHandle) -> Result<(u32, bool)> {
         self.state.contexts.get(context).map(|context| (context.flags, context.is_active))
     }
 
     /// The flags that the Runtime API would work with, without starting a context.
     pub fn device_flags(&self) -> u32 {
         match self.current_context() {
-            0 => self.state.contexts[self.primary_context(0)].flags | MAP_HOST,
+            ContextHandle::NULL => self.state.contexts[self.primary_context(0)].flags | MAP_HOST,
             context => self.state.contexts[context].flags,
         }
     }
 
     /// Whether host memory is mapped cannot be changed, and the Runtime API cannot ask for core dumps.
-    pub fn set_context_flags(&mut self, context: u64, flags: u32) -> Result {
+    pub fn set_context_flags(&mut self, context: ContextHandle, flags: u32) -> Result {
         check_flags(flags)?;
         let fixed = if self.call.api == Api::Driver { MAP_HOST } else { MAP_HOST | CORE_DUMPS };
         let context = self.state.contexts.get_mut(context)?;
@@ -348,20 +356,20 @@ impl Session<'_> {
         self.state.contexts[self.context].flags & SYNCHRONOUS_MEMORY_OPERATIONS != 0
     }
 
-    /// Of a context, or of the current one for 0.
-    pub fn context_id(&self, context: u64) -> Result<u64> {
-        Ok(self.state.contexts.get(if context == 0 { self.current_context() } else { context })?.id)
+    /// What `cuCtxGetId` gives. The null handle means the thread's context.
+    pub fn context_id(&self, context: ContextHandle) -> Result<u64> {
+        Ok(self.state.contexts.get(self.or_current(context))?.id)
     }
 
-    pub fn synchronize_context(&mut self, context: u64) -> Result {
-        let context = if context == 0 { self.context } else { context };
+    pub fn synchronize_context(&mut self, context: ContextHandle) -> Result {
+        let context = if context.is_null() { self.context } else { context };
         self.forbid_while_capturing_in(context)?;
         let work = self.state.contexts.get(context)?.work.all().clone();
         self.wait(context, &work)
     }
 
     /// What a call returns once it has waited for work.
-    pub(super) fn reveal_fault(&mut self, context: u64) -> Result {
+    pub(super) fn sticky_error(&mut self, context: ContextHandle) -> Result {
         self.flush_printed(context);
         let Some(fault) = &mut self.state.contexts[context].fault else { return Ok(()) };
         if let (false, Some(launch)) = (std::mem::replace(&mut fault.is_seen, true), fault.launch) {
@@ -371,7 +379,7 @@ impl Session<'_> {
         Err(Error::Consequence(fault.code))
     }
 
-    pub(super) fn flush_printed(&mut self, context: u64) {
+    pub(super) fn flush_printed(&mut self, context: ContextHandle) {
         let printed = std::mem::take(&mut self.state.contexts[context].printed);
         if !printed.is_empty() {
             self.runtime.reporter.platform.print(Output::Standard, &printed);
@@ -417,7 +425,9 @@ impl Session<'_> {
 impl Handles<Context> {
     pub(super) fn all_work(&self) -> Clock {
         let mut work = Clock::default();
-        self.iter().for_each(|(_, context)| work.join(context.work.all()));
+        for (_, context) in self.iter() {
+            work.join(context.work.all());
+        }
         work
     }
 }

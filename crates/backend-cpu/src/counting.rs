@@ -15,7 +15,7 @@ const DISPLAY_LIMIT_MS: u64 = 2000;
 
 /// What all launches of one kernel share.
 pub(super) struct Profiled {
-    /// With only the static part of shared memory.
+    /// Its `shared_bytes` are only the static part.
     resources: Resources,
     is_unoptimised: bool,
     site_cache: Mutex<SiteCache>,
@@ -38,7 +38,7 @@ impl Profiled {
 impl Runtime {
     fn watchdog_ms(&self) -> Option<u64> {
         let settings = &self.reporter.settings;
-        let of_model = (self.model.limit(Attribute::HAS_WATCHDOG) != 0).then_some(DISPLAY_LIMIT_MS);
+        let of_model = if self.model.limit(Attribute::HAS_WATCHDOG) != 0 { Some(DISPLAY_LIMIT_MS) } else { None };
         settings.watchdog_ms.or(of_model).filter(|&limit| limit > 0 && settings.has(Check::Hang))
     }
 

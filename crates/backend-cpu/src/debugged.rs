@@ -19,9 +19,9 @@ pub(super) struct Attached {
 }
 
 impl Attached {
-    /// A forked child has none.
+    /// A forked child has no debugger.
     fn in_this_process(self) -> Option<&'static Debugger> {
-        (self.process == std::process::id()).then_some(self.debugger)
+        if self.process == std::process::id() { Some(self.debugger) } else { None }
     }
 }
 

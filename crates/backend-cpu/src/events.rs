@@ -1,7 +1,7 @@
 //! Events.
 
 use super::graph::Cursor;
-use super::handles::Handled;
+use super::handles::{ContextHandle, EventHandle, Handled, StreamHandle};
 use super::work::Work;
 use super::{Session, State};
 use findings::{Counter, HandleKind};
@@ -14,7 +14,7 @@ const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
 
 pub(super) struct Event {
-    pub context: u64,
+    pub context: ContextHandle,
     is_timed: bool,
     recording: Recording,
 }
@@ -27,19 +27,20 @@ enum Recording {
 }
 
 impl Handled for Event {
+    type Handle = EventHandle;
     const KIND: HandleKind = HandleKind::Event;
 }
 
 impl State {
     /// What a graph's wait node waits for.
-    pub(super) fn recorded_work(&self, event: u64) -> Option<&Clock> {
+    pub(super) fn recorded_work(&self, event: EventHandle) -> Option<&Clock> {
         match &self.events.get(event).ok()?.recording {
             Recording::Work(clock, _) => Some(clock),
             _ => None,
         }
     }
 
-    pub(super) fn set_recorded_work(&mut self, event: u64, clock: Clock, time: Arc<OnceLock<Instant>>) {
+    pub(super) fn set_recorded_work(&mut self, event: EventHandle, clock: Clock, time: Arc<OnceLock<Instant>>) {
         if let Some(event) = self.events.find_mut(event) {
             event.recording = Recording::Work(clock, time);
         }
@@ -47,28 +48,28 @@ impl State {
 }
 
 impl Session<'_> {
-    pub fn create_event(&mut self, flags: u32) -> Result<u64> {
+    pub fn create_event(&mut self, flags: u32) -> Result<EventHandle> {
         let is_timed = flags & DISABLE_TIMING == 0;
         Error::require(!is_timed || flags & INTERPROCESS == 0, "flags")?;
         Ok(self.state.events.add(Event { context: self.context, is_timed, recording: Recording::Never }))
     }
 
-    pub fn destroy_event(&mut self, event: u64) -> Result {
+    pub fn destroy_event(&mut self, event: EventHandle) -> Result {
         self.state.events.destroy(event, self.call, self.runtime.reporter).map(drop)
     }
 
-    pub fn check_event(&self, event: u64) -> Result<u64> {
+    pub fn check_event(&self, event: EventHandle) -> Result<EventHandle> {
         self.state.events.get(event).map(|_| event)
     }
 
     /// Checks an event that a launch is to record.
-    pub(super) fn check_launch_event(&self, event: u64, flags: u32) -> Result {
+    pub(super) fn check_launch_event(&self, event: EventHandle, flags: u32) -> Result {
         rules::options::EXTERNAL_EVENT.check(flags.into())?;
         Error::require(!self.state.events.get(event)?.is_timed, "event")
     }
 
     /// An external record becomes a node of its own, so it needs a capture.
-    pub fn record_event(&mut self, event: u64, stream: u64, is_external: bool) -> Result {
+    pub fn record_event(&mut self, event: EventHandle, stream: StreamHandle, is_external: bool) -> Result {
         let stream = self.stream_for_work(stream)?;
         self.require_context(stream, self.state.events.get(event)?.context)?;
         match self.state.streams[stream].capture.clone() {
@@ -84,7 +85,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub fn wait_for_event(&mut self, stream: u64, event: u64, is_external: bool) -> Result {
+    pub fn wait_for_event(&mut self, stream: StreamHandle, event: EventHandle, is_external: bool) -> Result {
         let stream = self.stream_for_work(stream)?;
         let is_captured = self.state.streams[stream].capture.is_some();
         match self.state.events.get(event)?.recording.clone() {
@@ -95,7 +96,7 @@ impl Session<'_> {
             _ if is_external => Err(Code::ILLEGAL_STATE.into()),
             Recording::Never => Ok(()),
             Recording::Captured(cursor) => self.join_capture(stream, cursor),
-            Recording::Work(..) if is_captured => Err(self.spoil_capture_of(stream, Code::CAPTURE_ISOLATION)),
+            Recording::Work(..) if is_captured => Err(self.fail_capture_of(stream, Code::CAPTURE_ISOLATION)),
             Recording::Work(work, _) => {
                 let mut clock = self.begin_on(stream)?;
                 clock.join(&work);
@@ -105,18 +106,18 @@ impl Session<'_> {
         }
     }
 
-    pub fn synchronize_event(&mut self, event: u64) -> Result {
+    pub fn synchronize_event(&mut self, event: EventHandle) -> Result {
         let (context, work) = self.work_before(event)?;
         self.wait(context, &work)
     }
 
-    pub fn query_event(&mut self, event: u64) -> Result {
+    pub fn query_event(&mut self, event: EventHandle) -> Result {
         let (context, work) = self.work_before(event)?;
         self.query(context, &work)
     }
 
-    /// This is the host's time: the virtual GPU has no other.
-    pub fn milliseconds_between(&mut self, start: u64, end: u64) -> Result<f32> {
+    /// The time is the host's, since the virtual GPU keeps none of its own.
+    pub fn milliseconds_between(&mut self, start: EventHandle, end: EventHandle) -> Result<f32> {
         let ((first, from), (last, to)) = (self.timing_of(start)?, self.timing_of(end)?);
         self.query(self.state.events[start].context, &first)?;
         self.query(self.state.events[end].context, &last)?;
@@ -126,7 +127,7 @@ impl Session<'_> {
     }
 
     /// The work before an event, and the time at which that ended.
-    fn timing_of(&self, event: u64) -> Result<(Clock, Arc<OnceLock<Instant>>)> {
+    fn timing_of(&self, event: EventHandle) -> Result<(Clock, Arc<OnceLock<Instant>>)> {
         match self.state.events.get(event)? {
             Event { recording: Recording::Captured(cursor), .. } => {
                 self.require_open_capture(cursor)?;
@@ -137,13 +138,13 @@ impl Session<'_> {
         }
     }
 
-    fn work_before(&mut self, event: u64) -> Result<(u64, Clock)> {
+    fn work_before(&mut self, event: EventHandle) -> Result<(ContextHandle, Clock)> {
         let work = match self.state.events.get(event)?.recording.clone() {
             Recording::Never => Clock::default(),
             Recording::Work(work, _) => work,
             Recording::Captured(cursor) => {
                 self.require_open_capture(&cursor)?;
-                return Err(self.spoil_captures(&[cursor.capture], Code::CAPTURED_EVENT));
+                return Err(self.invalidate_captures(&[cursor.capture], Code::CAPTURED_EVENT));
             }
         };
         self.forbid_during_capture()?;

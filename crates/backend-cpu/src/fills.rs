@@ -51,7 +51,7 @@ impl Runtime {
 
 impl Session<'_> {
     /// Checks a fill, and tells where its memory is.
-    fn inspect_fill(&self, fill: &Fill) -> Result<Residence> {
+    fn check_fill(&self, fill: &Fill) -> Result<Residence> {
         Error::require(matches!(fill.element, 1 | 2 | 4 | 8) && fill.to.address.is_multiple_of(fill.element), "dst")?;
         if fill.extent.contains(&0) || self.may_come_from_graph(fill.to.address) {
             return Ok(Residence::Device(0));
@@ -61,23 +61,25 @@ impl Session<'_> {
         Ok(self.residence(Some(&self.runtime.holder_of_fill(fill)?)))
     }
 
+    /// The work of a graph's node.
     pub fn prepare_fill(&self, fill: Fill) -> Result<Work> {
-        self.inspect_fill(&fill).map(|_| Work::Fill(fill))
+        Error::require(fill.element <= 4, "elementSize")?;
+        self.check_fill(&fill).map(|_| Work::Fill(fill))
     }
 
     pub(super) fn fill(&mut self, fill: Fill, blocking: Blocking) -> Result {
         if fill.extent.contains(&0) {
-            return self.inspect_fill(&fill).map(drop);
+            return self.check_fill(&fill).map(drop);
         }
         let stream = self.stream_of(blocking)?;
-        let wait = fill_waits(self.inspect_fill(&fill)?, blocking, || self.has_synchronous_memory_operations());
+        let wait = fill_waits(self.check_fill(&fill)?, blocking, || self.has_synchronous_memory_operations());
         self.submit_and_wait(stream, Work::Fill(fill), blocking, wait)
     }
 
     /// `cuStreamWriteValue32` and its kin.
     pub(super) fn write_word(&mut self, word: Fill, blocking: Blocking, has_fence: bool) -> Result {
         let stream = self.stream_of(blocking)?;
-        self.inspect_fill(&word)?;
+        self.check_fill(&word)?;
         Error::require(self.pointer_facts(word.to.address).is_none_or(|it| it.kind != ObjectKind::Managed), "addr")?;
         self.submit_to(stream, if has_fence { Work::Signal(word) } else { Work::Fill(word) }).map(drop)
     }
@@ -86,7 +88,6 @@ impl Session<'_> {
     pub fn check_library_output(&self, address: u64, len: u64) -> Result {
         self.runtime.reporter.count(Counter::LaunchesSeen);
         self.runtime.reporter.count(Counter::LaunchesChecked);
-        self.inspect_fill(&Fill { to: Side::linear(address, true), extent: [len, 1, 1], value: 0, element: 1 })
-            .map(drop)
+        self.check_fill(&Fill { to: Side::linear(address, true), extent: [len, 1, 1], value: 0, element: 1 }).map(drop)
     }
 }

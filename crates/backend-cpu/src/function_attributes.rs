@@ -5,6 +5,7 @@
 
 use super::Session;
 use super::functions::Function;
+use super::handles::FunctionHandle;
 use hardware::{Attribute, DeviceModel};
 use rules::{Code, Error, Result};
 use rules::{FunctionAttribute, KernelLimits, LaunchMode, Portability};
@@ -28,7 +29,7 @@ impl Settings {
         let dynamic_shared = self.get(FunctionAttribute::MaxDynamicShared);
         let limits = KernelLimits {
             max_dynamic_shared: dynamic_shared.map_or(built.max_dynamic_shared, |bytes| bytes as u64),
-            required_cluster: built.required_cluster.or(Some(cluster).filter(|&cluster| cluster != [0; 3])),
+            required_cluster: built.required_cluster.or(if cluster == [0; 3] { None } else { Some(cluster) }),
             allows_large_clusters: set(FunctionAttribute::LargeClusters) != 0,
             ..built.clone()
         };
@@ -39,20 +40,21 @@ impl Settings {
 
 impl Session<'_> {
     /// The settings of a kernel on the device, and those of its function in the context.
-    fn settings(&mut self, handle: u64) -> Result<[Settings; 2]> {
+    fn settings(&mut self, handle: FunctionHandle) -> Result<[Settings; 2]> {
         let Function { id, context, settings, .. } = *self.function(handle)?;
         let device = &self.state.devices[self.state.contexts[context].device as usize];
         Ok([device.kernel_settings.get(&id).copied().unwrap_or_default(), settings])
     }
 
     /// What a launch may ask for.
-    pub fn kernel_limits(&mut self, handle: u64) -> Result<KernelLimits> {
+    pub fn kernel_limits(&mut self, handle: FunctionHandle) -> Result<KernelLimits> {
         let ([of_kernel, of_function], model) = (self.settings(handle)?, &self.runtime.model);
         Ok(of_function.over(of_kernel).applied_to(model, &self.function(handle)?.built))
     }
 
-    /// In the order of `CUfunction_attribute`. A kernel's handle does not show what was set for one of its functions.
-    pub fn function_attributes(&mut self, handle: u64) -> Result<[i32; FunctionAttribute::COUNT]> {
+    /// All attributes, in the order of `CUfunction_attribute`. A kernel's handle does not show what was set for one of
+    /// its functions.
+    pub fn function_attributes(&mut self, handle: FunctionHandle) -> Result<[i32; FunctionAttribute::COUNT]> {
         let ([of_kernel, of_function], model) = (self.settings(handle)?, &self.runtime.model);
         let settings = if self.is_function(handle) { of_function.over(of_kernel) } else { of_kernel };
         let function = self.function(handle)?;
@@ -81,7 +83,7 @@ impl Session<'_> {
         ])
     }
 
-    pub fn set_function_attribute(&mut self, handle: u64, attribute: usize, value: i32) -> Result {
+    pub fn set_function_attribute(&mut self, handle: FunctionHandle, attribute: usize, value: i32) -> Result {
         let most_shared = u64::from(self.runtime.model.limit(Attribute::SHARED_PER_BLOCK_OPT_IN));
         let is_function = self.is_function(handle);
         let function = self.function(handle)?;
@@ -110,7 +112,7 @@ impl Session<'_> {
     }
 
     /// Refuses a kernel's handle where the Driver API takes only a function's.
-    pub fn require_function(&mut self, handle: u64) -> Result {
+    pub fn require_function(&mut self, handle: FunctionHandle) -> Result {
         self.function(handle)?;
         if self.is_function(handle) { Ok(()) } else { Err(Code::INVALID_HANDLE.into()) }
     }

@@ -1,62 +1,39 @@
 //! Modules, kernels and variables as one context has them.
 
-use super::code::{Code as DeviceCode, Name, kernel_names};
+use super::code::{Code as DeviceCode, Parsed, Parsing, kernels_of};
 use super::counting::Profiled;
 use super::function_attributes::Settings;
-use super::handles::fresh_handle;
-use super::{Session, State};
+use super::handles::{ContextHandle, FunctionHandle, Handle, ModuleHandle, NameId};
+use super::registry::{Name, Removed};
+use super::{Runtime, Session, State};
 use findings::{ApiMisuse, FatalError, HandleKind, MemoryObject, ObjectKind};
 use hardware::{Attribute, DeviceModel};
-use rules::KernelLimits;
-use rules::{Api, Code, Error, Result};
+use parking_lot::MutexGuard;
+use ptx::KernelError;
+use rules::{Api, Code, Error, KernelLimits, Result};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use vgpu::{Kernel, Module, Object};
+use std::time::Instant;
+use vgpu::{Kernel, MAX_KERNEL_OPS, Module, Object};
 
 /// The oldest architecture that CUDA 13 compiles for.
 const OLDEST_IN_CUDA_13: u32 = 75;
 const NEWEST_MODEL: u32 = 90;
 
-/// The handles that belong to one context: those of modules and functions, unlike libraries and kernels.
-#[derive(Default)]
-pub(super) struct Bindings {
-    contexts: FxHashMap<u64, u64>,
-    /// The kernel of each function, and the library of each module that was got from one.
-    origins: FxHashMap<u64, u64>,
-    /// By context and origin.
-    derived: FxHashMap<(u64, u64), u64>,
-}
-
-impl Bindings {
-    pub fn context_of(&self, handle: u64) -> Option<u64> {
-        self.contexts.get(&handle).copied()
-    }
-
-    /// What a kernel or a library is in a context.
-    pub fn bind(&mut self, context: u64, origin: u64) -> u64 {
-        if self.origins.contains_key(&origin) {
-            return origin;
-        }
-        let handle = *self.derived.entry((context, origin)).or_insert_with(fresh_handle);
-        self.contexts.insert(handle, context);
-        self.origins.insert(handle, origin);
-        handle
-    }
-
-    fn origin_of(&self, handle: u64) -> u64 {
-        self.origins.get(&handle).copied().unwrap_or(handle)
-    }
+/// Some code as one context has it, with those of its kernels that have been used.
+pub(super) struct LoadedModule {
+    pub module: Arc<Module>,
+    functions: FxHashMap<NameId, Box<Function>>,
 }
 
 pub(super) struct Function {
-    /// That of its name.
-    pub id: u64,
-    pub context: u64,
+    pub id: NameId,
+    pub context: ContextHandle,
     pub name: Arc<str>,
     pub kernel: Kernel,
     pub code: Arc<super::DeviceCode>,
-    /// Before the program sets any attribute.
+    /// The limits as compiled, before the program sets any attribute.
     pub built: KernelLimits,
     pub settings: Settings,
     /// The architecture that the PTX was made for.
@@ -84,86 +61,154 @@ impl State {
     /// A module's variables must outlive the launches that are still to come.
     pub(super) fn finish_unloading(&mut self) {
         if self.queue.is_idle() {
-            self.unloading.drain(..).for_each(|module| module.unload());
+            for module in self.unloading.drain(..) {
+                module.unload();
+            }
         }
     }
 }
 
+impl Runtime {
+    fn parsed<'a>(&self, code: &'a DeviceCode, kernel: Option<&str>) -> Result<&'a Parsed> {
+        let parsing = if self.reporter.settings.is_debugged { Parsing::AtOnce } else { Parsing::OnDemand };
+        code.parsed(self.model.architecture(), parsing, kernel)
+    }
+
+    /// Parses and decodes a kernel, which may take seconds. `call` is the call that needs it.
+    fn load_function(&self, call: &str, context: ContextHandle, module: &Arc<Module>, name: &Name) -> Result<Function> {
+        let (Name { id, code, text }, start) = (name, Instant::now());
+        let parsed = self.parsed(code, Some(text))?;
+        let &function = parsed.kernels.get(&**text).ok_or_else(|| code.without_ptx(text))?;
+        parsed.module.parse_kernel(function, MAX_KERNEL_OPS).map_err(|error| match error {
+            KernelError::Syntax(error) => FatalError::BadPtx { detail: error.to_string() },
+            KernelError::TooManySteps => FatalError::UnsupportedCall {
+                name: call.into(),
+                detail: Some(format!(
+                    "the kernel `{text}` has more than {MAX_KERNEL_OPS} steps, with all that it calls"
+                )),
+            },
+        })?;
+        let parse_time = start.elapsed();
+        let kernel = module.kernel(text).expect("the module was made from this PTX");
+        let (resources, directives) = (parsed.resources.get(&**text), &kernel.function().directives);
+        let static_shared = kernel.static_shared_bytes();
+        log::debug!("parsed {text} in {parse_time:?}, and decoded it in {:?}", start.elapsed() - parse_time);
+        let built = KernelLimits {
+            registers: resources.map(|resources| resources.registers),
+            barriers: resources.map_or(0, |resources| resources.barriers),
+            static_shared,
+            max_dynamic_shared: u64::from(self.model.limit(Attribute::SHARED_PER_BLOCK)).saturating_sub(static_shared),
+            max_threads: directives.maxntid.map(|size| size.iter().product()),
+            required_block: directives.reqntid,
+            required_cluster: directives.reqnctapercluster,
+            max_cluster: directives.maxclusterrank,
+            allows_large_clusters: false,
+        };
+        Ok(Function {
+            id: *id,
+            context,
+            profiled: Profiled::new(&kernel, resources),
+            name: text.clone(),
+            code: code.clone(),
+            built,
+            settings: Settings::default(),
+            target: parsed.module.target.sm,
+            matches_filter: self.filter.matches(text),
+            may_use_heap: parsed.may_use_heap,
+            local_bytes: resources.map_or_else(|| kernel.local_bytes(), |resources| resources.frame_bytes),
+            constant_bytes: parsed.constant_bytes,
+            kernel,
+        })
+    }
+}
+
+/// The methods that may load code let go of the lock meanwhile, so a stream or an event that their caller has looked
+/// up before may be gone after them.
 impl Session<'_> {
     /// `cuModuleLoadData` and its kin.
-    pub fn load_module(&mut self, image: Vec<u8>) -> Result<u64> {
+    pub fn load_module(&mut self, image: Vec<u8>) -> Result<ModuleHandle> {
         let handle = self.load_code(image)?;
-        self.state.bindings.contexts.insert(handle, self.context);
+        self.state.module_bindings.bind_itself(self.context, handle);
         Ok(handle)
     }
 
     /// `cuLibraryLoadData` and its kin.
-    pub fn load_code(&mut self, image: Vec<u8>) -> Result<u64> {
-        if !DeviceCode::is_image(&image) {
-            return Err(Code::INVALID_IMAGE.into());
-        }
-        let code = DeviceCode::new(image.into(), Vec::new());
-        let handle = code.id;
+    pub fn load_code(&mut self, image: Vec<u8>) -> Result<ModuleHandle> {
+        let (handle, code) = (ModuleHandle::fresh(), DeviceCode::loaded(image).ok_or(Code::INVALID_IMAGE)?);
         self.runtime.registry.add_code(handle, code);
         Ok(handle)
     }
 
-    pub fn unload_code(&mut self, handle: u64) -> Result {
-        let code = self.runtime.registry.remove_code(handle).ok_or_else(|| no_such(HandleKind::Module))?;
-        let (bindings, registry) = (&mut self.state.bindings, self.runtime.registry);
-        bindings.contexts.remove(&handle);
-        let is_gone = |origin: u64| registry.kernel(origin).is_none() && registry.code(origin).is_none();
-        for (_, derived) in bindings.derived.extract_if(|&(_, origin), _| is_gone(origin)) {
-            bindings.contexts.remove(&derived);
-            bindings.origins.remove(&derived);
-        }
+    pub fn unload_code(&mut self, handle: ModuleHandle) -> Result {
+        let Removed { code, kernels } =
+            self.runtime.registry.remove_code(handle).ok_or_else(|| no_such(HandleKind::Module))?;
         let state = &mut *self.state;
+        state.module_bindings.remove(handle);
+        for (kernel, name) in kernels {
+            state.function_bindings.remove(kernel);
+            for device in &mut state.devices {
+                device.kernel_settings.remove(&name);
+            }
+        }
         for context in state.contexts.values_mut() {
-            context.functions.retain(|_, function| function.code.id != code.id);
-            state.unloading.extend(context.modules.remove(&code.id));
+            state.unloading.extend(context.modules.remove(&code.id).map(|loaded| loaded.module));
         }
         state.finish_unloading();
         Ok(())
     }
 
-    fn check_code(&self, handle: u64) -> Result<Arc<DeviceCode>> {
-        self.runtime.registry.code(self.state.bindings.origin_of(handle)).ok_or_else(|| no_such(HandleKind::Module))
+    fn code_of(&self, handle: ModuleHandle) -> Result<Arc<DeviceCode>> {
+        let origin = self.state.module_bindings.origin_of(handle);
+        self.runtime.registry.code(origin).ok_or_else(|| no_such(HandleKind::Module))
     }
 
-    /// The handles of all kernels in some code, or of the one with this name.
-    pub fn kernels_in(&mut self, handle: u64, name: Option<&str>) -> Result<Vec<u64>> {
-        let (code, handle) = (self.check_code(handle)?, self.state.bindings.origin_of(handle));
-        let parsed = code.parsed(self.runtime.model.architecture(), name)?;
-        let handle_of = |name: &str| self.runtime.registry.kernel_handle(handle, name);
-        Ok(match name {
-            Some(name) => parsed.kernels.get(name).map(|name| handle_of(name)).into_iter().collect(),
-            None => kernel_names(&parsed.module).map(handle_of).collect(),
-        })
+    fn parse_unlocked<'c>(&mut self, code: &'c DeviceCode, kernel: Option<&str>) -> Result<&'c Parsed> {
+        let runtime = self.runtime;
+        MutexGuard::unlocked(&mut self.state, || runtime.parsed(code, kernel))
+    }
+
+    fn kernel_handle(&self, code: ModuleHandle, name: &str) -> Result<FunctionHandle> {
+        let origin = self.state.module_bindings.origin_of(code);
+        self.runtime.registry.kernel_handle(origin, name).ok_or_else(|| no_such(HandleKind::Module))
+    }
+
+    pub fn kernel_named(&mut self, handle: ModuleHandle, name: &str) -> Result<FunctionHandle> {
+        let code = self.code_of(handle)?;
+        if !self.parse_unlocked(&code, Some(name))?.kernels.contains_key(name) {
+            return Err(Code::NOT_FOUND.into());
+        }
+        self.kernel_handle(handle, name)
+    }
+
+    pub fn kernels_in(&mut self, handle: ModuleHandle) -> Result<Vec<FunctionHandle>> {
+        let code = self.code_of(handle)?;
+        let parsed = self.parse_unlocked(&code, None)?;
+        kernels_of(&parsed.module).map(|(name, _)| self.kernel_handle(handle, name)).collect()
     }
 
     /// The function that a kernel is in this call's context.
-    pub fn function_of(&mut self, kernel: u64) -> u64 {
-        self.state.bindings.bind(self.context, kernel)
+    pub fn function_of(&mut self, kernel: FunctionHandle) -> FunctionHandle {
+        self.state.function_bindings.bind(self.context, kernel)
     }
 
     /// The module that a library is in this call's context.
-    pub fn module_of(&mut self, library: u64) -> Result<u64> {
-        self.check_code(library)?;
-        Ok(self.state.bindings.bind(self.context, library))
+    pub fn module_of(&mut self, library: ModuleHandle) -> Result<ModuleHandle> {
+        self.code_of(library)?;
+        Ok(self.state.module_bindings.bind(self.context, library))
     }
 
-    pub(super) fn is_function(&self, handle: u64) -> bool {
-        self.state.bindings.origins.contains_key(&handle)
+    pub(super) fn is_function(&self, handle: FunctionHandle) -> bool {
+        self.state.function_bindings.context_of(handle).is_some()
     }
 
     /// The kernel of a function, or else the handle itself.
-    pub fn kernel_of(&self, handle: u64) -> u64 {
-        self.state.bindings.origin_of(handle)
+    pub fn kernel_of(&self, handle: FunctionHandle) -> FunctionHandle {
+        self.state.function_bindings.origin_of(handle)
     }
 
-    /// The address and the size.
-    pub fn variable_in(&mut self, handle: u64, name: &str) -> Result<(u64, u64)> {
-        let code = self.check_code(handle)?;
+    /// The address and the size of a variable.
+    pub fn variable_in(&mut self, handle: ModuleHandle, name: &str) -> Result<(u64, u64)> {
+        let code = self.code_of(handle)?;
         let variable = self.module(self.context, &code, None)?.variable(name).ok_or(Code::NOT_FOUND)?;
         Ok((variable.address(), variable.size()))
     }
@@ -185,12 +230,17 @@ impl Session<'_> {
         })
     }
 
-    fn module(&mut self, context: u64, code: &DeviceCode, kernel: Option<&str>) -> Result<Arc<Module>> {
-        if let Some(module) = self.state.contexts[context].modules.get(&code.id) {
-            return Ok(module.clone());
+    fn module(&mut self, context: ContextHandle, code: &DeviceCode, kernel: Option<&str>) -> Result<Arc<Module>> {
+        let loaded = |state: &State| Some(state.contexts[context].modules.get(&code.id)?.module.clone());
+        if let Some(module) = loaded(&self.state) {
+            return Ok(module);
+        }
+        let parsed = self.parse_unlocked(code, kernel)?;
+        // Another thread may have been quicker.
+        if let Some(module) = loaded(&self.state) {
+            return Ok(module);
         }
         let memory = &self.runtime.memory;
-        let parsed = code.parsed(self.runtime.model.architecture(), kernel)?;
         let mut managed = code.managed.lock();
         let mut earlier_values = Vec::new();
         let mut allocate_managed = |name: &str, size: u64| {
@@ -211,62 +261,53 @@ impl Session<'_> {
         };
         let module = Module::load(parsed.module.clone(), memory, &mut allocate_managed)
             .map_err(|error| FatalError::BadPtx { detail: error.to_string() })?;
-        earlier_values.iter().for_each(|(object, value)| object.write(0, value));
+        for (object, value) in earlier_values {
+            object.write(0, &value);
+        }
         self.state.has_host_visible |= !managed.is_empty();
-        self.state.contexts[context].modules.insert(code.id, module.clone());
+        let loaded = LoadedModule { module: module.clone(), functions: FxHashMap::default() };
+        self.state.contexts[context].modules.insert(code.id, loaded);
         Ok(module)
     }
 
     /// A function's handle has its own context, and a kernel's takes that of the call.
-    pub(super) fn function(&mut self, handle: u64) -> Result<&mut Function> {
-        if handle == 0 && self.call.api != Api::Driver {
+    pub(super) fn function(&mut self, handle: FunctionHandle) -> Result<&mut Function> {
+        if handle.is_null() && self.call.api != Api::Driver {
             return Err(Code::INVALID_DEVICE_FUNCTION.into());
         }
-        let name = self.runtime.registry.kernel(self.kernel_of(handle)).ok_or_else(|| no_such(HandleKind::Function))?;
-        let context = self.state.bindings.context_of(handle).unwrap_or(self.context);
-        if !self.state.contexts[context].functions.contains_key(&name.id) {
-            let function = self.load_function(context, &name)?;
-            self.state.contexts[context].functions.insert(name.id, function);
+        let (runtime, call) = (self.runtime, self.call.name);
+        let name = runtime.registry.kernel(self.kernel_of(handle)).ok_or_else(|| no_such(HandleKind::Function))?;
+        let context = self.state.function_bindings.context_of(handle).unwrap_or(self.context);
+        let modules = &self.state.contexts[context].modules;
+        if !modules.get(&name.code.id).is_some_and(|loaded| loaded.functions.contains_key(&name.id)) {
+            let module = self.module(context, &name.code, Some(&name.text))?;
+            let function =
+                MutexGuard::unlocked(&mut self.state, || runtime.load_function(call, context, &module, &name))?;
+            // Another thread may have unloaded the module, or reset the context.
+            if let Some(loaded) = self.state.contexts[context].modules.get_mut(&name.code.id)
+                && Arc::ptr_eq(&loaded.module, &module)
+            {
+                loaded.functions.entry(name.id).or_insert(Box::new(function));
+            }
         }
-        Ok(self.state.contexts[context].functions.get_mut(&name.id).expect("it is loaded"))
+        let loaded = self.state.contexts[context].modules.get_mut(&name.code.id);
+        match loaded.and_then(|loaded| loaded.functions.get_mut(&name.id)) {
+            Some(function) => Ok(function),
+            None => Err(no_such(HandleKind::Function)),
+        }
     }
 
-    fn load_function(&mut self, context: u64, Name { id, code, text }: &Name) -> Result<Function> {
-        let model = &self.runtime.model;
-        let kernel = self.module(context, code, Some(text))?.kernel(text).ok_or_else(|| code.without_ptx(text))?;
-        let parsed = code.parsed(model.architecture(), None)?;
-        let (resources, directives) = (parsed.resources.get(&**text), &kernel.function().directives);
-        let static_shared = kernel.static_shared_bytes();
-        let built = KernelLimits {
-            registers: resources.map(|resources| resources.registers),
-            barriers: resources.map_or(0, |resources| resources.barriers),
-            static_shared,
-            max_dynamic_shared: u64::from(model.limit(Attribute::SHARED_PER_BLOCK)).saturating_sub(static_shared),
-            max_threads: directives.maxntid.map(|size| size.iter().product()),
-            required_block: directives.reqntid,
-            required_cluster: directives.reqnctapercluster,
-            max_cluster: directives.maxclusterrank,
-            allows_large_clusters: false,
-        };
-        Ok(Function {
-            id: *id,
-            context,
-            profiled: Profiled::new(&kernel, resources),
-            name: text.clone(),
-            code: code.clone(),
-            built,
-            settings: Settings::default(),
-            target: parsed.module.target.sm,
-            matches_filter: self.runtime.filter.matches(text),
-            may_use_heap: parsed.may_use_heap,
-            local_bytes: resources.map_or_else(|| kernel.local_bytes(), |resources| resources.frame_bytes),
-            constant_bytes: parsed.constant_bytes,
-            kernel,
-        })
+    pub fn mangled_name(&mut self, function: FunctionHandle) -> Result<Arc<str>> {
+        Ok(self.function(function)?.name.clone())
     }
 
-    /// The mangled name, and the place of each parameter.
-    pub fn signature(&mut self, function: u64) -> Result<(Arc<str>, Vec<Range<usize>>)> {
-        self.function(function).map(|function| (function.name.clone(), function.kernel.parameters().to_vec()))
+    /// The bytes of a parameter in the kernel's argument buffer.
+    pub fn parameter(&mut self, function: FunctionHandle, index: usize) -> Result<Range<usize>> {
+        self.function(function)?
+            .kernel
+            .parameters()
+            .get(index)
+            .cloned()
+            .ok_or_else(|| Error::bad_argument("paramIndex"))
     }
 }

@@ -6,57 +6,124 @@ use rules::limits::host::MAX_TOMBSTONES;
 use rules::{Code, Error, Result};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
+use std::hash::Hash;
 use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// A value that looks like an aligned pointer, and is no address of the program's.
-pub fn fresh_handle() -> u64 {
+/// A number that looks like an aligned pointer, and is no address of the program's.
+pub(super) fn fresh_number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0x1000_0000_0000);
     NEXT.fetch_add(16, Ordering::Relaxed)
 }
 
-pub trait Handled {
+pub trait Handle: Copy + Eq + Hash {
+    /// A handle that has never been used.
+    fn fresh() -> Self;
+    fn is_null(self) -> bool;
+}
+
+/// Declares types that C passes as one word. The default of each is the null handle.
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[repr(transparent)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u64);
+
+        impl Handle for $name {
+            fn fresh() -> Self {
+                $name(fresh_number())
+            }
+
+            fn is_null(self) -> bool {
+                self.0 == 0
+            }
+        }
+    )*};
+}
+
+handles! {
+    ContextHandle,
+    /// As the program passes it, this may also be one of the three values that mean a default stream.
+    StreamHandle,
+    EventHandle,
+    /// A module or a library.
+    ModuleHandle,
+    /// A function, a kernel, or the address of a kernel's stub on the host.
+    FunctionHandle,
+    LinkerHandle,
+    GraphHandle,
+    NodeHandle,
+    /// An instantiated graph.
+    ExecHandle,
+    UserObjectHandle,
+    PoolHandle,
+    ArrayHandle,
+    /// A texture or a surface object. It is the address of the description that kernels read.
+    TextureHandle,
+    /// Memory from `cuMemCreate`.
+    PhysicalHandle,
+    /// One capture of streams into a graph.
+    CaptureId,
+    /// One piece of device code, whichever contexts load it.
+    CodeId,
+    /// One kernel or variable of some code, whichever contexts load it.
+    NameId,
+}
+
+impl ContextHandle {
+    pub const NULL: ContextHandle = ContextHandle(0);
+}
+
+impl StreamHandle {
+    /// The default stream that the program was built for.
+    pub const DEFAULT: StreamHandle = StreamHandle(0);
+}
+
+/// An object that is kept in a [`Handles`] table.
+pub(super) trait Handled {
+    type Handle: Handle;
     const KIND: HandleKind;
-    /// What a call returns for a handle that is none.
+    /// What a call returns for an unknown or destroyed handle.
     const REFUSAL: Code = Code::INVALID_HANDLE;
 }
 
-pub struct Handles<T> {
-    live: FxHashMap<u64, T>,
-    destroyed: FxHashMap<u64, HostStack>,
-    destruction_order: VecDeque<u64>,
+pub(super) struct Handles<T: Handled> {
+    live: FxHashMap<T::Handle, T>,
+    destroyed: FxHashMap<T::Handle, HostStack>,
+    destruction_order: VecDeque<T::Handle>,
 }
 
-impl<T> Default for Handles<T> {
+impl<T: Handled> Default for Handles<T> {
     fn default() -> Self {
         Handles { live: FxHashMap::default(), destroyed: FxHashMap::default(), destruction_order: VecDeque::new() }
     }
 }
 
 impl<T: Handled> Handles<T> {
-    pub fn add(&mut self, object: T) -> u64 {
-        let handle = fresh_handle();
+    pub fn add(&mut self, object: T) -> T::Handle {
+        let handle = T::Handle::fresh();
         self.live.insert(handle, object);
         handle
     }
 
-    pub fn get(&self, handle: u64) -> Result<&T> {
+    pub fn get(&self, handle: T::Handle) -> Result<&T> {
         self.live.get(&handle).ok_or_else(|| refusal::<T>(&self.destroyed, handle))
     }
 
-    pub fn get_mut(&mut self, handle: u64) -> Result<&mut T> {
+    pub fn get_mut(&mut self, handle: T::Handle) -> Result<&mut T> {
         self.live.get_mut(&handle).ok_or_else(|| refusal::<T>(&self.destroyed, handle))
     }
 
-    pub fn find(&self, handle: u64) -> Option<&T> {
+    pub fn find(&self, handle: T::Handle) -> Option<&T> {
         self.live.get(&handle)
     }
 
-    pub fn find_mut(&mut self, handle: u64) -> Option<&mut T> {
+    pub fn find_mut(&mut self, handle: T::Handle) -> Option<&mut T> {
         self.live.get_mut(&handle)
     }
 
-    pub fn destroy(&mut self, handle: u64, call: &Call, reporter: &Reporter) -> Result<T> {
+    pub fn destroy(&mut self, handle: T::Handle, call: &Call, reporter: &Reporter) -> Result<T> {
         let object = self.live.remove(&handle).ok_or_else(|| refusal::<T>(&self.destroyed, handle))?;
         self.destroyed.insert(handle, call.stack());
         self.destruction_order.push_back(handle);
@@ -74,7 +141,7 @@ impl<T: Handled> Handles<T> {
         self.live.retain(|_, object| !goes(object));
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
+    pub fn iter(&self) -> impl Iterator<Item = (T::Handle, &T)> {
         self.live.iter().map(|(&handle, object)| (handle, object))
     }
 
@@ -83,21 +150,21 @@ impl<T: Handled> Handles<T> {
     }
 }
 
-fn refusal<T: Handled>(destroyed: &FxHashMap<u64, HostStack>, handle: u64) -> Error {
+fn refusal<T: Handled>(destroyed: &FxHashMap<T::Handle, HostStack>, handle: T::Handle) -> Error {
     T::REFUSAL.misuse(ApiMisuse::BadHandle { kind: T::KIND, destroyed: destroyed.get(&handle).cloned() })
 }
 
 /// For handles that are known to be live.
-impl<T> Index<u64> for Handles<T> {
+impl<T: Handled> Index<T::Handle> for Handles<T> {
     type Output = T;
 
-    fn index(&self, handle: u64) -> &T {
+    fn index(&self, handle: T::Handle) -> &T {
         &self.live[&handle]
     }
 }
 
-impl<T> IndexMut<u64> for Handles<T> {
-    fn index_mut(&mut self, handle: u64) -> &mut T {
+impl<T: Handled> IndexMut<T::Handle> for Handles<T> {
+    fn index_mut(&mut self, handle: T::Handle) -> &mut T {
         self.live.get_mut(&handle).expect("the handle is live")
     }
 }

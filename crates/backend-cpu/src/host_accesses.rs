@@ -19,19 +19,17 @@ impl Runtime {
         // A thread that exits from a signal handler, in the middle of a call, may hold the lock itself.
         let state = if InCall::is_this_thread() { self.state.try_lock() } else { Some(self.state.lock()) };
         let Some(mut state) = state else { return };
-        self.settle(&mut state);
+        self.drain_at_exit(&mut state);
         self.races.lock().host_exits();
         if has_succeeded {
             self.report_leaks(&state, None);
         }
     }
-}
 
-impl Runtime {
     /// The live pinned or managed object that has the page.
     fn owner_of_page(&self, address: u64) -> Option<MemoryObject> {
         let holder = self.memory.find(address - address % platform::PAGE)?;
-        (holder.is_host_visible() && !holder.is_freed()).then(|| holder.description().clone())
+        if holder.is_host_visible() && !holder.is_freed() { Some(holder.description().clone()) } else { None }
     }
 
     fn report_host_access(&self, address: u64, writes: bool, stack: HostStack) {

@@ -10,14 +10,14 @@ use vgpu::AddressSpace;
 
 const MAX_OWN_MAPPINGS: usize = 4096;
 const SHARED_BYTES: u64 = 256 << 20;
-const MAX_SHARER: u64 = SHARED_BYTES / 16;
+const MAX_SHARING_OBJECT: u64 = SHARED_BYTES / 16;
 /// The memory is lazy, so a size that no machine has must be refused by rule.
 const MAX_OBJECT: u64 = 1 << 39;
 
 #[derive(Default)]
 pub(super) struct HostPages {
     with_own_mapping: FxHashSet<u64>,
-    /// With the next free address in it.
+    /// The mapping that small objects share, and the next free address in it.
     shared: Option<(Arc<Mapping>, u64)>,
 }
 
@@ -25,7 +25,7 @@ impl HostPages {
     /// The address for a new object, and the mapping that holds it.
     pub fn take(&mut self, memory: &AddressSpace, size: u64) -> Option<(u64, Arc<Mapping>)> {
         let map = |size: u64| Mapping::new(memory.reserve(size).filter(|_| size <= MAX_OBJECT)?, size);
-        if self.with_own_mapping.len() < MAX_OWN_MAPPINGS || size > MAX_SHARER {
+        if self.with_own_mapping.len() < MAX_OWN_MAPPINGS || size > MAX_SHARING_OBJECT {
             let mapping = map(size)?;
             self.with_own_mapping.insert(mapping.addresses.start);
             return Some((mapping.addresses.start, mapping));

@@ -3,6 +3,7 @@
 use super::contexts::{Fault, HEAP_LIMIT, STACK_LIMIT};
 use super::counting::Profiled;
 use super::debugged::Driven;
+use super::handles::{ContextHandle, EventHandle, FunctionHandle, StreamHandle};
 use super::queue::{Job, Locked};
 use super::replay::Candidate;
 use super::work::Work;
@@ -22,7 +23,7 @@ use vgpu::{Failure, Kernel, LaunchRequest, LaunchState, Progress};
 /// A launch as the program asks for it.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelCall {
-    pub function: u64,
+    pub function: FunctionHandle,
     pub grid: Dim3,
     pub block: Dim3,
     pub dynamic_shared: u64,
@@ -34,13 +35,13 @@ pub struct KernelCall {
 /// A launch that is within the device's limits.
 pub struct Launch {
     pub asked: KernelCall,
-    /// With the grid and the block that run.
+    /// The same, but with the grid and the block that really run, which `__block_size__` changes.
     pub(super) call: KernelCall,
     /// Where the kernel was loaded. A graph may be launched on a stream of another device.
-    pub(super) context: u64,
+    pub(super) context: ContextHandle,
     pub(super) name: Arc<str>,
     pub(super) kernel: Kernel,
-    /// Absent in a replay.
+    /// The kernel's code, for a capture. A replay has none.
     pub(super) code: Option<Arc<DeviceCode>>,
     pub(super) arguments: Vec<u8>,
     pub(super) argument_addresses: OnceLock<Vec<u64>>,
@@ -54,7 +55,7 @@ pub struct Launch {
 pub(super) struct Running {
     pub checked: Driven,
     launch: Arc<Launch>,
-    number: u64,
+    pub number: u64,
     job: Job,
     /// Set if the launch is to be captured should it fail.
     candidate: Option<Candidate>,
@@ -176,7 +177,7 @@ impl Session<'_> {
     /// A kernel runs in the context of its stream, and a function only on a stream of its own context.
     pub fn launch(
         &mut self,
-        stream: u64,
+        stream: StreamHandle,
         call: KernelCall,
         attributes: &LaunchAttributes,
         read_arguments: impl FnOnce(&[Range<usize>], &mut [u8]) -> Result,
@@ -187,19 +188,29 @@ impl Session<'_> {
         }
         self.flush_printed(self.context);
         let context = self.function(call.function)?.context;
+        // Loading the function may have let another thread destroy the stream.
+        self.state.streams.get(stream)?;
         self.require_context(stream, context)?;
-        attributes.events().try_for_each(|(event, flags)| self.check_launch_event(event, flags))?;
-        let work = self.prepare_launch(call, read_arguments).inspect_err(|_| self.invalidate_capture_of(stream))?;
-        if self.submit_to(stream, work)?.is_none() {
+        for (event, flags) in attributes.events() {
+            self.check_launch_event(EventHandle(event), flags)?;
+        }
+        let work = self.prepare_launch(call, read_arguments);
+        if work.is_err() {
+            self.invalidate_capture_of(stream);
+        }
+        if self.submit_to(stream, work?)?.is_none() {
             self.annotate_captured_launch(stream, attributes);
         }
         // Such an event may fire before the kernel has ended, but need not.
-        attributes.events().try_for_each(|(event, flags)| self.record_event(event, stream, flags != 0))
+        for (event, flags) in attributes.events() {
+            self.record_event(EventHandle(event), stream, flags != 0)?;
+        }
+        Ok(())
     }
 
     /// The function and the context of a node's launch, as the Driver API gives them.
-    pub fn function_and_context_of(&mut self, launch: &Launch) -> (u64, u64) {
-        (self.state.bindings.bind(launch.context, launch.asked.function), launch.context)
+    pub fn function_and_context_of(&mut self, launch: &Launch) -> (FunctionHandle, ContextHandle) {
+        (self.state.function_bindings.bind(launch.context, launch.asked.function), launch.context)
     }
 }
 
@@ -214,9 +225,14 @@ impl Runtime {
         let context = &state.contexts[job.context];
         let (device, KernelCall { grid, block, dynamic_shared, mode, .. }) = (context.device as usize, launch.call);
         let limits = [STACK_LIMIT, HEAP_LIMIT].map(|limit| context.limits[limit]);
-        let candidate = || Candidate { journal: Arc::default(), number, stack: job.task.stack.clone(), limits };
-        let candidate =
-            self.reporter.wants_capture().then(candidate).and_then(|it| self.capture_if_chosen(&launch, it));
+        let candidate = if self.reporter.wants_capture() {
+            self.capture_if_chosen(
+                &launch,
+                Candidate { journal: Arc::default(), number, stack: job.task.stack.clone(), limits },
+            )
+        } else {
+            None
+        };
         let request = LaunchRequest {
             kernel: launch.kernel.clone(),
             grid,
@@ -263,7 +279,7 @@ impl Runtime {
         self.reporter.count(if is_chosen { Counter::LaunchesChecked } else { Counter::LaunchesFiltered });
         let has = |check| is_chosen && self.reporter.settings.has(check);
         let footprints = match has(Check::Race) {
-            true if state.has_concurrency || state.devices.len() > 1 => Footprints::All,
+            true if state.may_run_concurrently || state.devices.len() > 1 => Footprints::All,
             true if self.reporter.platform.may_make_unordered_stream() => Footprints::All,
             true if state.has_host_visible => Footprints::HostVisible,
             _ => Footprints::None,
@@ -284,7 +300,9 @@ impl Runtime {
             let mut outcome = checked.finish();
             let has_failed =
                 outcome.defects.iter().any(|defect| defect.problem.severity() == findings::Severity::Error);
-            candidate.iter().filter(|_| has_failed).for_each(|candidate| self.capture(&launch, candidate));
+            if has_failed && let Some(candidate) = &candidate {
+                self.capture(&launch, candidate);
+            }
             for mut defect in outcome.defects.drain(..) {
                 self.notice_stand_in(&launch, &mut defect.problem);
                 self.reporter.device_defect(&described(), defect);
@@ -293,6 +311,7 @@ impl Runtime {
                 self.report_counts(&launch.profiled, described(), counts, outcome.failure.is_none());
             }
             self.watch.end(number);
+            log::debug!("launch {number} has ended");
             outcome
         });
         if !outcome.assert_messages.is_empty() {

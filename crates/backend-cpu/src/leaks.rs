@@ -4,6 +4,7 @@
 //! `main`'s variables are gone too. So whenever one call stack has made more and more live allocations, the earlier ones
 //! are looked for, and only a stack that was seen to lose one while the program ran can be in error.
 
+use super::handles::ContextHandle;
 use super::{Runtime, State};
 use findings::{Check, HostProblem, HostStack, Limit, MemoryObject, ObjectKind, SCRIPT_FRAMES, UncheckedSubject};
 use host::Call;
@@ -53,7 +54,7 @@ impl Leaks {
 
 impl Runtime {
     /// Call this before the new allocation is entered.
-    pub(super) fn look_for_losses(&self, state: &mut State, call: &Call) {
+    pub(super) fn search_for_lost_memory(&self, state: &mut State, call: &Call) {
         let stack = call.stack();
         if !self.reporter.settings.has(Check::Leak) || stack.0.iter().any(|&address| address >= SCRIPT_FRAMES) {
             return;
@@ -91,7 +92,7 @@ impl Runtime {
     }
 
     /// Reports the allocations that remain in one context, or in all.
-    pub(super) fn report_leaks(&self, state: &State, context: Option<u64>) {
+    pub(super) fn report_leaks(&self, state: &State, context: Option<ContextHandle>) {
         // After a failure, a program seldom gets to its cleanup.
         if !self.reporter.settings.has(Check::Leak) || self.reporter.found_error() {
             return;

@@ -1,11 +1,15 @@
 //! CUDA's objects on the virtual GPU. Nothing here knows the C ABI.
 //!
 //! One lock guards all of CUDA's objects, and a [`Session`] holds it for a call. Work runs outside the lock, on the
-//! calling thread as soon as all that is ordered before it is done (see `queue`).
+//! calling thread as soon as all that is ordered before it is done (see `queue`). So does the parsing of PTX.
+//!
+//! Locks are taken in this order: `Runtime::state`, `Code::managed`, `Runtime::races`, and last the address space's or
+//! the registry's own.
 
 mod allocations;
 mod arguments;
 mod arrays;
+mod bindings;
 mod code;
 mod contexts;
 mod counting;
@@ -22,10 +26,13 @@ mod host_pages;
 mod launch;
 mod leaks;
 mod managed;
+mod occupancy;
 mod parked;
 mod peers;
+mod pointers;
 mod pools;
 mod queue;
+mod registry;
 mod replay;
 mod streams;
 mod textures;
@@ -33,14 +40,19 @@ mod transfer;
 mod virtual_memory;
 mod work;
 
-pub use allocations::PointerFacts;
 pub use arrays::{ArrayLayout, ElementFormat};
-pub use code::{Code as DeviceCode, Linker, Registry};
+pub use code::{Code as DeviceCode, Linker};
 pub use contexts::Subject;
 pub use graph::{CaptureInfo, CaptureMode, Dependencies, UpdateFailure, exchange_capture_mode};
+pub use handles::{
+    ArrayHandle, CaptureId, ContextHandle, EventHandle, ExecHandle, FunctionHandle, GraphHandle, Handle, LinkerHandle,
+    ModuleHandle, NodeHandle, PhysicalHandle, PoolHandle, StreamHandle, TextureHandle, UserObjectHandle,
+};
 pub use launch::KernelCall;
 pub use managed::{Advice, Location, PageAdvice};
+pub use pointers::{PointerAttribute, PointerAttributes};
 pub use pools::PoolOptions;
+pub use registry::Registry;
 use rules::{AttributeValue, LaunchAttributes};
 pub use streams::StreamOptions;
 pub use textures::Resource;
@@ -91,20 +103,21 @@ struct State {
     events: Handles<events::Event>,
     allocations: BTreeMap<u64, allocations::Allocation>,
     advice: managed::AdvisedPages,
-    bindings: functions::Bindings,
+    module_bindings: bindings::Bindings<ModuleHandle>,
+    function_bindings: bindings::Bindings<FunctionHandle>,
     unloading: Vec<Arc<vgpu::Module>>,
     host_pages: host_pages::HostPages,
     leaks: leaks::Leaks,
     pools: Handles<pools::Pool>,
     arrays: Handles<arrays::Array>,
-    /// Textures and surfaces, by handle.
-    textures: BTreeMap<u64, textures::TextureObject>,
+    /// Textures and surfaces.
+    textures: BTreeMap<TextureHandle, textures::TextureObject>,
     virtual_memory: virtual_memory::VirtualMemory,
     graphs: graph::Graphs,
     queue: queue::Queue,
     created_streams: u32,
     /// Whether any work has gone elsewhere than to one default stream.
-    has_concurrency: bool,
+    may_run_concurrently: bool,
     has_host_visible: bool,
 }
 
@@ -113,8 +126,8 @@ pub struct Session<'a> {
     runtime: &'static Runtime,
     call: &'a Call,
     state: MutexGuard<'static, State>,
-    /// The context that the call works in, or 0 in a session from [`Runtime::lock`].
-    context: u64,
+    /// The context that the call works in, or the null handle in a session from [`Runtime::lock`].
+    context: ContextHandle,
     /// Declared after `state`, so that it outlasts the lock.
     _in_call: InCall,
 }
@@ -153,7 +166,10 @@ impl Runtime {
         let debugger = debugged::attach(reporter, &memory)
             .map_err(|error| internal(format!("the debugger cannot be reached: {error}")))?;
         let mut state = State::default();
-        (0..settings.gpu_count).for_each(|device| state.add_device(device));
+        for device in 0..settings.gpu_count {
+            state.add_device(device);
+        }
+        log::debug!("the virtual GPU starts with {} of model {}", settings.gpu_count, settings.model);
         Ok(Runtime {
             reporter,
             model,
@@ -211,7 +227,13 @@ impl Runtime {
     pub fn lock<'a>(&'static self, call: &'a Call) -> Result<Session<'a>> {
         self.device_count(call)?;
         self.initialize()?;
-        Ok(Session { _in_call: InCall::enter(), runtime: self, call, state: self.state.lock(), context: 0 })
+        Ok(Session {
+            _in_call: InCall::enter(),
+            runtime: self,
+            call,
+            state: self.state.lock(),
+            context: ContextHandle::NULL,
+        })
     }
 
     /// For a call that works in the thread's context, and fails once that has a sticky error.

@@ -1,6 +1,7 @@
 //! Advice on where managed memory should live. It is checked and remembered by the page, and moves nothing.
 
 use super::Session;
+use super::handles::StreamHandle;
 use super::work::Work;
 use findings::{AccessKind, ObjectKind, StreamName};
 use platform::PAGE;
@@ -22,7 +23,7 @@ pub enum Advice {
     AccessedBy(Location, bool),
 }
 
-/// What holds for each of some pages.
+/// The advice that holds for a range of pages.
 #[derive(Clone, Default)]
 pub struct PageAdvice {
     pub is_read_mostly: bool,
@@ -44,11 +45,13 @@ impl AdvisedPages {
         self.0.range(..=address).next_back().map(|(_, advice)| advice.clone()).unwrap_or_default()
     }
 
-    fn change(&mut self, pages: Range<u64>, change: impl FnMut(&mut PageAdvice)) {
+    fn change(&mut self, pages: Range<u64>, mut change: impl FnMut(&mut PageAdvice)) {
         for edge in [pages.start, pages.end] {
             self.0.insert(edge, self.at(edge));
         }
-        self.0.range_mut(pages).map(|(_, advice)| advice).for_each(change);
+        for (_, advice) in self.0.range_mut(pages) {
+            change(advice);
+        }
     }
 
     /// What all the pages have in common.
@@ -65,7 +68,7 @@ impl AdvisedPages {
 
     pub fn forget(&mut self, address: u64, size: u64) {
         let pages = pages_of(address, size);
-        // The page after an object is no other's, so the entry for it goes too.
+        // No other object has the page after this one, so the entry for it goes too.
         while let Some((&edge, _)) = self.0.range(pages.start..=pages.end).next() {
             self.0.remove(&edge);
         }
@@ -89,7 +92,7 @@ impl Session<'_> {
         Ok(self.state.advice.common(self.managed_pages(address, size)?))
     }
 
-    pub fn prefetch(&mut self, address: u64, size: u64, location: Location, stream: u64) -> Result {
+    pub fn prefetch(&mut self, address: u64, size: u64, location: Location, stream: StreamHandle) -> Result {
         let stream = self.uncaptured_stream(stream)?;
         let pages = self.managed_pages(address, size)?;
         self.state.advice.change(pages, |page| page.last_prefetch = Some(location));
@@ -97,7 +100,7 @@ impl Session<'_> {
     }
 
     /// Only a whole allocation can be attached, for which a size of 0 stands too.
-    pub fn attach_to_stream(&mut self, address: u64, size: u64, stream: u64, is_single: bool) -> Result {
+    pub fn attach_to_stream(&mut self, address: u64, size: u64, stream: StreamHandle, is_single: bool) -> Result {
         let stream = self.uncaptured_stream(stream)?;
         self.forbid_during_capture()?;
         let whole =

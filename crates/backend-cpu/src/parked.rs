@@ -15,14 +15,14 @@ use std::time::{Duration, Instant};
 use vgpu::Progress;
 
 /// A launch that repeats plain loads of device memory is endless unless the program races. It gets this long for that.
-const PATIENCE_FOR_A_RACE: Duration = Duration::from_secs(2);
+const PLAIN_POLL_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_PAUSE: Duration = Duration::from_micros(50);
 const MAX_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct Parked {
     launches: VecDeque<Running>,
-    /// Includes the one that is having its turn.
+    /// The parked launches, with the one that is having its turn.
     pub count: usize,
     /// The host threads that wait for work, and that work.
     pub blocked: Vec<(u32, Clock)>,
@@ -48,6 +48,7 @@ impl Standstill {
 impl Runtime {
     pub(super) fn park(&'static self, state: &mut State, running: Running) {
         let parked = &mut state.queue.parked;
+        log::debug!("launch {} polls, and moves to the background", running.number);
         parked.launches.push_back(running);
         parked.count += 1;
         if !std::mem::replace(&mut parked.has_thread, true) {
@@ -78,7 +79,7 @@ impl Runtime {
                 }
                 // By then each launch has had a whole turn to see all that was ever written.
                 let is_abandoned = standstill.turns >= state.queue.parked.count;
-                if !is_abandoned && (listens || standstill.since.elapsed() < PATIENCE_FOR_A_RACE) {
+                if !is_abandoned && (listens || standstill.since.elapsed() < PLAIN_POLL_TIMEOUT) {
                     state.queue.parked.launches.push_back(running);
                     if proven {
                         let pause = (standstill.since.elapsed() / 16).clamp(MIN_PAUSE, MAX_PAUSE);
@@ -102,12 +103,12 @@ impl Runtime {
         let waiting: Vec<u32> = blocked.map(|&(thread, _)| thread).collect();
         let objects = state.allocations.values().map(|allocation| &allocation.description);
         let registered = objects.filter(|object| object.kind == ObjectKind::Registered).map(|object| object.address);
-        let registered: Option<Vec<u64>> = polls_host_memory.then(|| registered.collect());
+        let registered: Option<Vec<u64>> = if polls_host_memory { Some(registered.collect()) } else { None };
         host::sleep_of_host(self.reporter.platform, &waiting, registered.as_deref())
     }
 
     /// At exit, gives pending work a moment to end. Hardware abandons the rest, so here it is listed as unchecked.
-    pub(super) fn settle(&self, state: &mut Locked) {
+    pub(super) fn drain_at_exit(&self, state: &mut Locked) {
         let deadline = Instant::now() + Duration::from_millis(500);
         while !state.queue.is_idle() && !self.work_done.wait_until(state, deadline).timed_out() {}
         for task in state.queue.unfinished_tasks() {

@@ -1,11 +1,24 @@
 //! Which of another device's memory a kernel may touch.
 
 use super::allocations::Allocation;
-use super::{Session, State};
+use super::handles::ContextHandle;
+use super::{Runtime, Session, State};
 use findings::{Grant, MemoryOwner, ObjectKind};
 use rules::{Code, Result};
 use std::collections::BTreeMap;
 use vgpu::Reach;
+
+impl Runtime {
+    /// A `cudaDeviceP2PAttr` of the link between two devices.
+    pub fn peer_attribute(&self, attribute: u32, device: u32, peer: u32) -> Result<i32> {
+        const PERFORMANCE_RANK: u32 = 1;
+        const HAS_ONLY_SOME_ATOMICS: u32 = 5;
+        if device == peer {
+            return Err(Code::INVALID_DEVICE.into());
+        }
+        Ok((!matches!(attribute, PERFORMANCE_RANK | HAS_ONLY_SOME_ATOMICS)).into())
+    }
+}
 
 impl Session<'_> {
     pub fn set_peer_access(&mut self, peer: u32, is_enabled: bool) -> Result {
@@ -21,7 +34,7 @@ impl Session<'_> {
 
 impl State {
     /// What the kernels of a context can touch as of now.
-    pub(super) fn reach_of(&self, context: u64) -> Reach {
+    pub(super) fn reach_of(&self, context: ContextHandle) -> Reach {
         let device = self.contexts[context].device;
         let mut barred: BTreeMap<_, _> = self.virtual_memory.inaccessible_to(device).collect();
         if self.devices.len() > 1 {
@@ -35,7 +48,7 @@ impl State {
     }
 
     /// The owner of an allocation, if the context has no access to it.
-    fn barring_owner(&self, allocation: &Allocation, context: u64) -> Option<MemoryOwner> {
+    fn barring_owner(&self, allocation: &Allocation, context: ContextHandle) -> Option<MemoryOwner> {
         let context = &self.contexts[context];
         let (device, is_allowed) = match allocation.pool {
             _ if allocation.description.kind != ObjectKind::Device => return None,

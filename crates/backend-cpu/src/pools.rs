@@ -1,7 +1,7 @@
 //! Stream-ordered allocation. A pool only keeps the accounts: addresses are not reused, so stale ones are noticed.
 
 use super::allocations::describe;
-use super::handles::Handled;
+use super::handles::{Handled, PoolHandle, StreamHandle};
 use super::work::Work;
 use super::{Runtime, Session};
 use findings::{ApiMisuse, HandleKind, HostStack, ObjectKind};
@@ -44,11 +44,12 @@ impl PoolOptions {
 pub(super) struct Pool {
     pub device: u32,
     attributes: [u64; 16],
-    /// By device.
+    /// The `cudaMemAccessFlags` of each device.
     access: FxHashMap<u32, u32>,
 }
 
 impl Handled for Pool {
+    type Handle = PoolHandle;
     const KIND: HandleKind = HandleKind::MemoryPool;
     const REFUSAL: Code = Code::INVALID_VALUE;
 }
@@ -88,6 +89,7 @@ impl Pool {
 
     pub fn give_back(&mut self, size: u64) {
         self.attributes[USED] -= size;
+        debug_assert!(self.attributes[USED] <= self.attributes[RESERVED]);
     }
 
     /// What a pool does whenever the host waits.
@@ -103,7 +105,7 @@ impl Pool {
 
 impl Runtime {
     /// An allocation counts as a write, so that another stream must be ordered after it.
-    pub(super) fn materialize(&self, address: u64, size: u64, stack: &HostStack) -> Result<Vec<Access>> {
+    pub(super) fn create_pool_object(&self, address: u64, size: u64, stack: &HostStack) -> Result<Vec<Access>> {
         let description = describe(ObjectKind::Device, address, size, stack.clone());
         let access = Access::plain(&description, true, Some(0..size));
         if self.memory.find(address).is_none_or(|object| object.is_freed()) {
@@ -112,15 +114,15 @@ impl Runtime {
         Ok(vec![access])
     }
 
-    pub(super) fn retire(&self, address: u64, stack: &HostStack) -> Vec<Access> {
+    pub(super) fn free_pool_object(&self, address: u64, stack: &HostStack) -> Vec<Access> {
         let freed = self.memory.free(address, Some(stack.clone()));
         freed.iter().map(|object| Access::plain(object.description(), true, Some(0..object.size()))).collect()
     }
 }
 
 impl Session<'_> {
-    /// Without a pool, it is the current one of the stream's device.
-    pub fn allocate_on_stream(&mut self, size: u64, pool: Option<u64>, stream: u64) -> Result<u64> {
+    /// Without a pool, it takes the current one of the stream's device.
+    pub fn allocate_on_stream(&mut self, size: u64, pool: Option<PoolHandle>, stream: StreamHandle) -> Result<u64> {
         let stream = self.stream_for_work(stream)?;
         let context = self.state.streams[stream].context;
         let pool = pool.unwrap_or(self.state.devices[self.state.contexts[context].device as usize].current_pool);
@@ -129,7 +131,7 @@ impl Session<'_> {
             return Ok(0);
         }
         // A plain free of this memory waits for no launch.
-        self.state.has_concurrency = true;
+        self.state.may_run_concurrently = true;
         if self.state.streams[stream].capture.is_some() {
             let address = self.reserve_device_memory(size)?;
             return self.submit_to(stream, Work::Allocate { address, size }).map(|_| address);
@@ -139,13 +141,13 @@ impl Session<'_> {
             return Err(Code::OUT_OF_MEMORY.misuse(ApiMisuse::OutOfMemory { requested: size, free: room }));
         }
         let (address, stack) = (self.reserve_device_memory(size)?, self.call.stack());
-        self.runtime.look_for_losses(&mut self.state, self.call);
-        self.runtime.materialize(address, size, &stack)?;
+        self.runtime.search_for_lost_memory(&mut self.state, self.call);
+        self.runtime.create_pool_object(address, size, &stack)?;
         self.state.add_allocation(describe(ObjectKind::Device, address, size, stack), context, 0, Some(pool));
         self.submit_to(stream, Work::Allocate { address, size }).map(|_| address)
     }
 
-    pub fn free_on_stream(&mut self, address: u64, stream: u64) -> Result {
+    pub fn free_on_stream(&mut self, address: u64, stream: StreamHandle) -> Result {
         let stream = self.stream_for_work(stream)?;
         if address == 0 {
             return Ok(());
@@ -162,13 +164,13 @@ impl Session<'_> {
         self.submit_to(stream, Work::Free { address }).map(drop)
     }
 
-    pub fn create_pool(&mut self, options: PoolOptions) -> Result<u64> {
+    pub fn create_pool(&mut self, options: PoolOptions) -> Result<PoolHandle> {
         self.forbid_during_capture()?;
         Ok(self.state.pools.add(Pool::new(options)))
     }
 
-    /// Its allocations stay.
-    pub fn destroy_pool(&mut self, pool: u64) -> Result {
+    /// The pool's allocations stay valid.
+    pub fn destroy_pool(&mut self, pool: PoolHandle) -> Result {
         let state = &mut *self.state;
         let device = &mut state.devices[state.pools.get(pool)?.device as usize];
         Error::require(pool != device.default_pool, "memPool")?;
@@ -178,27 +180,27 @@ impl Session<'_> {
         state.pools.destroy(pool, self.call, self.runtime.reporter).map(drop)
     }
 
-    pub fn default_pool(&self, device: u32) -> u64 {
+    pub fn default_pool(&self, device: u32) -> PoolHandle {
         self.state.devices[device as usize].default_pool
     }
 
-    pub fn current_pool(&self, device: u32) -> u64 {
+    pub fn current_pool(&self, device: u32) -> PoolHandle {
         self.state.devices[device as usize].current_pool
     }
 
-    pub fn set_current_pool(&mut self, device: u32, pool: u64) -> Result {
+    pub fn set_current_pool(&mut self, device: u32, pool: PoolHandle) -> Result {
         Error::require(self.state.pools.get(pool)?.device == device, "memPool")?;
         self.state.devices[device as usize].current_pool = pool;
         Ok(())
     }
 
     /// The pool that a device's graphs allocate from, and its name for a `cudaGraphMemAttributeType`.
-    pub fn graph_pool(&self, device: u32, attribute: usize) -> (u64, usize) {
+    pub fn graph_pool(&self, device: u32, attribute: usize) -> (PoolHandle, usize) {
         (self.state.devices[device as usize].graph_pool, [USED, USED_HIGH, RESERVED, RESERVED_HIGH][attribute])
     }
 
     /// Only the pool that graphs allocate from may be looked at or trimmed during a capture.
-    fn forbid_pool_during_capture(&mut self, pool: u64) -> Result {
+    fn forbid_pool_during_capture(&mut self, pool: PoolHandle) -> Result {
         if self.state.devices.iter().any(|device| device.graph_pool == pool) {
             Ok(())
         } else {
@@ -212,12 +214,12 @@ impl Session<'_> {
     }
 
     /// `attribute` is one of [`rules::options::POOL_ATTRIBUTE`].
-    pub fn pool_attribute(&mut self, pool: u64, attribute: usize) -> Result<u64> {
+    pub fn pool_attribute(&mut self, pool: PoolHandle, attribute: usize) -> Result<u64> {
         self.forbid_pool_during_capture(pool)?;
         Ok(self.state.pools.get(pool)?.attributes[attribute])
     }
 
-    pub fn set_pool_attribute(&mut self, pool: u64, attribute: usize, value: u64) -> Result {
+    pub fn set_pool_attribute(&mut self, pool: PoolHandle, attribute: usize, value: u64) -> Result {
         self.forbid_pool_during_capture(pool)?;
         let values = &mut self.state.pools.get_mut(pool)?.attributes;
         match attribute {
@@ -230,21 +232,21 @@ impl Session<'_> {
     }
 
     /// The kinds of handle that the pool's memory can be exported as.
-    pub fn pool_handle_types(&self, pool: u64) -> u64 {
+    pub(super) fn pool_handle_types(&self, pool: PoolHandle) -> u64 {
         self.state.pools.find(pool).map_or(0, |pool| pool.attributes[HANDLE_TYPES])
     }
 
-    pub fn trim_pool(&mut self, pool: u64, keep: u64) -> Result {
+    pub fn trim_pool(&mut self, pool: PoolHandle, keep: u64) -> Result {
         self.forbid_pool_during_capture(pool)?;
         self.state.pools.get_mut(pool).map(|pool| pool.trim(keep))
     }
 
-    pub fn pool_access(&self, pool: u64, device: u32) -> Result<u32> {
+    pub fn pool_access(&self, pool: PoolHandle, device: u32) -> Result<u32> {
         Ok(self.state.pools.get(pool)?.access.get(&device).copied().unwrap_or(0))
     }
 
     /// A pool's own device always has full access, and no device can have leave only to read.
-    pub fn set_pool_access(&mut self, pool: u64, device: u32, access: u32) -> Result {
+    pub fn set_pool_access(&mut self, pool: PoolHandle, device: u32, access: u32) -> Result {
         let pool = self.state.pools.get_mut(pool)?;
         if access == READ_ONLY {
             return Err(Code::NOT_SUPPORTED.into());

@@ -5,8 +5,8 @@
 //! on with whatever has become ready.
 
 use super::contexts::Fault;
+use super::handles::ContextHandle;
 use super::parked::Parked;
-use super::pools::Pool;
 use super::work::{Task, Work};
 use super::{Runtime, Session, State};
 use findings::{Check, HostDefect, HostStack, StreamName};
@@ -29,7 +29,7 @@ pub(super) fn is_in_callback() -> bool {
 #[derive(Clone)]
 pub(super) struct Job {
     pub task: Arc<Task>,
-    pub context: u64,
+    pub context: ContextHandle,
     pub operation: Arc<Operation>,
     pub graph_launch: Option<HostStack>,
 }
@@ -38,7 +38,7 @@ pub(super) struct Job {
 pub(super) struct Queue {
     chains: Chains,
     pub done: Clock,
-    /// By chain. None is empty.
+    /// The jobs that have not begun, by chain. A chain without any has no entry.
     waiting: BTreeMap<usize, VecDeque<Job>>,
     /// The jobs that are running or parked.
     begun: Vec<(Stamp, Arc<Task>)>,
@@ -83,7 +83,7 @@ impl Session<'_> {
     /// Queues a task after `clock`, and adds it to the clock.
     pub(super) fn enqueue(
         &mut self,
-        context: u64,
+        context: ContextHandle,
         clock: &mut Clock,
         stream: StreamName,
         task: Arc<Task>,
@@ -96,20 +96,22 @@ impl Session<'_> {
         queue.waiting.entry(stamp.chain).or_default().push_back(Job { task, context, operation, graph_launch });
     }
 
-    pub(super) fn wait(&mut self, context: u64, work: &Clock) -> Result {
-        self.wait_quietly(work);
-        self.state.pools.values_mut().for_each(Pool::release_excess);
-        self.reveal_fault(context)
+    pub(super) fn wait(&mut self, context: ContextHandle, work: &Clock) -> Result {
+        self.wait_ignoring_fault(work);
+        for pool in self.state.pools.values_mut() {
+            pool.release_excess();
+        }
+        self.sticky_error(context)
     }
 
     /// Waits without telling of a sticky error.
-    pub(super) fn wait_quietly(&mut self, work: &Clock) {
-        self.wait_unseen(work);
+    pub(super) fn wait_ignoring_fault(&mut self, work: &Clock) {
+        self.wait_without_ordering(work);
         self.runtime.races.lock().host_waited(work);
     }
 
     /// Waits where hardware would not, so that the program may not rely on it.
-    pub(super) fn wait_unseen(&mut self, work: &Clock) {
+    pub(super) fn wait_without_ordering(&mut self, work: &Clock) {
         if !self.state.queue.done.includes(work) {
             // Other threads must not find pages open for as long as this one waits.
             self.runtime.races.lock().protect_pending();
@@ -121,7 +123,7 @@ impl Session<'_> {
         }
     }
 
-    pub(super) fn query(&mut self, context: u64, work: &Clock) -> Result {
+    pub(super) fn query(&mut self, context: ContextHandle, work: &Clock) -> Result {
         if self.state.queue.done.includes(work) {
             return self.wait(context, work);
         }
@@ -182,14 +184,14 @@ impl Runtime {
             Work::Fill(fill) => MutexGuard::unlocked(state, || self.fill(fill)),
             Work::Signal(word) => self.signal(word, &job.operation.clock),
             &Work::Allocate { address, size } if job.graph_launch.is_some() => {
-                self.materialize(address, size, &job.task.stack)
+                self.create_pool_object(address, size, &job.task.stack)
             }
             // The object was made by the call, and a plain free may have ended it since.
             &Work::Allocate { address, size } => {
                 let object = self.memory.find(address).filter(|object| !object.is_freed());
                 Ok(object.iter().map(|object| Access::plain(object.description(), true, Some(0..size))).collect())
             }
-            &Work::Free { address } => Ok(self.retire(address, &job.task.stack)),
+            &Work::Free { address } => Ok(self.free_pool_object(address, &job.task.stack)),
             Work::Nothing | Work::Record(_) | Work::Wait(_) | Work::Child(_) => Ok(Vec::new()),
         };
         let accesses = accesses.unwrap_or_else(|error| {

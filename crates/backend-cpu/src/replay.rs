@@ -1,7 +1,8 @@
 //! Captures a launch of the virtual GPU, and runs any capture on it.
 
-use super::code;
+use super::code::{self, Parsing};
 use super::contexts::{HEAP_LIMIT, STACK_LIMIT};
+use super::handles::{FunctionHandle, StreamHandle};
 use super::launch::{KernelCall, Launch};
 use super::work::{Task, Work};
 use super::{Runtime, Session};
@@ -27,6 +28,7 @@ pub(super) struct Candidate {
     pub limits: [u64; 2],
 }
 
+/// Memory as it was before a launch.
 struct Before<'a> {
     memory: &'a AddressSpace,
     journal: &'a Journal,
@@ -37,15 +39,20 @@ impl Before<'_> {
     /// The object, and whether it was freed already.
     fn object(&self, address: u64) -> Option<(Arc<Object>, bool)> {
         let found = self.memory.find(address)?;
-        let freed_since = found.is_freed().then(|| self.journal.freed_block(address)).flatten();
-        Some(freed_since.map_or((found.clone(), found.is_freed()), |block| (block, false)))
+        let is_freed = found.is_freed();
+        if is_freed && let Some(freed_by_launch) = self.journal.freed_block(address) {
+            return Some((freed_by_launch, false));
+        }
+        Some((found, is_freed))
     }
 }
 
 impl capture::Memory for Before<'_> {
     fn find(&self, address: u64, is_argument: bool) -> Option<Found> {
-        let nearby = || self.object(is_argument.then(|| self.memory.nearest(address))??.address());
-        let (object, is_freed) = self.object(address).or_else(nearby)?;
+        let (object, is_freed) = match self.object(address) {
+            None if is_argument => self.object(self.memory.nearest(address)?.address())?,
+            found => found?,
+        };
         Some(Found {
             variable: self.variables.get(&object.address()).copied(),
             object: object.description().clone(),
@@ -81,7 +88,7 @@ impl Runtime {
         if chosen == Some(candidate.number) {
             self.capture(launch, &candidate);
         }
-        chosen.is_none().then_some(candidate)
+        if chosen.is_none() { Some(candidate) } else { None }
     }
 
     pub(super) fn capture(&self, launch: &Launch, candidate: &Candidate) {
@@ -98,7 +105,11 @@ impl Runtime {
             let mut capture = Capture {
                 device: format!("the virtual GPU ({model})"),
                 virtual_gpu: Some(VirtualGpu { model, seed, max_steps, heap_limit }),
-                ptx: texts.ok_or("it is the replay of a capture already")?,
+                ptx: texts
+                    .ok_or("it is the replay of a capture already")?
+                    .into_iter()
+                    .map(Arc::unwrap_or_clone)
+                    .collect(),
                 number: candidate.number,
                 shape: launch.shape(),
                 cluster: launch.cluster,
@@ -141,7 +152,7 @@ impl Session<'_> {
             return Err(unusable("its arguments do not fit its kernel"));
         }
         let call = KernelCall {
-            function: 0,
+            function: FunctionHandle::default(),
             grid: shape.grid,
             block: shape.block,
             dynamic_shared: shape.dynamic_shared,
@@ -167,20 +178,21 @@ impl Session<'_> {
             resident_blocks: capture.resident_blocks,
             may_use_heap: false,
         };
-        let (context, stream) = (self.context, self.stream(0)?);
+        let (context, stream) = (self.context, self.stream(StreamHandle::DEFAULT)?);
         self.state.contexts[context].limits[STACK_LIMIT] = capture.stack_limit;
         let (mut clock, name) = (self.begin_on(stream)?, self.state.streams[stream].name.clone());
         let task = Task { stack, ..Task::new(Work::Launch(Arc::new(launch)), self.call) };
         self.enqueue(context, &mut clock, name, Arc::new(task), None);
         self.end_on(stream, &clock);
-        self.wait_quietly(&clock);
+        self.wait_ignoring_fault(&clock);
         self.flush_printed(context);
         Ok(())
     }
 
     /// Puts every object at the address that it had, so that pointers keep their meaning.
     fn restore(&mut self, capture: &Capture) -> Result<Arc<Module>> {
-        let (memory, code) = (&self.runtime.memory, Arc::new(code::assemble(&capture.ptx)?));
+        let texts: Vec<_> = capture.ptx.iter().cloned().map(Arc::new).collect();
+        let (memory, code) = (&self.runtime.memory, Arc::new(code::assemble(&texts, Parsing::AtOnce)?));
         let gpu = self.runtime.gpu(&mut self.state.devices[0]);
         let heap_limit = self.state.contexts[self.context].limits[HEAP_LIMIT];
         gpu.set_heap_limit(capture.virtual_gpu.as_ref().map_or(heap_limit, |gpu| gpu.heap_limit));

@@ -1,7 +1,7 @@
 //! Streams, and the order that they give to work.
 
 use super::graph::Cursor;
-use super::handles::Handled;
+use super::handles::{ContextHandle, Handled, StreamHandle};
 use super::work::{Task, Work};
 use super::{AttributeValue, LaunchAttributes, Session, State};
 use findings::{HandleKind, StreamName};
@@ -23,22 +23,23 @@ impl StreamOptions {
 }
 
 pub(super) struct Stream {
-    pub context: u64,
+    pub context: ContextHandle,
     pub name: StreamName,
     flags: u32,
-    /// None of them affects more than speed.
+    /// These affect only speed.
     pub attributes: LaunchAttributes,
-    /// All work so far.
+    /// All work that has been put on the stream.
     pub tail: Clock,
     pub capture: Option<Cursor>,
 }
 
 impl Handled for Stream {
+    type Handle = StreamHandle;
     const KIND: HandleKind = HandleKind::Stream;
 }
 
 impl Stream {
-    fn new(context: u64, name: StreamName, options: StreamOptions) -> Stream {
+    fn new(context: ContextHandle, name: StreamName, options: StreamOptions) -> Stream {
         let (flags, attributes) = (options.flags, LaunchAttributes::with_priority(options.priority));
         Stream { context, name, flags, attributes, tail: Clock::default(), capture: None }
     }
@@ -53,29 +54,29 @@ impl Stream {
     }
 }
 
-/// Unlike a thread's id, this is never reused.
+/// A number for the calling thread that, unlike the system's, is never reused.
 pub(super) fn thread_number() -> u64 {
     thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
     if NUMBER.get() == 0 {
-        NUMBER.set(super::handles::fresh_handle());
+        NUMBER.set(super::handles::fresh_number());
     }
     NUMBER.get()
 }
 
 impl State {
-    pub(super) fn add_legacy_stream(&mut self, context: u64) -> u64 {
+    pub(super) fn add_legacy_stream(&mut self, context: ContextHandle) -> StreamHandle {
         self.streams.add(Stream::new(context, StreamName::Legacy, StreamOptions::default()))
     }
 }
 
 impl Session<'_> {
     /// Turns what the program passed into the handle of a live stream.
-    pub(super) fn stream(&mut self, handle: u64) -> Result<u64> {
+    pub(super) fn stream(&mut self, handle: StreamHandle) -> Result<StreamHandle> {
         let state = &mut *self.state;
-        match streams::resolve(handle, self.call.per_thread) {
+        match streams::resolve(handle.0, self.call.per_thread) {
             LEGACY => Ok(state.contexts[self.context].legacy_stream),
             PER_THREAD => {
-                state.has_concurrency = true;
+                state.may_run_concurrently = true;
                 let new =
                     || state.streams.add(Stream::new(self.context, StreamName::PerThread, StreamOptions::default()));
                 Ok(*state.contexts[self.context].per_thread_streams.entry(thread_number()).or_insert_with(new))
@@ -85,21 +86,21 @@ impl Session<'_> {
     }
 
     /// For a call that a capture can take.
-    pub(super) fn stream_for_work(&mut self, handle: u64) -> Result<u64> {
+    pub(super) fn stream_for_work(&mut self, handle: StreamHandle) -> Result<StreamHandle> {
         let stream = self.stream(handle)?;
         self.forbid_implicit_dependency(stream)?;
         self.require_valid_capture(stream).map(|()| stream)
     }
 
     /// For a call that a capture cannot take.
-    pub(super) fn uncaptured_stream(&mut self, handle: u64) -> Result<u64> {
+    pub(super) fn uncaptured_stream(&mut self, handle: StreamHandle) -> Result<StreamHandle> {
         let stream = self.stream(handle)?;
         self.forbid_implicit_dependency(stream)?;
         self.forbid_capture_of(stream).map(|()| stream)
     }
 
-    pub fn create_stream(&mut self, StreamOptions { flags, priority }: StreamOptions) -> Result<u64> {
-        self.state.has_concurrency = true;
+    pub fn create_stream(&mut self, StreamOptions { flags, priority }: StreamOptions) -> Result<StreamHandle> {
+        self.state.may_run_concurrently = true;
         self.state.created_streams += 1;
         let (number, non_blocking) = (self.state.created_streams, flags == NON_BLOCKING);
         let name = StreamName::Created { number, non_blocking, created: self.call.stack() };
@@ -107,62 +108,62 @@ impl Session<'_> {
         Ok(self.state.streams.add(Stream::new(self.context, name, options)))
     }
 
-    /// Its work goes on.
-    pub fn destroy_stream(&mut self, handle: u64) -> Result {
+    /// The stream's pending work goes on.
+    pub fn destroy_stream(&mut self, handle: StreamHandle) -> Result {
         self.state.streams.destroy(handle, self.call, self.runtime.reporter)?;
         self.abandon_capture_from(handle);
         Ok(())
     }
 
-    pub fn stream_id(&mut self, handle: u64) -> Result<u64> {
-        self.uncaptured_stream(handle)
+    pub fn stream_id(&mut self, handle: StreamHandle) -> Result<u64> {
+        Ok(self.uncaptured_stream(handle)?.0)
     }
 
-    pub fn stream_flags(&mut self, handle: u64) -> Result<u32> {
+    pub fn stream_flags(&mut self, handle: StreamHandle) -> Result<u32> {
         self.uncaptured_stream(handle).map(|stream| self.state.streams[stream].flags)
     }
 
-    pub fn stream_device(&mut self, handle: u64) -> Result<u32> {
+    pub fn stream_device(&mut self, handle: StreamHandle) -> Result<u32> {
         let stream = self.uncaptured_stream(handle)?;
         self.device_of(self.state.streams[stream].context)
     }
 
-    pub fn stream_context(&mut self, handle: u64) -> Result<u64> {
+    pub fn stream_context(&mut self, handle: StreamHandle) -> Result<ContextHandle> {
         self.stream_for_work(handle).map(|stream| self.state.streams[stream].context)
     }
 
-    pub fn stream_priority(&mut self, handle: u64) -> Result<i32> {
+    pub fn stream_priority(&mut self, handle: StreamHandle) -> Result<i32> {
         let stream = self.stream_for_work(handle)?;
         Ok(self.state.streams[stream].attributes.priority().clamp(StreamOptions::GREATEST_PRIORITY, 0))
     }
 
-    pub fn stream_attribute(&mut self, handle: u64, id: u32) -> Result<AttributeValue> {
+    pub fn stream_attribute(&mut self, handle: StreamHandle, id: u32) -> Result<AttributeValue> {
         let stream = self.stream(handle)?;
         self.state.streams[stream].attributes.get(&STREAM_ATTRIBUTE, id)
     }
 
-    pub fn set_stream_attribute(&mut self, handle: u64, id: u32, value: AttributeValue) -> Result {
+    pub fn set_stream_attribute(&mut self, handle: StreamHandle, id: u32, value: AttributeValue) -> Result {
         let stream = self.stream(handle)?;
         self.state.streams[stream].attributes.set(&STREAM_ATTRIBUTE, id, value)
     }
 
-    pub fn copy_stream_attributes(&mut self, to: u64, from: u64) -> Result {
+    pub fn copy_stream_attributes(&mut self, to: StreamHandle, from: StreamHandle) -> Result {
         let (to, from) = (self.stream(to)?, self.stream(from)?);
         self.state.streams[to].attributes = self.state.streams[from].attributes.clone();
         Ok(())
     }
 
-    pub fn synchronize_stream(&mut self, handle: u64) -> Result {
+    pub fn synchronize_stream(&mut self, handle: StreamHandle) -> Result {
         let (context, work) = self.work_on(handle)?;
         self.wait(context, &work)
     }
 
-    pub fn query_stream(&mut self, handle: u64) -> Result {
+    pub fn query_stream(&mut self, handle: StreamHandle) -> Result {
         let (context, work) = self.work_on(handle)?;
         self.query(context, &work)
     }
 
-    fn work_on(&mut self, handle: u64) -> Result<(u64, Clock)> {
+    fn work_on(&mut self, handle: StreamHandle) -> Result<(ContextHandle, Clock)> {
         let id = self.uncaptured_stream(handle)?;
         self.forbid_during_capture()?;
         let stream = &self.state.streams[id];
@@ -172,23 +173,23 @@ impl Session<'_> {
     }
 
     /// Puts work on a stream, or in the graph that the stream is captured into.
-    pub fn submit(&mut self, handle: u64, work: Work) -> Result {
+    pub fn submit(&mut self, handle: StreamHandle, work: Work) -> Result {
         let stream = self.stream_for_work(handle)?;
         self.submit_to(stream, work).map(drop)
     }
 
     /// Puts work on a stream that no graph can hold.
-    pub fn submit_uncaptured(&mut self, handle: u64, work: Work) -> Result {
+    pub fn submit_uncaptured(&mut self, handle: StreamHandle, work: Work) -> Result {
         let stream = self.uncaptured_stream(handle)?;
         self.submit_to(stream, work).map(drop)
     }
 
     /// Returns the work with all that is ordered before it, unless it was captured.
-    pub(super) fn submit_to(&mut self, stream: u64, work: Work) -> Result<Option<Clock>> {
+    pub(super) fn submit_to(&mut self, stream: StreamHandle, work: Work) -> Result<Option<Clock>> {
         self.submit_task(stream, Task::new(work, self.call))
     }
 
-    pub(super) fn submit_task(&mut self, stream: u64, task: Task) -> Result<Option<Clock>> {
+    pub(super) fn submit_task(&mut self, stream: StreamHandle, task: Task) -> Result<Option<Clock>> {
         let task = Arc::new(task);
         if self.state.streams[stream].capture.is_some() {
             return self.capture(stream, task).map(|()| None);
@@ -202,7 +203,7 @@ impl Session<'_> {
     }
 
     /// All that the next work on a stream is ordered after.
-    pub(super) fn begin_on(&mut self, id: u64) -> Result<Clock> {
+    pub(super) fn begin_on(&mut self, id: StreamHandle) -> Result<Clock> {
         self.forbid_implicit_dependency(id)?;
         let stream = &self.state.streams[id];
         let context = &self.state.contexts[stream.context];
@@ -213,7 +214,7 @@ impl Session<'_> {
     }
 
     /// Makes `clock` the stream's last work, and runs what is ready.
-    pub(super) fn end_on(&mut self, id: u64, clock: &Clock) {
+    pub(super) fn end_on(&mut self, id: StreamHandle, clock: &Clock) {
         let state = &mut *self.state;
         let stream = &mut state.streams[id];
         let context = &mut state.contexts[stream.context];
@@ -223,7 +224,7 @@ impl Session<'_> {
     }
 
     /// Whether work put on the stream now would have to wait.
-    pub(super) fn is_busy(&mut self, stream: u64) -> Result<bool> {
+    pub(super) fn is_busy(&mut self, stream: StreamHandle) -> Result<bool> {
         Ok(!self.state.queue.is_idle() && {
             let clock = self.begin_on(stream)?;
             !self.state.queue.done.includes(&clock)
@@ -231,7 +232,7 @@ impl Session<'_> {
     }
 
     /// Kernels and events can only go to a stream of their own context.
-    pub(super) fn require_context(&self, stream: u64, context: u64) -> Result {
+    pub(super) fn require_context(&self, stream: StreamHandle, context: ContextHandle) -> Result {
         if self.state.streams[stream].context == context { Ok(()) } else { Err(Code::INVALID_HANDLE.into()) }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Session;
 use super::arrays::ElementFormat;
+use super::handles::{ArrayHandle, Handle, TextureHandle};
 use findings::{AccessKind, ApiMisuse, HandleKind, ObjectKind};
 use hardware::Attribute;
 use rules::{Code, Error, Result};
@@ -10,7 +11,7 @@ use vgpu::{AddressMode, ChannelKind, Sampler, Texture};
 /// The memory behind a texture.
 #[derive(Clone, Copy, Debug)]
 pub enum Resource {
-    Array(u64),
+    Array(ArrayHandle),
     Linear {
         address: u64,
         format: ElementFormat,
@@ -41,7 +42,12 @@ impl Session<'_> {
     }
 
     /// A surface has the default sampler.
-    pub fn create_texture(&mut self, resource: Resource, mut sampler: Sampler, description: &[u32]) -> Result<u64> {
+    pub fn create_texture(
+        &mut self,
+        resource: Resource,
+        mut sampler: Sampler,
+        description: &[u32],
+    ) -> Result<TextureHandle> {
         self.forbid_during_capture()?;
         let format = self.resource_format(resource)?;
         let (address, size, pitch) = self.texels(resource)?;
@@ -52,9 +58,11 @@ impl Session<'_> {
             return Err(Code::INVALID_FILTER_SETTING.into());
         }
         if !sampler.normalized_coordinates {
-            let repeating =
-                sampler.address_modes.iter_mut().filter(|mode| matches!(mode, AddressMode::Wrap | AddressMode::Mirror));
-            repeating.for_each(|mode| *mode = AddressMode::Clamp);
+            for mode in &mut sampler.address_modes {
+                if matches!(mode, AddressMode::Wrap | AddressMode::Mirror) {
+                    *mode = AddressMode::Clamp;
+                }
+            }
         }
         let ElementFormat { kind, channels, channel_bytes } = format;
         let (size, pitch) = (size.map(|texels| texels as u32), pitch as u32);
@@ -62,11 +70,12 @@ impl Session<'_> {
         let object = self.runtime.memory.allocate(ObjectKind::Device, Texture::BYTES, Some(self.call.stack()));
         let object = object.ok_or_else(|| self.out_of_memory(Texture::BYTES))?;
         object.write(0, &texture.to_bytes());
-        self.state.textures.insert(object.address(), TextureObject { resource, description: description.to_vec() });
-        Ok(object.address())
+        let handle = TextureHandle(object.address());
+        self.state.textures.insert(handle, TextureObject { resource, description: description.to_vec() });
+        Ok(handle)
     }
 
-    /// The address, the size and the pitch.
+    /// The address, the size and the pitch of a resource's texels.
     fn texels(&self, resource: Resource) -> Result<(u64, [u64; 3], u64)> {
         let limit = |attribute| u64::from(self.runtime.model.limit(attribute));
         let (address, size, pitch) = match resource {
@@ -94,29 +103,29 @@ impl Session<'_> {
         self.pointer_facts(address).map(|_| (address, size, pitch)).ok_or_else(|| Code::INVALID_VALUE.misuse(misuse))
     }
 
-    pub fn texture_resource(&self, handle: u64) -> Result<Resource> {
+    pub fn texture_resource(&self, handle: TextureHandle) -> Result<Resource> {
         self.texture(handle).map(|texture| texture.resource)
     }
 
-    pub fn texture_description(&self, handle: u64) -> Result<&[u32]> {
+    pub fn texture_description(&self, handle: TextureHandle) -> Result<&[u32]> {
         self.texture(handle).map(|texture| &texture.description[..])
     }
 
-    fn texture(&self, handle: u64) -> Result<&TextureObject> {
+    fn texture(&self, handle: TextureHandle) -> Result<&TextureObject> {
         self.state.textures.get(&handle).ok_or_else(|| {
-            let destroyed = self.runtime.memory.find(handle).and_then(|object| object.description().freed.clone());
+            let destroyed = self.runtime.memory.find(handle.0).and_then(|object| object.description().freed.clone());
             Code::INVALID_VALUE.misuse(ApiMisuse::BadHandle { kind: HandleKind::Texture, destroyed })
         })
     }
 
-    pub fn destroy_texture(&mut self, handle: u64) -> Result {
+    pub fn destroy_texture(&mut self, handle: TextureHandle) -> Result {
         self.forbid_during_capture()?;
-        if handle != 0 {
+        if !handle.is_null() {
             self.texture_resource(handle)?;
             let work = self.state.contexts[self.context].work.all().clone();
-            self.wait_unseen(&work);
+            self.wait_without_ordering(&work);
             self.state.textures.remove(&handle);
-            self.runtime.memory.free(handle, Some(self.call.stack()));
+            self.runtime.memory.free(handle.0, Some(self.call.stack()));
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Copies, of one to three dimensions.
 
 use super::allocations::describe;
+use super::handles::StreamHandle;
 use super::work::{Task, Work};
 use super::{Runtime, Session};
 use findings::{
@@ -52,7 +53,7 @@ impl Runtime {
     pub(super) fn holder(&self, side: &Side, extent: Extent, access: AccessKind) -> Result<Holder> {
         let (memory, address) = (&self.memory, side.address);
         let in_arena = memory.arena().contains(&address);
-        match memory.find(address).or_else(|| in_arena.then(|| memory.nearest(address)).flatten()) {
+        match memory.find(address).or_else(|| if in_arena { memory.nearest(address) } else { None }) {
             Some(object) => {
                 match rules::access::judge_range(
                     object.description(),
@@ -185,7 +186,7 @@ impl Session<'_> {
     }
 
     /// Checks a copy of some bytes, and tells where its destination and its source are.
-    fn inspect(&self, transfer: Transfer) -> Result<[Residence; 2]> {
+    fn check_copy(&self, transfer: Transfer) -> Result<[Residence; 2]> {
         let Transfer { to, from, extent } = transfer;
         if extent.contains(&0) {
             return Ok([Residence::Unified; 2]);
@@ -203,7 +204,7 @@ impl Session<'_> {
     }
 
     pub fn prepare_copy(&self, transfer: Transfer) -> Result<Work> {
-        self.inspect(transfer).map(|_| Work::Copy(QueuedCopy::new(transfer)))
+        self.check_copy(transfer).map(|_| Work::Copy(QueuedCopy::new(transfer)))
     }
 
     fn copy(&mut self, transfer: Transfer, blocking: Blocking) -> Result {
@@ -211,7 +212,7 @@ impl Session<'_> {
             return Ok(());
         }
         let (stream, mut copy) = (self.stream_of(blocking)?, QueuedCopy::new(transfer));
-        let [to, from] = self.inspect(transfer)?;
+        let [to, from] = self.check_copy(transfer)?;
         let wait = transfers::copy_waits(to, from, blocking, || self.has_synchronous_memory_operations());
         if from == Residence::Pageable && wait == HostWait::Nothing && self.state.streams[stream].capture.is_none() {
             if self.is_busy(stream)? {
@@ -219,19 +220,19 @@ impl Session<'_> {
             } else {
                 let work = self.submit_to(stream, Work::Copy(copy))?;
                 // Another thread may have taken the work.
-                self.wait_unseen(&work.unwrap_or_default());
+                self.wait_without_ordering(&work.unwrap_or_default());
                 return Ok(());
             }
         }
         self.submit_and_wait(stream, Work::Copy(copy), blocking, wait)
     }
 
-    /// The host never waits for these.
+    /// The host never waits for the copies of a batch.
     fn copy_batch(&mut self, copies: Vec<(Transfer, bool)>, blocking: Blocking) -> Result {
         let stream = self.stream_of(blocking)?;
         Error::require(self.state.streams[stream].name != StreamName::Legacy, "stream")?;
         for &(transfer, _) in &copies {
-            self.inspect(transfer)?;
+            self.check_copy(transfer)?;
         }
         if let Some(misuse) = transfers::dependency_in(copies.iter().map(|(transfer, _)| transfer)) {
             self.runtime.reporter.error_in_call(self.call, HostProblem::ApiError(misuse));
@@ -247,7 +248,7 @@ impl Session<'_> {
     }
 
     /// Writes a library call's result in stream order.
-    pub fn deliver(&mut self, address: u64, bytes: Vec<u8>, stream: u64) -> Result {
+    pub fn deliver(&mut self, address: u64, bytes: Vec<u8>, stream: StreamHandle) -> Result {
         let transfer = Transfer::new(Side::linear(address, true), Side::linear(0, false), [bytes.len() as u64, 1, 1]);
         let staged = staging_buffer(0, bytes.len() as u64)?;
         staged.write(0, &bytes);
@@ -259,24 +260,30 @@ impl Session<'_> {
         Ok(Side::linear(self.symbol(symbol)?.address().wrapping_add(offset), true))
     }
 
-    pub(super) fn stream_of(&mut self, blocking: Blocking) -> Result<u64> {
+    pub(super) fn stream_of(&mut self, blocking: Blocking) -> Result<StreamHandle> {
         match blocking {
-            Blocking::OnStream(stream) => self.stream_for_work(stream),
-            Blocking::Synchronous => self.uncaptured_stream(0),
+            Blocking::OnStream(stream) => self.stream_for_work(StreamHandle(stream)),
+            Blocking::Synchronous => self.uncaptured_stream(StreamHandle::DEFAULT),
         }
     }
 
-    pub(super) fn submit_and_wait(&mut self, stream: u64, work: Work, blocking: Blocking, wait: HostWait) -> Result {
+    pub(super) fn submit_and_wait(
+        &mut self,
+        stream: StreamHandle,
+        work: Work,
+        blocking: Blocking,
+        wait: HostWait,
+    ) -> Result {
         if wait == HostWait::AllDevices {
             let work = self.state.contexts.all_work();
-            self.wait_quietly(&work);
+            self.wait_ignoring_fault(&work);
         }
         let context = self.state.streams[stream].context;
         let earlier = if wait == HostWait::EarlierWork { Some(self.begin_on(stream)?) } else { None };
         let task = Task { actor: Actor::of_transfer(self.call.name, blocking, wait), ..Task::new(work, self.call) };
         match self.submit_task(stream, task)? {
             Some(work) if wait != HostWait::Nothing => {
-                self.wait_unseen(&work);
+                self.wait_without_ordering(&work);
                 self.wait(context, earlier.as_ref().unwrap_or(&work))
             }
             _ => Ok(()),

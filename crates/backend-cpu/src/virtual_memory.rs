@@ -6,7 +6,7 @@
 
 use super::Session;
 use super::allocations::describe;
-use super::handles::fresh_handle;
+use super::handles::{Handle, PhysicalHandle};
 use findings::{AccessKind, ApiMisuse, Grant, MemoryOwner, ObjectKind};
 use rules::{Code, Error, Result};
 use rustc_hash::FxHashMap;
@@ -21,7 +21,7 @@ pub const GRANULARITY: u64 = 2 << 20;
 pub(super) struct VirtualMemory {
     /// Sizes by address.
     reservations: BTreeMap<u64, u64>,
-    physical: FxHashMap<u64, Arc<Physical>>,
+    physical: FxHashMap<PhysicalHandle, Arc<Physical>>,
     mappings: BTreeMap<u64, Mapping>,
     runs: BTreeMap<u64, Run>,
 }
@@ -91,27 +91,27 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub fn create_physical(&mut self, size: u64, device: u32, properties: [u8; 32]) -> Result<u64> {
+    pub fn create_physical(&mut self, size: u64, device: u32, properties: [u8; 32]) -> Result<PhysicalHandle> {
         require_whole_units(size)?;
         if size > self.runtime.model.memory {
             return Err(Code::OUT_OF_MEMORY.into());
         }
         let bytes = Object::device(describe(ObjectKind::Device, 0, size, self.call.stack()));
-        let (handle, bytes) = (fresh_handle(), bytes.ok_or(Code::OUT_OF_MEMORY)?);
+        let (handle, bytes) = (PhysicalHandle::fresh(), bytes.ok_or(Code::OUT_OF_MEMORY)?);
         self.state.virtual_memory.physical.insert(handle, Arc::new(Physical { bytes, device, properties }));
         Ok(handle)
     }
 
-    pub fn physical_properties(&self, handle: u64) -> Result<[u8; 32]> {
+    pub fn physical_properties(&self, handle: PhysicalHandle) -> Result<[u8; 32]> {
         Ok(self.state.virtual_memory.physical.get(&handle).ok_or_else(|| Error::bad_argument("handle"))?.properties)
     }
 
     /// The memory lives on while it is mapped.
-    pub fn release_physical(&mut self, handle: u64) -> Result {
+    pub fn release_physical(&mut self, handle: PhysicalHandle) -> Result {
         self.state.virtual_memory.physical.remove(&handle).map(drop).ok_or_else(|| Error::bad_argument("handle"))
     }
 
-    pub fn map(&mut self, address: u64, size: u64, offset: u64, handle: u64) -> Result {
+    pub fn map(&mut self, address: u64, size: u64, offset: u64, handle: PhysicalHandle) -> Result {
         Error::require(offset == 0, "offset")?;
         require_whole_units(size)?;
         let memory = &self.state.virtual_memory;
@@ -171,7 +171,7 @@ impl Session<'_> {
     /// Changes the mappings of a reservation, and replaces the objects of the runs whose bounds change by that.
     fn remap(&mut self, reservation: Range<u64>, change: impl FnOnce(&mut BTreeMap<u64, Mapping>)) -> Result {
         let work = self.state.contexts.all_work();
-        self.wait_quietly(&work);
+        self.wait_ignoring_fault(&work);
         let (space, VirtualMemory { mappings, runs, .. }) = (&self.runtime.memory, &mut self.state.virtual_memory);
         let old_mappings: BTreeMap<_, _> =
             mappings.range(reservation.clone()).map(|(&start, mapping)| (start, mapping.clone())).collect();

@@ -1,6 +1,7 @@
 //! What streams and graphs hold.
 
 use super::graph::Step;
+use super::handles::EventHandle;
 use super::launch::Launch;
 use super::transfer::QueuedCopy;
 use findings::HostStack;
@@ -36,9 +37,9 @@ pub enum Work {
     Free {
         address: u64,
     },
-    /// These three are only found in graphs. The first two name an event.
-    Record(u64),
-    Wait(u64),
+    /// This and the following are found only in graphs.
+    Record(EventHandle),
+    Wait(EventHandle),
     Child(Arc<[Step]>),
 }
 

@@ -60,7 +60,9 @@ impl ByteSet {
             if (part.start | part.end).is_multiple_of(64) {
                 page[(part.start % PAGE_BYTES / 64) as usize..][..((part.end - part.start) / 64) as usize].fill(!0);
             } else {
-                words(part).for_each(|(word, bits)| page[word] |= bits);
+                for (word, bits) in words(part) {
+                    page[word] |= bits;
+                }
             }
         }
     }
@@ -76,9 +78,13 @@ impl ByteSet {
     }
 
     pub fn absorb(&mut self, other: &ByteSet) {
-        other.hull.iter().for_each(|hull| self.widen_hull(hull));
+        if let Some(hull) = &other.hull {
+            self.widen_hull(hull);
+        }
         for (number, page) in &other.pages {
-            self.page_mut(*number).iter_mut().zip(page).for_each(|(word, bits)| *word |= bits);
+            for (word, bits) in self.page_mut(*number).iter_mut().zip(page) {
+                *word |= bits;
+            }
         }
     }
 

@@ -13,12 +13,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 /// Two words: the size of the block before, which that block may use for data, and this block's size and flags.
 const HEADER: u64 = 16;
 const WORD: u64 = 8;
-const SMALLEST_BLOCK: u64 = 32;
+const MIN_BLOCK: u64 = 32;
 const FLAGS: u64 = 7;
 const PREVIOUS_IN_USE: u64 = 1;
 const OWN_MAPPING: u64 = 2;
 /// Smaller blocks get no mapping of their own.
-const SMALLEST_MAPPING: u64 = 128 << 10;
+const MIN_MAPPING: u64 = 128 << 10;
 /// How many headers after a suspected one are looked at before a walk.
 const LOOK_AHEAD: usize = 16;
 
@@ -63,7 +63,7 @@ impl HostHeap {
         let (block, header) = (address - HEADER, word(address - WORD));
         if header & FLAGS == OWN_MAPPING {
             let size = header & !FLAGS;
-            let is_mapping = (block | size).is_multiple_of(PAGE) && size >= SMALLEST_MAPPING && word(block) == 0;
+            let is_mapping = (block | size).is_multiple_of(PAGE) && size >= MIN_MAPPING && word(block) == 0;
             if is_mapping && size - HEADER < len {
                 return Fit::Exceeds { room: size - HEADER };
             }
@@ -106,13 +106,13 @@ impl HostHeap {
 /// `None` unless the word could be a header in the main heap.
 fn size_in_main_heap(header: u64) -> Option<u64> {
     let size = header & !PREVIOUS_IN_USE;
-    if size >= SMALLEST_BLOCK && size.is_multiple_of(HEADER) { Some(size) } else { None }
+    if size >= MIN_BLOCK && size.is_multiple_of(HEADER) { Some(size) } else { None }
 }
 
 /// Whether each of the next few headers leads to another, or to the end of the heap.
 fn starts_chain(mut block: u64, heap_end: u64) -> bool {
     for _ in 0..LOOK_AHEAD {
-        if block.saturating_add(SMALLEST_BLOCK) > heap_end {
+        if block.saturating_add(MIN_BLOCK) > heap_end {
             return block <= heap_end;
         }
         let Some(size) = read_host(block + WORD).and_then(size_in_main_heap) else { return false };
@@ -130,7 +130,7 @@ fn walk_reaches(mut next: u64, block: u64) -> Option<bool> {
         let mut header = [0; WORD as usize];
         heap.read_exact(&mut header).ok()?;
         let size = u64::from_ne_bytes(header) & !FLAGS;
-        if size < SMALLEST_BLOCK {
+        if size < MIN_BLOCK {
             return None;
         }
         heap.seek_relative((size - WORD).try_into().ok()?).ok()?;

@@ -30,7 +30,10 @@ impl Mapping {
         // SAFETY: the name is a C string, and the new descriptor is nobody else's.
         let file = unsafe {
             let descriptor = libc::memfd_create(c"warpgrind".as_ptr(), libc::MFD_CLOEXEC);
-            std::fs::File::from((descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor))?)
+            if descriptor < 0 {
+                return None;
+            }
+            std::fs::File::from(OwnedFd::from_raw_fd(descriptor))
         };
         file.set_len(len).ok()?;
         let map = |address: u64, flags| {
@@ -38,7 +41,7 @@ impl Mapping {
             let start = unsafe {
                 libc::mmap(address as *mut _, len as usize, Protection::All as i32, flags, file.as_raw_fd(), 0)
             };
-            (start != libc::MAP_FAILED).then_some(start as usize)
+            if start == libc::MAP_FAILED { None } else { Some(start as usize) }
         };
         let mapping = Mapping { addresses: address..address + len, second: map(0, libc::MAP_SHARED)? };
         map(address, libc::MAP_SHARED | libc::MAP_FIXED).map(|_| Arc::new(mapping))

@@ -56,7 +56,10 @@ pub fn for_each_program_word(
 fn writable_range(line: &str) -> Option<Range<u64>> {
     let (range, rest) = line.split_once(' ')?;
     let (start, end) = range.split_once('-')?;
-    rest.starts_with("rw").then_some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    if !rest.starts_with("rw") {
+        return None;
+    }
+    Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
 }
 
 fn resident_pages(mapping: Range<u64>) -> impl Iterator<Item = u64> {

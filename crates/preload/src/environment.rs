@@ -26,7 +26,8 @@ pub struct Additions {
 unsafe fn entries<'a>(list: Strings) -> impl Iterator<Item = &'a [u8]> + Clone {
     let addresses = (0..).map_while(move |index| {
         // SAFETY: the list goes on up to its first null.
-        (!list.is_null()).then(|| unsafe { *list.add(index) }).filter(|entry| !entry.is_null())
+        let entry = if list.is_null() { std::ptr::null() } else { unsafe { *list.add(index) } };
+        if entry.is_null() { None } else { Some(entry) }
     });
     // SAFETY: each entry is a string.
     addresses.map(|entry| unsafe { CStr::from_ptr(entry) }.to_bytes())

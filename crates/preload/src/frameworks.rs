@@ -95,6 +95,7 @@ extern "C" fn run(adapter: &'static Adapter) -> c_int {
     extern "C" fn done(adapter: &'static Adapter, _: u64) {
         adapter.is_done.store(true, Relaxed);
     }
+    log::debug!("trying the Python adapter {}", adapter.function);
     let callbacks =
         [pool_allocated as *const () as usize, pool_reclaimed as *const () as usize, done as *const () as usize];
     let program =

@@ -12,7 +12,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-const DEEPEST: usize = 8;
+const MAX_FRAMES: usize = 8;
 
 type Object = *mut c_void;
 
@@ -44,7 +44,7 @@ struct Line {
 }
 
 static INTERPRETER: LazyLock<Option<Interpreter>> = LazyLock::new(Interpreter::find);
-/// By process id too, since a forked child must tell the parent again.
+/// The made-up address of each line. It is kept by process id too, since a forked child must tell the parent again.
 static ADDRESSES: LazyLock<Mutex<FxHashMap<(u32, Line), u64>>> = LazyLock::new(Mutex::default);
 
 thread_local! {
@@ -115,7 +115,7 @@ impl Interpreter {
             // SAFETY: the name is a C string, and the caller vouches for the type.
             unsafe {
                 let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-                (!address.is_null()).then(|| std::mem::transmute_copy(&address))
+                if address.is_null() { None } else { Some(std::mem::transmute_copy(&address)) }
             }
         }
         // SAFETY: the fields' types are the signatures that CPython has had since 3.9.
@@ -145,7 +145,7 @@ impl Interpreter {
     fn addresses(&self, may_wait: bool) -> Vec<u64> {
         let is_installed = |line: &Line| line.file.starts_with("<frozen") || line.file.contains("/lib/python3");
         let (installed, own): (Vec<Line>, _) = self.lines(may_wait).into_iter().partition(is_installed);
-        if own.is_empty() { installed } else { own }.into_iter().take(DEEPEST).map(address_of).collect()
+        if own.is_empty() { installed } else { own }.into_iter().take(MAX_FRAMES).map(address_of).collect()
     }
 
     fn lines(&self, may_wait: bool) -> Vec<Line> {

@@ -11,7 +11,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::LazyLock;
 
-const DEEPEST: usize = 64;
+const MAX_FRAMES: usize = 64;
 const REMEMBERED_DEPTHS: usize = 1024;
 const REMEMBERED_AT_ONE_DEPTH: usize = 64;
 const CONTINUE: c_int = 0;
@@ -108,9 +108,9 @@ fn unwind() -> Vec<Frame> {
         if address != 0 {
             frames.push(Frame { address, slot: (top as *const u64).wrapping_sub(1) });
         }
-        if frames.len() < DEEPEST { CONTINUE } else { STOP }
+        if frames.len() < MAX_FRAMES { CONTINUE } else { STOP }
     }
-    let mut frames: Vec<Frame> = Vec::with_capacity(DEEPEST);
+    let mut frames: Vec<Frame> = Vec::with_capacity(MAX_FRAMES);
     // SAFETY: the vector outlives the call.
     unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
     frames

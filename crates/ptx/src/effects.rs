@@ -146,7 +146,8 @@ impl Instruction {
     pub fn result(&self) -> Option<&Operand> {
         match self.operands.first()? {
             Operand::Address(_) | Operand::TextureAddress(_) => None,
-            result => self.effects().has_result.then_some(result),
+            result if self.effects().has_result => Some(result),
+            _ => None,
         }
     }
 

@@ -14,5 +14,5 @@ pub use effects::{Control, Effects, MemoryEffect, Synchronization};
 pub use ir::*;
 pub use link::{LinkError, link};
 pub use memory_model::{Order, Scope};
-pub use parse::{ParseError, parse};
+pub use parse::{DeferredBody, KernelError, ParseError, Source, outline, parse};
 pub use words::{Category, Modifier, Opcode, Space, Special, Type, Word};

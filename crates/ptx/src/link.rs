@@ -73,11 +73,15 @@ impl Linker {
                 self.linked[id] = variable;
             }
         }
-        for (function, placement) in module.functions.into_iter().zip(functions) {
+        for (mut function, placement) in module.functions.into_iter().zip(functions) {
+            if let Some(deferred) = &mut function.deferred {
+                deferred.source += self.linked.sources.len();
+            }
             if let Placement { symbol: Symbol::Function(id), wins: true } = placement {
                 self.linked[id] = function;
             }
         }
+        self.linked.sources.append(&mut module.sources);
         self.linked.debug_units.append(&mut module.debug_units);
         Ok(())
     }
@@ -146,7 +150,8 @@ impl Linker {
         let files: Vec<_> = module.files.drain(..).map(intern).collect();
         let locations = module.functions.iter_mut().flat_map(|function| &mut function.locations);
         let numbered = module.debug_units.iter_mut().flat_map(|unit| &mut unit.files);
-        for file in locations.map(|location| &mut location.file).chain(numbered.map(|(_, file)| file)) {
+        let deferred = module.sources.iter_mut().flat_map(|it| it.files.values_mut().chain([&mut it.unnamed_file]));
+        for file in locations.map(|location| &mut location.file).chain(numbered.map(|(_, file)| file)).chain(deferred) {
             *file = files[file.index()];
         }
     }
@@ -165,7 +170,7 @@ impl Module {
         });
     }
 
-    /// Replaces every use of a variable or a function.
+    /// Replaces every use of a variable or a function. No deferred body may have been parsed yet.
     pub fn map_symbols(&mut self, map: &impl Fn(Symbol) -> Symbol) {
         let map_function = |id: &mut FunctionId| {
             if let Symbol::Function(mapped) = map(Symbol::Function(*id)) {
@@ -176,12 +181,21 @@ impl Module {
         for relocation in initializers.flat_map(|initializer| &mut initializer.relocations) {
             relocation.target = map(relocation.target);
         }
+        for global in self.sources.iter_mut().flat_map(|source| source.globals.values_mut()) {
+            global.symbol = map(global.symbol);
+        }
         for function in &mut self.functions {
-            function.alias_of.iter_mut().for_each(map_function);
-            function.instructions_mut().for_each(|instruction| map_operands(&mut instruction.operands, map));
+            if let Some(original) = &mut function.alias_of {
+                map_function(original);
+            }
+            for instruction in function.instructions_mut() {
+                map_operands(&mut instruction.operands, map);
+            }
             for targets in &mut function.targets {
                 if let Targets::Functions(callees) = targets {
-                    callees.iter_mut().for_each(map_function);
+                    for callee in callees {
+                        map_function(callee);
+                    }
                 }
             }
         }

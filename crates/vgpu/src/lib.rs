@@ -18,7 +18,7 @@ mod simd;
 mod texture;
 
 pub use code::{Order, Scope, Site};
-pub use decode::REFUSED_OPCODES;
+pub use decode::{MAX_KERNEL_OPS, REFUSED_OPCODES};
 pub use gpu::{Gpu, GpuOptions};
 pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 pub use launch::{

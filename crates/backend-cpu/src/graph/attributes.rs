@@ -1,5 +1,6 @@
 //! The attributes of kernel nodes, which outlast a change of the node's parameters.
 
+use crate::handles::NodeHandle;
 use crate::launch::KernelCall;
 use crate::work::{Task, Work};
 use crate::{LaunchAttributes, Session};
@@ -8,13 +9,13 @@ use rules::{Error, Result};
 use std::sync::Arc;
 
 impl Session<'_> {
-    pub fn node_attributes(&self, node: u64) -> Result<LaunchAttributes> {
+    pub fn node_attributes(&self, node: NodeHandle) -> Result<LaunchAttributes> {
         let node = self.state.graphs.nodes.get(node)?;
         Error::require(matches!(node.task.work, Work::Launch(_)), "node")?;
         Ok(node.attributes.clone())
     }
 
-    pub fn set_node_attributes(&mut self, node: u64, attributes: LaunchAttributes) -> Result {
+    pub fn set_node_attributes(&mut self, node: NodeHandle, attributes: LaunchAttributes) -> Result {
         let task = self.state.graphs.nodes.get(node)?.task.clone();
         let Work::Launch(launch) = &task.work else { return Err(Error::bad_argument("node")) };
         self.context = launch.context;

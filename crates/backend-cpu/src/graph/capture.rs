@@ -2,7 +2,7 @@
 
 use super::Dependencies;
 use super::edges::PROGRAMMATIC;
-use crate::handles::fresh_handle;
+use crate::handles::{CaptureId, ContextHandle, GraphHandle, Handle, NodeHandle, StreamHandle};
 use crate::streams::{Stream, thread_number};
 use crate::work::{Task, Work};
 use crate::{LaunchAttributes, Session};
@@ -27,8 +27,8 @@ pub fn exchange_capture_mode(mode: CaptureMode) -> CaptureMode {
 }
 
 pub(super) struct Capture {
-    graph: u64,
-    origin: u64,
+    graph: GraphHandle,
+    origin: StreamHandle,
     mode: CaptureMode,
     thread: u64,
     began: HostStack,
@@ -38,13 +38,13 @@ pub(super) struct Capture {
 /// Where a captured stream or event stands in the graph.
 #[derive(Clone)]
 pub struct Cursor {
-    pub capture: u64,
+    pub capture: CaptureId,
     dependencies: Dependencies,
 }
 
 pub struct CaptureInfo<'a> {
-    pub id: u64,
-    pub graph: u64,
+    pub id: CaptureId,
+    pub graph: GraphHandle,
     pub is_invalid: bool,
     /// What the stream's next work depends on. The lists stay where they are until the stream's next call.
     pub dependencies: &'a Dependencies,
@@ -52,7 +52,12 @@ pub struct CaptureInfo<'a> {
 
 impl Session<'_> {
     /// Captures into a new graph, or into the given one after the given nodes.
-    pub fn begin_capture(&mut self, stream: u64, mode: CaptureMode, into: Option<(u64, Dependencies)>) -> Result {
+    pub fn begin_capture(
+        &mut self,
+        stream: StreamHandle,
+        mode: CaptureMode,
+        into: Option<(GraphHandle, Dependencies)>,
+    ) -> Result {
         let origin = self.stream(stream)?;
         self.forbid_implicit_dependency(origin)?;
         match &self.state.streams[origin] {
@@ -63,7 +68,7 @@ impl Session<'_> {
         let (graph, dependencies) = into.unwrap_or_else(|| (self.create_graph(), Dependencies::default()));
         self.state.graphs.graphs.get(graph)?;
         self.state.graphs.check_members(graph, &dependencies.nodes)?;
-        let (id, began) = (fresh_handle(), self.call.stack());
+        let (id, began) = (CaptureId::fresh(), self.call.stack());
         self.state
             .graphs
             .captures
@@ -73,19 +78,19 @@ impl Session<'_> {
     }
 
     /// The capture ends even if this fails, unless the stream is not the one on which it began.
-    pub fn end_capture(&mut self, stream: u64) -> Result<u64> {
+    pub fn end_capture(&mut self, stream: StreamHandle) -> Result<GraphHandle> {
         let stream = self.stream(stream)?;
         self.forbid_implicit_dependency(stream)?;
         let Cursor { capture: id, dependencies } =
             self.state.streams[stream].capture.clone().ok_or(Code::ILLEGAL_STATE)?;
         let Capture { graph, origin, mode, thread, is_invalid, .. } = self.state.graphs.captures[&id];
         if origin != stream {
-            return Err(self.spoil_captures(&[id], Code::CAPTURE_UNMATCHED));
+            return Err(self.invalidate_captures(&[id], Code::CAPTURE_UNMATCHED));
         }
         let is_wrong_thread = mode != CaptureMode::Relaxed && thread != thread_number();
         let failure = match (is_invalid, is_wrong_thread) {
             (true, _) => Some(Code::CAPTURE_INVALIDATED.into()),
-            (false, true) => Some(self.spoil_captures(&[id], Code::CAPTURE_WRONG_THREAD)),
+            (false, true) => Some(self.invalidate_captures(&[id], Code::CAPTURE_WRONG_THREAD)),
             (false, false) => None,
         };
         let joined = self.ancestors(dependencies.nodes);
@@ -99,21 +104,21 @@ impl Session<'_> {
         }
     }
 
-    /// Returns the last nodes of all its streams.
-    fn remove_capture(&mut self, id: u64) -> Vec<u64> {
+    /// Ends a capture, and returns the last nodes of all its streams.
+    fn remove_capture(&mut self, id: CaptureId) -> Vec<NodeHandle> {
         self.state.graphs.captures.remove(&id);
         let cursors =
             self.state.streams.values_mut().filter_map(|stream| stream.capture.take_if(|it| it.capture == id));
         cursors.flat_map(|cursor| cursor.dependencies.nodes).collect()
     }
 
-    pub(crate) fn abandon_capture_from(&mut self, stream: u64) {
+    pub(crate) fn abandon_capture_from(&mut self, stream: StreamHandle) {
         if let Some((&id, _)) = self.state.graphs.captures.iter().find(|(_, capture)| capture.origin == stream) {
             self.remove_capture(id);
         }
     }
 
-    fn ancestors(&self, mut unvisited: Vec<u64>) -> FxHashSet<u64> {
+    fn ancestors(&self, mut unvisited: Vec<NodeHandle>) -> FxHashSet<NodeHandle> {
         let mut visited = FxHashSet::default();
         while let Some(node) = unvisited.pop() {
             if visited.insert(node) {
@@ -123,7 +128,7 @@ impl Session<'_> {
         visited
     }
 
-    pub fn capture_info(&mut self, stream: u64) -> Result<Option<CaptureInfo<'_>>> {
+    pub fn capture_info(&mut self, stream: StreamHandle) -> Result<Option<CaptureInfo<'_>>> {
         let stream = self.stream(stream)?;
         if !self.implicitly_captured(stream).is_empty() {
             return Err(Error::Consequence(Code::CAPTURE_IMPLICIT));
@@ -134,7 +139,12 @@ impl Session<'_> {
         }))
     }
 
-    pub fn update_capture_dependencies(&mut self, stream: u64, dependencies: &Dependencies, replaces: bool) -> Result {
+    pub fn update_capture_dependencies(
+        &mut self,
+        stream: StreamHandle,
+        dependencies: &Dependencies,
+        replaces: bool,
+    ) -> Result {
         let stream = self.stream_for_work(stream)?;
         let state = &mut *self.state;
         let cursor = state.streams[stream].capture.as_mut().ok_or(Code::ILLEGAL_STATE)?;
@@ -146,7 +156,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub(crate) fn capture(&mut self, stream: u64, task: Arc<Task>) -> Result {
+    pub(crate) fn capture(&mut self, stream: StreamHandle, task: Arc<Task>) -> Result {
         self.require_valid_capture(stream)?;
         let state = &mut *self.state;
         let cursor = state.streams[stream].capture.as_mut().expect("the stream is being captured");
@@ -157,31 +167,34 @@ impl Session<'_> {
     }
 
     /// Gives the kernel node that the stream has just made the attributes of its launch, and those of the stream.
-    pub(crate) fn annotate_captured_launch(&mut self, stream: u64, attributes: &LaunchAttributes) {
+    pub(crate) fn annotate_captured_launch(&mut self, stream: StreamHandle, attributes: &LaunchAttributes) {
         let state = &mut *self.state;
         let (stream, nodes) = (&state.streams[stream], &mut state.graphs.nodes);
         let node = stream.capture.as_ref().expect("the stream is being captured").dependencies.nodes[0];
         nodes[node].attributes = attributes.over(&stream.attributes);
         if attributes.may_start_early() {
-            let is_kernel = |earlier: u64| matches!(nodes[earlier].task.work, Work::Launch(_));
+            let is_kernel = |earlier: NodeHandle| matches!(nodes[earlier].task.work, Work::Launch(_));
             let edge = |(earlier, data)| (earlier, if is_kernel(earlier) { PROGRAMMATIC } else { data });
             nodes[node].dependencies = nodes[node].dependencies.iter().map(edge).collect();
         }
     }
 
     /// A stream waits for an event that was recorded in a capture.
-    pub(crate) fn join_capture(&mut self, stream: u64, event: Cursor) -> Result {
-        self.require_open_capture(&event).inspect_err(|_| self.invalidate_capture_of(stream))?;
+    pub(crate) fn join_capture(&mut self, stream: StreamHandle, event: Cursor) -> Result {
+        if let Err(error) = self.require_open_capture(&event) {
+            self.invalidate_capture_of(stream);
+            return Err(error);
+        }
         match &mut self.state.streams[stream] {
             Stream { name: StreamName::Legacy, .. } => {
-                return Err(self.spoil_captures(&[event.capture], Code::CAPTURE_IMPLICIT));
+                return Err(self.invalidate_captures(&[event.capture], Code::CAPTURE_IMPLICIT));
             }
             Stream { capture: Some(cursor), .. } if cursor.capture == event.capture => {
                 cursor.dependencies.add_all(&event.dependencies)
             }
             Stream { capture: Some(cursor), .. } => {
                 let both = [cursor.capture, event.capture];
-                return Err(self.spoil_captures(&both, Code::CAPTURE_MERGE));
+                return Err(self.invalidate_captures(&both, Code::CAPTURE_MERGE));
             }
             Stream { capture, .. } => *capture = Some(event),
         }
@@ -198,7 +211,7 @@ impl Session<'_> {
     }
 
     /// Invalidates captures, and gives the error for the call that did it.
-    pub(crate) fn spoil_captures(&mut self, ids: &[u64], code: Code) -> Error {
+    pub(crate) fn invalidate_captures(&mut self, ids: &[CaptureId], code: Code) -> Error {
         let mut error = Error::Consequence(code);
         for id in ids {
             let capture = self.state.graphs.captures.get_mut(id).expect("the capture is open");
@@ -209,19 +222,19 @@ impl Session<'_> {
         error
     }
 
-    pub(crate) fn spoil_capture_of(&mut self, stream: u64, code: Code) -> Error {
-        self.spoil_captures(self.capture_of(stream).as_slice(), code)
+    pub(crate) fn fail_capture_of(&mut self, stream: StreamHandle, code: Code) -> Error {
+        self.invalidate_captures(self.capture_of(stream).as_slice(), code)
     }
 
-    pub(crate) fn invalidate_capture_of(&mut self, stream: u64) {
+    pub(crate) fn invalidate_capture_of(&mut self, stream: StreamHandle) {
         _ = self.forbid_capture_of(stream);
     }
 
-    fn capture_of(&self, stream: u64) -> Option<u64> {
+    fn capture_of(&self, stream: StreamHandle) -> Option<CaptureId> {
         self.state.streams[stream].capture.as_ref().map(|cursor| cursor.capture)
     }
 
-    pub(crate) fn require_valid_capture(&self, stream: u64) -> Result {
+    pub(crate) fn require_valid_capture(&self, stream: StreamHandle) -> Result {
         match self.capture_of(stream) {
             Some(id) if self.state.graphs.captures[&id].is_invalid => {
                 Err(Error::Consequence(Code::CAPTURE_INVALIDATED))
@@ -231,7 +244,7 @@ impl Session<'_> {
     }
 
     /// For calls that cannot become a node.
-    pub(crate) fn forbid_capture_of(&mut self, stream: u64) -> Result {
+    pub(crate) fn forbid_capture_of(&mut self, stream: StreamHandle) -> Result {
         self.forbid(self.capture_of(stream).as_slice(), Code::CAPTURE_UNSUPPORTED)
     }
 
@@ -244,25 +257,25 @@ impl Session<'_> {
             _ => capture.thread == thread_number(),
         };
         let captures = self.state.graphs.captures.iter();
-        let found: Vec<u64> = captures.filter(|(_, capture)| conflicts(capture)).map(|(&id, _)| id).collect();
+        let found: Vec<CaptureId> = captures.filter(|(_, capture)| conflicts(capture)).map(|(&id, _)| id).collect();
         self.forbid(&found, Code::CAPTURE_UNSUPPORTED)
     }
 
-    pub(crate) fn forbid_while_capturing_in(&mut self, context: u64) -> Result {
+    pub(crate) fn forbid_while_capturing_in(&mut self, context: ContextHandle) -> Result {
         self.forbid(&self.captures_of(|stream| stream.context == context), Code::CAPTURE_UNSUPPORTED)
     }
 
     /// The legacy stream would have to wait for a blocking stream that is being captured.
-    pub(crate) fn forbid_implicit_dependency(&mut self, stream: u64) -> Result {
+    pub(crate) fn forbid_implicit_dependency(&mut self, stream: StreamHandle) -> Result {
         self.forbid(&self.implicitly_captured(stream), Code::CAPTURE_IMPLICIT)
     }
 
-    fn implicitly_captured(&self, stream: u64) -> Vec<u64> {
+    fn implicitly_captured(&self, stream: StreamHandle) -> Vec<CaptureId> {
         let Stream { context, name: StreamName::Legacy, .. } = self.state.streams[stream] else { return Vec::new() };
         self.captures_of(|other| other.context == context && other.is_blocking())
     }
 
-    fn captures_of(&self, is_wanted: impl Fn(&Stream) -> bool) -> Vec<u64> {
+    fn captures_of(&self, is_wanted: impl Fn(&Stream) -> bool) -> Vec<CaptureId> {
         if self.state.graphs.captures.is_empty() {
             return Vec::new();
         }
@@ -270,7 +283,7 @@ impl Session<'_> {
         streams.filter_map(|(id, _)| self.capture_of(id)).collect()
     }
 
-    fn forbid(&mut self, captures: &[u64], code: Code) -> Result {
-        if captures.is_empty() { Ok(()) } else { Err(self.spoil_captures(captures, code)) }
+    fn forbid(&mut self, captures: &[CaptureId], code: Code) -> Result {
+        if captures.is_empty() { Ok(()) } else { Err(self.invalidate_captures(captures, code)) }
     }
 }

@@ -1,5 +1,6 @@
 //! The edges that lead to a node.
 
+use crate::handles::NodeHandle;
 use rules::{Error, Result, options};
 
 /// The `cudaGraphEdgeData` of an edge that a kernel's trigger satisfies.
@@ -8,13 +9,13 @@ pub(super) const PROGRAMMATIC: u64 = 0x10001;
 /// Earlier nodes, each with the `cudaGraphEdgeData` of its edge. The two lists are lent to the program as they are.
 #[derive(Clone, Default)]
 pub struct Dependencies {
-    pub nodes: Vec<u64>,
+    pub nodes: Vec<NodeHandle>,
     pub data: Vec<u64>,
 }
 
 impl Dependencies {
     /// Without `data`, all edges are ordinary ones.
-    pub fn new(nodes: &[u64], data: Option<&[u64]>) -> Result<Dependencies> {
+    pub fn new(nodes: &[NodeHandle], data: Option<&[u64]>) -> Result<Dependencies> {
         let data = data.map_or_else(|| vec![0; nodes.len()], <[u64]>::to_vec);
         for &edge in &data {
             options::EDGE.check(u32::try_from(edge).map_err(|_| Error::bad_argument("edgeData"))?)?;
@@ -22,12 +23,12 @@ impl Dependencies {
         Ok(Dependencies { nodes: nodes.to_vec(), data })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u64, u64)> {
+    pub fn iter(&self) -> impl Iterator<Item = (NodeHandle, u64)> {
         self.nodes.iter().copied().zip(self.data.iter().copied())
     }
 
-    /// False if the node is among them already.
-    pub(super) fn add(&mut self, node: u64, data: u64) -> bool {
+    /// Adds an edge. Returns false if the node has one already.
+    pub(super) fn add(&mut self, node: NodeHandle, data: u64) -> bool {
         let is_new = !self.nodes.contains(&node);
         if is_new {
             self.nodes.push(node);
@@ -42,8 +43,8 @@ impl Dependencies {
         }
     }
 
-    /// False if the node is not among them.
-    pub(super) fn remove(&mut self, node: u64) -> bool {
+    /// Removes an edge. Returns false if the node has none.
+    pub(super) fn remove(&mut self, node: NodeHandle) -> bool {
         let Some(index) = self.nodes.iter().position(|&other| other == node) else { return false };
         self.nodes.remove(index);
         self.data.remove(index);
@@ -51,8 +52,8 @@ impl Dependencies {
     }
 }
 
-impl FromIterator<(u64, u64)> for Dependencies {
-    fn from_iter<Edges: IntoIterator<Item = (u64, u64)>>(edges: Edges) -> Dependencies {
+impl FromIterator<(NodeHandle, u64)> for Dependencies {
+    fn from_iter<Edges: IntoIterator<Item = (NodeHandle, u64)>>(edges: Edges) -> Dependencies {
         let (nodes, data) = edges.into_iter().unzip();
         Dependencies { nodes, data }
     }

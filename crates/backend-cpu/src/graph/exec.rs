@@ -3,7 +3,7 @@
 use super::user_objects::References;
 use crate::Session;
 use crate::allocations::describe;
-use crate::handles::Handled;
+use crate::handles::{ContextHandle, ExecHandle, GraphHandle, Handled, NodeHandle, StreamHandle};
 use crate::work::{Task, Work};
 use findings::{HandleKind, ObjectKind, StreamName};
 use host::order::Clock;
@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 /// A node of an instantiated graph. Each stands after its dependencies.
 #[derive(Clone)]
 pub struct Step {
-    node: u64,
+    node: NodeHandle,
     task: Arc<Task>,
     dependencies: Vec<usize>,
     is_enabled: bool,
@@ -24,8 +24,10 @@ pub struct Step {
 
 pub(super) struct Exec {
     steps: Arc<[Step]>,
+    /// The index of each node's step.
+    step_of: FxHashMap<NodeHandle, usize>,
     /// The graph that it was made from.
-    graph: u64,
+    graph: GraphHandle,
     flags: u32,
     /// Launches of one graph never overlap.
     last_launch: Clock,
@@ -33,6 +35,7 @@ pub(super) struct Exec {
 }
 
 impl Handled for Exec {
+    type Handle = ExecHandle;
     const KIND: HandleKind = HandleKind::GraphExec;
     const REFUSAL: Code = Code::INVALID_VALUE;
 }
@@ -45,10 +48,10 @@ pub enum UpdateFailure {
     AttributesChanged = 8,
 }
 
-/// For each old step, the new one that takes its place. A failure names the new node at fault, or 0.
+/// For each old step, the new one that takes its place. A failure names the new node at fault, or null.
 ///
 /// The steps on which none depends are paired in the order in which they were made, and the others by their edges.
-fn pair_steps(old: &[Step], new: &[Step]) -> std::result::Result<Vec<usize>, u64> {
+fn pair_steps(old: &[Step], new: &[Step]) -> std::result::Result<Vec<usize>, NodeHandle> {
     let exits = |steps: &[Step]| {
         let inner: FxHashSet<usize> = steps.iter().flat_map(|step| step.dependencies.iter().copied()).collect();
         let mut exits: Vec<usize> = (0..steps.len()).filter(|index| !inner.contains(index)).collect();
@@ -57,7 +60,7 @@ fn pair_steps(old: &[Step], new: &[Step]) -> std::result::Result<Vec<usize>, u64
     };
     let (old_exits, new_exits) = (exits(old), exits(new));
     if old.len() != new.len() {
-        return Err(0);
+        return Err(NodeHandle::default());
     } else if old_exits.len() != new_exits.len() {
         return Err(new[new_exits[0]].node);
     }
@@ -78,13 +81,15 @@ fn pair_steps(old: &[Step], new: &[Step]) -> std::result::Result<Vec<usize>, u64
 
 impl Session<'_> {
     /// The graph as it is now, sorted so that the oldest node that can come next does. A cycle is refused.
-    fn snapshot(&self, graph: u64) -> Result<Arc<[Step]>> {
+    fn snapshot(&self, graph: GraphHandle) -> Result<Arc<[Step]>> {
         let (members, nodes) = (self.graph_nodes(graph)?, &self.state.graphs.nodes);
-        let mut dependents: FxHashMap<u64, Vec<u64>> = FxHashMap::default();
-        self.graph_edges(graph)?.into_iter().for_each(|(from, to, _)| dependents.entry(from).or_default().push(to));
-        let mut missing: FxHashMap<u64, usize> =
+        let mut dependents: FxHashMap<NodeHandle, Vec<NodeHandle>> = FxHashMap::default();
+        for (from, to, _) in self.graph_edges(graph)? {
+            dependents.entry(from).or_default().push(to);
+        }
+        let mut missing: FxHashMap<NodeHandle, usize> =
             members.iter().map(|&node| (node, nodes[node].dependencies.nodes.len())).collect();
-        let mut ready: BTreeSet<u64> = members.iter().copied().filter(|node| missing[node] == 0).collect();
+        let mut ready: BTreeSet<NodeHandle> = members.iter().copied().filter(|node| missing[node] == 0).collect();
         let (mut steps, mut places) = (Vec::new(), FxHashMap::default());
         while let Some(node) = ready.pop_first() {
             let dependencies = nodes[node].dependencies.nodes.iter().map(|dependency| places[dependency]).collect();
@@ -92,24 +97,36 @@ impl Session<'_> {
             steps.push(Step { node, task: nodes[node].task.clone(), dependencies, is_enabled: true });
             for dependent in dependents.remove(&node).unwrap_or_default() {
                 let count = missing.entry(dependent).and_modify(|count| *count -= 1).or_default();
-                ready.extend((*count == 0).then_some(dependent));
+                if *count == 0 {
+                    ready.insert(dependent);
+                }
             }
         }
         Error::require(steps.len() == members.len(), "graph").map(|()| steps.into())
     }
 
-    pub fn instantiate(&mut self, graph: u64, flags: u32) -> Result<u64> {
+    pub fn instantiate(&mut self, graph: GraphHandle, flags: u32) -> Result<ExecHandle> {
         self.forbid_during_capture()?;
         let steps = self.snapshot(graph)?;
-        if self.state.graphs.execs.iter().any(|(_, exec)| exec.graph == graph) {
-            self.state.graphs.require_no_memory_nodes(graph)?;
+        if let Err(error) = self.state.graphs.require_no_memory_nodes(graph)
+            && self.state.graphs.execs.iter().any(|(_, exec)| exec.graph == graph)
+        {
+            return Err(error);
         }
-        self.state.has_concurrency = true;
+        self.state.may_run_concurrently = true;
         let references = self.state.graphs.graphs[graph].references.clone();
-        Ok(self.state.graphs.execs.add(Exec { steps, graph, flags, last_launch: Clock::default(), references }))
+        let step_of = steps.iter().enumerate().map(|(index, step)| (step.node, index)).collect();
+        Ok(self.state.graphs.execs.add(Exec {
+            steps,
+            step_of,
+            graph,
+            flags,
+            last_launch: Clock::default(),
+            references,
+        }))
     }
 
-    pub fn destroy_exec(&mut self, exec: u64) -> Result {
+    pub fn destroy_exec(&mut self, exec: ExecHandle) -> Result {
         self.forbid_during_capture()?;
         let Exec { last_launch, references, .. } =
             self.state.graphs.execs.destroy(exec, self.call, self.runtime.reporter)?;
@@ -119,12 +136,12 @@ impl Session<'_> {
 
     fn release_after(&mut self, work: &Clock, references: References) {
         if !references.is_empty() {
-            self.wait_unseen(work);
+            self.wait_without_ordering(work);
         }
     }
 
     /// The graph as the work of a node in another.
-    pub fn as_child(&self, graph: u64) -> Result<Work> {
+    pub fn as_child(&self, graph: GraphHandle) -> Result<Work> {
         self.state.graphs.require_no_memory_nodes(graph)?;
         if !self.state.graphs.graphs[graph].references.is_empty() {
             return Err(Error::Unsupported("a child graph that holds user objects"));
@@ -132,18 +149,18 @@ impl Session<'_> {
         self.snapshot(graph).map(Work::Child)
     }
 
-    pub fn exec_flags(&self, exec: u64) -> Result<u32> {
+    pub fn exec_flags(&self, exec: ExecHandle) -> Result<u32> {
         self.state.graphs.execs.get(exec).map(|exec| exec.flags & AUTO_FREE_ON_LAUNCH)
     }
 
     /// There is nothing to upload ahead of a launch, so this only checks its arguments.
-    pub fn upload_graph(&mut self, exec: u64, stream: u64) -> Result {
+    pub fn upload_graph(&mut self, exec: ExecHandle, stream: StreamHandle) -> Result {
         self.uncaptured_stream(stream)?;
         self.state.graphs.execs.get(exec).map(drop)
     }
 
-    /// Takes the parameters of a graph of the same shape. A failure names the node of that graph, or 0.
-    pub fn update_exec(&mut self, exec: u64, graph: u64) -> Result<Option<(UpdateFailure, u64)>> {
+    /// Takes the parameters of a graph of the same shape. A failure names the node of that graph, or null.
+    pub fn update_exec(&mut self, exec: ExecHandle, graph: GraphHandle) -> Result<Option<(UpdateFailure, NodeHandle)>> {
         let new = self.snapshot(graph)?;
         let references = self.state.graphs.graphs[graph].references.clone();
         let exec = self.state.graphs.execs.get_mut(exec)?;
@@ -158,34 +175,37 @@ impl Session<'_> {
                 return Ok(Some((UpdateFailure::AttributesChanged, new.node)));
             }
         }
-        Arc::make_mut(&mut exec.steps).iter_mut().zip(partners).for_each(|(old, new)| old.task = new.task.clone());
+        for (old, new) in Arc::make_mut(&mut exec.steps).iter_mut().zip(partners) {
+            old.task = new.task.clone();
+        }
         let (old, last_launch) = (std::mem::replace(&mut exec.references, references), exec.last_launch.clone());
         self.release_after(&last_launch, old);
         Ok(None)
     }
 
-    fn step(&mut self, exec: u64, node: u64) -> Result<&mut Step> {
-        let steps = Arc::make_mut(&mut self.state.graphs.execs.get_mut(exec)?.steps);
-        steps.iter_mut().find(|step| step.node == node).ok_or_else(|| Error::bad_argument("node"))
+    fn step(&mut self, exec: ExecHandle, node: NodeHandle) -> Result<&mut Step> {
+        let exec = self.state.graphs.execs.get_mut(exec)?;
+        let &index = exec.step_of.get(&node).ok_or_else(|| Error::bad_argument("node"))?;
+        Ok(&mut Arc::make_mut(&mut exec.steps)[index])
     }
 
-    pub fn step_work(&mut self, exec: u64, node: u64) -> Result<Work> {
+    pub fn step_work(&mut self, exec: ExecHandle, node: NodeHandle) -> Result<Work> {
         Ok(self.step(exec, node)?.task.work.clone())
     }
 
-    pub fn set_step_work(&mut self, exec: u64, node: u64, work: Work) -> Result {
+    pub fn set_step_work(&mut self, exec: ExecHandle, node: NodeHandle, work: Work) -> Result {
         let old = self.step(exec, node)?.task.clone();
         self.step(exec, node)?.task = self.successor(&old, work)?;
         Ok(())
     }
 
-    pub fn is_step_enabled(&mut self, exec: u64, node: u64) -> Result<&mut bool> {
+    pub fn is_step_enabled(&mut self, exec: ExecHandle, node: NodeHandle) -> Result<&mut bool> {
         let step = self.step(exec, node)?;
         Error::require(matches!(step.task.work, Work::Launch(_) | Work::Copy(_) | Work::Fill(_)), "node")?;
         Ok(&mut step.is_enabled)
     }
 
-    pub fn launch_graph(&mut self, handle: u64, stream: u64) -> Result {
+    pub fn launch_graph(&mut self, handle: ExecHandle, stream: StreamHandle) -> Result {
         let stream = self.uncaptured_stream(stream)?;
         let Exec { steps, flags, last_launch, .. } = self.state.graphs.execs.get(handle)?;
         let (steps, flags, last_launch) = (steps.clone(), *flags, last_launch.clone());
@@ -207,20 +227,25 @@ impl Session<'_> {
     }
 
     /// Queues the steps after `clock`, and adds them all to it.
-    fn enqueue_steps(&mut self, context: u64, clock: &mut Clock, steps: &[Step]) {
+    fn enqueue_steps(&mut self, context: ContextHandle, clock: &mut Clock, steps: &[Step]) {
         let mut clocks: Vec<Clock> = Vec::with_capacity(steps.len());
         for step in steps {
+            debug_assert!(step.dependencies.iter().all(|&dependency| dependency < clocks.len()));
             let mut own = clock.clone();
-            step.dependencies.iter().for_each(|&dependency| own.join(&clocks[dependency]));
+            for &dependency in &step.dependencies {
+                own.join(&clocks[dependency]);
+            }
             if step.is_enabled {
                 self.enqueue_task(context, &mut own, &step.task);
             }
             clocks.push(own);
         }
-        clocks.iter().for_each(|own| clock.join(own));
+        for own in &clocks {
+            clock.join(own);
+        }
     }
 
-    fn enqueue_task(&mut self, context: u64, clock: &mut Clock, task: &Arc<Task>) {
+    fn enqueue_task(&mut self, context: ContextHandle, clock: &mut Clock, task: &Arc<Task>) {
         match task.work {
             Work::Nothing => return,
             Work::Child(ref steps) => return self.enqueue_steps(context, clock, steps),

@@ -11,9 +11,9 @@ pub use capture::{CaptureInfo, CaptureMode, exchange_capture_mode};
 pub use edges::Dependencies;
 pub use exec::{Step, UpdateFailure};
 
-use super::handles::{Handled, Handles};
 use super::work::{Task, Work};
 use super::{LaunchAttributes, Session};
+use crate::handles::{CaptureId, GraphHandle, Handled, Handles, NodeHandle};
 use findings::HandleKind;
 use rules::{Code, Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,15 +25,15 @@ pub(super) struct Graphs {
     graphs: Handles<Graph>,
     nodes: Handles<Node>,
     execs: Handles<exec::Exec>,
-    captures: FxHashMap<u64, capture::Capture>,
-    /// By address. Their objects exist only between launch and free.
+    captures: FxHashMap<CaptureId, capture::Capture>,
+    /// The memory of allocation nodes, by address. It has an object only between a launch and the free.
     allocations: BTreeMap<u64, GraphAllocation>,
     user_objects: user_objects::UserObjects,
 }
 
 struct GraphAllocation {
     size: u64,
-    graph: u64,
+    graph: GraphHandle,
     /// Whether that same graph frees it, after which no other may.
     is_freed_within: bool,
 }
@@ -41,25 +41,27 @@ struct GraphAllocation {
 #[derive(Default)]
 struct Graph {
     /// In the order in which they were added.
-    nodes: Vec<u64>,
+    nodes: Vec<NodeHandle>,
     references: user_objects::References,
 }
 
 #[derive(Clone)]
 struct Node {
-    graph: u64,
+    graph: GraphHandle,
     task: Arc<Task>,
     dependencies: Dependencies,
-    cloned_from: Option<u64>,
+    cloned_from: Option<NodeHandle>,
     attributes: LaunchAttributes,
 }
 
 impl Handled for Graph {
+    type Handle = GraphHandle;
     const KIND: HandleKind = HandleKind::Graph;
     const REFUSAL: Code = Code::INVALID_VALUE;
 }
 
 impl Handled for Node {
+    type Handle = NodeHandle;
     const KIND: HandleKind = HandleKind::GraphNode;
     const REFUSAL: Code = Code::INVALID_VALUE;
 }
@@ -84,7 +86,7 @@ impl Work {
 }
 
 impl Graphs {
-    fn add_node(&mut self, graph: u64, dependencies: Dependencies, task: Arc<Task>) -> Result<u64> {
+    fn add_node(&mut self, graph: GraphHandle, dependencies: Dependencies, task: Arc<Task>) -> Result<NodeHandle> {
         self.graphs.get(graph)?;
         self.check_members(graph, &dependencies.nodes)?;
         let distinct: FxHashSet<_> = dependencies.nodes.iter().collect();
@@ -112,28 +114,28 @@ impl Graphs {
     }
 
     /// For a graph that will never run.
-    fn forget_allocations_of(&mut self, graph: u64) {
+    fn forget_allocations_of(&mut self, graph: GraphHandle) {
         self.allocations.retain(|_, allocation| allocation.graph != graph);
     }
 
     /// A graph that allocates or frees cannot be copied, nor lose a node or an edge.
-    fn require_no_memory_nodes(&self, graph: u64) -> Result {
+    fn require_no_memory_nodes(&self, graph: GraphHandle) -> Result {
         let is_memory_node =
-            |&node: &u64| matches!(self.nodes[node].task.work, Work::Allocate { .. } | Work::Free { .. });
+            |&node: &NodeHandle| matches!(self.nodes[node].task.work, Work::Allocate { .. } | Work::Free { .. });
         if self.graphs.get(graph)?.nodes.iter().any(is_memory_node) { Err(Code::NOT_SUPPORTED.into()) } else { Ok(()) }
     }
 
-    fn check_members(&self, graph: u64, nodes: &[u64]) -> Result {
+    fn check_members(&self, graph: GraphHandle, nodes: &[NodeHandle]) -> Result {
         nodes.iter().try_for_each(|&node| Error::require(self.nodes.get(node)?.graph == graph, "dependencies"))
     }
 }
 
 impl Session<'_> {
-    pub fn create_graph(&mut self) -> u64 {
+    pub fn create_graph(&mut self) -> GraphHandle {
         self.state.graphs.graphs.add(Graph::default())
     }
 
-    pub fn destroy_graph(&mut self, graph: u64) -> Result {
+    pub fn destroy_graph(&mut self, graph: GraphHandle) -> Result {
         let graphs = &mut self.state.graphs;
         for node in graphs.graphs.destroy(graph, self.call, self.runtime.reporter)?.nodes {
             graphs.nodes.destroy(node, self.call, self.runtime.reporter)?;
@@ -141,32 +143,34 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub fn clone_graph(&mut self, original: u64) -> Result<u64> {
+    pub fn clone_graph(&mut self, original: GraphHandle) -> Result<GraphHandle> {
         self.state.graphs.require_no_memory_nodes(original)?;
         let originals = self.graph_nodes(original)?;
         let graph = self.create_graph();
         let graphs = &mut self.state.graphs;
         let mut copy =
-            |node: u64| graphs.nodes.add(Node { graph, cloned_from: Some(node), ..graphs.nodes[node].clone() });
-        let copies: Vec<u64> = originals.iter().map(|&node| copy(node)).collect();
-        let copy_of: FxHashMap<u64, u64> = originals.into_iter().zip(copies.iter().copied()).collect();
+            |node: NodeHandle| graphs.nodes.add(Node { graph, cloned_from: Some(node), ..graphs.nodes[node].clone() });
+        let copies: Vec<NodeHandle> = originals.iter().map(|&node| copy(node)).collect();
+        let copy_of: FxHashMap<NodeHandle, NodeHandle> = originals.into_iter().zip(copies.iter().copied()).collect();
         for &node in &copies {
-            graphs.nodes[node].dependencies.nodes.iter_mut().for_each(|dependency| *dependency = copy_of[dependency]);
+            for dependency in &mut graphs.nodes[node].dependencies.nodes {
+                *dependency = copy_of[dependency];
+            }
         }
         graphs.graphs[graph] = Graph { nodes: copies, references: graphs.graphs[original].references.clone() };
         Ok(graph)
     }
 
-    pub fn find_in_clone(&self, original: u64, clone: u64) -> Result<u64> {
-        let is_copy = |&node: &u64| self.state.graphs.nodes[node].cloned_from == Some(original);
+    pub fn find_in_clone(&self, original: NodeHandle, clone: GraphHandle) -> Result<NodeHandle> {
+        let is_copy = |&node: &NodeHandle| self.state.graphs.nodes[node].cloned_from == Some(original);
         self.graph_nodes(clone)?.into_iter().find(is_copy).ok_or_else(|| Error::bad_argument("originalNode"))
     }
 
-    pub fn add_node(&mut self, graph: u64, dependencies: Dependencies, work: Work) -> Result<u64> {
+    pub fn add_node(&mut self, graph: GraphHandle, dependencies: Dependencies, work: Work) -> Result<NodeHandle> {
         self.state.graphs.add_node(graph, dependencies, Arc::new(Task::new(work, self.call)))
     }
 
-    pub fn destroy_node(&mut self, node: u64) -> Result {
+    pub fn destroy_node(&mut self, node: NodeHandle) -> Result {
         self.state.graphs.require_no_memory_nodes(self.state.graphs.nodes.get(node)?.graph)?;
         let Graphs { graphs, nodes, .. } = &mut self.state.graphs;
         let members = &mut graphs[nodes.destroy(node, self.call, self.runtime.reporter)?.graph].nodes;
@@ -177,52 +181,52 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub fn node_work(&self, node: u64) -> Result<Work> {
+    pub fn node_work(&self, node: NodeHandle) -> Result<Work> {
         Ok(self.state.graphs.nodes.get(node)?.task.work.clone())
     }
 
-    pub fn set_node_work(&mut self, node: u64, work: Work) -> Result {
+    pub fn set_node_work(&mut self, node: NodeHandle, work: Work) -> Result {
         let old = self.state.graphs.nodes.get(node)?.task.clone();
         self.state.graphs.nodes[node].task = self.successor(&old, work)?;
         Ok(())
     }
 
-    pub fn graph_nodes(&self, graph: u64) -> Result<Vec<u64>> {
+    pub fn graph_nodes(&self, graph: GraphHandle) -> Result<Vec<NodeHandle>> {
         Ok(self.state.graphs.graphs.get(graph)?.nodes.clone())
     }
 
-    pub fn node_dependencies(&self, node: u64) -> Result<Dependencies> {
+    pub fn node_dependencies(&self, node: NodeHandle) -> Result<Dependencies> {
         Ok(self.state.graphs.nodes.get(node)?.dependencies.clone())
     }
 
-    pub fn node_dependents(&self, node: u64) -> Result<Dependencies> {
+    pub fn node_dependents(&self, node: NodeHandle) -> Result<Dependencies> {
         let edges = self.graph_edges(self.state.graphs.nodes.get(node)?.graph)?;
         Ok(edges.into_iter().filter(|&(from, ..)| from == node).map(|(_, to, data)| (to, data)).collect())
     }
 
     /// The earlier node, the later one, and the edge's data.
-    pub fn graph_edges(&self, graph: u64) -> Result<Vec<(u64, u64, u64)>> {
+    pub fn graph_edges(&self, graph: GraphHandle) -> Result<Vec<(NodeHandle, NodeHandle, u64)>> {
         let edges_to =
-            |to: u64| self.state.graphs.nodes[to].dependencies.iter().map(move |(from, data)| (from, to, data));
+            |to: NodeHandle| self.state.graphs.nodes[to].dependencies.iter().map(move |(from, data)| (from, to, data));
         Ok(self.graph_nodes(graph)?.into_iter().flat_map(edges_to).collect())
     }
 
-    /// For Graphviz. A node is labelled with its kernel, or else with the call that made it.
-    pub fn graph_as_dot(&self, graph: u64) -> Result<String> {
+    /// The graph as text for Graphviz. A node is labelled with its kernel, or else with the call that made it.
+    pub fn graph_as_dot(&self, graph: GraphHandle) -> Result<String> {
         let nodes = self.graph_nodes(graph)?.into_iter().map(|node| match &*self.state.graphs.nodes[node].task {
-            Task { work: Work::Launch(launch), .. } => format!("  {node} [label={:?}];\n", launch.name),
-            Task { call, .. } => format!("  {node} [label={call:?}];\n"),
+            Task { work: Work::Launch(launch), .. } => format!("  {} [label={:?}];\n", node.0, launch.name),
+            Task { call, .. } => format!("  {} [label={call:?}];\n", node.0),
         });
-        let edges = self.graph_edges(graph)?.into_iter().map(|(from, to, _)| format!("  {from} -> {to};\n"));
+        let edges = self.graph_edges(graph)?.into_iter().map(|(from, to, _)| format!("  {} -> {};\n", from.0, to.0));
         Ok(format!("digraph {{\n{}}}\n", nodes.chain(edges).collect::<String>()))
     }
 
-    pub fn add_edge(&mut self, graph: u64, from: u64, to: u64, data: u64) -> Result {
+    pub fn add_edge(&mut self, graph: GraphHandle, from: NodeHandle, to: NodeHandle, data: u64) -> Result {
         self.state.graphs.check_members(graph, &[from, to])?;
         Error::require(from != to && self.state.graphs.nodes[to].dependencies.add(from, data), "from")
     }
 
-    pub fn remove_edge(&mut self, graph: u64, from: u64, to: u64) -> Result {
+    pub fn remove_edge(&mut self, graph: GraphHandle, from: NodeHandle, to: NodeHandle) -> Result {
         self.state.graphs.check_members(graph, &[from, to])?;
         self.state.graphs.require_no_memory_nodes(graph)?;
         Error::require(self.state.graphs.nodes[to].dependencies.remove(from), "from")

@@ -1,7 +1,7 @@
 //! The program's own resources, which live for as long as it or a graph holds a reference.
 
 use crate::Session;
-use crate::handles::fresh_handle;
+use crate::handles::{GraphHandle, Handle, UserObjectHandle};
 use rules::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Weak};
@@ -18,18 +18,22 @@ impl Drop for UserObject {
 }
 
 /// One holder's references, with their number, by handle.
-pub(super) type References = FxHashMap<u64, (Arc<UserObject>, u64)>;
+pub(super) type References = FxHashMap<UserObjectHandle, (Arc<UserObject>, u64)>;
 
 #[derive(Default)]
 pub(super) struct UserObjects {
-    all: FxHashMap<u64, Weak<UserObject>>,
+    all: FxHashMap<UserObjectHandle, Weak<UserObject>>,
     of_program: References,
 }
 
 impl Session<'_> {
-    pub fn create_user_object(&mut self, destroy: impl FnOnce() + Send + Sync + 'static, count: u32) -> Result<u64> {
+    pub fn create_user_object(
+        &mut self,
+        destroy: impl FnOnce() + Send + Sync + 'static,
+        count: u32,
+    ) -> Result<UserObjectHandle> {
         Error::require(count > 0, "initialRefcount")?;
-        let (handle, object) = (fresh_handle(), Arc::new(UserObject(Some(Box::new(destroy)))));
+        let (handle, object) = (UserObjectHandle::fresh(), Arc::new(UserObject(Some(Box::new(destroy)))));
         let objects = &mut self.state.graphs.user_objects;
         objects.all.retain(|_, object| object.strong_count() > 0);
         objects.all.insert(handle, Arc::downgrade(&object));
@@ -37,8 +41,8 @@ impl Session<'_> {
         Ok(handle)
     }
 
-    /// Those of a graph, or else of the program.
-    fn references(&mut self, graph: Option<u64>) -> Result<&mut References> {
+    /// The references that a graph holds, or without a graph those of the program.
+    fn references(&mut self, graph: Option<GraphHandle>) -> Result<&mut References> {
         let graphs = &mut self.state.graphs;
         Ok(match graph {
             Some(graph) => &mut graphs.graphs.get_mut(graph)?.references,
@@ -46,7 +50,7 @@ impl Session<'_> {
         })
     }
 
-    pub fn retain_user_object(&mut self, handle: u64, graph: Option<u64>, count: u32) -> Result {
+    pub fn retain_user_object(&mut self, handle: UserObjectHandle, graph: Option<GraphHandle>, count: u32) -> Result {
         Error::require(count > 0, "count")?;
         let object = self.state.graphs.user_objects.all.get(&handle).and_then(Weak::upgrade);
         let object = object.ok_or_else(|| Error::bad_argument("object"))?;
@@ -54,7 +58,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub fn release_user_object(&mut self, handle: u64, graph: Option<u64>, count: u32) -> Result {
+    pub fn release_user_object(&mut self, handle: UserObjectHandle, graph: Option<GraphHandle>, count: u32) -> Result {
         let references = self.references(graph)?;
         let (_, held) = references.get_mut(&handle).ok_or_else(|| Error::bad_argument("object"))?;
         *held = held.checked_sub(count.into()).ok_or_else(|| Error::bad_argument("count"))?;

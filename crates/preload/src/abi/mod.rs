@@ -13,7 +13,7 @@ pub(crate) use transfers::transfers;
 pub use transfers::{Describe, FromWords, NamedMemory, Queue};
 
 use crate::process::{self, Process};
-use backend_cpu::{Session, Subject};
+use backend_cpu::{Session, StreamHandle, Subject};
 use findings::FatalError;
 use host::Call;
 use last_error::RuntimeCopy;
@@ -73,7 +73,7 @@ pub const fn public_name(symbol: &str) -> &str {
 pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, body: &dyn Fn(&Call) -> Result) -> u32 {
     let api = if name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     let call = Call::new(name, api, per_thread, &Process);
-    let run = || crate::spare_stack::with_room(|| body(&call).err().map(|error| settle(&call, error)));
+    let run = || crate::spare_stack::with_room(|| body(&call).err().map(|error| report_failure(&call, error)));
     let Some(code) = crate::python::with_lines_noted(&call, run) else { return 0 };
     if let Some(copy) = copy.filter(|_| api == Api::Runtime && code != Code::NOT_READY) {
         copy.set_last_error(code.0);
@@ -82,7 +82,7 @@ pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, bo
 }
 
 /// Reports a failure, and returns the code for the program unless the run must stop.
-pub fn settle(call: &Call, error: Error) -> Code {
+pub fn report_failure(call: &Call, error: Error) -> Code {
     let reporter = process::reporter();
     let fatal = match error {
         Error::Consequence(code) => return code,
@@ -106,7 +106,7 @@ pub fn settle(call: &Call, error: Error) -> Code {
 pub trait Served {
     fn enter(&self) -> Result<Session<'_>>;
     fn enter_for(&self, subject: Subject) -> Result<Session<'_>>;
-    fn on_stream(&self, stream: u64) -> Result<Session<'_>>;
+    fn on_stream(&self, stream: StreamHandle) -> Result<Session<'_>>;
     fn lock(&self) -> Result<Session<'_>>;
     fn device(&self, device: i32) -> Result<u32>;
     fn is_driver(&self) -> bool;
@@ -121,7 +121,7 @@ impl Served for Call {
         process::runtime().enter_for(self, subject)
     }
 
-    fn on_stream(&self, stream: u64) -> Result<Session<'_>> {
+    fn on_stream(&self, stream: StreamHandle) -> Result<Session<'_>> {
         self.enter_for(Subject::Stream(stream))
     }
 

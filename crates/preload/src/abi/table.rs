@@ -54,7 +54,7 @@ pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
     let refusal = refusal_of(symbol).filter(|_| symbol != SELF_SUFFICIENT)?;
     let legacy_name = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
     let name = legacy_name.unwrap_or(symbol);
-    let older = (flavor == Flavor::Runtime12).then(|| ENTRIES.get(&*format!("{name}__12"))).flatten();
+    let older = if flavor == Flavor::Runtime12 { ENTRIES.get(&*format!("{name}__12")) } else { None };
     Some(match older.or_else(|| ENTRIES.get(name)) {
         Some(entry) => entry.addresses[usize::from(legacy_name.is_some())],
         None => refusal,

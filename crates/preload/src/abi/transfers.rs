@@ -1,10 +1,11 @@
 //! Copies and fills, each declared once for both back ends.
 //!
 //! A declaration turns the C arguments into a [`Request`], which gives the call's ranges, and a [`Blocking`], which
-//! gives its stream. The virtual GPU carries the request out. On a real one it is checked, and the driver does the work.
+//! gives its stream. The virtual GPU carries the request out. On a real GPU the request is checked, and the driver does
+//! the work.
 
 use super::Served;
-use backend_cpu::Session;
+use backend_cpu::{ArrayHandle, Session, StreamHandle};
 use host::Call;
 use rules::Result;
 use rules::transfers::{Blocking, Extent, Request, Side};
@@ -13,8 +14,8 @@ use rules::transfers::{Blocking, Extent, Request, Side};
 pub trait NamedMemory {
     fn symbol(&mut self, symbol: u64, offset: u64) -> Result<Side>;
     /// The position and the extent count the width in bytes.
-    fn array(&self, array: u64, position: [u64; 3], extent: Extent) -> Result<Side>;
-    fn element_bytes(&self, array: u64) -> Result<u64>;
+    fn array(&self, array: ArrayHandle, position: [u64; 3], extent: Extent) -> Result<Side>;
+    fn element_bytes(&self, array: ArrayHandle) -> Result<u64>;
 }
 
 pub type Describe<'a> = &'a dyn Fn(&mut dyn NamedMemory) -> Result<Request>;
@@ -57,7 +58,7 @@ macro_rules! transfers {
         }
         // Only the Runtime API passes structures by value, and its calls reach a real GPU through the Driver API.
         let has_only_words = [$(size_of::<$type>()),*].iter().all(|&size| size <= size_of::<u64>());
-        has_only_words.then_some(from_words as $crate::abi::FromWords)
+        if has_only_words { Some(from_words as $crate::abi::FromWords) } else { None }
     }};
 }
 pub(crate) use transfers;
@@ -67,11 +68,11 @@ impl NamedMemory for Session<'_> {
         self.symbol_side(symbol, offset)
     }
 
-    fn array(&self, array: u64, position: [u64; 3], extent: Extent) -> Result<Side> {
+    fn array(&self, array: ArrayHandle, position: [u64; 3], extent: Extent) -> Result<Side> {
         self.array_side(array, position, extent)
     }
 
-    fn element_bytes(&self, array: u64) -> Result<u64> {
+    fn element_bytes(&self, array: ArrayHandle) -> Result<u64> {
         Ok(self.array_layout(array)?.format.bytes())
     }
 }
@@ -81,7 +82,7 @@ impl Queue for Call {
     fn submit(&self, blocking: Blocking, describe: Describe<'_>) -> Result {
         let mut session = match blocking {
             Blocking::Synchronous => self.enter()?,
-            Blocking::OnStream(stream) => self.on_stream(stream)?,
+            Blocking::OnStream(stream) => self.on_stream(StreamHandle(stream))?,
         };
         let request = describe(&mut session)?;
         session.transfer(request, blocking)

@@ -2,7 +2,7 @@
 
 use super::shaped_copies::Triple;
 use crate::abi::{Bits, In, Out, Served, api};
-use backend_cpu::{ArrayLayout, ChannelKind, ElementFormat, Subject};
+use backend_cpu::{ArrayHandle, ArrayLayout, ChannelKind, ElementFormat, Subject};
 use host::Call;
 use rules::options::ARRAY;
 use rules::{Code, Error, Result};
@@ -85,45 +85,44 @@ pub extern "C" fn create_channel_description(x: u32, y: u32, z: u32, w: u32, kin
     Channels { bits: [x, y, z, w], kind }
 }
 
-fn create(call: &Call, array: Out<u64>, format: ElementFormat, size: [u64; 3], flags: u32) -> Result {
+fn create(call: &Call, array: Out<ArrayHandle>, format: ElementFormat, size: [u64; 3], flags: u32) -> Result {
     array.make(|| call.enter()?.create_array(ArrayLayout { format, size, flags }))
 }
 
 api! {
-    fn cudaMallocArray(call, array: Out<u64>, channels: In<Channels>, width: u64, height: u64, flags: Bits) {
+    fn cudaMallocArray(call, array: Out<ArrayHandle>, channels: In<Channels>, width: u64, height: u64, flags: Bits) {
         create(call, array, channels.get()?.format()?, [width, height, 0], flags.of(&ARRAY)?)
     }
-    fn cudaMalloc3DArray(call, array: Out<u64>, channels: In<Channels>, size: Triple, flags: Bits) {
+    fn cudaMalloc3DArray(call, array: Out<ArrayHandle>, channels: In<Channels>, size: Triple, flags: Bits) {
         create(call, array, channels.get()?.format()?, size.0, flags.of(&ARRAY)?)
     }
-    fn cuArrayCreate_v2(call, array: Out<u64>, descriptor: In<Descriptor2d>) {
+    fn cuArrayCreate_v2(call, array: Out<ArrayHandle>, descriptor: In<Descriptor2d>) {
         let Descriptor2d { size: [width, height], format } = descriptor.get()?;
         create(call, array, format.format()?, [width, height, 0], 0)
     }
-    fn cuArray3DCreate_v2(call, array: Out<u64>, descriptor: In<Descriptor3d<Bits>>) {
+    fn cuArray3DCreate_v2(call, array: Out<ArrayHandle>, descriptor: In<Descriptor3d<Bits>>) {
         let Descriptor3d { size, format, flags } = descriptor.get()?;
         create(call, array, format.format()?, size, flags.of(&ARRAY)?)
     }
-    fn cudaFreeArray | cuArrayDestroy(call, array: u64) {
-        let mut session = call.enter_for(Subject::Independent)?;
-        if array == 0 && !call.is_driver() { Ok(()) } else { session.destroy_array(array) }
+    fn cudaFreeArray | cuArrayDestroy(call, array: ArrayHandle) {
+        call.enter_for(Subject::Independent)?.destroy_array(array)
     }
-    fn cudaGetChannelDesc(call, channels: Out<Channels>, array: u64) {
+    fn cudaGetChannelDesc(call, channels: Out<Channels>, array: ArrayHandle) {
         channels.set(Channels::of(call.enter_for(Subject::Independent)?.array_layout(array)?.format))
     }
-    fn cudaArrayGetInfo(call, channels: Out<Channels>, size: Out<[u64; 3]>, flags: Out<u32>, array: u64) {
+    fn cudaArrayGetInfo(call, channels: Out<Channels>, size: Out<[u64; 3]>, flags: Out<u32>, array: ArrayHandle) {
         let layout = call.enter_for(Subject::Independent)?.array_layout(array)?;
         channels.offer(Channels::of(layout.format));
         size.offer(layout.size);
         flags.offer(layout.flags);
         Ok(())
     }
-    fn cuArrayGetDescriptor_v2(call, descriptor: Out<Descriptor2d>, array: u64) {
+    fn cuArrayGetDescriptor_v2(call, descriptor: Out<Descriptor2d>, array: ArrayHandle) {
         let session = call.enter_for(Subject::Independent)?;
         let ArrayLayout { format, size: [width, height, _], .. } = session.array_layout(array)?;
         descriptor.set(Descriptor2d { size: [width, height], format: DriverFormat::of(format) })
     }
-    fn cuArray3DGetDescriptor_v2(call, descriptor: Out<Descriptor3d<u32>>, array: u64) {
+    fn cuArray3DGetDescriptor_v2(call, descriptor: Out<Descriptor3d<u32>>, array: ArrayHandle) {
         let ArrayLayout { format, size, flags } = call.enter_for(Subject::Independent)?.array_layout(array)?;
         descriptor.set(Descriptor3d { size, format: DriverFormat::of(format), flags })
     }

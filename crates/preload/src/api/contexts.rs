@@ -1,7 +1,7 @@
 //! The current device and context, and their settings.
 
 use crate::abi::{Bits, Choice, In, Out, Redundant, Served, api};
-use backend_cpu::Subject;
+use backend_cpu::{ContextHandle, Subject};
 use host::Call;
 use rules::options::{self, CONTEXT, DEVICE_FLAGS_ARE_VALID, LIMIT, NO_FLAGS};
 use rules::{Error, Result};
@@ -9,11 +9,11 @@ use rules::{Error, Result};
 const API_VERSION: u32 = 3020;
 const FOUR_BYTE_BANKS: u32 = 1;
 
-fn create(call: &Call, context: Out<u64>, flags: Bits, device: i32) -> Result {
+fn create(call: &Call, context: Out<ContextHandle>, flags: Bits, device: i32) -> Result {
     context.make(|| call.lock()?.create_context(call.device(device)?, flags.of(&CONTEXT)?))
 }
 
-fn set_peer_context(call: &Call, peer: u64, is_enabled: bool) -> Result {
+fn set_peer_context(call: &Call, peer: ContextHandle, is_enabled: bool) -> Result {
     let mut session = call.enter()?;
     let device = session.device_of(peer)?;
     session.set_peer_access(device, is_enabled)
@@ -33,9 +33,9 @@ api! {
         Ok(())
     }
     fn cudaGetDevice | cuCtxGetDevice(call, device: Out<u32>) {
-        device.set(call.lock()?.device_of(0)?)
+        device.set(call.lock()?.device_of(ContextHandle::NULL)?)
     }
-    fn cuCtxGetDevice_v2(call, device: Out<u32>, context: u64) {
+    fn cuCtxGetDevice_v2(call, device: Out<u32>, context: ContextHandle) {
         device.set(call.lock()?.device_of(context)?)
     }
     fn cudaSetDeviceFlags | cuCtxSetFlags(call, flags: Bits) {
@@ -50,9 +50,9 @@ api! {
         flags.set(call.enter()?.device_flags())
     }
     fn cudaDeviceSynchronize | cudaThreadSynchronize | cuCtxSynchronize(call) {
-        call.enter()?.synchronize_context(0)
+        call.enter()?.synchronize_context(ContextHandle::NULL)
     }
-    fn cuCtxSynchronize_v2(call, context: u64) {
+    fn cuCtxSynchronize_v2(call, context: ContextHandle) {
         call.enter_for(Subject::Context(context))?.synchronize_context(context)
     }
     fn cudaDeviceReset | cudaThreadExit(call) {
@@ -86,50 +86,50 @@ api! {
     fn cudaDeviceDisablePeerAccess(call, peer: i32) {
         call.enter()?.set_peer_access(call.device(peer)?, false)
     }
-    fn cuCtxEnablePeerAccess(call, peer: u64, flags: Bits) {
+    fn cuCtxEnablePeerAccess(call, peer: ContextHandle, flags: Bits) {
         flags.of(&NO_FLAGS)?;
         set_peer_context(call, peer, true)
     }
-    fn cuCtxDisablePeerAccess(call, peer: u64) {
+    fn cuCtxDisablePeerAccess(call, peer: ContextHandle) {
         set_peer_context(call, peer, false)
     }
 
-    fn cuCtxCreate | cuCtxCreate_v2(call, context: Out<u64>, flags: Bits, device: i32) {
+    fn cuCtxCreate | cuCtxCreate_v2(call, context: Out<ContextHandle>, flags: Bits, device: i32) {
         create(call, context, flags, device)
     }
-    fn cuCtxCreate_v3(call, context: Out<u64>, _affinities: Redundant, count: i32, flags: Bits, device: i32) {
+    fn cuCtxCreate_v3(call, context: Out<ContextHandle>, _affinities: Redundant, count: i32, flags: Bits, device: i32) {
         if count != 0 { Err(Error::Unsupported("execution affinity")) } else { create(call, context, flags, device) }
     }
-    fn cuCtxCreate_v4(call, context: Out<u64>, parameters: In<[u64; 3]>, flags: Bits, device: i32) {
+    fn cuCtxCreate_v4(call, context: Out<ContextHandle>, parameters: In<[u64; 3]>, flags: Bits, device: i32) {
         match parameters.get() {
             Ok([0, _, 0]) | Err(_) => create(call, context, flags, device),
             Ok(_) => Err(Error::Unsupported("execution affinity or graphics sharing")),
         }
     }
-    fn cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach(call, context: u64) {
+    fn cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach(call, context: ContextHandle) {
         call.lock()?.destroy_context(context)
     }
-    fn cuCtxGetCurrent(call, context: Out<u64>) {
+    fn cuCtxGetCurrent(call, context: Out<ContextHandle>) {
         context.set(call.lock()?.current_context())
     }
-    fn cuCtxSetCurrent(call, context: u64) {
+    fn cuCtxSetCurrent(call, context: ContextHandle) {
         call.lock()?.set_context(context)
     }
-    fn cuCtxPushCurrent | cuCtxPushCurrent_v2(call, context: u64) {
+    fn cuCtxPushCurrent | cuCtxPushCurrent_v2(call, context: ContextHandle) {
         call.lock()?.push_context(context)
     }
-    fn cuCtxPopCurrent | cuCtxPopCurrent_v2(call, context: Out<u64>) {
+    fn cuCtxPopCurrent | cuCtxPopCurrent_v2(call, context: Out<ContextHandle>) {
         context.offer(call.lock()?.pop_context()?);
         Ok(())
     }
-    fn cuCtxGetApiVersion(call, context: u64, version: Out<u32>) {
+    fn cuCtxGetApiVersion(call, context: ContextHandle, version: Out<u32>) {
         call.lock()?.device_of(context)?;
         version.set(API_VERSION)
     }
-    fn cuCtxGetId(call, context: u64, id: Out<u64>) {
+    fn cuCtxGetId(call, context: ContextHandle, id: Out<u64>) {
         id.set(call.lock()?.context_id(context)?)
     }
-    fn cuDevicePrimaryCtxRetain(call, context: Out<u64>, device: i32) {
+    fn cuDevicePrimaryCtxRetain(call, context: Out<ContextHandle>, device: i32) {
         context.make(|| Ok(call.lock()?.retain_primary(call.device(device)?)))
     }
     fn cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(call, device: i32) {

@@ -2,6 +2,7 @@
 
 use super::managed::MemLocation;
 use crate::abi::{Bits, Choice, In, NamedMemory, Out, Queue, Redundant, transfers};
+use backend_cpu::StreamHandle;
 use rules::options::{self, FIRST_WRITE_VALUE, NO_FLAGS, NO_MEMORY_BARRIER};
 use rules::transfers::Blocking::{self, OnStream, Synchronous};
 use rules::transfers::{Fill, Request, Side, Transfer};
@@ -106,9 +107,9 @@ fn rows_of<T: Into<u64>>(to: u64, pitch: u64, value: T, [count, rows]: [u64; 2])
     Fill { to, extent: [count.saturating_mul(element), rows, 1], value: value.into(), element }
 }
 
-fn write_value(queue: &dyn Queue, stream: u64, to: u64, value: impl Into<u64>, flags: u32) -> Result {
+fn write_value(queue: &dyn Queue, stream: StreamHandle, to: u64, value: impl Into<u64>, flags: u32) -> Result {
     let (fill, has_fence) = (rows_of(to, 0, value, [1, 1]), flags & NO_MEMORY_BARRIER == 0);
-    queue.submit(OnStream(stream), &|_| Ok(Request::Word { fill, has_fence }))
+    queue.submit(OnStream(stream.0), &|_| Ok(Request::Word { fill, has_fence }))
 }
 
 /// Each of `attributes` holds from the copy that `starts` gives for it.
@@ -117,7 +118,7 @@ fn copy_batch(
     [to, from, lens]: [&[u64]; 3],
     attributes: &[BatchAttributes],
     starts: &[usize],
-    stream: u64,
+    stream: StreamHandle,
 ) -> Result {
     let ends = starts.iter().copied().skip(1).chain([lens.len()]);
     Error::require(
@@ -135,66 +136,68 @@ fn copy_batch(
             copies.push((linear(to[at], from[at], lens[at], Kind::INFERRED)?, is_read_now));
         }
     }
-    queue.submit(OnStream(stream), &|_| Ok(Request::Batch(copies.clone())))
+    queue.submit(OnStream(stream.0), &|_| Ok(Request::Batch(copies.clone())))
 }
 
 transfers! {
     fn cudaMemcpy(queue, to: u64, from: u64, len: u64, kind: Kind) {
         copy(queue, to, from, len, kind, Synchronous)
     }
-    fn cudaMemcpyAsync(queue, to: u64, from: u64, len: u64, kind: Kind, stream: u64) {
-        copy(queue, to, from, len, kind, OnStream(stream))
+    fn cudaMemcpyAsync(queue, to: u64, from: u64, len: u64, kind: Kind, stream: StreamHandle) {
+        copy(queue, to, from, len, kind, OnStream(stream.0))
     }
     fn cuMemcpy(queue, to: u64, from: u64, len: u64) {
         copy(queue, to, from, len, Kind::INFERRED, Synchronous)
     }
-    fn cuMemcpyAsync(queue, to: u64, from: u64, len: u64, stream: u64) {
-        copy(queue, to, from, len, Kind::INFERRED, OnStream(stream))
+    fn cuMemcpyAsync(queue, to: u64, from: u64, len: u64, stream: StreamHandle) {
+        copy(queue, to, from, len, Kind::INFERRED, OnStream(stream.0))
     }
     fn cuMemcpyHtoD_v2(queue, to: u64, from: u64, len: u64) {
         copy(queue, to, from, len, Kind::TO_DEVICE, Synchronous)
     }
-    fn cuMemcpyHtoDAsync_v2(queue, to: u64, from: u64, len: u64, stream: u64) {
-        copy(queue, to, from, len, Kind::TO_DEVICE, OnStream(stream))
+    fn cuMemcpyHtoDAsync_v2(queue, to: u64, from: u64, len: u64, stream: StreamHandle) {
+        copy(queue, to, from, len, Kind::TO_DEVICE, OnStream(stream.0))
     }
     fn cuMemcpyDtoH_v2(queue, to: u64, from: u64, len: u64) {
         copy(queue, to, from, len, Kind::TO_HOST, Synchronous)
     }
-    fn cuMemcpyDtoHAsync_v2(queue, to: u64, from: u64, len: u64, stream: u64) {
-        copy(queue, to, from, len, Kind::TO_HOST, OnStream(stream))
+    fn cuMemcpyDtoHAsync_v2(queue, to: u64, from: u64, len: u64, stream: StreamHandle) {
+        copy(queue, to, from, len, Kind::TO_HOST, OnStream(stream.0))
     }
     fn cuMemcpyDtoD_v2(queue, to: u64, from: u64, len: u64) {
         copy(queue, to, from, len, Kind::ON_DEVICE, Synchronous)
     }
-    fn cuMemcpyDtoDAsync_v2(queue, to: u64, from: u64, len: u64, stream: u64) {
-        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+    fn cuMemcpyDtoDAsync_v2(queue, to: u64, from: u64, len: u64, stream: StreamHandle) {
+        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream.0))
     }
     fn cudaMemcpyPeer(queue, to: u64, to_device: i32, from: u64, from_device: i32, len: u64) {
         queue.check_device(to_device).and(queue.check_device(from_device))?;
         copy(queue, to, from, len, Kind::ON_DEVICE, Synchronous)
     }
-    fn cudaMemcpyPeerAsync(queue, to: u64, to_device: i32, from: u64, from_device: i32, len: u64, stream: u64) {
+    fn cudaMemcpyPeerAsync(
+        queue, to: u64, to_device: i32, from: u64, from_device: i32, len: u64, stream: StreamHandle,
+    ) {
         queue.check_device(to_device).and(queue.check_device(from_device))?;
-        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream.0))
     }
     fn cuMemcpyPeer(queue, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64) {
         copy(queue, to, from, len, Kind::ON_DEVICE, Synchronous)
     }
     fn cuMemcpyPeerAsync(
-        queue, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64, stream: u64,
+        queue, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64, stream: StreamHandle,
     ) {
-        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream))
+        copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream.0))
     }
     fn cudaMemcpyBatchAsync | cuMemcpyBatchAsync_v2(
         queue, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
-        starts: In<usize>, kinds: usize, stream: u64,
+        starts: In<usize>, kinds: usize, stream: StreamHandle,
     ) {
         let copies = [to.slice(count)?, from.slice(count)?, lens.slice(count)?];
         copy_batch(queue, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
     }
     fn cudaMemcpyBatchAsync__12 | cuMemcpyBatchAsync(
         queue, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
-        starts: In<usize>, kinds: usize, failed: Out<usize>, stream: u64,
+        starts: In<usize>, kinds: usize, failed: Out<usize>, stream: StreamHandle,
     ) {
         // This value blames no one copy.
         failed.offer(usize::MAX);
@@ -204,44 +207,44 @@ transfers! {
     fn cudaMemcpyToSymbol(queue, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) {
         copy_with(queue, Synchronous, |memory| to_symbol(memory, symbol, from, len, offset, kind))
     }
-    fn cudaMemcpyToSymbolAsync(queue, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind, stream: u64) {
-        copy_with(queue, OnStream(stream), |memory| to_symbol(memory, symbol, from, len, offset, kind))
+    fn cudaMemcpyToSymbolAsync(queue, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind, stream: StreamHandle) {
+        copy_with(queue, OnStream(stream.0), |memory| to_symbol(memory, symbol, from, len, offset, kind))
     }
     fn cudaMemcpyFromSymbol(queue, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind) {
         copy_with(queue, Synchronous, |memory| from_symbol(memory, to, symbol, len, offset, kind))
     }
-    fn cudaMemcpyFromSymbolAsync(queue, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind, stream: u64) {
-        copy_with(queue, OnStream(stream), |memory| from_symbol(memory, to, symbol, len, offset, kind))
+    fn cudaMemcpyFromSymbolAsync(queue, to: u64, symbol: u64, len: u64, offset: u64, kind: Kind, stream: StreamHandle) {
+        copy_with(queue, OnStream(stream.0), |memory| from_symbol(memory, to, symbol, len, offset, kind))
     }
 
     fn cudaMemset | cuMemsetD8_v2(queue, to: u64, value: u32, len: u64) {
         fill(queue, to, 0, value as u8, [len, 1], Synchronous)
     }
-    fn cudaMemsetAsync | cuMemsetD8Async(queue, to: u64, value: u32, len: u64, stream: u64) {
-        fill(queue, to, 0, value as u8, [len, 1], OnStream(stream))
+    fn cudaMemsetAsync | cuMemsetD8Async(queue, to: u64, value: u32, len: u64, stream: StreamHandle) {
+        fill(queue, to, 0, value as u8, [len, 1], OnStream(stream.0))
     }
     fn cuMemsetD16_v2(queue, to: u64, value: u32, count: u64) {
         fill(queue, to, 0, value as u16, [count, 1], Synchronous)
     }
-    fn cuMemsetD16Async(queue, to: u64, value: u32, count: u64, stream: u64) {
-        fill(queue, to, 0, value as u16, [count, 1], OnStream(stream))
+    fn cuMemsetD16Async(queue, to: u64, value: u32, count: u64, stream: StreamHandle) {
+        fill(queue, to, 0, value as u16, [count, 1], OnStream(stream.0))
     }
     fn cuMemsetD32_v2(queue, to: u64, value: u32, count: u64) {
         fill(queue, to, 0, value, [count, 1], Synchronous)
     }
-    fn cuMemsetD32Async(queue, to: u64, value: u32, count: u64, stream: u64) {
-        fill(queue, to, 0, value, [count, 1], OnStream(stream))
+    fn cuMemsetD32Async(queue, to: u64, value: u32, count: u64, stream: StreamHandle) {
+        fill(queue, to, 0, value, [count, 1], OnStream(stream.0))
     }
-    fn cuStreamWriteValue32(queue, stream: u64, to: u64, value: u32, flags: Bits) {
+    fn cuStreamWriteValue32(queue, stream: StreamHandle, to: u64, value: u32, flags: Bits) {
         write_value(queue, stream, to, value, flags.of(&FIRST_WRITE_VALUE)?)
     }
-    fn cuStreamWriteValue32_v2(queue, stream: u64, to: u64, value: u32, flags: Bits) {
+    fn cuStreamWriteValue32_v2(queue, stream: StreamHandle, to: u64, value: u32, flags: Bits) {
         write_value(queue, stream, to, value, flags.of(&NO_FLAGS)?)
     }
-    fn cuStreamWriteValue64(queue, stream: u64, to: u64, value: u64, flags: Bits) {
+    fn cuStreamWriteValue64(queue, stream: StreamHandle, to: u64, value: u64, flags: Bits) {
         write_value(queue, stream, to, value, flags.of(&FIRST_WRITE_VALUE)?)
     }
-    fn cuStreamWriteValue64_v2(queue, stream: u64, to: u64, value: u64, flags: Bits) {
+    fn cuStreamWriteValue64_v2(queue, stream: StreamHandle, to: u64, value: u64, flags: Bits) {
         write_value(queue, stream, to, value, flags.of(&NO_FLAGS)?)
     }
 }

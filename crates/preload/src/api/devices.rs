@@ -11,9 +11,6 @@ use rules::{Code, Error};
 pub const CUDA_12: i32 = 12090;
 pub const CUDA_13: i32 = 13000;
 const LAZY_LOADING: u32 = 2;
-/// Among `cudaDeviceP2PAttr`.
-const PERFORMANCE_RANK: u32 = 1;
-const HAS_ONLY_SOME_ATOMICS: u32 = 5;
 
 pub fn attribute(device: u32, attribute: Attribute) -> Option<i32> {
     if attribute == Attribute::PCI_BUS { Some(device as i32 + 1) } else { runtime().model.attribute(attribute) }
@@ -92,10 +89,8 @@ api! {
         can.set((call.device(device)? != call.device(peer)?).into())
     }
     fn cudaDeviceGetP2PAttribute | cuDeviceGetP2PAttribute(call, value: Out<i32>, id: Choice, device: i32, peer: i32) {
-        if call.device(device)? == call.device(peer)? {
-            return Err(Code::INVALID_DEVICE.into());
-        }
-        value.set((!matches!(id.of(&PEER_ATTRIBUTE)?, PERFORMANCE_RANK | HAS_ONLY_SOME_ATOMICS)).into())
+        let (device, peer) = (call.device(device)?, call.device(peer)?);
+        value.set(runtime().peer_attribute(id.of(&PEER_ATTRIBUTE)?, device, peer)?)
     }
     // As on hardware, these do nothing unless a profiler or a cache is there to notice.
     fn cudaProfilerStart | cudaProfilerStop | cuProfilerStart | cuProfilerStop | cudaCtxResetPersistingL2Cache

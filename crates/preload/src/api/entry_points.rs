@@ -66,7 +66,10 @@ fn exported_name(address: u64) -> Option<String> {
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(address as *const _, &mut info);
-        (!info.dli_sname.is_null()).then(|| public_name(&CStr::from_ptr(info.dli_sname).to_string_lossy()).into())
+        if info.dli_sname.is_null() {
+            return None;
+        }
+        Some(public_name(&CStr::from_ptr(info.dli_sname).to_string_lossy()).into())
     }
 }
 

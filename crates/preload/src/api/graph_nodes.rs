@@ -5,7 +5,7 @@ use super::launches::Arguments;
 use super::node_parameters::{AllocationNode, FillNode, HostNode, KernelNode, LibraryKernelNode, Target};
 use super::shaped_copies::{Copy3d, DriverCopy3d};
 use crate::abi::{In, Out, Redundant, Served, api};
-use backend_cpu::{KernelCall, Subject, Work};
+use backend_cpu::{ContextHandle, EventHandle, ExecHandle, GraphHandle, KernelCall, NodeHandle, Subject, Work};
 use host::Call;
 use rules::AttributeValue;
 use rules::options::NODE_ATTRIBUTE;
@@ -17,11 +17,12 @@ fn wrong_type() -> Error {
 }
 
 /// The Driver API names the function in its context, and the Runtime API what it was given.
-fn kernel_node(call: &Call, node: u64) -> Result<LibraryKernelNode> {
+fn kernel_node(call: &Call, node: NodeHandle) -> Result<LibraryKernelNode> {
     let mut session = call.lock()?;
     let Work::Launch(launch) = session.node_work(node)? else { return Err(wrong_type()) };
     let KernelCall { function: given, grid, block, dynamic_shared, .. } = launch.asked;
-    let (function, context) = if call.is_driver() { session.function_and_context_of(&launch) } else { (given, 0) };
+    let (function, context) =
+        if call.is_driver() { session.function_and_context_of(&launch) } else { (given, ContextHandle::NULL) };
     let arguments = Arguments { each: In::lend(launch.argument_addresses()).cast(), extra: In::NULL };
     let node = KernelNode { function, grid, block, dynamic_shared: dynamic_shared as u32, arguments };
     Ok(LibraryKernelNode { node, kernel: session.kernel_of(given), context })
@@ -29,63 +30,69 @@ fn kernel_node(call: &Call, node: u64) -> Result<LibraryKernelNode> {
 
 api! {
     fn cudaGraphAddNode__12 | cuGraphAddNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, parameters: Out<u8>,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, parameters: Out<u8>,
     ) {
         Target::new(node, graph, after, count).any(call, parameters)
     }
     fn cudaGraphAddNode | cudaGraphAddNode_v2 | cuGraphAddNode_v2(
-        call, node: Out<u64>, graph: u64, after: In<u64>, data: In<u64>, count: usize, parameters: Out<u8>,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, data: In<u64>, count: usize,
+        parameters: Out<u8>,
     ) {
         Target::New { node, graph, after, data, count }.any(call, parameters)
     }
-    fn cudaGraphNodeSetParams | cuGraphNodeSetParams(call, node: u64, parameters: Out<u8>) {
+    fn cudaGraphNodeSetParams | cuGraphNodeSetParams(call, node: NodeHandle, parameters: Out<u8>) {
         Target::Node(node).any(call, parameters)
     }
-    fn cudaGraphExecNodeSetParams | cuGraphExecNodeSetParams(call, exec: u64, node: u64, parameters: Out<u8>) {
+    fn cudaGraphExecNodeSetParams | cuGraphExecNodeSetParams(
+        call, exec: ExecHandle, node: NodeHandle, parameters: Out<u8>,
+    ) {
         Target::Step { exec, node }.any(call, parameters)
     }
-    fn cudaGraphNodeGetType | cuGraphNodeGetType(call, node: u64, kind: Out<u32>) {
+    fn cudaGraphNodeGetType | cuGraphNodeGetType(call, node: NodeHandle, kind: Out<u32>) {
         kind.set(call.lock()?.node_work(node)?.node_type())
     }
-    fn cudaGraphDestroyNode | cuGraphDestroyNode(call, node: u64) {
+    fn cudaGraphDestroyNode | cuGraphDestroyNode(call, node: NodeHandle) {
         call.lock()?.destroy_node(node)
     }
-    fn cudaGraphAddEmptyNode | cuGraphAddEmptyNode(call, node: Out<u64>, graph: u64, after: In<u64>, count: usize) {
+    fn cudaGraphAddEmptyNode | cuGraphAddEmptyNode(
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize,
+    ) {
         Target::new(node, graph, after, count).put(call, |_| Ok(Work::Nothing))
     }
 
     fn cudaGraphAddKernelNode | cuGraphAddKernelNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, kernel: In<KernelNode>,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, kernel: In<KernelNode>,
     ) {
         Target::new(node, graph, after, count).kernel(call, kernel)
     }
     fn cuGraphAddKernelNode_v2(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, kernel: In<LibraryKernelNode>,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize,
+        kernel: In<LibraryKernelNode>,
     ) {
         Target::new(node, graph, after, count).library_kernel(call, kernel)
     }
-    fn cudaGraphKernelNodeSetParams | cuGraphKernelNodeSetParams(call, node: u64, kernel: In<KernelNode>) {
+    fn cudaGraphKernelNodeSetParams | cuGraphKernelNodeSetParams(call, node: NodeHandle, kernel: In<KernelNode>) {
         Target::Node(node).kernel(call, kernel)
     }
-    fn cuGraphKernelNodeSetParams_v2(call, node: u64, kernel: In<LibraryKernelNode>) {
+    fn cuGraphKernelNodeSetParams_v2(call, node: NodeHandle, kernel: In<LibraryKernelNode>) {
         Target::Node(node).library_kernel(call, kernel)
     }
     fn cudaGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams(
-        call, exec: u64, node: u64, kernel: In<KernelNode>,
+        call, exec: ExecHandle, node: NodeHandle, kernel: In<KernelNode>,
     ) {
         Target::Step { exec, node }.kernel(call, kernel)
     }
-    fn cuGraphExecKernelNodeSetParams_v2(call, exec: u64, node: u64, kernel: In<LibraryKernelNode>) {
+    fn cuGraphExecKernelNodeSetParams_v2(call, exec: ExecHandle, node: NodeHandle, kernel: In<LibraryKernelNode>) {
         Target::Step { exec, node }.library_kernel(call, kernel)
     }
-    fn cudaGraphKernelNodeGetParams | cuGraphKernelNodeGetParams(call, node: u64, kernel: Out<KernelNode>) {
+    fn cudaGraphKernelNodeGetParams | cuGraphKernelNodeGetParams(call, node: NodeHandle, kernel: Out<KernelNode>) {
         kernel.set(kernel_node(call, node)?.node)
     }
-    fn cuGraphKernelNodeGetParams_v2(call, node: u64, kernel: Out<LibraryKernelNode>) {
+    fn cuGraphKernelNodeGetParams_v2(call, node: NodeHandle, kernel: Out<LibraryKernelNode>) {
         kernel.set(kernel_node(call, node)?)
     }
     fn cudaGraphKernelNodeSetAttribute | cuGraphKernelNodeSetAttribute(
-        call, node: u64, id: u32, value: In<AttributeValue>,
+        call, node: NodeHandle, id: u32, value: In<AttributeValue>,
     ) {
         let mut session = call.enter_for(Subject::Independent)?;
         let mut attributes = session.node_attributes(node)?;
@@ -93,95 +100,112 @@ api! {
         session.set_node_attributes(node, attributes)
     }
     fn cudaGraphKernelNodeGetAttribute | cuGraphKernelNodeGetAttribute(
-        call, node: u64, id: u32, value: Out<AttributeValue>,
+        call, node: NodeHandle, id: u32, value: Out<AttributeValue>,
     ) {
         value.set(call.lock()?.node_attributes(node)?.get(&NODE_ATTRIBUTE, id)?)
     }
-    fn cudaGraphKernelNodeCopyAttributes | cuGraphKernelNodeCopyAttributes(call, to: u64, from: u64) {
+    fn cudaGraphKernelNodeCopyAttributes | cuGraphKernelNodeCopyAttributes(call, to: NodeHandle, from: NodeHandle) {
         let mut session = call.enter_for(Subject::Independent)?;
         let attributes = session.node_attributes(from)?;
         session.set_node_attributes(to, attributes)
     }
 
-    fn cudaGraphAddMemcpyNode(call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, copy: In<Copy3d>) {
+    fn cudaGraphAddMemcpyNode(
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, copy: In<Copy3d>,
+    ) {
         Target::new(node, graph, after, count).set(call, copy)
     }
-    fn cudaGraphMemcpyNodeSetParams(call, node: u64, copy: In<Copy3d>) {
+    fn cudaGraphMemcpyNodeSetParams(call, node: NodeHandle, copy: In<Copy3d>) {
         Target::Node(node).set(call, copy)
     }
-    fn cudaGraphExecMemcpyNodeSetParams(call, exec: u64, node: u64, copy: In<Copy3d>) {
+    fn cudaGraphExecMemcpyNodeSetParams(call, exec: ExecHandle, node: NodeHandle, copy: In<Copy3d>) {
         Target::Step { exec, node }.set(call, copy)
     }
     fn cuGraphAddMemcpyNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, copy: In<DriverCopy3d>, _context: Redundant,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, copy: In<DriverCopy3d>,
+        _context: Redundant,
     ) {
         Target::new(node, graph, after, count).set(call, copy)
     }
-    fn cuGraphMemcpyNodeSetParams(call, node: u64, copy: In<DriverCopy3d>) {
+    fn cuGraphMemcpyNodeSetParams(call, node: NodeHandle, copy: In<DriverCopy3d>) {
         Target::Node(node).set(call, copy)
     }
-    fn cuGraphExecMemcpyNodeSetParams(call, exec: u64, node: u64, copy: In<DriverCopy3d>, _context: Redundant) {
+    fn cuGraphExecMemcpyNodeSetParams(
+        call, exec: ExecHandle, node: NodeHandle, copy: In<DriverCopy3d>, _context: Redundant,
+    ) {
         Target::Step { exec, node }.set(call, copy)
     }
     fn cudaGraphAddMemcpyNode1D(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, to: u64, from: u64, len: u64, kind: Kind,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, to: u64, from: u64,
+        len: u64, kind: Kind,
     ) {
         Target::new(node, graph, after, count).copy(call, |_| linear(to, from, len, kind))
     }
-    fn cudaGraphMemcpyNodeSetParams1D(call, node: u64, to: u64, from: u64, len: u64, kind: Kind) {
+    fn cudaGraphMemcpyNodeSetParams1D(call, node: NodeHandle, to: u64, from: u64, len: u64, kind: Kind) {
         Target::Node(node).copy(call, |_| linear(to, from, len, kind))
     }
-    fn cudaGraphExecMemcpyNodeSetParams1D(call, exec: u64, node: u64, to: u64, from: u64, len: u64, kind: Kind) {
+    fn cudaGraphExecMemcpyNodeSetParams1D(
+        call, exec: ExecHandle, node: NodeHandle, to: u64, from: u64, len: u64, kind: Kind,
+    ) {
         Target::Step { exec, node }.copy(call, |_| linear(to, from, len, kind))
     }
     fn cudaGraphAddMemcpyNodeToSymbol(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, to: u64, from: u64, len: u64, offset: u64,
-        kind: Kind,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, to: u64, from: u64,
+        len: u64, offset: u64, kind: Kind,
     ) {
         Target::new(node, graph, after, count).copy(call, |session| to_symbol(session, to, from, len, offset, kind))
     }
     fn cudaGraphAddMemcpyNodeFromSymbol(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, to: u64, from: u64, len: u64, offset: u64,
-        kind: Kind,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, to: u64, from: u64,
+        len: u64, offset: u64, kind: Kind,
     ) {
         let target = Target::new(node, graph, after, count);
         target.copy(call, |session| from_symbol(session, to, from, len, offset, kind))
     }
-    fn cudaGraphMemcpyNodeSetParamsToSymbol(call, node: u64, to: u64, from: u64, len: u64, offset: u64, kind: Kind) {
+    fn cudaGraphMemcpyNodeSetParamsToSymbol(
+        call, node: NodeHandle, to: u64, from: u64, len: u64, offset: u64, kind: Kind,
+    ) {
         Target::Node(node).copy(call, |session| to_symbol(session, to, from, len, offset, kind))
     }
     fn cudaGraphExecMemcpyNodeSetParamsToSymbol(
-        call, exec: u64, node: u64, to: u64, from: u64, len: u64, offset: u64, kind: Kind,
+        call, exec: ExecHandle, node: NodeHandle, to: u64, from: u64, len: u64, offset: u64, kind: Kind,
     ) {
         Target::Step { exec, node }.copy(call, |session| to_symbol(session, to, from, len, offset, kind))
     }
-    fn cudaGraphMemcpyNodeSetParamsFromSymbol(call, node: u64, to: u64, from: u64, len: u64, offset: u64, kind: Kind) {
+    fn cudaGraphMemcpyNodeSetParamsFromSymbol(
+        call, node: NodeHandle, to: u64, from: u64, len: u64, offset: u64, kind: Kind,
+    ) {
         Target::Node(node).copy(call, |session| from_symbol(session, to, from, len, offset, kind))
     }
     fn cudaGraphExecMemcpyNodeSetParamsFromSymbol(
-        call, exec: u64, node: u64, to: u64, from: u64, len: u64, offset: u64, kind: Kind,
+        call, exec: ExecHandle, node: NodeHandle, to: u64, from: u64, len: u64, offset: u64, kind: Kind,
     ) {
         Target::Step { exec, node }.copy(call, |session| from_symbol(session, to, from, len, offset, kind))
     }
 
-    fn cudaGraphAddMemsetNode(call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, fill: In<FillNode>) {
-        Target::new(node, graph, after, count).set(call, fill)
-    }
-    fn cuGraphAddMemsetNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, fill: In<FillNode>, _context: Redundant,
+    fn cudaGraphAddMemsetNode(
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, fill: In<FillNode>,
     ) {
         Target::new(node, graph, after, count).set(call, fill)
     }
-    fn cudaGraphMemsetNodeSetParams | cuGraphMemsetNodeSetParams(call, node: u64, fill: In<FillNode>) {
+    fn cuGraphAddMemsetNode(
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, fill: In<FillNode>,
+        _context: Redundant,
+    ) {
+        Target::new(node, graph, after, count).set(call, fill)
+    }
+    fn cudaGraphMemsetNodeSetParams | cuGraphMemsetNodeSetParams(call, node: NodeHandle, fill: In<FillNode>) {
         Target::Node(node).set(call, fill)
     }
-    fn cudaGraphExecMemsetNodeSetParams(call, exec: u64, node: u64, fill: In<FillNode>) {
+    fn cudaGraphExecMemsetNodeSetParams(call, exec: ExecHandle, node: NodeHandle, fill: In<FillNode>) {
         Target::Step { exec, node }.set(call, fill)
     }
-    fn cuGraphExecMemsetNodeSetParams(call, exec: u64, node: u64, fill: In<FillNode>, _context: Redundant) {
+    fn cuGraphExecMemsetNodeSetParams(
+        call, exec: ExecHandle, node: NodeHandle, fill: In<FillNode>, _context: Redundant,
+    ) {
         Target::Step { exec, node }.set(call, fill)
     }
-    fn cudaGraphMemsetNodeGetParams | cuGraphMemsetNodeGetParams(call, node: u64, fill: Out<FillNode>) {
+    fn cudaGraphMemsetNodeGetParams | cuGraphMemsetNodeGetParams(call, node: NodeHandle, fill: Out<FillNode>) {
         let Work::Fill(Fill { to, extent, value, element }) = call.lock()?.node_work(node)? else {
             return Err(wrong_type());
         };
@@ -190,58 +214,62 @@ api! {
     }
 
     fn cudaGraphAddHostNode | cuGraphAddHostNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, host: In<HostNode>,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, host: In<HostNode>,
     ) {
         Target::new(node, graph, after, count).set(call, host)
     }
-    fn cudaGraphHostNodeSetParams | cuGraphHostNodeSetParams(call, node: u64, host: In<HostNode>) {
+    fn cudaGraphHostNodeSetParams | cuGraphHostNodeSetParams(call, node: NodeHandle, host: In<HostNode>) {
         Target::Node(node).set(call, host)
     }
-    fn cudaGraphExecHostNodeSetParams | cuGraphExecHostNodeSetParams(call, exec: u64, node: u64, host: In<HostNode>) {
+    fn cudaGraphExecHostNodeSetParams | cuGraphExecHostNodeSetParams(
+        call, exec: ExecHandle, node: NodeHandle, host: In<HostNode>,
+    ) {
         Target::Step { exec, node }.set(call, host)
     }
-    fn cudaGraphHostNodeGetParams | cuGraphHostNodeGetParams(call, node: u64, host: Out<[u64; 2]>) {
+    fn cudaGraphHostNodeGetParams | cuGraphHostNodeGetParams(call, node: NodeHandle, host: Out<[u64; 2]>) {
         let Work::Host(callback) = call.lock()?.node_work(node)? else { return Err(wrong_type()) };
         host.set(callback.parameters)
     }
 
     fn cudaGraphAddChildGraphNode | cuGraphAddChildGraphNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, child: u64,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, child: GraphHandle,
     ) {
         Target::new(node, graph, after, count).child(call, child)
     }
     fn cudaGraphExecChildGraphNodeSetParams | cuGraphExecChildGraphNodeSetParams(
-        call, exec: u64, node: u64, child: u64,
+        call, exec: ExecHandle, node: NodeHandle, child: GraphHandle,
     ) {
         Target::Step { exec, node }.child(call, child)
     }
 
     fn cudaGraphAddEventRecordNode | cuGraphAddEventRecordNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, event: u64,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, event: EventHandle,
     ) {
         Target::new(node, graph, after, count).event(call, event, Work::Record)
     }
     fn cudaGraphAddEventWaitNode | cuGraphAddEventWaitNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, event: u64,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, event: EventHandle,
     ) {
         Target::new(node, graph, after, count).event(call, event, Work::Wait)
     }
-    fn cudaGraphEventRecordNodeSetEvent | cuGraphEventRecordNodeSetEvent(call, node: u64, event: u64) {
+    fn cudaGraphEventRecordNodeSetEvent | cuGraphEventRecordNodeSetEvent(call, node: NodeHandle, event: EventHandle) {
         Target::Node(node).event(call, event, Work::Record)
     }
-    fn cudaGraphEventWaitNodeSetEvent | cuGraphEventWaitNodeSetEvent(call, node: u64, event: u64) {
+    fn cudaGraphEventWaitNodeSetEvent | cuGraphEventWaitNodeSetEvent(call, node: NodeHandle, event: EventHandle) {
         Target::Node(node).event(call, event, Work::Wait)
     }
     fn cudaGraphExecEventRecordNodeSetEvent | cuGraphExecEventRecordNodeSetEvent(
-        call, exec: u64, node: u64, event: u64,
+        call, exec: ExecHandle, node: NodeHandle, event: EventHandle,
     ) {
         Target::Step { exec, node }.event(call, event, Work::Record)
     }
-    fn cudaGraphExecEventWaitNodeSetEvent | cuGraphExecEventWaitNodeSetEvent(call, exec: u64, node: u64, event: u64) {
+    fn cudaGraphExecEventWaitNodeSetEvent | cuGraphExecEventWaitNodeSetEvent(
+        call, exec: ExecHandle, node: NodeHandle, event: EventHandle,
+    ) {
         Target::Step { exec, node }.event(call, event, Work::Wait)
     }
     fn cudaGraphEventRecordNodeGetEvent | cuGraphEventRecordNodeGetEvent | cudaGraphEventWaitNodeGetEvent
-        | cuGraphEventWaitNodeGetEvent(call, node: u64, event: Out<u64>) {
+        | cuGraphEventWaitNodeGetEvent(call, node: NodeHandle, event: Out<EventHandle>) {
         let (Work::Record(handle) | Work::Wait(handle)) = call.lock()?.node_work(node)? else {
             return Err(wrong_type());
         };
@@ -249,16 +277,17 @@ api! {
     }
 
     fn cudaGraphAddMemAllocNode | cuGraphAddMemAllocNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, parameters: Out<AllocationNode>,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize,
+        parameters: Out<AllocationNode>,
     ) {
         Target::new(node, graph, after, count).allocate(call, parameters)
     }
-    fn cudaGraphMemFreeNodeGetParams | cuGraphMemFreeNodeGetParams(call, node: u64, freed: Out<u64>) {
+    fn cudaGraphMemFreeNodeGetParams | cuGraphMemFreeNodeGetParams(call, node: NodeHandle, freed: Out<u64>) {
         let Work::Free { address } = call.lock()?.node_work(node)? else { return Err(wrong_type()) };
         freed.set(address)
     }
     fn cudaGraphAddMemFreeNode | cuGraphAddMemFreeNode(
-        call, node: Out<u64>, graph: u64, after: In<u64>, count: usize, address: u64,
+        call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize, address: u64,
     ) {
         Target::new(node, graph, after, count).put(call, |_| Ok(Work::Free { address }))
     }

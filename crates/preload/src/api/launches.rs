@@ -1,7 +1,7 @@
 //! All the ways to launch a kernel.
 
 use crate::abi::{In, Out, Served, api};
-use backend_cpu::{KernelCall, Subject};
+use backend_cpu::{FunctionHandle, KernelCall, StreamHandle, Subject};
 use host::Call;
 use rules::LaunchMode;
 use rules::options::LAUNCH_ATTRIBUTE;
@@ -54,7 +54,7 @@ pub struct Config {
     pub grid: Dim,
     pub block: Dim,
     dynamic_shared: u64,
-    pub stream: u64,
+    pub stream: StreamHandle,
     attributes: In<Attribute>,
     attribute_count: u32,
 }
@@ -96,7 +96,7 @@ impl Arguments {
 }
 
 impl Config {
-    fn new(grid: Dim, block: Dim, dynamic_shared: u64, stream: u64) -> Config {
+    fn new(grid: Dim, block: Dim, dynamic_shared: u64, stream: StreamHandle) -> Config {
         Config { grid, block, dynamic_shared, stream, attributes: In::NULL, attribute_count: 0 }
     }
 
@@ -122,12 +122,18 @@ impl Config {
         if call.is_driver() { self.drivers_dynamic_shared().into() } else { self.dynamic_shared }
     }
 
-    fn kernel_call(&self, call: &Call, function: u64, mode: LaunchMode, is_from_cuda_12: bool) -> KernelCall {
+    fn kernel_call(
+        &self,
+        call: &Call,
+        function: FunctionHandle,
+        mode: LaunchMode,
+        is_from_cuda_12: bool,
+    ) -> KernelCall {
         let (grid, block, dynamic_shared) = (self.grid.0, self.block.0, self.dynamic_shared(call));
         KernelCall { function, grid, block, dynamic_shared, mode, is_from_cuda_12 }
     }
 
-    fn launch(&self, call: &Call, function: u64, form: Form, arguments: Arguments) -> Result {
+    fn launch(&self, call: &Call, function: FunctionHandle, form: Form, arguments: Arguments) -> Result {
         let implied = if form.is_cooperative { LaunchAttributes::cooperative() } else { LaunchAttributes::default() };
         let attributes = self.attributes(implied)?;
         let kernel = self.kernel_call(call, function, attributes.mode(), form.is_from_cuda_12);
@@ -137,57 +143,57 @@ impl Config {
 }
 
 api! {
-    fn __cudaPushCallConfiguration(_call, grid: Dim, block: Dim, shared: u64, stream: u64) {
+    fn __cudaPushCallConfiguration(_call, grid: Dim, block: Dim, shared: u64, stream: StreamHandle) {
         PUSHED.with(|pushed| pushed.borrow_mut().push(Config::new(grid, block, shared, stream)));
         Ok(())
     }
-    fn __cudaPopCallConfiguration(_call, grid: Out<Dim>, block: Out<Dim>, shared: Out<u64>, stream: Out<u64>) {
+    fn __cudaPopCallConfiguration(_call, grid: Out<Dim>, block: Out<Dim>, shared: Out<u64>, stream: Out<StreamHandle>) {
         let config = PUSHED.with(|pushed| pushed.borrow_mut().pop()).ok_or(Code::MISSING_CONFIGURATION)?;
         grid.set(config.grid).and(block.set(config.block)).and(shared.set(config.dynamic_shared))?;
         stream.set(config.stream)
     }
     fn cudaLaunchKernel | __cudaLaunchKernel(
-        call, function: u64, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: u64,
+        call, function: FunctionHandle, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: StreamHandle,
     ) {
         Config::new(grid, block, shared, stream).launch(call, function, PLAIN, Arguments::each(each))
     }
     fn cudaLaunchKernel__12 | __cudaLaunchKernel__12(
-        call, function: u64, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: u64,
+        call, function: FunctionHandle, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: StreamHandle,
     ) {
         Config::new(grid, block, shared, stream).launch(call, function, IN_CUDA_12, Arguments::each(each))
     }
     fn cudaLaunchCooperativeKernel(
-        call, function: u64, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: u64,
+        call, function: FunctionHandle, grid: Dim, block: Dim, each: In<In<u8>>, shared: u64, stream: StreamHandle,
     ) {
         Config::new(grid, block, shared, stream).launch(call, function, TOGETHER, Arguments::each(each))
     }
-    fn cudaLaunchKernelExC(call, config: In<Config>, function: u64, each: In<In<u8>>) {
+    fn cudaLaunchKernelExC(call, config: In<Config>, function: FunctionHandle, each: In<In<u8>>) {
         config.get()?.launch(call, function, PLAIN, Arguments::each(each))
     }
-    fn cudaLaunchKernelExC__12(call, config: In<Config>, function: u64, each: In<In<u8>>) {
+    fn cudaLaunchKernelExC__12(call, config: In<Config>, function: FunctionHandle, each: In<In<u8>>) {
         config.get()?.launch(call, function, IN_CUDA_12, Arguments::each(each))
     }
     fn cuLaunchKernel(
-        call, function: u64, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32, stream: u64,
-        each: In<In<u8>>, extra: In<In<u8>>,
+        call, function: FunctionHandle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32,
+        stream: StreamHandle, each: In<In<u8>>, extra: In<In<u8>>,
     ) {
         let config = Config::new(Dim([grid_x, grid_y, grid_z]), Dim([x, y, z]), shared.into(), stream);
         config.launch(call, function, PLAIN, Arguments { each, extra })
     }
     fn cuLaunchCooperativeKernel(
-        call, function: u64, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32, stream: u64,
-        each: In<In<u8>>,
+        call, function: FunctionHandle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32,
+        stream: StreamHandle, each: In<In<u8>>,
     ) {
         let config = Config::new(Dim([grid_x, grid_y, grid_z]), Dim([x, y, z]), shared.into(), stream);
         config.launch(call, function, TOGETHER, Arguments::each(each))
     }
     // PyCUDA calls this before each launch. The shape would matter only to `cuLaunchGrid`, which we lack.
-    fn cuFuncSetBlockShape(call, function: u64, x: u32, y: u32, z: u32) {
-        let config = Config::new(Dim([1; 3]), Dim([x, y, z]), 0, 0);
+    fn cuFuncSetBlockShape(call, function: FunctionHandle, x: u32, y: u32, z: u32) {
+        let config = Config::new(Dim([1; 3]), Dim([x, y, z]), 0, StreamHandle::DEFAULT);
         let kernel = config.kernel_call(call, function, LaunchMode::default(), false);
         call.enter_for(Subject::Function(function))?.check_block_shape(kernel)
     }
-    fn cuLaunchKernelEx(call, config: In<Config>, function: u64, each: In<In<u8>>, extra: In<In<u8>>) {
+    fn cuLaunchKernelEx(call, config: In<Config>, function: FunctionHandle, each: In<In<u8>>, extra: In<In<u8>>) {
         config.get()?.launch(call, function, PLAIN, Arguments { each, extra })
     }
 }

@@ -1,7 +1,7 @@
 //! Advice on managed memory, and the locations that it names.
 
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use backend_cpu::{Advice, Location};
+use backend_cpu::{Advice, Location, StreamHandle};
 use host::Call;
 use rules::options::{self, NO_FLAGS};
 use rules::{Error, Result};
@@ -102,15 +102,17 @@ api! {
         call.enter()?.advise(address, size, advice_of(advice, location_of(call, device))?)
     }
     fn cudaMemPrefetchAsync | cudaMemPrefetchAsync_v2 | cuMemPrefetchAsync_v2(
-        call, address: u64, size: u64, to: MemLocation, flags: Bits, stream: u64,
+        call, address: u64, size: u64, to: MemLocation, flags: Bits, stream: StreamHandle,
     ) {
         flags.of(&NO_FLAGS)?;
         call.on_stream(stream)?.prefetch(address, size, to.resolve(call)?, stream)
     }
-    fn cudaMemPrefetchAsync__12 | cuMemPrefetchAsync(call, address: u64, size: u64, device: i32, stream: u64) {
+    fn cudaMemPrefetchAsync__12 | cuMemPrefetchAsync(call, address: u64, size: u64, device: i32, stream: StreamHandle) {
         call.on_stream(stream)?.prefetch(address, size, location_of(call, device)?, stream)
     }
-    fn cudaStreamAttachMemAsync | cuStreamAttachMemAsync(call, stream: u64, address: u64, size: u64, flags: Choice) {
+    fn cudaStreamAttachMemAsync | cuStreamAttachMemAsync(
+        call, stream: StreamHandle, address: u64, size: u64, flags: Choice,
+    ) {
         let is_single = flags.of(&options::ATTACHMENT)? == ATTACH_SINGLE;
         call.on_stream(stream)?.attach_to_stream(address, size, stream, is_single)
     }

@@ -1,83 +1,20 @@
 //! Allocating, freeing and asking about memory.
 
-use super::managed::INVALID_ID;
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use backend_cpu::{PointerFacts, Session, Subject};
-use findings::ObjectKind::{self, Device, Managed, Pinned, Registered};
+use backend_cpu::{PointerAttribute, PointerAttributes, Subject};
+use findings::ObjectKind::{self, Device, Managed, Pinned};
 use host::Call;
+use rules::Result;
 use rules::options::{self, NO_FLAGS, POINTER_ATTRIBUTE};
-use rules::{Code, Error, Result};
-
-const HOST: u32 = 1;
-const DEVICE: u32 = 2;
-const MANAGED: u32 = 3;
-const HOST_POINTER: u32 = 4;
-const READ_WRITE: u64 = 3;
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct PointerAttributes {
-    kind: u32,
-    device: i32,
-    on_device: u64,
-    on_host: u64,
-}
 
 fn allocate(call: &Call, address: Out<u64>, kind: ObjectKind, size: u64, flags: u32) -> Result {
-    Error::require(size > 0 || kind == Pinned || !call.is_driver(), "bytesize")?;
     address.make(|| call.enter()?.allocate(kind, size, flags))
 }
 
-fn is_pinned(facts: &PointerFacts) -> bool {
-    matches!(facts.kind, Pinned | Registered)
-}
-
-fn pinned(call: &Call, address: u64) -> Result<PointerFacts> {
-    call.enter()?.pointer_facts(address).filter(is_pinned).ok_or_else(|| Error::bad_argument("pHost"))
-}
-
-fn pointer_attributes(call: &Call, address: u64) -> Result<PointerAttributes> {
-    let Some(facts) = call.lock()?.pointer_facts(address) else {
-        return Ok(PointerAttributes { kind: 0, device: INVALID_ID, on_device: 0, on_host: address });
-    };
-    let (kind, on_host) = match facts.kind {
-        Pinned | Registered => (HOST, address),
-        Managed => (MANAGED, address),
-        _ => (DEVICE, 0),
-    };
-    Ok(PointerAttributes { kind, device: facts.device as i32, on_device: address, on_host })
-}
-
-/// Writes a `CUpointer_attribute`, or zero for memory that CUDA does not know.
-fn write_attribute(
-    session: &Session,
-    attribute: u32,
-    address: u64,
-    facts: Option<&PointerFacts>,
-    value: Out<u64>,
-) -> Result {
-    let of = |field: &dyn Fn(&PointerFacts) -> u64| facts.map_or(0, field);
-    let narrow = |number: u64| value.cast().set(number as u32);
-    let is_plain = |facts: &PointerFacts| facts.kind == Device && facts.pool.is_none();
-    let (can_decompress, no_locality_domain) = (0, u64::MAX);
-    match attribute {
-        1 => value.set(of(&|facts| if facts.pool.is_some() { 0 } else { facts.context })),
-        2 => narrow(of(&|facts| if is_pinned(facts) { HOST } else { DEVICE }.into())),
-        3 => value.set(of(&|_| address)),
-        HOST_POINTER => value.set(of(&|facts| if is_pinned(facts) || facts.kind == Managed { address } else { 0 })),
-        6 => narrow(of(&|facts| (is_plain(facts) || facts.kind == Managed).into())),
-        7 | 11 | 19 | 20 => value.set(of(&|facts| facts.start)),
-        8 => narrow(of(&|facts| (facts.kind == Managed).into())),
-        9 => narrow(facts.map_or(INVALID_ID as u64, |facts| facts.device.into())),
-        10 | 15 => narrow(of(&|facts| is_plain(facts).into())),
-        12 | 18 => value.set(of(&|facts| facts.size)),
-        13 => narrow(of(&|_| 1)),
-        14 => narrow(of(&|facts| facts.pool.map_or(0, |pool| session.pool_handle_types(pool)))),
-        16 => narrow(of(&|_| READ_WRITE)),
-        17 => value.set(of(&|facts| facts.pool.unwrap_or(0))),
-        21 => narrow(can_decompress),
-        22 => narrow(no_locality_domain),
-        other => unreachable!("pointer attribute {other} is listed"),
+fn write_attribute(place: Out<u64>, value: PointerAttribute) -> Result {
+    match value {
+        PointerAttribute::Narrow(number) => place.cast().set(number),
+        PointerAttribute::Wide(number) => place.set(number),
     }
 }
 
@@ -126,8 +63,7 @@ api! {
         call.enter_for(Subject::Independent)?.free(address, &[Pinned])
     }
     fn cudaHostUnregister | cuMemHostUnregister(call, address: u64) {
-        Error::require(address != 0, "ptr")?;
-        call.enter_for(Subject::Independent)?.free(address, &[Registered])
+        call.enter_for(Subject::Independent)?.unregister(address)
     }
     fn cudaMemGetInfo | cuMemGetInfo_v2(call, free: Out<u64>, total: Out<u64>) {
         let bytes = call.enter()?.memory_info();
@@ -138,33 +74,30 @@ api! {
 
     fn cudaHostGetDevicePointer | cuMemHostGetDevicePointer_v2(call, on_device: Out<u64>, address: u64, flags: Bits) {
         flags.of(&NO_FLAGS)?;
-        pinned(call, address)?;
+        call.enter()?.host_flags(address)?;
         on_device.set(address)
     }
     fn cudaHostGetFlags | cuMemHostGetFlags(call, flags: Out<u32>, address: u64) {
-        flags.set(pinned(call, address)?.flags)
+        flags.set(call.enter()?.host_flags(address)?)
     }
     fn cudaPointerGetAttributes(call, attributes: Out<PointerAttributes>, address: u64) {
-        attributes.set(pointer_attributes(call, address)?)
+        attributes.set(call.lock()?.pointer_attributes(address))
     }
     fn cuPointerGetAttribute(call, value: Out<u64>, attribute: Choice, address: u64) {
-        let (session, attribute) = (call.lock()?, attribute.of(&POINTER_ATTRIBUTE)?);
-        let facts = session.pointer_facts(address).ok_or(Code::INVALID_VALUE)?;
-        Error::require(attribute != HOST_POINTER || is_pinned(&facts) || facts.kind == Managed, "attribute")?;
-        write_attribute(&session, attribute, address, Some(&facts), value)
+        write_attribute(value, call.lock()?.pointer_attribute(attribute.of(&POINTER_ATTRIBUTE)?, address)?)
     }
     fn cuPointerGetAttributes(call, count: u32, attributes: In<Choice>, values: In<Out<u64>>, address: u64) {
         let session = call.lock()?;
-        let facts = session.pointer_facts(address);
         for (at, attribute) in attributes.slice(count as usize)?.iter().enumerate() {
-            write_attribute(&session, attribute.of(&POINTER_ATTRIBUTE)?, address, facts.as_ref(), values.at(at)?)?;
+            let value = session.pointer_attribute_or_default(attribute.of(&POINTER_ATTRIBUTE)?, address);
+            write_attribute(values.at(at)?, value)?;
         }
         Ok(())
     }
     fn cuMemGetAddressRange_v2(call, start: Out<u64>, size: Out<u64>, address: u64) {
-        let facts = call.enter()?.pointer_facts(address).ok_or(Code::NOT_FOUND)?;
-        start.offer(facts.start);
-        size.offer(facts.size);
+        let range = call.enter()?.address_range(address)?;
+        start.offer(range.0);
+        size.offer(range.1);
         Ok(())
     }
     fn cudaGetSymbolAddress(call, address: Out<u64>, symbol: u64) {

@@ -3,7 +3,7 @@
 use super::jit_options::{check_library_options, take_jit_options};
 use crate::abi::{Choice, Hint, In, Label, Out, Served, Text, api};
 use crate::process::runtime;
-use backend_cpu::{Linker, Subject};
+use backend_cpu::{FunctionHandle, Handle, Linker, LinkerHandle, ModuleHandle, Subject};
 use findings::FatalError;
 use host::Call;
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 /// The wrapper's version with `-rdc=true`.
 const LINKED: u32 = 2;
 
-static LINKERS: Mutex<BTreeMap<u64, Box<Linker>>> = Mutex::new(BTreeMap::new());
+static LINKERS: Mutex<BTreeMap<LinkerHandle, Linker>> = Mutex::new(BTreeMap::new());
 
 /// What nvcc puts around a fatbin.
 #[repr(C)]
@@ -54,83 +54,95 @@ fn read_file(path: Text) -> Result<Vec<u8>> {
     std::fs::read(path.path()?).map_err(|_| Code::FILE_NOT_FOUND.into())
 }
 
-fn with_linker<T>(handle: u64, action: impl FnOnce(&mut Linker) -> Result<T>) -> Result<T> {
+fn with_linker<T>(handle: LinkerHandle, action: impl FnOnce(&mut Linker) -> Result<T>) -> Result<T> {
     action(LINKERS.lock().get_mut(&handle).ok_or(Code::INVALID_HANDLE)?)
 }
 
 /// What an image is shows in its bytes.
-fn add_to_link(linker: u64, kind: Choice, image: &[u8]) -> Result {
+fn add_to_link(linker: LinkerHandle, kind: Choice, image: &[u8]) -> Result {
     kind.of(&LINK_INPUT)?;
     with_linker(linker, |linker| linker.add(image, runtime().model.architecture()))
 }
 
-/// A module gives functions where a library gives kernels.
-fn functions_in(call: &Call, module: u64, name: Option<&str>) -> Result<Vec<u64>> {
-    let mut session = call.enter_for(Subject::Module(module))?;
-    let kernels = session.kernels_in(module, name)?;
-    Ok(kernels.into_iter().map(|kernel| session.function_of(kernel)).collect())
+/// The program may free its image once the call returns. The copy is made before the runtime's lock is taken.
+fn load_module(call: &Call, module: Out<ModuleHandle>, read: impl FnOnce() -> Result<Vec<u8>>) -> Result {
+    module.make(|| {
+        let image = read();
+        call.enter()?.load_module(image?)
+    })
 }
 
-fn set_found(handle: Out<u64>, found: Vec<u64>) -> Result {
-    handle.set(*found.first().ok_or(Code::NOT_FOUND)?)
+fn load_library(call: &Call, library: Out<ModuleHandle>, read: impl FnOnce() -> Result<Vec<u8>>) -> Result {
+    library.make(|| {
+        let image = read();
+        call.lock()?.load_code(image?)
+    })
 }
 
-fn set_some(handles: Out<u64>, room: u32, all: Vec<u64>) -> Result {
+fn set_some(handles: Out<FunctionHandle>, room: u32, all: Vec<FunctionHandle>) -> Result {
     handles.set_all(&all[..all.len().min(room as usize)])
 }
 
 api! {
-    fn cuModuleLoad(call, module: Out<u64>, path: Text) {
-        module.make(|| call.enter()?.load_module(read_file(path)?))
+    fn cuModuleLoad(call, module: Out<ModuleHandle>, path: Text) {
+        load_module(call, module, || read_file(path))
     }
-    fn cuModuleLoadData | cuModuleLoadFatBinary(call, module: Out<u64>, image: In<u8>) {
-        module.make(|| call.enter()?.load_module(image_at(image)?.to_vec()))
+    fn cuModuleLoadData | cuModuleLoadFatBinary(call, module: Out<ModuleHandle>, image: In<u8>) {
+        load_module(call, module, || Ok(image_at(image)?.to_vec()))
     }
-    fn cuModuleLoadDataEx(call, module: Out<u64>, image: In<u8>, count: u32, options: In<Choice>, values: Out<u64>) {
+    fn cuModuleLoadDataEx(
+        call, module: Out<ModuleHandle>, image: In<u8>, count: u32, options: In<Choice>, values: Out<u64>,
+    ) {
         take_jit_options(count, options, values)?;
-        module.make(|| call.enter()?.load_module(image_at(image)?.to_vec()))
+        load_module(call, module, || Ok(image_at(image)?.to_vec()))
     }
     fn cuLibraryLoadData | cudaLibraryLoadData(
-        call, library: Out<u64>, image: In<u8>, options: In<Choice>, values: Out<u64>, count: u32,
+        call, library: Out<ModuleHandle>, image: In<u8>, options: In<Choice>, values: Out<u64>, count: u32,
         library_options: In<Choice>, _library_values: Hint, library_count: u32,
     ) {
         check_library_options(library_count, library_options)?;
         take_jit_options(count, options, values)?;
-        library.make(|| call.lock()?.load_code(image_at(image)?.to_vec()))
+        load_library(call, library, || Ok(image_at(image)?.to_vec()))
     }
     fn cuLibraryLoadFromFile | cudaLibraryLoadFromFile(
-        call, library: Out<u64>, path: Text, options: In<Choice>, values: Out<u64>, count: u32,
+        call, library: Out<ModuleHandle>, path: Text, options: In<Choice>, values: Out<u64>, count: u32,
         library_options: In<Choice>, _library_values: Hint, library_count: u32,
     ) {
         check_library_options(library_count, library_options)?;
         take_jit_options(count, options, values)?;
-        library.make(|| call.lock()?.load_code(read_file(path)?))
+        load_library(call, library, || read_file(path))
     }
-    fn cuModuleUnload | cuLibraryUnload | cudaLibraryUnload(call, code: u64) {
+    fn cuModuleUnload | cuLibraryUnload | cudaLibraryUnload(call, code: ModuleHandle) {
         call.lock()?.unload_code(code)
     }
-    fn cuLibraryGetModule(call, module: Out<u64>, library: u64) {
+    fn cuLibraryGetModule(call, module: Out<ModuleHandle>, library: ModuleHandle) {
         module.set(call.enter()?.module_of(library)?)
     }
-    fn cuModuleGetFunction(call, function: Out<u64>, module: u64, name: Text) {
-        set_found(function, functions_in(call, module, Some(name.get()?))?)
+    fn cuModuleGetFunction(call, function: Out<FunctionHandle>, module: ModuleHandle, name: Text) {
+        let mut session = call.enter_for(Subject::Module(module))?;
+        let kernel = session.kernel_named(module, name.get()?)?;
+        function.set(session.function_of(kernel))
     }
-    fn cuLibraryGetKernel | cudaLibraryGetKernel(call, kernel: Out<u64>, library: u64, name: Text) {
-        set_found(kernel, call.lock()?.kernels_in(library, Some(name.get()?))?)
+    fn cuLibraryGetKernel | cudaLibraryGetKernel(call, kernel: Out<FunctionHandle>, library: ModuleHandle, name: Text) {
+        kernel.set(call.lock()?.kernel_named(library, name.get()?)?)
     }
     fn cuModuleGetFunctionCount | cuLibraryGetKernelCount | cudaLibraryGetKernelCount(
-        call, count: Out<u32>, code: u64,
+        call, count: Out<u32>, code: ModuleHandle,
     ) {
-        count.set(call.lock()?.kernels_in(code, None)?.len() as u32)
+        count.set(call.lock()?.kernels_in(code)?.len() as u32)
     }
-    fn cuModuleEnumerateFunctions(call, functions: Out<u64>, room: u32, module: u64) {
-        set_some(functions, room, functions_in(call, module, None)?)
+    fn cuModuleEnumerateFunctions(call, functions: Out<FunctionHandle>, room: u32, module: ModuleHandle) {
+        let mut session = call.enter_for(Subject::Module(module))?;
+        let kernels = session.kernels_in(module)?;
+        set_some(functions, room, kernels.into_iter().map(|kernel| session.function_of(kernel)).collect())
     }
-    fn cuLibraryEnumerateKernels | cudaLibraryEnumerateKernels(call, kernels: Out<u64>, room: u32, library: u64) {
-        set_some(kernels, room, call.lock()?.kernels_in(library, None)?)
+    fn cuLibraryEnumerateKernels | cudaLibraryEnumerateKernels(
+        call, kernels: Out<FunctionHandle>, room: u32, library: ModuleHandle,
+    ) {
+        set_some(kernels, room, call.lock()?.kernels_in(library)?)
     }
     fn cuModuleGetGlobal_v2 | cuLibraryGetGlobal | cuLibraryGetManaged | cudaLibraryGetGlobal | cudaLibraryGetManaged(
-        call, address: Out<u64>, size: Out<u64>, code: u64, name: Text,
+        call, address: Out<u64>, size: Out<u64>, code: ModuleHandle, name: Text,
     ) {
         let variable = call.enter_for(Subject::Module(code))?.variable_in(code, name.get()?)?;
         address.offer(variable.0);
@@ -138,37 +150,38 @@ api! {
         Ok(())
     }
 
-    fn cuLinkCreate | cuLinkCreate_v2(call, count: u32, options: In<Choice>, values: Out<u64>, linker: Out<u64>) {
+    fn cuLinkCreate | cuLinkCreate_v2(
+        call, count: u32, options: In<Choice>, values: Out<u64>, linker: Out<LinkerHandle>,
+    ) {
         call.enter()?;
         take_jit_options(count, options, values)?;
         linker.make(|| {
-            let linker = Box::new(Linker::default());
-            let handle = &raw const *linker as u64;
-            LINKERS.lock().insert(handle, linker);
+            let handle = LinkerHandle::fresh();
+            LINKERS.lock().insert(handle, Linker::default());
             Ok(handle)
         })
     }
     fn cuLinkAddData | cuLinkAddData_v2(
-        _call, linker: u64, kind: Choice, image: In<u8>, size: usize, _name: Label, count: u32, options: In<Choice>,
-        values: Out<u64>,
+        _call, linker: LinkerHandle, kind: Choice, image: In<u8>, size: usize, _name: Label, count: u32,
+        options: In<Choice>, values: Out<u64>,
     ) {
         take_jit_options(count, options, values)?;
         add_to_link(linker, kind, image.slice(size)?)
     }
     fn cuLinkAddFile | cuLinkAddFile_v2(
-        _call, linker: u64, kind: Choice, path: Text, count: u32, options: In<Choice>, values: Out<u64>,
+        _call, linker: LinkerHandle, kind: Choice, path: Text, count: u32, options: In<Choice>, values: Out<u64>,
     ) {
         take_jit_options(count, options, values)?;
         add_to_link(linker, kind, &read_file(path)?)
     }
-    fn cuLinkComplete(_call, linker: u64, image: Out<*const u8>, size: Out<usize>) {
+    fn cuLinkComplete(_call, linker: LinkerHandle, image: Out<*const u8>, size: Out<usize>) {
         with_linker(linker, |linker| {
             let bytes = linker.complete()?;
             size.offer(bytes.len());
             image.set(bytes.as_ptr())
         })
     }
-    fn cuLinkDestroy(_call, linker: u64) {
+    fn cuLinkDestroy(_call, linker: LinkerHandle) {
         LINKERS.lock().remove(&linker).map(drop).ok_or_else(|| Code::INVALID_HANDLE.into())
     }
 }

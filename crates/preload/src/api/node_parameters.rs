@@ -5,19 +5,22 @@ use super::pools::{AccessDescription, PoolProperties};
 use super::shaped_copies::{Copy3d, DriverCopy3d};
 use super::streams::{HostFunction, host_work};
 use crate::abi::{Bits, Choice, In, Out, Served};
-use backend_cpu::{Dependencies, KernelCall, Session, Subject, Work};
+use backend_cpu::{
+    ContextHandle, Dependencies, EventHandle, ExecHandle, FunctionHandle, GraphHandle, Handle, KernelCall, NodeHandle,
+    Session, Subject, Work,
+};
 use host::Call;
 use rules::LaunchMode;
+use rules::Result;
 use rules::options::{CHILD_OWNERSHIP, NO_FLAGS, NODE_TYPE};
 use rules::transfers::{Fill, Side, Transfer};
-use rules::{Error, Result};
 
 /// Where a node's work goes.
 #[derive(Clone, Copy)]
 pub enum Target {
-    New { node: Out<u64>, graph: u64, after: In<u64>, data: In<u64>, count: usize },
-    Node(u64),
-    Step { exec: u64, node: u64 },
+    New { node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, data: In<u64>, count: usize },
+    Node(NodeHandle),
+    Step { exec: ExecHandle, node: NodeHandle },
 }
 
 /// What a node does, in the program's terms.
@@ -28,7 +31,7 @@ pub trait Parameters: Copy {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct KernelNode {
-    pub function: u64,
+    pub function: FunctionHandle,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared: u32,
@@ -40,8 +43,8 @@ pub struct KernelNode {
 #[derive(Clone, Copy)]
 pub struct LibraryKernelNode {
     pub node: KernelNode,
-    pub kernel: u64,
-    pub context: u64,
+    pub kernel: FunctionHandle,
+    pub context: ContextHandle,
 }
 
 #[repr(C)]
@@ -73,13 +76,12 @@ pub struct AllocationNode {
 const UNION_OFFSET: usize = 16;
 
 /// Earlier nodes, and the data of their edges or null.
-pub fn dependencies(nodes: In<u64>, data: In<u64>, count: usize) -> Result<Dependencies> {
+pub fn dependencies(nodes: In<NodeHandle>, data: In<u64>, count: usize) -> Result<Dependencies> {
     Dependencies::new(nodes.slice(count)?, if data.is_null() { None } else { Some(data.slice(count)?) })
 }
 
 impl Parameters for FillNode {
     fn work(self, session: &mut Session) -> Result<Work> {
-        Error::require(self.element <= 4, "elementSize")?;
         let (element, pitch) = (u64::from(self.element), if self.height > 1 { self.pitch } else { 0 });
         let to = Side { address: self.address, pitches: [pitch, 0], is_device: true };
         session.prepare_fill(Fill {
@@ -111,7 +113,7 @@ impl Parameters for DriverCopy3d {
 
 impl Target {
     /// A new node whose edges are ordinary ones.
-    pub fn new(node: Out<u64>, graph: u64, after: In<u64>, count: usize) -> Target {
+    pub fn new(node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize) -> Target {
         Target::New { node, graph, after, data: In::NULL, count }
     }
 
@@ -141,9 +143,10 @@ impl Target {
 
     pub fn library_kernel(self, call: &Call, node: In<LibraryKernelNode>) -> Result {
         let LibraryKernelNode { node, kernel, context } = node.get()?;
-        match node.function {
-            0 => self.launch(call, Subject::Context(context), KernelNode { function: kernel, ..node }),
-            _ => self.launch(call, Subject::Independent, node),
+        if node.function.is_null() {
+            self.launch(call, Subject::Context(context), KernelNode { function: kernel, ..node })
+        } else {
+            self.launch(call, Subject::Independent, node)
         }
     }
 
@@ -172,11 +175,11 @@ impl Target {
         self.put(call, |session| describe(session).and_then(|transfer| session.prepare_copy(transfer)))
     }
 
-    pub fn child(self, call: &Call, graph: u64) -> Result {
+    pub fn child(self, call: &Call, graph: GraphHandle) -> Result {
         self.put(call, |session| session.as_child(graph))
     }
 
-    pub fn event(self, call: &Call, event: u64, work: fn(u64) -> Work) -> Result {
+    pub fn event(self, call: &Call, event: EventHandle, work: fn(EventHandle) -> Work) -> Result {
         self.put(call, |session| session.check_event(event).map(work))
     }
 
@@ -194,7 +197,7 @@ impl Target {
     /// From a `cudaGraphNodeParams`.
     pub fn any(self, call: &Call, parameters: Out<u8>) -> Result {
         let union = parameters.skip(UNION_OFFSET);
-        let (fields, handle) = (union.input(), || union.input().cast::<u64>().get());
+        let fields = union.input();
         let (copy, copy_flags) = (union.skip(UNION_OFFSET).input(), fields.cast::<Bits>());
         let ownership = union.skip(size_of::<u64>()).input().cast::<Choice>();
         match parameters.input().cast::<Choice>().get()?.of(&NODE_TYPE)? {
@@ -212,13 +215,13 @@ impl Target {
             3 => self.set(call, fields.cast::<HostNode>()),
             4 => {
                 ownership.get()?.of(&CHILD_OWNERSHIP)?;
-                self.child(call, handle()?)
+                self.child(call, fields.cast().get()?)
             }
             5 => self.put(call, |_| Ok(Work::Nothing)),
-            6 => self.event(call, handle()?, Work::Wait),
-            7 => self.event(call, handle()?, Work::Record),
+            6 => self.event(call, fields.cast().get()?, Work::Wait),
+            7 => self.event(call, fields.cast().get()?, Work::Record),
             10 => self.allocate(call, union.cast()),
-            11 => self.put(call, |_| Ok(Work::Free { address: handle()? })),
+            11 => self.put(call, |_| Ok(Work::Free { address: fields.cast().get()? })),
             other => unreachable!("node type {other} is listed"),
         }
     }

@@ -2,7 +2,7 @@
 
 use super::managed::MemLocation;
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use backend_cpu::{PoolOptions, Session};
+use backend_cpu::{PoolHandle, PoolOptions, Session, StreamHandle};
 use host::Call;
 use rules::Result;
 use rules::options::{self, ALLOCATION_TYPE, GRAPH_MEMORY_ATTRIBUTE, POOL_ATTRIBUTE};
@@ -48,59 +48,63 @@ fn device_for(call: &Call, kind: Choice, location: MemLocation) -> Result<u32> {
 }
 
 api! {
-    fn cudaMallocAsync | cuMemAllocAsync(call, address: Out<u64>, size: u64, stream: u64) {
+    fn cudaMallocAsync | cuMemAllocAsync(call, address: Out<u64>, size: u64, stream: StreamHandle) {
         address.make(|| call.on_stream(stream)?.allocate_on_stream(size, None, stream))
     }
-    fn cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(call, address: Out<u64>, size: u64, pool: u64, stream: u64) {
+    fn cudaMallocFromPoolAsync | cuMemAllocFromPoolAsync(
+        call, address: Out<u64>, size: u64, pool: PoolHandle, stream: StreamHandle,
+    ) {
         address.make(|| call.on_stream(stream)?.allocate_on_stream(size, Some(pool), stream))
     }
-    fn cudaFreeAsync | cuMemFreeAsync(call, address: u64, stream: u64) {
+    fn cudaFreeAsync | cuMemFreeAsync(call, address: u64, stream: StreamHandle) {
         call.on_stream(stream)?.free_on_stream(address, stream)
     }
-    fn cudaMemPoolCreate | cuMemPoolCreate(call, pool: Out<u64>, properties: In<PoolProperties>) {
+    fn cudaMemPoolCreate | cuMemPoolCreate(call, pool: Out<PoolHandle>, properties: In<PoolProperties>) {
         pool.make(|| call.lock()?.create_pool(properties.get()?.options(call)?))
     }
-    fn cudaMemPoolDestroy | cuMemPoolDestroy(call, pool: u64) {
+    fn cudaMemPoolDestroy | cuMemPoolDestroy(call, pool: PoolHandle) {
         call.lock()?.destroy_pool(pool)
     }
-    fn cudaDeviceGetDefaultMemPool | cuDeviceGetDefaultMemPool(call, pool: Out<u64>, device: i32) {
+    fn cudaDeviceGetDefaultMemPool | cuDeviceGetDefaultMemPool(call, pool: Out<PoolHandle>, device: i32) {
         pool.set(call.lock()?.default_pool(call.device(device)?))
     }
     fn cudaMemGetDefaultMemPool | cuMemGetDefaultMemPool(
-        call, pool: Out<u64>, location: In<MemLocation>, kind: Choice,
+        call, pool: Out<PoolHandle>, location: In<MemLocation>, kind: Choice,
     ) {
         let device = device_for(call, kind, location.get()?)?;
         pool.set(call.lock()?.default_pool(device))
     }
-    fn cudaDeviceGetMemPool | cuDeviceGetMemPool(call, pool: Out<u64>, device: i32) {
+    fn cudaDeviceGetMemPool | cuDeviceGetMemPool(call, pool: Out<PoolHandle>, device: i32) {
         pool.set(call.lock()?.current_pool(call.device(device)?))
     }
     fn cudaMemGetMemPool | cuMemGetMemPool(
-        call, pool: Out<u64>, location: In<MemLocation>, kind: Choice,
+        call, pool: Out<PoolHandle>, location: In<MemLocation>, kind: Choice,
     ) {
         let device = device_for(call, kind, location.get()?)?;
         pool.set(call.lock()?.current_pool(device))
     }
-    fn cudaDeviceSetMemPool | cuDeviceSetMemPool(call, device: i32, pool: u64) {
+    fn cudaDeviceSetMemPool | cuDeviceSetMemPool(call, device: i32, pool: PoolHandle) {
         call.lock()?.set_current_pool(call.device(device)?, pool)
     }
-    fn cudaMemPoolGetAttribute | cuMemPoolGetAttribute(call, pool: u64, attribute: Choice, value: Out<u64>) {
+    fn cudaMemPoolGetAttribute | cuMemPoolGetAttribute(call, pool: PoolHandle, attribute: Choice, value: Out<u64>) {
         let attribute = attribute.of(&POOL_ATTRIBUTE)? as usize;
         let number = call.lock()?.pool_attribute(pool, attribute)?;
         if Session::is_pool_size(attribute) { value.set(number) } else { value.cast().set(number as u32) }
     }
-    fn cudaMemPoolSetAttribute | cuMemPoolSetAttribute(call, pool: u64, attribute: Choice, value: In<u64>) {
+    fn cudaMemPoolSetAttribute | cuMemPoolSetAttribute(call, pool: PoolHandle, attribute: Choice, value: In<u64>) {
         let attribute = attribute.of(&POOL_ATTRIBUTE)? as usize;
         let number = if Session::is_pool_size(attribute) { value.get()? } else { value.cast::<u32>().get()?.into() };
         call.lock()?.set_pool_attribute(pool, attribute, number)
     }
-    fn cudaMemPoolTrimTo | cuMemPoolTrimTo(call, pool: u64, keep: u64) {
+    fn cudaMemPoolTrimTo | cuMemPoolTrimTo(call, pool: PoolHandle, keep: u64) {
         call.lock()?.trim_pool(pool, keep)
     }
-    fn cudaMemPoolGetAccess | cuMemPoolGetAccess(call, flags: Out<u32>, pool: u64, location: In<MemLocation>) {
+    fn cudaMemPoolGetAccess | cuMemPoolGetAccess(call, flags: Out<u32>, pool: PoolHandle, location: In<MemLocation>) {
         flags.set(call.lock()?.pool_access(pool, location.get()?.device(call)?)?)
     }
-    fn cudaMemPoolSetAccess | cuMemPoolSetAccess(call, pool: u64, accesses: In<AccessDescription>, count: usize) {
+    fn cudaMemPoolSetAccess | cuMemPoolSetAccess(
+        call, pool: PoolHandle, accesses: In<AccessDescription>, count: usize,
+    ) {
         for access in accesses.slice(count)? {
             let (device, access) = access.read(call)?;
             call.lock()?.set_pool_access(pool, device, access)?;

@@ -3,24 +3,22 @@
 use super::modules::{Wrapper, image_at};
 use crate::abi::{In, Out, Redundant, Served, Text, api, serve};
 use crate::process::REGISTRY;
-use backend_cpu::DeviceCode;
-use std::borrow::Cow;
+use backend_cpu::{DeviceCode, FunctionHandle, ModuleHandle};
 
 /// The bytes stay mapped until the object unregisters them, which it does before it is unloaded.
-pub extern "C" fn register_fatbin(wrapper: In<Wrapper>) -> u64 {
+pub extern "C" fn register_fatbin(wrapper: In<Wrapper>) -> ModuleHandle {
     // The generated code stores nothing through the handle, but it is declared as a pointer.
-    let handle = Box::leak(Box::new(wrapper.address())) as *mut u64 as u64;
+    let handle = ModuleHandle(Box::leak(Box::new(wrapper.address())) as *mut u64 as u64);
     serve("cudaRegisterFatBinary", false, None, &|_| {
         let wrapper = wrapper.get()?;
-        let objects = wrapper.objects()?.into_iter().map(Cow::Borrowed).collect();
-        REGISTRY.add_code(handle, DeviceCode::new(image_at(wrapper.image)?.into(), objects));
+        REGISTRY.add_code(handle, DeviceCode::registered(image_at(wrapper.image)?, wrapper.objects()?));
         Ok(())
     });
     handle
 }
 
 /// Called before the host first touches a `__managed__` variable. Returns whether it succeeded.
-pub extern "C" fn initialize_module(code: u64) -> u8 {
+pub extern "C" fn initialize_module(code: ModuleHandle) -> u8 {
     let status = serve("cudaInitModule", false, None, &|call| {
         for pointer in REGISTRY.managed_pointers(code) {
             let address = call.enter()?.symbol(pointer)?.address();
@@ -36,28 +34,28 @@ api! {
     fn __cudaRegisterFatBinaryEnd(_call) {
         Ok(())
     }
-    fn __cudaUnregisterFatBinary(_call, code: u64) {
+    fn __cudaUnregisterFatBinary(_call, code: ModuleHandle) {
         REGISTRY.remove_code(code);
         Ok(())
     }
-    fn __cudaRegisterFunction(_call, code: u64, stub: u64, _also_name: Redundant, name: Text) {
+    fn __cudaRegisterFunction(_call, code: ModuleHandle, stub: FunctionHandle, _also_name: Redundant, name: Text) {
         REGISTRY.add_kernel(code, stub, name.get()?);
         Ok(())
     }
-    fn __cudaRegisterVar(_call, code: u64, stand_in: u64, _also_name: Redundant, name: Text) {
+    fn __cudaRegisterVar(_call, code: ModuleHandle, stand_in: u64, _also_name: Redundant, name: Text) {
         REGISTRY.add_variable(code, stand_in, name.get()?);
         Ok(())
     }
-    fn __cudaRegisterManagedVar(_call, code: u64, pointer: u64, _also_name: Redundant, name: Text) {
+    fn __cudaRegisterManagedVar(_call, code: ModuleHandle, pointer: u64, _also_name: Redundant, name: Text) {
         REGISTRY.add_managed_variable(code, pointer, name.get()?);
         Ok(())
     }
-    fn __cudaRegisterHostVar(_call, code: u64, name: Text, stand_in: u64) {
+    fn __cudaRegisterHostVar(_call, code: ModuleHandle, name: Text, stand_in: u64) {
         REGISTRY.add_variable(code, stand_in, name.get()?);
         Ok(())
     }
     // The stub's address serves as the kernel's handle everywhere.
-    fn __cudaGetKernel(_call, kernel: Out<u64>, stub: u64) {
+    fn __cudaGetKernel(_call, kernel: Out<FunctionHandle>, stub: FunctionHandle) {
         kernel.set(stub)
     }
 }

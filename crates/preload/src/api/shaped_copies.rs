@@ -2,6 +2,7 @@
 
 use super::copies::{Kind, copy_with, fill};
 use crate::abi::{Choice, In, NamedMemory, Queue, transfers};
+use backend_cpu::{ArrayHandle, ContextHandle, Handle, StreamHandle};
 use rules::transfers::Blocking::{self, OnStream, Synchronous};
 use rules::transfers::{Fill, Request, Side, Transfer};
 use rules::{Error, Result};
@@ -28,7 +29,7 @@ struct Pitched {
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 struct End {
-    array: u64,
+    array: ArrayHandle,
     position: [u64; 3],
     pointer: Pitched,
 }
@@ -59,7 +60,7 @@ struct Memory {
     kind: Choice,
     host: u64,
     device: u64,
-    array: u64,
+    array: ArrayHandle,
 }
 
 #[repr(C)]
@@ -76,7 +77,7 @@ struct DriverEnd3d {
     position: [u64; 3],
     level: u64,
     memory: Memory,
-    context: u64,
+    context: ContextHandle,
     pitch: u64,
     height: u64,
 }
@@ -102,13 +103,13 @@ impl End {
         End { pointer: Pitched { address, pitch, ..Pitched::default() }, ..End::default() }
     }
 
-    fn in_array(array: u64, x: u64, y: u64) -> End {
+    fn in_array(array: ArrayHandle, x: u64, y: u64) -> End {
         End { array, position: [x, y, 0], ..End::default() }
     }
 
     /// The position and the extent count the width in bytes.
     fn side(&self, named: &dyn NamedMemory, extent: [u64; 3], is_device: bool) -> Result<Side> {
-        if self.array != 0 {
+        if !self.array.is_null() {
             return named.array(self.array, self.position, extent);
         }
         let (Pitched { address, pitch, height, .. }, [x, y, z]) = (self.pointer, self.position);
@@ -131,7 +132,7 @@ impl Memory {
         // The Driver API takes 0 for rows and slices without padding.
         let (pitch, height) =
             (if pitch == 0 { extent[0] } else { pitch }, if height == 0 { extent[1] } else { height });
-        let array = if kind == ARRAY_MEMORY { self.array } else { 0 };
+        let array = if kind == ARRAY_MEMORY { self.array } else { ArrayHandle::default() };
         let address = if kind == HOST_MEMORY { self.host } else { self.device };
         let pointer = Pitched { address, pitch, width: 0, height };
         End { array, position, pointer }.side(named, extent, kind == DEVICE_MEMORY)
@@ -140,7 +141,7 @@ impl Memory {
 
 fn transfer(named: &dyn NamedMemory, to: End, from: End, extent: [u64; 3], kind: Kind) -> Result<Transfer> {
     for (side, end) in [to, from].iter().enumerate() {
-        if end.array != 0 {
+        if !end.array.is_null() {
             kind.require_device(side)?;
         }
     }
@@ -152,7 +153,7 @@ impl Copy3d {
     /// Here, widths that concern an array count its elements.
     pub fn transfer(mut self, named: &dyn NamedMemory) -> Result<Transfer> {
         let mut element = 1;
-        for end in [&mut self.from, &mut self.to].into_iter().filter(|end| end.array != 0) {
+        for end in [&mut self.from, &mut self.to].into_iter().filter(|end| !end.array.is_null()) {
             element = named.element_bytes(end.array)?;
             end.position[0] = end.position[0].saturating_mul(element);
         }
@@ -211,113 +212,125 @@ transfers! {
         copy_2d(queue, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, Synchronous)
     }
     fn cudaMemcpy2DAsync(
-        queue, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: Kind, stream: u64,
+        queue, to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: u64, height: u64, kind: Kind,
+        stream: StreamHandle,
     ) {
-        copy_2d(queue, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, OnStream(stream))
+        copy_2d(queue, End::rows(to, to_pitch), End::rows(from, from_pitch), [width, height], kind, OnStream(stream.0))
     }
-    fn cudaMemcpy2DToArray(queue, to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind) {
+    fn cudaMemcpy2DToArray(
+        queue, to: ArrayHandle, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind,
+    ) {
         copy_2d(queue, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, Synchronous)
     }
     fn cudaMemcpy2DToArrayAsync(
-        queue, to: u64, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind, stream: u64,
+        queue, to: ArrayHandle, x: u64, y: u64, from: u64, pitch: u64, width: u64, height: u64, kind: Kind,
+        stream: StreamHandle,
     ) {
-        copy_2d(queue, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, OnStream(stream))
+        copy_2d(queue, End::in_array(to, x, y), End::rows(from, pitch), [width, height], kind, OnStream(stream.0))
     }
     fn cudaMemcpy2DFromArray(
-        queue, to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind,
+        queue, to: u64, pitch: u64, from: ArrayHandle, x: u64, y: u64, width: u64, height: u64, kind: Kind,
     ) {
         copy_2d(queue, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, Synchronous)
     }
     fn cudaMemcpy2DFromArrayAsync(
-        queue, to: u64, pitch: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind, stream: u64,
+        queue, to: u64, pitch: u64, from: ArrayHandle, x: u64, y: u64, width: u64, height: u64, kind: Kind,
+        stream: StreamHandle,
     ) {
-        copy_2d(queue, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, OnStream(stream))
+        copy_2d(queue, End::rows(to, pitch), End::in_array(from, x, y), [width, height], kind, OnStream(stream.0))
     }
     fn cudaMemcpy2DArrayToArray(
-        queue, to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, width: u64, height: u64, kind: Kind,
+        queue, to: ArrayHandle, to_x: u64, to_y: u64, from: ArrayHandle, x: u64, y: u64, width: u64, height: u64,
+        kind: Kind,
     ) {
         copy_2d(queue, End::in_array(to, to_x, to_y), End::in_array(from, x, y), [width, height], kind, Synchronous)
     }
-    fn cudaMemcpyToArray(queue, to: u64, x: u64, y: u64, from: u64, len: u64, kind: Kind) {
+    fn cudaMemcpyToArray(queue, to: ArrayHandle, x: u64, y: u64, from: u64, len: u64, kind: Kind) {
         copy_run(queue, End::in_array(to, x, y), End::rows(from, 0), len, kind, Synchronous)
     }
-    fn cudaMemcpyToArrayAsync(queue, to: u64, x: u64, y: u64, from: u64, len: u64, kind: Kind, stream: u64) {
-        copy_run(queue, End::in_array(to, x, y), End::rows(from, 0), len, kind, OnStream(stream))
+    fn cudaMemcpyToArrayAsync(
+        queue, to: ArrayHandle, x: u64, y: u64, from: u64, len: u64, kind: Kind, stream: StreamHandle,
+    ) {
+        copy_run(queue, End::in_array(to, x, y), End::rows(from, 0), len, kind, OnStream(stream.0))
     }
-    fn cudaMemcpyFromArray(queue, to: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind) {
+    fn cudaMemcpyFromArray(queue, to: u64, from: ArrayHandle, x: u64, y: u64, len: u64, kind: Kind) {
         copy_run(queue, End::rows(to, 0), End::in_array(from, x, y), len, kind, Synchronous)
     }
-    fn cudaMemcpyFromArrayAsync(queue, to: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind, stream: u64) {
-        copy_run(queue, End::rows(to, 0), End::in_array(from, x, y), len, kind, OnStream(stream))
+    fn cudaMemcpyFromArrayAsync(
+        queue, to: u64, from: ArrayHandle, x: u64, y: u64, len: u64, kind: Kind, stream: StreamHandle,
+    ) {
+        copy_run(queue, End::rows(to, 0), End::in_array(from, x, y), len, kind, OnStream(stream.0))
     }
-    fn cudaMemcpyArrayToArray(queue, to: u64, to_x: u64, to_y: u64, from: u64, x: u64, y: u64, len: u64, kind: Kind) {
+    fn cudaMemcpyArrayToArray(
+        queue, to: ArrayHandle, to_x: u64, to_y: u64, from: ArrayHandle, x: u64, y: u64, len: u64, kind: Kind,
+    ) {
         copy_run(queue, End::in_array(to, to_x, to_y), End::in_array(from, x, y), len, kind, Synchronous)
     }
-    fn cuMemcpyHtoA_v2 | cuMemcpyDtoA_v2(queue, to: u64, offset: u64, from: u64, len: u64) {
+    fn cuMemcpyHtoA_v2 | cuMemcpyDtoA_v2(queue, to: ArrayHandle, offset: u64, from: u64, len: u64) {
         copy_run(queue, End::in_array(to, offset, 0), End::rows(from, 0), len, Kind::INFERRED, Synchronous)
     }
-    fn cuMemcpyAtoH_v2 | cuMemcpyAtoD_v2(queue, to: u64, from: u64, offset: u64, len: u64) {
+    fn cuMemcpyAtoH_v2 | cuMemcpyAtoD_v2(queue, to: u64, from: ArrayHandle, offset: u64, len: u64) {
         copy_run(queue, End::rows(to, 0), End::in_array(from, offset, 0), len, Kind::INFERRED, Synchronous)
     }
-    fn cuMemcpyHtoAAsync_v2(queue, to: u64, offset: u64, from: u64, len: u64, stream: u64) {
-        copy_run(queue, End::in_array(to, offset, 0), End::rows(from, 0), len, Kind::INFERRED, OnStream(stream))
+    fn cuMemcpyHtoAAsync_v2(queue, to: ArrayHandle, offset: u64, from: u64, len: u64, stream: StreamHandle) {
+        copy_run(queue, End::in_array(to, offset, 0), End::rows(from, 0), len, Kind::INFERRED, OnStream(stream.0))
     }
-    fn cuMemcpyAtoHAsync_v2(queue, to: u64, from: u64, offset: u64, len: u64, stream: u64) {
-        copy_run(queue, End::rows(to, 0), End::in_array(from, offset, 0), len, Kind::INFERRED, OnStream(stream))
+    fn cuMemcpyAtoHAsync_v2(queue, to: u64, from: ArrayHandle, offset: u64, len: u64, stream: StreamHandle) {
+        copy_run(queue, End::rows(to, 0), End::in_array(from, offset, 0), len, Kind::INFERRED, OnStream(stream.0))
     }
-    fn cuMemcpyAtoA_v2(queue, to: u64, to_offset: u64, from: u64, from_offset: u64, len: u64) {
+    fn cuMemcpyAtoA_v2(queue, to: ArrayHandle, to_offset: u64, from: ArrayHandle, from_offset: u64, len: u64) {
         let (to, from) = (End::in_array(to, to_offset, 0), End::in_array(from, from_offset, 0));
         copy_run(queue, to, from, len, Kind::INFERRED, Synchronous)
     }
     fn cudaMemcpy3D(queue, copy: In<Copy3d>) {
         copy_with(queue, Synchronous, |named| copy.get()?.transfer(named))
     }
-    fn cudaMemcpy3DAsync(queue, copy: In<Copy3d>, stream: u64) {
-        copy_with(queue, OnStream(stream), |named| copy.get()?.transfer(named))
+    fn cudaMemcpy3DAsync(queue, copy: In<Copy3d>, stream: StreamHandle) {
+        copy_with(queue, OnStream(stream.0), |named| copy.get()?.transfer(named))
     }
     fn cudaMemcpy3DPeer(queue, copy: In<PeerCopy3d>) {
         peer_copy_3d(queue, copy, Synchronous)
     }
-    fn cudaMemcpy3DPeerAsync(queue, copy: In<PeerCopy3d>, stream: u64) {
-        peer_copy_3d(queue, copy, OnStream(stream))
+    fn cudaMemcpy3DPeerAsync(queue, copy: In<PeerCopy3d>, stream: StreamHandle) {
+        peer_copy_3d(queue, copy, OnStream(stream.0))
     }
     fn cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2(queue, copy: In<DriverCopy2d>) {
         driver_copy_2d(queue, copy, Synchronous)
     }
-    fn cuMemcpy2DAsync_v2(queue, copy: In<DriverCopy2d>, stream: u64) {
-        driver_copy_2d(queue, copy, OnStream(stream))
+    fn cuMemcpy2DAsync_v2(queue, copy: In<DriverCopy2d>, stream: StreamHandle) {
+        driver_copy_2d(queue, copy, OnStream(stream.0))
     }
     fn cuMemcpy3D_v2 | cuMemcpy3DPeer(queue, copy: In<DriverCopy3d>) {
         copy_with(queue, Synchronous, |named| copy.get()?.transfer(named))
     }
-    fn cuMemcpy3DAsync_v2 | cuMemcpy3DPeerAsync(queue, copy: In<DriverCopy3d>, stream: u64) {
-        copy_with(queue, OnStream(stream), |named| copy.get()?.transfer(named))
+    fn cuMemcpy3DAsync_v2 | cuMemcpy3DPeerAsync(queue, copy: In<DriverCopy3d>, stream: StreamHandle) {
+        copy_with(queue, OnStream(stream.0), |named| copy.get()?.transfer(named))
     }
 
     fn cudaMemset2D | cuMemsetD2D8_v2(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
         fill(queue, to, pitch, value as u8, [width, height], Synchronous)
     }
     fn cudaMemset2DAsync | cuMemsetD2D8Async(
-        queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64,
+        queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: StreamHandle,
     ) {
-        fill(queue, to, pitch, value as u8, [width, height], OnStream(stream))
+        fill(queue, to, pitch, value as u8, [width, height], OnStream(stream.0))
     }
     fn cuMemsetD2D16_v2(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
         fill(queue, to, pitch, value as u16, [width, height], Synchronous)
     }
-    fn cuMemsetD2D16Async(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
-        fill(queue, to, pitch, value as u16, [width, height], OnStream(stream))
+    fn cuMemsetD2D16Async(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: StreamHandle) {
+        fill(queue, to, pitch, value as u16, [width, height], OnStream(stream.0))
     }
     fn cuMemsetD2D32_v2(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64) {
         fill(queue, to, pitch, value, [width, height], Synchronous)
     }
-    fn cuMemsetD2D32Async(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: u64) {
-        fill(queue, to, pitch, value, [width, height], OnStream(stream))
+    fn cuMemsetD2D32Async(queue, to: u64, pitch: u64, value: u32, width: u64, height: u64, stream: StreamHandle) {
+        fill(queue, to, pitch, value, [width, height], OnStream(stream.0))
     }
     fn cudaMemset3D(queue, to: Pitched, value: u32, extent: Triple) {
         fill_3d(queue, to, value, extent, Synchronous)
     }
-    fn cudaMemset3DAsync(queue, to: Pitched, value: u32, extent: Triple, stream: u64) {
-        fill_3d(queue, to, value, extent, OnStream(stream))
+    fn cudaMemset3DAsync(queue, to: Pitched, value: u32, extent: Triple, stream: StreamHandle) {
+        fill_3d(queue, to, value, extent, OnStream(stream.0))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::arrays::{Channels, DriverFormat};
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use backend_cpu::{AddressMode, ChannelKind, ElementFormat, Resource, Sampler};
+use backend_cpu::{AddressMode, ArrayHandle, ChannelKind, ElementFormat, Resource, Sampler, TextureHandle};
 use host::Call;
 use rules::options::{self, NO_FLAGS, NORMALIZED_COORDINATES, READ_AS_INTEGER, SEAMLESS_CUBEMAP, SRGB, TEXTURE};
 use rules::{Error, Result};
@@ -67,7 +67,7 @@ impl<Format> ResourceDescription<Format> {
     fn resource(self, format_of: fn(Format) -> Result<ElementFormat>) -> Result<Resource> {
         let (address, [width, height, pitch]) = (self.memory, self.sizes);
         match self.kind {
-            ARRAY => Ok(Resource::Array(self.memory)),
+            ARRAY => Ok(Resource::Array(ArrayHandle(self.memory))),
             MIPMAPPED_ARRAY => Err(Error::Unsupported("mipmapped arrays")),
             LINEAR => Ok(Resource::Linear { address, format: format_of(self.format)?, bytes: width }),
             PITCHED => Ok(Resource::Pitched { address, format: format_of(self.format)?, width, height, pitch }),
@@ -125,14 +125,14 @@ fn refuse_view(view: u64) -> Result {
 
 fn describe<Format: Copy>(
     call: &Call,
-    handle: u64,
+    handle: TextureHandle,
     description: Out<ResourceDescription<Format>>,
     format_as: fn(ElementFormat) -> Format,
 ) -> Result {
     let session = call.enter()?;
     let resource = session.texture_resource(handle)?;
     let (kind, memory, sizes) = match resource {
-        Resource::Array(array) => (ARRAY, array, [0; 3]),
+        Resource::Array(array) => (ARRAY, array.0, [0; 3]),
         Resource::Linear { address, bytes, .. } => (LINEAR, address, [bytes, 0, 0]),
         Resource::Pitched { address, width, height, pitch, .. } => (PITCHED, address, [width, height, pitch]),
     };
@@ -141,15 +141,16 @@ fn describe<Format: Copy>(
 
 api! {
     fn cudaCreateTextureObject(
-        call, texture: Out<u64>, resource: In<ResourceDescription<Channels>>, sampling: In<Sampling>, view: u64,
+        call, texture: Out<TextureHandle>, resource: In<ResourceDescription<Channels>>, sampling: In<Sampling>,
+        view: u64,
     ) {
         refuse_view(view)?;
         let (resource, sampler) = (resource.get()?.resource(Channels::format)?, sampling.get()?.sampler()?);
         texture.make(|| call.enter()?.create_texture(resource, sampler, sampling.cast().slice(SAMPLING_WORDS)?))
     }
     fn cuTexObjectCreate(
-        call, texture: Out<u64>, resource: In<ResourceDescription<DriverFormat>>, sampling: In<DriverSampling>,
-        view: u64,
+        call, texture: Out<TextureHandle>, resource: In<ResourceDescription<DriverFormat>>,
+        sampling: In<DriverSampling>, view: u64,
     ) {
         refuse_view(view)?;
         resource.cast::<Bits>().at(RESOURCE_FLAGS)?.of(&NO_FLAGS)?;
@@ -157,21 +158,23 @@ api! {
         let sampler = sampling.get()?.sampler(session.resource_format(resource)?)?;
         texture.make(|| session.create_texture(resource, sampler, sampling.cast().slice(DRIVER_SAMPLING_WORDS)?))
     }
-    fn cudaCreateSurfaceObject | cuSurfObjectCreate(call, surface: Out<u64>, resource: In<ResourceDescription<()>>) {
+    fn cudaCreateSurfaceObject | cuSurfObjectCreate(
+        call, surface: Out<TextureHandle>, resource: In<ResourceDescription<()>>,
+    ) {
         let resource = resource.get()?.resource(|()| Err(Error::bad_argument("resType")))?;
         surface.make(|| call.enter()?.create_texture(resource, Sampler::default(), &[]))
     }
     fn cudaDestroyTextureObject | cudaDestroySurfaceObject | cuTexObjectDestroy | cuSurfObjectDestroy(
-        call, handle: u64,
+        call, handle: TextureHandle,
     ) {
         call.enter()?.destroy_texture(handle)
     }
     fn cudaGetTextureObjectResourceDesc | cudaGetSurfaceObjectResourceDesc(
-        call, description: Out<ResourceDescription<Channels>>, handle: u64,
+        call, description: Out<ResourceDescription<Channels>>, handle: TextureHandle,
     ) {
         describe(call, handle, description, Channels::of)
     }
-    fn cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(call, sampling: Out<u32>, handle: u64) {
+    fn cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(call, sampling: Out<u32>, handle: TextureHandle) {
         let session = call.enter()?;
         let words = session.texture_description(handle)?;
         if words.len() != if call.is_driver() { DRIVER_SAMPLING_WORDS } else { SAMPLING_WORDS } {
@@ -180,7 +183,7 @@ api! {
         sampling.set_all(words)
     }
     fn cuTexObjectGetResourceDesc | cuSurfObjectGetResourceDesc(
-        call, description: Out<ResourceDescription<DriverFormat>>, handle: u64,
+        call, description: Out<ResourceDescription<DriverFormat>>, handle: TextureHandle,
     ) {
         describe(call, handle, description, DriverFormat::of)
     }

@@ -3,7 +3,7 @@
 use super::managed::MemLocation;
 use super::pools::AccessDescription;
 use crate::abi::{Bits, Choice, Hint, In, Out, Served, api};
-use backend_cpu::GRANULARITY;
+use backend_cpu::{GRANULARITY, PhysicalHandle};
 use host::Call;
 use rules::Result;
 use rules::options::{self, NO_FLAGS};
@@ -47,18 +47,18 @@ api! {
     fn cuMemAddressFree(call, address: u64, size: u64) {
         call.lock()?.free_addresses(address, size)
     }
-    fn cuMemCreate(call, handle: Out<u64>, size: u64, properties: In<Properties>, flags: Bits<u64>) {
+    fn cuMemCreate(call, handle: Out<PhysicalHandle>, size: u64, properties: In<Properties>, flags: Bits<u64>) {
         flags.of(&NO_FLAGS)?;
         let device = properties.get()?.device(call)?;
         handle.make(|| call.lock()?.create_physical(size, device, properties.cast().get()?))
     }
-    fn cuMemGetAllocationPropertiesFromHandle(call, properties: Out<[u8; 32]>, handle: u64) {
+    fn cuMemGetAllocationPropertiesFromHandle(call, properties: Out<[u8; 32]>, handle: PhysicalHandle) {
         properties.set(call.lock()?.physical_properties(handle)?)
     }
-    fn cuMemRelease(call, handle: u64) {
+    fn cuMemRelease(call, handle: PhysicalHandle) {
         call.lock()?.release_physical(handle)
     }
-    fn cuMemMap(call, address: u64, size: u64, offset: u64, handle: u64, flags: Bits<u64>) {
+    fn cuMemMap(call, address: u64, size: u64, offset: u64, handle: PhysicalHandle, flags: Bits<u64>) {
         flags.of(&NO_FLAGS)?;
         call.lock()?.map(address, size, offset, handle)
     }

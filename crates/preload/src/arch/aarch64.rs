@@ -2,7 +2,8 @@ use libc::mcontext_t;
 use object::elf;
 use std::ffi::c_char;
 
-/// Whether the place for a C++ object that a function returns is a hidden first argument. It is passed in `x8`, which Rust cannot name.
+/// Whether the place for a C++ object that a function returns is a hidden first argument. Here it is passed in `x8`,
+/// which Rust cannot name.
 pub const RETURNS_THROUGH_FIRST_ARGUMENT: bool = false;
 pub const JUMP_BYTES: u64 = 16;
 /// The relocations that put a named function's address in a word.
@@ -33,7 +34,11 @@ pub fn set_first_float_argument(bits: u64) -> Vec<u8> {
 pub fn branch_targets(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
     (start..).step_by(4).zip(code.as_chunks().0).filter_map(|(address, word)| {
         let word = i32::from_le_bytes(*word);
-        (word & 0x7c00_0000 == 0x1400_0000).then(|| address.wrapping_add_signed((word << 6 >> 4).into()))
+        if word & 0x7c00_0000 == 0x1400_0000 {
+            Some(address.wrapping_add_signed((word << 6 >> 4).into()))
+        } else {
+            None
+        }
     })
 }
 
@@ -50,7 +55,7 @@ pub fn movable_length(code: &[u8], bytes: usize) -> Option<usize> {
         let is_relative = word & 0x1f00_0000 == 0x1000_0000 || word & 0x3b00_0000 == 0x1800_0000;
         is_hint || !is_branch_or_system && !is_relative
     };
-    code.get(..bytes)?.as_chunks().0.iter().all(is_movable).then_some(bytes)
+    if code.get(..bytes)?.as_chunks().0.iter().all(is_movable) { Some(bytes) } else { None }
 }
 
 /// One entry point for each number, which passes that number to [`crate::abi::refuse`].

@@ -18,7 +18,10 @@ pub fn executable(code: &[u8]) -> Option<usize> {
             (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: a new mapping, at an address of the kernel's choice, disturbs nothing.
         let start = unsafe { libc::mmap(std::ptr::null_mut(), CHUNK, access, flags, -1, 0) };
-        *free = Some(start as usize).filter(|_| start != libc::MAP_FAILED).map(|start| start..start + CHUNK)?;
+        if start == libc::MAP_FAILED {
+            return None;
+        }
+        *free = start as usize..start as usize + CHUNK;
     }
     let start = free.start;
     // SAFETY: the range is mapped, long enough, and handed out only once.

@@ -1,15 +1,15 @@
 //! Finds CUDA's functions in each object as it is loaded, and redirects them.
 
 mod code;
-mod foresight;
 mod objects;
 mod patch;
 mod rebind;
+mod stream_use;
 
 pub use code::{executable, tagged_jump};
-pub use foresight::may_make_unordered_stream;
 pub use objects::{ElfFile, Function, generation, loaded_objects, object_at};
 pub use patch::{overwrite, redirect};
+pub use stream_use::may_make_unordered_stream;
 
 use crate::abi::{self, Flavor};
 use crate::{libraries, process};
@@ -47,7 +47,10 @@ extern "C" fn attach_to_new_objects() {
         static environ: *const *const u8;
     }
     // SAFETY: only the pointer is read. It is null until the C library has started.
-    let Some(reporter) = (!unsafe { environ }.is_null()).then(process::start).flatten() else { return };
+    if unsafe { environ }.is_null() {
+        return;
+    }
+    let Some(reporter) = process::start() else { return };
     crate::gpu::between_constructors();
     let objects = new_objects();
     let files: Vec<_> = objects.iter().filter_map(ElfFile::open).collect();
@@ -97,6 +100,7 @@ pub fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
         }
         jumps.push((function, target));
     }
+    log::debug!("attaching to {} functions of {} as {flavor:?}", jumps.len(), file.object.path.display());
     redirect(jumps)
 }
 

@@ -122,8 +122,8 @@ impl<'a> ElfFile<'a> {
         let mut functions = Vec::new();
         for symbol in defined() {
             let name = symbols.symbol_name(NativeEndian, symbol).unwrap_or_default();
-            if let Some(Ok(name)) =
-                prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes())).then(|| str::from_utf8(name))
+            if prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+                && let Ok(name) = str::from_utf8(name)
             {
                 let (start, size) = (symbol.st_value(NativeEndian), symbol.st_size(NativeEndian));
                 functions.push(Function { name, address: self.object.bias + start, room: size });

@@ -39,8 +39,11 @@ fn protection_at(address: u64) -> io::Result<i32> {
         let (range, rest) = line.split_once(' ')?;
         let (start, end) = range.split_once('-')?;
         let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        if !range.contains(&address) {
+            return None;
+        }
         let rights = rest.bytes().zip([libc::PROT_READ, libc::PROT_WRITE, libc::PROT_EXEC]);
-        range.contains(&address).then(|| rights.filter(|&(letter, _)| letter != b'-').map(|(_, right)| right).sum())
+        Some(rights.filter(|&(letter, _)| letter != b'-').map(|(_, right)| right).sum())
     };
     platform::memory_map()?.lines().find_map(of_line).ok_or(io::ErrorKind::NotFound.into())
 }

@@ -42,9 +42,10 @@ fn bound_slots<'a>(file: &'a ElfFile) -> impl Iterator<Item = (&'a [u8], u64)> {
     let relocations =
         sections.filter(move |&(_, link)| link == symbols.section()).flat_map(|(relocations, _)| relocations);
     relocations.filter_map(move |relocation| {
-        let index = crate::arch::BINDINGS
-            .contains(&relocation.r_type(NativeEndian, false))
-            .then(|| relocation.r_sym(NativeEndian, false))?;
+        if !crate::arch::BINDINGS.contains(&relocation.r_type(NativeEndian, false)) {
+            return None;
+        }
+        let index = relocation.r_sym(NativeEndian, false);
         let name = symbols.symbol_name(NativeEndian, symbols.symbol(SymbolIndex(index as usize)).ok()?).ok()?;
         Some((name, file.object.bias + relocation.r_offset(NativeEndian)))
     })

@@ -6,6 +6,7 @@ use super::hooks::{Arguments, Handler, Hook};
 use crate::abi::In;
 use crate::api::{Config, KernelArguments, KernelNode, LibraryKernelNode};
 use crate::python;
+use backend_cpu::FunctionHandle;
 use backend_gpu::{Destination, Handle, LaunchCall, Request, Status};
 use rules::LaunchMode;
 use std::ops::Range;
@@ -98,7 +99,7 @@ fn launch_configured(hook: &'static Hook, arguments: &Arguments) -> Status {
     let Some(config) = arguments.read::<Config>(0) else { return plain(hook, arguments) };
     let (grid, block, dynamic_shared, mode) =
         (config.grid.0, config.block.0, config.drivers_dynamic_shared(), config.mode());
-    let destination = Destination::Stream(stream(hook, config.stream));
+    let destination = Destination::Stream(stream(hook, config.stream.0));
     let request = Request { function: arguments.handle(1), grid, block, dynamic_shared, mode, destination };
     let reissue = |instrumented: Handle, pointers: In<In<u8>>| {
         hook.forward(&arguments.with(1, instrumented.0).with(2, pointers.address()).with(3, 0))
@@ -123,7 +124,13 @@ struct AnyNode {
 }
 
 fn kernel_node(hook: &'static Hook, arguments: &Arguments, index: usize) -> Status {
-    let old = || arguments.read(index).map(|node| LibraryKernelNode { node, kernel: 0, context: 0 });
+    let old = || {
+        arguments.read(index).map(|node| LibraryKernelNode {
+            node,
+            kernel: Default::default(),
+            context: Default::default(),
+        })
+    };
     let Some(node) = (if hook.version >= 12000 { arguments.read(index) } else { old() }) else {
         return plain(hook, arguments);
     };
@@ -147,7 +154,7 @@ fn add_to_graph(
     reissue: impl Fn(LibraryKernelNode) -> Status,
 ) -> Status {
     let KernelNode { function, grid, block, dynamic_shared, arguments: passed } = recent.node;
-    let function = Handle(if function == 0 { recent.kernel } else { function });
+    let function = Handle(if function.0 == 0 { recent.kernel.0 } else { function.0 });
     let request = Request {
         function,
         grid,
@@ -158,9 +165,13 @@ fn add_to_graph(
     };
     let reissue = |instrumented: Handle, pointers: In<In<u8>>| {
         reissue(LibraryKernelNode {
-            node: KernelNode { function: instrumented.0, arguments: KernelArguments::each(pointers), ..recent.node },
-            kernel: 0,
-            context: 0,
+            node: KernelNode {
+                function: FunctionHandle(instrumented.0),
+                arguments: KernelArguments::each(pointers),
+                ..recent.node
+            },
+            kernel: Default::default(),
+            context: Default::default(),
         })
     };
     launch(hook, arguments, request, passed, reissue)
@@ -172,7 +183,8 @@ fn get_kernel_node(hook: &'static Hook, arguments: &Arguments) -> Status {
     if let Some((function, kernel)) = backend().kernels.original_of(Handle(arguments.result(1))) {
         arguments.update(1, |_| function.0);
         if hook.version >= 12000 {
-            arguments.update(1, |node| LibraryKernelNode { kernel: kernel.unwrap_or_default().0, ..node });
+            arguments
+                .update(1, |node| LibraryKernelNode { kernel: FunctionHandle(kernel.unwrap_or_default().0), ..node });
         }
     }
     Ok(())

@@ -4,6 +4,7 @@ use super::backend;
 use super::driver_api::{checked, checked_on, stream};
 use super::hooks::{Arguments, Hook};
 use crate::abi::{Describe, NamedMemory, Queue, transfer_of};
+use backend_cpu::ArrayHandle;
 use backend_gpu::Status;
 use rules::transfers::{Blocking, Extent, Side};
 use rules::{Code, Result};
@@ -24,11 +25,11 @@ impl NamedMemory for NotFollowed {
         Err(Code::NOT_SUPPORTED.into())
     }
 
-    fn array(&self, _: u64, _: [u64; 3], _: Extent) -> Result<Side> {
+    fn array(&self, _: ArrayHandle, _: [u64; 3], _: Extent) -> Result<Side> {
         Ok(Side::linear(0, true))
     }
 
-    fn element_bytes(&self, _: u64) -> Result<u64> {
+    fn element_bytes(&self, _: ArrayHandle) -> Result<u64> {
         Err(Code::NOT_SUPPORTED.into())
     }
 }

@@ -2,7 +2,7 @@
 //! for each, and its numbers are delivered in stream order. On a real GPU, only the range of the output is checked.
 
 use super::wrappers;
-use crate::abi::{Out, Served, settle};
+use crate::abi::{Out, Served, report_failure};
 use crate::process::Process;
 use host::Call;
 use parking_lot::Mutex;
@@ -41,11 +41,15 @@ fn generate(
         let mut bytes = vec![0; len.max(1) as usize];
         let status = fill(bytes.as_mut_ptr() as u64);
         bytes.truncate(len as usize);
-        if status == 0 { call.enter()?.deliver(output, bytes, stream).map(|()| 0) } else { Ok(status) }
+        if status == 0 {
+            call.enter()?.deliver(output, bytes, backend_cpu::StreamHandle(stream)).map(|()| 0)
+        } else {
+            Ok(status)
+        }
     };
     crate::python::with_lines_noted(&call, || {
         deliver().unwrap_or_else(|error| {
-            settle(&call, error);
+            report_failure(&call, error);
             LAUNCH_FAILURE
         })
     })

@@ -141,7 +141,7 @@ impl<'a> Cubin<'a> {
         let strings = self.section(b".debug_str")?;
         let mut texts = Vec::new();
         for &name in &names {
-            let section = (names.len() > 1).then(|| String::from_utf8_lossy(name));
+            let section = if names.len() > 1 { Some(String::from_utf8_lossy(name)) } else { None };
             texts.push(source_lines::restore(self.section(name)?, section.as_deref(), &to_ptx, &to_source, strings));
         }
         if texts.len() == 1 {

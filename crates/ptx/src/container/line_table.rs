@@ -76,7 +76,7 @@ impl LineTable {
         let (instruction_bytes, files) = (instruction_bytes.into(), first_file..self.files.len());
         let header =
             Header { instruction_bytes, line_base: line_base as i8, line_range, operand_counts, files, strings };
-        (line_range > 0).then_some(header)
+        if line_range > 0 { Some(header) } else { None }
     }
 
     fn run(&mut self, reader: &mut Reader<'_>, header: &Header<'_>, symbols: &FxHashMap<u64, u64>) -> Option<()> {

@@ -1,6 +1,6 @@
 //! Functions. Nested scopes are flattened, so names within a function may repeat, but handles do not.
 
-use crate::{FunctionId, Instruction, Linkage, Location, Space, Type, Variable};
+use crate::{DeferredBody, FunctionId, Instruction, Linkage, Location, Space, Type, Variable};
 use std::ops::Range;
 
 handle!(RegisterId, Function.registers: Register);
@@ -30,6 +30,8 @@ pub struct Function {
     pub alias_of: Option<FunctionId>,
     /// Absent in a declaration.
     pub body: Option<Vec<Statement>>,
+    /// Set in a placeholder, which has only the name, `is_kernel`, the linkage and an empty body.
+    pub deferred: Option<Box<DeferredBody>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +85,7 @@ pub enum Targets {
 
 impl Function {
     pub fn instructions(&self) -> impl Iterator<Item = &Instruction> {
+        debug_assert!(self.deferred.is_none(), "a deferred function is read by indexing its module");
         self.body.iter().flatten().filter_map(Statement::instruction)
     }
 

@@ -194,12 +194,18 @@ impl Operand {
             | Operand::Not(register)
             | Operand::Selected { register, .. }
             | Operand::Address(Address { base: Base::Register(register), .. }) => visit(*register),
-            Operand::Pair(first, second) => first.iter().chain(second).for_each(|register| visit(*register)),
+            Operand::Pair(first, second) => {
+                for register in first.iter().chain(second) {
+                    visit(*register);
+                }
+            }
             Operand::Vector(items)
             | Operand::TextureAddress(items)
             | Operand::WithResidency(items)
             | Operand::List(items) => {
-                items.iter().for_each(|item| item.for_each_register(visit));
+                for item in items {
+                    item.for_each_register(visit);
+                }
             }
             _ => {}
         }
@@ -215,7 +221,9 @@ impl Operand {
             | Operand::TextureAddress(items)
             | Operand::WithResidency(items)
             | Operand::List(items) => {
-                items.iter().for_each(|item| item.for_each_symbol(visit));
+                for item in items {
+                    item.for_each_symbol(visit);
+                }
             }
             _ => {}
         }

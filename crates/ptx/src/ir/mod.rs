@@ -3,6 +3,9 @@
 /// Declares a handle, and lets it index the table `$field` of `$owner`.
 macro_rules! handle {
     ($name:ident, $owner:ident.$field:ident: $item:ty) => {
+        handle!($name, $owner.$field: $item, |owner, handle| &owner.$field[handle.index()]);
+    };
+    ($name:ident, $owner:ident.$field:ident: $item:ty, |$this:ident, $handle:ident| $read:expr) => {
         #[doc = concat!("An index into [`", stringify!($owner), "::", stringify!($field), "`].")]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub u32);
@@ -16,8 +19,9 @@ macro_rules! handle {
         impl std::ops::Index<$name> for $owner {
             type Output = $item;
 
-            fn index(&self, handle: $name) -> &$item {
-                &self.$field[handle.index()]
+            fn index(&self, $handle: $name) -> &$item {
+                let $this = self;
+                $read
             }
         }
 

@@ -1,9 +1,11 @@
 //! Modules and variables.
 
-use crate::{DebugUnit, Function, Space, Type};
+use crate::{DebugUnit, Function, Source, Space, Type};
 
 handle!(FileId, Module.files: String);
-handle!(FunctionId, Module.functions: Function);
+handle!(FunctionId, Module.functions: Function, |module, id| {
+    module.parsed_function(id).expect("`parse_kernel` comes before any use of a deferred body")
+});
 handle!(VariableId, Module.variables: Variable);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,10 +16,13 @@ pub struct Module {
     /// Paths of source files.
     pub files: Vec<String>,
     pub variables: Vec<Variable>,
-    /// A declaration and its later definition are one entry.
+    /// A declaration and its later definition are one entry. In a module from [`crate::outline`] an entry may be only
+    /// a placeholder (see [`Function::deferred`]); indexing the module gives the whole function.
     pub functions: Vec<Function>,
     /// One for each linked module that has `.section`s.
     pub debug_units: Vec<DebugUnit>,
+    /// The texts from which deferred bodies are parsed.
+    pub sources: Vec<Source>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

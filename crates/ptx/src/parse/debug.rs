@@ -6,9 +6,22 @@ use crate::{FileId, Location, LocationId, Section, SectionReference};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
+/// Placeholders for the names of inlined functions, by label and offset. The names come at the end of the text.
+pub(super) type InlinedNames<'a> = FxHashMap<(&'a str, i64), Arc<str>>;
+
+/// The section `.debug_str`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct DebugStrings {
+    bytes: Vec<u8>,
+    labels: FxHashMap<String, usize>,
+}
+
 impl<'a> Parser<'a> {
     /// A file may be used long before its `.file` directive.
     fn file_id(&mut self, number: u32) -> FileId {
+        if let Some((source, _)) = self.outer {
+            return source.files.get(&number).copied().unwrap_or(source.unnamed_file);
+        }
         *self.file_numbers.entry(number).or_insert_with(|| {
             self.module.files.push(String::new());
             FileId(self.module.files.len() as u32 - 1)
@@ -137,28 +150,42 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// Replaces the placeholders of inlined functions by their names from `.debug_str`, and stores the sections.
-    pub(super) fn finish_debug_information(&mut self) {
+    /// Stores the sections, and names the inlined functions of the bodies that have been read.
+    pub(super) fn finish_debug_information(&mut self) -> DebugStrings {
         let mut unit = std::mem::take(&mut self.debug_unit);
-        let empty = Section::default();
-        let strings = unit.sections.iter().find(|section| section.name == ".debug_str").unwrap_or(&empty);
-        let mut labels: FxHashMap<_, _> = strings.labels.iter().map(|(name, at)| (name.as_str(), *at)).collect();
-        labels.insert("debug_str", 0);
-        let string_at = |label: &str, offset: i64| {
-            let start = labels.get(label)?.checked_add_signed(offset as isize)?;
-            let name = std::ffi::CStr::from_bytes_until_nul(strings.bytes.get(start..)?).ok()?;
-            Some(Arc::<str>::from(name.to_string_lossy())).filter(|name| !name.is_empty())
-        };
-        let names: FxHashMap<_, _> = (self.inlined_names.iter())
-            .map(|(&(label, offset), placeholder)| (placeholder, string_at(label, offset)))
-            .collect();
-        for location in self.module.functions.iter_mut().flat_map(|function| &mut function.locations) {
-            location.function = location.function.take().and_then(|placeholder| names[&placeholder].clone());
+        let mut strings = DebugStrings::default();
+        if let Some(section) = unit.sections.iter().find(|section| section.name == ".debug_str") {
+            let labels = section.labels.iter().cloned().chain([("debug_str".to_owned(), 0)]).collect();
+            strings = DebugStrings { bytes: section.bytes.clone(), labels };
         }
+        let locations = self.module.functions.iter_mut().flat_map(|function| &mut function.locations);
+        strings.name_inlined_functions(&self.inlined_names, locations);
         if !unit.sections.is_empty() {
             unit.files = self.file_numbers.iter().map(|(&number, &file)| (number, file)).collect();
             unit.files.sort_unstable();
             self.module.debug_units.push(unit);
+        }
+        strings
+    }
+}
+
+impl DebugStrings {
+    fn at(&self, label: &str, offset: i64) -> Option<Arc<str>> {
+        let start = self.labels.get(label)?.checked_add_signed(offset as isize)?;
+        let name = std::ffi::CStr::from_bytes_until_nul(self.bytes.get(start..)?).ok()?;
+        if name.is_empty() { None } else { Some(name.to_string_lossy().into()) }
+    }
+
+    /// Replaces the placeholders in the locations by the names that they stand for.
+    pub fn name_inlined_functions<'a>(
+        &self,
+        placeholders: &InlinedNames<'_>,
+        locations: impl Iterator<Item = &'a mut Location>,
+    ) {
+        let names: FxHashMap<_, _> =
+            placeholders.iter().map(|(&(label, offset), placeholder)| (placeholder, self.at(label, offset))).collect();
+        for location in locations {
+            location.function = location.function.take().and_then(|placeholder| names[&placeholder].clone());
         }
     }
 }

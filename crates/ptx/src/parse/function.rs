@@ -2,42 +2,58 @@
 
 use super::body::Context;
 use super::scopes::Binding;
-use super::{Parser, Result, Token};
+use super::{DeferredBody, Parser, Result, Token};
 use crate::{Directives, Function, FunctionId, Linkage, Parameter, Space, Symbol};
+use std::sync::OnceLock;
 
 impl<'a> Parser<'a> {
     pub(super) fn function(&mut self, linkage: Linkage) -> Result<()> {
-        let mut context = Context::new();
-        context.function.is_kernel = self.token == Token::Directive("entry");
-        context.function.linkage = linkage;
+        let (is_kernel, start) = (self.token == Token::Directive("entry"), self.lexer);
         self.advance();
-        if self.eat_directive("attribute") {
-            self.attribute_is_managed()?;
-        }
-        let name = self.signature(&mut context)?;
-        let id = match self.globals.get(name) {
-            Some(&Symbol::Function(id)) => id,
+        let (mut context, name) = self.head(is_kernel, linkage)?;
+        let id = match self.global(name) {
+            Some(Symbol::Function(id)) => id,
             Some(_) => return self.error(format!("`{name}` is both a variable and a function")),
             None => {
                 self.module.functions.push(Function::default());
                 FunctionId(self.module.functions.len() as u32 - 1)
             }
         };
-        self.globals.insert(name, Symbol::Function(id));
-        let is_defined = self.module[id].body.is_some();
-        if self.at(b'{') {
-            if is_defined {
-                return self.error(format!("`{name}` is defined twice"));
-            }
-            self.body(&mut context)?;
-        } else {
+        self.declare_global(name, Symbol::Function(id));
+        let is_defined = self.module.functions[id.index()].body.is_some();
+        let mut skimmer = self.lexer;
+        if !self.at(b'{') {
             // A declaration's semicolon is optional.
             self.eat(b';');
+        } else if is_defined {
+            return self.error(format!("`{name}` is defined twice"));
+        } else if self.defers_bodies
+            && let Some(steps) = skimmer.skim_body()
+        {
+            self.lexer = skimmer;
+            self.advance();
+            let (position, line, visible_globals) = (start.position(), start.line, self.globals.len());
+            let body = DeferredBody { source: 0, position, line, visible_globals, steps, parsed: OnceLock::new() };
+            let (name, body, deferred) = (context.function.name, Some(Vec::new()), Some(Box::new(body)));
+            context.function = Function { name, is_kernel, linkage, body, deferred, ..Function::default() };
+        } else {
+            self.body(&mut context)?;
         }
         if !is_defined {
             self.module[id] = context.function;
         }
         Ok(())
+    }
+
+    /// Reads all that stands between `.entry` or `.func` and the body, and returns the function's name too.
+    pub(super) fn head(&mut self, is_kernel: bool, linkage: Linkage) -> Result<(Context<'a>, &'a str)> {
+        let mut context = Context::new();
+        (context.function.is_kernel, context.function.linkage) = (is_kernel, linkage);
+        if self.eat_directive("attribute") {
+            self.attribute_is_managed()?;
+        }
+        let name = self.signature(&mut context)?;
+        Ok((context, name))
     }
 
     /// Reads `(returns) name (params) directives`, and returns the name.
@@ -115,8 +131,8 @@ impl<'a> Parser<'a> {
 
     pub(super) fn declared_function(&mut self) -> Result<FunctionId> {
         let name = self.name()?;
-        match self.globals.get(name) {
-            Some(&Symbol::Function(id)) => Ok(id),
+        match self.global(name) {
+            Some(Symbol::Function(id)) => Ok(id),
             _ => self.error(format!("`{name}` is no declared function")),
         }
     }

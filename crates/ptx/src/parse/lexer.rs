@@ -35,9 +35,79 @@ static IS_NAME_BYTE: [bool; 256] = {
     table
 };
 
+/// The bytes that [`Lexer::skim_body`] passes over.
+static IS_SKIMMED: [bool; 256] = {
+    let (mut table, mut rest) = ([true; 256], b"\n{}@:;./\"\0".as_slice());
+    while let [byte, others @ ..] = rest {
+        table[*byte as usize] = false;
+        rest = others;
+    }
+    table
+};
+
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
         Lexer { text: text.strip_prefix('\u{feff}').unwrap_or(text), position: 0, line: 1 }
+    }
+
+    /// Goes on from where another lexer of the same text once stood.
+    pub fn resume(text: &'a str, position: usize, line: u32) -> Self {
+        Lexer { position, line, ..Lexer::new(text) }
+    }
+
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    /// Moves from just after a body's opening brace to just after its closing one, and counts its steps as
+    /// [`crate::Module::parse_kernel`] defines them. `None` if the body never ends, or declares something that belongs
+    /// to the module.
+    pub fn skim_body(&mut self) -> Option<usize> {
+        let bytes = self.text.as_bytes();
+        let (mut depth, mut steps) = (1usize, 0);
+        let (mut is_declaration, mut guard) = (false, None);
+        while depth > 0 {
+            let mut at = self.position;
+            while at < bytes.len() && IS_SKIMMED[bytes[at] as usize] {
+                at += 1;
+            }
+            self.position = at + 1;
+            match *bytes.get(at)? {
+                b'\n' => self.line = self.line.saturating_add(1),
+                b'{' => depth += 1,
+                b'}' => depth -= 1,
+                b'@' => guard = Some(at),
+                b':' if bytes[at - 1] != b':' && self.byte(0) != b':' => steps += 1,
+                b';' => {
+                    steps += usize::from(!std::mem::take(&mut is_declaration));
+                    if let Some(start) = guard.take()
+                        && !self.text[start..at].contains("bra")
+                    {
+                        steps += 2;
+                    }
+                }
+                b'.' if !IS_NAME_BYTE[bytes[at - 1] as usize] => {
+                    self.skip_name_bytes();
+                    match &self.text[at + 1..self.position] {
+                        "global" | "const" | "extern" | "file" => return None,
+                        word => is_declaration |= word != "loc",
+                    }
+                }
+                b'/' if matches!(self.byte(0), b'/' | b'*') => {
+                    self.position = at;
+                    if !self.skip_blanks() {
+                        return None;
+                    }
+                }
+                b'"' => {
+                    self.position = at;
+                    let Token::String(_) = self.string() else { return None };
+                }
+                0 => return None,
+                _ => {}
+            }
+        }
+        Some(steps)
     }
 
     pub fn text_length(&self) -> usize {

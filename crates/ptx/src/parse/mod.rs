@@ -1,8 +1,9 @@
-//! Recursive descent from PTX text to a [`Module`], in one pass.
+//! Recursive descent from PTX text to a [`Module`].
 
 mod body;
 mod constant;
 mod debug;
+mod deferred;
 mod function;
 mod lexer;
 mod operand;
@@ -10,6 +11,8 @@ mod scopes;
 mod variable;
 
 use crate::{DebugUnit, FileId, Linkage, Module, Opcode, Suffix, Symbol};
+use debug::{DebugStrings, InlinedNames};
+pub use deferred::{DeferredBody, KernelError, Source, outline};
 use lexer::{Lexer, Token};
 use rustc_hash::FxHashMap;
 use std::fmt::Display;
@@ -30,25 +33,18 @@ type Result<T> = std::result::Result<T, ParseError>;
 
 /// Parses one module. The text ends at its first NUL, if it has one.
 pub fn parse(text: &str) -> Result<Module> {
-    if text.len() > MAX_TEXT_BYTES {
-        return Err(ParseError {
-            line: 1,
-            message: format!("the module is larger than {} GiB", MAX_TEXT_BYTES >> 30).into(),
-        });
-    }
-    let mut lexer = Lexer::new(text);
-    let parser = Parser {
-        token: lexer.next(),
-        lexer,
-        depth: 0,
-        module: Module::default(),
-        globals: FxHashMap::default(),
-        mnemonics: FxHashMap::default(),
-        file_numbers: FxHashMap::default(),
-        debug_unit: DebugUnit::default(),
-        inlined_names: FxHashMap::default(),
-    };
-    parser.module()
+    let mut parser = Parser::new(Lexer::new(text));
+    parser.items()?;
+    parser.module.bypass_aliases();
+    Ok(parser.module)
+}
+
+/// What a name outside all functions stands for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Global {
+    pub symbol: Symbol,
+    /// How many names were declared before it.
+    order: usize,
 }
 
 struct Parser<'a> {
@@ -57,24 +53,58 @@ struct Parser<'a> {
     token: Token<'a>,
     depth: usize,
     module: Module,
-    globals: FxHashMap<&'a str, Symbol>,
+    globals: FxHashMap<&'a str, Global>,
+    defers_bodies: bool,
+    /// While a deferred body is read: its text's names, and how many of the global ones it can see.
+    outer: Option<(&'a Source, usize)>,
     /// A module has few distinct mnemonics, so each is split only once.
     mnemonics: FxHashMap<&'a str, (Opcode, Box<[Suffix]>)>,
     file_numbers: FxHashMap<u32, FileId>,
     debug_unit: DebugUnit,
-    /// Placeholders for the names of inlined functions, by label and offset. The names come at the end of the text.
-    inlined_names: FxHashMap<(&'a str, i64), std::sync::Arc<str>>,
+    inlined_names: InlinedNames<'a>,
 }
 
 impl<'a> Parser<'a> {
-    fn module(mut self) -> Result<Module> {
+    fn new(mut lexer: Lexer<'a>) -> Self {
+        Parser {
+            token: lexer.next(),
+            lexer,
+            depth: 0,
+            module: Module::default(),
+            globals: FxHashMap::default(),
+            defers_bodies: false,
+            outer: None,
+            mnemonics: FxHashMap::default(),
+            file_numbers: FxHashMap::default(),
+            debug_unit: DebugUnit::default(),
+            inlined_names: FxHashMap::default(),
+        }
+    }
+
+    /// Reads the whole text into the module.
+    fn items(&mut self) -> Result<DebugStrings> {
+        if self.lexer.text_length() > MAX_TEXT_BYTES {
+            return self.error(format!("the module is larger than {} GiB", MAX_TEXT_BYTES >> 30));
+        }
         self.header()?;
         while self.token != Token::End {
             self.top_level_item()?;
         }
-        self.module.bypass_aliases();
-        self.finish_debug_information();
-        Ok(self.module)
+        Ok(self.finish_debug_information())
+    }
+
+    fn global(&self, name: &str) -> Option<Symbol> {
+        let global = match self.outer {
+            Some((source, visible)) => source.globals.get(name).filter(|global| global.order < visible),
+            None => self.globals.get(name),
+        };
+        global.map(|global| global.symbol)
+    }
+
+    fn declare_global(&mut self, name: &'a str, symbol: Symbol) {
+        let order = self.globals.len();
+        let global = self.globals.entry(name).or_insert(Global { symbol, order });
+        debug_assert_eq!(global.symbol, symbol, "a name keeps its symbol when it is declared again");
     }
 
     fn header(&mut self) -> Result<()> {

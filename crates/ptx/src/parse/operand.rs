@@ -90,7 +90,7 @@ impl<'a> Parser<'a> {
             None => (name, None),
         };
         let binding = context.scopes.resolve(stem, &mut context.function);
-        Ok(match (binding.or_else(|| self.globals.get(name).copied().map(Binding::Symbol)), selector) {
+        Ok(match (binding.or_else(|| self.global(name).map(Binding::Symbol)), selector) {
             (Some(Binding::Register { first, width: 1 }), None) => Operand::Register(first),
             (Some(Binding::Register { first, width: 1 }), Some(selector)) => {
                 Operand::Selected { register: first, selector: Some(Word::new(selector)), negated: false }

@@ -144,7 +144,7 @@ impl Scope<'_> {
         (name.len() - digits..name.len()).find_map(|split| {
             let (stem, index) = name.split_at(split);
             let &(shape, count) = self.numbered_registers.get(stem)?;
-            (index.parse::<u32>().ok()? < count).then_some(shape)
+            if index.parse::<u32>().ok()? < count { Some(shape) } else { None }
         })
     }
 }

@@ -113,13 +113,13 @@ impl<'a> Parser<'a> {
         let specifiers = self.specifiers()?;
         self.separated(|parser| {
             let declarator = parser.declarator(Space::new(space), linkage, specifiers)?;
-            let id = match parser.globals.get(declarator.name) {
+            let id = match parser.global(declarator.name) {
                 None => VariableId(parser.module.variables.len() as u32),
-                Some(&Symbol::Variable(id)) if linkage == Linkage::Extern && !parser.at(b'=') => return Ok(id),
-                Some(&Symbol::Variable(id)) if parser.module[id].linkage == Linkage::Extern => id,
+                Some(Symbol::Variable(id)) if linkage == Linkage::Extern && !parser.at(b'=') => return Ok(id),
+                Some(Symbol::Variable(id)) if parser.module[id].linkage == Linkage::Extern => id,
                 Some(_) => return parser.error(format!("`{}` is defined twice", declarator.name)),
             };
-            parser.globals.insert(declarator.name, Symbol::Variable(id));
+            parser.declare_global(declarator.name, Symbol::Variable(id));
             parser.define_variable(id, declarator)?;
             Ok(id)
         })?;
@@ -208,7 +208,7 @@ impl<'a> Parser<'a> {
             name = self.name()?;
             self.expect(b')')?;
         }
-        let Some(&target) = self.globals.get(name) else { return self.error(format!("`{name}` is not declared")) };
+        let Some(target) = self.global(name) else { return self.error(format!("`{name}` is not declared")) };
         Ok(Relocation { offset, size, mask_shift, target, generic, addend: self.offset()? })
     }
 }

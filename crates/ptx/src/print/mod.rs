@@ -24,6 +24,7 @@ impl Module {
 
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        debug_assert!(self.sources.is_empty(), "an outline cannot be printed");
         let names = ModuleNames::new(self);
         Printer { f, module: self, names: &names, inlined: Vec::new(), inlined_numbers: FxHashMap::default() }.module()
     }

@@ -3,7 +3,8 @@
 macro_rules! opcodes {
     ($($(#[$doc:meta])* $category:ident { $($variant:ident = $text:literal),* $(,)? })*) => {
         words! {
-            /// The first word of an instruction. The rest are suffixes: `cp.async.bulk` is `Cp` with `Async` and `Bulk`.
+            /// The first word of an instruction. The rest are suffixes: `cp.async.bulk` is `Cp` with `Async` and
+            /// `Bulk`.
             Opcode { $($($variant = $text,)*)* }
         }
 

@@ -2,6 +2,7 @@
 
 mod containers;
 mod damage;
+mod deferred;
 mod grammar;
 mod linking;
 mod round_trip;

@@ -186,7 +186,7 @@ fn addressed_functions(module: &ptx::Module) -> impl Iterator<Item = FunctionId>
     let mut symbols: Vec<Symbol> =
         initializers.flat_map(|initializer| &initializer.relocations).map(|relocation| relocation.target).collect();
     let instructions =
-        module.functions.iter().flat_map(ptx::Function::instructions).filter(|it| it.opcode != Opcode::Call);
+        module.parsed_functions().flat_map(ptx::Function::instructions).filter(|it| it.opcode != Opcode::Call);
     for operand in instructions.flat_map(|it| &it.operands) {
         operand.for_each_symbol(&mut |symbol| symbols.push(symbol));
     }

@@ -37,6 +37,7 @@ mod video;
 mod warp;
 
 pub use instruction::REFUSED_OPCODES;
+pub use limits::MAX_KERNEL_OPS;
 pub(crate) use linker::program;
 
 /// An instruction, or this form of it, that the engine cannot run. It stops the kernel only if it is reached.

@@ -21,6 +21,7 @@ mod files;
 mod formats;
 mod host_limits;
 mod languages;
+mod loading;
 mod manual;
 mod mappings;
 mod mistakes;
