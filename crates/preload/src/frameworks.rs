@@ -8,6 +8,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const SOURCE: &str = include_str!("frameworks.py");
+/// What Python takes for the file of that source.
+pub const FILE_NAME: &str = "<warpgrind>";
 
 /// A function of `frameworks.py`, which is tried whenever an object whose path has one of the marks is loaded.
 struct Adapter {
@@ -101,7 +103,8 @@ extern "C" fn run(adapter: &'static Adapter) -> c_int {
     let program =
         format!("{SOURCE}\nattempt({}, {}, *{callbacks:?})", adapter.function, std::ptr::from_ref(adapter) as usize);
     // A JSON string is a Python one too. It gets globals of its own, so the program's stay as they are.
-    let statement = format!("exec({}, {{'__name__': 'warpgrind'}})", serde_json::Value::from(program));
+    let source = serde_json::Value::from(program);
+    let statement = format!("exec(compile({source}, '{FILE_NAME}', 'exec'), {{'__name__': 'warpgrind'}})");
     // SAFETY: pending calls and audit hooks run with the interpreter's lock held, and this function takes a C string.
     let run_string: extern "C" fn(*const c_char) -> c_int =
         unsafe { std::mem::transmute(python_function(c"PyRun_SimpleString")) };

@@ -144,7 +144,8 @@ impl Interpreter {
     /// The user's own lines, innermost first; those of installed packages only if there are no others.
     fn addresses(&self, may_wait: bool) -> Vec<u64> {
         let is_installed = |line: &Line| line.file.starts_with("<frozen") || line.file.contains("/lib/python3");
-        let (installed, own): (Vec<Line>, _) = self.lines(may_wait).into_iter().partition(is_installed);
+        let lines = self.lines(may_wait).into_iter().filter(|line| line.file != crate::frameworks::FILE_NAME);
+        let (installed, own): (Vec<Line>, _) = lines.partition(is_installed);
         if own.is_empty() { installed } else { own }.into_iter().take(MAX_FRAMES).map(address_of).collect()
     }
 
