@@ -244,7 +244,7 @@ impl Runtime {
     /// Like [`Runtime::enter`], but the call works in the context that its subject belongs to, so the thread needs
     /// none. The Runtime API does that only for events and devices.
     pub fn enter_for<'a>(&'static self, call: &'a Call, subject: Subject) -> Result<Session<'a>> {
-        if queue::is_in_callback() {
+        if work::is_in_callback() {
             return Err(Code::NOT_PERMITTED.into());
         }
         let mut session = self.lock(call)?;

@@ -4,27 +4,18 @@
 //! a callback, or a launch that polls for something to come (see `parked`). Whoever finishes one piece of work goes
 //! on with whatever has become ready.
 
-use super::contexts::Fault;
 use super::handles::ContextHandle;
 use super::parked::Parked;
 use super::work::{Task, Work};
 use super::{Runtime, Session, State};
-use findings::{Check, HostDefect, HostStack, StreamName};
+use findings::{Check, HostStack, StreamName};
 use host::order::{Access, Chains, Clock, Operation, Stamp};
 use parking_lot::MutexGuard;
 use rules::{Code, Error, Result};
-use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
 
 pub(super) type Locked = MutexGuard<'static, State>;
-
-thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
-
-pub(super) fn is_in_callback() -> bool {
-    IS_IN_CALLBACK.get()
-}
 
 #[derive(Clone)]
 pub(super) struct Job {
@@ -154,62 +145,6 @@ impl Runtime {
             }
             self.run_ready(&mut state);
             self.races.lock().protect_pending();
-        }
-    }
-
-    fn run(&'static self, state: &mut Locked, job: Job) {
-        let fault = state.contexts[job.context].fault.as_ref().map(|fault| fault.code);
-        if state.has_host_visible && !matches!(job.task.work, Work::Host(_)) {
-            self.races.lock().set_device_may_write(true);
-        }
-        let accesses = match &job.task.work {
-            Work::Host(callback) => {
-                // The callback may tell any thread that the stream has got here.
-                let mut races = self.races.lock();
-                races.host_waited(&job.operation.clock.before(job.operation.stamp));
-                races.protect_pending();
-                drop(races);
-                IS_IN_CALLBACK.set(true);
-                MutexGuard::unlocked(state, || (callback.run)(fault.map_or(0, |code| code.0)));
-                IS_IN_CALLBACK.set(false);
-                Ok(Vec::new())
-            }
-            Work::Timestamp(time) => {
-                time.get_or_init(Instant::now);
-                Ok(Vec::new())
-            }
-            _ if fault.is_some() => Ok(Vec::new()),
-            Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
-            Work::Copy(copy) => MutexGuard::unlocked(state, || copy.perform(self)),
-            Work::Fill(fill) => MutexGuard::unlocked(state, || self.fill(fill)),
-            Work::Signal(word) => self.signal(word, &job.operation.clock),
-            &Work::Allocate { address, size } if job.graph_launch.is_some() => {
-                self.create_pool_object(address, size, &job.task.stack)
-            }
-            // The object was made by the call, and a plain free may have ended it since.
-            &Work::Allocate { address, size } => {
-                let object = self.memory.find(address).filter(|object| !object.is_freed());
-                Ok(object.iter().map(|object| Access::plain(object.description(), true, Some(0..size))).collect())
-            }
-            &Work::Free { address } => Ok(self.free_pool_object(address, &job.task.stack)),
-            Work::Nothing | Work::Record(_) | Work::Wait(_) | Work::Child(_) => Ok(Vec::new()),
-        };
-        let accesses = accesses.unwrap_or_else(|error| {
-            self.fail_late(state, &job, error);
-            Vec::new()
-        });
-        self.finish(state, &job, accesses);
-    }
-
-    /// Work that was valid when it was asked for, and is not when it runs: a graph's copy to memory freed since.
-    fn fail_late(&self, state: &mut State, job: &Job, error: Error) {
-        if let Error::Refused(_, problem) = error {
-            let (stack, call) = (job.task.stack.clone(), Some(job.task.call.into()));
-            self.reporter.host_defect(HostDefect { problem: *problem, stack, call, code: None, is_error: true });
-        }
-        if !self.reporter.settings.keep_going {
-            let fault = Fault { code: Code::ILLEGAL_ADDRESS, launch: None, is_seen: false };
-            state.contexts[job.context].fault.get_or_insert(fault);
         }
     }
 

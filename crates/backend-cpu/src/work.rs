@@ -1,15 +1,27 @@
-//! What streams and graphs hold.
+//! The kinds of work that streams and graphs hold, and what each does when its turn comes.
 
+use super::contexts::Fault;
 use super::graph::Step;
 use super::handles::EventHandle;
 use super::launch::Launch;
+use super::queue::{Job, Locked};
 use super::transfer::QueuedCopy;
-use findings::HostStack;
+use super::{Runtime, State};
+use findings::{HostDefect, HostStack};
 use host::Call;
-use host::order::Actor;
+use host::order::{Access, Actor};
+use parking_lot::MutexGuard;
 use rules::transfers::Fill;
+use rules::{Code, Error};
+use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
+
+thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
+
+pub(super) fn is_in_callback() -> bool {
+    IS_IN_CALLBACK.get()
+}
 
 /// A function of the program's, to be run in stream order.
 #[derive(Clone)]
@@ -51,6 +63,25 @@ pub(super) struct Task {
     pub stack: HostStack,
 }
 
+impl Work {
+    /// As `cudaGraphNodeType` numbers them.
+    pub fn node_type(&self) -> u32 {
+        match self {
+            Work::Launch(_) => 0,
+            Work::Copy(_) => 1,
+            Work::Fill(_) => 2,
+            Work::Host(_) => 3,
+            Work::Child(_) => 4,
+            Work::Nothing | Work::Timestamp(_) => 5,
+            Work::Wait(_) => 6,
+            Work::Record(_) => 7,
+            Work::Allocate { .. } => 10,
+            Work::Free { .. } => 11,
+            Work::Signal(_) => 12,
+        }
+    }
+}
+
 impl Task {
     pub fn new(work: Work, call: &Call) -> Task {
         let can_be_blamed = !matches!(work, Work::Nothing | Work::Timestamp(_) | Work::Host(_));
@@ -61,5 +92,64 @@ impl Task {
             _ => Actor::Call(call.name),
         };
         Task { work, call: call.name, actor, stack: if can_be_blamed { call.stack() } else { HostStack::default() } }
+    }
+}
+
+impl Runtime {
+    /// Carries out a job whose turn has come.
+    pub(super) fn run(&'static self, state: &mut Locked, job: Job) {
+        let fault = state.contexts[job.context].fault.as_ref().map(|fault| fault.code);
+        if state.has_host_visible && !matches!(job.task.work, Work::Host(_)) {
+            self.races.lock().set_device_may_write(true);
+        }
+        let accesses = match &job.task.work {
+            Work::Host(callback) => {
+                // The callback may tell any thread that the stream has got here.
+                let mut races = self.races.lock();
+                races.host_waited(&job.operation.clock.before(job.operation.stamp));
+                races.protect_pending();
+                drop(races);
+                IS_IN_CALLBACK.set(true);
+                MutexGuard::unlocked(state, || (callback.run)(fault.map_or(0, |code| code.0)));
+                IS_IN_CALLBACK.set(false);
+                Ok(Vec::new())
+            }
+            Work::Timestamp(time) => {
+                time.get_or_init(Instant::now);
+                Ok(Vec::new())
+            }
+            _ if fault.is_some() => Ok(Vec::new()),
+            Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
+            Work::Copy(copy) => MutexGuard::unlocked(state, || copy.perform(self)),
+            Work::Fill(fill) => MutexGuard::unlocked(state, || self.fill(fill)),
+            Work::Signal(word) => self.signal(word, &job.operation.clock),
+            &Work::Allocate { address, size } if job.graph_launch.is_some() => {
+                self.create_pool_object(address, size, &job.task.stack)
+            }
+            // The object was made by the call, and a plain free may have ended it since.
+            &Work::Allocate { address, size } => {
+                let object = self.memory.find(address).filter(|object| !object.is_freed());
+                Ok(object.iter().map(|object| Access::plain(object.description(), true, Some(0..size))).collect())
+            }
+            &Work::Free { address } => Ok(self.free_pool_object(address, &job.task.stack)),
+            Work::Nothing | Work::Record(_) | Work::Wait(_) | Work::Child(_) => Ok(Vec::new()),
+        };
+        let accesses = accesses.unwrap_or_else(|error| {
+            self.fail_late(state, &job, error);
+            Vec::new()
+        });
+        self.finish(state, &job, accesses);
+    }
+
+    /// Work that was valid when it was asked for, and is not when it runs: a graph's copy to memory freed since.
+    fn fail_late(&self, state: &mut State, job: &Job, error: Error) {
+        if let Error::Refused(_, problem) = error {
+            let (stack, call) = (job.task.stack.clone(), Some(job.task.call.into()));
+            self.reporter.host_defect(HostDefect { problem: *problem, stack, call, code: None, is_error: true });
+        }
+        if !self.reporter.settings.keep_going {
+            let fault = Fault { code: Code::ILLEGAL_ADDRESS, launch: None, is_seen: false };
+            state.contexts[job.context].fault.get_or_insert(fault);
+        }
     }
 }

@@ -141,6 +141,7 @@ pub const SOURCE_ACCESS_ORDER: Enumeration = Enumeration {
 };
 pub const LOCATION_HINT: Enumeration =
     Enumeration { without_effect: &[0, 1, 2, 3, 4, 6], ..Enumeration::named("srcLocHint") };
+pub const OPERAND_TYPE: Enumeration = Enumeration { honoured: &[1, 2], ..Enumeration::named("type") };
 /// Without effect: the wish to overlap with kernels.
 pub const BATCH_COPY: Flags = Flags { without_effect: 1, ..NO_FLAGS };
 pub const NO_MEMORY_BARRIER: u32 = 1;

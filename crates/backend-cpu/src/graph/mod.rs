@@ -66,25 +66,6 @@ impl Handled for Node {
     const REFUSAL: Code = Code::INVALID_VALUE;
 }
 
-impl Work {
-    /// As `cudaGraphNodeType` numbers them.
-    pub fn node_type(&self) -> u32 {
-        match self {
-            Work::Launch(_) => 0,
-            Work::Copy(_) => 1,
-            Work::Fill(_) => 2,
-            Work::Host(_) => 3,
-            Work::Child(_) => 4,
-            Work::Nothing | Work::Timestamp(_) => 5,
-            Work::Wait(_) => 6,
-            Work::Record(_) => 7,
-            Work::Allocate { .. } => 10,
-            Work::Free { .. } => 11,
-            Work::Signal(_) => 12,
-        }
-    }
-}
-
 impl Graphs {
     fn add_node(&mut self, graph: GraphHandle, dependencies: Dependencies, task: Arc<Task>) -> Result<NodeHandle> {
         self.graphs.get(graph)?;

@@ -1,24 +1,11 @@
 //! Copies and fills of one run of bytes.
 
-use super::managed::MemLocation;
-use crate::abi::{Bits, Choice, In, NamedMemory, Out, Queue, Redundant, transfers};
+use crate::abi::{Bits, NamedMemory, Queue, Redundant, transfers};
 use backend_cpu::StreamHandle;
-use rules::options::{self, FIRST_WRITE_VALUE, NO_FLAGS, NO_MEMORY_BARRIER};
+use rules::options::{FIRST_WRITE_VALUE, NO_FLAGS, NO_MEMORY_BARRIER};
 use rules::transfers::Blocking::{self, OnStream, Synchronous};
 use rules::transfers::{Fill, Request, Side, Transfer};
-use rules::{Code, Error, Result};
-
-/// Among `cudaMemcpySrcAccessOrder`.
-const DURING_CALL: u32 = 2;
-
-/// `cudaMemcpyAttributes`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct BatchAttributes {
-    source_order: Choice,
-    hints: [MemLocation; 2],
-    flags: Bits,
-}
+use rules::{Code, Result};
 
 /// `cudaMemcpyKind`.
 #[repr(transparent)]
@@ -112,33 +99,6 @@ fn write_value(queue: &dyn Queue, stream: StreamHandle, to: u64, value: impl Int
     queue.submit(OnStream(stream.0), &|_| Ok(Request::Word { fill, has_fence }))
 }
 
-/// Each of `attributes` holds from the copy that `starts` gives for it.
-fn copy_batch(
-    queue: &dyn Queue,
-    [to, from, lens]: [&[u64]; 3],
-    attributes: &[BatchAttributes],
-    starts: &[usize],
-    stream: StreamHandle,
-) -> Result {
-    let ends = starts.iter().copied().skip(1).chain([lens.len()]);
-    Error::require(
-        starts.first() == Some(&0) && starts.iter().zip(ends.clone()).all(|(&start, end)| start < end),
-        "attrsIdxs",
-    )?;
-    let mut copies = Vec::new();
-    for (BatchAttributes { source_order, hints, flags }, end) in attributes.iter().zip(ends) {
-        for hint in hints {
-            hint.kind.of(&options::LOCATION_HINT)?;
-        }
-        flags.of(&options::BATCH_COPY)?;
-        let is_read_now = source_order.of(&options::SOURCE_ACCESS_ORDER)? == DURING_CALL;
-        for at in copies.len()..end {
-            copies.push((linear(to[at], from[at], lens[at], Kind::INFERRED)?, is_read_now));
-        }
-    }
-    queue.submit(OnStream(stream.0), &|_| Ok(Request::Batch(copies.clone())))
-}
-
 transfers! {
     fn cudaMemcpy(queue, to: u64, from: u64, len: u64, kind: Kind) {
         copy(queue, to, from, len, kind, Synchronous)
@@ -187,22 +147,6 @@ transfers! {
         queue, to: u64, _to_context: Redundant, from: u64, _from_context: Redundant, len: u64, stream: StreamHandle,
     ) {
         copy(queue, to, from, len, Kind::ON_DEVICE, OnStream(stream.0))
-    }
-    fn cudaMemcpyBatchAsync | cuMemcpyBatchAsync_v2(
-        queue, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
-        starts: In<usize>, kinds: usize, stream: StreamHandle,
-    ) {
-        let copies = [to.slice(count)?, from.slice(count)?, lens.slice(count)?];
-        copy_batch(queue, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
-    }
-    fn cudaMemcpyBatchAsync__12 | cuMemcpyBatchAsync(
-        queue, to: In<u64>, from: In<u64>, lens: In<u64>, count: usize, attributes: In<BatchAttributes>,
-        starts: In<usize>, kinds: usize, failed: Out<usize>, stream: StreamHandle,
-    ) {
-        // This value blames no one copy.
-        failed.offer(usize::MAX);
-        let copies = [to.slice(count)?, from.slice(count)?, lens.slice(count)?];
-        copy_batch(queue, copies, attributes.slice(kinds)?, starts.slice(kinds)?, stream)
     }
     fn cudaMemcpyToSymbol(queue, symbol: u64, from: u64, len: u64, offset: u64, kind: Kind) {
         copy_with(queue, Synchronous, |memory| to_symbol(memory, symbol, from, len, offset, kind))

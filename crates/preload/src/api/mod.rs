@@ -1,6 +1,7 @@
 //! The Runtime and the Driver API, side by side, a subject to a file.
 
 mod arrays;
+mod batches;
 mod contexts;
 mod copies;
 mod devices;
@@ -31,6 +32,7 @@ use crate::abi::{Entry, last_error};
 pub fn entries() -> Vec<Entry> {
     [
         arrays::entries(),
+        batches::entries(),
         contexts::entries(),
         copies::entries(),
         devices::entries(),

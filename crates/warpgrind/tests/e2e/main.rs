@@ -33,6 +33,7 @@ mod profile;
 mod promises;
 mod released;
 mod results;
+mod shaped_batch;
 mod streams;
 mod stress;
 mod wording;
