@@ -26,7 +26,7 @@ fn a_numba_kernel_is_blamed_at_its_python_line() {
 #[test]
 fn a_cupy_array_has_its_own_bounds() {
     if python_package("cupy").is_some() {
-        let parts = ["10 threads read past the end", "if (i < size) values[i] *= 2;", "values = cp.arange("];
+        let parts = ["10 threads read past the end", "if (i < size) values[i] *= 2;", "--> cupy_scale.py:18"];
         assert_has(&check_script("cupy_scale.py"), &parts);
     }
 }
