@@ -55,7 +55,9 @@ impl Allocator {
             allocated = allocate(padding);
         }
         let bytes = allocated?;
-        if let Some(context) = self.contexts.current().filter(|_| !bytes.is_empty()) {
+        if !bytes.is_empty()
+            && let Some(context) = self.contexts.current()
+        {
             let (address, size, allocated) = (bytes.start, bytes.end - bytes.start, Some(call.stack()));
             let description = MemoryObject { kind, name: None, address, size, argument: None, allocated, freed: None };
             let stored_at = (stored_at, self.history.lock().seen);
@@ -154,8 +156,9 @@ impl Allocator {
             // The driver would take what is in quarantine for live.
             (Some(object), Some(problem)) if object.is_freed() => return Err(Code::INVALID_VALUE.because(problem)),
             (_, problem) => {
-                return free().map_err(|code| {
-                    problem.filter(|_| code == Code::INVALID_VALUE).map_or(code.into(), |it| code.because(it))
+                return free().map_err(|code| match problem {
+                    Some(problem) if code == Code::INVALID_VALUE => code.because(problem),
+                    _ => code.into(),
                 });
             }
         };

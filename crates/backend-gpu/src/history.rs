@@ -87,7 +87,10 @@ impl History {
     /// Returns the id by which the device will name the launch.
     pub fn remember(&mut self, record: &Arc<Record>) -> Option<u32> {
         if record.is_captured {
-            let index = Some(self.captured.len() as u64).filter(|&index| index < abi::MAX_CAPTURED_LAUNCHES)?;
+            let index = self.captured.len() as u64;
+            if index == abi::MAX_CAPTURED_LAUNCHES {
+                return None;
+            }
             self.captured.push(record.clone());
             return Some((abi::LAUNCH_CAPTURED + index) as u32);
         }
@@ -126,7 +129,8 @@ impl Request {
 
 impl Record {
     pub fn launch(&self, graph_launch: Option<HostStack>) -> Launch {
-        let (shape, graph_launch) = (self.request.shape(&self.kernel.name), graph_launch.filter(|_| self.is_captured));
+        let shape = self.request.shape(&self.kernel.name);
+        let graph_launch = if self.is_captured { graph_launch } else { None };
         Launch { number: self.number, shape, stack: self.stack.clone(), graph_launch, pointers: Vec::new() }
     }
 }

@@ -1,5 +1,7 @@
-//! Writes the instrumented kernel of every kernel in a PTX file, a fatbin or a cubin to a folder, as `0.ptx`, `1.ptx` and so on.
-//! Usage: `cargo run --example instrumented kernels FILE FOLDER [hang] [init] [race] [sync] [record-all] [keep-going] [untrusted]`
+//! Writes the instrumented kernel of every kernel in a PTX file, a fatbin or a cubin to a folder, as `0.ptx`, `1.ptx`
+//! and so on.
+//! Usage: `cargo run --example instrument FILE FOLDER [hang] [init] [race] [sync] [record-all] [keep-going]
+//! [untrusted]`
 
 use warpgrind_instrument::{Options, instrument};
 

@@ -89,7 +89,8 @@ shared_with_ptx! {
 
     ENTRY_BYTES = 64;
     LOG_ENTRIES = 0x1_0000;
-    /// Accesses to memory that no table knows are *unverified*. They have a ring of their own after the log, where the latest overwrite the oldest.
+    /// Accesses to memory that no table knows are *unverified*. They have a ring of their own after the log, where the
+    /// latest overwrite the oldest.
     UNVERIFIED_ENTRIES = 256;
     STATE_UNVERIFIED = 24;
 
@@ -296,7 +297,7 @@ impl Entry {
         let [_, start, end] = self.values;
         let is_on_heap = start & BOUNDS_ON_HEAP != 0 && start != NO_BOUNDS.start;
         let bytes = if is_on_heap { start ^ BOUNDS_ON_HEAP } else { start }..end;
-        (bytes != (0..0)).then_some(Bounds { bytes, is_on_heap })
+        if bytes != (0..0) { Some(Bounds { bytes, is_on_heap }) } else { None }
     }
 
     /// Of a recursive call.

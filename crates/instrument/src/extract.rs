@@ -29,10 +29,9 @@ pub fn extract(source: &Module, kernel: &str) -> Result<Extract, Refusal> {
             Symbol::Function(id) => {
                 let uses_pointers = reached.add_uses(&source[id])?;
                 if uses_pointers && pointees.is_none() {
-                    pointees
-                        .insert(all_pointees(source)?)
-                        .iter()
-                        .for_each(|(id, _)| reached.add(Symbol::Function(*id)));
+                    for (id, _) in pointees.insert(all_pointees(source)?).iter() {
+                        reached.add(Symbol::Function(*id));
+                    }
                 }
             }
             Symbol::Variable(id) if source[id].ty.is_opaque() => {
@@ -121,8 +120,8 @@ impl Reached {
     }
 }
 
-/// Pointers to functions outlive a launch, so an instrumented kernel has to use the program's own. The driver does not tell them, but
-/// virtual tables and other initialized variables hold them.
+/// Pointers to functions outlive a launch, so an instrumented kernel has to use the program's own. The driver does not
+/// tell them, but virtual tables and other initialized variables hold them.
 fn all_pointees(module: &Module) -> Result<Vec<(FunctionId, Link)>, Refusal> {
     let mut pointees = std::collections::BTreeMap::new();
     for variable in &module.variables {

@@ -12,7 +12,8 @@ pub struct InstrumentedKernel {
     pub ptx: String,
     /// The bytes of each of the original's parameters. Ours comes after them.
     pub parameters: Vec<Range<usize>>,
-    /// The words among the arguments that are used as pointers, in the order that [`crate::abi::launch_argument`] takes.
+    /// The words among the arguments that are used as pointers, in the order that [`crate::abi::launch_argument`]
+    /// takes.
     pub arguments: Vec<PointerArgument>,
     /// What [`crate::abi::links`] needs the addresses of.
     pub links: Vec<Link>,
@@ -79,7 +80,7 @@ impl InstrumentedKernel {
         for _ in 0..self.calls.len() {
             let function = place.frames.last().map_or("", |frame| &frame.function);
             let mut calls = self.calls.iter().filter(|call| call.callee == function);
-            let only = calls.next().filter(|_| calls.next().is_none());
+            let only = if let (Some(call), None) = (calls.next(), calls.next()) { Some(call) } else { None };
             let Some(call) = only.or_else(|| named.take_if(|call| call.callee == function)) else { break };
             place.frames.extend(call.frames.iter().cloned());
         }

@@ -19,7 +19,8 @@ use rules::race::Strength;
 
 use serde::{Deserialize, Serialize};
 
-/// Changes with the version and with the sources of this crate, so that a cache never serves an outdated instrumented kernel.
+/// Changes with the version and with the sources of this crate, so that a cache never serves an outdated instrumented
+/// kernel.
 pub const FINGERPRINT: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCES_HASH"));
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,12 +36,13 @@ pub struct Options {
     pub sync: bool,
     /// Record every access to global memory, since arguments overlap or other work may run beside the launch.
     pub record_all_global: bool,
-    /// Follow undefined values however long that takes to compile. Otherwise a large instrumented kernel only notes that it met one.
+    /// Follow undefined values however long that takes to compile. Otherwise a large instrumented kernel only notes
+    /// that it met one.
     pub follow_in_large: bool,
     /// Skip a bad access and go on. Otherwise its thread ends.
     pub keep_going: bool,
-    /// Every launch will pass [`abi::Policy::Origin`] and aligned pointers for all [`InstrumentedKernel::arguments`]. A failed
-    /// check is then final, which makes for better machine code.
+    /// Every launch will pass [`abi::Policy::Origin`] and aligned pointers for all [`InstrumentedKernel::arguments`]. A
+    /// failed check is then final, which makes for better machine code.
     pub trust_arguments: bool,
     /// The most registers with which as many blocks are resident as of the original.
     pub resident_registers: Option<u32>,
@@ -49,7 +51,8 @@ pub struct Options {
     /// Call the code that is out of line by the standard convention, which costs registers. With its own convention
     /// ptxas runs out of predicates in some large kernels.
     pub standard_calls: bool,
-    /// Variables that the instrumented kernel has its own copy of, because the host cannot find them in the program's module.
+    /// Variables that the instrumented kernel has its own copy of, because the host cannot find them in the program's
+    /// module.
     pub private_variables: Vec<String>,
 }
 

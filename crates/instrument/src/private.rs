@@ -1,7 +1,8 @@
 //! Proves, for one launch, that no two threads touch the same bytes of an object, so that nothing need be recorded.
 //!
-//! The instrumented kernel carries the formulas of its addresses. With the launch's shape and arguments filled in, most are linear in
-//! the thread's and the block's index. A wrong proof could only hide a race, so overflows are not modelled.
+//! The instrumented kernel carries the formulas of its addresses. With the launch's shape and arguments filled in, most
+//! are linear in the thread's and the block's index. A wrong proof could only hide a race, so overflows are not
+//! modelled.
 
 use crate::Memory;
 use findings::Dim3;
@@ -54,7 +55,7 @@ impl Linear {
     }
 
     fn as_constant(self) -> Option<i64> {
-        (self.factors == [0; DIMENSIONS]).then_some(self.constant)
+        if self.factors == [0; DIMENSIONS] { Some(self.constant) } else { None }
     }
 
     fn times(self, factor: i64) -> Linear {
@@ -65,7 +66,7 @@ impl Linear {
     fn plus(self, other: Linear) -> Option<Linear> {
         let factors = std::array::from_fn(|at| self.factors[at].wrapping_add(other.factors[at]));
         let sum = Linear { constant: self.constant.wrapping_add(other.constant), factors };
-        (self.factors[ROUNDS] == 0 || other.factors[ROUNDS] == 0).then_some(sum)
+        if self.factors[ROUNDS] == 0 || other.factors[ROUNDS] == 0 { Some(sum) } else { None }
     }
 
     /// A mask of the bits that can be set.
@@ -74,14 +75,20 @@ impl Linear {
         let reach = |(factor, extent): (&i64, &i64)| factor.checked_mul(extent - 1);
         let highest =
             self.factors.iter().zip(extents).try_fold(self.constant, |sum, it| sum.checked_add(reach(it)?))?;
-        (all >= 0).then(|| (i64::MAX >> (highest | 1).leading_zeros().saturating_sub(1)) & (all | all.wrapping_neg()))
+        if all >= 0 {
+            Some((i64::MAX >> (highest | 1).leading_zeros().saturating_sub(1)) & (all | all.wrapping_neg()))
+        } else {
+            None
+        }
     }
 }
 
 impl Formulas {
     pub fn are_private(&self, grid: Dim3, block: Dim3, arguments: &[u8]) -> bool {
         let mut extents = [MAX_ROUNDS; DIMENSIONS];
-        extents.iter_mut().zip(block.into_iter().chain(grid)).for_each(|(extent, count)| *extent = count.into());
+        for (extent, count) in extents.iter_mut().zip(block.into_iter().chain(grid)) {
+            *extent = count.into();
+        }
         self.prove(extents, arguments) == Some(true)
     }
 
@@ -89,7 +96,7 @@ impl Formulas {
         let values = self.evaluate(&extents, arguments)?;
         let factors = values[self.accesses.first()?.0].factors;
         let start = |&(term, offset, _): &(usize, i64, u32)| {
-            (values[term].factors == factors).then(|| values[term].constant.wrapping_add(offset))
+            if values[term].factors == factors { Some(values[term].constant.wrapping_add(offset)) } else { None }
         };
         let mut starts = self.accesses.iter().map(start).collect::<Option<Vec<_>>>()?;
         starts.sort_unstable();
@@ -98,7 +105,9 @@ impl Formulas {
 
         // A thread may come back to its own bytes, and each block has its own shared memory.
         extents[ROUNDS] = if factors[ROUNDS] == 0 { 1 } else { MAX_ROUNDS };
-        extents[3..ROUNDS].iter_mut().filter(|_| self.memory.may_be_shared()).for_each(|extent| *extent = 1);
+        if self.memory.may_be_shared() {
+            extents[3..ROUNDS].fill(1);
+        }
         let steps: Vec<_> = factors.into_iter().map(i64::saturating_abs).zip(extents).collect();
         let hull = starts[starts.len() - 1].checked_sub(starts[0])?.checked_add(size)?;
         // Unrolled accesses are like one more dimension.
@@ -148,7 +157,7 @@ fn never_overlap(size: i64, mut dimensions: Vec<(i64, i64)>) -> bool {
     dimensions.retain(|&(_, count)| count > 1);
     dimensions.sort_unstable();
     let widen = |span: i64, (step, count): (i64, i64)| {
-        (step >= span).then(|| span.saturating_add(step.saturating_mul(count - 1)))
+        if step >= span { Some(span.saturating_add(step.saturating_mul(count - 1))) } else { None }
     };
     dimensions.into_iter().try_fold(size, widen).is_some()
 }

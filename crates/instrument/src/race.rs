@@ -3,7 +3,8 @@
 //! Each word of shared and global memory has a *cell* with its latest access. An access swaps itself in. If barriers
 //! do not order it after the one that it finds there, the device logs the pair, and [`judge`] decides. A cell only
 //! ever holds an access that did happen, so one that is overwritten can hide a race but never make one up. A *silent*
-//! write, which leaves the bytes as they were, is treated like a read: it is paired only with a write that changes them.
+//! write, which leaves the bytes as they were, is treated like a read: it is paired only with a write that changes
+//! them.
 
 use crate::abi::{self, Entry};
 use findings::{AccessKind, Dim3, MissingOrder};

@@ -61,7 +61,7 @@ impl<'a> Definitions<'a> {
             Operand::Special(Special::TidX | Special::TidY | Special::TidZ) => {
                 return Some((None, self.max_threads - 1));
             }
-            Operand::Register(register) => self.only(register).filter(|_| depth > 0)?,
+            Operand::Register(register) if depth > 0 => self.only(register)?,
             _ => return None,
         };
         let extent = |operand| self.extent_within(operand, depth - 1);

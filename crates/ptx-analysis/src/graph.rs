@@ -1,4 +1,5 @@
-//! The control flow of a kernel and all that it calls. A function returns to all of its callers, so this has more paths than can run.
+//! The control flow of a kernel and all that it calls. A function returns to all of its callers, so this has more paths
+//! than can run.
 
 use ptx::{Control, FunctionId, Instruction, Module, Operand, Statement, Symbol, Targets};
 

@@ -117,7 +117,7 @@ fn is_counted<'a>(body: &'a [Statement], branch: &Instruction, definitions: &Def
         let [_, first] = &*start.operands else { return None };
         let distance = definitions.constant(limit)?.checked_sub(definitions.constant(first)?)?;
         let ends = (test.has(Modifier::Ne) && distance.checked_rem(step)? == 0) || (test.has(Modifier::Lt) && step > 0);
-        (ends && previous == *counter && start.opcode == Opcode::Mov).then(|| distance / step)
+        if ends && previous == *counter && start.opcode == Opcode::Mov { Some(distance / step) } else { None }
     };
     rounds().is_some_and(|rounds| (1..=MAX_COUNTED_ROUNDS).contains(&rounds))
 }

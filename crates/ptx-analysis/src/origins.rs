@@ -276,8 +276,11 @@ impl<'a> Origins<'a> {
         let offset = u32::try_from(start.checked_add(*offset)?.checked_add(8 * element as i64)?).ok()?;
         let Symbol::Local(parameter) = symbol else { return None };
         let fits = u64::from(offset) + 8 <= self.function[parameter].size;
-        (fits && self.function.params.contains(&Parameter::Variable(parameter)))
-            .then_some(Root::Argument { parameter, offset })
+        if fits && self.function.params.contains(&Parameter::Variable(parameter)) {
+            Some(Root::Argument { parameter, offset })
+        } else {
+            None
+        }
     }
 
     /// Of the result's distance from its root, or of the result itself if it has none.

@@ -58,9 +58,9 @@ impl LaunchMode {
 /// A block of one thread stands for the block that the kernel requires. With `__block_size__`, which is
 /// `.blocksareclusters` in PTX, the call's grid counts clusters.
 pub fn launched_shape(directives: &ptx::Directives, grid: Dim3, block: Dim3) -> (Dim3, Dim3) {
-    let cluster = directives.reqnctapercluster.filter(|_| directives.blocksareclusters).unwrap_or([1; 3]);
+    let cluster = if directives.blocksareclusters { directives.reqnctapercluster.unwrap_or([1; 3]) } else { [1; 3] };
     let grid = std::array::from_fn(|axis| grid[axis].saturating_mul(cluster[axis]));
-    (grid, directives.reqntid.filter(|_| block == [1; 3]).unwrap_or(block))
+    (grid, if block == [1; 3] { directives.reqntid.unwrap_or(block) } else { block })
 }
 
 type Verdict = Result<(), (Code, LaunchLimit)>;
@@ -126,7 +126,9 @@ fn check_block(model: &DeviceModel, kernel: &KernelLimits, shape: &LaunchShape) 
         return Err((Code::INVALID_VALUE, LaunchLimit::SharedMemory { static_bytes, limit, opt_in_limit }));
     }
     let fitting_threads = largest_block(model, kernel);
-    if let Some(per_thread) = kernel.registers.filter(|_| threads > fitting_threads) {
+    if let Some(per_thread) = kernel.registers
+        && threads > fitting_threads
+    {
         let units = Units::of(model);
         let (needed, limit) =
             (units.registers_per_block(per_thread, threads), model.limit(Attribute::REGISTERS_PER_BLOCK));

@@ -102,7 +102,7 @@ pub fn hazard(weaker: Strength, distance: Distance, is_same_cluster: bool, is_sh
 
 /// Of a [`Hazard::Lockstep`] in code built for `target`.
 pub fn lockstep_excuse(target: u32) -> Option<RaceExcuse> {
-    (target < INDEPENDENT_LANES_TARGET).then_some(RaceExcuse::LockstepTarget)
+    if target < INDEPENDENT_LANES_TARGET { Some(RaceExcuse::LockstepTarget) } else { None }
 }
 
 /// A barrier mends a race between lanes too, so of several races at one place the most urgent gives the advice.

@@ -218,8 +218,11 @@ impl Contexts {
 
     pub(crate) fn channel<'a>(&self, context: &'a Context) -> Status<&'a Channel> {
         let open = || {
-            let budget = self.budget(context).filter(|_| self.reporter.settings.has(Check::Hang));
-            Channel::open(self.driver, self.own_stream(context)?, budget.map_or(Duration::MAX, |(time, _)| time))
+            let budget = match self.budget(context) {
+                Some((time, _)) if self.reporter.settings.has(Check::Hang) => time,
+                _ => Duration::MAX,
+            };
+            Channel::open(self.driver, self.own_stream(context)?, budget)
         };
         context.channel.get_or_init(open).as_ref().map_err(|code| *code)
     }

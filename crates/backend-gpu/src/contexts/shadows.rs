@@ -1,4 +1,6 @@
-//! The cells in which instrumented kernels record their accesses to global memory, and the generations after which cells are emptied.
+//! The cells in which instrumented kernels record their accesses to global memory.
+//!
+//! A cell tells only so many launches apart, so all are emptied after each *generation* of launches.
 
 use super::{Channel, Context, Contexts};
 use crate::{Driver, Status};
@@ -43,12 +45,15 @@ impl Shadows {
 
     fn covering(&self, bytes: &Range<u64>) -> Option<(u64, &Shadow)> {
         let (&start, shadow) = self.by_start.range(..=bytes.start).next_back()?;
-        (bytes.end <= shadow.end).then_some((start, shadow))
+        if bytes.end <= shadow.end { Some((start, shadow)) } else { None }
     }
 
     /// The address of the cells of these words, while they can still hold the launch's accesses.
     pub fn cells_of(&self, words: &Range<u64>, tag: Tag) -> Option<u64> {
-        let (start, shadow) = self.covering(words).filter(|_| tag.generation == self.generation())?;
+        if tag.generation != self.generation() {
+            return None;
+        }
+        let (start, shadow) = self.covering(words)?;
         Some(shadow.cells + (words.start - start) * abi::CELL_BYTES_FOR_A_BYTE)
     }
 

@@ -64,13 +64,15 @@ impl Kernels {
             max_dynamic_shared: attribute(Attribute::MaxDynamicShared).into(),
             max_threads: None,
             required_block: directives.and_then(|directives| directives.reqntid),
-            required_cluster: Some(cluster).filter(|cluster| !cluster.contains(&0)),
+            required_cluster: if cluster.contains(&0) { None } else { Some(cluster) },
             max_cluster: directives.and_then(|directives| directives.maxclusterrank),
             allows_large_clusters: attribute(Attribute::LargeClusters) != 0,
         };
         // The driver gives one limit for both. What the registers do not explain comes from `__launch_bounds__`.
-        let by_registers = rules::largest_block(&context.model, &limits);
-        limits.max_threads = Some(attribute(Attribute::MaxThreads)).filter(|&limit| limit < by_registers);
+        let max_threads = attribute(Attribute::MaxThreads);
+        if max_threads < rules::largest_block(&context.model, &limits) {
+            limits.max_threads = Some(max_threads);
+        }
         Some(limits)
     }
 }

@@ -11,7 +11,7 @@ use crate::{ContextId, Contexts, Driver, Handle, Owner};
 use findings::FatalError;
 use host::{LaunchFilter, Reporter};
 use parking_lot::{Mutex, RwLock};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
@@ -45,8 +45,24 @@ struct Known {
     images: FxHashMap<Handle, (Owner, Arc<Image>)>,
     /// An instrumented kernel's function leads to its original too.
     by_handle: FxHashMap<Handle, Arc<Kernel>>,
+    /// The keys in those two that have belonged to each owner.
+    owned: FxHashMap<Owner, FxHashSet<Handle>>,
     /// Changes whenever the program sets an attribute of any function.
     attributes_version: u64,
+}
+
+impl Known {
+    fn add_image(&mut self, handle: Handle, source: (Owner, Arc<Image>)) {
+        self.owned.entry(source.0).or_default().insert(handle);
+        self.images.insert(handle, source);
+    }
+
+    fn add_kernel(&mut self, handle: Handle, kernel: Arc<Kernel>) {
+        if let Some((owner, _)) = kernel.source {
+            self.owned.entry(owner).or_default().insert(handle);
+        }
+        self.by_handle.insert(handle, kernel);
+    }
 }
 
 impl Kernels {
@@ -63,20 +79,27 @@ impl Kernels {
 
     pub fn loaded(&self, owner: Owner, image: Image) {
         let (Owner::Module(handle) | Owner::Library(handle)) = owner;
-        self.known.write().images.insert(handle, (owner, Arc::new(image)));
+        self.known.write().add_image(handle, (owner, Arc::new(image)));
     }
 
     pub fn got_module_of_library(&self, module: Handle, library: Handle) {
         let mut known = self.known.write();
         if let Some(source) = known.images.get(&library).cloned() {
-            known.images.insert(module, source);
+            known.add_image(module, source);
         }
     }
 
     pub fn unloaded(&self, owner: Owner) {
         let mut known = self.known.write();
-        known.images.retain(|_, (other, _)| *other != owner);
-        known.by_handle.retain(|_, kernel| kernel.source.as_ref().is_none_or(|(other, _)| *other != owner));
+        let is_owned = |source: Option<&(Owner, _)>| source.is_some_and(|(other, _)| *other == owner);
+        for handle in known.owned.remove(&owner).unwrap_or_default() {
+            if is_owned(known.images.get(&handle)) {
+                known.images.remove(&handle);
+            }
+            if known.by_handle.get(&handle).is_some_and(|kernel| is_owned(kernel.source.as_ref())) {
+                known.by_handle.remove(&handle);
+            }
+        }
     }
 
     /// `container` is a module or a library.
@@ -86,14 +109,14 @@ impl Kernels {
         let image_of = |source: &Option<(Owner, Arc<Image>)>| source.as_ref().map(|(_, image)| Arc::as_ptr(image));
         if !known.by_handle.get(&handle).is_some_and(|it| it.name == name && image_of(&it.source) == image_of(&source))
         {
-            known.by_handle.insert(handle, self.new_kernel(handle, name.into(), source, is_portable));
+            known.add_kernel(handle, self.new_kernel(handle, name.into(), source, is_portable));
         }
     }
 
     pub fn got_function_of_kernel(&self, function: Handle, kernel: Handle) {
         let mut known = self.known.write();
         if let Some(kernel) = known.by_handle.get(&kernel).cloned() {
-            known.by_handle.insert(function, kernel);
+            known.add_kernel(function, kernel);
         }
     }
 
@@ -101,7 +124,7 @@ impl Kernels {
         self.known.write().attributes_version += 1;
     }
 
-    /// If this is the function of an instrumented kernel: the program's own function, and the library's kernel that it belongs to.
+    /// For the function of an instrumented kernel: the program's own function, and the library's kernel, if it has one.
     pub fn original_of(&self, function: Handle) -> Option<(Handle, Option<Handle>)> {
         let kernel = self.known_kernel(function)?;
         let prepared = kernel.prepared.lock();
@@ -112,7 +135,7 @@ impl Kernels {
     }
 
     pub(crate) fn add_variant_handle(&self, function: Handle, kernel: &Arc<Kernel>) {
-        self.known.write().by_handle.insert(function, kernel.clone());
+        self.known.write().add_kernel(function, kernel.clone());
     }
 
     pub(crate) fn known_kernel(&self, handle: Handle) -> Option<Arc<Kernel>> {

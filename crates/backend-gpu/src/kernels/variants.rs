@@ -217,7 +217,9 @@ impl Kernels {
         if std::mem::replace(version, current) != current {
             for attribute in Attribute::SETTABLE {
                 let [wanted, has] = [prepared.function, loaded.function].map(|it| self.driver.attribute(it, attribute));
-                if let Some(wanted) = wanted.ok().filter(|_| wanted != has) {
+                if wanted != has
+                    && let Ok(wanted) = wanted
+                {
                     // If this fails, so does the launch, which then falls back to the original.
                     let _ = self.driver.set_attribute(loaded.function, attribute, wanted);
                 }

@@ -45,7 +45,7 @@ impl capture::Memory for DeviceMemory<'_> {
         let range = self.driver.range(address)?;
         let is_pool = self.objects.all.read().pooled.reaches_into(range.clone());
         let object = describe(ObjectKind::Device, None, range.start, range.end - range.start);
-        (!is_pool).then_some(Found { object, variable: None, is_freed: false })
+        if is_pool { None } else { Some(Found { object, variable: None, is_freed: false }) }
     }
 
     fn is_host_memory(&self, address: u64) -> bool {
@@ -58,7 +58,9 @@ impl capture::Memory for DeviceMemory<'_> {
         let is_poison = |word: &[u8; 4]| u64::from(u32::from_le_bytes(*word)) == instrument::abi::POISON;
         let mut start = 0;
         for run in data.as_chunks().0.chunk_by(|one, next| is_poison(one) && is_poison(next)) {
-            defined[start..][..if run.len() > 1 { 4 * run.len() } else { 0 }].fill(0);
+            if run.len() > 1 {
+                defined[start..][..4 * run.len()].fill(0);
+            }
             start += 4 * run.len();
         }
         Ok(())
@@ -106,7 +108,7 @@ impl Launcher {
             static_shared: static_shared as u64,
             ..Default::default()
         };
-        let threads = request.block.into_iter().fold(1, u32::saturating_mul);
+        let threads = request.threads();
         let resident =
             rules::blocks_per_multiprocessor(&context.model, &limits, threads, request.dynamic_shared.into());
         let asked_stack = context.stack_limit.lock().map(|limit| limit.asked);

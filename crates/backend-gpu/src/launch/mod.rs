@@ -96,7 +96,7 @@ impl Launcher {
         ::log::debug!("launch {number}: {} runs unchecked: {reason:?}", kernel.name);
         self.history.lock().add_unconfirmed(&record(None, Vec::new()));
         self.distrust_heap(&context);
-        // The driver loads a kernel at its first launch, which then waits for the device just as its instrumented kernel would have.
+        // The driver loads the original at its first launch, and waits for the device to do so.
         let is_busy = reason == Some(UncheckedReason::DeviceBusy);
         let status = if is_busy { self.contexts.waiting(launch_original) } else { launch_original() };
         let status = status.map_err(|code| self.kernels.explain_refusal(&context, Some(&kernel), &as_launched(), code));
@@ -146,7 +146,7 @@ impl Launcher {
         Plan { arguments, table, sharing, private, cells, .. }: Plan<'_>,
         launcher: &dyn LaunchCall,
     ) -> Status {
-        let (loaded, pointers) = record.instrumented.as_ref().expect("the record of a instrumented");
+        let (loaded, pointers) = record.instrumented.as_ref().expect("the record of an instrumented launch");
         let mut history = self.history.lock();
         let id = history.remember(record).ok_or(Code::OUT_OF_MEMORY)?;
         history.add_unconfirmed(record);

@@ -52,7 +52,9 @@ impl Launcher {
         is_captured: bool,
         checks_races: bool,
     ) -> Made<Choice> {
-        kernel.source.as_ref().ok_or(UncheckedReason::NoPtx)?;
+        if kernel.source.is_none() {
+            return Err(UncheckedReason::NoPtx);
+        }
         let has_concurrency = self.streams.timeline.lock().has_concurrency;
         let mut all_prepared = kernel.prepared.lock();
         let prepared: &mut Prepared = match all_prepared.entry(context.id) {

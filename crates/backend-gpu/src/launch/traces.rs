@@ -101,7 +101,7 @@ impl Cells {
 
     /// Takes from the kernel's budget. When that has run out, the user is told.
     fn may_read_page(&self) -> bool {
-        let spend = |spent: u32| (spent < MAX_TRACED_PAGES).then_some(spent + 1);
+        let spend = |spent: u32| if spent < MAX_TRACED_PAGES { Some(spent + 1) } else { None };
         let has_budget = self.record.kernel.traced_pages.fetch_update(Relaxed, Relaxed, spend).is_ok();
         if !has_budget {
             self.list(UncheckedReason::LaterStreamRaces);
@@ -143,7 +143,10 @@ impl Cells {
 
         let mut runs: Vec<Run> = Vec::new();
         for (word, cell) in words.step_by(4).zip(bytes.as_chunks().0.iter().map(|it| Cell(u64::from_le_bytes(*it)))) {
-            let Some(site) = cell.site().filter(|_| cell.tag() == self.tag.number) else { continue };
+            let Some(site) = cell.site() else { continue };
+            if cell.tag() != self.tag.number {
+                continue;
+            }
             let first = (word + cell.byte()).checked_sub(object.start)?;
             let end = first + u64::from(self.instrumented.sites.get(site)?.attributes()?.size.min(4));
             match runs.last_mut() {

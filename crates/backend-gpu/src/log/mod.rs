@@ -105,8 +105,9 @@ impl LogReader {
                 self.report_log(context, Device::OutOfReach);
             } else if self.streams.timeline.lock().is_idle() {
                 // The log can start afresh only while no instrumented kernel runs or is being launched.
-                let no_launch = self.contexts.launching.try_write().filter(|_| self.contexts.in_flight.is_empty());
-                let device = if no_launch.is_some() { Device::Idle } else { Device::WaitedFor };
+                let no_launch = self.contexts.launching.try_write();
+                let is_idle = no_launch.is_some() && self.contexts.in_flight.is_empty();
+                let device = if is_idle { Device::Idle } else { Device::WaitedFor };
                 self.contexts.within(context, || self.report_log(context, device));
             }
         }
@@ -236,6 +237,7 @@ impl LogReader {
         let launch = record.launch(self.history.lock().graph_launch.clone());
         let is_tally_its_own = self.history.lock().is_latest_of_kernel(record);
         let stack_limit = context.stack_limit.lock().map_or(0, |limit| limit.asked);
+        let required_cluster = record.kernel.directives.get().and_then(|it| it.as_ref()?.reqnctapercluster);
         let evidence = Evidence {
             instrumented: &loaded.instrumented,
             module: &|| record.kernel.source.as_ref()?.1.module(loaded.architectures).ok()?,
@@ -246,11 +248,7 @@ impl LogReader {
             stall,
             stack_limit,
             shape: &launch.shape,
-            cluster: record.request.mode.cluster.or(record
-                .kernel
-                .directives
-                .get()
-                .and_then(|it| it.as_ref()?.reqnctapercluster)),
+            cluster: record.request.mode.cluster.or(required_cluster),
             is_tally_its_own,
             variable: &|name| loaded.address_of(name),
         };
@@ -267,11 +265,12 @@ impl LogReader {
         fault: Option<Code>,
     ) {
         let Some((loaded, _)) = &record.instrumented else { return };
-        let (stall, spares_display) =
-            match self.contexts.budget(context).filter(|_| !context.is_deadlocked.load(Relaxed)) {
-                Some((budget, spares)) => (StallEvidence::Timeout { milliseconds: budget.as_millis() as u64 }, spares),
-                None => (StallEvidence::Proof, false),
-            };
+        let (stall, spares_display) = match self.contexts.budget(context) {
+            Some((budget, spares)) if !context.is_deadlocked.load(Relaxed) => {
+                (StallEvidence::Timeout { milliseconds: budget.as_millis() as u64 }, spares)
+            }
+            _ => (StallEvidence::Proof, false),
+        };
         self.with_evidence(context, record, stall, |evidence, launch| {
             let keep_going = self.reporter.settings.keep_going && fault.is_none();
             let found = evidence.findings(entries, tallies, keep_going, &mut loaded.races.lock());
@@ -336,9 +335,11 @@ impl LogReader {
         context: &Context,
         unconfirmed: &VecDeque<Arc<Record>>,
     ) -> Option<(Arc<Record>, Vec<Entry>)> {
-        let Some(channel) = context.channel() else { return None };
-        let mut entries = channel.take_unverified();
+        let mut entries = context.channel()?.take_unverified();
         let launches = self.history.lock();
+        if launches.uses_heap {
+            return None;
+        }
         let is_unconfirmed =
             |record: &&Arc<Record>| unconfirmed.iter().any(|it| Arc::ptr_eq(&it.kernel, &record.kernel));
         entries.retain(|entry| {
@@ -346,7 +347,7 @@ impl LogReader {
                 launches.by_id(entry.launch).filter(is_unconfirmed).and_then(|record| record.instrumented.as_ref());
             instrumented.is_some() && self.driver.range(entry.address()).is_none()
         });
-        let launch = entries.last().filter(|_| !launches.uses_heap)?.launch;
+        let launch = entries.last()?.launch;
         entries.retain(|entry| entry.launch == launch);
         Some((launches.by_id(launch)?.clone(), entries))
     }

@@ -100,9 +100,8 @@ impl LogReader {
         let record = self.history.lock().by_id(launch).cloned();
         let is_followed = |it: &Record| it.instrumented.as_ref().is_some_and(|it| it.0.instrumented.tells_progress);
         let Some(record) = record.filter(|record| !record.is_captured && is_followed(record)) else { return };
-        let (Destination::Stream(stream), calls) = (record.request.destination, self.contexts.in_flight.calls()) else {
-            return;
-        };
+        let Destination::Stream(stream) = record.request.destination else { return };
+        let calls = self.contexts.in_flight.calls();
         let Some(sleep) = self.sleep_of_host(&calls) else { return };
         let mut standstill = earlier
             .filter(|it| it.calls == calls && it.sleep == sleep && it.last_quiet < quiet)

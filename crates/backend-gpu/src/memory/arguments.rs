@@ -39,7 +39,7 @@ impl ObjectTable {
         let objects = self.all.read();
         let object = objects.pooled.around(value)?;
         // C++ passes the ends of ranges, and the end of one tensor can be the start of the next.
-        let before = objects.pooled.ending_at(value).filter(|_| is_cpp && value == object.bytes().start);
+        let before = if is_cpp && value == object.bytes().start { objects.pooled.ending_at(value) } else { None };
         let bounds = before.unwrap_or(object).bytes().start..object.bytes().end;
         Some(Pointer { value, object: Some(object.clone()), bounds, policy: Policy::Origin })
     }

@@ -61,15 +61,20 @@ impl ObjectTable {
             Some(freed) if freed.in_stream_order || objects.is_quarantined(object) => true,
             Some(_) => self.driver.range(address).is_none() && !self.driver.is_host_memory(address),
         };
-        is_current.then(|| object.clone())
+        if is_current { Some(object.clone()) } else { None }
     }
 
     /// Judges one side of a copy or a fill. The driver cannot, since it takes the padding for part of the object.
     pub(crate) fn check_range(&self, access: AccessKind, address: u64, bytes: u64) -> Result {
-        let object = self.around(address).filter(|it| bytes > 0 && it.description.kind != ObjectKind::Registered);
-        let problem =
-            object.and_then(|it| rules::access::judge_range(&it.describe(), it.is_freed(), access, address, bytes));
-        problem.map_or(Ok(()), |problem| Err(Code::INVALID_VALUE.because(problem)))
+        if let Some(object) = self.around(address)
+            && bytes > 0
+            && object.description.kind != ObjectKind::Registered
+            && let Some(problem) =
+                rules::access::judge_range(&object.describe(), object.is_freed(), access, address, bytes)
+        {
+            return Err(Code::INVALID_VALUE.because(problem));
+        }
+        Ok(())
     }
 
     /// Reports an output that a closed library's kernels would overrun. Looking at it counts as a checked launch.

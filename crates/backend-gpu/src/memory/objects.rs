@@ -69,7 +69,7 @@ impl Object {
     pub fn for_ordering(&self) -> Option<&MemoryObject> {
         let has_own_pages =
             self.bytes().start.is_multiple_of(PAGE) && self.reach() >= self.bytes().end.next_multiple_of(PAGE);
-        (!self.is_freed() && (has_own_pages || !self.is_guarded())).then_some(&self.description)
+        if self.is_freed() || (self.is_guarded() && !has_own_pages) { None } else { Some(&self.description) }
     }
 
     pub fn is_guarded(&self) -> bool {
@@ -273,6 +273,15 @@ mod tests {
     fn a_new_object_replaces_all_that_it_overlaps() {
         let objects = objects(&[(100, 50, 10), (200, 50, 10), (300, 50, 10), (155, 50, 0)]);
         assert_eq!(objects.rows().map(|row| row.bytes).collect::<Vec<_>>(), [155..205, 300..350]);
+    }
+
+    #[test]
+    fn the_reuse_of_a_freed_address_is_noticed() {
+        let mut objects = objects(&[(100, 50, 10)]);
+        let first = objects.allocations.around(100).unwrap().description.clone();
+        free(&mut objects, 100);
+        let mut insert_at = |address| objects.insert(Object::new(MemoryObject { address, ..first.clone() }));
+        assert_eq!([insert_at(160), insert_at(110)], [false, true]);
     }
 
     #[test]

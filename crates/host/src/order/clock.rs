@@ -85,8 +85,12 @@ impl Clock {
             self.clone_from(other);
         } else if !self.includes(other) {
             let (mine, theirs) = (self.node_mut(), other.node());
-            mine.numbers.iter_mut().zip(&theirs.numbers).for_each(|(mine, &theirs)| *mine = theirs.max(*mine));
-            mine.children.iter_mut().zip(&theirs.children).for_each(|(mine, theirs)| mine.join(theirs));
+            for (mine, &theirs) in mine.numbers.iter_mut().zip(&theirs.numbers) {
+                *mine = theirs.max(*mine);
+            }
+            for (mine, theirs) in mine.children.iter_mut().zip(&theirs.children) {
+                mine.join(theirs);
+            }
         }
     }
 
@@ -151,7 +155,9 @@ mod tests {
                 random = random.wrapping_mul(6364136223846793005).wrapping_add(1);
                 let (_, before, theirs) = &operations[(random >> 33) as usize % index];
                 clock.join(before);
-                ancestors.iter_mut().zip(theirs).for_each(|(mine, theirs)| *mine |= theirs);
+                for (mine, theirs) in ancestors.iter_mut().zip(theirs) {
+                    *mine |= theirs;
+                }
             }
             operations.push((chains.issue(&mut clock), clock, ancestors));
         }

@@ -82,7 +82,9 @@ impl Cover {
                 return;
             }
             let part = self.partial.entry(page).or_insert([0; _]);
-            part.iter_mut().zip(mask).for_each(|(word, bits)| *word |= bits);
+            for (word, bits) in part.iter_mut().zip(mask) {
+                *word |= bits;
+            }
             let slack = if page == size / PAGE { &slack } else { &[0; _] };
             if part.iter().zip(slack).all(|(word, slack)| word | slack == !0) {
                 self.partial.remove(&page);

@@ -126,7 +126,9 @@ impl Guard {
             (closed.minus(&self.closed), Protection::None),
         ];
         for (pages, protection) in changes {
-            pages.ranges().iter().for_each(|pages| platform::protect(self.addresses(pages), protection));
+            for pages in pages.ranges().iter() {
+                platform::protect(self.addresses(pages), protection);
+            }
         }
         (self.closed, self.read_only) = (closed, read_only);
     }
@@ -323,7 +325,9 @@ impl Guards {
             HostMemory::Real if guard.usage.has_gaps || !blind.is_empty() => self.list(guard),
             HostMemory::Real => {}
             HostMemory::Virtual(_) => {
-                blind.ranges().iter().for_each(|pages| platform::forget_touches(guard.addresses(pages)));
+                for pages in blind.ranges().iter() {
+                    platform::forget_touches(guard.addresses(pages));
+                }
                 guard.blind = blind;
             }
         }

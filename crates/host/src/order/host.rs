@@ -51,7 +51,9 @@ impl StreamRaces {
     pub fn set_managed_open(&mut self, is_open: bool) {
         if let Some(guards) = &mut self.guards {
             guards.is_managed_open = is_open;
-            guards.managed_objects().into_iter().for_each(|address| guards.open(address));
+            for address in guards.managed_objects() {
+                guards.open(address);
+            }
         }
     }
 

@@ -263,9 +263,13 @@ impl StreamRaces {
         }
         self.host_waited(&acquired);
         if !self.host.holds(operation.stamp) {
-            records.into_iter().for_each(|record| self.remember(record));
+            for record in records {
+                self.remember(record);
+            }
         }
-        races.into_iter().for_each(|race| report_race(reporter, race));
+        for race in races {
+            report_race(reporter, race);
+        }
     }
 
     /// Each new access, an old one that is not ordered before it, and the first byte on which they conflict.
@@ -373,7 +377,7 @@ impl Bytes {
             Bytes::Traced(trace) => trace.first_in(within),
             Bytes::Ranges(ranges) => {
                 let range = ranges.get(ranges.partition_point(|range| range.end <= within.start))?;
-                (range.start < within.end).then(|| range.start.max(within.start))
+                if range.start < within.end { Some(range.start.max(within.start)) } else { None }
             }
         }
     }

@@ -50,15 +50,20 @@ impl Snapshots {
 
     pub fn take(&mut self, memory: &HostMemory) {
         if !std::mem::replace(&mut self.is_current, true) {
-            self.pages.iter_mut().for_each(|page| memory.read(page.object + page.offset, &mut page.bytes));
+            for page in self.pages.iter_mut() {
+                memory.read(page.object + page.offset, &mut page.bytes);
+            }
         }
     }
 
     /// The object and the offset of the first changed byte of each page.
     pub fn changes(&self, memory: &HostMemory) -> Vec<(u64, u64)> {
+        if !self.is_current {
+            return Vec::new();
+        }
         let mut changes = Vec::new();
         let mut now = Vec::new();
-        for Snapshot { object, offset, mask, bytes } in self.pages.iter().filter(|_| self.is_current) {
+        for Snapshot { object, offset, mask, bytes } in &self.pages {
             now.resize(bytes.len(), 0);
             memory.read(object + offset, &mut now);
             if now != *bytes {

@@ -89,12 +89,15 @@ pub fn candidates(module: &Module, count: usize, ordering: &Ordering<'_>) -> Vec
                     far: far.at(node),
                 };
                 if (attributes.kind, attributes.strength) == (AccessKind::Write, Strength::Weak) {
-                    // Whatever races with the read of an update races with its write too.
-                    let is_same = |(read, load): &mut (Candidate, &Instruction)| {
-                        (read.access.address, &read.access.needed, read.access.space, load.guard)
-                            == (access.address, &access.needed, access.space, instruction.guard)
+                    let is_same = |read: &Candidate| {
+                        (read.access.address, &read.access.needed, read.access.space)
+                            == (access.address, &access.needed, access.space)
                     };
-                    attributes.updates = reads.extract_if(.., is_same).count() > 0;
+                    attributes.updates = reads
+                        .iter()
+                        .any(|(read, load)| is_same(read) && (load.guard.is_none() || load.guard == instruction.guard));
+                    // Whatever races with the read of an update races with its write too, if the same threads do both.
+                    reads.retain(|(read, load)| !is_same(read) || load.guard != instruction.guard);
                 }
                 let is_plain_read = (attributes.kind, attributes.strength) == (AccessKind::Read, Strength::Weak);
                 let candidate = Candidate { node, access, attributes, variable, is_in_kernel: function.is_kernel };

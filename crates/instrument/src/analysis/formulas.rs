@@ -24,7 +24,9 @@ pub fn formulas(kernel: &Function, recorded: &[Candidate]) -> Vec<Formulas> {
     let definitions = Definitions::of(kernel);
     let mut objects: Vec<&Memory> = Vec::new();
     for memory in recorded.iter().map(|it| &it.attributes.memory) {
-        objects.extend((!memory.is_unknown() && !objects.contains(&memory)).then_some(memory));
+        if !memory.is_unknown() && !objects.contains(&memory) {
+            objects.push(memory);
+        }
     }
     let of_object = |memory: &Memory| {
         let mut writer = Writer { kernel, definitions: &definitions, terms: Vec::new(), known: FxHashMap::default() };

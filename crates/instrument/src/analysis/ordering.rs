@@ -44,7 +44,7 @@ pub fn is_aligned_barrier(instruction: &Instruction) -> bool {
 pub fn member_mask(instruction: &Instruction) -> Option<&Operand> {
     let names_lanes = matches!(instruction.opcode, Opcode::Shfl | Opcode::Vote | Opcode::Match | Opcode::Redux)
         || (instruction.opcode == Opcode::Bar && instruction.has(Modifier::Warp));
-    instruction.operands.last().filter(|_| names_lanes && instruction.has(Modifier::Sync))
+    if names_lanes && instruction.has(Modifier::Sync) { instruction.operands.last() } else { None }
 }
 
 pub fn strength(instruction: &Instruction) -> Strength {
@@ -55,8 +55,11 @@ pub fn strength(instruction: &Instruction) -> Strength {
 fn barrier(instruction: &Instruction) -> Option<(&Operand, bool)> {
     let is_barrier = matches!(instruction.opcode, Opcode::Bar | Opcode::Barrier)
         && !(instruction.has(Modifier::Warp) || instruction.has(Modifier::Cluster));
+    if !is_barrier {
+        return None;
+    }
     let reduces = usize::from(instruction.has(Modifier::Red));
-    let number = instruction.operands.get(reduces).filter(|_| is_barrier)?;
+    let number = instruction.operands.get(reduces)?;
     Some((number, instruction.operands.len() == 1 + 2 * reduces))
 }
 
@@ -90,7 +93,9 @@ impl<'a> Ordering<'a> {
             let definitions = Definitions::of(function);
             let mut mentions = vec![0; function.registers.len()];
             let operands = function.instructions().flat_map(|instruction| &instruction.operands);
-            operands.for_each(|operand| operand.for_each_register(&mut |register| mentions[register.index()] += 1));
+            for operand in operands {
+                operand.for_each_register(&mut |register| mentions[register.index()] += 1);
+            }
             for (position, statement) in function.body.iter().flatten().enumerate() {
                 let Statement::Instruction(instruction) = statement else { continue };
                 let node = graph.node(id, position);
@@ -104,8 +109,10 @@ impl<'a> Ordering<'a> {
                 }
             }
         }
-        for (node, relays) in whole_barriers.into_iter().filter(|_| !is_zero_counted) {
-            roles.insert(node, Role { is_block_barrier: true, relays, ..Role::default() });
+        if !is_zero_counted {
+            for (node, relays) in whole_barriers {
+                roles.insert(node, Role { is_block_barrier: true, relays, ..Role::default() });
+            }
         }
         let mut ordering = Ordering { graph, roles, intervals: Vec::new() };
         let stops = ordering.stopping_barriers();

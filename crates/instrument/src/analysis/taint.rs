@@ -96,7 +96,9 @@ pub fn followed(function: &Function, from_loads: bool, from_shuffles: bool) -> V
                 fed_by[to.index()].push(from);
             };
             instruction.for_each_result(&mut |result| {
-                inputs.iter().for_each(|input| input.for_each_register(&mut |input| connect(input, result)));
+                for input in inputs.iter() {
+                    input.for_each_register(&mut |input| connect(input, result));
+                }
             });
         }
         if (from_loads && is_load(instruction)) || (from_shuffles && is_shuffle(instruction)) {
@@ -106,7 +108,9 @@ pub fn followed(function: &Function, from_loads: bool, from_shuffles: bool) -> V
             sinks.extend(instruction.guard.map(|guard| guard.predicate));
             let used = if instruction.opcode == Opcode::St { &instruction.operands } else { inputs };
             let used = used.iter().chain(instruction.operands.first().filter(|it| matches!(it, Operand::Address(_))));
-            used.for_each(|operand| operand.for_each_register(&mut |register| sinks.push(register)));
+            for operand in used {
+                operand.for_each_register(&mut |register| sinks.push(register));
+            }
         }
     }
     let closure = |mut pending: Vec<RegisterId>, edges: &[Vec<RegisterId>]| {

@@ -108,7 +108,7 @@ impl BoundsCheck {
             Reference::Variable(_) | Reference::AllSharedMemory => false,
         };
         out.shared.instrumented.searches_table |= is_guess;
-        let resume = (is_guess || out.shared.options.keep_going).then(|| out.code.label());
+        let resume = if is_guess || out.shared.options.keep_going { Some(out.code.label()) } else { None };
         if let Some(label) = resume {
             out.code.place(label);
         }
@@ -117,10 +117,15 @@ impl BoundsCheck {
             let [base, low, high] = self.widened(out, base, &bounds, is_short);
             let Some(resume) = resume else { return self.go_to_failure(out, operands![site, base, low, high]) };
             let found = self.judge(out, reference, operands![site, base], [low, high]);
-            let is_wrong =
-                out.shared.options.keep_going.then(|| value!(out.code, Pred, "setp.eq.u64", found[1], 0_i64));
-            for (guess, found) in [low, high].into_iter().zip(found).filter(|_| is_guess) {
-                emit!(out.code, if is_wrong.and_then(unless); "mov.b64", guess, found);
+            let is_wrong = if out.shared.options.keep_going {
+                Some(value!(out.code, Pred, "setp.eq.u64", found[1], 0_i64))
+            } else {
+                None
+            };
+            if is_guess {
+                for (guess, found) in [low, high].into_iter().zip(found) {
+                    emit!(out.code, if is_wrong.and_then(unless); "mov.b64", guess, found);
+                }
             }
             emit!(out.code, if is_wrong.and_then(unless); "bra", resume);
             if is_wrong.is_some() {

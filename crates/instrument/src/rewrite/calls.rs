@@ -73,7 +73,9 @@ impl<'a> Calls<'a> {
         let is_argument = instruction.opcode == Opcode::St && self.call_variable(out, instruction).is_some();
         if is_argument {
             let mut store = instruction.clone();
-            store.operands.iter_mut().skip(1).for_each(|value| self.snapshot(out, value));
+            for value in store.operands.iter_mut().skip(1) {
+                self.snapshot(out, value);
+            }
             self.held_arguments.push((instruction, store));
         }
         is_argument
@@ -82,7 +84,11 @@ impl<'a> Calls<'a> {
     /// Replaces registers by copies that nothing writes again.
     fn snapshot(&mut self, out: &mut Emitter<'a, '_>, value: &mut Operand) {
         match value {
-            Operand::Vector(items) => items.iter_mut().for_each(|item| self.snapshot(out, item)),
+            Operand::Vector(items) => {
+                for item in items.iter_mut() {
+                    self.snapshot(out, item);
+                }
+            }
             Operand::Register(register)
                 if out.definitions.only(*register).is_none() && out.original[*register].ty.bits() >= 16 =>
             {
@@ -102,7 +108,7 @@ impl<'a> Calls<'a> {
             _ => None,
         })?;
         let is_own = out.original.params.iter().chain(&out.original.returns).any(|it| *it == Parameter::Variable(id));
-        (out.original[id].space == Space::Param && !is_own).then_some(id)
+        if out.original[id].space == Space::Param && !is_own { Some(id) } else { None }
     }
 
     /// Returns how many of the statements `after` the call it has taken along, which are the loads of its results.
@@ -177,7 +183,8 @@ impl<'a> Calls<'a> {
             }
             arguments.extend(self.last_argument.map(Operand::Register));
         }
-        let returns = (!call.parts.returns.is_empty()).then(|| Operand::List(call.parts.returns.into()));
+        let returns =
+            if !call.parts.returns.is_empty() { Some(Operand::List(call.parts.returns.into())) } else { None };
         let operands =
             returns.into_iter().chain(operands![Symbol::Function(callee), Operand::List(arguments.into())]).collect();
         let the_call = Instruction { guard: None, operands, ..call.instruction.clone() };
@@ -185,7 +192,9 @@ impl<'a> Calls<'a> {
         let mut renamed = FxHashMap::default();
         for mut instruction in stores.chain([the_call]).chain(call.loads.iter().copied().cloned()) {
             if fresh {
-                instruction.operands.iter_mut().for_each(|operand| self.rename(out, operand, &mut renamed));
+                for operand in instruction.operands.iter_mut() {
+                    self.rename(out, operand, &mut renamed);
+                }
             }
             match instruction.opcode {
                 Opcode::Call => out.code.push(Statement::Instruction(instruction)),
@@ -209,7 +218,11 @@ impl<'a> Calls<'a> {
 
     fn rename(&mut self, out: &mut Emitter<'a, '_>, operand: &mut Operand, renamed: &mut FxHashMap<LocalId, LocalId>) {
         match operand {
-            Operand::List(items) => items.iter_mut().for_each(|item| self.rename(out, item, renamed)),
+            Operand::List(items) => {
+                for item in items.iter_mut() {
+                    self.rename(out, item, renamed);
+                }
+            }
             Operand::Symbol { symbol: Symbol::Local(id), .. }
             | Operand::Address(Address { base: Base::Symbol(Symbol::Local(id)), .. }) => {
                 *id = *renamed.entry(*id).or_insert_with(|| out.code.function.add_variable(out.original[*id].clone()));

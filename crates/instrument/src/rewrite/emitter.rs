@@ -91,7 +91,9 @@ impl<'a, 's> Emitter<'a, 's> {
         let (ptx_line, instruction) = (instruction.ptx_line, module.show(function, instruction).to_string());
         self.shared.instrumented.sites[site] = Site { place: DevicePlace { frames, ptx_line, instruction }, kind };
         let row = self.shared.site_rows[site * abi::SITE_BYTES as usize..].as_chunks_mut().0;
-        row.iter_mut().zip(shape).for_each(|(place, word)| *place = word.to_le_bytes());
+        for (place, word) in row.iter_mut().zip(shape) {
+            *place = word.to_le_bytes();
+        }
     }
 
     pub fn refuse<T>(&self, instruction: &Instruction) -> Result<T, Refusal> {

@@ -131,7 +131,9 @@ impl<'a> Checks<'a> {
         let plan = out.shared.plan;
         let role = plan.ordering.role(node);
         self.races.record_accesses(out, node, instruction);
-        if let Some(guard) = instruction.guard.filter(|_| instruction.opcode == Opcode::Bra) {
+        if let Some(guard) = instruction.guard
+            && instruction.opcode == Opcode::Bra
+        {
             self.undefined.check_use(out, instruction, UseKind::Branch, &[Operand::Register(guard.predicate)]);
         }
         let tells_others = role.release != ReleaseScope::None || (role.publishes && plan.has_acquires);

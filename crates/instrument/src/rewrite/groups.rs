@@ -32,7 +32,10 @@ const MAX_OFFSET: u64 = 1 << 30;
 
 /// The groups in order of position. Accesses that cannot be checked are noted in `shared`.
 pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origins<'_>) -> Vec<Group<'a>> {
-    let body = function.body.as_deref().filter(|_| shared.options.memory).unwrap_or_default();
+    if !shared.options.memory {
+        return Vec::new();
+    }
+    let body = function.body.as_deref().unwrap_or_default();
     let mut groups: Vec<Group<'a>> = Vec::new();
     let mut open = FxHashMap::<Key, usize>::default();
     // Where the latest check of this run stands, and where each register has had its value from.
@@ -40,10 +43,9 @@ pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origi
     let mut valid_from = vec![0; function.registers.len()];
     for (position, statement) in body.iter().enumerate() {
         let Some(instruction) = statement.instruction().filter(|it| !ends_run(it)) else {
-            statement
-                .instruction()
-                .into_iter()
-                .for_each(|it| it.for_each_result(&mut |it| valid_from[it.index()] = position + 1));
+            for it in statement.instruction() {
+                it.for_each_result(&mut |it| valid_from[it.index()] = position + 1);
+            }
             open.clear();
             latest_check = None;
             continue;
@@ -65,7 +67,9 @@ pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origi
                         latest_check.filter(|&latest| is_movable && inputs_from <= latest).unwrap_or(position);
                     latest_check = Some(position);
                     let provenance = origins.provenance(key.base);
-                    open.extend(is_movable.then_some((key, groups.len())));
+                    if is_movable {
+                        open.insert(key, groups.len());
+                    }
                     groups.push(Group { position, provenance, members: vec![(instruction, access)] });
                 }
             }
@@ -111,10 +115,12 @@ fn hoist_out_of_loops(function: &Function, groups: &mut [Group<'_>]) {
         match statement {
             Statement::Label(label) => {
                 let is_loop = uses.get(label).is_some_and(|&first| first > position);
-                head = (is_loop && falls_through).then_some(position);
+                head = if is_loop && falls_through { Some(position) } else { None };
             }
             Statement::Instruction(instruction) => {
-                head = head.filter(|_| !instruction.transfers_control());
+                if instruction.transfers_control() {
+                    head = None;
+                }
                 falls_through = !instruction.transfers_control()
                     || instruction.guard.is_some()
                     || instruction.opcode == Opcode::Call;

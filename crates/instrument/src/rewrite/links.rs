@@ -21,7 +21,9 @@ impl Emitter<'_, '_> {
             *suffix = Suffix::Space(Space::Global);
         }
         let mut is_linked = false;
-        instruction.operands.iter_mut().for_each(|operand| is_linked |= self.link_operand(operand));
+        for operand in instruction.operands.iter_mut() {
+            is_linked |= self.link_operand(operand);
+        }
         let takes_address = matches!(instruction.opcode, Opcode::Mov | Opcode::Cvta) && (is_linked || is_constant);
         if takes_address && instruction.ty().is_some_and(|ty| ty.bits() != 64) {
             return self.refuse(original);
@@ -83,7 +85,8 @@ impl Emitter<'_, '_> {
     }
 }
 
-/// Shrinks the linked variables, which nothing mentions any more, and moves the instrumented kernel's own to global memory.
+/// Shrinks the linked variables, which nothing mentions any more, and moves the instrumented kernel's own to global
+/// memory.
 pub fn settle_variables(module: &mut Module, linked: &FxHashMap<Symbol, usize>) {
     for (id, variable) in (0..).map(ptx::VariableId).zip(&mut module.variables) {
         if linked.contains_key(&Symbol::Variable(id)) {

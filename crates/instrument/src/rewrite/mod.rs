@@ -67,7 +67,9 @@ pub fn rewrite(
     options: &Options,
 ) -> Result<InstrumentedKernel, Refusal> {
     if options.memory && !options.keep_going {
-        own.functions.iter_mut().for_each(schedule::compute_addresses_early);
+        for function in &mut own.functions {
+            schedule::compute_addresses_early(function);
+        }
     }
     let (mut module, mut instrumented) = add_checks(&own, &pointees, options, false)?;
     let is_large = module.functions.iter().any(|function| function.instructions().count() > LARGE_FUNCTION);
@@ -139,8 +141,10 @@ fn add_checks(
         module.variables.extend(support.entry_points().into_iter().enumerate().map(pointer_to));
     }
     let directives = &mut module[KERNEL].directives;
-    // Spilling what the checks keep costs more than fewer resident blocks do, but a kernel that waits may need all of those.
-    let for_residency = options.resident_registers.filter(|_| instrumented.waits || !instrumented.searches_table);
+    // Spilling what the checks keep costs more than fewer resident blocks do, but a kernel that waits may need all of
+    // those.
+    let for_residency =
+        if instrumented.waits || !instrumented.searches_table { options.resident_registers } else { None };
     directives.maxnreg = [directives.maxnreg, options.register_limit, for_residency].into_iter().flatten().min();
     instrumented.unchecked = unchecked.into_iter().collect();
     Ok((module, instrumented))

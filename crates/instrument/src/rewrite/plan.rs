@@ -97,7 +97,7 @@ impl<'a> Plan<'a> {
             follows_loads: init,
             follows_shuffles: sync && !has_recursion,
             values: if init { survey_values(module, count) } else { Values::default() },
-            barrier_codes: sync.then(|| BarrierCodes::of(&ordering)).flatten(),
+            barrier_codes: if sync { BarrierCodes::of(&ordering) } else { None },
             checks_masks: sync,
             finds_skipped_operations: sync
                 && module.target.sm >= INDEPENDENT_LANES_TARGET

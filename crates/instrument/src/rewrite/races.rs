@@ -49,9 +49,8 @@ impl RaceCheck {
     /// Returns whether a block barrier has to follow.
     pub fn start_stamp(&mut self, out: &mut Emitter<'_, '_>) -> bool {
         let (plan, support) = (out.shared.plan, out.shared.support);
-        if !out.original.is_kernel {
-            self.stamp =
-                plan.passes_stamp.then(|| Stamp::InMemory(out.hidden_parameter("__warpgrind_stamp", Type::B64)));
+        if !out.original.is_kernel && plan.passes_stamp {
+            self.stamp = Some(Stamp::InMemory(out.hidden_parameter("__warpgrind_stamp", Type::B64)));
         }
         if !out.original.is_kernel || plan.recorded.is_empty() {
             return false;
@@ -61,8 +60,12 @@ impl RaceCheck {
         let (first, formulas) = (value!(out.code, B64, "mov.b64", 0_i64), &out.shared.instrumented.formulas);
         let can_be_private =
             plan.recorded.iter().all(|it| formulas.iter().any(|known| known.memory == it.attributes.memory));
-        let all = can_be_private.then(|| (1_i64 << formulas.len()) - 1);
-        let records = all.and_then(|all| when(value!(out.code, Pred, "setp.ne.u32", self.private_objects(out), all)));
+        let all = (1_i64 << formulas.len()) - 1;
+        let records = if can_be_private {
+            when(value!(out.code, Pred, "setp.ne.u32", self.private_objects(out), all))
+        } else {
+            None
+        };
         let uses_arena = plan.recorded.iter().any(|it| it.attributes.memory.may_be_shared());
         out.only_if(records, |out| {
             emit!(out.code, "mov.b64", first, out.code.call_for(Type::B64, support.first_stamp, operands![tag]));
@@ -204,7 +207,9 @@ impl RaceCheck {
             let is_stale = |(base, guard): &mut (Base, Option<Guard>)| {
                 *base == Base::Register(result) || guard.is_some_and(|guard| guard.predicate == result)
             };
-            self.batches.iter_mut().for_each(|batch| _ = batch.open_for.take_if(is_stale));
+            for batch in self.batches.iter_mut() {
+                _ = batch.open_for.take_if(is_stale);
+            }
         });
     }
 

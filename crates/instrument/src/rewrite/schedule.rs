@@ -48,15 +48,16 @@ fn move_to_front(window: &mut [Statement], mut needed: FxHashSet<RegisterId>) ->
                 return None;
             }
             instruction.for_each_result(&mut |result| written_early.extend([result]));
-            instruction.operands[1..].iter().for_each(|it| it.for_each_register(&mut |input| needed.extend([input])));
+            for it in instruction.operands[1..].iter() {
+                it.for_each_register(&mut |input| needed.extend([input]));
+            }
             moving.push(index);
         } else {
             // It stays, and would see a value that is now written before it.
             conflicts |= instruction.guard.is_some_and(|guard| written_early.contains(&guard.predicate));
-            instruction
-                .operands
-                .iter()
-                .for_each(|it| it.for_each_register(&mut |used| conflicts |= written_early.contains(&used)));
+            for it in instruction.operands.iter() {
+                it.for_each_register(&mut |used| conflicts |= written_early.contains(&used));
+            }
             if conflicts {
                 return None;
             }

@@ -75,7 +75,8 @@ impl RaceCheck {
         let address = value!(out.code, B32, "add.s32", out.base(address.base, true), address.offset + offset);
         // Only these bits are the same in every spelling of an address.
         let salt = value!(out.code, B32, "and.b32", address, 0xfc_i64);
-        // Multiplicative hashing, with an odd factor between 1/7 and 2/7 of 2^32: each of three steps leaves the seventh.
+        // Multiplicative hashing, with an odd factor between 1/7 and 2/7 of 2^32: each of three steps leaves the
+        // seventh.
         let factor = value!(out.code, B32, "mad.lo.u32", salt, -0x10_1e13_i64, 0x3c6f_0ad3_i64);
         let product = value!(out.code, B32, "mul.lo.u32", sum, factor);
         value!(out.code, B32, "mad.hi.u32", product, abi::CELL_HASH_MASK, 1_i64)
@@ -166,5 +167,5 @@ fn update_of(atomic: &Instruction, ty: Type) -> Option<String> {
     let operation = atomic.modifiers().find(|modifier| operations.contains(modifier))?;
     let is_plain =
         matches!(ty, Type::B32 | Type::U32 | Type::S32 | Type::F32 | Type::B64 | Type::U64 | Type::S64 | Type::F64);
-    (is_plain && atomic.vector_width() == 1).then(|| format!("{operation}.{ty}"))
+    if is_plain && atomic.vector_width() == 1 { Some(format!("{operation}.{ty}")) } else { None }
 }

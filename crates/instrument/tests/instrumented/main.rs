@@ -1,4 +1,5 @@
-//! Twins against ptxas and on the virtual GPU. Who offends, and where, follows from `kernels.cu` by hand.
+//! Instrumented kernels against ptxas and on the virtual GPU. Which thread faults, and where, follows from `kernels.cu`
+//! by hand.
 
 mod harness;
 mod threads;
@@ -48,7 +49,9 @@ fn assert_clean(launch: &Launch) {
 fn a_correct_launch_gives_the_same_result_and_no_entry() {
     let edges = EDGES.map(|(kernel, threads, n, ..)| launch(kernel, threads, n));
     let others = [launch("masked", 32, 0), launch("recurse", 1, 5), launch("spin", 2, 0)];
-    edges.into_iter().chain(others).flat_map(variants).for_each(|launch| assert_clean(&launch));
+    for launch in edges.into_iter().chain(others).flat_map(variants) {
+        assert_clean(&launch);
+    }
 }
 
 #[test]
@@ -169,7 +172,7 @@ fn what_cannot_be_checked_is_named() {
 }
 
 #[test]
-fn ptxas_accepts_every_twin() {
+fn ptxas_accepts_every_instrumented_kernel() {
     let trusting = launch("", 1, 0).options;
     let lenient = Options { trust_arguments: false, keep_going: true, standard_calls: true, ..trusting.clone() };
     let lenient = Options { init: true, race: true, sync: true, record_all_global: true, ..lenient };

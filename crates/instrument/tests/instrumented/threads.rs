@@ -212,6 +212,6 @@ fn a_large_kernel_is_nonfatal_that_it_met_an_undefined_value() {
 }
 
 #[test]
-fn ptxas_accepts_every_twin() {
+fn ptxas_accepts_every_instrumented_kernel() {
     crate::assert_assembled("threads", &KERNELS, &[checking("", 1, 1, 0).options]);
 }

@@ -273,7 +273,11 @@ impl Driver for RealDriver {
         let found = cu!("cuFuncGetName", &raw mut name, function.0)
             .or_else(|_| cu!("cuKernelGetName", &raw mut name, function.0));
         // SAFETY: the driver has given a C string, which lives as long as the function.
-        (found.is_ok() && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned())
+        if found.is_ok() && !name.is_null() {
+            Some(unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned())
+        } else {
+            None
+        }
     }
 
     fn variable(&self, owner: Owner, name: &str) -> Status<u64> {

@@ -91,7 +91,7 @@ impl Arguments {
 
     pub fn text(&self, index: usize) -> String {
         // SAFETY: see above.
-        let text = (self.0[index] != 0).then(|| unsafe { CStr::from_ptr(self.0[index] as *const _) });
+        let text = if self.0[index] != 0 { Some(unsafe { CStr::from_ptr(self.0[index] as *const _) }) } else { None };
         text.unwrap_or_default().to_string_lossy().into_owned()
     }
 }

@@ -100,8 +100,10 @@ fn finish_at_exit() {
 /// After all of the program's destructors.
 pub fn exiting(has_succeeded: bool) {
     // An interpreter's pools and libraries keep memory on purpose.
-    if let Some(backend) =
-        BACKEND.get().filter(|_| has_succeeded && !IS_FORKED.load(Relaxed) && !crate::python::is_present())
+    if let Some(backend) = BACKEND.get()
+        && has_succeeded
+        && !IS_FORKED.load(Relaxed)
+        && !crate::python::is_present()
     {
         backend.objects.report_leaks();
     }

@@ -33,27 +33,34 @@ pub fn handler(name: &str) -> Option<Handler> {
             |hook, arguments| load(hook, arguments, Owner::Library, |arguments| file(&arguments.text(1)))
         }
         "cuModuleUnload" => |hook, arguments| {
-            hook.forward(arguments).inspect(|()| backend().kernels.unloaded(Owner::Module(arguments.handle(0))))
+            hook.forward(arguments)?;
+            backend().kernels.unloaded(Owner::Module(arguments.handle(0)));
+            Ok(())
         },
         "cuLibraryUnload" => |hook, arguments| {
-            hook.forward(arguments).inspect(|()| backend().kernels.unloaded(Owner::Library(arguments.handle(0))))
+            hook.forward(arguments)?;
+            backend().kernels.unloaded(Owner::Library(arguments.handle(0)));
+            Ok(())
         },
         "cuModuleGetFunction" => |hook, arguments| get_kernel(hook, arguments, false),
         "cuLibraryGetKernel" => |hook, arguments| get_kernel(hook, arguments, true),
         "cuModuleEnumerateFunctions" => |hook, arguments| enumerate(hook, arguments, false),
         "cuLibraryEnumerateKernels" => |hook, arguments| enumerate(hook, arguments, true),
         "cuLibraryGetModule" => |hook, arguments| {
-            hook.forward(arguments)
-                .inspect(|()| backend().kernels.got_module_of_library(Handle(arguments.result(0)), arguments.handle(1)))
+            hook.forward(arguments)?;
+            backend().kernels.got_module_of_library(Handle(arguments.result(0)), arguments.handle(1));
+            Ok(())
         },
         "cuKernelGetFunction" => |hook, arguments| {
-            hook.forward(arguments).inspect(|()| {
-                backend().kernels.got_function_of_kernel(Handle(arguments.result(0)), arguments.handle(1))
-            })
+            hook.forward(arguments)?;
+            backend().kernels.got_function_of_kernel(Handle(arguments.result(0)), arguments.handle(1));
+            Ok(())
         },
-        "cuFuncSetAttribute" | "cuKernelSetAttribute" => {
-            |hook, arguments| hook.forward(arguments).inspect(|()| backend().kernels.attributes_changed())
-        }
+        "cuFuncSetAttribute" | "cuKernelSetAttribute" => |hook, arguments| {
+            hook.forward(arguments)?;
+            backend().kernels.attributes_changed();
+            Ok(())
+        },
         "cuLinkAddData" => |hook, arguments| {
             add_input(hook, arguments, |arguments| vec![bytes(arguments.0[2], arguments.0[3] as usize).to_vec().into()])
         },
@@ -143,10 +150,9 @@ fn add_input(hook: &Hook, arguments: &Arguments, input: fn(&Arguments) -> Vec<Pa
         linkers.push(Linker { handle, inputs: Vec::new() });
     }
     if (arguments.0[1] as u32) < HOST_OBJECT {
-        linkers
-            .iter_mut()
-            .filter(|linker| linker.handle == handle)
-            .for_each(|linker| linker.inputs.extend(input(arguments)));
+        for linker in linkers.iter_mut().filter(|linker| linker.handle == handle) {
+            linker.inputs.extend(input(arguments));
+        }
     }
     Ok(())
 }

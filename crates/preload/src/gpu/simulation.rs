@@ -18,7 +18,7 @@ pub fn silent_reporter() -> &'static Reporter {
         let settings = Settings {
             backend: Backend::Cpu,
             checks: Vec::new(),
-            gpu_count: reporter().settings.gpu_count,
+            gpu_count: 2,
             channel: "/dev/null".into(),
             simulated_runtime: reporter().settings.simulated_runtime.clone(),
             ..Settings::default()

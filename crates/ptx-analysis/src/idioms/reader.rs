@@ -373,7 +373,10 @@ impl<'a> Proof<'a> {
     }
 
     fn call(&mut self, path: &mut Path<'a>, instruction: &Instruction) -> Option<()> {
-        let call = instruction.call().filter(|_| path.callers.len() < MAX_CALL_DEPTH)?;
+        if path.callers.len() == MAX_CALL_DEPTH {
+            return None;
+        }
+        let call = instruction.call()?;
         let &Operand::Symbol { symbol: Symbol::Function(callee), .. } = call.callee else { return None };
         let callee = &self.launch.module[callee];
         let mut passed = Vec::new();

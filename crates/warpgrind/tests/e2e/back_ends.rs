@@ -91,6 +91,39 @@ fn on_waiting_kernels() {
 }
 
 #[test]
+fn on_the_rules_that_they_share() {
+    let program = build("programs/shared_rules.cu", &["-arch=sm_90"]);
+    for (scenario, buggy, fixed) in [
+        ("pairs_of_many_sites", "error[global-race]", "warning[global-race]"),
+        ("cache_operators", "error[global-race]", "exit 0"),
+        ("cluster_scope", "error[global-race]", "exit 0"),
+        ("spare_threads", "error[global-race]", "exit 0"),
+        ("spare_warps", "error[global-race]", "exit 0"),
+        ("pageable_upload", "warning[stream-race]", "exit 0"),
+        ("batch_overrun", "error[out-of-bounds]", "exit 0"),
+        ("batch_dependent", "error[api-error]", "exit 0"),
+        ("batch_race", "error[stream-race]", "exit 0"),
+        ("two_devices", "error[stream-race]", "exit 0"),
+    ] {
+        for (arguments, expected) in [(&[scenario][..], buggy), (&[scenario, "fixed"], fixed)] {
+            for run in [program.check(&["--gpu-count", "2"], arguments), program.check_on_gpu(&[], arguments)] {
+                assert_eq!(verdict(&run), expected, "{arguments:?}\n{}", run.stderr);
+            }
+        }
+    }
+}
+
+#[test]
+fn on_which_finding_the_program_sees_as_an_error() {
+    let program = build("programs/shared_rules.cu", &["-arch=sm_90"]);
+    for run in [program.check(&[], &["sticky_note"]), program.check_on_gpu(&[], &["sticky_note"])] {
+        let (mask, overrun) = run.stderr.split_once("error[out-of-bounds]").expect(&run.stderr);
+        assert!(mask.contains("error[warp-mask]") && !mask.contains("first sees it"), "{mask}");
+        assert_has(overrun, &["first sees it as error 700"]);
+    }
+}
+
+#[test]
 fn a_real_gpus_log_starts_afresh_or_says_that_it_is_full() {
     let program = build("programs/many_notes.cu", &[]);
     let waiting = program.check_on_gpu(&[], &["waiting"]);

@@ -19,6 +19,7 @@ mod debugger;
 mod explain;
 mod files;
 mod formats;
+mod gpu_limits;
 mod host_limits;
 mod languages;
 mod loading;

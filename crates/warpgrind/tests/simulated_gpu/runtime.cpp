@@ -34,10 +34,15 @@ std::mutex mutex;
 // Never destroyed, since programs call CUDA from their destructors.
 auto &symbols = *new std::map<const void *, Symbol>;
 
+CUcontext primary_context(int device) {
+  CUcontext context = nullptr;
+  return cuDevicePrimaryCtxRetain(&context, device), context;
+}
+
 void enter() {
   CUcontext context = nullptr;
   if (cuCtxGetCurrent(&context) == CUDA_SUCCESS && context) return;
-  cuInit(0), cuDevicePrimaryCtxRetain(&context, 0), cuCtxSetCurrent(context);
+  cuInit(0), cuCtxSetCurrent(primary_context(0));
 }
 
 int leave(int code) { return code && code != CUDA_ERROR_NOT_READY ? last_error = code : code; }
@@ -116,6 +121,8 @@ CALL(cudaFuncSetAttribute, (void *stub, CUfunction_attribute which, int value), 
 CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, (int *blocks, void *stub, int threads, size_t shared),
      cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function(stub), threads, shared))
 
+CALL(cudaSetDevice, (int device), cuCtxSetCurrent(primary_context(device)))
+CALL(cudaDeviceEnablePeerAccess, (int device, unsigned flags), cuCtxEnablePeerAccess(primary_context(device), flags))
 CALL(cudaDeviceSynchronize, (), cuCtxSynchronize())
 CALL(cudaDeviceGetAttribute, (int *value, CUdevice_attribute which, int device), cuDeviceGetAttribute(value, which, device))
 CALL(cudaDeviceSetLimit, (CUlimit which, size_t value), cuCtxSetLimit(which, value))
@@ -134,6 +141,9 @@ CALL(cudaFreeAsync, (Address address, CUstream stream), cuMemFreeAsync(address, 
 
 CALL(cudaMemcpy, (Address to, Address from, size_t size), cuMemcpy(to, from, size))
 CALL(cudaMemcpyAsync, (Address to, Address from, size_t size, int, CUstream stream), cuMemcpyAsync(to, from, size, stream))
+CALL(cudaMemcpyBatchAsync,
+     (Address *to, Address *from, size_t *sizes, size_t count, CUmemcpyAttributes *attributes, size_t *firsts, size_t sorts, CUstream stream),
+     cuMemcpyBatchAsync(to, from, sizes, count, attributes, firsts, sorts, stream))
 CALL(cudaMemcpyToSymbol, (void *symbol, Address from, size_t size, size_t offset),
      with_variable(symbol, [&](Address to) { return cuMemcpy(to + offset, from, size); }))
 CALL(cudaMemcpyFromSymbol, (Address to, void *symbol, size_t size, size_t offset),

@@ -70,7 +70,10 @@ impl UndefinedCheck {
     /// and whether the segment has to end before that.
     pub fn prepare(&mut self, out: &mut Emitter<'_, '_>, instruction: &Instruction) -> (Instruction, bool) {
         let found = accesses(instruction).unwrap_or_default();
-        if let Some(guard) = instruction.guard.filter(|_| !found.is_empty() && instruction.opcode != Opcode::Ld) {
+        if let Some(guard) = instruction.guard
+            && !found.is_empty()
+            && instruction.opcode != Opcode::Ld
+        {
             self.check_use(out, instruction, UseKind::Branch, &[Operand::Register(guard.predicate)]);
         }
         for access in &found {
@@ -119,7 +122,7 @@ impl UndefinedCheck {
         self.pass_taints(out, instruction);
         let uses_old_value =
             instruction.opcode == Opcode::Atom && computes && ty.bits() >= 32 && out.shared.plan.follows_loads;
-        let kept = uses_old_value.then(|| self.keep(out, instruction, access));
+        let kept = if uses_old_value { Some(self.keep(out, instruction, access)) } else { None };
         out.copy(instruction)?;
         if let Some(kept) = kept {
             let words = out.words_of(&instruction.operands[0], ty.bits());
@@ -202,9 +205,9 @@ impl UndefinedCheck {
     ) -> Option<RegisterId> {
         let mut words = words.to_vec();
         if out.shared.plan.values.stores_sums && space != Some(Space::Global) {
-            words
-                .iter_mut()
-                .for_each(|word| *word = value!(out.code, B32, "or.b32", *word, abi::POISON ^ abi::POISONED_SUM));
+            for word in words.iter_mut() {
+                *word = value!(out.code, B32, "or.b32", *word, abi::POISON ^ abi::POISONED_SUM);
+            }
         }
         let (&first, is_dirty) = (words.first()?, self.is_dirty(out));
         emit!(out.code, "setp.eq.or.b32", is_dirty, first, abi::POISON, is_dirty);
@@ -214,7 +217,9 @@ impl UndefinedCheck {
         out.kept_words += words.len() as u32;
         Some(out.in_part(Part::Deferred, |out| {
             let all = value!(out.code, Pred, "setp.eq.b32", first, abi::POISON);
-            words[1..].iter().for_each(|&word| emit!(out.code, "setp.eq.and.b32", all, word, abi::POISON, all));
+            for &word in words[1..].iter() {
+                emit!(out.code, "setp.eq.and.b32", all, word, abi::POISON, all);
+            }
             out.and_guard(all, guard)
         }))
     }
@@ -263,7 +268,9 @@ impl UndefinedCheck {
             memory_of(out.shared.module, out.original, root, access.space).is_some_and(|it| it.may_be_global());
         for (index, element) in instruction.operands[1].elements().iter().enumerate() {
             let taint = self.taint_of(out, element);
-            if let Some(taint) = taint.filter(|_| may_be_global) {
+            if let Some(taint) = taint
+                && may_be_global
+            {
                 out.in_part(Part::Deferred, |out| {
                     let flags = value!(out.code, B32, "and.b32", taint, abi::TAINT_COMPUTED);
                     let is_computed = value!(out.code, Pred, "setp.ne.u32", flags, 0_i64);

@@ -93,7 +93,10 @@ impl UndefinedCheck {
     /// `None` for what is always defined.
     fn taint_of(&mut self, out: &mut Emitter<'_, '_>, operand: &Operand) -> Option<RegisterId> {
         let (&Operand::Register(register) | &Operand::Not(register)) = operand else { return None };
-        let taint = self.follows(register).then(|| self.taint_register(out, register))?;
+        if !self.follows(register) {
+            return None;
+        }
+        let taint = self.taint_register(out, register);
         self.segment.touched.insert(taint);
         Some(taint)
     }
@@ -109,14 +112,17 @@ impl UndefinedCheck {
     /// Goes before an instruction that is neither a load nor a shuffle.
     pub fn pass_taints(&mut self, out: &mut Emitter<'_, '_>, instruction: &Instruction) {
         let mut results = Vec::new();
-        instruction.for_each_result(&mut |result| results.extend(self.follows(result).then_some(result)));
+        instruction.for_each_result(&mut |result| results.push(result));
+        results.retain(|&result| self.follows(result));
         if results.is_empty() {
             return;
         }
         let guard = out.kept_guard(instruction);
         let taint =
             out.in_part(Part::Deferred, |out| self.result_taint(out, instruction)).map_or(DEFINED, Operand::Register);
-        results.into_iter().for_each(|result| self.set_taint(out, result, guard, taint.clone()));
+        for result in results {
+            self.set_taint(out, result, guard, taint.clone());
+        }
     }
 
     fn result_taint(&mut self, out: &mut Emitter<'_, '_>, instruction: &Instruction) -> Option<RegisterId> {
@@ -125,7 +131,8 @@ impl UndefinedCheck {
             inputs => inputs,
         };
         let flow = flow(instruction);
-        let taints: Vec<_> = inputs.iter().filter(|_| flow != Flow::Defined).map(|it| self.taint_of(out, it)).collect();
+        let inputs = if flow == Flow::Defined { &[] } else { inputs };
+        let taints: Vec<_> = inputs.iter().map(|it| self.taint_of(out, it)).collect();
         match flow {
             Flow::Defined => None,
             Flow::Copy => taints[0],
