@@ -79,8 +79,6 @@ pub struct AccessAttributes {
     pub size: u32,
     /// A write whose thread has just read the same bytes.
     pub updates: bool,
-    /// It has a guard, as the stores of generated code do, and not a branch around it.
-    pub is_predicated: bool,
     /// There is a fence between the same two block barriers.
     pub is_near_fence: bool,
     /// Up to the nearest block barriers.

@@ -83,7 +83,6 @@ pub fn candidates(module: &Module, count: usize, ordering: &Ordering<'_>) -> Vec
                     strength: strength(instruction),
                     size: access.needed.len() as u32,
                     updates: false,
-                    is_predicated: instruction.guard.is_some(),
                     is_near_fence: fenced.iter().any(|nodes| nodes[node]),
                     near: near.at(node),
                     far: far.at(node),

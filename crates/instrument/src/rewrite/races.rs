@@ -149,7 +149,7 @@ impl RaceCheck {
         let plan = out.shared.plan;
         for (site, candidate @ Candidate { attributes, .. }) in plan.recorded_at(node) {
             // Correct kernels have many pairs that flags order, or that spare threads make.
-            let is_sampled = !attributes.far.has_acquired && !attributes.is_predicated;
+            let is_sampled = !attributes.far.has_acquired;
             out.set_site(
                 site,
                 instruction,
