@@ -59,7 +59,7 @@ pub enum UncheckedReason {
     InGraph,
     /// Only the kernel's first launches were compared with other streams and with the host.
     LaterStreamRaces,
-    /// A launch did not record its bytes, since the program seemed unable to make a stream that could race with it.
+    /// A launch did not record its bytes, since no stream that could race with it was foreseen.
     UnforeseenStream,
     /// One stream had too many different accesses pending on one part of an object, and the oldest were dropped.
     LongQueue,

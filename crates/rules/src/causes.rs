@@ -1,5 +1,6 @@
 //! Separates a launch's bugs from what merely follows from them.
 
+use crate::race::is_redundant_layout;
 use findings::{DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, Kind, MissingOrder, Race, RaceExcuse};
 use std::mem::discriminant;
 
@@ -31,6 +32,7 @@ pub fn in_order_of_cause(observed: Vec<Observed>, earlier_races: &[Race]) -> Vec
     let undefined_reads: Vec<DevicePlace> =
         survived.iter().filter(is_undefined_read).map(|it| it.defect.place.clone()).collect();
     survived.retain(|it| !is_consequence(it, &races, &undefined_reads));
+    survived.retain(|it| !race_of(&it.defect).is_some_and(is_redundant_layout));
 
     let mut defects: Vec<DeviceDefect> = survived.into_iter().map(|it| it.defect).collect();
     for defect in &mut defects {

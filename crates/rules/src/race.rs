@@ -3,7 +3,8 @@
 //! Two accesses to a byte race if one writes, nothing orders them, and they are not *morally strong*: both strong, with
 //! scopes that include both threads (PTX ISA, section 8.7). Finding what orders them is each back end's own work.
 
-use findings::{MemorySpace, MissingOrder, Race, RaceExcuse};
+use crate::causes::is_same_line;
+use findings::{AccessKind, MemorySpace, MissingOrder, ObjectKind, Race, RaceExcuse};
 use ptx::{Function, Instruction, Module, Order, Scope};
 use ptx_analysis::idioms::{self, Launch, Outcome, SecondLook};
 use serde::{Deserialize, Serialize};
@@ -130,6 +131,16 @@ pub fn same_value(is_shared: bool, distance: Distance, is_same_instruction: bool
     } else {
         Leniency::Warning(RaceExcuse::SameValue)
     }
+}
+
+/// Whether the race gets no warning, though it would by [`same_value`]. Triton keeps its layouts in dynamic shared
+/// memory, where every warp that holds a value stores it, from one line, and then reads it.
+pub fn is_redundant_layout(race: &Race) -> bool {
+    let [write, other] = &race.accesses;
+    race.space == MemorySpace::Shared
+        && race.excuse == Some(RaceExcuse::SameValue)
+        && race.object.as_ref().is_none_or(|object| object.kind == ObjectKind::DynamicShared)
+        && (other.kind == AccessKind::Read || is_same_line(&write.place, &other.place))
 }
 
 /// The two instructions of a race between a read and a write.

@@ -188,7 +188,11 @@ impl Launcher {
             timeline.gate(stream);
         }
         let actor = Actor::Kernel(record.kernel.name.as_str().into());
-        self.streams.add_work(&mut timeline, stream, actor, || record.stack.clone(), accesses);
+        let stamp = self.streams.add_work(&mut timeline, stream, actor, || record.stack.clone(), accesses);
+        // Until there are streams to race with, recording would only slow the program down.
+        if !sharing.is_traced && !timeline.has_concurrency && !loaded.instrumented.global_uses.is_empty() {
+            timeline.races.not_recorded(stamp);
+        }
         Ok(())
     }
 

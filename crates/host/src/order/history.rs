@@ -111,7 +111,7 @@ impl History {
 
     /// The accesses that may conflict with `new` and are not ordered before it, each chain's newest first; and
     /// whether that is all of them.
-    pub fn rivals(&self, new: &Record) -> (Vec<&Record>, bool) {
+    pub fn conflicting(&self, new: &Record) -> (Vec<&Record>, bool) {
         let is_unordered = |stamp| !new.operation.clock.holds(stamp);
         let (mut ids, mut is_complete) = (Vec::<&Id>::new(), true);
         let mut chains = self.outside(&new.operation.clock).enumerate();
@@ -171,11 +171,11 @@ mod tests {
             }
             let stamp = Stamp { chain: 1, number: 1 };
             history.remove_up_to(Stamp { chain: 0, number: done });
-            let (rivals, is_complete) = history.rivals(&record(stamp, seen, writes, bytes.clone()));
+            let (conflicting, is_complete) = history.conflicting(&record(stamp, seen, writes, bytes.clone()));
             for byte in bytes {
                 let mut unordered = accesses.iter().skip(seen.max(done) as usize);
                 let races = unordered.any(|(old_writes, old)| (writes || *old_writes) && old.contains(&byte));
-                prop_assert_eq!(rivals.iter().any(|old| old.hull.contains(&byte)), races);
+                prop_assert_eq!(conflicting.iter().any(|old| old.hull.contains(&byte)), races);
             }
             prop_assert!(is_complete);
         }

@@ -277,8 +277,8 @@ impl StreamRaces {
         let mut conflicts = Vec::new();
         for new in records {
             let Some(history) = self.records.get(&new.access.object.address) else { continue };
-            let (rivals, is_complete) = history.rivals(new);
-            conflicts.extend(rivals.into_iter().filter_map(|old| Some((new, old, new.first_conflict(old)?))));
+            let (others, is_complete) = history.conflicting(new);
+            conflicts.extend(others.into_iter().filter_map(|old| Some((new, old, new.first_conflict(old)?))));
             if !is_complete {
                 report_gap(reporter, UncheckedReason::LongQueue);
             }

@@ -70,8 +70,7 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         ),
         UncheckedReason::UnforeseenStream => (
             "unforeseen-stream",
-            "the first stream was made through a pointer or a late library, and earlier launches were not recorded"
-                .into(),
+            "launches from before the first stream was made were still pending, and had not been recorded".into(),
         ),
         UncheckedReason::LongQueue => {
             ("long-queue", "one stream had too many overlapping accesses pending, and the oldest were dropped".into())

@@ -99,6 +99,7 @@ fn on_the_rules_that_they_share() {
         ("cluster_scope", "error[global-race]", "exit 0"),
         ("spare_threads", "error[global-race]", "exit 0"),
         ("spare_warps", "error[global-race]", "exit 0"),
+        ("redundant_stores", "warning[shared-race]", "exit 0"),
         ("pageable_upload", "warning[stream-race]", "exit 0"),
         ("batch_overrun", "error[out-of-bounds]", "exit 0"),
         ("batch_dependent", "error[api-error]", "exit 0"),

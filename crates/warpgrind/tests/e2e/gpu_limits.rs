@@ -21,6 +21,7 @@ fn each_cap_is_listed_only_when_it_is_crossed() {
         ("warp_operations", &["unfollowed-order"]),
         ("long_range", &["part-of-range"]),
         ("many_launches", &["later-launches"]),
+        ("late_stream", &["unforeseen-stream"]),
         ("callback", &["unfollowed-work"]),
         ("pointer_arguments", &["pointer-arguments"]),
         ("large_frame", &["large-frame"]),

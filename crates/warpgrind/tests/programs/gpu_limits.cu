@@ -63,6 +63,12 @@ static void many_launches() {
   for (int launch = 0; launch < (within ? 64 : 65); launch++) set<<<1, 32, 0, one>>>(out, launch);
 }
 
+static void late_stream() {
+  set<<<1, 32>>>(out, 1);
+  if (within) cudaDeviceSynchronize();
+  make_streams(), set<<<1, 32, 0, one>>>(out, 2);
+}
+
 static void callback() {
   make_streams();
   set<<<1, 32, 0, one>>>(out, 1);
@@ -125,7 +131,7 @@ int main(int argc, char **argv) {
 #define SCENARIO(name) if (!strcmp(argv[1], #name)) name();
   SCENARIO(value_hash) SCENARIO(barriers) SCENARIO(warp_operations) SCENARIO(long_range) SCENARIO(many_rows)
   SCENARIO(many_launches) SCENARIO(callback) SCENARIO(long_queue) SCENARIO(pointer_arguments) SCENARIO(large_frame)
-  SCENARIO(recursion) SCENARIO(race_sites) SCENARIO(reused_address) SCENARIO(many_blocks)
+  SCENARIO(recursion) SCENARIO(race_sites) SCENARIO(reused_address) SCENARIO(many_blocks) SCENARIO(late_stream)
   cudaFree(out);
   puts(cudaGetLastError() == cudaSuccess ? "ok" : "wrong");
 }

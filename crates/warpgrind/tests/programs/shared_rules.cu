@@ -47,8 +47,19 @@ __global__ void update_tile(int *tile, int owners, bool is_exchanged) {
   asm volatile("{ .reg .pred owns; setp.lt.u32 owns, %2, %3; @owns st.global.b32 [%0], %1; }" ::"l"(cell), "r"(value + 1),
                "r"(threadIdx.x), "r"(owners));
 }
-static void spare_threads() { cudaMemset(a, 0, BYTES), update_tile<<<1, 128>>>(a, fixed ? 16 : 64, false); }
-static void spare_warps() { cudaMemset(a, 0, BYTES), update_tile<<<1, 128>>>(a, fixed ? 16 : 64, true); }
+static void spare_threads() { cudaMemset(a, 0, BYTES), update_tile<<<1, 128>>>(a, fixed ? 16 : 128, false); }
+static void spare_warps() { cudaMemset(a, 0, BYTES), update_tile<<<1, 128>>>(a, fixed ? 16 : 128, true); }
+
+// As Triton changes a layout: each warp stores the whole row.
+__global__ void store_in_every_warp(int *out, bool is_dynamic) {
+  extern __shared__ int scratch[];
+  __shared__ int named[32];
+  if (is_dynamic) scratch[threadIdx.x % 32] = threadIdx.x % 32 + 1;
+  else named[threadIdx.x % 32] = threadIdx.x % 32 + 2;
+  __syncthreads();
+  out[threadIdx.x] = is_dynamic ? scratch[31 - threadIdx.x % 32] : named[threadIdx.x / 4];
+}
+static void redundant_stores() { store_in_every_warp<<<1, 128, 128>>>(a, fixed); }
 
 static void pageable_upload() {
   static int numbers[N];
@@ -92,7 +103,7 @@ int main(int argc, char **argv) {
 #define SCENARIO(name) if (!strcmp(argv[1], #name)) name();
   SCENARIO(pairs_of_many_sites) SCENARIO(cache_operators) SCENARIO(cluster_scope) SCENARIO(spare_threads)
   SCENARIO(spare_warps) SCENARIO(pageable_upload) SCENARIO(batch_overrun) SCENARIO(batch_dependent) SCENARIO(batch_race)
-  SCENARIO(two_devices) SCENARIO(sticky_note)
+  SCENARIO(redundant_stores) SCENARIO(two_devices) SCENARIO(sticky_note)
   cudaDeviceSynchronize(), cudaFree(a), cudaFree(b);
   puts(cudaGetLastError() == cudaSuccess ? "ok" : "wrong");
 }
