@@ -36,7 +36,8 @@ const SCHEDULE_FLAGS: u32 = 7;
 
 thread_local! {
     // Never dropped, since programs call CUDA from destructors that run after those of thread-locals.
-    static CONTEXT_STACK: ManuallyDrop<RefCell<Vec<ContextHandle>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+    static CONTEXT_STACK: ManuallyDrop<RefCell<Vec<ContextHandle>>> =
+        const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
 fn with_stack<T>(action: impl FnOnce(&mut Vec<ContextHandle>) -> T) -> T {

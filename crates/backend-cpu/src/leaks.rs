@@ -1,8 +1,8 @@
 //! Tells lost memory from memory that is held until exit.
 //!
 //! An allocation is lost when no word in the process points into it. That cannot be judged at exit alone, when
-//! `main`'s variables are gone too. So whenever one call stack has made more and more live allocations, the earlier ones
-//! are looked for, and only a stack that was seen to lose one while the program ran can be in error.
+//! `main`'s variables are gone too. So whenever one call stack has made more and more live allocations, the earlier
+//! ones are looked for, and only a stack that was seen to lose one while the program ran can be in error.
 
 use super::handles::ContextHandle;
 use super::{Runtime, State};
