@@ -54,7 +54,7 @@ impl Runtime {
         // Held until the event is out, since a later one may rely on the places that it names.
         let site_cache = &mut *kernel.site_cache.lock();
         if let Some(limit_ms) = self.watchdog_ms().filter(|_| ran_to_its_end) {
-            let (arithmetic, of_doubles) = counts.arithmetic(site_cache);
+            let (arithmetic, of_doubles) = counts.arithmetic(site_cache, &self.place_numbers);
             let blocks = launch.shape.grid.into_iter().map(u64::from).product();
             let warps = launch.shape.block.iter().product::<u32>().div_ceil(WARP);
             let microseconds =
@@ -73,7 +73,7 @@ impl Runtime {
                 launch,
                 resources,
                 is_unoptimised: kernel.is_unoptimised,
-                ..counts.profile(site_cache)
+                ..counts.profile(site_cache, &self.place_numbers)
             };
             self.reporter.send_with_stacks(Event::Profiled(Box::new(profile)));
         }

@@ -307,6 +307,10 @@ impl Runtime {
                 self.notice_stand_in(&launch, &mut defect.problem);
                 self.reporter.device_defect(&described(), defect);
             }
+            for gap in &outcome.gaps {
+                let subject = findings::UncheckedSubject::Kernel(launch.kernel.name().into());
+                self.reporter.limit_hit(subject, gap.limit, gap.checks);
+            }
             if let Some(counts) = outcome.counts.take() {
                 self.report_counts(&launch.profiled, described(), counts, outcome.failure.is_none());
             }

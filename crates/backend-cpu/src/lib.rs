@@ -85,6 +85,7 @@ pub struct Runtime {
     memory: Arc<AddressSpace>,
     host_heap: HostHeap,
     filter: LaunchFilter,
+    place_numbers: checks::PlaceNumbers,
     state: Mutex<State>,
     /// The fault handler takes this lock, so it is never held while the program's memory is touched.
     races: Mutex<StreamRaces>,
@@ -180,6 +181,7 @@ impl Runtime {
             memory,
             host_heap: HostHeap::new(MAX_FALSE_SUSPICIONS),
             filter: LaunchFilter::new(settings).map_err(|error| internal(error.to_string()))?,
+            place_numbers: Default::default(),
             state: Mutex::new(state),
             work_done: Condvar::new(),
             callback_ready: Condvar::new(),

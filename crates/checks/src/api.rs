@@ -1,17 +1,13 @@
 //! The device's part of the check `api`: failed assertions.
 
-use crate::tally::Tally;
+use crate::tally::{DefectKind, Event};
 use findings::DeviceProblem;
-use vgpu::Site;
-use vgpu::observer::{Threads, Violation};
 
-pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, violation: &Violation<'_>, fatal: bool) {
-    if let Violation::AssertFailed { expression, file, line, function } = *violation {
-        tally.note((site, "assert", line.into()), threads, fatal, |_| DeviceProblem::Assert {
-            expression: expression.to_owned(),
-            file: file.to_owned(),
-            line,
-            function: function.to_owned(),
-        });
-    }
+pub(crate) fn assert_failed(event: Event<'_>, expression: &str, file: &str, line: u32, function: &str) {
+    event.note(DefectKind::Assert { line }, |_| DeviceProblem::Assert {
+        expression: expression.to_owned(),
+        file: file.to_owned(),
+        line,
+        function: function.to_owned(),
+    });
 }

@@ -1,13 +1,13 @@
 //! The check `init`. The engine follows undefined bits; a use of them is blamed on where they came from.
 
-use crate::tally::Tally;
-use findings::{DeviceProblem, ValueUse};
-use vgpu::Site;
-use vgpu::observer::{Threads, Violation};
+use crate::tally::{DefectKind, Event};
+use findings::{DeviceProblem, UseKind, ValueUse};
+use vgpu::observer::UndefinedSource;
 
-pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, violation: &Violation<'_>) {
-    let Violation::UndefinedUse { usage, source, detail } = *violation else { return };
-    tally.note((source.site, "undefined", 0), threads, false, |launch| {
+/// `detail` is the offset that was read, or the absent lane.
+pub(crate) fn undefined_use(event: Event<'_>, usage: UseKind, source: &UndefinedSource, detail: u64) {
+    let Event { tally, site, threads, .. } = event;
+    tally.note(DefectKind::UndefinedUse.at(source.site), threads, false, |launch| {
         let used = ValueUse { kind: usage, place: launch.place(site) };
         match source.memory.clone() {
             Some((space, object)) => {

@@ -16,9 +16,9 @@ mod tally;
 
 pub use footprint::{Footprint, Footprints};
 pub use hang::position;
-pub use profile::{Counting, Counts, SiteCache};
+pub use profile::{Counting, Counts, PlaceNumbers, SiteCache};
 
-use findings::{Check, DeviceDefect, Fault};
+use findings::{Check, DeviceDefect, Fault, Limit};
 use observer::CheckObserver;
 use std::sync::{Arc, OnceLock};
 use vgpu::observer::Tracking;
@@ -59,9 +59,17 @@ impl Selection {
     }
 }
 
+/// A cap that a launch has hit, and the checks that may have missed something or said less because of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    pub limit: Limit,
+    pub checks: &'static [Check],
+}
+
 pub struct Outcome {
     /// In order of cause.
     pub defects: Vec<DeviceDefect>,
+    pub gaps: Vec<Gap>,
     /// What ended the context.
     pub failure: Option<Failure>,
     /// For the program's standard output, at its next synchronisation.
@@ -117,14 +125,22 @@ impl CheckedLaunch {
         let mut ended = self.launch.finish();
         let workers: Vec<_> = ended.observers.iter_mut().filter_map(|observer| observer.counter.take()).collect();
         let counts = (!workers.is_empty()).then(|| Counts { launch: ended.state.clone(), workers });
-        let (tallies, recorders): (Vec<_>, Vec<_>) = ended.observers.into_iter().map(CheckObserver::finish).unzip();
+        let detectors: Vec<_> = ended.observers.iter_mut().filter_map(|observer| observer.races.take()).collect();
+        let (mut tallies, recorders): (Vec<_>, Vec<_>) = ended.observers.into_iter().map(CheckObserver::finish).unzip();
+        let race_limits = race::finish(&ended.state, detectors, &mut tallies);
         let observed = tally::merge(tallies).into_iter().map(|entry| entry.into_observed(&ended.state));
         let mut defects = rules::causes::in_order_of_cause(observed.collect(), &[]);
+        if ended.is_cut_short {
+            for defect in &mut defects {
+                (defect.threads.has_more_threads, defect.threads.has_more_blocks) = (true, true);
+            }
+        }
         let stalled =
             ended.stalled.filter(|_| self.selection.hang || ended.failure == Some(Failure::Fault(Fault::Interrupted)));
         defects.extend(stalled.and_then(|stalled| hang::defect(&ended.state, stalled)));
         let footprints = footprint::merge(&ended.state, recorders);
         Outcome {
+            gaps: gaps(&ended.state, race_limits, &defects),
             defects,
             failure: ended.failure,
             printed: ended.printed,
@@ -133,4 +149,16 @@ impl CheckedLaunch {
             counts,
         }
     }
+}
+
+fn gaps(launch: &LaunchState, race_limits: Vec<Limit>, defects: &[DeviceDefect]) -> Vec<Gap> {
+    let mut gaps: Vec<Gap> = race_limits.into_iter().map(|limit| Gap { limit, checks: &[Check::Race] }).collect();
+    if launch.has_lost_output() {
+        gaps.push(Gap { limit: Limit::PrintedOutput, checks: &[Check::Api] });
+    }
+    if !defects.is_empty() && launch.has_lost_callers() {
+        let checks = &[Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang, Check::Api];
+        gaps.push(Gap { limit: Limit::CallChains, checks });
+    }
+    gaps
 }

@@ -1,64 +1,45 @@
 //! The check `memory`. The engine refuses an invalid access; this says what was wrong with it.
 
-use crate::tally::Tally;
+use crate::tally::{DefectKind, Event};
 use findings::{AccessKind, BadAccess, BadPointer, DeviceProblem, MemorySpace};
 use rules::access::bad_pointer;
-use vgpu::observer::{Refusal, Threads, Violation};
-use vgpu::{GROUP_LANES, LaunchState, Site};
+use vgpu::observer::Refusal;
+use vgpu::{GROUP_LANES, LaunchState};
 
-pub(crate) fn check(tally: &mut Tally, site: Site, threads: &Threads, violation: &Violation<'_>, fatal: bool) {
-    match *violation {
-        Violation::Refused { kind, space, size, addresses, why } => {
-            let access = BadAccess { kind, space, size, address: addresses[threads.lanes.first().unwrap_or(0)] };
-            refused(tally, site, threads, access, addresses, why, fatal);
-        }
-        Violation::BadCall { address } => {
-            let access = BadAccess { kind: AccessKind::Read, space: MemorySpace::Global, size: 0, address };
-            tally.note((site, "call", 0), threads, fatal, |_| DeviceProblem::InvalidPointer {
-                access,
-                pointer: BadPointer::NotAFunction,
-                argument: None,
-            });
-        }
-        Violation::BadFree { address } => {
-            tally.note((site, "free", 0), threads, fatal, |launch| {
-                let object = launch.memory().find(address);
-                let already_freed = object.as_ref().is_some_and(|object| object.is_freed());
-                DeviceProblem::InvalidFree {
-                    address,
-                    object: object.map(|object| launch.describe(&object)),
-                    already_freed,
-                }
-            });
-        }
-        _ => {}
-    }
+pub(crate) fn bad_call(event: Event<'_>, address: u64) {
+    let access = BadAccess { kind: AccessKind::Read, space: MemorySpace::Global, size: 0, address };
+    event.note(DefectKind::InvalidCall, |_| DeviceProblem::InvalidPointer {
+        access,
+        pointer: BadPointer::NotAFunction,
+        argument: None,
+    });
 }
 
-fn refused(
-    tally: &mut Tally,
-    site: Site,
-    threads: &Threads,
-    access: BadAccess,
-    addresses: &[u64; GROUP_LANES],
-    why: &Refusal,
-    fatal: bool,
-) {
-    let reach = &tally.launch.reach;
+pub(crate) fn bad_free(event: Event<'_>, address: u64) {
+    event.note(DefectKind::InvalidFree, |launch| {
+        let object = launch.memory().find(address);
+        let already_freed = object.as_ref().is_some_and(|object| object.is_freed());
+        DeviceProblem::InvalidFree { address, object: object.map(|object| launch.describe(&object)), already_freed }
+    });
+}
+
+/// `access` is the first lane's.
+pub(crate) fn refused(event: Event<'_>, access: BadAccess, addresses: &[u64; GROUP_LANES], why: &Refusal) {
+    let reach = &event.tally.launch.reach;
     // To the engine, memory that is out of reach is not there.
     if let Refusal::Unmapped(Some(object)) = why
         && let Some(&owner) = reach.barred.get(&object.address)
     {
         let device = reach.device;
         let problem = |_: &LaunchState| DeviceProblem::ForeignMemory { access, object: object.clone(), device, owner };
-        tally.note((site, "reach", 0), threads, fatal, problem);
+        event.note(DefectKind::ForeignMemory, problem);
         return;
     }
     match why {
         Refusal::Outside(object) | Refusal::Unmapped(Some(object)) => {
             let offset = |lane: usize| addresses[lane].wrapping_sub(object.address) as i64;
             // Lanes that strayed from other objects would blur the range.
-            let offsets = threads.lanes.iter().map(offset).filter(|offset| {
+            let offsets = event.threads.lanes.iter().map(offset).filter(|offset| {
                 matches!(why, Refusal::Outside(_))
                     || offset.abs_diff(access.address.wrapping_sub(object.address) as i64) < 1 << 31
             });
@@ -72,26 +53,20 @@ fn refused(
                 by_origin,
             };
             if let DeviceProblem::OutOfBounds { bytes, object: first, .. } =
-                tally.note((site, "bounds", 0), threads, fatal, problem)
+                event.note(DefectKind::OutOfBounds, problem)
                 && first.address == object.address
             {
                 *bytes = bytes.start.min(start)..bytes.end.max(end);
             }
         }
         Refusal::Misaligned(object) => {
-            tally.note((site, "alignment", 0), threads, fatal, |_| DeviceProblem::Misaligned {
-                access,
-                object: Some(object.clone()),
-            });
+            event.note(DefectKind::Misaligned, |_| DeviceProblem::Misaligned { access, object: Some(object.clone()) });
         }
         Refusal::Freed(object) => {
-            tally.note((site, "freed", 0), threads, fatal, |_| DeviceProblem::UseAfterFree {
-                access,
-                object: object.clone(),
-            });
+            event.note(DefectKind::UseAfterFree, |_| DeviceProblem::UseAfterFree { access, object: object.clone() });
         }
         Refusal::Unmapped(None) | Refusal::WrongSpace => {
-            tally.note((site, "pointer", 0), threads, fatal, |launch| {
+            event.note(DefectKind::InvalidPointer, |launch| {
                 let pointer = match bad_pointer(access.address, launch.memory().is_host_memory(access.address)) {
                     _ if *why == Refusal::WrongSpace => BadPointer::WrongSpace,
                     // Addresses in the other spaces are small anyway.

@@ -2,9 +2,9 @@
 
 use crate::footprint::Recorder;
 use crate::profile::Counter;
-use crate::tally::Tally;
+use crate::tally::{DefectKind, Event, Tally};
 use crate::{Selection, api, init, memory, race, sync};
-use findings::AccessKind;
+use findings::{AccessKind, BadAccess};
 use std::sync::Arc;
 use vgpu::observer::{Access, Arrival, BarrierId, BlockId, CopyStep, Effect, Observer, Threads, Violation};
 use vgpu::{Lanes, LaunchState, Scope, Site};
@@ -12,7 +12,7 @@ use vgpu::{Lanes, LaunchState, Scope, Site};
 pub(crate) struct CheckObserver {
     selection: Selection,
     tally: Tally,
-    races: Option<race::Detector>,
+    pub races: Option<race::Detector>,
     footprints: Recorder,
     pub counter: Option<Counter>,
 }
@@ -125,20 +125,32 @@ impl Observer for CheckObserver {
             + self.races.as_mut().map_or(0, |races| std::mem::take(&mut races.cost))
     }
 
-    fn violation(&mut self, site: Site, threads: &Threads, violation: &Violation<'_>, fatal: bool) {
-        let tally = &mut self.tally;
-        if let Violation::Problem(problem) = violation
-            && self.selection.has(problem.kind().check())
-        {
-            tally.note((site, problem.kind().name(), 0), threads, fatal, |_| problem.clone());
+    fn violation(&mut self, site: Site, threads: &Threads, violation: &Violation<'_>, is_fatal: bool) {
+        use Violation::*;
+        let event = Event { tally: &mut self.tally, site, threads, is_fatal };
+        match *violation {
+            Refused { .. } | BadCall { .. } | BadFree { .. } if !self.selection.memory => {}
+            CallerNotInMask { .. } | LanesNeverArrive { .. } if !self.selection.sync => {}
+            Refused { kind, space, size, addresses, why } => {
+                let access = BadAccess { kind, space, size, address: addresses[threads.lanes.first().unwrap_or(0)] };
+                memory::refused(event, access, addresses, why);
+            }
+            BadCall { address } => memory::bad_call(event, address),
+            BadFree { address } => memory::bad_free(event, address),
+
+            CallerNotInMask { mask } => sync::caller_not_in_mask(event, mask),
+            LanesNeverArrive { mask, missing, missing_at } => {
+                sync::lanes_never_arrive(event, mask, missing, missing_at)
+            }
+            UndefinedUse { usage, source, detail } => init::undefined_use(event, usage, source, detail),
+            AssertFailed { expression, file, line, function } => {
+                api::assert_failed(event, expression, file, line, function)
+            }
+            Problem(ref problem) => {
+                if self.selection.has(problem.kind().check()) {
+                    event.note(DefectKind::Described(std::mem::discriminant(problem)), |_| problem.clone());
+                }
+            }
         }
-        if self.selection.memory {
-            memory::check(tally, site, threads, violation, fatal);
-        }
-        if self.selection.sync {
-            sync::check_warp(tally, site, threads, violation);
-        }
-        init::check(tally, site, threads, violation);
-        api::check(tally, site, threads, violation, fatal);
     }
 }

@@ -1,10 +1,10 @@
 //! The check `sync`: barriers and warp operations that their threads do not agree on.
 
-use crate::tally::{Tally, add_threads};
+use crate::tally::{DefectKind, Event, Tally, add_threads};
 use findings::DeviceProblem;
 use rules::threads::ThreadTally;
 use std::collections::BTreeMap;
-use vgpu::observer::{Arrival, Threads, Violation};
+use vgpu::observer::Arrival;
 use vgpu::{LaunchState, Site, WARP};
 
 /// An aligned barrier must be the same instruction for the whole block.
@@ -26,26 +26,26 @@ pub(crate) fn check_barrier(tally: &mut Tally, arrivals: &[Arrival]) {
         DeviceProblem::BarrierDivergence { others: others.collect() }
     };
     for arrival in aligned().filter(|arrival| arrival.instruction == blamed.instruction) {
-        tally.note((blamed.site, "barrier", 0), &arrival.threads, false, problem);
+        tally.note(DefectKind::BarrierDivergence.at(blamed.site), &arrival.threads, false, problem);
     }
     tally.note_divergence(blamed.threads.block);
 }
 
-pub(crate) fn check_warp(tally: &mut Tally, site: Site, threads: &Threads, violation: &Violation<'_>) {
-    match *violation {
-        Violation::CallerNotInMask { mask } => {
-            let lane = (threads.lanes.first().unwrap_or(0) % WARP) as u32;
-            tally.note((site, "caller", 0), threads, false, |_| DeviceProblem::CallerNotInMask { mask, lane });
-        }
-        Violation::LanesNeverArrive { mask, missing, missing_at } => {
-            let problem = |launch: &LaunchState| DeviceProblem::LanesNeverArrive {
-                mask,
-                missing,
-                missing_at: missing_at.map(|site| launch.place(site)),
-            };
-            tally.note((site, "missing", 0), threads, false, problem);
-        }
-        _ => return,
-    }
+pub(crate) fn caller_not_in_mask(event: Event<'_>, mask: u32) {
+    let lane = (event.threads.lanes.first().unwrap_or(0) % WARP) as u32;
+    note_warp(event, DefectKind::CallerNotInMask, |_| DeviceProblem::CallerNotInMask { mask, lane });
+}
+
+pub(crate) fn lanes_never_arrive(event: Event<'_>, mask: u32, missing: u32, missing_at: Option<Site>) {
+    note_warp(event, DefectKind::LanesNeverArrive, |launch| DeviceProblem::LanesNeverArrive {
+        mask,
+        missing,
+        missing_at: missing_at.map(|site| launch.place(site)),
+    });
+}
+
+fn note_warp(event: Event<'_>, kind: DefectKind, problem: impl FnOnce(&LaunchState) -> DeviceProblem) {
+    let Event { tally, site, threads, .. } = event;
+    tally.note(kind.at(site), threads, false, problem);
     tally.note_divergence(threads.block);
 }

@@ -2,15 +2,54 @@
 
 use findings::{DeviceDefect, DeviceProblem};
 use rules::causes::Observed;
+use rules::race::urgency;
 use rules::threads::ThreadTally;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry as Slot;
+use std::mem::Discriminant;
 use std::sync::Arc;
 use vgpu::observer::{BlockId, Threads};
 use vgpu::{LaunchState, Site};
 
-/// What tells two defects at one instruction apart: a name for the problem, and a number such as its object's address.
-pub(crate) type Key = (Site, &'static str, u64);
+/// A defect's identity: all events with one key are one defect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    /// The instruction that is blamed.
+    pub site: Site,
+    pub kind: DefectKind,
+}
+
+/// What tells the defects of one instruction apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum DefectKind {
+    OutOfBounds,
+    Misaligned,
+    UseAfterFree,
+    InvalidPointer,
+    ForeignMemory,
+    InvalidCall,
+    InvalidFree,
+
+    UndefinedUse,
+    Race {
+        other: Site,
+        is_excused: bool,
+    },
+    BarrierDivergence,
+    CallerNotInMask,
+    LanesNeverArrive,
+    Assert {
+        line: u32,
+    },
+    /// A problem that the engine describes in full.
+    Described(Discriminant<DeviceProblem>),
+}
+
+impl DefectKind {
+    pub fn at(self, site: Site) -> Key {
+        Key { site, kind: self }
+    }
+}
 
 #[inline]
 pub(crate) fn add_threads(tally: &mut ThreadTally, threads: &Threads) {
@@ -21,8 +60,10 @@ pub(crate) struct Entry {
     pub key: Key,
     /// As seen in the lowest block.
     pub problem: DeviceProblem,
-    /// That block, and when in the worker's run it was first seen there.
+    /// The lowest block that had the defect, and how many events the worker had counted when that block first had it.
     pub first_seen: (u64, u64),
+    /// The earliest [`LaunchState::turn_of`] a block that had the defect.
+    earliest_turn: u64,
     /// It ended its threads, and the context.
     pub is_fatal: bool,
     /// It was seen only after something else had gone wrong, so it may be a mere consequence.
@@ -33,9 +74,11 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub fn into_observed(self, launch: &LaunchState) -> Observed {
-        let (place, threads) = (launch.place(self.key.0), self.threads.into_set(launch.geometry.grid));
+        let (place, threads) = (launch.place(self.key.site), self.threads.into_set(launch.geometry.grid));
         let defect = DeviceDefect { problem: self.problem, place, threads, count: self.count };
-        Observed { defect, is_fatal: self.is_fatal, is_late: self.is_late }
+        // Another worker may have got here before the failure happened, which a single worker would not have.
+        let is_late = self.is_late || !self.is_fatal && launch.follows_failure(self.earliest_turn);
+        Observed { defect, is_fatal: self.is_fatal, is_late }
     }
 
     fn absorb(&mut self, mut other: Entry) {
@@ -47,6 +90,12 @@ impl Entry {
         {
             *bytes = bytes.start.min(more.start)..bytes.end.max(more.end);
         }
+        if let (DeviceProblem::Race(race), DeviceProblem::Race(other)) = (&mut self.problem, other.problem)
+            && urgency(other.missing) > urgency(race.missing)
+        {
+            *race = other;
+        }
+        self.earliest_turn = self.earliest_turn.min(other.earliest_turn);
         self.threads.absorb(other.threads);
         self.count += other.count;
         self.is_late &= other.is_late;
@@ -84,45 +133,53 @@ impl Tally {
     ) -> &mut DeviceProblem {
         self.events += 1;
         let (block, launch) = (threads.block.number, &*self.launch);
-        let (first_seen, is_late) =
-            ((block, self.events), !is_fatal && (launch.has_failed() || self.diverged_blocks.contains(&block)));
+        let (first_seen, is_late) = (
+            (block, self.events),
+            !is_fatal && (launch.is_after_failure(block) || self.diverged_blocks.contains(&block)),
+        );
+        let new_entry = |problem| Entry {
+            key,
+            problem,
+            first_seen,
+            earliest_turn: u64::MAX,
+            is_fatal,
+            is_late,
+            threads: ThreadTally::default(),
+            count: 0,
+        };
         let entry = match self.entries.entry(key) {
             Slot::Vacant(slot) => {
                 let problem = problem(launch);
-                launch.note_problem(key.0, threads, &problem);
-                slot.insert(Entry {
-                    key,
-                    problem,
-                    first_seen,
-                    is_fatal,
-                    is_late,
-                    threads: ThreadTally::default(),
-                    count: 0,
-                })
+                launch.note_problem(key.site, threads, &problem);
+                slot.insert(new_entry(problem))
             }
             Slot::Occupied(slot) => {
                 let entry = slot.into_mut();
                 if block < entry.first_seen.0 {
-                    entry.absorb(Entry {
-                        key,
-                        problem: problem(launch),
-                        first_seen,
-                        is_fatal,
-                        is_late,
-                        threads: ThreadTally::default(),
-                        count: 0,
-                    });
+                    entry.absorb(new_entry(problem(launch)));
                 }
                 entry
             }
         };
         if !entry.threads.is_open(block) {
             self.open.push((block, key));
+            entry.earliest_turn = entry.earliest_turn.min(launch.turn_of(block));
         }
         add_threads(&mut entry.threads, threads);
         entry.count += u64::from(threads.lanes.count());
         entry.is_late &= is_late;
         &mut entry.problem
+    }
+
+    /// Drops the entries that `is_replaced` picks, unless one of them may be a mere consequence. False if so.
+    pub fn remove_from(tallies: &mut [Tally], is_replaced: impl Fn(&Entry) -> bool) -> bool {
+        if tallies.iter().flat_map(|tally| tally.entries.values()).any(|entry| entry.is_late && is_replaced(entry)) {
+            return false;
+        }
+        for tally in tallies {
+            tally.entries.retain(|_, entry| !is_replaced(entry));
+        }
+        true
     }
 
     pub fn note_divergence(&mut self, block: BlockId) {
@@ -138,6 +195,21 @@ impl Tally {
         for (_, key) in self.open.extract_if(.., |(open, _)| *open == block.number) {
             self.entries.entry(key).and_modify(|entry| entry.threads.close(block.number));
         }
+    }
+}
+
+/// Threads that did something wrong at one instruction.
+pub(crate) struct Event<'a> {
+    pub tally: &'a mut Tally,
+    pub site: Site,
+    pub threads: &'a Threads,
+    pub is_fatal: bool,
+}
+
+impl<'a> Event<'a> {
+    /// See [`Tally::note`].
+    pub fn note(self, kind: DefectKind, problem: impl FnOnce(&LaunchState) -> DeviceProblem) -> &'a mut DeviceProblem {
+        self.tally.note(kind.at(self.site), self.threads, self.is_fatal, problem)
     }
 }
 

@@ -75,10 +75,12 @@ pub enum Limit {
     LeakSearch,
     /// The sizes of the host's own buffers were no longer looked up.
     HostBuffers,
-    /// A write was ordered after the reads that were kept of a byte, and others had been dropped.
+    /// An access may race with earlier ones that were too many to keep.
     DroppedReads,
     /// A race was excused by a flag that is not known to be the right one.
     UnmatchedFlag,
+    /// The kernel has instructions that order more on the virtual GPU than they must.
+    StrongerOrder,
     /// The kernel printed more than is kept.
     PrintedOutput,
     /// The kernel has so many chains of calls that some findings lack their callers.

@@ -298,20 +298,16 @@ impl SiteTally {
 
 impl Attributes {
     fn of(launch: &LaunchState, access: &Access<'_>, it: &Instruction) -> Option<Attributes> {
-        let size = match it.opcode {
-            Opcode::Ld if it.used_bytes_mask.is_some() && launch.continues_access(access.site) => return None,
-            Opcode::Ld => it.vector_width() * it.ty()?.bytes(),
-            // Bulk copies have an engine of their own, and single bytes only fill up a short copy.
-            Opcode::Cp if it.has(Modifier::Bulk) || it.has(Modifier::Mbarrier) || access.size == 1 => return None,
-            Opcode::Ldmatrix
-            | Opcode::Stmatrix
-            | Opcode::St
-            | Opcode::Ldu
-            | Opcode::Atom
-            | Opcode::Red
-            | Opcode::Cp
-            | Opcode::Wmma => access.size,
-            _ => return None,
+        use ptx::MemoryEffect as Effect;
+        let size = match it.effects().memory {
+            Effect::Load if it.used_bytes_mask.is_some() && launch.continues_access(access.site) => return None,
+            Effect::Load => it.vector_width() * it.ty()?.bytes(),
+            // Single bytes only fill up a short copy.
+            Effect::Copy if access.size == 1 => return None,
+            Effect::Store | Effect::Atomic | Effect::Copy | Effect::RowLoad | Effect::RowStore => access.size,
+            Effect::Unknown if it.opcode == Opcode::Wmma => access.size,
+            // Bulk copies, mbarriers and textures have units of their own.
+            Effect::Unknown | Effect::Mbarrier | Effect::Image | Effect::None => return None,
         };
         // For this, the assembler has an instruction that counts the lanes at each address.
         let counts_lanes =

@@ -12,7 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use vgpu::{LaunchState, Site};
 
-static NEXT_PLACE: AtomicU32 = AtomicU32::new(0);
+/// Numbers the places of a run's profiles, across all of its kernels.
+#[derive(Default)]
+pub struct PlaceNumbers(AtomicU32);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Counting {
@@ -84,10 +86,10 @@ struct Places {
 
 impl Places {
     /// Instructions from one expression share a number. Without line information each has its own.
-    fn number(&mut self, place: DevicePlace) -> u32 {
+    fn number(&mut self, place: DevicePlace, next: &PlaceNumbers) -> u32 {
         let has_lines = place.frames.iter().any(|frame| frame.file.is_some());
         *self.numbers.entry((place.frames.clone(), if has_lines { 0 } else { place.ptx_line })).or_insert_with(|| {
-            let number = NEXT_PLACE.fetch_add(1, Ordering::Relaxed);
+            let number = next.0.fetch_add(1, Ordering::Relaxed);
             self.unsent.push((number, place));
             number
         })
@@ -95,13 +97,13 @@ impl Places {
 }
 
 impl SiteCache {
-    fn basic_block(&mut self, launch: &LaunchState, site: Site) -> &[(u32, Work)] {
-        let describe = |(instruction, place)| (self.places.number(place), Work::of(instruction));
+    fn basic_block(&mut self, launch: &LaunchState, site: Site, next: &PlaceNumbers) -> &[(u32, Work)] {
+        let describe = |(instruction, place)| (self.places.number(place, next), Work::of(instruction));
         self.basic_blocks.entry(site).or_insert_with(|| launch.basic_block(site).map(describe).collect())
     }
 
-    fn access(&mut self, launch: &LaunchState, site: Site) -> u32 {
-        *self.accesses.entry(site).or_insert_with(|| self.places.number(launch.place(site)))
+    fn access(&mut self, launch: &LaunchState, site: Site, next: &PlaceNumbers) -> u32 {
+        *self.accesses.entry(site).or_insert_with(|| self.places.number(launch.place(site), next))
     }
 }
 
@@ -113,10 +115,12 @@ pub struct Counts {
 
 impl Counts {
     /// The warp instructions that compute something, and those among them that do so in double precision.
-    pub fn arithmetic(&self, site_cache: &mut SiteCache) -> (u64, u64) {
+    pub fn arithmetic(&self, site_cache: &mut SiteCache, next: &PlaceNumbers) -> (u64, u64) {
         let (mut all, mut of_doubles) = (0, 0);
         for (site, tally) in self.workers.iter().flat_map(|worker| worker.instructions.tallies()) {
-            for (_, work) in site_cache.basic_block(&self.launch, *site).iter().filter(|(_, work)| work.is_arithmetic) {
+            for (_, work) in
+                site_cache.basic_block(&self.launch, *site, next).iter().filter(|(_, work)| work.is_arithmetic)
+            {
                 all += tally.warps;
                 of_doubles += tally.warps * u64::from(work.is_double);
             }
@@ -125,18 +129,18 @@ impl Counts {
     }
 
     /// The caller fills in what only the runtime knows: the launch and its resources.
-    pub fn profile(self, site_cache: &mut SiteCache) -> LaunchProfile {
+    pub fn profile(self, site_cache: &mut SiteCache, next: &PlaceNumbers) -> LaunchProfile {
         let mut counters: BTreeMap<u32, Counters> = BTreeMap::new();
         let mut accesses: Vec<AccessProfile> = Vec::new();
         let mut spans = FxHashMap::default();
         for Counter { instructions, accesses: counted } in self.workers {
             for (site, tally) in instructions.tallies() {
-                for (place, work) in site_cache.basic_block(&self.launch, *site) {
+                for (place, work) in site_cache.basic_block(&self.launch, *site, next) {
                     work.count(tally, counters.entry(*place).or_default());
                 }
             }
             for (site, counted, access) in counted.into_iter().flat_map(|counted| counted.finish(&mut spans)) {
-                let place = site_cache.access(&self.launch, site);
+                let place = site_cache.access(&self.launch, site, next);
                 counters.entry(place).or_default().add(&counted);
                 accesses.extend(access.map(|access| AccessProfile { place, ..access }));
             }

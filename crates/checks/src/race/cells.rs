@@ -1,5 +1,6 @@
 //! The exact history of a page of memory: for every byte and class of access, the latest accesses.
 
+use super::spill::Spill;
 use super::stamp::{Class, Stamp};
 use parking_lot::Mutex;
 use std::ops::Range;
@@ -8,7 +9,8 @@ use vgpu::Bits;
 pub(super) const PAGE_BYTES: usize = 4096;
 
 /// One access is enough for plain writes, which conflict with each other. Of the others two are kept, chosen as
-/// far apart as can be, so that a later access is unordered with one of them if it is with any.
+/// far apart as can be, so that a later access is unordered with one of them if it is with any. Where that does not hold,
+/// the page has a [`Spill`].
 const SHADOW_SLOTS: usize = 2;
 
 /// Plain reads, writes and silent writes.
@@ -31,18 +33,28 @@ fn new_plane(shift: u32) -> Plane {
     spare
 }
 
+/// What a cell does with a third access of one class.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Retention {
+    /// It keeps the first access, and the latest of those furthest from it.
+    #[default]
+    Furthest,
+    /// Likewise, but between blocks it keeps the lowest and the highest, as a single worker would have.
+    OutermostBlocks,
+    /// It spills what it cannot keep.
+    All,
+}
+
 /// A cell is as wide as the narrowest access to the page so far.
 pub(super) struct Cells {
     shift: u32,
     /// One bit for each class that has a plane.
     classes: u32,
+    /// One bit for each class that has had an access spilled.
+    spilled: u32,
     planes: [[Plane; SHADOW_SLOTS]; Class::COUNT],
-}
-
-impl Default for Cells {
-    fn default() -> Cells {
-        Cells { shift: 5, classes: 0, planes: Default::default() }
-    }
+    spill: Option<Box<Spill>>,
+    sorts_blocks: bool,
 }
 
 impl Drop for Cells {
@@ -57,9 +69,34 @@ impl Drop for Cells {
 }
 
 impl Cells {
+    pub fn new(retention: Retention) -> Cells {
+        let spill = (retention == Retention::All).then(Box::default);
+        let sorts_blocks = retention == Retention::OutermostBlocks;
+        Cells { shift: 5, classes: 0, spilled: 0, planes: Default::default(), spill, sorts_blocks }
+    }
+
+    /// The spill, with a bit for each class that has lists in it. `None` if it has none of `classes`.
+    #[inline]
+    pub fn spill(&mut self, classes: u32) -> Option<(&mut Spill, u32)> {
+        if self.spilled & classes == 0 {
+            return None;
+        }
+        Some((self.spill.as_mut()?, self.spilled))
+    }
+
+    /// Call when all accesses so far precede all that will follow.
+    pub fn clear_spill(&mut self) {
+        if let Some(spill) = &mut self.spill
+            && std::mem::take(&mut self.spilled) != 0
+        {
+            spill.clear();
+        }
+    }
+
     /// The cells of an aligned access.
     #[inline]
     pub fn covering(&mut self, offset: usize, size: u32) -> Range<usize> {
+        debug_assert!(size.is_power_of_two() && offset + size as usize <= PAGE_BYTES);
         if size < 1 << self.shift {
             self.narrow(size.ilog2());
         }
@@ -82,7 +119,8 @@ impl Cells {
         unchanged >> ((cell << self.shift) - offset) & 1 != 0
     }
 
-    /// Records an access that is known not to race.
+    /// Records an access from a log, which is known not to race. `precedes` goes by what its thread knows now, and
+    /// `floor` is the time of its block's latest barrier.
     #[inline(always)]
     pub fn enter(
         &mut self,
@@ -90,10 +128,31 @@ impl Cells {
         class: Class,
         unchanged: u32,
         stamp: Stamp,
+        floor: u32,
         precedes: impl Fn(Stamp) -> bool,
     ) {
         for cell in self.covering_parts(offset, size, unchanged) {
-            self.record(cell, class.silent_if(self.is_among(cell, offset, unchanged)), stamp, &precedes);
+            let class = class.silent_if(self.is_among(cell, offset, unchanged));
+            if self.spill.is_some() && class != Class::WEAK_WRITE {
+                // The thread may have published this access before it learnt of the one that it replaces.
+                let preceded = |old: Stamp| {
+                    old.block == stamp.block
+                        && (old.thread() == stamp.thread() || old.time() < floor && floor <= stamp.time())
+                };
+                self.spill_kept(cell, class, |old| !preceded(old) && precedes(old));
+            }
+            self.record(cell, class, stamp, &precedes);
+        }
+    }
+
+    /// Copies to the spill the kept accesses that `is_picked` picks.
+    fn spill_kept(&mut self, cell: usize, class: Class, is_picked: impl Fn(Stamp) -> bool) {
+        let Some(spill) = &mut self.spill else { return };
+        for &old in self.planes[class.index()].iter().filter_map(|plane| plane.get(cell)) {
+            if !old.is_empty() && is_picked(old) {
+                spill.add(class, cell, PAGE_BYTES >> self.shift, old);
+                self.spilled |= 1 << class.index();
+            }
         }
     }
 
@@ -102,6 +161,9 @@ impl Cells {
         let copies = 1 << (self.shift - shift);
         for plane in self.planes.iter_mut().flatten() {
             *plane = (0..plane.len() * copies).map(|cell| plane[cell >> (self.shift - shift)]).collect();
+        }
+        if let Some(spill) = &mut self.spill {
+            spill.split_cells(copies);
         }
         self.shift = shift;
     }
@@ -137,7 +199,7 @@ impl Cells {
         stamp: Stamp,
         precedes: impl Fn(Stamp) -> bool,
     ) -> bool {
-        if size != 1 << self.shift || conflicting & self.classes & !PLAIN_CLASSES != 0 {
+        if size != 1 << self.shift || conflicting & (self.classes & !PLAIN_CLASSES | self.spilled) != 0 {
             return false;
         }
         let cell = offset >> self.shift;
@@ -155,7 +217,8 @@ impl Cells {
     #[inline(always)]
     pub fn record_own(&mut self, offset: usize, size: u32, class: Class, stamp: Stamp, floor: u32) -> bool {
         let [[reads, more_reads], [written, _], [silent, more_silent], ..] = &mut self.planes;
-        let (cell, is_plain) = (offset >> self.shift, size == 1 << self.shift && self.classes & !PLAIN_CLASSES == 0);
+        let (cell, is_plain) =
+            (offset >> self.shift, size == 1 << self.shift && self.classes & !PLAIN_CLASSES | self.spilled == 0);
         let (true, Some(read), Some(written)) = (is_plain, reads.get_mut(cell), written.get_mut(cell)) else {
             return false;
         };
@@ -187,7 +250,24 @@ impl Cells {
             *second = new_plane(self.shift);
         }
         let second = &mut second[cell];
-        if first.distance(stamp) >= first.distance(*second) || second.is_empty() || precedes(*second) {
+        if self.sorts_blocks && stamp.block < first.block.max(second.block) {
+            if stamp.block < first.block {
+                if second.is_empty() {
+                    *second = *first;
+                }
+                *first = stamp;
+            }
+            return;
+        }
+        let is_further = first.distance(stamp) >= first.distance(*second);
+        if let Some(spill) = &mut self.spill
+            && !second.is_empty()
+            && !precedes(*second)
+        {
+            let displaced = if is_further { std::mem::replace(second, stamp) } else { stamp };
+            spill.add(class, cell, PAGE_BYTES >> self.shift, displaced);
+            self.spilled |= 1 << class.index();
+        } else if is_further || second.is_empty() || precedes(*second) {
             *second = stamp;
         }
     }

@@ -3,8 +3,9 @@
 //! Time is counted per block, so one number can stand for a whole block or warp. Clocks are immutable tries that
 //! share their unchanged parts: copying one is free, and joining two costs only as much as they differ.
 
+use super::stamp::Stamp;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use vgpu::{Bits, WARP};
 
 const FANOUT_BITS: u32 = 4;
 const FANOUT: usize = 1 << FANOUT_BITS;
@@ -25,7 +26,10 @@ impl View {
         threads: impl IntoIterator<Item = (u32, u32)>,
         warps: impl IntoIterator<Item = (usize, u32)>,
     ) -> View {
-        let threads = threads.into_iter().map(|(thread, time)| (thread as u16, time));
+        let threads = threads.into_iter().map(|(thread, time)| {
+            debug_assert!(thread < FIRST_WARP.into());
+            (thread as u16, time)
+        });
         View::tidy(
             floor,
             threads.chain(warps.into_iter().map(|(warp, time)| (FIRST_WARP + warp as u16, time))).collect(),
@@ -59,9 +63,9 @@ pub(super) struct Version {
 }
 
 impl Version {
-    pub fn of_new_flag() -> Version {
-        static FLAGS: AtomicU64 = AtomicU64::new(1);
-        Version { flag: FLAGS.fetch_add(1, Ordering::Relaxed), step: 0 }
+    /// `number` counts the flags of a launch.
+    pub fn of_new_flag(number: u64) -> Version {
+        Version { flag: number + 1, step: 0 }
     }
 }
 
@@ -97,18 +101,32 @@ impl VectorClock {
     }
 
     #[inline]
-    pub fn knows(&self, block: u32, thread: u32, time: u32) -> bool {
+    fn view(&self, block: u32) -> Option<&View> {
         let mut clock = self;
         loop {
             match clock.0.as_deref() {
-                None => return false,
+                None => return None,
                 Some(Node::Branch { shift, children, .. }) => clock = &children[(block >> shift) as usize % FANOUT],
-                Some(Node::Leaf(view)) => {
-                    return time < view.floor
-                        || time < view.time_of(thread as u16).max(view.time_of(FIRST_WARP + thread as u16 / 32));
-                }
+                Some(Node::Leaf(view)) => return Some(view),
             }
         }
+    }
+
+    #[inline]
+    pub fn knows(&self, block: u32, thread: u32, time: u32) -> bool {
+        self.view(block).is_some_and(|view| {
+            time < view.floor || time < view.time_of(thread as u16).max(view.time_of(FIRST_WARP + thread as u16 / 32))
+        })
+    }
+
+    /// Of `lanes`, which made the access that `first` stands for in lane 0 of their warp, those whose access is not known.
+    pub fn unknown_lanes(&self, first: Stamp, lanes: u32) -> u32 {
+        let Some(view) = self.view(first.block) else { return lanes };
+        if first.time() < view.time_of(FIRST_WARP + first.warp() as u16) {
+            return 0;
+        }
+        let is_unknown = |&lane: &usize| first.time() >= view.time_of((first.warp() * WARP + lane) as u16);
+        Bits(lanes).filter(is_unknown).fold(0, |unknown, lane| unknown | 1 << lane)
     }
 
     pub fn join(&mut self, other: &VectorClock) {

@@ -1,14 +1,15 @@
 //! Turns unordered accesses into findings. A race that cannot change a value is only a warning.
 
 use super::order::BlockOrder;
+use super::serial::PairLog;
 use super::stamp::{Class, Stamp};
-use crate::tally::Tally;
-use findings::{DeviceProblem, MemorySpace, MissingOrder, Race, RaceExcuse, RacingAccess, ThreadId};
+use crate::tally::{DefectKind, Key, Tally};
+use findings::{DeviceProblem, Limit, MemorySpace, MissingOrder, Race, RaceExcuse, RacingAccess, ThreadId};
 use rules::race::{Leniency, ReadAndWrite, Strength, urgency};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
-use vgpu::observer::{Access, Memory};
-use vgpu::{Lanes, LaunchState, Site, WARP};
+use vgpu::observer::{Access, Memory, Threads};
+use vgpu::{Lanes, LaunchState, Object, Site, WARP};
 
 /// The lanes of the access in progress that race with accesses of one instruction.
 #[derive(Clone, Copy)]
@@ -42,6 +43,40 @@ impl Conflict {
         let [earlier, later] = [self.earlier.site(), self.later.site()];
         if self.class.writes { [earlier, later] } else { [later, earlier] }
     }
+
+    pub fn key(&self) -> Key {
+        let [blamed, other] = self.sites();
+        DefectKind::Race { other, is_excused: self.excuse.is_some() }.at(blamed)
+    }
+
+    /// `threads` are those that made the later access.
+    pub fn note(&self, threads: &Threads, later: LaterAccess<'_>, tally: &mut Tally) {
+        let launch = tally.launch.clone();
+        let describe = |launch: &LaunchState| DeviceProblem::Race(Box::new(race(launch, self, later)));
+        let problem = tally.note(self.key(), threads, false, describe);
+        // A barrier would mend the race between lanes too, so the widest case gives the advice.
+        if matches!(problem, DeviceProblem::Race(race) if urgency(self.missing) > urgency(race.missing)) {
+            *problem = describe(&launch);
+        }
+    }
+}
+
+/// What a finding needs to know of the later access of a [`Conflict`].
+#[derive(Clone, Copy)]
+pub(super) struct LaterAccess<'a> {
+    /// `None` for shared memory.
+    pub object: Option<&'a Object>,
+    pub is_volatile: bool,
+}
+
+impl<'a> LaterAccess<'a> {
+    fn of(access: &Access<'a>) -> LaterAccess<'a> {
+        let object = match access.memory {
+            Memory::Global { object, .. } => Some(&**object),
+            Memory::Shared { .. } => None,
+        };
+        LaterAccess { object, is_volatile: Class::of(access).strength == Strength::Volatile }
+    }
 }
 
 /// The threads of one warp that have stored a value again: the first of them, and all of their lanes.
@@ -59,12 +94,26 @@ pub(super) struct Conflicts {
     excuses: FxHashMap<[Site; 2], Option<Leniency>>,
     /// The writes and reads between which some thread has used a racing value.
     used: FxHashSet<[Site; 2]>,
+    /// The caps that have kept an access from being judged.
+    pub limits: Vec<Limit>,
+    pub log: PairLog,
 }
 
 impl Conflicts {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.pending.is_empty()
+    }
+
+    /// Whether the lane is known to race in the access in progress.
+    pub fn has_lane(&self, lane: usize) -> bool {
+        self.pending.iter().any(|(conflict, _)| conflict.lanes.contains(lane))
+    }
+
+    pub fn note_limit(&mut self, limit: Limit) {
+        if !self.limits.contains(&limit) {
+            self.limits.push(limit);
+        }
     }
 
     pub fn add(&mut self, new: Conflict) {
@@ -113,13 +162,9 @@ impl Conflicts {
         let launch = tally.launch.clone();
         for (conflict, pairs) in std::mem::take(&mut self.pending) {
             let Some(conflict) = self.excused(conflict, &pairs, access, &launch) else { continue };
-            let [blamed, other] = conflict.sites();
-            let key = (blamed, if conflict.excuse.is_some() { "excused race" } else { "race" }, other.0.into());
-            let describe = |launch: &LaunchState| DeviceProblem::Race(Box::new(race(launch, &conflict, access)));
-            // A barrier would mend the race between lanes too, so the widest case gives the advice.
-            let problem = tally.note(key, &access.threads.with(conflict.lanes), false, describe);
-            if matches!(problem, DeviceProblem::Race(race) if urgency(conflict.missing) > urgency(race.missing)) {
-                *problem = describe(&launch);
+            conflict.note(&access.threads.with(conflict.lanes), LaterAccess::of(access), tally);
+            if conflict.excuse.is_none() {
+                self.log.add(&launch, access, &pairs);
             }
         }
     }
@@ -150,7 +195,7 @@ impl Conflicts {
             let shape =
                 ptx_analysis::idioms::Launch { module, kernel, arguments, grid: geometry.grid, block: geometry.block };
             for pair in [&conflict].into_iter().chain(pairs) {
-                leniency = code.excuse_of_thread(&shape, &race(launch, pair, access));
+                leniency = code.excuse_of_thread(&shape, &race(launch, pair, LaterAccess::of(access)));
                 if leniency.is_none() {
                     self.used.insert(sites);
                     return Some(Conflict { lanes: conflict.lanes, ..*pair });
@@ -165,7 +210,7 @@ impl Conflicts {
     }
 }
 
-fn race(launch: &LaunchState, conflict: &Conflict, access: &Access<'_>) -> Race {
+fn race(launch: &LaunchState, conflict: &Conflict, later: LaterAccess<'_>) -> Race {
     let describe = |stamp: Stamp, volatile: bool| RacingAccess {
         kind: launch.access_kind(stamp.site()),
         volatile,
@@ -177,14 +222,14 @@ fn race(launch: &LaunchState, conflict: &Conflict, access: &Access<'_>) -> Race 
     };
     let mut accesses = [
         describe(conflict.earlier, conflict.class.strength == Strength::Volatile),
-        describe(conflict.later, Class::of(access).strength == Strength::Volatile),
+        describe(conflict.later, later.is_volatile),
     ];
     if !conflict.class.writes {
         accesses.reverse();
     }
-    let (space, object, start) = match access.memory {
-        Memory::Global { object, .. } => (MemorySpace::Global, Some(launch.describe(object)), 0),
-        Memory::Shared { .. } => {
+    let (space, object, start) = match later.object {
+        Some(object) => (MemorySpace::Global, Some(launch.describe(object)), 0),
+        None => {
             let variable = launch.shared_variable(conflict.offset);
             let start = variable.as_ref().map_or(0, |variable| variable.address);
             (MemorySpace::Shared, variable, start)

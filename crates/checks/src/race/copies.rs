@@ -7,13 +7,14 @@ use super::conflicts::{Conflict, Conflicts};
 use super::stamp::Stamp;
 use byte_set::ByteSet;
 use findings::AccessKind;
+use rustc_hash::FxHashSet;
 use std::cell::OnceCell;
 use std::ops::Range;
 use vgpu::observer::{Access, CopyStep, Effect, Memory, Threads};
-use vgpu::{Order, Scope, Spread};
+use vgpu::{Lanes, Order, Scope, Spread};
 
-/// Copies that are never waited for are forgotten beyond this many.
-const MAX_PENDING: usize = 512;
+/// From this many pending copies on, they are searched for ones that a later copy repeats.
+const LONG_LIST: usize = 512;
 
 #[derive(Clone)]
 pub(super) struct Copy {
@@ -80,6 +81,8 @@ impl Copy {
 pub(super) struct Copies {
     pending: Vec<Copy>,
     is_issuing: bool,
+    /// How many copies the last search for repeats left.
+    compacted_len: usize,
 }
 
 impl Copies {
@@ -117,12 +120,34 @@ impl Copies {
         self.pending.extract_if(.., is_complete).collect()
     }
 
+    /// Drops each lane's copy that the same thread has made again since. The later copy is pending for at least as
+    /// long, so it stands for both, and a loop that never waits takes bounded room.
+    #[cold]
+    fn compact(&mut self) {
+        let mut seen = FxHashSet::default();
+        // The sort is stable, so that of the copies of one group the latest stays last.
+        self.pending.sort_by_key(|copy| std::cmp::Reverse(copy.commits));
+        for copy in self.pending.iter_mut().rev() {
+            let mut lanes = Lanes::NONE;
+            for lane in copy.threads.lanes.iter() {
+                if seen.insert((copy.threads.first + lane as u32, copy.bytes_of(lane))) {
+                    lanes.insert(lane);
+                }
+            }
+            (copy.threads.lanes, copy.bytes) = (lanes, OnceCell::new());
+        }
+        self.pending.retain(|copy| !copy.threads.lanes.is_empty());
+        self.compacted_len = self.pending.len();
+    }
+
     /// Remembers a store that is a copy, and adds a conflict for each pending copy that a read touches.
     pub fn access(&mut self, access: &Access<'_>, stamp: Stamp, conflicts: &mut Conflicts) {
         let (reach, &Access { threads, base, pattern, size, .. }) = (access.reach(), access);
         if std::mem::take(&mut self.is_issuing) && access.kind == AccessKind::Write {
             let (spread, bytes) = (Box::new(access.spread.clone()), OnceCell::new());
-            self.pending.drain(..self.pending.len().saturating_sub(MAX_PENDING));
+            if self.pending.len() >= LONG_LIST.max(2 * self.compacted_len) {
+                self.compact();
+            }
             return self.pending.push(Copy { threads, stamp, base, spread, pattern, size, reach, bytes, commits: 0 });
         }
         let is_near = |copy: &&Copy| {

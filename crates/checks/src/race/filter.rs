@@ -61,6 +61,7 @@ impl Log {
             }
         }
         let (base, size, is_pattern) = (access.base, access.size as u8, access.pattern.is_some());
+        debug_assert!(access.size <= u8::MAX.into() && self.offsets.len() <= u32::MAX as usize);
         let has_unchanged = class.writes && !unchanged.is_empty();
         if has_unchanged {
             self.unchanged.push(*unchanged);
@@ -136,7 +137,7 @@ impl ExclusiveFilter {
     }
 
     #[inline]
-    fn has_given_up(&self) -> bool {
+    pub fn has_given_up(&self) -> bool {
         self.has_given_up.load(Ordering::Acquire)
     }
 

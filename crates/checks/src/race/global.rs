@@ -48,6 +48,7 @@ impl Run {
     #[inline]
     fn new(address: u64, size: u32, count: usize, class: Class, stamp: Stamp) -> Run {
         let start = (address % PAGE_BYTES as u64) as u16;
+        debug_assert!(size <= u8::MAX.into() && usize::from(start) + count * size as usize <= PAGE_BYTES);
         Run {
             stamp,
             start,
@@ -173,7 +174,7 @@ impl Page {
 
     #[cold]
     fn enter_runs(&mut self, order: &BlockOrder) {
-        let cells = self.cells.get_or_insert_default();
+        let cells = self.cells.get_or_insert_with(|| Box::new(Cells::new(order.retention)));
         for run in self.runs.drain(..) {
             for (lane, offset) in (run.start..run.end).step_by(run.size.into()).enumerate() {
                 let stamp = run.stamp.shifted(lane);
@@ -183,7 +184,8 @@ impl Page {
                             || old.block == order.number && order.precedes(old, stamp.thread()))
                 };
                 let class = run.class.silent_if(run.silent_lanes >> (stamp.thread() as usize % WARP) & 1 != 0);
-                cells.enter((offset.into(), run.size.into()), class, run.silent_bytes, stamp, precedes);
+                let floor = if stamp.block == order.number { order.floor } else { 0 };
+                cells.enter((offset.into(), run.size.into()), class, run.silent_bytes, stamp, floor, precedes);
             }
         }
     }
@@ -224,6 +226,10 @@ impl Stripe {
             }
             Stripe { pages: stripe.pages, ..Stripe::default() }
         }));
+    }
+
+    pub fn exact_pages(&self) -> usize {
+        self.pages[..self.indexes.len()].iter().filter(|page| page.is_exact).count()
     }
 
     #[inline(always)]
@@ -278,7 +284,7 @@ impl Stripe {
                 page.is_exact = true;
                 page.enter_runs(order);
                 page.runs = Vec::new();
-                page.cells.get_or_insert_default()
+                page.cells.as_mut().expect("entering the runs made the cells")
             }
         };
         (lane..lane + count).for_each(|lane| judge.lane(cells, &self.flags, order, lane));

@@ -4,11 +4,11 @@ use super::LaunchHistory;
 use super::cells::{Cells, PAGE_BYTES};
 use super::conflicts::{Conflict, Conflicts};
 use super::flags::Flags;
-use super::order::BlockOrder;
+use super::order::{BlockOrder, Observed};
 use super::stamp::{Class, Stamp};
-use findings::{AccessKind, MissingOrder, RaceExcuse};
+use findings::{AccessKind, Limit, MissingOrder, RaceExcuse};
 use rules::race::{self, Distance, Hazard, Leniency, Strength};
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::ControlFlow;
 use vgpu::observer::{Access, Effect, Memory, Unchanged};
 use vgpu::{Bits, GROUP_LANES, Lanes};
 
@@ -79,7 +79,41 @@ impl Judge<'_> {
             }
         });
         // Of the writers of one value, the first stays on record as the one that changed the bytes.
-        cells.record(cell, own.silent_if(agrees), stamp, |earlier| order.precedes(earlier, thread));
+        let recorded = own.silent_if(agrees);
+        if cells.spill(self.conflicting[own.effect()]).is_some() {
+            self.spilled(cells, cell, flags, order, lane, recorded);
+        }
+        cells.record(cell, recorded, stamp, |earlier| order.precedes(earlier, thread));
+    }
+
+    /// Compares one lane's access with those that did not fit in the cell.
+    #[inline(never)]
+    fn spilled(&mut self, cells: &mut Cells, cell: usize, flags: &Flags, order: &BlockOrder, lane: usize, own: Class) {
+        let (later, bytes, conflicting) = (self.stamp.shifted(lane), cells.bytes(cell), self.conflicting[own.effect()]);
+        let Some((spill, classes)) = cells.spill(conflicting) else { return };
+        // Whatever races with an access that a plain write follows races with that write too.
+        let replaces_all = own == Class::WEAK_WRITE;
+        for class in Bits(classes & conflicting).map(Class::at) {
+            if self.conflicts.has_lane(lane) {
+                break;
+            }
+            let list = spill.list(class, cell);
+            list.for_each_unordered(order, later.thread(), |earlier| {
+                self.unordered(class, earlier, later, bytes.clone(), flags, order);
+                // A list that stays would be walked again and again, and what excuses one of its accesses excuses all.
+                if replaces_all && !self.conflicts.has_lane(lane) {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            });
+            if list.has_dropped_unordered(order) && !self.conflicts.has_lane(lane) {
+                self.conflicts.note_limit(Limit::DroppedReads);
+            }
+        }
+        if replaces_all {
+            spill.clear_cell(classes, cell);
+        }
     }
 
     /// Notes the race, unless something else makes the two accesses safe. Returns whether both store the same value.
@@ -101,14 +135,19 @@ impl Judge<'_> {
         let Some(hazard) = race::hazard(weaker, distance, is_same_cluster, self.is_shared()) else { return false };
         let mut excuse = None;
         let missing = match hazard {
-            // A strong write is ordered before whatever follows a strong read that observed it. That is how the last
-            // block to bump a counter may reset it with a plain store.
-            Hazard::Plain
-                if class.writes && class.strength != Strength::Weak && order.has_observed(later.thread(), address) =>
-            {
-                return false;
-            }
             Hazard::Plain => {
+                // A strong write is ordered before whatever follows a strong read that observed it. That is how the
+                // last block to bump a counter may reset it with a plain store.
+                if class.writes && class.strength != Strength::Weak {
+                    match order.has_observed(later.thread(), address) {
+                        Observed::Yes => return false,
+                        Observed::Perhaps => {
+                            self.conflicts.note_limit(Limit::UnmatchedFlag);
+                            return false;
+                        }
+                        Observed::No => {}
+                    }
+                }
                 let signal = self.signal_after(earlier, later, order);
                 let has_met = distance == Distance::Lanes && earlier.time() < order.exchanged_at[earlier.warp()];
                 if (signal.is_some() || has_met) && !class.writes {
@@ -159,15 +198,14 @@ impl Judge<'_> {
             return None;
         }
         if earlier.block == later.block {
-            return (earlier.time() < order.published_at[earlier.warp()].min(observed_at))
-                .then_some(MissingOrder::Fence);
+            let has_signalled = earlier.time() < order.published_at[earlier.warp()].min(observed_at);
+            return has_signalled.then_some(MissingOrder::Fence);
         }
-        let publication = self.common.publication(earlier.block).load(Relaxed);
-        (earlier.time() < publication >> 1).then_some(if publication & 1 != 0 {
-            MissingOrder::WiderScope
-        } else {
-            MissingOrder::Fence
-        })
+        let publication = self.common.publications.get(earlier.block);
+        if earlier.time() >= publication.time {
+            return None;
+        }
+        Some(if publication.is_narrow { MissingOrder::WiderScope } else { MissingOrder::Fence })
     }
 
     /// The lane that made `earlier`, if it did so in this very store.

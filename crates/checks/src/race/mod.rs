@@ -1,17 +1,38 @@
-//! The check `race` within one launch: two accesses to a byte, at least one a write, that the PTX memory model
-//! does not order. It finds them whatever order this run happened to take.
+//! The check `race` within one launch.
 //!
-//! A silent store, which leaves the bytes as they were, races only with other writes. Races that cannot change a value
-//! are warnings; `conflicts` tells which.
+//! # What a race is
 //!
-//! What it can miss:
-//! - Of the reads or atomics that a byte has had, only two of each class are kept. With barriers and whole-warp
-//!   `__syncwarp` that loses nothing. Where flags or partial masks order a write after those two but not after a
-//!   third, the race with the third is missed.
+//! Two accesses *conflict* if they touch one byte and at least one writes. They *race* if they also are not morally
+//! strong and causality order does not relate them (PTX ISA, section 8.7, "Morally strong operations" and "Conflict and
+//! Data-races"; section 8.9, "Ordering of memory operations"). The order that this run happened to take plays no part.
+//! [`rules::race`] has that definition and its excuses. This module finds the order.
+//!
+//! A *silent store*, which leaves the bytes as they were, races only with other writes. A *flag* is a word that threads
+//! reach with strong accesses, which are the atomic and the volatile ones.
+//!
+//! # The algorithm
+//!
+//! It is a happens-before detector in the manner of FastTrack. Each block counts its own time, which ticks whenever its
+//! threads synchronise, and an access is remembered as a [`Stamp`]: its thread, that time and its instruction.
+//!
+//! - [`order`] says whether a stamp happens before what a thread does now. A barrier of a whole block or warp only
+//!   raises a number. Fences, [`flags`] and other barriers pass vector clocks ([`clock`]) from releases to acquires.
+//! - [`cells`] is the shadow memory. For each byte it holds the last plain write, and two accesses of each other class.
+//!   Two are enough while only whole blocks and warps synchronise. In other kernels the rest go to [`spill`].
+//! - [`judge`] compares an access with its shadow, and [`conflicts`] turns the unordered pairs into findings.
+//! - [`serial`] makes those pairs independent of the workers' timing.
+//!
+//! Most accesses never reach the cells, because a cheaper argument shows that they cannot race: [`filter`] and
+//! [`global`] have those for global memory, and [`shared`] for shared memory. Each logs what it lets pass, and enters
+//! its log into the cells when its argument fails, so none loses a race.
+//!
+//! # What it can miss
+//!
 //! - A write after another thread's read is excused if that thread has since written any flag and the writer has
 //!   looked at any. The flags are not matched, since following every relaxed atomic would be very slow.
 //! - A flag passes on every release that was ever made through its word, not only the one whose value was read.
-//! - Order that this run's locks happened to give, which another run's might not. `--schedules` tries others.
+//! - Locks order what they happened to order in this run. `--schedules` tries other orders.
+//! - What lies beyond a cap, which [`finish`] then names.
 
 mod cells;
 mod clock;
@@ -21,19 +42,23 @@ mod filter;
 mod flags;
 mod global;
 mod judge;
+mod observed;
 mod order;
 mod owners;
 mod route;
+mod serial;
 mod shapes;
 mod shared;
+mod spill;
 mod stamp;
 
 use crate::tally::Tally;
-use cells::PAGE_BYTES;
+use cells::{PAGE_BYTES, Retention};
 use conflicts::Conflicts;
 use copies::Copies;
 use filter::ExclusiveFilter;
-use findings::AccessKind;
+use findings::{AccessKind, Limit};
+use flags::Publications;
 use global::Stripe;
 use judge::Judge;
 use order::{BlockOrder, ClockSet};
@@ -44,7 +69,7 @@ use shapes::Shapes;
 use shared::SharedHistory;
 use stamp::{Class, Stamp};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicU64;
 use vgpu::observer::{Access, BarrierId, BlockId, CopyStep, Effect, Memory, Threads, Unchanged};
 use vgpu::{Lanes, LaunchState, Scope};
 
@@ -53,8 +78,6 @@ const FLAG_LANE_COST: u64 = 60;
 const CLOCK_COST: u64 = 2000;
 const STRIPES: usize = 32;
 const STRIPE_BYTES: u64 = 16 * PAGE_BYTES as u64;
-/// Blocks beyond this many share entries of the table of publications, which can only excuse more.
-const MAX_PUBLISHERS: u64 = 1 << 20;
 
 #[repr(align(128))]
 struct Padded(Mutex<Stripe>);
@@ -73,14 +96,23 @@ pub(crate) struct LaunchHistory {
     filters: Mutex<FxHashMap<(u64, u64), Arc<ExclusiveFilter>>>,
     /// The history of global memory, split by address. The number of stripes is a power of two.
     stripes: Vec<Padded>,
-    /// For each block, twice the time of its latest flag, plus one if the fence before it was a narrow one.
-    publications: Vec<AtomicU32>,
+    publications: Publications,
+    /// How many flags have had a release, which numbers them.
+    released_flags: AtomicU64,
+    retention: Retention,
 }
 
 impl LaunchHistory {
     pub fn new(launch: &LaunchState) -> Arc<LaunchHistory> {
         let block_count: u64 = launch.geometry.grid.iter().map(|&size| u64::from(size)).product();
-        let publishers = if launch.polls() { block_count.min(MAX_PUBLISHERS) } else { 0 };
+
+        let retention = if launch.has_fine_order() {
+            Retention::All
+        } else if serial::applies_to(launch) && launch.starts_blocks_in_order() {
+            Retention::OutermostBlocks
+        } else {
+            Retention::Furthest
+        };
         let stripes = Stripe::take_spares(if block_count == 1 { 1 } else { STRIPES });
         Arc::new(LaunchHistory {
             block_count,
@@ -91,12 +123,10 @@ impl LaunchHistory {
             releases: launch.releases(),
             filters: Mutex::default(),
             stripes: stripes.into_iter().map(|stripe| Padded(stripe.into())).collect(),
-            publications: (0..publishers).map(|_| AtomicU32::new(0)).collect(),
+            publications: Publications::new(if launch.polls() { block_count } else { 0 }),
+            released_flags: AtomicU64::new(0),
+            retention,
         })
-    }
-
-    fn publication(&self, block: u32) -> &AtomicU32 {
-        &self.publications[block as usize % self.publications.len()]
     }
 
     #[inline]
@@ -129,6 +159,8 @@ pub(crate) struct Detector {
     /// By the engine's index of an object.
     routes: Vec<Route>,
     conflicts: Conflicts,
+    /// For the log: how many lanes' accesses to shared memory needed exact cells.
+    exact_shared_lanes: u64,
     /// See `Observer::take_cost`.
     pub cost: u64,
 }
@@ -144,6 +176,7 @@ impl Detector {
             barriers: Vec::new(),
             routes: Vec::new(),
             conflicts: Conflicts::default(),
+            exact_shared_lanes: 0,
             cost: 0,
         }
     }
@@ -156,7 +189,7 @@ impl Detector {
             self.barriers.resize_with(block.slot + 1, FxHashMap::default);
         }
         self.conflicts.forget_block(self.orders[block.slot].number);
-        self.orders[block.slot].start(block.number as u32, self.common.block_count, self.common.block_threads);
+        self.orders[block.slot].start(block.number as u32, &self.common);
         self.shared[block.slot].start(self.common.cluster_blocks > 1);
         self.copies[block.slot] = Copies::default();
         self.barriers[block.slot].clear();
@@ -263,6 +296,7 @@ impl Detector {
         let mut judged_lanes = u64::from(access.threads.lanes.count());
         if !is_logged {
             judged_lanes += history.make_exact(&self.shapes, order);
+            self.exact_shared_lanes += judged_lanes;
         }
         self.cost += judged_lanes * if is_flag { FLAG_LANE_COST } else { LANE_COST };
         let unchanged = effect.unchanged();
@@ -279,7 +313,7 @@ impl Detector {
             }
             for lane in judge.effect.turns(lanes).iter().flat_map(Lanes::iter) {
                 if !is_logged {
-                    let (cells, flags) = history.cells_and_flags(access.offset(lane) as usize);
+                    let (cells, flags) = history.cells_and_flags(access.offset(lane) as usize, order);
                     judge.lane(cells, flags, order, lane);
                 }
                 if is_flag {
@@ -288,6 +322,41 @@ impl Detector {
             }
         });
     }
+}
+
+/// Ends a launch's check, given each worker's detector and tally. Returns the caps that it has hit.
+pub(crate) fn finish(launch: &Arc<LaunchState>, detectors: Vec<Detector>, tallies: &mut Vec<Tally>) -> Vec<Limit> {
+    let Some(first) = detectors.first() else { return Vec::new() };
+    if log::log_enabled!(log::Level::Debug) {
+        log_slow_paths(launch, &first.common, &detectors);
+    }
+    let mut limits = Vec::new();
+    if launch.has_stronger_order() {
+        limits.push(Limit::StrongerOrder);
+    }
+    for &limit in detectors.iter().flat_map(|detector| &detector.conflicts.limits) {
+        if !limits.contains(&limit) {
+            limits.push(limit);
+        }
+    }
+    serial::reorder(launch, detectors.into_iter().map(|detector| detector.conflicts.log).collect(), tallies);
+    limits
+}
+
+fn log_slow_paths(launch: &LaunchState, common: &LaunchHistory, detectors: &[Detector]) {
+    let filters = common.filters.lock();
+    let given_up = filters.values().filter(|filter| filter.has_given_up()).count();
+    let exact_pages: usize = common.stripes.iter().map(|stripe| stripe.0.lock().exact_pages()).sum();
+    let exact_lanes: u64 = detectors.iter().map(|detector| detector.exact_shared_lanes).sum();
+    log::debug!(
+        "races of {} on {} workers: {given_up} of {} objects left the exclusive-access filter, {exact_pages} global pages \
+         needed exact cells, and so did {exact_lanes} shared accesses; follows flags: {}, cells keep: {:?}",
+        launch.function(vgpu::Site(0)).name,
+        detectors.len(),
+        filters.len(),
+        common.polls,
+        common.retention
+    );
 }
 
 #[inline]

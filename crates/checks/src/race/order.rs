@@ -3,10 +3,13 @@
 //! Barriers of the whole block and of warps, by far the most common order, are kept as plain numbers. Vector
 //! clocks come in only with fences, flags and the rarer barriers.
 
+use super::LaunchHistory;
+use super::cells::Retention;
 use super::clock::{VectorClock, View};
+use super::observed::FlagReads;
 use super::stamp::Stamp;
 use vgpu::observer::Threads;
-use vgpu::{Bits, Scope, WARP};
+use vgpu::{Bits, Scope, Site, WARP};
 
 const MAX_WARPS: usize = 32;
 /// A release reaches the block, the cluster or the device.
@@ -16,8 +19,11 @@ pub(super) fn scope_level(scope: Scope) -> usize {
     (scope as usize).min(SCOPES - 1)
 }
 
+/// Reading any byte of an aligned word of this size counts as reading its flag.
+const FLAG_BYTES: u64 = 8;
+
 fn word_bit(address: u64) -> u64 {
-    1 << ((address / 8).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58)
+    1 << ((address / FLAG_BYTES).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58)
 }
 
 /// The clocks that threads pass to each other by synchronising.
@@ -55,6 +61,17 @@ struct Thread {
     clocks: ClockSet,
     /// When the thread last fenced, for each scope. Kept apart so that a whole warp's fence shares one clock.
     fenced_at: [u32; SCOPES],
+    /// The address of the flag that it read last, so that polling logs one read.
+    last_flag: Option<std::num::NonZeroU64>,
+}
+
+/// Whether a thread has seen a flag.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Observed {
+    Yes,
+    No,
+    /// The hash says so, and the log can neither confirm nor refute that.
+    Perhaps,
 }
 
 #[derive(Default)]
@@ -62,6 +79,10 @@ pub(super) struct BlockOrder {
     pub number: u32,
     block_count: u64,
     thread_count: u32,
+    is_in_cluster: bool,
+    /// For the cells that this block makes.
+    pub retention: Retention,
+    flag_reads: FlagReads,
     /// Ticks at every synchronisation.
     pub time: u32,
     /// The block's accesses before this time are ordered before all that it does now.
@@ -82,9 +103,12 @@ pub(super) struct BlockOrder {
 }
 
 impl BlockOrder {
-    pub fn start(&mut self, number: u32, block_count: u64, thread_count: u32) {
-        (self.number, self.block_count, self.thread_count, self.time, self.floor) =
-            (number, block_count, thread_count, 1, 0);
+    pub fn start(&mut self, number: u32, launch: &LaunchHistory) {
+        debug_assert!(launch.block_threads as usize <= MAX_WARPS * WARP);
+        (self.number, self.time, self.floor) = (number, 1, 0);
+        (self.block_count, self.thread_count) = (launch.block_count, launch.block_threads);
+        (self.is_in_cluster, self.retention) = (launch.cluster_blocks > 1, launch.retention);
+        self.flag_reads.clear();
         (self.warp_floors, self.published_at, self.exchanged_at, self.common) = Default::default();
         self.lane_floors.clear();
         self.threads.clear();
@@ -115,6 +139,19 @@ impl BlockOrder {
     fn has_acquired(&self, earlier: Stamp, thread: u32) -> bool {
         let knows = |clocks: &ClockSet| clocks.seen.knows(earlier.block, earlier.thread(), earlier.time());
         knows(&self.common) || self.threads.get(thread as usize).is_some_and(|own| knows(&own.clocks))
+    }
+
+    /// What `thread` has acquired beyond what its whole block has.
+    pub fn own_clock(&self, thread: u32) -> Option<&VectorClock> {
+        self.threads.get(thread as usize).map(|own| &own.clocks.seen)
+    }
+
+    /// Like [`VectorClock::unknown_lanes`], for any thread of this block that has acquired `own`.
+    pub fn unknown_lanes(&self, first: Stamp, lanes: u32, own: &VectorClock) -> u32 {
+        if first.block == self.number && first.time() < self.floor {
+            return 0;
+        }
+        own.unknown_lanes(first, self.common.seen.unknown_lanes(first, lanes))
     }
 
     fn clock(&self, view: View) -> VectorClock {
@@ -151,7 +188,7 @@ impl BlockOrder {
             }
             self.pooled_warps |= if threads.lanes.0[warp] == u32::MAX { bit } else { 0 };
             let members = Bits(threads.lanes.0[warp]).map(|lane| threads.first + (warp * WARP + lane) as u32);
-            let pooled = Thread { clocks: self.pool(members.clone()), fenced_at: [0; SCOPES] };
+            let pooled = Thread { clocks: self.pool(members.clone()), ..Thread::default() };
             for thread in members {
                 self.threads[thread as usize].clone_from(&pooled);
             }
@@ -336,7 +373,11 @@ impl BlockOrder {
     /// The thread has looked at a flag, and acquires the clocks that were released there.
     pub fn observe<'a>(&mut self, thread: u32, address: u64, acquired: impl Iterator<Item = &'a VectorClock>) {
         let time = self.time;
-        let own = &mut self.thread_mut(thread).clocks;
+        let (own, flag) = (self.thread_mut(thread), std::num::NonZeroU64::new(address));
+        if std::mem::replace(&mut own.last_flag, flag) != flag {
+            self.flag_reads.add(address / FLAG_BYTES, thread, time);
+        }
+        let own = &mut self.threads[thread as usize].clocks;
         own.observed_at = time;
         own.observed_words |= word_bit(address);
         for clock in acquired {
@@ -344,10 +385,23 @@ impl BlockOrder {
         }
     }
 
-    /// Whether `thread`, or one that it has since met, may have looked at the flag at `address`.
-    pub fn has_observed(&self, thread: u32, address: u64) -> bool {
+    /// Whether `thread`, or one that it has since met, has looked at the flag at `address`.
+    pub fn has_observed(&self, thread: u32, address: u64) -> Observed {
         let own = self.threads.get(thread as usize).map_or(0, |own| own.clocks.observed_words);
-        (self.common.observed_words | own) & word_bit(address) != 0
+        if (self.common.observed_words | own) & word_bit(address) == 0 {
+            return Observed::No;
+        }
+        let has_met = |reader: u32, time: u32| {
+            let read = Stamp::new(self.number, time, Site(0), reader);
+            self.precedes(read, thread)
+                || read.warp() == thread as usize / WARP && time < self.exchanged_at[read.warp()]
+        };
+        match self.flag_reads.was_read_by(address / FLAG_BYTES, thread, has_met) {
+            Some(true) => Observed::Yes,
+            // In a cluster, the hash may have come from another block.
+            None if !self.is_in_cluster => Observed::No,
+            Some(false) | None => Observed::Perhaps,
+        }
     }
 
     /// When `thread`, or one that it has since met, last looked at a flag. 0 for never.

@@ -54,6 +54,7 @@ impl Owners {
         for warp in touches.lanes.warps() {
             let offsets = &touches.offsets.as_chunks::<WARP>().0[warp];
             for lane in Bits(touches.lanes.0[warp]) {
+                debug_assert!(touches.first_thread + ((warp * WARP + lane) as u32) < SEVERAL_THREADS);
                 let own = epoch | (touches.first_thread + (warp * WARP + lane) as u32);
                 let word = &mut words[(base + offsets[lane % WARP]) as usize >> WORD_SHIFT];
                 let [by_reader, by_writer] = word.map(|mark| (mark >= epoch) & (mark != own));

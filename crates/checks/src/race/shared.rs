@@ -42,6 +42,7 @@ impl Entry {
     #[inline(always)]
     fn new(access: &Access<'_>, spread: u16, class: Class, stamp: Stamp) -> Entry {
         let (reach, threads) = (access.reach(), &access.threads);
+        debug_assert!(access.size <= u8::MAX.into() && reach.end <= i32::MAX as u64);
         let (first_thread, size) = (threads.first as u16, access.size as u8);
         let layout = Layout { first_thread, spread, size, is_regular: access.pattern.is_some() };
         let shape = Shape { lanes: threads.lanes, layout, base: access.base as i32 };
@@ -122,6 +123,11 @@ impl SharedHistory {
         self.irregular.clear();
         self.unchanged.clear();
         self.owners.forget();
+        if self.is_exact {
+            for cells in &mut self.pages {
+                cells.clear_spill();
+            }
+        }
         (self.compacted_len, self.is_exact) = (0, false);
     }
 
@@ -230,11 +236,12 @@ impl SharedHistory {
                 let (offset, stamp) = ((base + offsets[lane]) as usize, entry.stamp.shifted(lane));
                 let (class, precedes) =
                     (entry.class.silent_if(unchanged.lanes.contains(lane)), |old| order.precedes(old, stamp.thread()));
-                page(&mut self.pages, offset).enter(
+                page(&mut self.pages, offset, order).enter(
                     (offset % PAGE_BYTES, size),
                     class,
                     unchanged.bytes,
                     stamp,
+                    order.floor,
                     precedes,
                 );
             }
@@ -263,15 +270,15 @@ impl SharedHistory {
     }
 
     #[inline]
-    pub fn cells_and_flags(&mut self, offset: usize) -> (&mut Cells, &Flags) {
-        (page(&mut self.pages, offset), &self.flags)
+    pub fn cells_and_flags(&mut self, offset: usize, order: &BlockOrder) -> (&mut Cells, &Flags) {
+        (page(&mut self.pages, offset, order), &self.flags)
     }
 }
 
 #[inline]
-fn page(pages: &mut Vec<Cells>, offset: usize) -> &mut Cells {
+fn page<'a>(pages: &'a mut Vec<Cells>, offset: usize, order: &BlockOrder) -> &'a mut Cells {
     if pages.len() <= offset / PAGE_BYTES {
-        pages.resize_with(offset / PAGE_BYTES + 1, Cells::default);
+        pages.resize_with(offset / PAGE_BYTES + 1, || Cells::new(order.retention));
     }
     &mut pages[offset / PAGE_BYTES]
 }

@@ -18,12 +18,20 @@ pub(super) struct Stamp {
 impl Stamp {
     #[inline]
     pub fn new(block: u32, time: u32, site: Site, thread: u32) -> Stamp {
+        debug_assert!(time > 0 && site.0 >> Site::BITS == 0 && thread >> THREAD_BITS == 0);
         Stamp { block, time, site_and_thread: site.0 << THREAD_BITS | thread }
+    }
+
+    /// The same access by lane 0 of its warp.
+    #[inline]
+    pub fn of_first_lane(self) -> Stamp {
+        Stamp { site_and_thread: self.site_and_thread & !(WARP as u32 - 1), ..self }
     }
 
     /// The same access by the thread `lanes` further on.
     #[inline]
     pub fn shifted(self, lanes: usize) -> Stamp {
+        debug_assert!((self.thread() + lanes as u32) >> THREAD_BITS == 0, "the thread would overflow into the site");
         Stamp { site_and_thread: self.site_and_thread + lanes as u32, ..self }
     }
 

@@ -1,3 +1,5 @@
+use findings::{DeviceDefect, DeviceProblem, Limit};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use std::sync::{Arc, LazyLock};
 use vgpu::{AddressSpace, Gpu, GpuOptions, LaunchRequest, Module, Object, Progress};
 use warpgrind_checks::{CheckedLaunch, Outcome, Selection};
@@ -6,6 +8,7 @@ static MEMORY: LazyLock<Arc<AddressSpace>> = LazyLock::new(|| AddressSpace::new(
 
 pub const BUFFER_BYTES: u64 = 16 << 10;
 
+#[derive(Clone, Copy, Debug)]
 pub struct Run {
     pub blocks: u32,
     pub threads: u32,
@@ -14,11 +17,20 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn new(blocks: u32, threads: u32) -> Run {
+        Run { blocks, threads, workers: 1, seed: 0 }
+    }
+
     /// Runs `body` with `%data` pointing at zeroed global memory, `tile` in shared memory, `%t` the thread and `%b`
     /// the block. Line 1 of `body` is PTX line 1.
     pub fn check(&self, body: &str) -> (Outcome, Arc<Object>) {
+        self.check_with("", body)
+    }
+
+    /// Like [`Self::check`], with one line of `declarations` before the kernel.
+    pub fn check_with(&self, declarations: &str, body: &str) -> (Outcome, Arc<Object>) {
         let text = format!(
-            ".version 8.0 .target sm_90 .address_size 64 .visible .entry kernel(.param .u64 data) {{ \
+            ".version 8.0 .target sm_90 .address_size 64 {declarations} .visible .entry kernel(.param .u64 data) {{ \
              .reg .pred %p<4>; .reg .b32 %r<8>, %t, %b; .reg .b64 %rd<4>, %data; .shared .align 16 .b8 tile[{BUFFER_BYTES}]; \
              ld.param.u64 %data, [data]; mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; {body}\nret; }}"
         );
@@ -62,15 +74,22 @@ impl Run {
     }
 }
 
-pub struct Random(pub u64);
+/// The PTX lines of each race: the blamed access, and then the other.
+pub fn races(outcome: &Outcome) -> Vec<[u32; 2]> {
+    assert_eq!(outcome.failure, None);
+    let lines = |defect: &DeviceDefect| match &defect.problem {
+        DeviceProblem::Race(race) => race.accesses.each_ref().map(|access| access.place.ptx_line),
+        other => panic!("{other:?} is no race"),
+    };
+    outcome.defects.iter().map(lines).collect()
+}
 
-impl Random {
-    pub fn below(&mut self, limit: u32) -> u32 {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as u32 % limit
-    }
+pub fn limits(outcome: &Outcome) -> Vec<Limit> {
+    outcome.gaps.iter().map(|gap| gap.limit).collect()
+}
 
-    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len() as u32) as usize]
-    }
+/// Tries the same cases in every run. The variable `ROUNDS` asks for another number of them.
+pub fn runner(cases: u32) -> TestRunner {
+    let cases = std::env::var("ROUNDS").map_or(cases, |rounds| rounds.parse().unwrap());
+    TestRunner::new(Config { cases, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })
 }

@@ -1,5 +1,7 @@
 //! Runs small PTX kernels under the checks, with no CUDA toolchain.
 
+mod caps;
 mod harness;
 mod random_programs;
 mod random_races;
+mod workers;

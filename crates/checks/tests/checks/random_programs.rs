@@ -1,7 +1,11 @@
 //! Compares the engine with a plain interpreter that runs one thread at a time, on random programs with nested
 //! divergence. That puts lane patterns, masked writes, block layout and register allocation to the test.
 
-use crate::harness::{Random, Run};
+use crate::harness::{Run, races, runner};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::strategy::Union;
 use std::fmt::Write;
 
 const REGISTERS: usize = 5;
@@ -54,7 +58,7 @@ const RELATIONS: &[Relation] = &[
     ("gt.s32", |a, b| a as i32 > b as i32),
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Statement {
     Assign(usize, usize, [Source; 2]),
     If(usize, [Source; 2], [Vec<Statement>; 2]),
@@ -63,50 +67,34 @@ enum Statement {
     Break,
 }
 
-impl Random {
-    fn source(&mut self) -> Source {
-        match self.below(9) {
-            0 | 1 => Source::Thread,
-            2 => Source::Block,
-            3..6 => Source::Constant(self.pick(&[
-                0,
-                1,
-                2,
-                3,
-                5,
-                16,
-                31,
-                33,
-                100,
-                0xffe0,
-                !0,
-                !31,
-                !99,
-                0x7fff_ffc0,
-                1 << 31,
-            ])),
-            _ => Source::Register(self.below(REGISTERS as u32) as usize),
-        }
-    }
+fn source() -> impl Strategy<Value = Source> {
+    const CONSTANTS: &[u32] = &[0, 1, 2, 3, 5, 16, 31, 33, 100, 0xffe0, !0, !31, !99, 0x7fff_ffc0, 1 << 31];
+    prop_oneof![
+        2 => Just(Source::Thread),
+        1 => Just(Source::Block),
+        3 => select(CONSTANTS).prop_map(Source::Constant),
+        3 => (0..REGISTERS).prop_map(Source::Register),
+    ]
+}
 
-    fn statements(&mut self, depth: u32, loops: u32) -> Vec<Statement> {
-        let count = 1 + self.below(if depth == 0 { 24 } else { 4 });
-        let mut statement = || match self.below(if depth < 3 { 12 } else { 8 }) {
-            0 if loops > 0 => Statement::Break,
-            8..11 => Statement::If(
-                self.below(6) as usize,
-                [self.source(), self.source()],
-                [0; 2].map(|_| self.statements(depth + 1, loops)),
-            ),
-            11 if loops < 2 => Statement::Loop(self.source(), self.statements(depth + 1, loops + 1)),
-            _ => Statement::Assign(
-                self.below(REGISTERS as u32) as usize,
-                self.below(OPERATIONS.len() as u32) as usize,
-                [self.source(), self.source()],
-            ),
-        };
-        (0..count).map(|_| statement()).collect()
+/// `depth` counts the enclosing branches and loops, and `loops` the latter alone.
+fn statements(depth: u32, loops: u32) -> BoxedStrategy<Vec<Statement>> {
+    let assign = (0..REGISTERS, 0..OPERATIONS.len(), [source(), source()]);
+    let mut choices =
+        vec![(8, assign.prop_map(|(to, operation, sources)| Statement::Assign(to, operation, sources)).boxed())];
+    if loops > 0 {
+        choices.push((1, Just(Statement::Break).boxed()));
     }
+    if depth < 3 {
+        let arm = statements(depth + 1, loops);
+        let branch = (0..RELATIONS.len(), [source(), source()], [arm.clone(), arm]);
+        choices.push((3, branch.prop_map(|(relation, sources, arms)| Statement::If(relation, sources, arms)).boxed()));
+    }
+    if depth < 3 && loops < 2 {
+        let repeat = (source(), statements(depth + 1, loops + 1));
+        choices.push((1, repeat.prop_map(|(rounds, body)| Statement::Loop(rounds, body)).boxed()));
+    }
+    vec(Union::new_weighted(choices), 1..=if depth == 0 { 24 } else { 4 }).boxed()
 }
 
 fn name(source: Source) -> String {
@@ -191,31 +179,27 @@ fn interpret(statements: &[Statement], registers: &mut [u32; REGISTERS], thread:
 
 #[test]
 fn groups_compute_what_single_threads_would() {
-    for seed in 0..std::env::var("ROUNDS").map_or(400, |rounds| rounds.parse().unwrap()) {
-        let mut random = Random(seed);
-        let (statements, threads) = (random.statements(0, 0), random.pick(&[1, 20, 64, 100, 300]));
+    let cases = (statements(0, 0), select(&[1, 20, 64, 100, 300]), 0..3u64);
+    let outcome = runner(400).run(&cases, |(statements, threads, seed)| {
         let (mut text, mut cold) = (String::new(), String::new());
-        (0..REGISTERS).for_each(|index| write!(text, "mov.b32 %r{index}, 0;").unwrap());
+        for index in 0..REGISTERS {
+            write!(text, "mov.b32 %r{index}, 0;").unwrap();
+        }
         emit(&statements, &mut text, &mut cold, &mut 0, &[]);
         write!(text, "mad.lo.u32 %r7, %b, {threads}, %t; mad.wide.u32 %rd0, %r7, {}, %data;", 4 * REGISTERS).unwrap();
-        (0..REGISTERS).for_each(|index| write!(text, "st.global.u32 [%rd0+{}], %r{index};", 4 * index).unwrap());
-        let (outcome, data) =
-            Run { blocks: BLOCKS, threads, workers: 1, seed: seed % 3 }.check(&format!("{text} ret; {cold}"));
-        assert!(
-            outcome.failure.is_none() && outcome.defects.is_empty(),
-            "seed {seed}: {:?} {:?}",
-            outcome.failure,
-            outcome.defects
-        );
+        for index in 0..REGISTERS {
+            write!(text, "st.global.u32 [%rd0+{}], %r{index};", 4 * index).unwrap();
+        }
+        let (outcome, data) = Run { seed, ..Run::new(BLOCKS, threads) }.check(&format!("{text} ret; {cold}"));
+        prop_assert!(races(&outcome).is_empty());
         for index in 0..BLOCKS * threads {
             let (mut expected, mut actual) = ([0; REGISTERS], [0; 4 * REGISTERS]);
             interpret(&statements, &mut expected, index % threads, index / threads);
             data.read(u64::from(index) * actual.len() as u64, &mut actual);
-            assert_eq!(
-                actual,
-                *expected.map(u32::to_le_bytes).as_flattened(),
-                "seed {seed}, thread {index}:\n{text}\n{cold}"
-            );
+            let expected = expected.map(u32::to_le_bytes);
+            prop_assert_eq!(actual, expected.as_flattened(), "thread {}:\n{}\n{}", index, text, cold);
         }
-    }
+        Ok(())
+    });
+    outcome.unwrap();
 }

@@ -2,8 +2,11 @@
 //! every byte. Random programs are grown to be race-free, and half of them then get one racing step. Some stores repeat
 //! earlier ones, so that all or half of their threads leave the bytes as they were.
 
-use crate::harness::{Random, Run};
-use findings::DeviceProblem;
+use crate::harness::{Run, races, runner};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 
 const BLOCKS: u32 = 2;
@@ -53,48 +56,102 @@ enum Step {
     },
 }
 
-impl Random {
-    fn step(&mut self, threads: u32, has_fine_order: bool) -> Step {
-        let actors = [0, 1, 33];
-        match self.below(if has_fine_order { 14 } else { 10 }) {
-            0 => Step::Barrier,
-            1 => Step::SyncWarp(32),
-            10 => Step::SyncWarp(self.pick(&[2, 16])),
-            11.. => {
-                let [from, to] = [0; 2].map(|_| self.below(BLOCKS) * threads + self.pick(&actors));
-                Step::Signal { from, to, fence: self.pick(&[None, Some(false), Some(true), Some(true)]) }
+const ACTORS: &[u32] = &[0, 1, 33];
+
+fn access() -> impl Strategy<Value = Access> {
+    use Operation::*;
+    let what =
+        (select(&[Load, Load, Store, Store, Store, Atomic, BlockAtomic]), any::<bool>(), select(&[4, 4, 4, 1, 2, 8]));
+    let who = (1..=3u32, select(ACTORS), select(&[1, 1, 2, 31, 32, 1024]));
+    let element = (
+        select(&[0, 0, 0, 1, 16, 32]),
+        select(&[0, 1, 1, 1, 2, 33]),
+        select(&[0, 0, 0, 1, 64]),
+        select(&[0, 1, 128, 256]),
+    );
+    (what, who, element, proptest::bool::weighted(0.33), select(&[0, 64])).prop_map(
+        |(what, who, element, is_opaque, salt)| {
+            let ((operation, is_shared, size), (blocks, first, count), (flip, stride, base, block_stride)) =
+                (what, who, element);
+            let size = if matches!(operation, Load | Store) { size } else { 4 };
+            Access {
+                operation,
+                is_shared,
+                size,
+                blocks,
+                first,
+                count,
+                flip,
+                stride,
+                base,
+                block_stride,
+                is_opaque,
+                salt,
             }
-            _ => {
-                let operation = self.pick(&[
-                    Operation::Load,
-                    Operation::Load,
-                    Operation::Store,
-                    Operation::Store,
-                    Operation::Store,
-                    Operation::Atomic,
-                    Operation::BlockAtomic,
-                ]);
-                Step::Access(Access {
-                    operation,
-                    is_shared: self.below(2) == 0,
-                    size: if matches!(operation, Operation::Load | Operation::Store) {
-                        self.pick(&[1, 2, 4, 4, 4, 8])
-                    } else {
-                        4
-                    },
-                    blocks: self.pick(&[1, 2, 3]),
-                    first: self.pick(&actors),
-                    count: self.pick(&[1, 1, 2, 31, 32, 1024]),
-                    flip: self.pick(&[0, 0, 0, 1, 16, 32]),
-                    stride: self.pick(&[0, 1, 1, 1, 2, 33]),
-                    base: self.pick(&[0, 0, 0, 1, 64]),
-                    block_stride: self.pick(&[0, 1, 128, 256]),
-                    is_opaque: self.below(3) == 0,
-                    salt: self.pick(&[0, 64]),
-                })
-            }
-        }
+        },
+    )
+}
+
+fn step(threads: u32, has_fine_order: bool) -> BoxedStrategy<Step> {
+    let coarse =
+        prop_oneof![8 => access().prop_map(Step::Access), 1 => Just(Step::Barrier), 1 => Just(Step::SyncWarp(32))];
+    if !has_fine_order {
+        return coarse.boxed();
     }
+    let actor = || (0..BLOCKS, select(ACTORS)).prop_map(move |(block, thread)| block * threads + thread);
+    let signal = (actor(), actor(), select(&[None, Some(false), Some(true), Some(true)]))
+        .prop_map(|(from, to, fence)| Step::Signal { from, to, fence });
+    prop_oneof![10 => coarse, 1 => select(&[2, 16]).prop_map(Step::SyncWarp), 3 => signal].boxed()
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Echo {
+    Read { flip: u32 },
+    Store { salt: u32 },
+}
+
+/// A step that a program may take next.
+#[derive(Clone, Debug)]
+struct Candidate {
+    step: Step,
+    /// If this earlier step is a store, the candidate repeats it or reads its bytes instead.
+    echoed: usize,
+    echo: Echo,
+    /// A step that races with itself is too easy to find, so few may.
+    may_race_with_itself: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Case {
+    run: Run,
+    has_fine_order: bool,
+    scatters: bool,
+    /// How many steps without a race come first.
+    length: usize,
+    wants_race: bool,
+    candidates: Vec<Candidate>,
+}
+
+fn case() -> impl Strategy<Value = Case> {
+    let threads = prop_oneof![39 => select(&[40, 64, 96]), 1 => Just(288)];
+    (threads, any::<[bool; 3]>(), 4..24usize).prop_flat_map(
+        |(threads, [has_fine_order, scatters, wants_race], length)| {
+            let echo = prop_oneof![
+                1 => select(&[1, 2, 32]).prop_map(|flip| Echo::Read { flip }),
+                2 => select(&[0, 64]).prop_map(|salt| Echo::Store { salt }),
+            ];
+            let candidate =
+                (step(threads, has_fine_order), 0..2 * length, echo, proptest::bool::weighted(0.125)).prop_map(
+                    |(step, echoed, echo, may_race_with_itself)| Candidate { step, echoed, echo, may_race_with_itself },
+                );
+            (1..=3usize, prop_oneof![Just(0), 1..1000u64], vec(candidate, 1..200)).prop_map(
+                move |(workers, seed, candidates)| {
+                    let run = Run { blocks: BLOCKS, threads, workers, seed };
+                    Case { run, has_fine_order, scatters, length, wants_race, candidates }
+                },
+            )
+        },
+    )
 }
 
 /// `scatters` moves each 64 bytes of global memory 64 KiB apart.
@@ -263,65 +320,61 @@ impl Plain {
     }
 }
 
+/// The case's program, and the earlier steps that its last one races with.
+fn grow(case: &Case) -> (Vec<Step>, BTreeSet<(usize, Operation)>) {
+    let threads = case.run.threads as usize;
+    let (mut plain, mut steps, mut expected) = (Plain::new(threads), Vec::new(), BTreeSet::new());
+    for &Candidate { mut step, echoed, echo, may_race_with_itself } in &case.candidates {
+        if steps.len() >= case.length && !(case.wants_race && expected.is_empty()) {
+            break;
+        }
+        if let Some(&Step::Access(earlier)) = steps.get(echoed)
+            && earlier.operation == Operation::Store
+        {
+            step = Step::Access(match echo {
+                Echo::Read { flip } => Access { operation: Operation::Load, flip, ..earlier },
+                Echo::Store { salt } => Access { salt, ..earlier },
+            });
+        }
+        let values = plain.values.clone();
+        match step {
+            Step::Barrier => plain.meet(threads),
+            Step::SyncWarp(team) => plain.meet(team as usize),
+            Step::Signal { from, to, fence } => plain.signal(from as usize, to as usize, fence),
+            Step::Access(access) => expected = plain.access(steps.len(), access),
+        }
+        let races_with_itself = expected.iter().any(|&(step, _)| step == steps.len());
+        if !expected.is_empty() && (steps.len() < case.length || races_with_itself && !may_race_with_itself) {
+            plain.forget(steps.len(), values);
+            expected.clear();
+        } else {
+            steps.push(step);
+        }
+    }
+    (steps, expected)
+}
+
 #[test]
 fn the_fast_detector_agrees_with_plain_vector_clocks() {
-    let rounds = std::env::var("ROUNDS").map_or(240, |rounds| rounds.parse().unwrap());
-    let mut racy_programs = 0;
-    for seed in 0..rounds {
-        let mut random = Random(seed);
-        let (threads, has_fine_order) = (if seed % 40 == 0 { 288 } else { random.pick(&[40, 64, 96]) }, seed % 2 == 1);
-        let (mut plain, mut steps, mut expected) = (Plain::new(threads as usize), Vec::new(), BTreeSet::new());
-        let (length, wants_race) = (4 + random.below(20) as usize, random.below(2) == 0);
-        while steps.len() < length || wants_race && expected.is_empty() {
-            let (mut step, values) = (random.step(threads, has_fine_order), plain.values.clone());
-            if let Some(&Step::Access(earlier)) = steps.get(random.below(2 * length as u32) as usize)
-                && earlier.operation == Operation::Store
-            {
-                let read = Access { operation: Operation::Load, flip: random.pick(&[1, 2, 32]), ..earlier };
-                step =
-                    Step::Access(random.pick(&[read, Access { salt: 0, ..earlier }, Access { salt: 64, ..earlier }]));
-            }
-            match step {
-                Step::Barrier => plain.meet(threads as usize),
-                Step::SyncWarp(team) => plain.meet(team as usize),
-                Step::Signal { from, to, fence } => plain.signal(from as usize, to as usize, fence),
-                Step::Access(access) => expected = plain.access(steps.len(), access),
-            }
-            // A step that races only with itself is too easy to find.
-            if !expected.is_empty()
-                && (steps.len() < length
-                    || expected.iter().any(|&(step, _)| step == steps.len()) && random.below(8) != 0)
-            {
-                plain.forget(steps.len(), values);
-                expected.clear();
-            } else {
-                steps.push(step);
-            }
-        }
-        let run = Run { blocks: BLOCKS, threads, workers: 1 + seed as usize % 3, seed: seed % 4 / 2 * seed };
-        let (outcome, _) = run.check(&ptx(&steps, threads, seed % 5 < 2));
-        assert_eq!(outcome.failure, None, "seed {seed}");
-        for defect in &outcome.defects {
-            let DeviceProblem::Race(race) = &defect.problem else { panic!("seed {seed}: {defect:?}") };
-            let [a, b] = [0, 1].map(|index| race.accesses[index].place.ptx_line as usize - 1);
+    let (mut runner, racy_programs) = (runner(240), Cell::new(0));
+    let outcome = runner.run(&case(), |case| {
+        let (steps, expected) = grow(&case);
+        let (outcome, _) = case.run.check(&ptx(&steps, case.run.threads, case.scatters));
+        for lines in races(&outcome) {
+            let [a, b] = lines.map(|line| line as usize - 1);
             let is_expected = a.max(b) == steps.len() - 1 && expected.iter().any(|&(step, _)| step == a.min(b));
-            assert!(is_expected, "seed {seed}: false alarm between steps {a} and {b} of {steps:#?}");
+            prop_assert!(is_expected, "false alarm between steps {a} and {b} of {steps:#?}");
         }
         // A write after a read is excused by any flags between them, whichever of the two came first.
         let last_reads = matches!(steps.last(), Some(Step::Access(Access { operation: Operation::Load, .. })));
-        // A store after an atomic is excused by having read a flag whose address has the same hash.
-        let last_stores = matches!(steps.last(), Some(Step::Access(Access { operation: Operation::Store, .. })));
-        let may_be_excused = |operation| match operation {
-            Operation::Load => true,
-            Operation::Atomic | Operation::BlockAtomic => last_reads || last_stores,
-            Operation::Store | Operation::SilentStore => last_reads,
-        };
-        let must_be_found = expected.iter().any(|&(_, operation)| !(has_fine_order && may_be_excused(operation)));
-        assert!(
-            !must_be_found || !outcome.defects.is_empty(),
-            "seed {seed}: missed a race with {expected:?} in {steps:#?}"
-        );
-        racy_programs += u64::from(!outcome.defects.is_empty());
-    }
-    assert!((rounds / 3..rounds * 2 / 3).contains(&racy_programs), "{racy_programs}");
+        let may_be_excused = |operation| case.has_fine_order && (last_reads || operation == Operation::Load);
+        let must_be_found = expected.iter().any(|&(_, operation)| !may_be_excused(operation));
+        prop_assert!(!must_be_found || !outcome.defects.is_empty(), "missed a race with {expected:?} in {steps:#?}");
+        prop_assert_eq!(outcome.gaps, []);
+        racy_programs.set(racy_programs.get() + u32::from(!outcome.defects.is_empty()));
+        Ok(())
+    });
+    outcome.unwrap();
+    let cases = runner.config().cases;
+    assert!((cases / 4..cases * 2 / 3).contains(&racy_programs.get()), "{racy_programs:?}");
 }

@@ -1,1 +1,14 @@
 //! The caps of the virtual GPU's checks.
+
+/// `DroppedReads`: beyond the two accesses that each byte's shadow holds, so many accesses of warps are kept for each
+/// 4 KiB of memory.
+pub const MAX_SPILLED_ACCESSES: usize = 1 << 16;
+/// `PrintedOutput`: what one launch may print.
+pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
+/// `PrintedOutput`: what one conversion of a `printf` may print. It keeps a wild `%*d` from exhausting memory.
+pub const MAX_FIELD_BYTES: usize = 1 << 16;
+/// `CallChains`: an instruction together with the calls that led to it is named by a number of this many bits.
+pub const MAX_SITE_BITS: u32 = 22;
+/// How much work each worker does after a fault to count the other threads that hit it: about a second's worth. If
+/// that does not finish the grid, the finding says "at least".
+pub const MAX_COST_AFTER_FAULT: u64 = 1_000_000_000;

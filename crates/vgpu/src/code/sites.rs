@@ -11,7 +11,7 @@ pub struct Site(pub u32);
 
 impl Site {
     /// Observers may pack a site into this many bits.
-    pub const BITS: u32 = 22;
+    pub const BITS: u32 = rules::limits::kernels::MAX_SITE_BITS;
 }
 
 /// Sites below the number of ops have no caller; each further context takes a run as long as its routine.
@@ -22,6 +22,8 @@ pub(crate) struct SiteTable(RwLock<Contexts>);
 struct Contexts {
     list: Vec<Context>,
     by_call: FxHashMap<(Site, u32), u32>,
+    /// Some call found no sites left, and its instructions have the sites that name no caller.
+    is_full: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +57,10 @@ impl Program {
         let recursion = contexts.chain(caller).find(|context| context.entry == ops.start);
         let first_site = match recursion {
             Some(context) => context.first_site,
-            None if end_site >> Site::BITS != 0 => ops.start,
+            None if end_site >> Site::BITS != 0 => {
+                contexts.is_full = true;
+                ops.start
+            }
             None => {
                 contexts.list.push(Context { first_site: next, end_site, entry: ops.start, caller });
                 next
@@ -63,6 +68,10 @@ impl Program {
         };
         contexts.by_call.insert((caller, routine), first_site - ops.start);
         first_site - ops.start
+    }
+
+    pub fn has_lost_callers(&self) -> bool {
+        self.sites.0.read().is_full
     }
 
     /// The positions of the instruction and of the calls that led to it.

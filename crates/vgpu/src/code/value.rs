@@ -197,6 +197,9 @@ impl Tag {
 impl From<Origin> for Tag {
     #[inline]
     fn from(origin: Origin) -> Tag {
+        if let Origin::Object(index) | Origin::Shared(index) | Origin::Frame(index) = origin {
+            debug_assert!(index <= Tag::INDEX, "the index would overwrite the tag's marks");
+        }
         match origin {
             Origin::None => Tag::NONE,
             Origin::Mixed => Tag::MIXED,

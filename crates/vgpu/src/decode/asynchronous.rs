@@ -61,6 +61,7 @@ impl Builder<'_> {
             return Ok(());
         }
         take_cache_policy(it);
+        self.linker.traits.has_stronger_order = true;
         let (to, from, size) = self.copy_operands(it)?;
         self.repeat(size, BULK_BYTES, |builder, offset| {
             let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);

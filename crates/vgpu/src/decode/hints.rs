@@ -35,8 +35,8 @@ fn ignored_modifiers(opcode: Opcode) -> &'static [&'static [Modifier]] {
         Opcode::Mbarrier => &[&[NoComplete, Cta, Cluster]],
         // The lanes of a warp always meet at these.
         Opcode::Wmma | Opcode::Mma | Opcode::Ldmatrix | Opcode::Stmatrix | Opcode::Movmatrix => &[&[Sync, Aligned]],
-        // These fences order less than others do. They run as ordinary ones, which can only hide a race.
-        Opcode::Fence => &[&[MbarrierInit, SyncRestrictSharedCta, SyncRestrictSharedCluster]],
+        // This fence orders only `mbarrier.init`. It runs as an ordinary one, which can only hide a race.
+        Opcode::Fence => &[&[MbarrierInit]],
         // These instructions are hints as a whole.
         Opcode::Prefetch | Opcode::Prefetchu | Opcode::Applypriority | Opcode::Discard => {
             &[EVICTION, &[L1, L2, Tensormap]]
@@ -77,7 +77,7 @@ pub(super) fn take_time_limit(it: &Parts) {
     }
 }
 
-/// A wait always acquires, and a change to the count of bytes always releases, which can only hide a race.
+/// A wait always acquires, as every strong read does here. A change to the count of bytes is relaxed in any case.
 pub(super) fn take_mbarrier_order(it: &Parts) {
     take_modifiers(it, &[Acquire, Relaxed]);
 }

@@ -6,6 +6,7 @@ use super::{Decoded, Unsupported};
 /// Observers pack an op's position into [`crate::Site::BITS`].
 pub const MAX_KERNEL_OPS: usize = 4_000_000;
 pub(super) const OPS: Limit = Limit { most: MAX_KERNEL_OPS, what: "steps, with all that it calls" };
+const _: () = assert!(MAX_KERNEL_OPS < 1 << crate::Site::BITS);
 pub(super) const LOOP_DEPTH: Limit = Limit { most: 256, what: "loops inside each other" };
 pub(super) const REGISTERS: Limit = Limit { most: 65_536, what: "registers in use at once" };
 pub(super) const LIVE_PAIRS: Limit = Limit { most: 32_000_000, what: "pairs of a branch and a value kept across it" };

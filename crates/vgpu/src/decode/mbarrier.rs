@@ -85,7 +85,7 @@ impl Builder<'_> {
                 let step = if action == ExpectTx { Step::Arrive } else { Step::Deliver };
                 let bytes = self.source_at(it, 1, Type::U32)?;
                 take_mbarrier_order(it);
-                self.step_barrier(first, it.space(), step, Order::Release, [zero, bytes])?;
+                self.step_barrier(first, it.space(), step, Order::Relaxed, [zero, bytes])?;
             }
             Some(action @ (Arrive | ArriveDrop)) => {
                 let (state, one) = (self.result(first, Width::Double)?, self.word(1));

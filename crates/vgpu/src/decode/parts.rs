@@ -116,6 +116,11 @@ impl<'a> Parts<'a> {
     }
 
     /// Takes nothing.
+    pub fn effects(&self) -> ptx::Effects {
+        self.whole.effects()
+    }
+
+    /// Takes nothing.
     pub fn type_count(&self) -> usize {
         self.whole.types().count()
     }

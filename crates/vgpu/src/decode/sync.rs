@@ -6,7 +6,7 @@ use super::operands::{is_word, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Service, WarpOp, Width};
-use ptx::{Modifier, Opcode, Type};
+use ptx::{Modifier, Opcode, Synchronization, Type};
 
 impl Builder<'_> {
     pub(super) fn barrier(&mut self, it: &Parts) -> Decoded {
@@ -15,11 +15,13 @@ impl Builder<'_> {
             Some(Warp) => {
                 it.require(Sync)?;
                 let mask = self.source_at(it, 0, Type::B32)?;
+                self.linker.traits.has_partial_barriers |= self.known(mask).is_none_or(|mask| mask as u32 != u32::MAX);
                 self.emit(Kind::Warp(WarpOp::Sync), &[], &[mask]);
                 return Ok(());
             }
             Some(Cluster) => {
                 take_cluster_barrier_order(it);
+                self.linker.traits.has_partial_barriers = true;
                 let Some(step) = it.one_of(&[Arrive, Wait]) else { return unsupported() };
                 self.emit(if step == Arrive { Kind::ClusterArrive } else { Kind::ClusterWait }, &[], &[]);
                 return Ok(());
@@ -31,6 +33,7 @@ impl Builder<'_> {
         let reduces = action == Red;
         let first = usize::from(reduces);
         let has_count = it.operand_count() > 1 + 2 * first;
+        self.linker.traits.has_partial_barriers |= has_count;
         let number = self.source_at(it, first, Type::U32)?;
         let count = if has_count { self.source_at(it, first + 1, Type::U32)? } else { self.word(0) };
         let vote = match reduces {
@@ -55,12 +58,16 @@ impl Builder<'_> {
     }
 
     pub(super) fn fence(&mut self, it: &Parts) -> Decoded {
-        use Modifier::{AcqRel, Acquire, Proxy, Release, Sc};
+        use Modifier::{AcqRel, Acquire, Proxy, Release, Sc, SyncRestrictSharedCluster, SyncRestrictSharedCta};
         if it.take(Proxy) {
             take_proxy_fence(it);
             return Ok(());
         }
-        let releases = it.one_of(&[Sc, AcqRel, Acquire, Release]) != Some(Acquire);
+        let Synchronization::Fence { releases, .. } = it.effects().synchronization else { return unsupported() };
+        _ = it.one_of(&[Sc, AcqRel, Acquire, Release]);
+        // A fence for shared memory alone runs as one for all memory.
+        let is_restricted = it.one_of(&[SyncRestrictSharedCta, SyncRestrictSharedCluster]).is_some();
+        self.linker.traits.has_stronger_order |= is_restricted && releases;
         self.emit(Kind::Fence { scope: it.scope(), releases }, &[], &[]);
         Ok(())
     }

@@ -119,6 +119,10 @@ impl Patterns {
         if let Some(&id) = self.ids.get(offsets) {
             return id;
         }
+        debug_assert!(
+            self.spreads.len() < PatternId::LANES.0.into(),
+            "the top bit of a pattern means that there is none"
+        );
         let id = PatternId(self.spreads.len() as u16);
         self.spreads.push(Spread::new(offsets));
         self.ids.insert(offsets.into(), id);

@@ -1,9 +1,7 @@
 //! `printf` in a kernel. As on a GPU, the host's C library formats each conversion.
 
+use rules::limits::kernels::MAX_FIELD_BYTES;
 use std::ffi::{CString, c_char, c_int};
-
-/// Wider fields than this are cut, which keeps a wild `%*d` from exhausting memory.
-const MAX_FIELD_BYTES: usize = 1 << 16;
 
 pub(super) trait Memory {
     fn integer(&mut self, address: u64, size: u32) -> Option<u64>;
@@ -17,9 +15,16 @@ enum Argument {
     Text(CString),
 }
 
-/// The text, and how many arguments it used. Each argument is aligned to its size from `arguments` on.
-pub(super) fn format(format: &[u8], mut arguments: u64, memory: &mut impl Memory) -> (Vec<u8>, u32) {
-    let (mut text, mut used, mut rest) = (Vec::new(), 0, format);
+pub(super) struct Formatted {
+    pub text: Vec<u8>,
+    pub arguments_used: u32,
+    /// Some field was too wide, and lacks its end.
+    pub is_cut: bool,
+}
+
+/// Each argument is aligned to its size from `arguments` on.
+pub(super) fn format(format: &[u8], mut arguments: u64, memory: &mut impl Memory) -> Formatted {
+    let (mut text, mut used, mut rest, mut is_cut) = (Vec::new(), 0, format, false);
     let mut next = |memory: &mut dyn Memory, size: u32| {
         used += 1;
         arguments = arguments.wrapping_add(arguments.wrapping_neg() % u64::from(size)).wrapping_add(size.into());
@@ -65,13 +70,16 @@ pub(super) fn format(format: &[u8], mut arguments: u64, memory: &mut impl Memory
             },
             _ => ("", Argument::Double(f64::from_bits(next(memory, 8)))),
         };
-        text.extend(convert(&format!("{specification}{length}{}", char::from(conversion)), &argument));
+        let field = convert(&format!("{specification}{length}{}", char::from(conversion)), &argument);
+        is_cut |= field.len() > MAX_FIELD_BYTES;
+        text.extend(field.into_iter().take(MAX_FIELD_BYTES));
     }
     text.extend(rest);
-    (text, used)
+    Formatted { text, arguments_used: used, is_cut }
 }
 
-/// `specification` must hold one conversion, of the argument's type, with no `*`.
+/// `specification` must hold one conversion, of the argument's type, with no `*`. A field that is too wide is cut
+/// one byte past the limit.
 fn convert(specification: &str, argument: &Argument) -> Vec<u8> {
     let specification = CString::new(specification).unwrap_or_default();
     let print = |buffer: &mut [u8]| {
@@ -85,7 +93,7 @@ fn convert(specification: &str, argument: &Argument) -> Vec<u8> {
                 Argument::Text(value) => libc::snprintf(start, len, format, value.as_ptr()),
             }
         };
-        usize::try_from(needed).unwrap_or(0).min(MAX_FIELD_BYTES)
+        usize::try_from(needed).unwrap_or(0).min(MAX_FIELD_BYTES + 1)
     };
     let mut buffer = vec![0; print(&mut []) + 1];
     let len = print(&mut buffer);
@@ -114,7 +122,8 @@ mod tests {
     fn arguments_are_aligned_to_their_size() {
         let words = [-7i64 as u32 as u64, 2.5f64.to_bits(), 77, 5 | 0x2a << 32, 1 << 40, 0];
         let mut memory = Flat(words.iter().flat_map(|word| word.to_le_bytes()).collect());
-        let (text, used) = format(b"%d %6.2f %-4s| %0*x %lu %s 100%% %n %", 0, &mut memory);
+        let Formatted { text, arguments_used: used, .. } =
+            format(b"%d %6.2f %-4s| %0*x %lu %s 100%% %n %", 0, &mut memory);
         assert_eq!(String::from_utf8(text).unwrap(), "-7   2.50 abc | 0002a 1099511627776 (null) 100% %n %");
         assert_eq!(used, 7);
     }

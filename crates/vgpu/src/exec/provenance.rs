@@ -21,7 +21,7 @@ pub(super) fn result_tag(op_class: OpClass, width: Width, a: Value, b: Value) ->
             if is_offset(b) { left } else { a.tag() }
         }
         OpClass::Add if left == Tag::NONE && is_offset(a) => right,
-        OpClass::Or if right == Tag::NONE && b.is_uniform() && b.base < 1 << 12 => left,
+        OpClass::Or if right == Tag::NONE && b.is_uniform() && b.base < MAX_ALIGNMENT => left,
         OpClass::And => masked(left, right, width, b),
         OpClass::Select => a.tag().or_other(b.tag()),
         OpClass::Readdress => a.tag(),

@@ -22,9 +22,10 @@ impl Exec<'_> {
             Service::Printf => self.set_each(op.results[0], |exec, lane| {
                 let (format, arguments) = (exec.lane(sources[0], lane), exec.lane(sources[1], lane));
                 let Some(format) = exec.peek_string(lane, format) else { return u32::MAX.into() };
-                let (text, count) = printf::format(&format, arguments, &mut LaneMemory { exec, lane });
-                launch.print(exec.group.block.number, text);
-                count.into()
+                let formatted = printf::format(&format, arguments, &mut LaneMemory { exec, lane });
+                let is_cut = formatted.is_cut || format.len() as u64 == MAX_STRING;
+                launch.print(exec.group.block.number, formatted.text, is_cut);
+                formatted.arguments_used.into()
             }),
             Service::AssertFail => self.assert_failed(sources),
             Service::Malloc => {

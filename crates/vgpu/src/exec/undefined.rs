@@ -20,6 +20,7 @@ impl UndefinedOrigin {
     const IMPLICIT: u64 = 2 << UndefinedOrigin::DETAIL_BITS;
 
     pub fn new(source: usize, detail: u64) -> UndefinedOrigin {
+        debug_assert!(source as u64 >> (u64::BITS - UndefinedOrigin::DETAIL_BITS - 2) == 0, "too many sources");
         UndefinedOrigin(
             (source as u64) << (UndefinedOrigin::DETAIL_BITS + 2) | detail & (UndefinedOrigin::COMPUTED - 1),
         )

@@ -1,6 +1,7 @@
 //! The shape of a launch, and how blocks and threads are numbered in it.
 
 use findings::Dim3;
+use rules::threads::number;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
@@ -52,16 +53,11 @@ impl Geometry {
     }
 }
 
-fn number(coordinates: Dim3, shape: Dim3) -> u64 {
-    let ([x, y, z], [width, height, _]) = (coordinates.map(u64::from), shape.map(u64::from));
-    x + width * (y + height * z)
-}
-
 #[inline]
 fn coordinates(number: u64, shape: Dim3) -> Dim3 {
-    let [width, height, _] = shape.map(u64::from);
-    if number < width {
+    // Most grids have one row, and need no division.
+    if number < shape[0].into() {
         return [number as u32, 0, 0];
     }
-    [number % width, number / width % height, number / width / height].map(|coordinate| coordinate as u32)
+    rules::threads::coordinates(number, shape)
 }

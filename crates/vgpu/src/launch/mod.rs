@@ -109,6 +109,8 @@ pub struct Ended<O> {
     pub observers: Vec<O>,
     pub failure: Option<Failure>,
     pub stalled: Option<StalledLaunch>,
+    /// A fault ended the launch before all of its blocks had run.
+    pub is_cut_short: bool,
     pub printed: Vec<u8>,
     pub assert_messages: Vec<u8>,
 }
@@ -243,6 +245,7 @@ impl<O: Observer + 'static> Launch<O> {
         let mut failure = state.failure.lock().take().map(|(_, failure)| failure);
         let is_unfinished = state.dispatch.unstarted() > 0
             || workers.iter().any(|worker| worker.resident_clusters() > 0 || worker.unstarted_clusters() > 0);
+        let is_cut_short = failure.is_some() && is_unfinished;
         let evidence =
             state.stall.get().copied().or(state.control.is_interrupted().then_some(StallEvidence::Interrupted));
         let stalled = evidence.filter(|_| failure.is_none() && is_unfinished).map(|evidence| {
@@ -264,7 +267,7 @@ impl<O: Observer + 'static> Launch<O> {
             state.gpu.return_grid_workspace(workspace);
         }
         let (printed, assert_messages) = (state.printed.lock().take(), state.assertions.lock().take());
-        Ended { state, observers, failure, stalled, printed, assert_messages }
+        Ended { state, observers, failure, stalled, is_cut_short, printed, assert_messages }
     }
 }
 

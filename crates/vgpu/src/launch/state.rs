@@ -10,12 +10,11 @@ use crate::observer::Tracking;
 use crate::schedule::Dispatch;
 use findings::{AccessKind, DevicePlace, MemoryObject, ObjectKind, StallEvidence};
 use parking_lot::Mutex;
+use rules::limits::kernels::MAX_OUTPUT_BYTES;
 use std::mem::discriminant;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-/// Output beyond this is dropped, as a GPU drops what overflows its buffer.
-const MAX_OUTPUT: usize = 64 << 20;
 /// How near an address must be to an argument's value for that argument to be its likely source.
 const ARGUMENT_REACH: u64 = 1 << 32;
 
@@ -49,7 +48,8 @@ pub struct LaunchState {
     pub(crate) has_suspects: AtomicBool,
     /// Some cluster that is proven to wait may go on writing global memory.
     pub(crate) writes_while_waiting: AtomicBool,
-    has_failed: AtomicBool,
+    /// The earliest turn of a block that has failed, or `u64::MAX`.
+    first_failed_turn: AtomicU64,
     has_exhausted_heap: AtomicBool,
     is_stopped: AtomicBool,
     pub(super) stall: OnceLock<StallEvidence>,
@@ -61,13 +61,15 @@ pub struct LaunchState {
 pub(super) struct Output {
     pieces: Vec<(u64, Vec<u8>)>,
     bytes: usize,
+    /// Some text was dropped, as a GPU drops what overflows its buffer.
+    is_cut: bool,
 }
 
 impl Output {
     fn add(&mut self, block: u64, text: Vec<u8>) {
         self.bytes += text.len();
         match self.pieces.last_mut() {
-            _ if self.bytes > MAX_OUTPUT => {}
+            _ if self.bytes > MAX_OUTPUT_BYTES => self.is_cut = true,
             Some((last, piece)) if *last == block => piece.extend(text),
             _ => self.pieces.push((block, text)),
         }
@@ -120,7 +122,7 @@ impl LaunchState {
             regions: OnceLock::new(),
             has_suspects: false.into(),
             writes_while_waiting: false.into(),
-            has_failed: false.into(),
+            first_failed_turn: u64::MAX.into(),
             has_exhausted_heap: false.into(),
             is_stopped: false.into(),
             stall: OnceLock::new(),
@@ -195,6 +197,30 @@ impl LaunchState {
         self.program.traits.releases
     }
 
+    /// Whether the kernel can order some threads in other ways than by barriers of whole blocks and whole warps.
+    pub fn has_fine_order(&self) -> bool {
+        self.program.traits.has_partial_barriers || self.polls() && self.releases()
+    }
+
+    /// Whether the kernel has instructions that order more here than the PTX ISA promises.
+    pub fn has_stronger_order(&self) -> bool {
+        self.program.traits.has_stronger_order
+    }
+
+    /// Whether [`Self::place`] may lack the callers of some site, because there were too many chains of calls.
+    pub fn has_lost_callers(&self) -> bool {
+        self.program.has_lost_callers()
+    }
+
+    /// Whether [`Self::turn_of`] goes by the blocks' numbers.
+    pub fn starts_blocks_in_order(&self) -> bool {
+        self.gpu.options.seed == 0
+    }
+
+    pub fn workers(&self) -> usize {
+        self.gpu.options.workers
+    }
+
     /// The object, with the first argument that points into it or just around it.
     pub fn describe(&self, object: &Object) -> MemoryObject {
         let points_within = |slack: u64| {
@@ -239,10 +265,32 @@ impl LaunchState {
         &self.gpu.memory
     }
 
-    /// Whether some thread has ended the context. What happens afterwards may be a mere consequence.
+    /// Whether some thread has ended the context.
     #[inline]
     pub fn has_failed(&self) -> bool {
-        self.has_failed.load(Ordering::Relaxed)
+        self.first_failed_turn() != u64::MAX
+    }
+
+    #[inline]
+    pub(crate) fn first_failed_turn(&self) -> u64 {
+        self.first_failed_turn.load(Ordering::Relaxed)
+    }
+
+    /// When a single worker would start the cluster of `block`: 0 for the first cluster, 1 for the next, and so on.
+    /// Verdicts that depend on an order use this one, so that they do not depend on the workers' timing.
+    pub fn turn_of(&self, block: u64) -> u64 {
+        self.dispatch.turn_of(block / self.geometry.cluster_blocks() as u64)
+    }
+
+    /// Whether a block has failed whose turn is before `turn`. It is false where blocks may wait for each other, since
+    /// those do not run one after another.
+    pub fn follows_failure(&self, turn: u64) -> bool {
+        !self.polls() && self.first_failed_turn() < turn
+    }
+
+    /// Whether what `block` does now may be a mere consequence of a failure.
+    pub fn is_after_failure(&self, block: u64) -> bool {
+        self.has_failed() && (self.polls() || self.first_failed_turn() <= self.turn_of(block))
     }
 
     #[inline]
@@ -254,7 +302,7 @@ impl LaunchState {
         if matches!(failure, Failure::Unsupported { .. } | Failure::Internal(_)) {
             self.is_stopped.store(true, Ordering::Relaxed);
         }
-        self.has_failed.store(true, Ordering::Relaxed);
+        self.first_failed_turn.fetch_min(self.turn_of(block), Ordering::Relaxed);
         let mut first = self.failure.lock();
         if first.as_ref().is_none_or(|&(first, _)| block < first) {
             *first = Some((block, failure));
@@ -304,9 +352,15 @@ impl LaunchState {
         self.dynamic_shared
     }
 
-    pub(crate) fn print(&self, block: u64, text: Vec<u8>) {
+    pub(crate) fn print(&self, block: u64, text: Vec<u8>, is_cut: bool) {
+        let mut printed = self.printed.lock();
+        printed.is_cut |= is_cut;
         // Blocks that wait for each other have an order that the program may rely on.
-        self.printed.lock().add(if self.polls() { 0 } else { block }, text);
+        printed.add(if self.polls() { 0 } else { block }, text);
+    }
+
+    pub fn has_lost_output(&self) -> bool {
+        self.printed.lock().is_cut || self.assertions.lock().is_cut
     }
 
     pub(crate) fn print_assertion(&self, block: u64, text: Vec<u8>) {

@@ -5,6 +5,7 @@ use crate::exec::{WorkerState, scramble};
 use crate::launch::{LaunchState, Stuck};
 use crate::observer::Observer;
 use findings::StallEvidence;
+use rules::limits::kernels::MAX_COST_AFTER_FAULT;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -12,8 +13,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 const MAX_COST_ALONE: u64 = 40_000;
 /// How long a worker with nothing to do but wait stays, in case another one is about to make progress.
 pub(super) const MAX_SPIN_COST: u64 = 1_000_000;
-/// How long the rest of the grid runs after a fault, to count the other threads that hit it.
-const MAX_COST_AFTER_FAULT: u64 = 1_000_000_000;
+
 const MAX_BATCH: u64 = 1024;
 const MAX_SHUFFLE: u64 = 64;
 
@@ -74,6 +74,12 @@ impl Dispatch {
         }
         let first = self.next.fetch_add(self.batch, Relaxed);
         Some(first..self.count.min(first + self.batch))
+    }
+
+    /// The inverse of [`Self::cluster_at`].
+    pub fn turn_of(&self, cluster: u64) -> u64 {
+        let start = cluster - cluster % self.window;
+        (start..self.count.min(start + self.window)).find(|&turn| self.cluster_at(turn) == cluster).unwrap_or(cluster)
     }
 
     fn cluster_at(&self, turn: u64) -> u64 {
@@ -217,7 +223,13 @@ impl<O: Observer> Worker<O> {
     pub(super) fn must_stop(&mut self, launch: &LaunchState) -> bool {
         let cost = self.cache.worker_state.cost;
         launch.is_stopped()
-            || launch.has_failed() && cost - *self.failure_seen_at.get_or_insert(cost) > MAX_COST_AFTER_FAULT
+            || self.is_past_failure(launch) && cost - *self.failure_seen_at.get_or_insert(cost) > MAX_COST_AFTER_FAULT
+    }
+
+    /// A cluster whose turn came before the failed one runs to its end, as it would have with a single worker.
+    fn is_past_failure(&self, launch: &LaunchState) -> bool {
+        let has_earlier_turn = (1..=launch.first_failed_turn()).contains(&self.claimed.start);
+        launch.has_failed() && (launch.polls() || !has_earlier_turn)
     }
 
     pub(super) fn start_cluster(&mut self, launch: &LaunchState) -> bool {

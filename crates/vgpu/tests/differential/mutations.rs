@@ -2,6 +2,11 @@
 
 use crate::launch::run;
 use crate::{FORMS, Form, forms};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 /// Words, numbers and modifiers with their dots, and each other character by itself.
@@ -37,35 +42,32 @@ fn of_recorded_forms() {
     let originals: Vec<Form> = families.into_iter().flat_map(forms).collect();
     let extremes = ["0", "-1", "4294967295", "9223372036854775807", "_", "{}", "%tid.x", "0f7FC00000"];
     let words: BTreeSet<&str> = originals.iter().flat_map(|form| tokens(form.body)).chain(extremes).collect();
-    let mut state = std::env::var("SEED").map_or(1u64, |seed| seed.parse().unwrap());
-    let mut below = |limit: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33) as usize % limit
-    };
-    let (mut broken, mut parsed) = (Vec::new(), 0);
-    let rounds = std::env::var("MUTATION_ROUNDS").map_or(1500, |rounds| rounds.parse().unwrap());
-    for _ in 0..rounds {
-        let original = &originals[below(originals.len())];
+    let cases = std::env::var("MUTATION_ROUNDS").map_or(1500, |rounds| rounds.parse().unwrap());
+    let config = Config { cases, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() };
+    let parsed = Cell::new(0);
+    // An edit has its kind, its place and its new word.
+    let edits = vec((0..8, any::<Index>(), any::<Index>()), 1..=3);
+    let outcome = TestRunner::new(config).run(&(any::<Index>(), edits), |(original, edits)| {
+        let original = original.get(&originals);
         let mut body = tokens(original.body);
-        for _ in 0..1 + below(3) {
-            let at = below(body.len());
+        for (kind, at, word) in edits {
+            let at = at.index(body.len());
             let is_alike =
                 |word: &&str| ['.', '%'].iter().all(|&mark| word.starts_with(mark) == body[at].starts_with(mark));
             let alike: Vec<&str> = words.iter().copied().filter(is_alike).collect();
-            match below(8) {
+            match kind {
                 0 => body[at] = "",
-                1 => body.insert(at, alike[below(alike.len())]),
-                2 => body[at] = extremes[below(extremes.len())],
-                _ => body[at] = alike[below(alike.len())],
+                1 => body.insert(at, word.get(&alike)),
+                2 => body[at] = word.get(&extremes),
+                _ => body[at] = word.get(&alike),
             }
         }
         let form = Form { body: body.concat().leak(), inputs: original.inputs.clone(), ..*original };
-        match std::panic::catch_unwind(|| run(&form)) {
-            Ok(Err(failure)) if failure.starts_with(crate::launch::UNPARSED) => {}
-            Ok(outcome) if !outcome.as_ref().is_err_and(|failure| failure.starts_with("Internal")) => parsed += 1,
-            _ => broken.push(form.body),
-        }
-    }
-    assert!(broken.is_empty(), "{broken:#?}");
-    assert!(parsed > rounds / 10, "{parsed}");
+        let failure = run(&form).err().unwrap_or_default();
+        prop_assert!(!failure.starts_with("Internal"), "{}: {failure}", form.body);
+        parsed.set(parsed.get() + u32::from(!failure.starts_with(crate::launch::UNPARSED)));
+        Ok(())
+    });
+    outcome.unwrap();
+    assert!(parsed.get() > cases / 10, "{parsed:?}");
 }

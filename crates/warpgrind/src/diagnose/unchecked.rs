@@ -93,11 +93,16 @@ fn describe_limit(limit: Limit) -> (&'static str, String) {
             ("host-buffers", "later copies were not compared with the sizes of the host's own buffers")
         }
         Limit::DroppedReads => {
-            ("dropped-reads", "flags or parts of warps order a write after some reads, and other reads were not kept")
+            ("dropped-reads", "so many threads used the same bytes that not all of their accesses could be kept")
         }
-        Limit::UnmatchedFlag => {
-            ("unmatched-flag", "a write after a read was excused by a flag that may not be the right one")
-        }
+        Limit::UnmatchedFlag => (
+            "unmatched-flag",
+            "a plain access after an atomic was excused, though its thread may not have seen that atomic",
+        ),
+        Limit::StrongerOrder => (
+            "stronger-order",
+            "its bulk copies or restricted fences order more here than on a GPU, so a missing wait or fence may go unseen",
+        ),
         Limit::PrintedOutput => ("printed-output", "it printed more than is kept, and the rest is lost"),
         Limit::CallChains => ("call-chains", "it has so many chains of calls that findings may lack their callers"),
         Limit::ValueHash => {

@@ -21,6 +21,7 @@ mod files;
 mod formats;
 mod gpu_limits;
 mod host_limits;
+mod kernel_caps;
 mod languages;
 mod loading;
 mod manual;
