@@ -189,6 +189,9 @@ pub struct Marking {
 
 /// The instrumented kernel's last argument. `table` is an offset into the state, and is not used by a captured launch.
 pub fn launch_argument(launch: u32, table: u32, marking: Marking, pointers: &[(Range<u64>, Policy)]) -> Vec<u8> {
+    debug_assert!(u64::from(table).is_multiple_of(TABLE_ALIGNMENT));
+    debug_assert!(u64::from(table) / TABLE_ALIGNMENT < 1 << (CONTEXT_CALL_SHIFT - 32));
+    debug_assert!(u64::from(marking.tag) < 1 << (64 - CELL_TAG_SHIFT));
     let mut bytes = Vec::with_capacity(launch_argument_bytes(pointers.len()));
     bytes.extend(
         [launch, table / TABLE_ALIGNMENT as u32, marking.tag, marking.private].map(u32::to_le_bytes).as_flattened(),
@@ -237,6 +240,10 @@ pub fn table(rows: impl Iterator<Item = Row>, shadows: impl Iterator<Item = (Ran
     };
     let tables: [Vec<_>; 2] =
         [rows.map(allocation).collect(), shadows.map(|(bytes, cells)| [bytes.start, bytes.end, cells, 0]).collect()];
+    debug_assert!(
+        tables.iter().all(|rows| rows.is_sorted_by(|one, next| one[1] <= next[0])),
+        "the device searches them"
+    );
     let with_header = |rows: Vec<[u64; 4]>| [[rows.len() as u64, 0, 0, 0]].into_iter().chain(rows);
     tables.into_iter().flat_map(with_header).flatten().flat_map(u64::to_le_bytes).collect()
 }

@@ -161,6 +161,7 @@ impl Objects {
 
     /// Takes in a freed object, however full the quarantine gets.
     pub fn hold(&mut self, object: Arc<Object>) {
+        debug_assert!(object.is_freed());
         self.version += 1;
         self.pooled.remove(object.bytes());
         self.quarantined_bytes += object.description.size;
@@ -186,6 +187,7 @@ impl Objects {
 
     /// Remembers a freed object whose memory the driver has.
     pub fn bury(&mut self, object: Arc<Object>) {
+        debug_assert!(object.is_freed());
         self.version += 1;
         self.pooled.remove(object.bytes());
         self.tombstones.push_back(object);

@@ -43,8 +43,8 @@ pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origi
     let mut valid_from = vec![0; function.registers.len()];
     for (position, statement) in body.iter().enumerate() {
         let Some(instruction) = statement.instruction().filter(|it| !ends_run(it)) else {
-            for it in statement.instruction() {
-                it.for_each_result(&mut |it| valid_from[it.index()] = position + 1);
+            if let Some(instruction) = statement.instruction() {
+                instruction.for_each_result(&mut |it| valid_from[it.index()] = position + 1);
             }
             open.clear();
             latest_check = None;

@@ -272,12 +272,11 @@ impl Driver for RealDriver {
         let mut name: *const c_char = std::ptr::null();
         let found = cu!("cuFuncGetName", &raw mut name, function.0)
             .or_else(|_| cu!("cuKernelGetName", &raw mut name, function.0));
-        // SAFETY: the driver has given a C string, which lives as long as the function.
-        if found.is_ok() && !name.is_null() {
-            Some(unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned())
-        } else {
-            None
+        if found.is_err() || name.is_null() {
+            return None;
         }
+        // SAFETY: the driver has given a C string, which lives as long as the function.
+        Some(unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned())
     }
 
     fn variable(&self, owner: Owner, name: &str) -> Status<u64> {

@@ -79,6 +79,11 @@ fn remarks(report: &Report) -> Vec<String> {
     if let Some(more @ 1..) = report.unchecked.len().checked_sub(MAX_UNCHECKED) {
         remarks.push(format!("not checked: {more} more, which --json lists"));
     }
+    // No run can tell whether a cell has lost the access that would have shown a race.
+    let has_sampled_races = report.backend == Backend::Gpu && report.checks.iter().any(|it| it == Check::Race.name());
+    if has_sampled_races && report.launches.checked > 0 && report.findings.is_empty() {
+        remarks.push("a GPU keeps one access for each word, so a rare race may need --backend cpu to show".into());
+    }
     if report.suppressed > 0 {
         remarks.push(format!("suppressed: {}", counted(report.suppressed, "finding")));
     }

@@ -7,11 +7,59 @@ use crate::{cases, idioms};
 use std::collections::BTreeSet;
 use std::fs;
 
-/// Scenarios, what a real GPU reports of them, and the bug that it misses there. The manual's list is made from this.
-const DIFFERENCES: &[(&[&str], &str, &str)] = &[
-    (&["short-wait", "late-wait"], "exit 0", "A `cp.async` copy is read before its wait."),
-    (&["unset-field"], "exit 0", "One undefined field lies between defined ones in global memory."),
-    (&["graph_branches"], "exit 0", "Two branches of a graph, or two launches of one, race with each other."),
+/// A sort of bug that a real GPU can miss with no word in its report. The manual's table is made from these.
+struct Difference {
+    check: &'static str,
+    bug: &'static str,
+    /// Those that have such a bug. Only they may get another verdict on a real GPU, and they must.
+    scenarios: &'static [&'static str],
+}
+
+const fn missed(check: &'static str, scenarios: &'static [&'static str], bug: &'static str) -> Difference {
+    Difference { check, bug, scenarios }
+}
+
+const DIFFERENCES: &[Difference] = &[
+    missed(
+        "memory",
+        &[],
+        "An overrun lands in another live object or a caller's frame, and its pointer's origin is unknown.",
+    ),
+    missed("memory", &[], "A tensor or an array is used after its framework's pool has taken it back."),
+    missed("memory", &[], "A 3D or array copy leaves its object, by less than the driver itself refuses."),
+    missed("memory", &[], "A kernel frees a pointer that its `malloc` did not return."),
+    missed("init", &["unset-field"], "One undefined word lies between defined ones in global memory."),
+    missed("init", &[], "Only some bytes or bits of a word are undefined."),
+    missed(
+        "init",
+        &[],
+        "An undefined value is passed to or from a function that is not inlined, as all are under `-G`.",
+    ),
+    missed(
+        "init",
+        &[],
+        "A result of an undefined value goes through local memory, or through shared memory unless it is a sum.",
+    ),
+    missed("init", &[], "A tensor that its pool hands out again is read before it is written."),
+    missed("race", &[], "One of the two accesses has been replaced in its [cell](#races) by a third."),
+    missed("race", &[], "Two lanes race, with a shuffle, a vote or a partial `__syncwarp` between their accesses."),
+    missed("race", &[], "One of the two accesses is a compare-and-swap."),
+    missed("race", &[], "The race is in memory that warpgrind does not follow, or in another block's shared memory."),
+    missed("race", &["short-wait", "late-wait"], "A `cp.async` copy is read before its wait."),
+    missed("race", &["graph_branches"], "Two branches of a graph, or two launches of one, race with each other."),
+    missed("race", &[], "A launch races with another stream on an object that is not among its arguments."),
+    missed(
+        "sync",
+        &[],
+        "Threads are stuck at a counted or named barrier. The kernel hangs, as it does without warpgrind.",
+    ),
+    missed(
+        "hang",
+        &[],
+        "A loop never ends. It gets a note after 10 seconds, and is a finding only with `--kernel-timeout`.",
+    ),
+    missed("api", &[], "A stripped program's runtime refuses a call without asking the driver."),
+    missed("leak", &[], "Memory is lost, but not by allocating into one variable again. That is only a warning."),
 ];
 
 /// What the simulation cannot run.
@@ -34,9 +82,9 @@ fn disagreements<'a>(program: &Program, scenarios: impl IntoIterator<Item = (&'a
         // A real GPU has no proof of an endless loop.
         let budget: &[&str] = if name == "countdown_never_ends" { &["--kernel-timeout", "2s"] } else { &[] };
         let (on_cpu, on_gpu) = (program.check(&[], &arguments), program.check_on_gpu(budget, &arguments));
-        let difference = DIFFERENCES.iter().find(|(names, ..)| names.contains(&name) && !arguments.contains(&"fixed"));
-        let expected = difference.map_or_else(|| verdict(&on_cpu), |(_, verdict, _)| verdict.to_string());
-        if verdict(&on_gpu) != expected || difference.is_some() == (verdict(&on_cpu) == expected) {
+        let is_missed = DIFFERENCES.iter().any(|it| it.scenarios.contains(&name)) && !arguments.contains(&"fixed");
+        let expected = if is_missed { "exit 0".into() } else { verdict(&on_cpu) };
+        if verdict(&on_gpu) != expected || is_missed == (verdict(&on_cpu) == expected) {
             text += &format!("{name} {arguments:?}: {} on the virtual GPU, but\n{}\n", verdict(&on_cpu), on_gpu.stderr);
         }
     }
@@ -134,11 +182,11 @@ fn a_real_gpus_log_starts_afresh_or_says_that_it_is_full() {
 
 #[test]
 fn the_manual_lists_the_differences() {
-    const LEAD: &str = "Of the bugs in those tests, a real GPU misses these:\n\n";
+    const LEAD: &str = "| check | a real GPU can miss it if |\n| --- | --- |\n";
     let path = fixture("../../../docs/gpu.md");
     let page = fs::read_to_string(&path).unwrap();
     let (before, rest) = page.split_once(LEAD).unwrap();
-    let list: String = DIFFERENCES.iter().map(|(.., bug)| format!("- {bug}\n")).collect();
+    let list: String = DIFFERENCES.iter().map(|it| format!("| `{}` | {} |\n", it.check, it.bug)).collect();
     let fresh = format!("{before}{LEAD}{list}\n{}", rest.split_once("\n\n").unwrap().1);
     snapbox::assert_data_eq!(fresh, snapbox::Data::read_from(&path, None).raw());
 }

@@ -35,6 +35,11 @@ fn each_cap_is_listed_only_when_it_is_crossed() {
 }
 
 #[test]
+fn a_clean_run_says_that_cells_keep_one_access() {
+    assert_has(&run(&["barriers", "within"]).stderr, &["a GPU keeps one access for each word"]);
+}
+
+#[test]
 fn every_row_of_a_long_fill_is_compared() {
     assert_eq!(run(&["many_rows"]).kinds(), ["stream-race"]);
     run(&["many_rows", "within"]).assert_clean();
