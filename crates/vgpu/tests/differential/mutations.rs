@@ -57,9 +57,9 @@ fn of_recorded_forms() {
             let alike: Vec<&str> = words.iter().copied().filter(is_alike).collect();
             match kind {
                 0 => body[at] = "",
-                1 => body.insert(at, word.get(&alike)),
-                2 => body[at] = word.get(&extremes),
-                _ => body[at] = word.get(&alike),
+                1 => body.insert(at, alike[word.index(alike.len())]),
+                2 => body[at] = extremes[word.index(extremes.len())],
+                _ => body[at] = alike[word.index(alike.len())],
             }
         }
         let form = Form { body: body.concat().leak(), inputs: original.inputs.clone(), ..*original };
