@@ -58,7 +58,7 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         ),
         UncheckedReason::LogFull => (
             "log-full",
-            "the GPU's log filled up, so later findings may be missing; mend those above, or use --kernel".into(),
+            "the GPU's log filled up, so later findings may be missing; fix those above, or use --kernel".into(),
         ),
         UncheckedReason::LeftRunning => ("left-running", "it may not have ended before the program did".into()),
         UncheckedReason::InGraph => {

@@ -29,7 +29,7 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
         log.faults.iter().take(MAX_FAULTS).map(|fault| fault_answer(fault, log, resolver)).collect();
     if let Some(more @ 1..) = log.faults.len().checked_sub(MAX_FAULTS) {
         fatal_answers.push(Answer::new(format!(
-            "There are faults in {} too; mend the first ones first",
+            "There are faults in {} too; fix the first ones first",
             counted(more, "other place")
         )));
     }

@@ -10,6 +10,7 @@ mod api;
 mod attaching;
 mod back_ends;
 mod bad_input;
+mod caps_page;
 mod captures;
 mod cases;
 mod children;
