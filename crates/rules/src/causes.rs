@@ -2,6 +2,7 @@
 
 use crate::race::is_redundant_layout;
 use findings::{DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, Kind, MissingOrder, Race, RaceExcuse};
+use rustc_hash::FxHashMap;
 use std::mem::discriminant;
 
 /// A defect as a back end saw it.
@@ -27,10 +28,14 @@ pub fn possible_causes(effect: Kind) -> &'static [Kind] {
 /// `observed` come earliest first. `earlier_races` are those of the same kernel that are not seen again.
 pub fn in_order_of_cause(observed: Vec<Observed>, earlier_races: &[Race]) -> Vec<DeviceDefect> {
     let (fatal, mut survived): (Vec<_>, Vec<_>) = observed.into_iter().partition(|it| it.is_fatal);
-    let races: Vec<Race> = survived.iter().filter_map(|it| race_of(&it.defect)).chain(earlier_races).cloned().collect();
-    let is_undefined_read = |it: &&Observed| !it.is_late && it.defect.problem.kind() == Kind::UninitializedRead;
-    let undefined_reads: Vec<DevicePlace> =
-        survived.iter().filter(is_undefined_read).map(|it| it.defect.place.clone()).collect();
+    let races = survived.iter().filter_map(|it| race_of(&it.defect)).chain(earlier_races).cloned().collect::<Vec<_>>();
+    let races = Races::index(&races);
+    let mut undefined_reads: FxHashMap<u32, Vec<DevicePlace>> = FxHashMap::default();
+    for Observed { defect, is_late, .. } in &survived {
+        if !is_late && defect.problem.kind() == Kind::UninitializedRead {
+            undefined_reads.entry(defect.place.ptx_line).or_default().push(defect.place.clone());
+        }
+    }
     survived.retain(|it| !is_consequence(it, &races, &undefined_reads));
     survived.retain(|it| !race_of(&it.defect).is_some_and(is_redundant_layout));
 
@@ -51,29 +56,73 @@ pub fn in_order_of_cause(observed: Vec<Observed>, earlier_races: &[Race]) -> Vec
     defects
 }
 
+/// A launch's races by their places, since an unrolled kernel may have very many.
+#[derive(Default)]
+struct Races<'a> {
+    /// Those without an excuse, by the PTX line of each access.
+    errors: FxHashMap<u32, Vec<&'a Race>>,
+    /// Those of an instruction with itself, by its PTX line.
+    within_instruction: FxHashMap<u32, Vec<&'a Race>>,
+    /// By the [`line_number`] of each access.
+    by_line: FxHashMap<u32, Vec<&'a Race>>,
+}
+
+impl<'a> Races<'a> {
+    fn index(all: &'a [Race]) -> Races<'a> {
+        let mut races = Races::default();
+        for race in all {
+            let [one, other] = race.accesses.each_ref().map(|access| &access.place);
+            for place in [one, other] {
+                races.by_line.entry(line_number(place)).or_default().push(race);
+                if race.excuse.is_none() {
+                    races.errors.entry(place.ptx_line).or_default().push(race);
+                }
+            }
+            if one.ptx_line == other.ptx_line {
+                races.within_instruction.entry(one.ptx_line).or_default().push(race);
+            }
+        }
+        races
+    }
+}
+
+fn listed<T>(lists: &FxHashMap<u32, Vec<T>>, key: u32) -> impl Iterator<Item = &T> {
+    lists.get(&key).into_iter().flatten()
+}
+
+/// `undefined_reads` are by their PTX lines.
 fn is_consequence(
     Observed { defect, is_late, .. }: &Observed,
-    races: &[Race],
-    undefined_reads: &[DevicePlace],
+    races: &Races<'_>,
+    undefined_reads: &FxHashMap<u32, Vec<DevicePlace>>,
 ) -> bool {
-    let mut errors = races.iter().filter(|race| race.excuse.is_none());
+    let errors_at = |place: &DevicePlace| listed(&races.errors, place.ptx_line);
     match &defect.problem {
         // A late race stays if it explains a read that came before its write.
-        DeviceProblem::Race(race) if *is_late => !undefined_reads.iter().any(|read| involves(race, read)),
+        DeviceProblem::Race(race) if *is_late => {
+            let mut reads = race.accesses.iter().flat_map(|access| listed(undefined_reads, access.place.ptx_line));
+            !reads.any(|read| involves(race, read))
+        }
         // Threads that all add one to the same old value do store the same value, but that is no excuse.
         DeviceProblem::Race(race) if race.excuse == Some(RaceExcuse::SameValue) => {
-            errors.any(|other| involves(other, &defect.place))
+            errors_at(&defect.place).any(|other| involves(other, &defect.place))
         }
-        DeviceProblem::Race(race) if race.excuse == Some(RaceExcuse::Discarded) => {
-            errors.any(|other| race.accesses.iter().all(|access| involves(other, &access.place)))
+        DeviceProblem::Race(race) if race.excuse == Some(RaceExcuse::Discarded) => errors_at(&race.accesses[1].place)
+            .any(|other| race.accesses.iter().all(|access| involves(other, &access.place))),
+        DeviceProblem::UninitializedRead { space, .. } if !is_late => {
+            listed(&races.by_line, line_number(&defect.place)).any(|race| {
+                let may_change_value = race.excuse != Some(RaceExcuse::SameValue) || involves(race, &defect.place);
+                let is_on_line = race.accesses.iter().any(|access| is_same_line(&access.place, &defect.place));
+                race.space == *space && is_on_line && may_change_value
+            })
         }
-        DeviceProblem::UninitializedRead { space, .. } if !is_late => races.iter().any(|race| {
-            let may_change_value = race.excuse != Some(RaceExcuse::SameValue) || involves(race, &defect.place);
-            let is_on_line = race.accesses.iter().any(|access| is_same_line(&access.place, &defect.place));
-            race.space == *space && is_on_line && may_change_value
-        }),
         _ => *is_late,
     }
+}
+
+/// Places that are [`is_same_line`] share it.
+fn line_number(place: &DevicePlace) -> u32 {
+    if place.frames[0].file.is_none() { place.ptx_line } else { place.frames[0].line }
 }
 
 fn race_of(defect: &DeviceDefect) -> Option<&Race> {
@@ -99,9 +148,10 @@ pub fn is_same_line(one: &DevicePlace, other: &DevicePlace) -> bool {
 }
 
 /// Whether several threads run the race's very store on one location, which no barrier between lines can mend.
-fn is_contended_update(race: &Race, all: &[Race]) -> bool {
+fn is_contended_update(race: &Race, races: &Races<'_>) -> bool {
     let [write, other] = &race.accesses;
     matches!(race.missing, MissingOrder::SyncWarp | MissingOrder::Barrier | MissingOrder::GridSync)
         && is_same_line(&write.place, &other.place)
-        && all.iter().any(|race| race.accesses.iter().all(|access| is_same_instruction(&access.place, &write.place)))
+        && listed(&races.within_instruction, write.place.ptx_line)
+            .any(|race| race.accesses.iter().all(|access| is_same_instruction(&access.place, &write.place)))
 }
