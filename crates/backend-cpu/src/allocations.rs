@@ -162,7 +162,7 @@ impl Session<'_> {
         self.wait(self.context, &work)?;
         self.check_free(address, accepted)?;
         if let Allocation { pool: Some(_), description, .. } = &self.state.allocations[&address] {
-            self.runtime.races.lock().freed_by_host(self.runtime.reporter, self.call, description);
+            self.runtime.races.lock().freed_by_host(self.runtime.reporter, self.call, description, 0..description.size);
         }
         self.release(address);
         Ok(())

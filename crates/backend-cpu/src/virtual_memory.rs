@@ -1,8 +1,9 @@
 //! Address ranges and physical memory that the program manages apart.
 //!
 //! Mappings that touch form a *run*, which is one object, since a pointer may run from one into the next. A mapping
-//! that no device has access to does not join those that some device has. When a run changes, its bytes go back to
-//! the physical memory and its object is made anew.
+//! that no device has access to does not join those that some device has. The bytes of all runs lie in
+//! one lazy block for the reservation, so a run changes its bounds without moving them. As on hardware, no call here
+//! waits for any work.
 
 use super::Session;
 use super::allocations::describe;
@@ -12,28 +13,34 @@ use rules::{Code, Error, Result};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use vgpu::Object;
 
 pub const GRANULARITY: u64 = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct VirtualMemory {
-    /// Sizes by address.
-    reservations: BTreeMap<u64, u64>,
+    reservations: BTreeMap<u64, Reservation>,
     physical: FxHashMap<PhysicalHandle, Arc<Physical>>,
     mappings: BTreeMap<u64, Mapping>,
     runs: BTreeMap<u64, Run>,
 }
 
+struct Reservation {
+    size: u64,
+    /// Made for the first mapping.
+    bytes: Option<Arc<Object>>,
+}
+
 struct Physical {
-    bytes: Object,
+    size: u64,
+    /// What it held when it was last unmapped.
+    saved: OnceLock<Object>,
     device: u32,
     /// As the program gave them, for the getter.
     properties: [u8; 32],
 }
 
-#[derive(Clone)]
 struct Mapping {
     size: u64,
     physical: Arc<Physical>,
@@ -51,7 +58,7 @@ struct Run {
 
 impl VirtualMemory {
     fn reservation_of(&self, address: u64, size: u64) -> Result<Range<u64>> {
-        let found = self.reservations.range(..=address).next_back().map(|(&start, &size)| start..start + size);
+        let found = self.reservations.range(..=address).next_back().map(|(&start, it)| start..start + it.size);
         found.filter(|range| address.saturating_add(size) <= range.end).ok_or_else(|| Error::bad_argument("ptr"))
     }
 
@@ -79,13 +86,13 @@ impl Session<'_> {
         let alignment = alignment.max(GRANULARITY);
         let start = self.runtime.memory.reserve(size.saturating_add(alignment)).ok_or(Code::OUT_OF_MEMORY)?;
         let address = start.next_multiple_of(alignment);
-        self.state.virtual_memory.reservations.insert(address, size);
+        self.state.virtual_memory.reservations.insert(address, Reservation { size, bytes: None });
         Ok(address)
     }
 
     pub fn free_addresses(&mut self, address: u64, size: u64) -> Result {
         let memory = &mut self.state.virtual_memory;
-        let is_whole = memory.reservations.get(&address) == Some(&size);
+        let is_whole = memory.reservations.get(&address).is_some_and(|it| it.size == size);
         Error::require(is_whole && memory.mapped_bytes(address..address + size) == 0, "ptr")?;
         memory.reservations.remove(&address);
         Ok(())
@@ -96,9 +103,8 @@ impl Session<'_> {
         if size > self.runtime.model.memory {
             return Err(Code::OUT_OF_MEMORY.into());
         }
-        let bytes = Object::device(describe(ObjectKind::Device, 0, size, self.call.stack()));
-        let (handle, bytes) = (PhysicalHandle::fresh(), bytes.ok_or(Code::OUT_OF_MEMORY)?);
-        self.state.virtual_memory.physical.insert(handle, Arc::new(Physical { bytes, device, properties }));
+        let (handle, saved) = (PhysicalHandle::fresh(), OnceLock::new());
+        self.state.virtual_memory.physical.insert(handle, Arc::new(Physical { size, saved, device, properties }));
         Ok(handle)
     }
 
@@ -120,13 +126,36 @@ impl Session<'_> {
             address.is_multiple_of(GRANULARITY) && memory.mapped_bytes(address..address + size) == 0,
             "ptr",
         )?;
-        let physical = memory.physical.get(&handle).filter(|physical| size <= physical.bytes.size());
+        let physical = memory.physical.get(&handle).filter(|physical| size <= physical.size);
         let physical = physical.ok_or_else(|| Error::bad_argument("handle"))?.clone();
         if memory.mappings.values().any(|mapping| Arc::ptr_eq(&mapping.physical, &physical)) {
             return Err(Error::Unsupported("mapping the same memory at two addresses"));
         }
-        let mapping = Mapping { size, physical, granted: BTreeSet::new() };
-        self.remap(reservation, |mappings| _ = mappings.insert(address, mapping))
+        let bytes = self.bytes_of(&reservation)?;
+        if let Some(saved) = physical.saved.get() {
+            bytes.copy_from(address - reservation.start, saved, 0, size);
+            bytes.write_back(0);
+        }
+        self.state.virtual_memory.mappings.insert(address, Mapping { size, physical, granted: BTreeSet::new() });
+        self.update_runs(&bytes);
+        Ok(())
+    }
+
+    fn fresh_bytes(&self, address: u64, size: u64) -> Result<Object> {
+        Ok(Object::device(describe(ObjectKind::Device, address, size, self.call.stack())).ok_or(Code::OUT_OF_MEMORY)?)
+    }
+
+    fn bytes_of(&mut self, reservation: &Range<u64>) -> Result<Arc<Object>> {
+        if let Some(bytes) = &self.state.virtual_memory.reservations[&reservation.start].bytes {
+            return Ok(bytes.clone());
+        }
+        let size = reservation.end - reservation.start;
+        let bytes = Arc::new(self.fresh_bytes(reservation.start, size)?);
+        self.state
+            .virtual_memory
+            .reservations
+            .insert(reservation.start, Reservation { size, bytes: Some(bytes.clone()) });
+        Ok(bytes)
     }
 
     /// The reservation that holds a range, all of which must be mapped.
@@ -138,24 +167,45 @@ impl Session<'_> {
 
     pub fn unmap(&mut self, address: u64, size: u64) -> Result {
         let reservation = self.require_mapped(address, size)?;
-        self.remap(reservation, |mappings| mappings.retain(|start, _| !(address..address + size).contains(start)))
+        let (bytes, space, end) = (self.bytes_of(&reservation)?, &self.runtime.memory, address + size);
+        let runs = self.state.virtual_memory.runs.range(..end).rev().take_while(|(_, run)| run.end > address);
+        for object in runs.filter_map(|(&start, _)| space.find(start)) {
+            let offsets = address.saturating_sub(object.address())..end - object.address();
+            self.runtime.races.lock().freed_by_host(self.runtime.reporter, self.call, object.description(), offsets);
+        }
+        let gone: Vec<_> = self.state.virtual_memory.mappings.extract_if(address..end, |_, _| true).collect();
+        self.update_runs(&bytes);
+        for (start, Mapping { size, physical, .. }) in gone {
+            let is_released = Arc::strong_count(&physical) == 1;
+            if !is_released {
+                let fresh = self.fresh_bytes(0, physical.size)?;
+                physical.saved.get_or_init(|| fresh).copy_from(0, &bytes, start - reservation.start, size);
+            }
+            bytes.discard(start - reservation.start, size);
+            // Its tombstone names the cause of a later use.
+            let unmapped = Object::window(describe(ObjectKind::Device, start, size, self.call.stack()), &bytes, None);
+            space.insert(unmapped).set_has_siblings(true);
+            space.free(start, Some(self.call.stack()));
+        }
+        Ok(())
     }
 
     /// `accesses` are devices with their `CUmemAccess_flags`. Leave to read counts as leave to write too.
     pub fn set_mapping_access(&mut self, address: u64, size: u64, accesses: &[(u32, u32)]) -> Result {
         let reservation = self.require_mapped(address, size)?;
-        self.remap(reservation, |mappings| {
-            let before_end = mappings.range_mut(..address + size).rev();
-            for (_, mapping) in before_end.take_while(|(start, mapping)| **start + mapping.size > address) {
-                for &(device, flags) in accesses {
-                    if flags == 0 {
-                        mapping.granted.remove(&device);
-                    } else {
-                        mapping.granted.insert(device);
-                    }
+        let before_end = self.state.virtual_memory.mappings.range_mut(..address + size).rev();
+        for (_, mapping) in before_end.take_while(|(start, mapping)| **start + mapping.size > address) {
+            for &(device, flags) in accesses {
+                if flags == 0 {
+                    mapping.granted.remove(&device);
+                } else {
+                    mapping.granted.insert(device);
                 }
             }
-        })
+        }
+        let bytes = self.bytes_of(&reservation)?;
+        self.update_runs(&bytes);
+        Ok(())
     }
 
     /// Refuses a copy or a fill of mapped memory that no device has access to.
@@ -168,33 +218,28 @@ impl Session<'_> {
         }
     }
 
-    /// Changes the mappings of a reservation, and replaces the objects of the runs whose bounds change by that.
-    fn remap(&mut self, reservation: Range<u64>, change: impl FnOnce(&mut BTreeMap<u64, Mapping>)) -> Result {
-        let work = self.state.contexts.all_work();
-        self.wait_ignoring_fault(&work);
+    /// Replaces the objects of those runs of a reservation whose bounds have changed.
+    fn update_runs(&mut self, bytes: &Arc<Object>) {
+        let reservation = bytes.address()..bytes.address() + bytes.size();
         let (space, VirtualMemory { mappings, runs, .. }) = (&self.runtime.memory, &mut self.state.virtual_memory);
-        let old_mappings: BTreeMap<_, _> =
-            mappings.range(reservation.clone()).map(|(&start, mapping)| (start, mapping.clone())).collect();
-        change(mappings);
-        let (old_runs, new_runs) = (runs_in(&old_mappings, reservation.clone()), runs_in(mappings, reservation));
-        let stays = |start: u64| old_runs.get(&start).map(|run| run.end) == new_runs.get(&start).map(|run| run.end);
-        for (&start, run) in old_runs.iter().filter(|(start, _)| !stays(**start)) {
-            let object = space.find(start).expect("each run has an object");
-            for (address, mapping) in old_mappings.range(start..run.end) {
-                mapping.physical.bytes.copy_from(0, &object, address - start, mapping.size);
+        let new_runs = runs_in(mappings, reservation.clone());
+        let mut predecessors = FxHashMap::default();
+        for (start, old) in runs.extract_if(reservation, |_, _| true) {
+            let end = new_runs.get(&start).map_or(start, |run| run.end);
+            if end != old.end {
+                let object = space.withdraw(start).expect("each run has an object");
+                object.write_back(end - start);
+                predecessors.insert(start, object);
             }
-            space.free(start, Some(self.call.stack()));
-            runs.remove(&start);
         }
-        for (&start, run) in new_runs.iter().filter(|(start, _)| !stays(**start)) {
-            let description = describe(ObjectKind::Device, start, run.end - start, self.call.stack());
-            let object = space.insert(Object::device(description).ok_or(Code::OUT_OF_MEMORY)?);
-            for (address, mapping) in mappings.range(start..run.end) {
-                object.copy_from(address - start, &mapping.physical.bytes, 0, mapping.size);
-            }
+        for (&start, run) in &new_runs {
+            let object = space.find(start).filter(|object| !object.is_freed()).unwrap_or_else(|| {
+                let description = describe(ObjectKind::Device, start, run.end - start, self.call.stack());
+                space.insert(Object::window(description, bytes, predecessors.get(&start).map(|it| &**it)))
+            });
+            object.set_has_siblings(new_runs.len() > 1);
         }
         runs.extend(new_runs);
-        Ok(())
     }
 }
 

@@ -209,7 +209,7 @@ impl Allocator {
         let stream = stream.map(|handle| (self.contexts.stream(handle), self.contexts.is_captured(handle)));
         let mut timeline = self.streams.timeline.lock();
         if stream.is_none() {
-            timeline.races.freed_by_host(self.reporter, call, &object.description);
+            timeline.races.freed_by_host(self.reporter, call, &object.description, 0..object.description.size);
         }
         if let Some((stream, false)) = stream {
             let everything = std::iter::once(0..object.description.size);

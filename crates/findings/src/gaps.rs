@@ -77,6 +77,8 @@ pub enum Limit {
     HostBuffers,
     /// An access may race with earlier ones that were too many to keep.
     DroppedReads,
+    /// A race is an error because its reader could not be followed to its end.
+    ExcuseSearch,
     /// A race was excused by a flag that is not known to be the right one.
     UnmatchedFlag,
     /// The kernel has instructions that order more on the virtual GPU than they must.

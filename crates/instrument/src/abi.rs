@@ -38,8 +38,6 @@ shared_with_ptx! {
     STATE_LAST_POLL = 36;
     /// u32: the tick, over 256, at which a thread last told its position.
     STATE_LAST_POSITION = 40;
-    /// u32: set with [`LOG_OVERFLOW`], so that other threads need not write to the host.
-    STATE_LOG_IS_FULL = 44;
     /// One byte for each captured launch, set once an object among its arguments has been freed.
     STATE_STALE = 128;
     /// One byte for each hash of a place where the program has stored the poison's value as data.
@@ -89,6 +87,9 @@ shared_with_ptx! {
 
     ENTRY_BYTES = 64;
     LOG_ENTRIES = 0x1_0000;
+    /// Past these, only faults are logged. The host sees that the last is taken: telling it would cost every kernel
+    /// registers.
+    NONFATAL_ENTRIES = LOG_ENTRIES / 2;
     /// Accesses to memory that no table knows are *unverified*. They have a ring of their own after the log, where the
     /// latest overwrite the oldest.
     UNVERIFIED_ENTRIES = 256;
@@ -107,8 +108,6 @@ shared_with_ptx! {
     LOG_QUIET = LOG_FLAGS + 32;
     /// u64: set by the host to end the threads that wait.
     LOG_DEADLOCK = LOG_FLAGS + 40;
-    /// u64: set once a non-fatal entry has found no room.
-    LOG_OVERFLOW = LOG_FLAGS + 48;
     /// Counting on would take longer than the kernel.
     MAX_NONFATAL_COUNTED = 1 << 20;
 

@@ -128,18 +128,18 @@ fn all_pointees(module: &Module) -> Result<Vec<(FunctionId, Link)>, Refusal> {
         for relocation in variable.initializer.iter().flat_map(|initializer| &initializer.relocations) {
             if let Symbol::Function(id) = relocation.target
                 && relocation.mask_shift.unwrap_or(0) == 0
-                && !module[id].is_kernel
+                && !module.functions[id.index()].is_kernel
             {
                 pointees.insert(id, Link::Function { variable: variable.name.clone(), offset: relocation.offset });
             }
         }
     }
-    let instructions = module.functions.iter().flat_map(Function::instructions);
+    let instructions = module.readable_functions().flat_map(Function::instructions);
     for operand in instructions.filter(|it| it.opcode != Opcode::Call).flat_map(|it| &it.operands) {
         if let Operand::Symbol { symbol: Symbol::Function(id), .. } = operand
             && !pointees.contains_key(id)
         {
-            return Err(Refusal::FunctionAddress(module[*id].name.clone()));
+            return Err(Refusal::FunctionAddress(module.functions[id.index()].name.clone()));
         }
     }
     Ok(pointees.into_iter().collect())

@@ -20,5 +20,5 @@ pub fn frames(module: &Module, function: &Function, location: Option<LocationId>
 pub fn instruction_at<'a>(module: &'a Module, place: &DevicePlace) -> Option<(&'a Function, &'a Instruction)> {
     // Linked texts share their line numbers, and a line may hold several instructions.
     let is_there = |it: &&Instruction| it.ptx_line == place.ptx_line && place.instruction.contains(&it.mnemonic());
-    module.functions.iter().find_map(|function| Some((function, function.instructions().find(is_there)?)))
+    module.parsed_functions().find_map(|function| Some((function, function.instructions().find(is_there)?)))
 }

@@ -6,7 +6,7 @@
 use crate::causes::is_same_line;
 use findings::{AccessKind, MemorySpace, MissingOrder, ObjectKind, Race, RaceExcuse};
 use ptx::{Function, Instruction, Module, Order, Scope};
-use ptx_analysis::idioms::{self, Launch, Outcome, SecondLook};
+use ptx_analysis::idioms::{self, LatestWarp, Launch, Outcome, SecondLook};
 use serde::{Deserialize, Serialize};
 
 /// The first target on which the lanes of a warp are scheduled independently.
@@ -143,6 +143,14 @@ pub fn is_redundant_layout(race: &Race) -> bool {
         && (other.kind == AccessKind::Read || is_same_line(&write.place, &other.place))
 }
 
+/// Why a race with a read stays an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unexcused {
+    MayBeUsed,
+    /// The run must report `Limit::ExcuseSearch`.
+    SearchTooLong,
+}
+
 /// The two instructions of a race between a read and a write.
 #[derive(Clone, Copy)]
 pub struct ReadAndWrite<'a> {
@@ -166,7 +174,12 @@ impl ReadAndWrite<'_> {
     }
 
     /// Failing that, the excuse of the one thread that reads in `race`, if it never uses the value.
-    pub fn excuse_of_thread(&self, launch: &Launch<'_>, race: &Race) -> Option<Leniency> {
+    pub fn excuse_of_thread(
+        &self,
+        launch: &Launch<'_>,
+        race: &Race,
+        latest: &mut LatestWarp,
+    ) -> Result<Leniency, Unexcused> {
         // Generated code has spare threads load what others do, and masks only their stores.
         let is_spare = || {
             let [write, read] = &race.accesses;
@@ -174,11 +187,12 @@ impl ReadAndWrite<'_> {
                 && write.thread.block == read.thread.block
                 && idioms::is_masked_store_of(self.function, self.read, self.write)
         };
-        match idioms::is_read_discarded(launch, race) {
-            Outcome::Proved if self.write.guard.is_some() => Some(Leniency::Silent),
-            Outcome::Proved => Some(Leniency::Warning(RaceExcuse::Discarded)),
-            Outcome::Undecided if is_spare() => Some(Leniency::Silent),
-            Outcome::Undecided | Outcome::Refuted => None,
+        match idioms::is_read_discarded(launch, race, latest) {
+            Outcome::Proved if self.write.guard.is_some() => Ok(Leniency::Silent),
+            Outcome::Proved => Ok(Leniency::Warning(RaceExcuse::Discarded)),
+            Outcome::Undecided | Outcome::Exhausted if is_spare() => Ok(Leniency::Silent),
+            Outcome::Exhausted => Err(Unexcused::SearchTooLong),
+            Outcome::Undecided | Outcome::Refuted => Err(Unexcused::MayBeUsed),
         }
     }
 }

@@ -109,12 +109,16 @@ impl Channel {
         self.has_faults() || self.flag(abi::ENTRY_NONFATAL).load(Ordering::Relaxed) != 0
     }
 
-    /// Takes the finished entries out of the log.
-    pub fn take_entries(&self) -> Vec<abi::Entry> {
+    /// Takes the finished entries out of the log, and tells whether non-fatal ones have used up their room.
+    pub fn take_entries(&self) -> (Vec<abi::Entry>, bool) {
         for sort in [abi::ENTRY_FAULT, abi::ENTRY_NONFATAL] {
             self.flag(sort).store(0, Ordering::SeqCst);
         }
-        self.take(0..abi::LOG_ENTRIES)
+        let mut entries = self.take(0..abi::NONFATAL_ENTRIES - 1);
+        let last = self.take(abi::NONFATAL_ENTRIES - 1..abi::LOG_ENTRIES);
+        let is_full = !last.is_empty();
+        entries.extend(last);
+        (entries, is_full)
     }
 
     /// Accesses to memory that no table knew. One of them may be what the hardware has refused.
@@ -131,10 +135,6 @@ impl Channel {
     pub fn quiet(&self) -> (u32, u32) {
         let word = self.log[abi::LOG_QUIET as usize / 8].load(Ordering::Relaxed);
         (word as u32, (word >> 32) as u32)
-    }
-
-    pub fn take_overflow(&self) -> bool {
-        self.log[abi::LOG_OVERFLOW as usize / 8].swap(0, Ordering::SeqCst) != 0
     }
 
     pub fn end_pollers(&self) {

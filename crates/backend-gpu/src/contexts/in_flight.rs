@@ -58,6 +58,29 @@ struct State {
     calls: Vec<ActiveCall>,
     /// `None` stands for work whose stream is not known.
     streams: FxHashMap<Option<Stream>, Busy>,
+    /// How many of them have [`Unseen::writes`], and how many [`Unseen::end`].
+    writing: usize,
+    polling: usize,
+}
+
+impl State {
+    fn remove(&mut self, stream: Option<Stream>) -> Option<Busy> {
+        let busy = self.streams.remove(&stream)?;
+        self.writing -= usize::from(busy.unseen.writes);
+        self.polling -= usize::from(busy.unseen.end);
+        Some(busy)
+    }
+
+    /// Forgets those of the streams that have had no work since this thread's call began.
+    fn end_earlier_work(&mut self, streams: impl IntoIterator<Item = Option<Stream>>) {
+        let thread = platform::thread_id();
+        let Some(call) = self.calls.iter().rev().find(|call| call.thread == thread).copied() else { return };
+        for stream in streams {
+            if self.streams.get(&stream).is_some_and(|busy| busy.calls_begun < call.number) {
+                self.remove(stream);
+            }
+        }
+    }
 }
 
 /// No other lock is taken while its own is held.
@@ -86,30 +109,38 @@ impl InFlight {
     }
 
     /// Call this once the driver has the work.
-    pub fn add(&self, stream: Option<Stream>, unseen: Unseen) {
+    pub fn add(&self, stream: Option<Stream>, mut unseen: Unseen) {
         let mut state = self.0.lock();
+        if let Some(Busy { unseen: earlier, .. }) = state.remove(stream) {
+            unseen.writes |= earlier.writes;
+            unseen.progress |= earlier.progress;
+            unseen.end |= earlier.end;
+        }
+        state.writing += usize::from(unseen.writes);
+        state.polling += usize::from(unseen.end);
         let calls_begun = state.calls_begun;
-        let busy = state.streams.entry(stream).or_insert(Busy { calls_begun, unseen });
-        busy.calls_begun = calls_begun;
-        busy.unseen.writes |= unseen.writes;
-        busy.unseen.progress |= unseen.progress;
-        busy.unseen.end |= unseen.end;
+        state.streams.insert(stream, Busy { calls_begun, unseen });
     }
 
-    /// The call that this thread is in has waited for some streams.
-    pub fn waited_for(&self, is_awaited: impl Fn(Option<Stream>) -> bool) {
+    /// The call that this thread is in has waited for the stream.
+    pub fn waited_for_stream(&self, stream: Stream) {
+        self.0.lock().end_earlier_work([Some(stream)]);
+    }
+
+    /// Likewise for a device, or for all of them.
+    pub fn waited_for_device(&self, device: Option<u32>) {
         let mut state = self.0.lock();
-        let thread = platform::thread_id();
-        let Some(call) = state.calls.iter().rev().find(|call| call.thread == thread).copied() else { return };
-        state.streams.retain(|stream, busy| !is_awaited(*stream) || busy.calls_begun >= call.number);
+        let is_awaited = |busy: &Option<Stream>| busy.zip(device).is_none_or(|(busy, device)| busy.device == device);
+        let awaited: Vec<_> = state.streams.keys().copied().filter(is_awaited).collect();
+        state.end_earlier_work(awaited);
     }
 
     pub fn may_write_unseen(&self) -> bool {
-        self.0.lock().streams.values().any(|busy| busy.unseen.writes)
+        self.0.lock().writing > 0
     }
 
     pub fn may_poll(&self) -> bool {
-        self.0.lock().streams.values().any(|busy| busy.unseen.end)
+        self.0.lock().polling > 0
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,7 +156,7 @@ impl InFlight {
 
     /// Its work goes on, but it can no longer be asked.
     pub fn stream_destroyed(&self, stream: Stream) {
-        let busy = self.0.lock().streams.remove(&Some(stream));
+        let busy = self.0.lock().remove(Some(stream));
         if let Some(busy) = busy {
             self.add(None, busy.unseen);
         }

@@ -1,7 +1,7 @@
 //! The code that the program has loaded, and the PTX in it.
 
 use parking_lot::Mutex;
-use ptx::Fatbin;
+use ptx::{Fatbin, KernelError};
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
@@ -37,7 +37,18 @@ impl Image {
         })
     }
 
-    pub(crate) fn module(&self, architectures: Architectures) -> Parsed {
+    /// The module, in which this kernel and all that it can call have been parsed. `None` if it has no PTX.
+    pub(crate) fn module_of(&self, kernel: &str, architectures: Architectures) -> Parsed {
+        let Some(module) = self.outline(architectures)? else { return Ok(None) };
+        let Some(kernel) = module.function_named(kernel) else { return Ok(None) };
+        match module.parse_kernel(kernel, usize::MAX) {
+            Ok(()) => Ok(Some(module)),
+            Err(KernelError::Syntax(error)) => Err(error.to_string()),
+            Err(KernelError::TooManySteps) => unreachable!("there is no limit"),
+        }
+    }
+
+    fn outline(&self, architectures: Architectures) -> Parsed {
         let mut parsed = self.parsed.lock();
         if let Some((_, known)) = parsed.iter().find(|(key, _)| *key == architectures) {
             return known.clone();
@@ -56,7 +67,11 @@ impl Image {
     }
 
     fn parse(&self, architectures: Architectures) -> Result<Option<Arc<ptx::Module>>, Box<dyn std::error::Error>> {
-        let modules = self.texts(architectures)?.iter().map(|text| ptx::parse(text)).collect::<Result<Vec<_>, _>>()?;
+        let modules = self
+            .texts(architectures)?
+            .into_iter()
+            .map(|text| ptx::outline(Arc::new(text)))
+            .collect::<Result<Vec<_>, _>>()?;
         Ok(if modules.is_empty() { None } else { Some(Arc::new(ptx::link(modules)?)) })
     }
 

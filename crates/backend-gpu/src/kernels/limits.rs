@@ -47,7 +47,9 @@ impl Kernels {
         let find = || {
             let (_, image) = kernel.source.as_ref()?;
             let source = self.driver.attribute(self.function_of(kernel)?, Attribute::PtxArchitecture).ok()? as u32;
-            let module = image.module(Architectures { device: context.model.architecture(), source }).ok()??;
+            let module = image
+                .module_of(&kernel.name, Architectures { device: context.model.architecture(), source })
+                .ok()??;
             Some(module[module.function_named(&kernel.name)?].directives.clone())
         };
         kernel.directives.get_or_init(|| self.contexts.within(context, find)).as_ref()

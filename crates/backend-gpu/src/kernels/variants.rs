@@ -180,8 +180,10 @@ impl Kernels {
         {
             return Ok(instrumented);
         }
-        let module =
-            image.module(architectures).map_err(UncheckedReason::NotInstrumented)?.ok_or(UncheckedReason::NoPtx)?;
+        let module = image
+            .module_of(name, architectures)
+            .map_err(UncheckedReason::NotInstrumented)?
+            .ok_or(UncheckedReason::NoPtx)?;
         let instrumented = instrument::instrument(&module, name, options).map_err(|refusal| match refusal {
             instrument::Refusal::NoSuchKernel => UncheckedReason::NoPtx,
             other => UncheckedReason::NotInstrumented(other.to_string()),

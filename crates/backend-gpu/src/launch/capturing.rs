@@ -96,7 +96,7 @@ impl Launcher {
         }
         let (owner, image) = kernel.source.as_ref().ok_or("its kernel has no PTX")?;
         let prepared = self.kernels.prepare(context, kernel).map_err(refused)?;
-        let module = image.module(prepared.architectures)?.ok_or("its kernel has no PTX")?;
+        let module = image.module_of(&kernel.name, prepared.architectures)?.ok_or("its kernel has no PTX")?;
         let id = module.function_named(&kernel.name).ok_or("its kernel has no PTX")?;
         if module[id].instructions().any(|it| it.effects().memory == MemoryEffect::Image) {
             return Err("it uses textures or surfaces, whose handles only the driver understands".into());

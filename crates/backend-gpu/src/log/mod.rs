@@ -154,7 +154,8 @@ impl LogReader {
     fn report_log(&self, context: &Context, device: Device) {
         let Some(channel) = context.channel() else { return };
         let _reading = channel.reading.lock();
-        let mut launches = self.by_launch(channel.take_entries());
+        let (entries, is_full) = channel.take_entries();
+        let mut launches = self.by_launch(entries);
         if device != Device::OutOfReach {
             self.add_tallies(channel, &mut launches);
         }
@@ -163,7 +164,7 @@ impl LogReader {
                 self.report_launch(context, &record, &entries, &tallies, None);
             }
         }
-        if channel.take_overflow() {
+        if is_full && context.failure.get().is_none() {
             self.reporter.unchecked(
                 UncheckedSubject::LaterLaunches,
                 UncheckedReason::LogFull,
@@ -171,10 +172,8 @@ impl LogReader {
             );
         }
         if device == Device::Idle {
-            for word in [abi::STATE_LOG_LENGTH, abi::STATE_LOG_IS_FULL] {
-                // It fails only in a context that has failed.
-                let _ = channel.set(self.driver, word, 0);
-            }
+            // It fails only in a context that has failed.
+            let _ = channel.set(self.driver, abi::STATE_LOG_LENGTH, 0);
         }
     }
 
@@ -240,7 +239,7 @@ impl LogReader {
         let required_cluster = record.kernel.directives.get().and_then(|it| it.as_ref()?.reqnctapercluster);
         let evidence = Evidence {
             instrumented: &loaded.instrumented,
-            module: &|| record.kernel.source.as_ref()?.1.module(loaded.architectures).ok()?,
+            module: &|| record.kernel.source.as_ref()?.1.module_of(&record.kernel.name, loaded.architectures).ok()?,
             arguments: &record.arguments,
             pointers,
             object_around: &|address| self.objects.around(address),

@@ -10,7 +10,7 @@ use instrument::race::{Cell, Judgement, Pair, judge};
 use instrument::{AccessAttributes, Memory, SiteKind};
 use ptx_analysis::{idioms, instruction_at};
 use rules::causes::{Observed, is_same_line};
-use rules::race::{self, Leniency, ReadAndWrite, Strength};
+use rules::race::{self, Leniency, ReadAndWrite, Strength, Unexcused};
 use rules::threads::coordinates;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -65,11 +65,11 @@ impl Evidence<'_> {
         known: &mut Vec<KnownRace>,
         gaps: &mut Gaps,
     ) -> Vec<(&'a Entry, DeviceDefect)> {
-        let (first_new, mut sources, mut is_unfollowed) = (known.len(), Vec::new(), false);
+        let (first_new, mut sources) = (known.len(), Vec::new());
         for log in logs.iter().filter(|log| log.site.attributes().is_some()) {
             let first_of_site = sources.len();
             for &entry in &log.entries {
-                if let Some(race) = self.race(entry, &mut is_unfollowed) {
+                if let Some(race) = self.race(entry, gaps) {
                     sources.push((log.site, entry, 1));
                     known.push(race);
                 }
@@ -78,9 +78,6 @@ impl Evidence<'_> {
             if sources.len() - first_of_site == log.entries.len() {
                 sources[first_of_site].2 += log.count - log.entries.len() as u64;
             }
-        }
-        if is_unfollowed {
-            gaps.push((UncheckedReason::UnfollowedOrder, &[Check::Race]));
         }
         let mut found = Vec::new();
         for (index, (site, entry, count)) in (first_new..).zip(sources) {
@@ -149,7 +146,7 @@ impl Evidence<'_> {
         masks.chain(divergence).collect()
     }
 
-    fn race(&self, entry: &Entry, is_unfollowed: &mut bool) -> Option<KnownRace> {
+    fn race(&self, entry: &Entry, gaps: &mut Gaps) -> Option<KnownRace> {
         let (pair, grid) = (Pair::of(entry, self.shape.grid), self.shape.grid);
         let attributes = |cell: Cell| self.instrumented.sites.get(cell.site()?)?.attributes();
         let (earlier, later) = (attributes(pair.earlier)?, attributes(pair.later)?);
@@ -158,8 +155,9 @@ impl Evidence<'_> {
             self.cluster.map(|size| (0..3).all(|axis| one[axis] / size[axis] == other[axis] / size[axis]));
         let missing = match judge(&pair, earlier, later, is_same_cluster) {
             Judgement::Race(missing) => missing,
-            other => {
-                *is_unfollowed |= other == Judgement::Unfollowed;
+            Judgement::Safe => return None,
+            Judgement::Unfollowed => {
+                gaps.push((UncheckedReason::UnfollowedOrder, &[Check::Race]));
                 return None;
             }
         };
@@ -183,7 +181,7 @@ impl Evidence<'_> {
         let leniency = if agrees {
             Some(race::same_value(pair.is_shared, pair.distance, pair.earlier.site() == pair.later.site()))
         } else if race.accesses[1].kind == AccessKind::Read && excuse.is_none() {
-            self.excuse_of_read(&race)
+            self.excuse_of_read(&race, gaps)
         } else {
             None
         };
@@ -197,13 +195,17 @@ impl Evidence<'_> {
         Some(KnownRace { race, agrees, is_silent: leniency == Some(Leniency::Silent) })
     }
 
-    fn excuse_of_read(&self, race: &Race) -> Option<Leniency> {
+    fn excuse_of_read(&self, race: &Race, gaps: &mut Gaps) -> Option<Leniency> {
         self.with_code(|launch| {
             let (module, [write, read]) = (launch.module, &race.accesses);
             let ((function, read), (_, write)) =
                 (instruction_at(module, &read.place)?, instruction_at(module, &write.place)?);
             let code = ReadAndWrite { module, function, read, write };
-            code.excuse().or_else(|| code.excuse_of_thread(launch, race))
+            let excuse = code.excuse().map_or_else(|| code.excuse_of_thread(launch, race, &mut Default::default()), Ok);
+            if excuse == Err(Unexcused::SearchTooLong) {
+                gaps.push((UncheckedReason::Limit(Limit::ExcuseSearch), &[Check::Race]));
+            }
+            excuse.ok()
         })
     }
 

@@ -88,7 +88,7 @@ impl Streams {
             Awaited::Stream(handle) => {
                 let stream = self.contexts.stream(handle);
                 timeline.host_waited_for_stream(stream);
-                in_flight.waited_for(|busy| busy == Some(stream));
+                in_flight.waited_for_stream(stream);
             }
             Awaited::Event(event) => {
                 let clock = timeline.event(event);
@@ -100,7 +100,7 @@ impl Streams {
                     Some(device) => timeline.host_waited_for_device(device),
                     None => timeline.host_waited_for_all(),
                 }
-                in_flight.waited_for(|busy| busy.zip(device).is_none_or(|(busy, device)| busy.device == device));
+                in_flight.waited_for_device(device);
             }
         }
         self.protect_pending(&mut timeline);

@@ -83,7 +83,7 @@ impl Streams {
                     HostWait::EarlierWork => timeline.host_waited_before(stream, stamp),
                     HostWait::Completion | HostWait::AllDevices => timeline.host_waited_for_stream(stream),
                 }
-                in_flight.waited_for(|busy| busy == Some(stream));
+                in_flight.waited_for_stream(stream);
             },
         )?;
         if let Request::Batch(copies) = &request

@@ -9,8 +9,8 @@ use vgpu::Bits;
 pub(super) const PAGE_BYTES: usize = 4096;
 
 /// One access is enough for plain writes, which conflict with each other. Of the others two are kept, chosen as
-/// far apart as can be, so that a later access is unordered with one of them if it is with any. Where that does not hold,
-/// the page has a [`Spill`].
+/// far apart as can be, so that a later access is unordered with one of them if it is with any. Where that does not
+/// hold, the page has a [`Spill`].
 const SHADOW_SLOTS: usize = 2;
 
 /// Plain reads, writes and silent writes.

@@ -5,7 +5,7 @@ use super::serial::PairLog;
 use super::stamp::{Class, Stamp};
 use crate::tally::{DefectKind, Key, Tally};
 use findings::{DeviceProblem, Limit, MemorySpace, MissingOrder, Race, RaceExcuse, RacingAccess, ThreadId};
-use rules::race::{Leniency, ReadAndWrite, Strength, urgency};
+use rules::race::{Leniency, ReadAndWrite, Strength, Unexcused, urgency};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use vgpu::observer::{Access, Memory, Threads};
@@ -194,11 +194,17 @@ impl Conflicts {
             let (geometry, arguments, kernel) = (&launch.geometry, &launch.argument_bytes(), launch.function(Site(0)));
             let shape =
                 ptx_analysis::idioms::Launch { module, kernel, arguments, grid: geometry.grid, block: geometry.block };
+            let mut latest_warp = Default::default();
             for pair in [&conflict].into_iter().chain(pairs) {
-                leniency = code.excuse_of_thread(&shape, &race(launch, pair, LaterAccess::of(access)));
-                if leniency.is_none() {
-                    self.used.insert(sites);
-                    return Some(Conflict { lanes: conflict.lanes, ..*pair });
+                match code.excuse_of_thread(&shape, &race(launch, pair, LaterAccess::of(access)), &mut latest_warp) {
+                    Ok(excuse) => leniency = Some(excuse),
+                    Err(why) => {
+                        if why == Unexcused::SearchTooLong {
+                            self.note_limit(Limit::ExcuseSearch);
+                        }
+                        self.used.insert(sites);
+                        return Some(Conflict { lanes: conflict.lanes, ..*pair });
+                    }
                 }
             }
         }

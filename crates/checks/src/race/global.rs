@@ -61,7 +61,8 @@ impl Run {
         }
     }
 
-    /// Calls `visit` with the parts into which a write falls, until it gives false. `first` is the lane of its first element.
+    /// Calls `visit` with the parts into which a write falls, until it gives false. `first` is the lane of its first
+    /// element.
     #[inline(always)]
     fn for_each_part(self, first: usize, unchanged: &Unchanged, mut visit: impl FnMut(Run) -> bool) -> bool {
         if !self.class.writes || unchanged.is_empty() {

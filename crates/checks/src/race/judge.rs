@@ -107,7 +107,11 @@ impl Judge<'_> {
                     ControlFlow::Break(())
                 }
             });
-            if list.has_dropped_unordered(order) && !self.conflicts.has_lane(lane) {
+            let is_listed = self.conflicts.limits.contains(&Limit::DroppedReads);
+            if !is_listed
+                && !self.conflicts.has_lane(lane)
+                && spill.has_dropped_unordered(class, cell, order, later.thread())
+            {
                 self.conflicts.note_limit(Limit::DroppedReads);
             }
         }

@@ -7,7 +7,8 @@
 use super::clock::VectorClock;
 use super::order::BlockOrder;
 use super::stamp::{Class, Stamp};
-use rules::limits::kernels::MAX_SPILLED_ACCESSES;
+use rules::limits::kernels::{MAX_DROPPED_WARPS, MAX_SPILLED_ACCESSES};
+use rustc_hash::FxHashMap;
 use std::ops::ControlFlow;
 use vgpu::{Bits, WARP};
 
@@ -22,18 +23,48 @@ struct WarpAccess {
     lanes: u32,
 }
 
-/// A summary of the accesses that found no room.
-#[derive(Clone, Copy)]
+/// A summary of the accesses of one class that found no room, anywhere in the page. It cannot name a race, but it can
+/// show that there is none.
+#[derive(Default)]
 struct Dropped {
-    /// `None` if they came from several.
-    block: Option<u32>,
-    latest_time: u32,
+    /// For each block and warp: the latest time, and all lanes.
+    warps: FxHashMap<(u32, usize), WarpAccess>,
+    is_incomplete: bool,
+    /// As [`List::precedes`].
+    precedes: Option<(u32, VectorClock)>,
+}
+
+impl Dropped {
+    fn add(&mut self, access: WarpAccess) {
+        self.precedes = None;
+        self.is_incomplete |= self.warps.len() >= MAX_DROPPED_WARPS;
+        if !self.is_incomplete {
+            let known = self.warps.entry((access.first.block, access.first.warp())).or_insert(access);
+            known.lanes |= access.lanes;
+            if access.first.time() > known.first.time() {
+                known.first = access.first;
+            }
+        }
+    }
+
+    fn all_precede(&mut self, order: &BlockOrder, thread: u32) -> bool {
+        let empty = VectorClock::default();
+        let own = order.own_clock(thread).unwrap_or(&empty);
+        if self.precedes.as_ref().is_some_and(|(block, clock)| *block == order.number && clock.is_same(own)) {
+            return true;
+        }
+        if self.is_incomplete || self.warps.values().any(|it| order.unknown_lanes(it.first, it.lanes, own) != 0) {
+            return false;
+        }
+        self.precedes = Some((order.number, own.clone()));
+        true
+    }
 }
 
 #[derive(Clone, Default)]
 pub(super) struct List {
     accesses: Vec<WarpAccess>,
-    dropped: Option<Dropped>,
+    has_dropped: bool,
     /// All of `accesses` precede each thread of this block that has acquired this clock. It spares a walk through the
     /// list for each of many readers of a sum that many atomics have made.
     precedes: Option<(u32, VectorClock)>,
@@ -65,11 +96,6 @@ impl List {
         }
     }
 
-    /// Whether some access was dropped that is not known to precede what the block does now.
-    pub fn has_dropped_unordered(&self, order: &BlockOrder) -> bool {
-        self.dropped.is_some_and(|dropped| dropped.block != Some(order.number) || dropped.latest_time >= order.floor)
-    }
-
     /// Keeps only the latest of the accesses that the same threads made at one instruction.
     fn compact(&mut self) {
         let identity = |it: &WarpAccess| (it.first.block, it.first.thread(), it.first.site(), it.lanes);
@@ -79,7 +105,7 @@ impl List {
 
     /// Returns how many entries it had.
     fn clear(&mut self) -> usize {
-        (self.dropped, self.precedes) = (None, None);
+        (self.has_dropped, self.precedes) = (false, None);
         self.accesses.drain(..).len()
     }
 }
@@ -88,6 +114,7 @@ impl List {
 pub(super) struct Spill {
     /// By class and by cell. A class has no lists until it needs one.
     lists: [Vec<List>; Class::COUNT],
+    dropped: [Dropped; Class::COUNT],
     /// The entries of all lists.
     len: usize,
 }
@@ -105,12 +132,16 @@ impl Spill {
             && last.first == first
         {
             last.lanes |= lane;
-        } else if self.len >= MAX_SPILLED_ACCESSES {
-            let dropped = list.dropped.get_or_insert(Dropped { block: Some(stamp.block), latest_time: 0 });
-            dropped.latest_time = dropped.latest_time.max(stamp.time());
-            if dropped.block != Some(stamp.block) {
-                dropped.block = None;
+        } else if self.len >= MAX_SPILLED_ACCESSES
+            && let Some(last) = list.accesses.last_mut()
+        {
+            // The later stays, since it is the likelier to be unordered. Logs can deliver an earlier one last.
+            let mut dropped = WarpAccess { first, lanes: lane };
+            if first.time() >= last.first.time() {
+                std::mem::swap(last, &mut dropped);
             }
+            list.has_dropped = true;
+            self.dropped[class.index()].add(dropped);
         } else {
             let len = list.accesses.len();
             if len >= LONG_LIST && len == list.accesses.capacity() {
@@ -128,6 +159,11 @@ impl Spill {
         &mut self.lists[class.index()][cell]
     }
 
+    /// Whether an access to the cell was dropped that is not known to precede what `thread` does now.
+    pub fn has_dropped_unordered(&mut self, class: Class, cell: usize, order: &BlockOrder, thread: u32) -> bool {
+        self.lists[class.index()][cell].has_dropped && !self.dropped[class.index()].all_precede(order, thread)
+    }
+
     /// `classes` has a bit for each class that has lists.
     pub fn clear_cell(&mut self, classes: u32, cell: usize) {
         for class in Bits(classes) {
@@ -139,6 +175,7 @@ impl Spill {
         for list in self.lists.iter_mut().flatten() {
             self.len -= list.clear();
         }
+        self.dropped = Default::default();
         debug_assert_eq!(self.len, 0);
     }
 

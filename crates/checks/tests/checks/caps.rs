@@ -87,7 +87,7 @@ fn a_write_after_a_broadcast_read_and_any_barrier_is_clean() {
 }
 
 #[test]
-fn reads_that_find_no_room_are_a_gap_unless_a_barrier_orders_them() {
+fn reads_that_find_no_room_are_a_gap_unless_they_are_all_ordered() {
     // Each of 32 warps reads the first 2,560 bytes of `tile`, which lie in one page.
     const { assert!(30 * 2560 > MAX_SPILLED_ACCESSES) };
     let sweep = only(
@@ -97,17 +97,20 @@ fn reads_that_find_no_room_are_a_gap_unless_a_barrier_orders_them() {
             "mov.u32 %r2, tile; next: ld.shared.u8 %r0, [%r2]; {USE} add.u32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, %r5; @%p0 bra next;"
         ),
     );
-    let wait = only("%t", 0, &wait_for(1024));
-    let gaps = |barrier: &str| {
+    // The reads of the warp that does not arrive race with the write.
+    let check = |absent_warp: u32| {
+        let wait = only("%t", 0, &wait_for(if absent_warp < 32 { 1024 - 32 } else { 1024 }));
         let write = only("%t", 0, "st.shared.u8 [tile+2500], 1;");
+        let arrive = format!("shr.u32 %r4, %t, 5; setp.ne.u32 %p0, %r4, {absent_warp}; @%p0 {ARRIVE}");
         let (outcome, _) = Run::new(1, 1024).check(&format!(
-            "and.b32 %r3, %t, 31; mov.u32 %r5, tile; add.u32 %r5, %r5, 2560; {sweep} {ARRIVE} {barrier} {write}"
+            "and.b32 %r3, %t, 31; mov.u32 %r5, tile; add.u32 %r5, %r5, 2560; {sweep} {arrive} {wait} {write}"
         ));
-        assert!(races(&outcome).is_empty());
-        limits(&outcome)
+        (races(&outcome).len(), limits(&outcome))
     };
-    assert_eq!(gaps(&wait), [Limit::DroppedReads]);
-    assert_eq!(gaps(&format!("{wait} bar.sync 0;")), []);
+    assert_eq!(check(32), (0, vec![]));
+    let outcomes = [1, 26, 28].map(check);
+    let (found, listed) = ((1, vec![]), (0, vec![Limit::DroppedReads]));
+    assert!(outcomes.iter().all(|it| *it == found || *it == listed) && outcomes.contains(&listed), "{outcomes:?}");
 }
 
 /// Reads 2,000 flags, none of which is the first word. That fills any summary of them.

@@ -210,15 +210,19 @@ impl StreamRaces {
     }
 
     /// A free that waits for no work races with any access that the host has not waited for either.
-    pub fn freed_by_host(&self, reporter: &Reporter, call: &Call, object: &MemoryObject) {
+    /// `offsets` are the part of the object that goes.
+    pub fn freed_by_host(&self, reporter: &Reporter, call: &Call, object: &MemoryObject, offsets: Range<u64>) {
         let pending = self.pending(object.address, &self.host);
         let mut accesses = pending.filter(|old| match old.operation.actor {
             // A copy or a fill in its synchronous form is taken at its word.
             Actor::Allocation(_) | Actor::SynchronousCall(_) | Actor::Upload(_) => false,
             Actor::Kernel(_) | Actor::Call(_) | Actor::Free(_) => true,
         });
-        if let Some((old, offset)) = accesses.find_map(|old| Some((old, old.access.bytes.first_in(old.hull.clone())?)))
-        {
+        let first_freed = |old: &Record| {
+            let both = old.hull.start.max(offsets.start)..old.hull.end.min(offsets.end);
+            if both.is_empty() { None } else { old.access.bytes.first_in(both) }
+        };
+        if let Some((old, offset)) = accesses.find_map(|old| Some((old, first_freed(old)?))) {
             let actor = StreamActor::Free(call.name.into());
             let free = StreamAccess { kind: AccessKind::Write, actor, stream: None, stack: call.stack() };
             report_race(

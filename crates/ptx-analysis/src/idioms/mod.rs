@@ -13,7 +13,7 @@ mod numbering;
 mod reader;
 mod second_look;
 
-pub use reader::{Launch, Outcome, is_read_discarded, is_read_unprepared};
+pub use reader::{LatestWarp, Launch, Outcome, is_read_discarded, is_read_unprepared};
 pub use second_look::{SecondLook, second_look};
 
 use numbering::{Arguments, ValueNumbers};

@@ -1,7 +1,7 @@
 //! Proves facts about the reading thread of a race, by executing it abstractly from the kernel's entry.
 //!
 //! Its position and the arguments are known, and what it loads from shared and global memory is unknown. A branch on an
-//! unknown value is followed both ways. A proof that takes too long is undecided.
+//! unknown value is followed both ways. A proof that takes too long is given up.
 
 use super::arithmetic::{Value, evaluate, number};
 use findings::{AccessKind, Dim3, MemorySpace, ObjectKind, Race, RacingAccess, ThreadId};
@@ -44,28 +44,43 @@ enum Claim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Proved,
-    /// The thread runs for too long, or does something that is not followed.
+    /// The thread does something that is not followed.
     Undecided,
+    /// The thread runs for too long, or can go too many ways.
+    Exhausted,
     Refuted,
 }
 
+/// What the lanes of the latest warp do with a value that is shuffled to them. It is the same for each of its readers.
+#[derive(Default)]
+pub struct LatestWarp(Option<((Dim3, u32, u32), Outcome)>);
+
 /// Whether the race is with a read whose value is never used, as that of a thread which clamps an index and then skips
-/// its store.
-pub fn is_read_discarded(launch: &Launch<'_>, race: &Race) -> Outcome {
+/// its store. `latest` must serve only one launch.
+pub fn is_read_discarded(launch: &Launch<'_>, race: &Race, latest: &mut LatestWarp) -> Outcome {
     let Some(reader) = reader_of(race) else { return Outcome::Refuted };
-    let (mut outcome, has_shuffled) = prove(launch, race, reader.thread, Claim::Discarded);
-    if has_shuffled {
-        let [x, y, z] = launch.block;
-        let [own_x, own_y, own_z] = reader.thread.thread;
-        let first = (own_x + x * (own_y + y * own_z)) / 32 * 32;
-        for lane in first..(first + 32).min(x * y * z) {
-            if outcome != Outcome::Refuted {
-                let thread = ThreadId { thread: [lane % x, lane / x % y, lane / x / y], ..reader.thread };
-                outcome = outcome.max(prove(launch, race, thread, Claim::DiscardedAfterShuffle).0);
-            }
+    let (own, has_shuffled) = prove(launch, race, reader.thread, Claim::Discarded);
+    if !has_shuffled || own == Outcome::Refuted {
+        return own;
+    }
+    let [x, y, z] = launch.block;
+    let [own_x, own_y, own_z] = reader.thread.thread;
+    let first = (own_x + x * (own_y + y * own_z)) / 32 * 32;
+    let key = (reader.thread.block, first, reader.place.ptx_line);
+    if let Some((known, outcome)) = latest.0
+        && known == key
+    {
+        return own.max(outcome);
+    }
+    let mut outcome = Outcome::Proved;
+    for lane in first..(first + 32).min(x * y * z) {
+        if outcome != Outcome::Refuted {
+            let thread = ThreadId { thread: [lane % x, lane / x % y, lane / x / y], ..reader.thread };
+            outcome = outcome.max(prove(launch, race, thread, Claim::DiscardedAfterShuffle).0);
         }
     }
-    outcome
+    latest.0 = Some((key, outcome));
+    own.max(outcome)
 }
 
 /// Whether the race is with a read whose thread provably has neither stored to the byte nor met a thread that has. Such
@@ -93,10 +108,13 @@ fn prove(launch: &Launch<'_>, race: &Race, thread: ThreadId, claim: Claim) -> (O
         has_read: false,
         has_passed_read: false,
         has_shuffled: false,
-        has_given_up: false,
+        failure: Outcome::Refuted,
         forks: 0,
     };
-    if let Some(object) = &race.object {
+    if claim == Claim::DiscardedAfterShuffle {
+        // If the lane reads the byte itself, that is a race of its own.
+        proof.bytes = 0..0;
+    } else if let Some(object) = &race.object {
         let name = object.name.as_deref().unwrap_or_default();
         let start = match object.kind {
             ObjectKind::DynamicShared => proof.variable_address("", Space::Shared),
@@ -110,8 +128,8 @@ fn prove(launch: &Launch<'_>, race: &Race, thread: ThreadId, claim: Claim) -> (O
     }
     let outcome = match proof.run() {
         Some(()) if proof.has_read || claim == Claim::DiscardedAfterShuffle => Outcome::Proved,
-        None if !proof.has_given_up => Outcome::Refuted,
-        _ => Outcome::Undecided,
+        Some(()) => Outcome::Undecided,
+        None => proof.failure,
     };
     (outcome, proof.has_shuffled)
 }
@@ -179,7 +197,8 @@ struct Proof<'a> {
     /// Whether it has come to the line of the read, with any address and any guard.
     has_passed_read: bool,
     has_shuffled: bool,
-    has_given_up: bool,
+    /// What it means if the proof fails.
+    failure: Outcome,
     forks: u32,
 }
 
@@ -208,11 +227,11 @@ impl<'a> Proof<'a> {
                 Some(_) => {}
             }
         }
-        self.give_up()
+        self.give_up(Outcome::Exhausted)
     }
 
-    fn give_up(&mut self) -> Option<()> {
-        self.has_given_up = true;
+    fn give_up(&mut self, outcome: Outcome) -> Option<()> {
+        self.failure = outcome;
         None
     }
 
@@ -236,7 +255,10 @@ impl<'a> Proof<'a> {
             Value::Known(_) => {}
             _ if instruction.effects().is_pure => return self.compute(path, instruction, guard),
             Value::Tainted => return None,
-            Value::Unknown if self.forks == MAX_FORKS => return self.give_up(),
+            // Before the read, that many branches are a loop that polls, which no larger budget would get through.
+            Value::Unknown if self.forks == MAX_FORKS => {
+                return self.give_up(if self.has_read { Outcome::Exhausted } else { Outcome::Undecided });
+            }
             // The path that is left behind skips the instruction.
             Value::Unknown => {
                 self.forks += 1;
@@ -258,7 +280,7 @@ impl<'a> Proof<'a> {
             Opcode::Ret => Self::leave(paths),
             Opcode::Exit | Opcode::Trap => drop(paths.pop()),
             // A copy moves the value past the registers, and the others change where the thread goes or keeps things.
-            Opcode::Cp | Opcode::Ldu | Opcode::Brx | Opcode::Alloca => return self.give_up(),
+            Opcode::Cp | Opcode::Ldu | Opcode::Brx | Opcode::Alloca => return self.give_up(Outcome::Undecided),
             _ => {
                 let mut is_used = false;
                 for operand in &instruction.operands {

@@ -6,7 +6,7 @@
 use super::debug::DebugStrings;
 use super::lexer::Lexer;
 use super::{Global, ParseError, Parser, Result};
-use crate::{FileId, Function, FunctionId, Module, Operand, Symbol};
+use crate::{FileId, Function, FunctionId, Module, Opcode, Operand, Symbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::{Arc, OnceLock};
 
@@ -70,9 +70,18 @@ impl Module {
         deferred.parsed.get_or_init(parse).as_deref().map_err(Clone::clone)
     }
 
-    /// Every function with its body, which parses those that were deferred.
+    /// Every function with its body, which parses those that were deferred. One that cannot be read never runs, and is
+    /// left out.
+    pub fn readable_functions(&self) -> impl Iterator<Item = &Function> {
+        (0..self.functions.len() as u32).filter_map(|index| self.parsed_function(FunctionId(index)).ok())
+    }
+
+    /// The functions that have been parsed so far.
     pub fn parsed_functions(&self) -> impl Iterator<Item = &Function> {
-        (0..self.functions.len() as u32).map(|index| &self[FunctionId(index)])
+        self.functions.iter().filter_map(|head| match &head.deferred {
+            None => Some(head),
+            Some(deferred) => deferred.parsed.get()?.as_deref().ok(),
+        })
     }
 
     /// Parses a kernel and all that it can call, so that indexing those cannot fail.
@@ -81,7 +90,7 @@ impl Module {
     /// anything but a branch two more.
     pub fn parse_kernel(&self, kernel: FunctionId, max_steps: usize) -> std::result::Result<(), KernelError> {
         let (mut pending, mut seen) = (vec![Symbol::Function(kernel)], FxHashSet::default());
-        let (mut steps, mut calls_indirectly) = (0, false);
+        let (mut steps, mut uses_pointers) = (0, false);
         while let Some(symbol) = pending.pop() {
             match symbol {
                 Symbol::Variable(id) if seen.insert(symbol) => {
@@ -93,20 +102,24 @@ impl Module {
                         return Err(KernelError::TooManySteps);
                     }
                     for instruction in self.parsed_function(id).map_err(KernelError::Syntax)?.instructions() {
-                        calls_indirectly |= instruction.call().is_some_and(|call| {
+                        uses_pointers |= instruction.call().is_some_and(|call| {
                             !matches!(call.callee, Operand::Symbol { symbol: Symbol::Function(_), .. })
                         });
                         for operand in &instruction.operands {
-                            operand.for_each_symbol(&mut |symbol| pending.push(symbol));
+                            operand.for_each_symbol(&mut |symbol| {
+                                uses_pointers |=
+                                    matches!(symbol, Symbol::Function(_)) && instruction.opcode != Opcode::Call;
+                                pending.push(symbol);
+                            });
                         }
                     }
                 }
                 _ => {}
             }
         }
-        // Any function may have taken the address that is called.
-        if calls_indirectly {
-            for index in 0..self.functions.len() as u32 {
+        // A pointer may lead to any device function.
+        if uses_pointers {
+            for (index, _) in (0..).zip(&self.functions).filter(|(_, function)| !function.is_kernel) {
                 self.parsed_function(FunctionId(index)).map_err(KernelError::Syntax)?;
             }
         }

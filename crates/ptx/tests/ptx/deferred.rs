@@ -18,7 +18,7 @@ fn assert_same_as_whole_parse(texts: &[&str]) {
     let outline = link(texts.iter().map(|text| outline_of(text)).collect()).unwrap();
     assert!(outline.functions.iter().any(|function| function.deferred.is_some()));
     assert_eq!((&outline.variables, outline.functions.len()), (&whole.variables, whole.functions.len()));
-    for (deferred, expected) in outline.parsed_functions().zip(&whole.functions) {
+    for (deferred, expected) in outline.readable_functions().zip(&whole.functions) {
         // The two number their files differently.
         let mut deferred = deferred.clone();
         for location in &mut deferred.locations {

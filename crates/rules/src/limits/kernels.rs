@@ -3,6 +3,8 @@
 /// `DroppedReads`: beyond the two accesses that each byte's shadow holds, so many accesses of warps are kept for each
 /// 4 KiB of memory.
 pub const MAX_SPILLED_ACCESSES: usize = 1 << 16;
+/// `DroppedReads`: of the rest, the latest time is kept for so many warps.
+pub const MAX_DROPPED_WARPS: usize = 1 << 20;
 /// `PrintedOutput`: what one launch may print.
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 /// `PrintedOutput`: what one conversion of a `printf` may print. It keeps a wild `%*d` from exhausting memory.

@@ -186,12 +186,12 @@ fn addressed_functions(module: &ptx::Module) -> impl Iterator<Item = FunctionId>
     let mut symbols: Vec<Symbol> =
         initializers.flat_map(|initializer| &initializer.relocations).map(|relocation| relocation.target).collect();
     let instructions =
-        module.parsed_functions().flat_map(ptx::Function::instructions).filter(|it| it.opcode != Opcode::Call);
+        module.readable_functions().flat_map(ptx::Function::instructions).filter(|it| it.opcode != Opcode::Call);
     for operand in instructions.flat_map(|it| &it.operands) {
         operand.for_each_symbol(&mut |symbol| symbols.push(symbol));
     }
     symbols.into_iter().filter_map(|symbol| match symbol {
-        Symbol::Function(id) if module[id].body.is_some() && !module[id].is_kernel => Some(id),
+        Symbol::Function(id) if !module.functions[id.index()].is_kernel && module[id].body.is_some() => Some(id),
         _ => None,
     })
 }

@@ -79,6 +79,21 @@ impl Bytes {
         Some(Bytes { start, len, owner: Owner::Mapping })
     }
 
+    /// # Safety
+    /// These bytes must live as long as `keep` does.
+    pub unsafe fn window(&self, range: Range<usize>, keep: Box<dyn Send + Sync>) -> Bytes {
+        let start = NonNull::new(self.at(range.start, range.len())).expect("the bytes are not at address 0");
+        Bytes { start, len: range.len(), owner: Owner::Foreign { _keep: keep } }
+    }
+
+    /// Zeroes whole pages of a mapping, which then take no memory.
+    pub fn discard(&self, offset: usize, len: usize) {
+        assert!(matches!(self.owner, Owner::Mapping), "only a mapping has pages of its own");
+        // SAFETY: `at` checked the range, which lies in our own private mapping and is never borrowed.
+        let status = unsafe { libc::madvise(self.at(offset, len).cast(), len, libc::MADV_DONTNEED) };
+        assert_eq!(status, 0, "the range starts on a page");
+    }
+
     pub fn empty() -> Bytes {
         Bytes { start: NonNull::<u64>::dangling().cast(), len: 0, owner: Owner::Foreign { _keep: Box::new(()) } }
     }

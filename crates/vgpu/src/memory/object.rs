@@ -3,11 +3,13 @@
 use super::{Bytes, Storage};
 use findings::{HostStack, MemoryObject, ObjectKind};
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub struct Object {
     description: MemoryObject,
     freed: AtomicBool,
+    has_siblings: AtomicBool,
     pub(crate) storage: Storage,
 }
 
@@ -15,7 +17,7 @@ impl Object {
     /// Lazily backed, with undefined contents. `None` if the host has no room.
     pub fn device(description: MemoryObject) -> Option<Object> {
         let storage = Storage::undefined(usize::try_from(description.size).ok()?)?;
-        Some(Object { description, freed: false.into(), storage })
+        Some(Object { description, freed: false.into(), has_siblings: false.into(), storage })
     }
 
     /// Memory that the host sees too. It always counts as defined, since the host's writes are not observed.
@@ -27,14 +29,57 @@ impl Object {
         let start = NonNull::new(bytes).expect("host memory is not null");
         // SAFETY: the caller vouches for the range.
         let data = unsafe { Bytes::foreign(start, description.size as usize, keep) };
-        Object { description, freed: false.into(), storage: Storage::always_defined(data) }
+        Object { description, freed: false.into(), has_siblings: false.into(), storage: Storage::always_defined(data) }
+    }
+
+    /// The part of `whole` that lies at the description's addresses. It shares its bytes.
+    ///
+    /// An object may keep to itself that its first bytes are defined. So one that was there before must either have
+    /// been told to [`Self::write_back`], or be the `predecessor`, which starts at the same address.
+    pub fn window(description: MemoryObject, whole: &Arc<Object>, predecessor: Option<&Object>) -> Object {
+        let start = (description.address - whole.address()) as usize;
+        let part = |bytes: &Bytes| {
+            // SAFETY: the bytes belong to `whole`, which never replaces them.
+            unsafe { bytes.window(start..start + description.size as usize, Box::new(whole.clone())) }
+        };
+        let defined_prefix = predecessor.map_or(0, |object| object.storage.defined_prefix());
+        debug_assert!(defined_prefix as u64 <= description.size);
+        let storage = Storage::new(part(&whole.storage.data), part(&whole.storage.shadow), defined_prefix);
+        Object { description, freed: false.into(), has_siblings: false.into(), storage }
+    }
+
+    /// Lets other windows see which bytes are defined, from `offset` on.
+    pub fn write_back(&self, offset: u64) {
+        self.storage.rely_on_shadow_from(offset as usize);
+    }
+
+    /// Makes whole pages undefined again, and gives their memory back to the system.
+    pub fn discard(&self, offset: u64, len: u64) {
+        self.write_back(offset);
+        for bytes in [&self.storage.data, &self.storage.shadow] {
+            bytes.discard(offset as usize, len as usize);
+        }
+    }
+
+    /// Whether a pointer into it may rightly lead into other objects, as between the mappings of one reservation.
+    pub fn has_siblings(&self) -> bool {
+        self.has_siblings.load(Ordering::Relaxed)
+    }
+
+    pub fn set_has_siblings(&self, has_siblings: bool) {
+        self.has_siblings.store(has_siblings, Ordering::Relaxed);
     }
 
     /// Marks the object as freed, and returns what is remembered of it.
     pub(super) fn bury(&self, freed: Option<HostStack>) -> Object {
         self.freed.store(true, Ordering::Release);
         let description = MemoryObject { freed, ..self.description.clone() };
-        Object { description, freed: true.into(), storage: Storage::always_defined(Bytes::empty()) }
+        Object {
+            description,
+            freed: true.into(),
+            has_siblings: self.has_siblings().into(),
+            storage: Storage::always_defined(Bytes::empty()),
+        }
     }
 
     pub(super) fn revive(&self) {

@@ -154,6 +154,11 @@ impl AddressSpace {
         }
     }
 
+    /// Takes an object out to make room for another with the same bytes. A launch that has it goes on using it.
+    pub fn withdraw(&self, address: u64) -> Option<Arc<Object>> {
+        self.state.write().objects.remove(&address)
+    }
+
     /// The object or tombstone that holds `address`.
     pub fn find(&self, address: u64) -> Option<Arc<Object>> {
         let state = self.state.read();

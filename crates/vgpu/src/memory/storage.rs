@@ -24,7 +24,7 @@ impl Storage {
         Storage::new(data, Bytes::empty(), usize::MAX)
     }
 
-    fn new(data: Bytes, shadow: Bytes, defined_prefix: usize) -> Storage {
+    pub fn new(data: Bytes, shadow: Bytes, defined_prefix: usize) -> Storage {
         Storage { data, shadow, defined_prefix: defined_prefix.into(), moving_prefix: Mutex::new(()) }
     }
 

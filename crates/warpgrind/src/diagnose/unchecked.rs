@@ -95,6 +95,10 @@ fn describe_limit(limit: Limit) -> (&'static str, String) {
         Limit::DroppedReads => {
             ("dropped-reads", "so many threads used the same bytes that not all of their accesses could be kept")
         }
+        Limit::ExcuseSearch => (
+            "excuse-search",
+            "a racing reader ran too long to tell whether it ever uses the value; if not, that race is harmless",
+        ),
         Limit::UnmatchedFlag => (
             "unmatched-flag",
             "a plain access after an atomic was excused, though its thread may not have seen that atomic",

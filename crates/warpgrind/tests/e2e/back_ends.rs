@@ -26,7 +26,7 @@ const DIFFERENCES: &[Difference] = &[
         "An overrun lands in another live object or a caller's frame, and its pointer's origin is unknown.",
     ),
     missed("memory", &[], "A tensor or an array is used after its framework's pool has taken it back."),
-    missed("memory", &[], "A 3D or array copy leaves its object, by less than the driver itself refuses."),
+    missed("memory", &[], "A copy to or from an array is wrong in a way that the driver accepts."),
     missed("memory", &[], "A kernel frees a pointer that its `malloc` did not return."),
     missed("init", &["unset-field"], "One undefined word lies between defined ones in global memory."),
     missed("init", &[], "Only some bytes or bits of a word are undefined."),
@@ -160,6 +160,34 @@ fn on_the_rules_that_they_share() {
             }
         }
     }
+}
+
+#[test]
+fn on_a_reader_that_runs_too_long_to_be_excused() {
+    let program = build("programs/shared_rules.cu", &["-arch=sm_90"]);
+    for check in [Program::check, Program::check_on_gpu] {
+        let (long, short) = (check(&program, &[], &["long_reader"]), check(&program, &[], &["long_reader", "fixed"]));
+        assert_eq!((&*verdict(&long), &*long.report.unchecked[0].reason), ("error[global-race]", "excuse-search"));
+        assert_eq!((&*verdict(&short), short.report.unchecked.len()), ("warning[global-race]", 0));
+    }
+}
+
+#[test]
+fn dropped_accesses_that_are_ordered_are_no_gap() {
+    let program = build("programs/shared_rules.cu", &["-arch=sm_90"]);
+    for scenario in ["many_readers", "many_atomics"] {
+        program.check(&["--fail-on", "unchecked"], &[scenario]).assert_clean();
+    }
+}
+
+/// It stands for one in a newer PTX than warpgrind knows.
+#[test]
+fn on_a_kernel_beside_an_unreadable_one() {
+    let program = build_plain("programs/unreadable_kernel.cpp", &["-cudart=none", &driver_flag()]);
+    for kernel in ["direct", "indirect"] {
+        program.check(&["--fail-on", "unchecked"], &[kernel]).assert_clean();
+    }
+    program.check_on_gpu(&["--fail-on", "unchecked"], &["direct"]).assert_clean();
 }
 
 #[test]

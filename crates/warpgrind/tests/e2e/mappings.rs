@@ -1,4 +1,4 @@
-//! Memory from `cuMemMap` is accessible only to the devices that `cuMemSetAccess` has named.
+//! Memory from `cuMemMap`: who may use it, what it holds, and what its calls order.
 
 use crate::harness::*;
 
@@ -18,6 +18,7 @@ fn memory_without_access_cannot_be_used() {
         ("no-access", "invalid-pointer"),
         ("revoked", "invalid-pointer"),
         ("remapped", "invalid-pointer"),
+        ("grown-without-access", "invalid-pointer"),
         ("other-device", "invalid-pointer"),
         ("fill-without-access", "api-error"),
         ("copy-without-access", "api-error"),
@@ -26,5 +27,20 @@ fn memory_without_access_cannot_be_used() {
         assert_eq!((run.kinds(), run.code), (vec![kind], 86), "{scenario}: {}", run.stderr);
         assert_has(&run.stderr, &["cuMemSetAccess"]);
     }
-    assert_eq!(run("grown-without-access").kinds(), ["out-of-bounds"]);
+}
+
+#[test]
+fn mapping_waits_for_nothing() {
+    run("busy-apart").assert_clean();
+    run("busy-polling").assert_clean();
+    assert_eq!(run("busy-racing").kinds(), ["stream-race"]);
+    assert_eq!(run("busy-unmapped").kinds(), ["stream-race"]);
+}
+
+#[test]
+fn a_reservation_may_have_holes() {
+    run("sparse").assert_clean();
+    assert_eq!(run("sparse-hole").kinds(), ["out-of-bounds"]);
+    assert_eq!(run("sparse-stale").kinds(), ["use-after-free"]);
+    assert_eq!(run("sparse-fresh").kinds(), ["uninitialized-read"]);
 }

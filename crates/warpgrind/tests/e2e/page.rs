@@ -9,7 +9,8 @@ use std::process::Command;
 
 const MARKUP: &str = "\"'></td><img src=x><script>`<iframe>`";
 /// These hold words of ours that the reader of a report insists on.
-const FIXED_WORDS: [&str; 9] = ["kind", "severity", "status", "role", "route", "set", "access", "space", "device"];
+const FIXED_WORDS: &[&str] =
+    &["backend", "kind", "severity", "status", "role", "route", "set", "access", "space", "device"];
 
 fn built_by_chromium(page: &Path) -> String {
     let mut chromium = Command::new("timeout");

@@ -1,4 +1,5 @@
 // Programs on which two checkers with rules of their own would differ. Usage: shared_rules SCENARIO [fixed]
+#include <cooperative_groups.h>
 #include <cstdio>
 #include <cstring>
 
@@ -61,6 +62,41 @@ __global__ void store_in_every_warp(int *out, bool is_dynamic) {
 }
 static void redundant_stores() { store_in_every_warp<<<1, 128, 128>>>(a, fixed); }
 
+// The last threads read an element that is not theirs, work on it, and skip the store.
+__global__ void decay(float *values, int count, int rounds) {
+  float value = values[min(int(threadIdx.x), count - 1)];
+#pragma unroll 1
+  for (int round = 0; round < rounds; round++) value = value * 0.5f + 1;
+  if (threadIdx.x < count) values[threadIdx.x] = value;
+}
+static void long_reader() { cudaMemset(a, 0, BYTES), decay<<<1, 33>>>((float *)a, 32, fixed ? 100 : 20000); }
+
+// More accesses meet on one page than can be kept, and the grid's barrier orders them all.
+__global__ void read_then_update(int *table) {
+  int sum = 0;
+  for (int step = 0; step < 2; step++) {
+    for (int at = 0; at < N; at++) sum += table[at];
+    cooperative_groups::this_grid().sync();
+    if (threadIdx.x < N / gridDim.x) table[blockIdx.x * N / gridDim.x + threadIdx.x] += sum + 1;
+    cooperative_groups::this_grid().sync();
+  }
+}
+static void many_readers() {
+  void *arguments[] = {&a};
+  cudaMemset(a, 0, BYTES), cudaLaunchCooperativeKernel((void *)read_then_update, 64, N, arguments);
+}
+
+// Likewise with atomics, which the last block to finish reads.
+__global__ void count_then_read(int *bins, int *finished) {
+  __shared__ bool is_last;
+  atomicAdd(bins + (threadIdx.x + blockIdx.x) % N, 1);
+  __threadfence(), __syncthreads();
+  if (threadIdx.x == 0) is_last = atomicAdd(finished, 1) == gridDim.x - 1;
+  __syncthreads();
+  if (is_last) __threadfence(), bins[threadIdx.x] *= 2;
+}
+static void many_atomics() { cudaMemset(a, 0, BYTES), cudaMemset(b, 0, BYTES), count_then_read<<<512, N>>>(a, b); }
+
 static void pageable_upload() {
   static int numbers[N];
   cudaMemcpy(a, numbers, BYTES, cudaMemcpyHostToDevice);
@@ -103,7 +139,8 @@ int main(int argc, char **argv) {
 #define SCENARIO(name) if (!strcmp(argv[1], #name)) name();
   SCENARIO(pairs_of_many_sites) SCENARIO(cache_operators) SCENARIO(cluster_scope) SCENARIO(spare_threads)
   SCENARIO(spare_warps) SCENARIO(pageable_upload) SCENARIO(batch_overrun) SCENARIO(batch_dependent) SCENARIO(batch_race)
-  SCENARIO(redundant_stores) SCENARIO(two_devices) SCENARIO(sticky_note)
+  SCENARIO(redundant_stores) SCENARIO(long_reader) SCENARIO(many_readers) SCENARIO(many_atomics)
+  SCENARIO(two_devices) SCENARIO(sticky_note)
   cudaDeviceSynchronize(), cudaFree(a), cudaFree(b);
   puts(cudaGetLastError() == cudaSuccess ? "ok" : "wrong");
 }
