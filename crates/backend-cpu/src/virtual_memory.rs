@@ -173,7 +173,7 @@ impl Session<'_> {
             let offsets = address.saturating_sub(object.address())..end - object.address();
             self.runtime.races.lock().freed_by_host(self.runtime.reporter, self.call, object.description(), offsets);
         }
-        let gone: Vec<_> = self.state.virtual_memory.mappings.extract_if(address..end, |_, _| true).collect();
+        let gone = remove_range(&mut self.state.virtual_memory.mappings, address..end);
         self.update_runs(&bytes);
         for (start, Mapping { size, physical, .. }) in gone {
             let is_released = Arc::strong_count(&physical) == 1;
@@ -224,7 +224,7 @@ impl Session<'_> {
         let (space, VirtualMemory { mappings, runs, .. }) = (&self.runtime.memory, &mut self.state.virtual_memory);
         let new_runs = runs_in(mappings, reservation.clone());
         let mut predecessors = FxHashMap::default();
-        for (start, old) in runs.extract_if(reservation, |_, _| true) {
+        for (start, old) in remove_range(runs, reservation) {
             let end = new_runs.get(&start).map_or(start, |run| run.end);
             if end != old.end {
                 let object = space.withdraw(start).expect("each run has an object");
@@ -241,6 +241,11 @@ impl Session<'_> {
         }
         runs.extend(new_runs);
     }
+}
+
+fn remove_range<T>(map: &mut BTreeMap<u64, T>, keys: Range<u64>) -> Vec<(u64, T)> {
+    let keys: Vec<u64> = map.range(keys).map(|(&key, _)| key).collect();
+    keys.iter().filter_map(|key| map.remove_entry(key)).collect()
 }
 
 /// The runs that the mappings in a range form, by their starts.
