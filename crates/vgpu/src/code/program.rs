@@ -95,7 +95,7 @@ pub(crate) struct Roots {
     /// Offsets of 8-byte arguments.
     pub arguments: Vec<u32>,
     /// Indexes into the program's variables.
-    pub variables: Vec<u32>,
+    pub variables: rustc_hash::FxHashSet<u32>,
 }
 
 /// Shared variables in order of address, with gaps between them. The last is the dynamic one.

@@ -110,7 +110,8 @@ fn lives(draft: &Draft, order: &[u32]) -> Decoded<(Vec<Life>, Vec<Vec<u32>>)> {
         position += 2;
     }
     let predecessors = predecessors(&draft.blocks, order.iter().copied());
-    let (mut live_in, mut pairs) = (vec![Vec::new(); draft.blocks.len()], 0);
+    // The pairs are sorted into their blocks only at the end, so that too many of them are refused sooner.
+    let (mut pairs, mut last_live) = (Vec::new(), vec![u32::MAX; draft.blocks.len()]);
     let mut last_written = vec![u32::MAX; draft.blocks.len()];
     for (register, life) in (0..).zip(&mut lives) {
         if draft.lasting.contains(&register) {
@@ -122,12 +123,11 @@ fn lives(draft: &Draft, order: &[u32]) -> Decoded<(Vec<Life>, Vec<Vec<u32>>)> {
             last_written[block as usize] = register;
         }
         while let Some(block) = life.read_in.pop() {
-            if live_in[block as usize].last() == Some(&register) {
+            if std::mem::replace(&mut last_live[block as usize], register) == register {
                 continue;
             }
-            pairs += 1;
-            limits::LIVE_PAIRS.admit(pairs)?;
-            live_in[block as usize].push(register);
+            pairs.push((block, register));
+            limits::LIVE_PAIRS.admit(pairs.len())?;
             life.reach(spans[block as usize].0);
             for &earlier in &predecessors[block as usize] {
                 life.reach(spans[earlier as usize].1);
@@ -136,6 +136,10 @@ fn lives(draft: &Draft, order: &[u32]) -> Decoded<(Vec<Life>, Vec<Vec<u32>>)> {
                 }
             }
         }
+    }
+    let mut live_in = vec![Vec::new(); draft.blocks.len()];
+    for (block, register) in pairs {
+        live_in[block as usize].push(register);
     }
     Ok((lives, live_in))
 }

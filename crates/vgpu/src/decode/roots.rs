@@ -24,7 +24,7 @@ pub(super) fn find_roots(draft: &Draft, order: &[u32], counts: fn(&Kind) -> bool
     while let Some(pointer) = pointers.pop() {
         if pointer.slot & CONSTANT != 0 {
             if let Origin::Object(index @ 1..) = draft.constants[(pointer.slot ^ CONSTANT) as usize].tag().origin() {
-                roots.variables.push(index - 1);
+                roots.variables.insert(index - 1);
             }
             continue;
         }
