@@ -13,7 +13,6 @@ mod attach;
 mod buffers;
 mod environment;
 mod exec;
-mod frameworks;
 mod gpu;
 mod libraries;
 mod process;

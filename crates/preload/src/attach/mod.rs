@@ -56,7 +56,7 @@ extern "C" fn attach_to_new_objects() {
     let files: Vec<_> = objects.iter().filter_map(ElfFile::open).collect();
     for file in &files {
         crate::exec::attach(file, &reporter.settings);
-        crate::frameworks::notice(file, reporter.settings.backend);
+        crate::python::notice(file);
         let attached = match reporter.settings.backend {
             Backend::Cpu => attach_virtual_gpu(file),
             Backend::Gpu => crate::gpu::attach(file),

@@ -71,11 +71,13 @@ pub fn accepts_library_output(name: &'static str, address: u64, bytes: u64) -> b
 }
 
 /// A framework's pool has handed out an array.
+#[unsafe(export_name = "warpgrind_pool_allocated")]
 pub extern "C" fn pool_allocated(address: u64, size: u64) {
     backend().objects.pools_are_followed();
     backend().objects.pool_allocated(address..address + size);
 }
 
+#[unsafe(export_name = "warpgrind_pool_reclaimed")]
 pub extern "C" fn pool_reclaimed(address: u64, size: u64) {
     backend().objects.pool_reclaimed(address..address + size);
 }

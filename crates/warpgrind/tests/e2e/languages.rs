@@ -58,3 +58,12 @@ fn an_openacc_loop_runs_on_the_virtual_gpu_and_its_module_array_is_named() {
     let line = format!("openacc_table.f90:{}", bug_line(source));
     assert_has(&run.stderr, &["past the end of `radii`", &line, "threads (9..=32, 1, 1) of block (32, 1, 1)"]);
 }
+
+#[test]
+fn the_python_package_passes_its_own_tests() {
+    if python_package("torch").is_some() && installed("pytest") {
+        let mut pytest = Command::new("pytest");
+        let run = finish(pytest.args(["-q", "-p", "no:cacheprovider"]).current_dir(fixture("../../..")));
+        assert_eq!(run.code, 0, "{}", run.stdout);
+    }
+}

@@ -1,20 +1,21 @@
-"""Runs inside a checked Python process while a framework is being imported. Each function is tried until it works."""
+"""CuPy's memory pools."""
 
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
+from . import native
 
-def follow_cupy_pools(allocated: Callable[[int, int], None], reclaimed: Callable[[int, int], None]) -> bool:
-    """Tells the bounds of every array that a memory pool hands out."""
-    hooks: Any = sys.modules.get("cupy.cuda.memory_hook")
-    if hooks is None or getattr(hooks.__spec__, "_initializing", False):
-        return False
+
+def follow_pools(hooks: Any) -> None:
+    """Tells a real GPU's checks the bounds of every array that a memory pool hands out."""
+    if native.is_virtual():
+        return
+    allocated = native.function("pool_allocated", None, ctypes.c_uint64, ctypes.c_uint64)
+    reclaimed = native.function("pool_reclaimed", None, ctypes.c_uint64, ctypes.c_uint64)
 
     def after_malloc(_: object, *, size: int, mem_size: int, mem_ptr: int, **__: int) -> None:
         if mem_ptr:
@@ -47,14 +48,12 @@ def follow_cupy_pools(allocated: Callable[[int, int], None], reclaimed: Callable
         pending = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(enter_on_main_thread)
         hook.pending = pending
         ctypes.pythonapi.Py_AddPendingCall(pending, None)
-    return True
 
 
-def bypass_cupy_pools(*_: object) -> bool:
+def bypass_pools(cuda: Any) -> None:
     """Makes each array an allocation of its own, which costs little on the virtual GPU."""
-    cuda: Any = sys.modules.get("cupy.cuda")
-    if not hasattr(cuda, "set_allocator"):
-        return False
+    if not native.is_virtual():
+        return
     set_allocator = cuda.set_allocator
 
     def set_plain_allocator(allocator: Any = None) -> None:
@@ -68,32 +67,3 @@ def bypass_cupy_pools(*_: object) -> bool:
         set_allocator(allocate if default_pool and allocator == default_pool.malloc else allocator)
 
     cuda.set_allocator = set_plain_allocator
-    return True
-
-
-def give_numba_lines(*_: object) -> bool:
-    """Makes `lineinfo=True` the default, which leaves the PTX and its Python lines in the cubin."""
-    dispatcher: Any = sys.modules.get("numba.cuda.dispatcher")
-    if not hasattr(dispatcher, "CUDADispatcher"):
-        return False
-    compile_plainly = dispatcher.CUDADispatcher.compile
-
-    def compile_with_lines(self: Any, *arguments: Any, **options: Any) -> Any:
-        self.targetoptions["lineinfo"] = not self.targetoptions.get("debug")
-        return compile_plainly(self, *arguments, **options)
-
-    dispatcher.CUDADispatcher.compile = compile_with_lines
-    return True
-
-
-def give_extensions_lines(*_: object) -> bool:
-    """Makes the extensions that PyTorch builds in this process keep their PTX and their source lines."""
-    os.environ["NVCC_APPEND_FLAGS"] = os.environ.get("NVCC_APPEND_FLAGS", "") + " -lineinfo"
-    return True
-
-
-def attempt(adapter: Callable[..., bool], key: int, *addresses: int) -> None:
-    """The addresses are those of warpgrind's functions that take two words."""
-    allocated, reclaimed, done = map(ctypes.PYFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint64), addresses)
-    if adapter(allocated, reclaimed):
-        done(key, 0)

@@ -1,7 +1,7 @@
 //! The Python lines behind a CUDA call, read through CPython's C API if the process has it.
 
 use crate::{attach, process};
-use findings::{Event, HostStack, SCRIPT_FRAMES, Settings};
+use findings::{Event, HostStack, SCRIPT_FRAMES};
 use host::Call;
 use parking_lot::Mutex;
 use rules::calls::CallClass;
@@ -49,26 +49,6 @@ static ADDRESSES: LazyLock<Mutex<FxHashMap<(u32, Line), u64>>> = LazyLock::new(M
 
 thread_local! {
     static NOTED: ManuallyDrop<RefCell<Option<Vec<u64>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
-}
-
-/// Makes the libraries that compile kernels keep their PTX and line tables, in caches apart from the user's own.
-pub fn prepare_environment(settings: &Settings) {
-    let cache = settings.cache.as_ref().unwrap_or(&settings.channel);
-    let set = |name: &str, value: &std::ffi::OsStr| {
-        // SAFETY: this runs before the program's first constructor, so there is one thread.
-        unsafe { std::env::set_var(name, value) }
-    };
-    set("CUPY_CACHE_DIR", cache.join("cupy").as_os_str());
-    set("NUMBA_CACHE_DIR", cache.join("numba").as_os_str());
-    // These hold the results of autotuning too, which the timings of checked kernels must not get into.
-    set("TRITON_CACHE_DIR", cache.join("triton").as_os_str());
-    set("TORCHINDUCTOR_CACHE_DIR", cache.join("inductor").as_os_str());
-    set("TORCH_EXTENSIONS_DIR", cache.join("torch-extensions").as_os_str());
-    set("TRITON_DISABLE_LINE_INFO", "0".as_ref());
-    let flags = std::env::var("PYCUDA_DEFAULT_NVCC_FLAGS").unwrap_or_default();
-    if !flags.contains("-lineinfo") {
-        set("PYCUDA_DEFAULT_NVCC_FLAGS", format!("{flags} -lineinfo").trim().as_ref());
-    }
 }
 
 pub fn is_present() -> bool {
@@ -144,7 +124,7 @@ impl Interpreter {
     /// The user's own lines, innermost first; those of installed packages only if there are no others.
     fn addresses(&self, may_wait: bool) -> Vec<u64> {
         let is_installed = |line: &Line| line.file.starts_with("<frozen") || line.file.contains("/lib/python3");
-        let lines = self.lines(may_wait).into_iter().filter(|line| line.file != crate::frameworks::FILE_NAME);
+        let lines = self.lines(may_wait).into_iter().filter(|line| !line.file.starts_with(super::package::FOLDER));
         let (installed, own): (Vec<Line>, _) = lines.partition(is_installed);
         if own.is_empty() { installed } else { own }.into_iter().take(MAX_FRAMES).map(address_of).collect()
     }

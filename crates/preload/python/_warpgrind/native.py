@@ -1,0 +1,17 @@
+"""The functions that the preloaded library exports to this package."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+
+def function(name: str, result: Any, *parameters: Any, may_wait: bool = False) -> Any:
+    """`warpgrind_NAME`. Other Python threads run during the call only if it `may_wait`."""
+    prototype = ctypes.CFUNCTYPE if may_wait else ctypes.PYFUNCTYPE
+    return prototype(result, *parameters)((f"warpgrind_{name}", ctypes.pythonapi))
+
+
+def is_virtual() -> bool:
+    """Whether kernels run on the virtual GPU."""
+    return bool(function("is_virtual", ctypes.c_bool)())

@@ -1,0 +1,29 @@
+//! What is particular to a checked Python process.
+
+mod lines;
+mod package;
+
+pub use lines::{holds_lock, is_present, with_lines_noted, with_script_lines};
+pub use package::notice;
+
+use findings::Settings;
+
+/// Makes the libraries that compile kernels keep their PTX and line tables, in caches apart from the user's own.
+pub fn prepare_environment(settings: &Settings) {
+    let cache = settings.cache.as_ref().unwrap_or(&settings.channel);
+    let set = |name: &str, value: &std::ffi::OsStr| {
+        // SAFETY: this runs before the program's first constructor, so there is one thread.
+        unsafe { std::env::set_var(name, value) }
+    };
+    set("CUPY_CACHE_DIR", cache.join("cupy").as_os_str());
+    set("NUMBA_CACHE_DIR", cache.join("numba").as_os_str());
+    // These hold the results of autotuning too, which the timings of checked kernels must not get into.
+    set("TRITON_CACHE_DIR", cache.join("triton").as_os_str());
+    set("TORCHINDUCTOR_CACHE_DIR", cache.join("inductor").as_os_str());
+    set("TORCH_EXTENSIONS_DIR", cache.join("torch-extensions").as_os_str());
+    set("TRITON_DISABLE_LINE_INFO", "0".as_ref());
+    let flags = std::env::var("PYCUDA_DEFAULT_NVCC_FLAGS").unwrap_or_default();
+    if !flags.contains("-lineinfo") {
+        set("PYCUDA_DEFAULT_NVCC_FLAGS", format!("{flags} -lineinfo").trim().as_ref());
+    }
+}
