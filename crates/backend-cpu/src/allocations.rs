@@ -23,7 +23,7 @@ pub(super) struct Allocation {
 }
 
 pub(super) fn describe(kind: ObjectKind, address: u64, size: u64, stack: findings::HostStack) -> MemoryObject {
-    MemoryObject { kind, name: None, address, size, argument: None, allocated: Some(stack), freed: None }
+    MemoryObject { allocated: Some(stack), ..MemoryObject::new(kind, address, size) }
 }
 
 impl Allocation {

@@ -253,7 +253,13 @@ impl Session<'_> {
             // The host's pointer is set only once, so the address must stay the same.
             let address = managed.get(name).map_or_else(|| memory.reserve(size), |old| Some(old.address()))?;
             let (kind, argument, allocated, freed) = (ObjectKind::Managed, None, None, None);
-            let description = MemoryObject { kind, name: Some(name.into()), address, size, argument, allocated, freed };
+            let description = MemoryObject {
+                name: Some(name.into()),
+                argument,
+                allocated,
+                freed,
+                ..MemoryObject::new(kind, address, size)
+            };
             let object =
                 memory.insert(super::host_memory::mapped_object(&platform::Mapping::new(address, size)?, description));
             managed.insert(name.into(), object.clone());

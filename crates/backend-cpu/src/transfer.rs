@@ -40,8 +40,7 @@ impl Runtime {
             }
             Fit::Exceeds { room: size } => {
                 let kind = ObjectKind::HostHeap;
-                let object =
-                    MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+                let object = MemoryObject::new(kind, address, size);
                 let bytes = 0..span.try_into().unwrap_or(i64::MAX);
                 return Err(Code::INVALID_VALUE.because(HostProblem::OutOfBounds { access, object, bytes }));
             }

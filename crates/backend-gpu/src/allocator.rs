@@ -59,7 +59,7 @@ impl Allocator {
             && let Some(context) = self.contexts.current()
         {
             let (address, size, allocated) = (bytes.start, bytes.end - bytes.start, Some(call.stack()));
-            let description = MemoryObject { kind, name: None, address, size, argument: None, allocated, freed: None };
+            let description = MemoryObject { allocated, ..MemoryObject::new(kind, address, size) };
             let stored_at = (stored_at, self.history.lock().seen);
             let (is_poisoned, event) = if kind == ObjectKind::Device && self.reporter.settings.has(Check::Init) {
                 let poisoned =

@@ -139,15 +139,7 @@ pub(crate) mod tests {
     impl Memory for Ring {
         fn find(&self, address: u64, _: bool) -> Option<Found> {
             let (kind, start) = (ObjectKind::Device, address - address % STEP);
-            let object = MemoryObject {
-                kind,
-                name: None,
-                address: start,
-                size: SIZE,
-                argument: None,
-                allocated: None,
-                freed: None,
-            };
+            let object = MemoryObject::new(kind, start, SIZE);
             ((STEP..4 * STEP).contains(&start) && address - start < SIZE).then_some(Found {
                 object,
                 variable: None,

@@ -38,6 +38,36 @@ pub struct MemoryObject {
     pub argument: Option<u32>,
     pub allocated: Option<HostStack>,
     pub freed: Option<HostStack>,
+    /// What the program holds in it, if its framework has said so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<Box<ArrayType>>,
+}
+
+impl MemoryObject {
+    /// An object with no name and no history.
+    pub fn new(kind: ObjectKind, address: u64, size: u64) -> MemoryObject {
+        MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None, array: None }
+    }
+}
+
+/// The element type and the shape of a tensor or an array.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArrayType {
+    /// As NumPy spells it, such as `float32`.
+    pub element: String,
+    pub element_size: u32,
+    pub shape: Vec<u64>,
+}
+
+/// An array that a script gave to a launch. It may be a view of part of an object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScriptArray {
+    pub name: String,
+    /// The name is that of the kernel's parameter. Otherwise it is the caller's variable.
+    pub is_parameter: bool,
+    /// Of the first element.
+    pub address: u64,
+    pub array: ArrayType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

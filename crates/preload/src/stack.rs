@@ -66,7 +66,7 @@ fn of_program(addresses: impl Iterator<Item = u64>) -> HostStack {
         addresses.drain(..addresses.iter().rposition(|address| OWN_CODE.contains(address)).unwrap_or(0));
     }
     addresses.retain(|address| !OWN_CODE.contains(address));
-    HostStack(addresses.into())
+    HostStack::new(addresses.into())
 }
 
 #[inline(never)]

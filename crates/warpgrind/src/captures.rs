@@ -66,7 +66,7 @@ pub fn complete(scene: Scene, channel: &Path, file: &Destination) -> Result<Stri
             frames.insert(address, SourceFrame { binary: None, offset: None, ..frame });
             address
         };
-        HostStack(known.map(number).collect())
+        HostStack::new(known.map(number).collect())
     };
     capture.stack = record(scene.launch_site(&capture.stack, &capture.shape.kernel));
     let mut recorded = std::collections::HashMap::new();

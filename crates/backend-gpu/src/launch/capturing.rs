@@ -18,7 +18,7 @@ struct DeviceMemory<'a> {
 }
 
 fn describe(kind: ObjectKind, name: Option<String>, address: u64, size: u64) -> MemoryObject {
-    MemoryObject { kind, name, address, size, argument: None, allocated: None, freed: None }
+    MemoryObject { name, ..MemoryObject::new(kind, address, size) }
 }
 
 fn refused(code: Code) -> String {

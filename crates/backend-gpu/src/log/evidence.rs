@@ -195,7 +195,7 @@ impl Evidence<'_> {
         let (is_judged_by_bounds, bytes) = (bounds.is_some(), bounds.map_or(0..0, |bounds| bounds.bytes));
         let from_bounds = |kind, name| {
             let (address, size) = (bytes.start, bytes.end.saturating_sub(bytes.start));
-            MemoryObject { kind, name, address, size, argument: None, allocated: None, freed: None }
+            MemoryObject { name, ..MemoryObject::new(kind, address, size) }
         };
         let (object, by_origin) = match (origin, pointer) {
             (Origin::Named { kind, name }, _) => return Some((from_bounds(*kind, name.clone()), true)),
@@ -300,8 +300,7 @@ mod tests {
 
     fn defects_with(stall: StallEvidence, sites: Vec<Site>, entries: &[Entry], keep_going: bool) -> Vec<DeviceDefect> {
         let (kind, address, size) = (ObjectKind::Device, START, 400);
-        let description =
-            MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+        let description = MemoryObject::new(kind, address, size);
         let object = Arc::new(Object::new(description));
         let evidence = Evidence {
             instrumented: &InstrumentedKernel { sites, ..InstrumentedKernel::default() },

@@ -246,15 +246,7 @@ impl Evidence<'_> {
     /// What an entry's address lies in, and at which offset.
     fn memory_at(&self, memory: Option<&Memory>, address: u64) -> (MemorySpace, Option<MemoryObject>, u64) {
         let object = |kind, name: Option<&String>, address, size| {
-            Some(MemoryObject {
-                kind,
-                name: name.cloned(),
-                address,
-                size,
-                argument: None,
-                allocated: None,
-                freed: None,
-            })
+            Some(MemoryObject { name: name.cloned(), ..MemoryObject::new(kind, address, size) })
         };
         let (space, object) = match (address.cmp(&IN_LOCAL_MEMORY), memory) {
             (std::cmp::Ordering::Equal, _) => {

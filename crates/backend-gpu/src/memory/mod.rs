@@ -100,8 +100,7 @@ impl ObjectTable {
     /// A framework's pool has given `bytes` to a tensor or an array.
     pub fn pool_allocated(&self, bytes: Range<u64>) {
         let (address, size, kind) = (bytes.start, bytes.end - bytes.start, ObjectKind::Device);
-        let description =
-            MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+        let description = MemoryObject::new(kind, address, size);
         self.all.write().pooled.insert(Arc::new(Object::new(description)));
     }
 

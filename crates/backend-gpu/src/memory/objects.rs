@@ -258,8 +258,7 @@ mod tests {
         let mut objects = Objects::default();
         for &(address, size, padding) in ranges {
             let kind = ObjectKind::Device;
-            let description =
-                MemoryObject { kind, name: None, address, size, argument: None, allocated: None, freed: None };
+            let description = MemoryObject::new(kind, address, size);
             objects.insert(Object { padding, ..Object::new(description) });
         }
         objects

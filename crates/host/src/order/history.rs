@@ -148,8 +148,7 @@ mod tests {
     /// An access of chain 0, or one of chain 1 that is ordered after the first `seen` of those.
     fn record(stamp: Stamp, seen: u64, writes: bool, bytes: Range<u64>) -> Record {
         let kind = ObjectKind::Device;
-        let object =
-            MemoryObject { kind, name: None, address: 0, size: 0, argument: None, allocated: None, freed: None };
+        let object = MemoryObject::new(kind, 0, 0);
         let mut clock = Clock::default();
         clock.add(Stamp { chain: 0, number: seen });
         let (stream, actor, stack) = (StreamName::Legacy, Actor::Call(""), HostStack::default());

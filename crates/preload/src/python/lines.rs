@@ -84,7 +84,9 @@ pub fn with_script_lines(native: HostStack) -> HostStack {
     if lines.is_empty() {
         return native;
     }
-    HostStack(native.0.iter().copied().take_while(|address| !interpreter.code.contains(address)).chain(lines).collect())
+    HostStack::new(
+        native.0.iter().copied().take_while(|address| !interpreter.code.contains(address)).chain(lines).collect(),
+    )
 }
 
 impl Interpreter {

@@ -130,7 +130,7 @@ impl SharedVariable {
 }
 
 pub(crate) fn describe(kind: ObjectKind, name: Option<String>, address: u64, size: u64) -> MemoryObject {
-    MemoryObject { kind, name, address, size, argument: None, allocated: None, freed: None }
+    MemoryObject { name, ..MemoryObject::new(kind, address, size) }
 }
 
 impl Program {

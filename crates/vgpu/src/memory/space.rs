@@ -108,7 +108,7 @@ impl AddressSpace {
         allocated: Option<HostStack>,
     ) -> Option<Arc<Object>> {
         let address = self.reserve(size)?;
-        let description = MemoryObject { kind, name, address, size, argument: None, allocated, freed: None };
+        let description = MemoryObject { name, allocated, ..MemoryObject::new(kind, address, size) };
         Some(self.insert(Object::device(description)?))
     }
 
