@@ -118,6 +118,8 @@ pub enum Event {
 
 /// Addresses from here up stand for lines of a script.
 pub const SCRIPT_FRAMES: u64 = 1 << 63;
+/// Those from here up stand for lines of an installed library that the user's own lines have called.
+pub const LIBRARY_SCRIPT_FRAMES: u64 = 3 << 62;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadedObject {

@@ -1,6 +1,6 @@
 //! One call of the program into CUDA, and what a back end needs from the process around it.
 
-use findings::{HostStack, LoadedObject};
+use findings::{Event, HostStack, LoadedObject};
 use rules::Api;
 use rules::calls::CallClass;
 use std::cell::OnceCell;
@@ -17,6 +17,8 @@ pub trait Platform: Sync {
     /// A number that changes whenever an object is loaded or unloaded.
     fn objects_generation(&self) -> u64;
     fn objects(&self) -> Vec<LoadedObject>;
+    /// An [`Event::ScriptFrame`] for each line of a script that a stack has had, but for the first `known`.
+    fn script_frames(&self, known: usize) -> Vec<Event>;
     /// Writes through the program's own buffers, so that the order of its output is kept.
     fn print(&self, output: Output, text: &[u8]);
     /// Lets a signal that was held back during a launch take its course.

@@ -42,6 +42,7 @@ type ErrorListener = Box<dyn Fn(&'static [Check]) + Send + Sync>;
 struct Sent {
     pid: u32,
     objects_generation: Option<u64>,
+    script_frames: usize,
     ids: FxHashSet<u64>,
 }
 
@@ -132,6 +133,10 @@ impl Reporter {
         let mut sent = self.sent();
         if std::mem::replace(&mut sent.objects_generation, generation) != generation {
             self.send(Event::Objects(self.platform.objects()));
+        }
+        for event in self.platform.script_frames(sent.script_frames) {
+            sent.script_frames += 1;
+            self.send(event);
         }
     }
 

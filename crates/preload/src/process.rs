@@ -117,6 +117,10 @@ impl Platform for Process {
         attach::loaded_objects()
     }
 
+    fn script_frames(&self, known: usize) -> Vec<findings::Event> {
+        crate::python::script_frames(known)
+    }
+
     fn print(&self, output: Output, text: &[u8]) {
         // SAFETY: the streams are the C library's own, and the text has this length.
         unsafe {

@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 const MAX_FRAMES: usize = 64;
 const REMEMBERED_DEPTHS: usize = 1024;
 const REMEMBERED_AT_ONE_DEPTH: usize = 64;
+const NOWHERE: Range<u64> = 0..0;
 const CONTINUE: c_int = 0;
 const STOP: c_int = 5;
 
@@ -41,18 +42,30 @@ struct Remembered {
 static OWN_CODE: LazyLock<Range<u64>> =
     LazyLock::new(|| attach::object_at(capture as *const () as u64).map_or(0..0, |object| object.addresses));
 
-/// By the stack pointer in [`native_stack`].
-static REMEMBERED: LazyLock<Mutex<FxHashMap<usize, Vec<Remembered>>>> = LazyLock::new(Mutex::default);
+/// By the stack pointer in [`native_stack`], and whether the stack ends at an interpreter.
+type ByDepth = FxHashMap<(usize, bool), Vec<Remembered>>;
 
-/// Without warpgrind's own frames.
+static REMEMBERED: LazyLock<Mutex<ByDepth>> = LazyLock::new(Mutex::default);
+
+/// Without warpgrind's own frames. A script's lines take the place of its interpreter's frames.
 pub fn capture() -> HostStack {
-    python::with_script_lines(native_stack())
+    match python::script_lines(false) {
+        Some((lines, interpreter)) => followed_by(&native_stack(interpreter), &lines),
+        None => native_stack(&NOWHERE),
+    }
 }
 
 /// From inside the handler of a signal that came at `interrupted`. The stack starts with `first`.
 pub fn capture_in_handler(interrupted: u64, first: u64) -> HostStack {
-    let callers = unwind().into_iter().map(|frame| frame.address).skip_while(|&address| address != interrupted).skip(1);
-    python::with_script_lines(of_program([first].into_iter().chain(callers)))
+    let (lines, interpreter) = python::script_lines(true).unwrap_or((Default::default(), &NOWHERE));
+    let frames = unwind(&NOWHERE).into_iter().map(|frame| frame.address);
+    let callers = frames.skip_while(|&address| address != interrupted).skip(1);
+    let native = [first].into_iter().chain(callers).take_while(|address| !interpreter.contains(address));
+    followed_by(&of_program(native), &lines)
+}
+
+fn followed_by(native: &HostStack, lines: &[u64]) -> HostStack {
+    HostStack::new(native.0.iter().chain(lines).copied().collect())
 }
 
 pub fn is_own_code(address: u64) -> bool {
@@ -69,49 +82,55 @@ fn of_program(addresses: impl Iterator<Item = u64>) -> HostStack {
     HostStack::new(addresses.into())
 }
 
+/// It ends before the first address in `end`.
 #[inline(never)]
-fn native_stack() -> HostStack {
+fn native_stack(end: &Range<u64>) -> HostStack {
+    let before_end =
+        |frames: &[Frame]| of_program(frames.iter().map(|frame| frame.address).filter(|it| !end.contains(it)));
     // A spare stack serves one thread after another, so the slots that it leads to may be gone.
     if spare_stack::is_in_use() {
-        return of_program(unwind().into_iter().map(|frame| frame.address));
+        return before_end(&unwind(end));
     }
     let anchor = 0u8;
     let depth = std::hint::black_box(&raw const anchor) as usize;
+    let key = (depth, end.is_empty());
     // SAFETY: the first slot is this function's caller's. Each one that matches shows that the same function is
     // active at the same place, so the next slot is in its caller's frame.
     let is_active =
         |known: &&Remembered| known.frames.iter().all(|it| unsafe { it.slot.read_volatile() } == it.address);
     // A signal handler or a forked child may find the lock taken.
     let mut remembered = REMEMBERED.try_lock();
-    if let Some(known) = remembered.as_ref().and_then(|all| all.get(&depth)?.iter().rev().find(is_active)) {
+    if let Some(known) = remembered.as_ref().and_then(|all| all.get(&key)?.iter().rev().find(is_active)) {
         return known.stack.clone();
     }
-    let mut frames = unwind();
+    let mut frames = unwind(end);
     frames.retain(|frame| frame.slot as usize > depth);
-    let stack = of_program(frames.iter().map(|frame| frame.address));
+    let stack = before_end(&frames);
     if let Some(all) = &mut remembered {
         if all.len() >= REMEMBERED_DEPTHS {
             all.clear();
         }
-        let known = all.entry(depth).or_default();
+        let known = all.entry(key).or_default();
         known.drain(..known.len().saturating_sub(REMEMBERED_AT_ONE_DEPTH));
         known.push(Remembered { frames, stack: stack.clone() });
     }
     stack
 }
 
-fn unwind() -> Vec<Frame> {
-    extern "C" fn visit(context: *mut c_void, frames: *mut c_void) -> c_int {
-        // SAFETY: the unwinder passes its own context, and the vector that it was given below.
-        let (address, top, frames) =
-            unsafe { (_Unwind_GetIP(context) as u64, _Unwind_GetCFA(context), &mut *frames.cast::<Vec<Frame>>()) };
+/// Up to and including the first address in `end`.
+fn unwind(end: &Range<u64>) -> Vec<Frame> {
+    type State<'a> = (Vec<Frame>, &'a Range<u64>);
+    extern "C" fn visit(context: *mut c_void, state: *mut c_void) -> c_int {
+        // SAFETY: the unwinder passes its own context, and the state that it was given below.
+        let (address, top, (frames, end)) =
+            unsafe { (_Unwind_GetIP(context) as u64, _Unwind_GetCFA(context), &mut *state.cast::<State>()) };
         if address != 0 {
             frames.push(Frame { address, slot: (top as *const u64).wrapping_sub(1) });
         }
-        if frames.len() < MAX_FRAMES { CONTINUE } else { STOP }
+        if frames.len() < MAX_FRAMES && !end.contains(&address) { CONTINUE } else { STOP }
     }
-    let mut frames: Vec<Frame> = Vec::with_capacity(MAX_FRAMES);
-    // SAFETY: the vector outlives the call.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
-    frames
+    let mut state: State = (Vec::with_capacity(MAX_FRAMES), end);
+    // SAFETY: the state outlives the call.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut state).cast()) };
+    state.0
 }

@@ -9,6 +9,7 @@ mod stream_use;
 pub use code::{executable, tagged_jump};
 pub use objects::{ElfFile, Function, generation, loaded_objects, object_at};
 pub use patch::{overwrite, redirect};
+pub use rebind::replace_imports;
 pub use stream_use::may_make_unordered_stream;
 
 use crate::abi::{self, Flavor};
@@ -61,6 +62,7 @@ extern "C" fn attach_to_new_objects() {
             Backend::Cpu => attach_virtual_gpu(file),
             Backend::Gpu => crate::gpu::attach(file),
         };
+        let attached = attached.and_then(|()| crate::python::follow_lock(file));
         let wrappers = libraries::wrappers_for(file, reporter.settings.backend);
         if let Err(error) = attached.and_then(|()| rebind::wrap(file, wrappers, &files)) {
             let detail = format!("cannot redirect the CUDA calls of {}: {error}", file.object.path.display());

@@ -35,6 +35,16 @@ pub fn wrap(library: &ElfFile, wrappers: Vec<Wrapper>, loaded_together: &[ElfFil
     Ok(())
 }
 
+/// Makes one object's calls of these functions of other objects go to the given addresses.
+pub fn replace_imports(file: &ElfFile, replacements: &[(&str, u64)]) -> io::Result<()> {
+    for (name, slot) in bound_slots(file) {
+        if let Some(&(_, address)) = replacements.iter().find(|(replaced, _)| replaced.as_bytes() == name) {
+            overwrite(slot, address)?;
+        }
+    }
+    Ok(())
+}
+
 /// The words that hold a named function's address.
 fn bound_slots<'a>(file: &'a ElfFile) -> impl Iterator<Item = (&'a [u8], u64)> {
     let symbols = file.table(elf::SHT_DYNSYM);

@@ -1,180 +1,144 @@
-//! The Python lines behind a CUDA call, read through CPython's C API if the process has it.
+//! The Python lines behind a CUDA call.
+//!
+//! Reading them needs the interpreter's lock, which a framework gives up before it calls CUDA. Waiting for it is slow
+//! beside a busy thread, and deadlocks under a lock that its holder wants. So PyTorch's lines are noted as it lets go.
 
-use crate::{attach, process};
-use findings::{Event, HostStack, SCRIPT_FRAMES};
+use super::frames::{Lines, is_running_backward, read_lines};
+use super::interpreter::{INTERPRETER, Interpreter, ThreadState};
+use crate::attach::{self, ElfFile};
+use crate::process::reporter;
+use findings::Backend;
 use host::Call;
 use parking_lot::Mutex;
 use rules::calls::CallClass;
-use rustc_hash::FxHashMap;
-use std::cell::RefCell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::sync::LazyLock;
 
-const MAX_FRAMES: usize = 8;
+/// How the names of the threads begin on which PyTorch runs a backward pass.
+const AUTOGRAD_THREAD: &str = "pt_autograd";
 
-type Object = *mut c_void;
-
-struct Interpreter {
-    code: Range<u64>,
-    is_initialized: unsafe extern "C" fn() -> c_int,
-    thread_state: unsafe extern "C" fn() -> *mut c_void,
-    holds_lock: unsafe extern "C" fn() -> c_int,
-    lock: unsafe extern "C" fn() -> c_int,
-    unlock: unsafe extern "C" fn(c_int),
-    top_frame: unsafe extern "C" fn(*mut c_void) -> Object,
-    caller: unsafe extern "C" fn(Object) -> Object,
-    code_of: unsafe extern "C" fn(Object) -> Object,
-    line_of: unsafe extern "C" fn(Object) -> c_int,
-    attribute: unsafe extern "C" fn(Object, *const c_char) -> Object,
-    /// From a string to bytes, as the file system spells it.
-    encode: unsafe extern "C" fn(Object) -> Object,
-    text_of: unsafe extern "C" fn(Object) -> *const c_char,
-    release: unsafe extern "C" fn(Object),
-    take_error: unsafe extern "C" fn(*mut Object, *mut Object, *mut Object),
-    restore_error: unsafe extern "C" fn(Object, Object, Object),
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Line {
-    file: String,
-    line: u32,
-    function: String,
-}
-
-static INTERPRETER: LazyLock<Option<Interpreter>> = LazyLock::new(Interpreter::find);
-/// The made-up address of each line. It is kept by process id too, since a forked child must tell the parent again.
-static ADDRESSES: LazyLock<Mutex<FxHashMap<(u32, Line), u64>>> = LazyLock::new(Mutex::default);
+/// It has no destructor, since calls come during exit.
+type Noted = ManuallyDrop<RefCell<Option<Lines>>>;
 
 thread_local! {
-    static NOTED: ManuallyDrop<RefCell<Option<Vec<u64>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+    /// The lines of the CUDA call that this thread is in.
+    static OF_CALL: Noted = const { ManuallyDrop::new(RefCell::new(None)) };
+    /// The lines at which PyTorch gave up the lock, until it takes it again.
+    static AT_RELEASE: Noted = const { ManuallyDrop::new(RefCell::new(None)) };
+    static AWAITS_BACKWARD: Cell<bool> = const { Cell::new(false) };
+    static THREAD: u32 = platform::thread_id();
+    static IS_AUTOGRADS: bool = std::fs::read_to_string("/proc/thread-self/comm")
+        .is_ok_and(|name| name.starts_with(AUTOGRAD_THREAD));
 }
 
-pub fn is_present() -> bool {
-    INTERPRETER.is_some()
-}
-
-pub fn is_running() -> bool {
-    // SAFETY: this function needs no lock.
-    INTERPRETER.as_ref().is_some_and(|interpreter| unsafe { (interpreter.is_initialized)() } != 0)
-}
-
-/// Whether the calling thread holds the lock of a running interpreter.
-pub fn holds_lock() -> bool {
-    // SAFETY: this function needs no lock.
-    is_running() && INTERPRETER.as_ref().is_some_and(|interpreter| unsafe { (interpreter.holds_lock)() } != 0)
-}
+/// The threads that wait for a backward pass, and their lines.
+static BACKWARD_PASSES: Mutex<Vec<(u32, Lines)>> = Mutex::new(Vec::new());
 
 /// Runs a CUDA call with the script's lines at hand. They are read first, because waiting for the interpreter's lock
 /// while holding the runtime's could deadlock.
 pub fn with_lines_noted<T>(call: &Call, run: impl FnOnce() -> T) -> T {
     let is_query = || matches!(call.class(), CallClass::Query | CallClass::Probe);
     let Some(interpreter) = INTERPRETER.as_ref().filter(|_| !is_query()) else { return run() };
-    let outer = NOTED.with(|noted| noted.replace(Some(interpreter.addresses(true))));
+    let lines = current_lines(interpreter, || true);
+    let outer = OF_CALL.with(|noted| noted.replace(Some(lines)));
     let result = run();
-    NOTED.with(|noted| noted.replace(outer));
+    OF_CALL.with(|noted| noted.replace(outer));
     result
 }
 
-/// Puts the script's lines in the place of the interpreter's native frames.
-pub fn with_script_lines(native: HostStack) -> HostStack {
-    let Some(interpreter) = &*INTERPRETER else { return native };
-    let lines = NOTED.with(|noted| noted.borrow().clone()).unwrap_or_else(|| interpreter.addresses(false));
-    if lines.is_empty() {
-        return native;
+/// The script's lines, if it has any, and the addresses of the interpreter's own code, whose frames they stand for.
+pub fn script_lines(is_in_handler: bool) -> Option<(Lines, &'static Range<u64>)> {
+    let interpreter = INTERPRETER.as_ref()?;
+    let may_wait = || !is_in_handler && interpreter.is_only_thread();
+    let lines = copy_of(&OF_CALL).unwrap_or_else(|| current_lines(interpreter, may_wait));
+    if lines.is_empty() { None } else { Some((lines, &interpreter.code)) }
+}
+
+fn copy_of(noted: &'static std::thread::LocalKey<Noted>) -> Option<Lines> {
+    // A signal may have come while they were being replaced.
+    noted.with(|noted| noted.try_borrow().ok()?.clone())
+}
+
+fn current_lines(interpreter: &Interpreter, may_wait: impl Fn() -> bool) -> Lines {
+    let holds_lock = interpreter.holds_lock();
+    if !holds_lock && let Some(lines) = copy_of(&AT_RELEASE).filter(|lines| !lines.is_empty()) {
+        lines
+    } else if holds_lock || may_wait() {
+        read_lines(interpreter, &lines_of_backward())
+    } else {
+        lines_of_backward()
     }
-    HostStack::new(
-        native.0.iter().copied().take_while(|address| !interpreter.code.contains(address)).chain(lines).collect(),
+}
+
+/// On one of autograd's threads, the lines that called `backward`, unless there is more than one such place.
+fn lines_of_backward() -> Lines {
+    if !IS_AUTOGRADS.with(|it| *it) {
+        return Lines::new();
+    }
+    match BACKWARD_PASSES.lock().as_slice() {
+        [(_, first), others @ ..] if others.iter().all(|(_, lines)| lines == first) => first.clone(),
+        _ => Lines::new(),
+    }
+}
+
+/// Puts the functions below in place of the interpreter's, for PyTorch's bindings alone.
+pub fn follow_lock(file: &ElfFile) -> std::io::Result<()> {
+    if file.name() != "libtorch_python.so" || INTERPRETER.is_none() {
+        return Ok(());
+    }
+    attach::replace_imports(
+        file,
+        &[
+            ("PyEval_SaveThread", save_thread as *const () as u64),
+            ("PyEval_RestoreThread", restore_thread as *const () as u64),
+            ("PyEval_AcquireThread", acquire_thread as *const () as u64),
+        ],
     )
 }
 
-impl Interpreter {
-    fn find() -> Option<Interpreter> {
-        /// # Safety
-        /// `F` must be the function's type.
-        unsafe fn function<F>(name: &CStr) -> Option<F> {
-            // SAFETY: the name is a C string, and the caller vouches for the type.
-            unsafe {
-                let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-                if address.is_null() { None } else { Some(std::mem::transmute_copy(&address)) }
-            }
-        }
-        // SAFETY: the fields' types are the signatures that CPython has had since 3.9.
-        unsafe {
-            Some(Interpreter {
-                code: attach::object_at(function::<u64>(c"PyEval_EvalCode")?)?.addresses,
-                is_initialized: function(c"Py_IsInitialized")?,
-                thread_state: function(c"PyGILState_GetThisThreadState")?,
-                holds_lock: function(c"PyGILState_Check")?,
-                lock: function(c"PyGILState_Ensure")?,
-                unlock: function(c"PyGILState_Release")?,
-                top_frame: function(c"PyThreadState_GetFrame")?,
-                caller: function(c"PyFrame_GetBack")?,
-                code_of: function(c"PyFrame_GetCode")?,
-                line_of: function(c"PyFrame_GetLineNumber")?,
-                attribute: function(c"PyObject_GetAttrString")?,
-                encode: function(c"PyUnicode_EncodeFSDefault")?,
-                text_of: function(c"PyBytes_AsString")?,
-                release: function(c"Py_DecRef")?,
-                take_error: function(c"PyErr_Fetch")?,
-                restore_error: function(c"PyErr_Restore")?,
-            })
-        }
-    }
-
-    /// The user's own lines, innermost first; those of installed packages only if there are no others.
-    fn addresses(&self, may_wait: bool) -> Vec<u64> {
-        let is_installed = |line: &Line| line.file.starts_with("<frozen") || line.file.contains("/lib/python3");
-        let lines = self.lines(may_wait).into_iter().filter(|line| !line.file.starts_with(super::package::FOLDER));
-        let (installed, own): (Vec<Line>, _) = lines.partition(is_installed);
-        if own.is_empty() { installed } else { own }.into_iter().take(MAX_FRAMES).map(address_of).collect()
-    }
-
-    fn lines(&self, may_wait: bool) -> Vec<Line> {
-        let mut lines = Vec::new();
-        // SAFETY: the first three functions need no lock; the others run with it held, on live objects, and each
-        // new reference is released once.
-        unsafe {
-            let thread = if (self.is_initialized)() != 0 { (self.thread_state)() } else { std::ptr::null_mut() };
-            if thread.is_null() || !(may_wait || (self.holds_lock)() != 0) {
-                return lines;
-            }
-            let held = (self.lock)();
-            // Destructors call CUDA while an exception is on its way.
-            let [mut kind, mut value, mut trace] = [std::ptr::null_mut(); 3];
-            (self.take_error)(&mut kind, &mut value, &mut trace);
-            let mut frame = (self.top_frame)(thread);
-            while !frame.is_null() {
-                let code = (self.code_of)(frame);
-                let [file, function] = [c"co_filename", c"co_name"].map(|name| {
-                    let string = (self.attribute)(code, name.as_ptr());
-                    let bytes = if string.is_null() { string } else { (self.encode)(string) };
-                    let text = if bytes.is_null() { std::ptr::null() } else { (self.text_of)(bytes) };
-                    let text =
-                        if text.is_null() { String::new() } else { CStr::from_ptr(text).to_string_lossy().into() };
-                    (self.release)(bytes);
-                    (self.release)(string);
-                    text
-                });
-                lines.push(Line { file, line: (self.line_of)(frame).max(0) as u32, function });
-                let caller = (self.caller)(frame);
-                (self.release)(code);
-                (self.release)(std::mem::replace(&mut frame, caller));
-            }
-            (self.restore_error)(kind, value, trace);
-            (self.unlock)(held);
-        }
-        lines
-    }
+fn interpreter() -> &'static Interpreter {
+    INTERPRETER.as_ref().expect("its lock is followed")
 }
 
-fn address_of(line: Line) -> u64 {
-    let mut addresses = ADDRESSES.lock();
-    let address = SCRIPT_FRAMES + 2 * addresses.len() as u64 + 1;
-    *addresses.entry((std::process::id(), line)).or_insert_with_key(|(_, line)| {
-        let Line { file, line, function } = line.clone();
-        process::reporter().send(Event::ScriptFrame { address, file, line, function });
-        address
-    })
+extern "C-unwind" fn save_thread() -> ThreadState {
+    note_release(interpreter());
+    // SAFETY: this is the call that PyTorch has made.
+    unsafe { (interpreter().save_thread)() }
+}
+
+fn note_release(interpreter: &Interpreter) {
+    let is_autograds = IS_AUTOGRADS.with(|it| *it);
+    let awaits_backward = !is_autograds && is_running_backward(interpreter);
+    AWAITS_BACKWARD.set(awaits_backward);
+    // On the virtual GPU, PyTorch's operations come back through Python, with the lock held.
+    if !awaits_backward && reporter().settings.backend == Backend::Cpu {
+        return;
+    }
+    let lines = read_lines(interpreter, &lines_of_backward());
+    if awaits_backward {
+        let (thread, mut passes) = (THREAD.with(|it| *it), BACKWARD_PASSES.lock());
+        passes.retain(|(other, _)| *other != thread);
+        passes.push((thread, lines.clone()));
+    }
+    // Once the last frame of one of autograd's threads has returned, its next work may be for another pass.
+    let is_lasting = !is_autograds || lines != lines_of_backward();
+    AT_RELEASE.with(|noted| noted.replace(Some(lines).filter(|_| is_lasting)));
+}
+
+extern "C-unwind" fn restore_thread(state: ThreadState) {
+    if AWAITS_BACKWARD.take() {
+        BACKWARD_PASSES.lock().retain(|(other, _)| *other != THREAD.with(|it| *it));
+    }
+    AT_RELEASE.with(|noted| noted.take());
+    // SAFETY: this is the call that PyTorch has made.
+    unsafe { (interpreter().restore_thread)(state) }
+}
+
+/// PyTorch calls back into Python, and releases the lock again afterwards.
+extern "C-unwind" fn acquire_thread(state: ThreadState) {
+    AWAITS_BACKWARD.set(false);
+    AT_RELEASE.with(|noted| noted.take());
+    // SAFETY: this is the call that PyTorch has made.
+    unsafe { (interpreter().acquire_thread)(state) }
 }

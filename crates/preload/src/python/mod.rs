@@ -1,16 +1,25 @@
 //! What is particular to a checked Python process.
 
+mod authors;
+mod frames;
+mod interpreter;
 mod lines;
 mod package;
 
-pub use lines::{holds_lock, is_present, with_lines_noted, with_script_lines};
+pub use frames::script_frames;
+pub use interpreter::{holds_lock, is_present};
+pub use lines::{follow_lock, script_lines, with_lines_noted};
 pub use package::notice;
 
 use findings::Settings;
 
+fn cache(settings: &Settings) -> &std::path::Path {
+    settings.cache.as_ref().unwrap_or(&settings.channel)
+}
+
 /// Makes the libraries that compile kernels keep their PTX and line tables, in caches apart from the user's own.
 pub fn prepare_environment(settings: &Settings) {
-    let cache = settings.cache.as_ref().unwrap_or(&settings.channel);
+    let cache = cache(settings);
     let set = |name: &str, value: &std::ffi::OsStr| {
         // SAFETY: this runs before the program's first constructor, so there is one thread.
         unsafe { std::env::set_var(name, value) }

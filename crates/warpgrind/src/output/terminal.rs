@@ -156,6 +156,14 @@ pub(super) fn frames(location: &Location) -> Vec<String> {
         .filter(|name| !name.starts_with("`__"))
         .filter(|name| location.source.as_ref().is_none_or(|line| !line.text.contains(name.trim_matches('`'))))
         .map(|name| format!("inside {name}"));
+    let is_script = |frame: &&findings::SourceFrame| frame.binary.is_none() && frame.column.is_none();
+    let installed = location
+        .callees
+        .last()
+        .filter(is_script)
+        .filter(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with(".py")));
+    let inside =
+        installed.and_then(|it| Some(format!("inside {} at {}", name(&it.function)?, where_is(it)))).or(inside);
     let callers = location.callers.iter().take(MAX_CALLERS).map(|caller| {
         match name(&caller.function).filter(|_| caller.file.is_some()) {
             Some(function) => format!("called from {function} at {}", where_is(caller)),

@@ -3,7 +3,7 @@
 use super::names::{demangle, last_name};
 use super::{is_library_file, is_library_function};
 use addr2line::Loader;
-use findings::{HostStack, LoadedObject, SourceFrame};
+use findings::{HostStack, LIBRARY_SCRIPT_FRAMES, LoadedObject, SourceFrame};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 pub struct HostFrame {
     pub frame: SourceFrame,
     symbol: String,
+    /// It is a line of an installed package, under the script's own lines.
+    is_installed: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +30,7 @@ impl Symboliser {
         let named = |symbol: Option<&str>, frame: SourceFrame| HostFrame {
             frame: SourceFrame { function: symbol.map(demangle), ..frame },
             symbol: symbol.unwrap_or_default().to_owned(),
+            is_installed: false,
         };
         // Their debug information is large, and they are never blamed.
         if is_system_binary(binary) {
@@ -65,7 +68,8 @@ impl AddressMap {
     pub fn frames(&self, stack: &HostStack, symboliser: &Symboliser) -> Vec<HostFrame> {
         let resolve = |&address: &u64| {
             if let Some(frame) = self.script_frames.get(&address) {
-                return vec![HostFrame { frame: frame.clone(), symbol: String::new() }];
+                let is_installed = address >= LIBRARY_SCRIPT_FRAMES;
+                return vec![HostFrame { frame: frame.clone(), symbol: String::new(), is_installed }];
             }
             let call = address.saturating_sub(1);
             let object = self.objects.iter().find(|object| object.addresses.contains(&call));
@@ -92,7 +96,8 @@ impl HostFrame {
 
     pub fn is_library(&self) -> bool {
         let frame = &self.frame;
-        self.is_launch_stub()
+        self.is_installed
+            || self.is_launch_stub()
             || frame.binary.as_ref().is_some_and(|binary| is_system_binary(Path::new(binary)))
             || match &frame.file {
                 Some(file) => is_library_file(file),

@@ -32,6 +32,20 @@ fn a_cupy_array_has_its_own_bounds() {
 }
 
 #[test]
+fn a_launch_is_the_users_line_and_not_that_of_installed_or_generated_code() {
+    if python_package("cupy").is_some() {
+        let run = check(&fixture("python"), &["python3", "calls_installed.py"]);
+        assert_eq!(run.kinds(), ["launch-config"], "{}", run.stderr);
+        let launch = &run.report.findings[0].explanation.locations[0];
+        let functions = |frames: &[findings::SourceFrame]| frames.iter().flat_map(|it| it.function.clone()).collect();
+        let around: [Vec<String>; 2] = [functions(&launch.callees), functions(&launch.callers)];
+        assert_eq!(launch.frame.line, Some(bug_line("python/calls_installed.py") as u32));
+        assert_eq!(around, [["fill"], ["<module>"]]);
+        assert_has(&run.stderr, &["inside `fill` at site-packages/installed_kernels.py:12"]);
+    }
+}
+
+#[test]
 fn a_package_that_a_worker_thread_imports_is_checked_as_well() {
     for (package, script) in [("cupy", "cupy_scale.py"), ("numba_cuda", "numba_scale.py")] {
         if python_package(package).is_some() {
