@@ -198,8 +198,9 @@ impl Session<'_> {
         if work.is_err() {
             self.invalidate_capture_of(stream);
         }
-        if self.submit_to(stream, work?)?.is_none() {
-            self.annotate_captured_launch(stream, attributes);
+        match self.submit_to(stream, work?)? {
+            Some(work) => self.tell_of_dropped_launches(&work)?,
+            None => self.annotate_captured_launch(stream, attributes),
         }
         // Such an event may fire before the kernel has ended, but need not.
         for (event, flags) in attributes.events() {
@@ -330,12 +331,17 @@ impl Runtime {
         let Some(failure) = outcome.failure else {
             return self.finish(state, &job, outcome.footprints.into_iter().map(access_of).collect());
         };
-        let code = sticky_code(failure, described).unwrap_or_else(|fatal| {
-            self.reporter.platform.print(Output::Standard, &context.printed);
-            self.reporter.stop(fatal, job.task.stack.clone())
-        });
-        context.fault.get_or_insert(Fault { code, launch: Some(number), is_seen: false });
-        self.finish(state, &job, Vec::new());
+        match sticky_code(failure, described) {
+            Ok(code) => {
+                context.fault.get_or_insert(Fault { code, launch: Some(number), is_seen: false });
+                self.finish(state, &job, Vec::new());
+            }
+            Err(fatal) => {
+                self.reporter.platform.print(Output::Standard, &std::mem::take(&mut context.printed));
+                self.reporter.cannot_serve(fatal, job.task.stack.clone());
+                self.drop_launch(state, &job);
+            }
+        }
     }
 }
 

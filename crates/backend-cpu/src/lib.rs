@@ -32,6 +32,7 @@ mod peers;
 mod pointers;
 mod pools;
 mod queue;
+mod refusals;
 mod registry;
 mod replay;
 mod streams;
@@ -116,6 +117,8 @@ struct State {
     virtual_memory: virtual_memory::VirtualMemory,
     graphs: graph::Graphs,
     queue: queue::Queue,
+    /// Those that the program has not been told of.
+    dropped_launches: Vec<host::order::Stamp>,
     created_streams: u32,
     /// Whether any work has gone elsewhere than to one default stream.
     may_run_concurrently: bool,

@@ -92,7 +92,8 @@ impl Session<'_> {
         for pool in self.state.pools.values_mut() {
             pool.release_excess();
         }
-        self.sticky_error(context)
+        self.sticky_error(context)?;
+        self.tell_of_dropped_launches(work)
     }
 
     /// Waits without telling of a sticky error.

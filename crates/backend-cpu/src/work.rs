@@ -119,6 +119,7 @@ impl Runtime {
                 Ok(Vec::new())
             }
             _ if fault.is_some() => Ok(Vec::new()),
+            Work::Launch(_) if state.follows_dropped_launch(&job) => return self.drop_launch(state, &job),
             Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
             Work::Copy(copy) => MutexGuard::unlocked(state, || copy.perform(self)),
             Work::Fill(fill) => MutexGuard::unlocked(state, || self.fill(fill)),

@@ -38,7 +38,7 @@ pub struct Message {
     /// Host stacks and defect ids mean something only within one process, from its last [`Event::Started`] on.
     pub pid: u32,
     pub event: Event,
-    /// The test that pytest was running, from `PYTEST_CURRENT_TEST`.
+    /// The test that was running.
     #[serde(default)]
     pub test: Option<String>,
 }
@@ -109,6 +109,11 @@ pub enum Event {
         failure: Option<String>,
     },
     Profiled(Box<crate::LaunchProfile>),
+    /// The call or the launch fails, and the process goes on.
+    Refusal {
+        fatal: FatalError,
+        stack: HostStack,
+    },
     /// The process ends with exit code 87 after this. `stack` is the call that could not be served, if any.
     CannotCheck {
         fatal: FatalError,

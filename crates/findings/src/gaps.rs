@@ -63,6 +63,8 @@ pub enum UncheckedReason {
     UnforeseenStream,
     /// One stream had too many different accesses pending on one part of an object, and the oldest were dropped.
     LongQueue,
+    /// Memory that unsupported work may have been meant to write counts as written.
+    AfterRefusal,
     Limit(Limit),
 }
 

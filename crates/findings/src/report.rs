@@ -29,7 +29,7 @@ pub struct Report {
     pub unchecked: Vec<UncheckedPart>,
     /// Why warpgrind could not do its job.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub failures: Vec<Explanation>,
+    pub failures: Vec<Failure>,
     /// Where threads were when the user interrupted the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub positions: Vec<Explanation>,
@@ -118,7 +118,7 @@ pub struct Finding {
     pub fingerprint: String,
     #[serde(default)]
     pub facts: Facts,
-    /// The pytest tests that were running.
+    /// The tests that were running.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -126,6 +126,23 @@ pub struct Finding {
     /// A few words, and the command that debugs or captures the launch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+}
+
+/// Something that warpgrind could not do. It is no verdict on the program.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Failure {
+    #[serde(flatten)]
+    pub explanation: Explanation,
+    /// The tests that were running.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<String>,
+}
+
+impl From<Explanation> for Failure {
+    fn from(explanation: Explanation) -> Failure {
+        Failure { explanation, tests: Vec::new() }
+    }
 }
 
 /// A message with the places and advice that back it.

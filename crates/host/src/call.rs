@@ -25,6 +25,8 @@ pub trait Platform: Sync {
     fn redeliver(&self, signal: i32);
     /// Whether the program has a handler for a signal that a user or a timer would send, and it could run.
     fn catches_signals(&self, is_main_thread_in_cuda: bool) -> bool;
+    /// Whether the process is a Python interpreter.
+    fn is_python(&self) -> bool;
     /// Whether the loaded code seems able to make a stream that the legacy one does not order.
     fn may_make_unordered_stream(&self) -> bool;
 }

@@ -3,8 +3,8 @@
 use crate::{Call, Platform};
 use channel::{Channel, Stage};
 use findings::{
-    Check, Counter, DeviceDefect, DeviceProblem, Event, FatalError, HostDefect, HostProblem, HostStack, Launch, Limit,
-    Message, Settings, Severity, UncheckedItem, UncheckedReason, UncheckedSubject,
+    Check, Counter, DeviceDefect, DeviceProblem, Event, FatalError, HostDefect, HostProblem, HostStack, Kind, Launch,
+    Limit, Message, Settings, Severity, UncheckedItem, UncheckedReason, UncheckedSubject,
 };
 use parking_lot::Mutex;
 use rules::Code;
@@ -31,6 +31,8 @@ pub struct Reporter {
     found_error: AtomicBool,
     sent: Mutex<Sent>,
     has_forgotten_frees: AtomicBool,
+    /// A closed library has failed to start, so its later calls write nothing, unseen.
+    has_lost_library: AtomicBool,
     error_listener: OnceLock<ErrorListener>,
 }
 
@@ -44,6 +46,12 @@ struct Sent {
     objects_generation: Option<u64>,
     script_frames: usize,
     ids: FxHashSet<u64>,
+}
+
+/// pytest gives the test as `FILE::NAME (PHASE)`.
+fn current_test() -> Option<String> {
+    let test = std::env::var("PYTEST_CURRENT_TEST").ok()?;
+    Some(test.rsplit_once(" (").map_or(&*test, |(name, _)| name).into())
 }
 
 impl Reporter {
@@ -62,6 +70,7 @@ impl Reporter {
             found_error: false.into(),
             sent: Mutex::default(),
             has_forgotten_frees: false.into(),
+            has_lost_library: false.into(),
             error_listener: OnceLock::new(),
         }
     }
@@ -115,7 +124,7 @@ impl Reporter {
 
     /// Sends an event that holds no host stack.
     pub fn send(&self, event: Event) {
-        let test = std::env::var("PYTEST_CURRENT_TEST").ok();
+        let test = current_test();
         let message = serde_json::to_vec(&Message { pid: std::process::id(), event, test }).unwrap_or_default();
         if let Some(channel) = &self.channel {
             channel.messages().send(&message);
@@ -141,6 +150,9 @@ impl Reporter {
     }
 
     pub fn device_defect(&self, launch: &Launch, defect: DeviceDefect) {
+        if defect.problem.kind() == Kind::UninitializedRead && self.has_lost_library.load(Ordering::Relaxed) {
+            return self.unchecked(UncheckedSubject::Program, UncheckedReason::AfterRefusal, &[Check::Init]);
+        }
         if problems::may_be_stale_in_kernel(&defect.problem) {
             self.list_forgotten_frees();
         }
@@ -224,6 +236,26 @@ impl Reporter {
 
     pub fn limit_hit(&self, subject: UncheckedSubject, limit: Limit, checks: &[Check]) {
         self.unchecked(subject, UncheckedReason::Limit(limit), checks);
+    }
+
+    /// Reports a call or a launch that warpgrind cannot serve. Returns only if the program may go on without it.
+    pub fn cannot_serve(&self, fatal: FatalError, stack: HostStack) {
+        let is_python = self.platform.is_python();
+        let may_go_on = (is_python || self.settings.keep_going) && self.settings.replay.is_none();
+        if !may_go_on || !problems::is_refusal(&fatal) {
+            self.stop(fatal, stack);
+        }
+        // In Python the failure is an exception, so the calls that need the library are never made.
+        if !is_python && matches!(fatal, FatalError::ClosedLibrary { .. } | FatalError::StrippedRuntime { .. }) {
+            self.has_lost_library.store(true, Ordering::Relaxed);
+        }
+        let subject = match &fatal {
+            FatalError::UnsupportedInstruction { what, .. } => what.clone(),
+            other => format!("{other:?}"),
+        };
+        if self.is_new((subject, current_test())) {
+            self.send_with_stacks(Event::Refusal { fatal, stack });
+        }
     }
 
     /// Ends the process, since its result could no longer be trusted.

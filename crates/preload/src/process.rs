@@ -135,6 +135,10 @@ impl Platform for Process {
         !(crate::python::is_present() && is_main_thread_in_cuda) && signals::has_handler_for_requests()
     }
 
+    fn is_python(&self) -> bool {
+        crate::python::is_present()
+    }
+
     fn may_make_unordered_stream(&self) -> bool {
         attach::may_make_unordered_stream()
     }

@@ -105,11 +105,11 @@ pub enum Error {
     Refused(Code, Box<HostProblem>),
     /// The program gets the code; its cause has been reported already.
     Consequence(Code),
-    /// The run stops.
+    /// warpgrind cannot serve the call; [`crate::problems::is_refusal`] says whether the program may go on.
     Stop(Box<FatalError>),
-    /// The run stops, naming this use of the current function.
+    /// This use of the current function is refused by name.
     Unsupported(&'static str),
-    /// The run stops, since a newer CUDA may have given this number a meaning.
+    /// Likewise, since a newer CUDA may have given this number a meaning.
     Unknown { what: &'static str, number: u32 },
 }
 

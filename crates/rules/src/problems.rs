@@ -1,7 +1,9 @@
 //! What follows from a problem: its checks, its severity, and the error that the program gets.
 
 use crate::Code;
-use findings::{ApiMisuse, BadFree, BadPointer, Check, DeviceProblem, Fault, HostProblem, StreamActor, StreamRace};
+use findings::{
+    ApiMisuse, BadFree, BadPointer, Check, DeviceProblem, FatalError, Fault, HostProblem, StreamActor, StreamRace,
+};
 
 /// A problem is reported if any of these checks is on.
 pub fn checks_of(problem: &HostProblem) -> &'static [Check] {
@@ -38,6 +40,16 @@ pub fn fault_in_run(problem: &DeviceProblem, keep_going: bool) -> Option<Fault> 
     match problem.fault()? {
         Fault::IllegalAddress | Fault::Misaligned | Fault::WrongAddressSpace if keep_going => None,
         fault => Some(fault),
+    }
+}
+
+/// Whether only one call or launch is lost, so that a program can go on after error 801.
+pub fn is_refusal(fatal: &FatalError) -> bool {
+    use FatalError::*;
+    match fatal {
+        UnsupportedCall { .. } | UnsupportedInstruction { .. } | NoPtx { .. } | BadPtx { .. } => true,
+        ClosedLibrary { .. } | StrippedRuntime { .. } => true,
+        DamagedFatbin { .. } | NoAddressSpace | BadCapture { .. } | OldRuntime { .. } | Internal { .. } => false,
     }
 }
 

@@ -1,5 +1,6 @@
 //! `warpgrind report`: saved reports, merged into one and rendered again.
 
+use crate::diagnose::fatal_error;
 use crate::files::Claims;
 use crate::lists::{fold_by_key, unique};
 use crate::options::{OutputOptions, ReportOptions};
@@ -129,7 +130,7 @@ fn fold_equal(report: &mut Report) {
     }
     report.findings.sort_by_key(|finding| Reverse(finding.severity));
     report.unchecked = unique(take(&mut report.unchecked));
-    report.failures = unique(take(&mut report.failures));
+    report.failures = fatal_error::fold(take(&mut report.failures));
     report.positions = unique(take(&mut report.positions));
     report.notes = unique(take(&mut report.notes));
     report.ranks = unique(take(&mut report.ranks));

@@ -223,7 +223,7 @@ impl Session<'_> {
         self.enqueue_steps(context, &mut clock, &steps);
         self.state.graphs.execs[handle].last_launch = clock.clone();
         self.end_on(stream, &clock);
-        Ok(())
+        self.tell_of_dropped_launches(&clock)
     }
 
     /// Queues the steps after `clock`, and adds them all to it.

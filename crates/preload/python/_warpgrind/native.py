@@ -15,3 +15,8 @@ def function(name: str, result: Any, *parameters: Any, may_wait: bool = False) -
 def is_virtual() -> bool:
     """Whether kernels run on the virtual GPU."""
     return bool(function("is_virtual", ctypes.c_bool)())
+
+
+def refuse(name: str, reason: str | None = None) -> None:
+    """Reports that `name` is not supported, at the user's line. The run goes on, and ends with exit code 87."""
+    function("refuse", None, ctypes.c_char_p, ctypes.c_char_p)(name.encode(), reason.encode() if reason else None)

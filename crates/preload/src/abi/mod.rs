@@ -83,7 +83,6 @@ pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, bo
 
 /// Reports a failure, and returns the code for the program unless the run must stop.
 pub fn report_failure(call: &Call, error: Error) -> Code {
-    let reporter = process::reporter();
     let fatal = match error {
         Error::Consequence(code) => return code,
         Error::Refused(code, problem) => {
@@ -99,7 +98,11 @@ pub fn report_failure(call: &Call, error: Error) -> Code {
             FatalError::UnsupportedCall { name: call.name.into(), detail }
         }
     };
-    reporter.stop(fatal, call.stack())
+    process::reporter().cannot_serve(fatal, call.stack());
+    if let Some(runtime) = process::started_runtime() {
+        runtime.excuse_unwritten_memory();
+    }
+    Code::NOT_SUPPORTED
 }
 
 /// Shorthands for the process's one runtime.

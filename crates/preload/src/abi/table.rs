@@ -1,8 +1,8 @@
 //! Which of our functions stands for a CUDA function of a given name.
 
-use super::{FromWords, public_name};
+use super::last_error::RuntimeCopy;
+use super::{FromWords, public_name, serve};
 use crate::arch::{REFUSAL_BYTES, REFUSALS, refusals};
-use crate::process;
 use findings::FatalError;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
@@ -48,8 +48,8 @@ fn all_names() -> impl Iterator<Item = &'static str> {
     stubs::runtime_functions().chain(stubs::driver_functions().map(|(name, _)| name))
 }
 
-/// `None` if CUDA has no such function, or it needs none of ours. For one that we lack, it is code that stops
-/// the run by its name.
+/// `None` if CUDA has no such function, or it needs none of ours. For one that we lack, it is code that refuses
+/// it by name.
 pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
     let refusal = refusal_of(symbol).filter(|_| symbol != SELF_SUFFICIENT)?;
     let legacy_name = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
@@ -77,12 +77,9 @@ pub fn refusal_of(symbol: &str) -> Option<usize> {
     Some((refusals as *const () as usize).next_multiple_of(REFUSAL_BYTES) + NUMBERS.get(symbol)? * REFUSAL_BYTES)
 }
 
-pub extern "C" fn refuse(number: u32) -> ! {
+pub extern "C" fn refuse(number: u32, copy: RuntimeCopy) -> u32 {
     let name = all_names().nth(number as usize).map_or("", public_name);
-    let call = host::Call::new(name, rules::Api::Runtime, false, &process::Process);
-    crate::python::with_lines_noted(&call, || {
-        process::stop(FatalError::UnsupportedCall { name: name.into(), detail: None })
-    })
+    serve(name, false, Some(copy), &|_| Err(FatalError::UnsupportedCall { name: name.into(), detail: None }.into()))
 }
 
 #[cfg(test)]

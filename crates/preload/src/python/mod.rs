@@ -5,6 +5,7 @@ mod frames;
 mod interpreter;
 mod lines;
 mod package;
+mod refusals;
 
 pub use frames::script_frames;
 pub use interpreter::{holds_lock, is_present};

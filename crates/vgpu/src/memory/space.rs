@@ -159,6 +159,13 @@ impl AddressSpace {
         self.state.write().objects.remove(&address)
     }
 
+    /// Makes all bytes of all objects count as defined. Returns whether any did not.
+    pub fn define_all(&self) -> bool {
+        let state = self.state.read();
+        let undefined = state.objects.values().filter(|it| !it.is_freed() && !it.is_defined(0, it.size()));
+        undefined.map(|object| object.define(0, object.size())).count() > 0
+    }
+
     /// The object or tombstone that holds `address`.
     pub fn find(&self, address: u64) -> Option<Arc<Object>> {
         let state = self.state.read();

@@ -1,11 +1,12 @@
 //! Why warpgrind could not do its job, with the remedy. None of these is a verdict on the program.
 
 use super::scene::{Scene, Worded};
+use crate::lists::{fold_by_key, unique};
 use crate::paths::short_path;
 use crate::source::expression::Focus;
 use crate::source::names;
 use crate::text::listed;
-use findings::{Explanation, FatalError, HostStack, Role, SourceFrame};
+use findings::{Explanation, Failure, FatalError, HostStack, Role, SourceFrame};
 use std::path::Path;
 
 const ON_A_GPU: &str =
@@ -32,6 +33,26 @@ pub fn stripped_runtime(object: &Path) -> Explanation {
         format!("`{}` has a static CUDA runtime and no symbols, so its calls cannot be redirected", shown(object)),
         "use a copy that is not stripped (no `strip` or `-s`), or link it with `-cudart shared`",
     )
+}
+
+/// One failure for each message, with its first place and all of its tests.
+pub fn fold(failures: Vec<Failure>) -> Vec<Failure> {
+    let folded = fold_by_key(failures, |it| it.explanation.message.clone(), |sum, next| sum.tests.extend(next.tests));
+    folded.into_iter().map(|failure| Failure { tests: unique(failure.tests), ..failure }).collect()
+}
+
+/// For a failure after which the program went on.
+pub fn describe_refusal(scene: Scene, fatal: &FatalError, stack: &HostStack) -> Explanation {
+    let note = match fatal {
+        FatalError::ClosedLibrary { .. } | FatalError::StrippedRuntime { .. } => {
+            "the call failed, as later calls of that library may, and the program went on"
+        }
+        FatalError::UnsupportedInstruction { .. } => "the launch failed with error 801, and the program went on",
+        _ => "the call failed, and the program went on",
+    };
+    let mut explanation = describe(scene, fatal, stack);
+    explanation.notes.push(note.into());
+    explanation
 }
 
 pub fn describe(scene: Scene, fatal: &FatalError, stack: &HostStack) -> Explanation {

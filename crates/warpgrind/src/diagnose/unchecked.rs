@@ -75,6 +75,9 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         UncheckedReason::LongQueue => {
             ("long-queue", "one stream had too many overlapping accesses pending, and the oldest were dropped".into())
         }
+        UncheckedReason::AfterRefusal => {
+            ("after-refusal", "memory that unsupported work may have been meant to write counts as written".into())
+        }
         UncheckedReason::Limit(limit) => describe_limit(*limit),
     };
     let checks = item.checks.iter().map(|&check| check.name().into()).collect();

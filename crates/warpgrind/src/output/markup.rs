@@ -22,7 +22,7 @@ pub fn junit(report: &Report) -> String {
     };
     let ending = escape(&terminal::plain(&terminal::ending(report)));
     let interruption = (report.status == Status::Interrupted).then_some("the run was interrupted");
-    let error = report.failures.first().map(|failure| failure.message.as_str()).or(interruption);
+    let error = report.failures.first().map(|failure| failure.explanation.message.as_str()).or(interruption);
     let mut cases = vec![match error {
         Some(message) => case("warpgrind", "run", format!("<error message=\"{}\">{ending}</error>", escape(message))),
         None => case("warpgrind", "run", format!("<system-out>{ending}</system-out>")),

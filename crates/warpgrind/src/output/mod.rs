@@ -190,12 +190,9 @@ impl Outputs {
             None => text += &terminal::ending(&report),
             Some(log) => {
                 text.extend(report.positions.iter().map(|position| log.explanation("interrupted", position)));
-                text.extend(
-                    report
-                        .failures
-                        .iter()
-                        .map(|failure| log.explanation("Error: the program could not be checked", failure)),
-                );
+                text.extend(report.failures.iter().map(|failure| {
+                    log.explanation("Error: the program could not be checked", &summary::failure(failure))
+                }));
                 text += &log.summary(&report);
             }
         }

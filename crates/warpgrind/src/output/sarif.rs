@@ -4,7 +4,7 @@ use crate::diagnose::where_is;
 use crate::explain::kinds;
 use crate::paths::relative_path;
 use crate::text::{shell_line, visible_json};
-use findings::{Finding, Kind, Location, Report, Status};
+use findings::{Failure, Finding, Kind, Location, Report, Status};
 use serde_json::{Value, json};
 
 pub fn render(report: &Report) -> String {
@@ -13,7 +13,9 @@ pub fn render(report: &Report) -> String {
         json!({"id": kind.name(), "shortDescription": {"text": kinds::gist(kind)}, "help": {"text": page, "markdown": page}})
     });
     let failures =
-        report.failures.iter().map(|failure| json!({"level": "error", "message": {"text": failure.message}}));
+        report.failures.iter().map(|Failure { explanation, tests }| {
+json!({"level": "error", "message": {"text": explanation.message}, "properties": {"tests": tests}})
+});
     let unchecked = report.unchecked.iter().map(
         |part| json!({"level": "warning", "message": {"text": format!("not checked: {}: {}", part.what, part.detail)}}),
     );

@@ -2,7 +2,7 @@
 
 use crate::diagnose::where_is;
 use crate::text::{counted, listed};
-use findings::{Backend, Check, Finding, Report, Severity, Status};
+use findings::{Backend, Check, Explanation, Failure, Finding, Report, Severity, Status};
 
 const MAX_UNCHECKED: usize = 10;
 const MAX_TESTS: usize = 5;
@@ -21,12 +21,24 @@ fn ranks(numbers: &[u32]) -> String {
     format!("{} {}", if numbers.len() == 1 { "rank" } else { "ranks" }, listed(runs))
 }
 
-/// In which tests and on which ranks a finding was made.
-pub fn context(finding: &Finding) -> Vec<String> {
-    let mut lines: Vec<String> = finding.tests.iter().take(MAX_TESTS).map(|test| format!("in test {test}")).collect();
-    if let Some(more @ 1..) = finding.tests.len().checked_sub(MAX_TESTS) {
+fn tests(names: &[String]) -> Vec<String> {
+    let mut lines: Vec<String> = names.iter().take(MAX_TESTS).map(|test| format!("in test {test}")).collect();
+    if let Some(more @ 1..) = names.len().checked_sub(MAX_TESTS) {
         lines.push(format!("and in {}", counted(more, "other test")));
     }
+    lines
+}
+
+/// A failure, with its tests among the notes.
+pub fn failure(failure: &Failure) -> Explanation {
+    let mut explanation = failure.explanation.clone();
+    explanation.notes.extend(tests(&failure.tests));
+    explanation
+}
+
+/// In which tests and on which ranks a finding was made.
+pub fn context(finding: &Finding) -> Vec<String> {
+    let mut lines = tests(&finding.tests);
     if !finding.ranks.is_empty() {
         lines.push(format!("on {}", ranks(&finding.ranks)));
     }

@@ -49,7 +49,8 @@ pub fn ending(report: &Report) -> String {
     let failures = report
         .failures
         .iter()
-        .map(|failure| explanation(Level::ERROR.primary_title(&failure.message), failure, Vec::new(), None));
+        .map(summary::failure)
+        .map(|failure| explanation(Level::ERROR.primary_title(&failure.message), &failure, Vec::new(), None));
     let mut text: String = positions.chain(failures).collect();
     let never_ran =
         report.status == Status::Failed && report.program.exit_code.is_none() && report.program.signal.is_none();

@@ -11,8 +11,8 @@ use crate::source::expression::Focus;
 use crate::source::stacks::{AddressMap, Symboliser};
 use capture::Capture;
 use findings::{
-    DeviceProblem, Event, Explanation, FatalError, Message, Report, Role, Settings, SourceFrame, StallEvidence, Status,
-    UncheckedPart,
+    DeviceProblem, Event, Explanation, Failure, FatalError, Message, Report, Role, Settings, SourceFrame,
+    StallEvidence, Status, UncheckedPart,
 };
 use hardware::DeviceModel;
 use std::collections::{BTreeMap, HashMap};
@@ -31,7 +31,7 @@ pub struct Collector {
     /// By launch, the index in `drafts` of the first defect that ends the context.
     fatal_drafts: HashMap<u64, usize>,
     unchecked: Vec<UncheckedPart>,
-    failures: Vec<Explanation>,
+    failures: Vec<Failure>,
     positions: Vec<Explanation>,
     /// By number, the launches that have run long and have not ended, each with the warning that an interrupt gives it.
     long_launches: BTreeMap<u64, Draft>,
@@ -177,7 +177,12 @@ impl Collector {
             }
             Event::Unchecked(item) => return self.unchecked.push(unchecked::describe(&item)),
             Event::CannotCheck { fatal, stack } => {
-                return self.failures.push(fatal_error::describe(scene, &fatal, &stack));
+                let explanation = fatal_error::describe(scene, &fatal, &stack);
+                return self.failures.push(Failure { explanation, tests: Vec::from_iter(test) });
+            }
+            Event::Refusal { fatal, stack } => {
+                let explanation = fatal_error::describe_refusal(scene, &fatal, &stack);
+                return self.failures.push(Failure { explanation, tests: Vec::from_iter(test) });
             }
         };
         debug_assert!(!draft.finding.explanation.locations.is_empty(), "grouping needs a place to blame");
@@ -198,7 +203,7 @@ impl Collector {
             group::findings(&self.drafts, program_failed)
         };
         report.unchecked = unique(self.unchecked.iter().cloned());
-        report.failures = unique(self.failures.iter().cloned());
+        report.failures = fatal_error::fold(self.failures.clone());
         report.positions.clone_from(&self.positions);
         if let Some(profiler) = &self.profiler {
             profiler.fill(&self.sources, report);
@@ -209,12 +214,9 @@ impl Collector {
     }
 }
 
-/// pytest gives the test as `FILE::NAME (PHASE)`.
 fn name_test(draft: &mut Draft, test: Option<String>) {
-    let Some(test) = test else { return };
-    let name = test.rsplit_once(" (").map_or(test.as_str(), |(name, _)| name);
     // Grouping removes any other repeats.
-    if draft.finding.tests.last().is_none_or(|last| last != name) {
-        draft.finding.tests.push(name.to_owned());
+    if draft.finding.tests.last() != test.as_ref() {
+        draft.finding.tests.extend(test);
     }
 }

@@ -63,7 +63,12 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
     blank.notes.extend(options.sanitizer.notes());
     blank.ranks.extend(rank.as_ref().map(|rank| rank.number));
 
-    let failed = |fatal, blank| Report { status: Status::Failed, failures: vec![fatal], notes: Vec::new(), ..blank };
+    let failed = |fatal: Explanation, blank| Report {
+        status: Status::Failed,
+        failures: vec![fatal.into()],
+        notes: Vec::new(),
+        ..blank
+    };
     if replayed.is_none()
         && let Some(missing) = preflight::missing_input(&options.command)
     {

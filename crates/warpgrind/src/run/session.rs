@@ -102,7 +102,9 @@ impl Session<'_> {
         let mut report = self.report(&collector, &channel, Some(status));
         report.notes.extend(collector.capture_note.clone().or_else(|| captures::why_none(&self.settings, &report)));
         if channel.counter(Counter::ProcessesAttached) == 0 {
-            report.failures.extend(preflight::explain_no_attachment(&command[0], &self.settings.library, &report));
+            report
+                .failures
+                .extend(preflight::explain_no_attachment(&command[0], &self.settings.library, &report).map(Into::into));
         }
         if !collector.saw_cuda() && report.failures.is_empty() {
             preflight::explain_silence(&command[0], &mut report);
@@ -159,7 +161,7 @@ impl Session<'_> {
             checked == 0 && seen > filtered && !report.unchecked.is_empty() && !report.checks.is_empty();
         if nothing_checked && report.failures.is_empty() && !self.options.allow_unchecked {
             let help = "the summary says why; --allow-unchecked accepts this";
-            report.failures.push(failure("kernels ran, but not one could be checked", help));
+            report.failures.push(failure("kernels ran, but not one could be checked", help).into());
         }
         if self.settings.backend == Backend::Cpu && channel.counter(Counter::EventTimings) > 0 {
             report.notes.push("event timings on the virtual GPU are not GPU times".into());

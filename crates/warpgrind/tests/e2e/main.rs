@@ -34,6 +34,7 @@ mod other_tools;
 mod page;
 mod profile;
 mod promises;
+mod refusals;
 mod released;
 mod results;
 mod shaped_batch;

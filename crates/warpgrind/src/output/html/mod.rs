@@ -80,11 +80,12 @@ fn header(report: &Report, command: &str) -> String {
 
 pub fn render(report: &Report) -> String {
     let command = escape(&shell_line(&report.program.command));
-    let failures = report.failures.iter().map(|it| explanations::card("error", "not checked", "", it, ""));
+    let failures =
+        report.failures.iter().map(|it| explanations::card("error", "not checked", "", &summary::failure(it), ""));
     let positions = report.positions.iter().map(|it| explanations::card("plain", "interrupted", "", it, ""));
     let numbering = Numbering { first_index: report.first_index };
     let sections = [
-        section("run", "The run did not finish", failures.chain(positions).collect()),
+        section("run", "The check is incomplete", failures.chain(positions).collect()),
         section(
             "findings",
             "Findings",
