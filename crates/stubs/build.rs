@@ -10,6 +10,7 @@ fn main() {
         build("libcudart.so.12", include_str!("names/runtime.txt"), 12090);
         build("libcudart.so.13", include_str!("names/runtime.txt"), 13000);
         build("libcuda.so.1", include_str!("names/driver.txt"), 13000);
+        build("libnvidia-ml.so.1", include_str!("names/nvml.txt"), 13000);
     }
 }
 
@@ -27,7 +28,9 @@ fn build(library: &str, names: &str, version: u32) {
     };
     let source: String = names.lines().filter_map(|line| line.split(' ').next()).map(define).collect();
     fs::write(folder.join("stub.c"), source).expect("OUT_DIR is writable");
-    fs::write(folder.join("stub.map"), format!("{library} {{ global: *; }};")).expect("OUT_DIR is writable");
+    // The runtime's symbols have its file's name as their version. NVML's have none.
+    let symbol_version = if library.starts_with("libcuda") { library } else { "" };
+    fs::write(folder.join("stub.map"), format!("{symbol_version} {{ global: *; }};")).expect("OUT_DIR is writable");
     let status = Command::new(env::var_os("CC").unwrap_or("cc".into()))
         .current_dir(folder)
         .args(["-shared", "-fPIC", "-s", "-fno-asynchronous-unwind-tables", "-Wl,--version-script=stub.map"])

@@ -2,7 +2,7 @@
 
 use super::handles::{ContextHandle, PoolHandle};
 use super::host_memory::{mapped_object, registered_object};
-use super::{Session, State};
+use super::{Runtime, Session, State};
 use findings::{ApiMisuse, BadFree, Check, HostProblem, MemoryObject, ObjectKind, UncheckedReason, UncheckedSubject};
 use host::order::Clock;
 use rules::options::{DEVICE_MAP, PORTABLE};
@@ -69,12 +69,25 @@ impl State {
     }
 }
 
+impl Runtime {
+    fn memory_in_use(&self, state: &State, device: usize) -> u64 {
+        (self.model.memory / CONTEXT_SHARE + state.devices[device].used_memory).min(self.model.memory)
+    }
+
+    /// `None` unless this process has a context on the card.
+    pub fn used_memory(&self, card: hardware::Card) -> Option<u64> {
+        let device = self.cards.get()?.iter().position(|&it| it == card).filter(|_| !self.is_forked())?;
+        let state = self.state.lock();
+        let has_context = state.contexts.iter().any(|(_, it)| it.device as usize == device && it.is_active);
+        if has_context { Some(self.memory_in_use(&state, device)) } else { None }
+    }
+}
+
 impl Session<'_> {
     /// The device's free and total bytes.
     pub fn memory_info(&self) -> (u64, u64) {
         let total = self.runtime.model.memory;
-        let used = self.state.devices[self.device() as usize].used_memory;
-        ((total - total / CONTEXT_SHARE).saturating_sub(used), total)
+        (total - self.runtime.memory_in_use(&self.state, self.device() as usize), total)
     }
 
     pub(super) fn out_of_memory(&self, requested: u64) -> Error {

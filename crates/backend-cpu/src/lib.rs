@@ -63,7 +63,7 @@ pub use work::{Callback, Work};
 
 use findings::{ApiMisuse, FatalError};
 use handles::Handles;
-use hardware::DeviceModel;
+use hardware::{Card, DeviceModel};
 use host::LaunchFilter;
 use host::order::{HostMemory, ReadBytes, StreamRaces};
 use host::{Call, Reporter, Watch};
@@ -73,13 +73,14 @@ use rules::limits::host::MAX_FALSE_SUSPICIONS;
 use rules::{Api, Code, Error, Result};
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use vgpu::AddressSpace;
 
 pub struct Runtime {
     pub reporter: &'static Reporter,
     pub model: DeviceModel,
+    cards: OnceLock<Vec<Card>>,
     pub watch: Watch,
     registry: &'static Registry,
     debugger: Option<debugged::Attached>,
@@ -177,6 +178,7 @@ impl Runtime {
         Ok(Runtime {
             reporter,
             model,
+            cards: OnceLock::new(),
             watch: Watch::new(reporter),
             registry,
             debugger,
@@ -199,8 +201,20 @@ impl Runtime {
         if self.is_forked() {
             return Err(Code::NOT_INITIALIZED.misuse(ApiMisuse::AfterFork));
         }
+        self.require_device()?;
         self.is_initialized.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// The card of each device that this process sees. The program may choose them until it initialises CUDA.
+    pub fn cards(&self) -> &[Card] {
+        let list = || std::env::var(hardware::VISIBLE_DEVICES).ok();
+        self.cards.get_or_init(|| hardware::visible_cards(self.reporter.settings.gpu_count, list().as_deref()))
+    }
+
+    /// Hiding all devices is how a program is told to do without them, so it is no finding.
+    fn require_device(&self) -> Result {
+        if self.cards().is_empty() { Err(Error::Consequence(Code::NO_DEVICE)) } else { Ok(()) }
     }
 
     /// Call this in the child of a fork. Once CUDA has been initialised, such a child cannot use it.
@@ -215,11 +229,12 @@ impl Runtime {
     /// The number of devices, for a call that needs no context.
     pub fn device_count(&self, call: &Call) -> Result<u32> {
         if call.api != Api::Driver {
+            self.require_device()?;
             self.is_initialized.store(true, Ordering::Relaxed);
         } else if !self.is_initialized.load(Ordering::Relaxed) {
             return Err(Error::Consequence(Code::NOT_INITIALIZED));
         }
-        Ok(self.reporter.settings.gpu_count)
+        Ok(self.cards().len() as u32)
     }
 
     pub fn device(&self, call: &Call, device: i32) -> Result<u32> {

@@ -10,6 +10,12 @@ pub const SETTINGS_VARIABLE: &str = "WARPGRIND_SETTINGS";
 /// The environment variable that turns on the log, as `env_logger` reads it.
 pub const LOG_VARIABLE: &str = "WARPGRIND_LOG";
 
+/// The environment variable that holds the name of CTest's test.
+pub const TEST_VARIABLE: &str = "WARPGRIND_TEST";
+
+/// The [`ListedTest`]s, as JSON in the channel's folder.
+pub const TESTS_FILE: &str = "tests";
+
 /// The device models of the virtual GPU.
 pub const MODELS: [&str; 7] = ["h100", "a100", "t4", "rtx4090", "940mx", "gtx280", "c1060"];
 
@@ -98,11 +104,22 @@ pub struct Settings {
     /// A capture that the process runs instead of its own `main`.
     #[serde(with = "crate::any_path::optional")]
     pub replay: Option<PathBuf>,
+    /// There is a [`TESTS_FILE`].
+    pub lists_tests: bool,
     /// A debugger listens in the channel's folder.
     pub is_debugged: bool,
     /// For tests: the back end for a real GPU runs on the virtual one, and this library serves the Runtime API.
     #[serde(with = "crate::any_path::optional")]
     pub simulated_runtime: Option<PathBuf>,
+}
+
+/// How CTest starts one of its tests.
+#[derive(Serialize, Deserialize)]
+pub struct ListedTest {
+    pub name: String,
+    pub command: Vec<String>,
+    pub folder: PathBuf,
+    pub environment: Vec<(String, String)>,
 }
 
 /// The highest size cap of a capture.
@@ -162,6 +179,7 @@ impl Default for Settings {
             watchdog_ms: None,
             capture: None,
             replay: None,
+            lists_tests: false,
             is_debugged: false,
             simulated_runtime: None,
         }

@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 
 pub mod access;
+mod identity;
 mod model;
 pub mod occupancy;
 mod rates;
 
+pub use identity::{Card, VISIBLE_DEVICES, visible_cards};
 pub use model::{Attribute, DeviceModel};
 pub use rates::Rates;
 

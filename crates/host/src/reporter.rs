@@ -50,7 +50,7 @@ struct Sent {
 
 /// pytest gives the test as `FILE::NAME (PHASE)`.
 fn current_test() -> Option<String> {
-    let test = std::env::var("PYTEST_CURRENT_TEST").ok()?;
+    let Ok(test) = std::env::var("PYTEST_CURRENT_TEST") else { return std::env::var(findings::TEST_VARIABLE).ok() };
     Some(test.rsplit_once(" (").map_or(&*test, |(name, _)| name).into())
 }
 

@@ -31,6 +31,7 @@ pub fn start() -> Option<&'static Reporter> {
         // A panic must not unwind into the program.
         std::panic::set_hook(Box::new(|panic| stop(FatalError::Internal { detail: panic.to_string() })));
         crate::python::prepare_environment(&settings);
+        crate::ctest::name_test(&settings);
         // SAFETY: the handlers take no argument and stay loaded. Being registered before the program's and the
         // loader's own, the first runs after all destructors.
         unsafe {

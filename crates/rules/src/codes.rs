@@ -27,6 +27,7 @@ impl Code {
     pub const INVALID_NORM_SETTING: Code = Code(27);
     pub const MISSING_CONFIGURATION: Code = Code(52);
     pub const INVALID_DEVICE_FUNCTION: Code = Code(98);
+    pub const NO_DEVICE: Code = Code(100);
     pub const INVALID_DEVICE: Code = Code(101);
     pub const INVALID_IMAGE: Code = Code(200);
     pub const INVALID_CONTEXT: Code = Code(201);

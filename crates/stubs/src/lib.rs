@@ -7,12 +7,20 @@
 #[cfg(feature = "libraries")]
 pub fn files() -> Vec<(&'static str, Vec<u8>)> {
     let driver = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"));
+    let management = include_bytes!(concat!(env!("OUT_DIR"), "/libnvidia-ml.so.1"));
     vec![
         ("libcudart.so.12", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.12")).to_vec()),
         ("libcudart.so.13", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.13")).to_vec()),
         ("libcuda.so.1", driver.to_vec()),
         ("libcuda.so", driver.to_vec()),
+        ("libnvidia-ml.so.1", management.to_vec()),
+        ("libnvidia-ml.so", management.to_vec()),
     ]
+}
+
+/// Every function of NVML.
+pub fn nvml_functions() -> impl Iterator<Item = &'static str> {
+    include_str!("../names/nvml.txt").lines()
 }
 
 /// Every function of the Runtime API in CUDA 12 or 13.

@@ -4,7 +4,7 @@ use super::properties::properties;
 use crate::abi::{Bits, Choice, Hint, Out, Served, Text, api};
 use crate::process::runtime;
 use backend_cpu::StreamOptions;
-use hardware::Attribute;
+use hardware::{Attribute, Card};
 use rules::options::{NO_FLAGS, PEER_ATTRIBUTE};
 use rules::{Code, Error};
 
@@ -13,15 +13,11 @@ pub const CUDA_13: i32 = 13000;
 const LAZY_LOADING: u32 = 2;
 
 pub fn attribute(device: u32, attribute: Attribute) -> Option<i32> {
-    if attribute == Attribute::PCI_BUS { Some(device as i32 + 1) } else { runtime().model.attribute(attribute) }
+    if attribute == Attribute::PCI_BUS { Some(card(device).bus() as i32) } else { runtime().model.attribute(attribute) }
 }
 
-pub fn uuid(device: u32) -> [u8; 16] {
-    (u128::from_be_bytes(*b"warpgrind\0\0\0\0\0\0\0") + u128::from(device)).to_be_bytes()
-}
-
-fn bus_id(device: u32) -> String {
-    format!("0000:{:02X}:00.0", device + 1)
+pub fn card(device: u32) -> Card {
+    runtime().cards()[device as usize]
 }
 
 api! {
@@ -36,7 +32,11 @@ api! {
         mode.set(LAZY_LOADING)
     }
     fn cudaGetDeviceCount | cuDeviceGetCount(call, count: Out<u32>) {
-        count.set(runtime().device_count(call)?)
+        let found = runtime().device_count(call);
+        if !call.is_driver() && found.is_err() {
+            count.offer(0);
+        }
+        count.set(found?)
     }
     fn cuDeviceGet(call, device: Out<u32>, ordinal: i32) {
         device.set(call.device(ordinal)?)
@@ -65,18 +65,18 @@ api! {
         name.set_text(&runtime().model.name, room)
     }
     fn cuDeviceGetUuid | cuDeviceGetUuid_v2(call, bytes: Out<[u8; 16]>, device: i32) {
-        bytes.set(uuid(call.device(device)?))
+        bytes.set(card(call.device(device)?).uuid())
     }
     fn cuDeviceTotalMem_v2(call, bytes: Out<u64>, device: i32) {
         call.device(device)?;
         bytes.set(runtime().model.memory)
     }
     fn cudaDeviceGetPCIBusId | cuDeviceGetPCIBusId(call, text: Out<u8>, room: i32, device: i32) {
-        text.set_text(&bus_id(call.device(device)?), room)
+        text.set_text(&card(call.device(device)?).bus_id(), room)
     }
     fn cudaDeviceGetByPCIBusId | cuDeviceGetByPCIBusId(call, device: Out<u32>, text: Text) {
-        let wanted = text.get()?.to_uppercase();
-        let found = (0..runtime().device_count(call)?).find(|&device| wanted.ends_with(&bus_id(device)[5..]));
+        let wanted = text.get()?;
+        let found = (0..runtime().device_count(call)?).find(|&device| card(device).has_bus_id(wanted));
         device.set(found.ok_or(Code::INVALID_DEVICE)?)
     }
     fn cudaDeviceGetStreamPriorityRange | cuCtxGetStreamPriorityRange(call, least: Out<i32>, greatest: Out<i32>) {

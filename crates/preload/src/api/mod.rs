@@ -24,6 +24,7 @@ mod streams;
 mod textures;
 mod virtual_memory;
 
+pub use devices::CUDA_13;
 pub use launches::{Arguments as KernelArguments, Config};
 pub use node_parameters::{KernelNode, LibraryKernelNode};
 

@@ -1,6 +1,6 @@
 //! `cudaDeviceProp`, which is the device's attributes in a row.
 
-use super::devices::{attribute, uuid};
+use super::devices::{attribute, card};
 use crate::process::runtime;
 use hardware::Attribute;
 
@@ -27,7 +27,7 @@ pub fn properties(device: u32, is_cuda_12: bool) -> Vec<u8> {
     let (absent, size) = if is_cuda_12 { (ONLY_IN_13, BYTES_IN_12) } else { (ONLY_IN_12, BYTES_IN_13) };
     let mut bytes = model.name.clone().into_bytes();
     bytes.resize(NAME_BYTES, 0);
-    bytes.extend(uuid(device));
+    bytes.extend(card(device).uuid());
     bytes.resize(MEMORY_OFFSET, 0);
     bytes.extend(model.memory.to_le_bytes());
     for id in FIELDS.iter().filter(|id| !absent.contains(id)) {

@@ -33,7 +33,7 @@ pub fn is_on() -> bool {
 }
 
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
-    if file.name().starts_with("libcuda.so") {
+    if file.name().starts_with("libcuda.so") || file.name().starts_with("libnvidia-ml.so") {
         return attach::attach_virtual_gpu(file);
     }
     if !file.may_define("__cudaRegisterFatBinary") {

@@ -38,7 +38,8 @@ static BACKWARD_PASSES: Mutex<Vec<(u32, Lines)>> = Mutex::new(Vec::new());
 /// Runs a CUDA call with the script's lines at hand. They are read first, because waiting for the interpreter's lock
 /// while holding the runtime's could deadlock.
 pub fn with_lines_noted<T>(call: &Call, run: impl FnOnce() -> T) -> T {
-    let is_query = || matches!(call.class(), CallClass::Query | CallClass::Probe);
+    // A closed library's call is refused when it asks for such a table.
+    let is_query = || matches!(call.class(), CallClass::Query | CallClass::Probe) && call.name != "cuGetExportTable";
     let Some(interpreter) = INTERPRETER.as_ref().filter(|_| !is_query()) else { return run() };
     let lines = current_lines(interpreter, || true);
     let outer = OF_CALL.with(|noted| noted.replace(Some(lines)));

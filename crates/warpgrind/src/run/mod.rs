@@ -3,6 +3,7 @@
 mod channel;
 mod children;
 mod collector;
+mod ctest;
 mod debuggee;
 pub mod dispositions;
 mod preflight;

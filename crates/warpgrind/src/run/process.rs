@@ -1,6 +1,6 @@
 //! Starts the program with the preloaded library, and passes signals on to it.
 
-use findings::{SETTINGS_VARIABLE, Settings};
+use findings::{Backend, SETTINGS_VARIABLE, Settings, TEST_VARIABLE};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::exfiltrator::WithOrigin;
@@ -44,6 +44,12 @@ pub fn command(words: &[OsString], settings: &Settings) -> io::Result<Command> {
         }
         prepend(&mut command, variable, &first);
     }
+    // Our own value chose among real GPUs. One that the program sets chooses among the virtual ones.
+    if settings.backend == Backend::Cpu && env::var_os(hardware::VISIBLE_DEVICES).is_some() {
+        let all: Vec<_> = (0..settings.gpu_count).map(|card| card.to_string()).collect();
+        command.env(hardware::VISIBLE_DEVICES, all.join(","));
+    }
+    command.env_remove(TEST_VARIABLE);
     Ok(command)
 }
 

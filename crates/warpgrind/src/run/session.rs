@@ -5,10 +5,11 @@ use super::children::{self, Children};
 use super::collector::Collector;
 use super::process::{Process, Wakeup};
 use super::progress::ProgressLine;
-use super::{no_scratch, preflight};
+use super::{ctest, no_scratch, preflight};
 use crate::captures;
 use crate::diagnose::fatal_error::failure;
 use crate::diagnose::{Numbering, stall};
+use crate::lists::push_new;
 use crate::options::CheckOptions;
 use crate::output::Outputs;
 use crate::suppress::Suppressions;
@@ -43,6 +44,12 @@ impl Session<'_> {
     pub fn run(&mut self, command: &[OsString], scratch: &Path) -> Result<Report, Explanation> {
         let mut channel = Channel::create(scratch, &mut self.settings).map_err(no_scratch)?;
         self.settings.parent = std::process::id();
+        if ctest::is_ctest(command) && !self.settings.lists_tests {
+            match ctest::list_tests(command, &self.settings) {
+                Ok(()) => self.settings.lists_tests = true,
+                Err(error) => push_new(&mut self.blank.notes, format!("CTest's tests cannot be named: {error:#}")),
+            }
+        }
         let process =
             Process::start(command, &self.settings).map_err(|error| preflight::cannot_start(&command[0], &error))?;
 

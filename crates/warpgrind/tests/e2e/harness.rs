@@ -33,10 +33,10 @@ pub fn installed(tool: &str) -> bool {
     found
 }
 
-/// The folder of a Python package, if it is installed. Under `.ci/run` a missing one is a failure.
+/// The folder of a Python package, or a module's file, if it is installed. Under `.ci/run` a missing one is a failure.
 pub fn python_package(name: &str) -> Option<String> {
-    let script =
-        format!("import importlib.util as u; print(u.find_spec({name:?}).submodule_search_locations[0], end='')");
+    let find = format!("import importlib.util as u; spec = u.find_spec({name:?})");
+    let script = find + "; print((spec.submodule_search_locations or [spec.origin])[0], end='')";
     let found = finish(Command::new("python3").args(["-c", &script]));
     assert!(found.code == 0 || env::var_os("WARPGRIND_TEST_ALL").is_none(), "{name} is not installed");
     (found.code == 0).then_some(found.stdout)

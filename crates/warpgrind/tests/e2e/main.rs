@@ -28,6 +28,7 @@ mod loading;
 mod manual;
 mod mappings;
 mod mistakes;
+mod nvml;
 mod occupancy;
 mod odd_text;
 mod other_tools;

@@ -80,6 +80,42 @@ fn ctest_counts_one_defect_for_one_bug() {
 }
 
 #[test]
+fn under_ctest_a_finding_names_its_tests() {
+    if !installed("ctest") {
+        return;
+    }
+    let folder = scratch();
+    let script = folder.path().join("scenario.sh");
+    fs::write(&script, format!("#!/bin/sh\nsleep 0.2\n{:?} $SCENARIO\n", scenarios().path)).unwrap();
+    fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let project = format!(
+        r#"cmake_minimum_required(VERSION 3.19)
+        project(p NONE)
+        enable_testing()
+        add_test(NAME clean COMMAND {0:?} clean)
+        add_test(NAME "overrun (direct)" COMMAND {0:?} overrun)
+        add_test(NAME elsewhere COMMAND {0:?} overrun WORKING_DIRECTORY /)
+        foreach(scenario clean race)
+          add_test(NAME script.${{scenario}} COMMAND {script:?})
+          set_tests_properties(script.${{scenario}} PROPERTIES ENVIRONMENT SCENARIO=${{scenario}})
+        endforeach()
+        "#,
+        scenarios().path
+    );
+    fs::write(folder.path().join("CMakeLists.txt"), project).unwrap();
+    let configured = finish(Command::new("cmake").current_dir(&folder).args(["-B", "build"]));
+    assert_eq!(configured.code, 0, "{}", configured.stderr);
+    let run = check(folder.path(), &["ctest", "--test-dir", "build", "-j", "5"]);
+    let mut found: Vec<_> =
+        run.report.findings.iter().flat_map(|it| it.tests.iter().map(|test| (it.kind.name(), &**test))).collect();
+    found.sort();
+    let expected =
+        [("global-race", "script.race"), ("out-of-bounds", "elsewhere"), ("out-of-bounds", "overrun (direct)")];
+    assert_eq!((run.code, &found[..]), (86, &expected[..]), "{}{}", run.stdout, run.stderr);
+    assert_eq!(check(&folder.path().join("build"), &["ctest", "-R", "clean"]).code, 0);
+}
+
+#[test]
 fn under_pytest_a_finding_names_its_test() {
     if !installed("pytest") {
         return;

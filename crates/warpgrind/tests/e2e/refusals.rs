@@ -60,5 +60,5 @@ fn under_pytest_only_the_test_with_the_refusal_fails() {
     assert_eq!(tests, ["test_instruction[1] test_instruction[2]", "test_call", "test_library", "test_operation"]);
     let parts = [INSTRUCTION, CALL, "belongs to cuFFT", "`aten::example` is not supported: it has no CPU kernel"];
     assert_has(&run.stderr, &parts);
-    assert_has(&run.stderr, &["in test ", "--> refusals.py:29"]);
+    assert_has(&run.stderr, &["in test ", "--> refusals.py:29", "--> refusals.py:33"]);
 }
