@@ -18,3 +18,23 @@ pub fn registered_object(description: MemoryObject) -> Object {
     // SAFETY: the program vouches that registered memory stays mapped until it is unregistered.
     unsafe { Object::host_backed(description, start, Box::new(())) }
 }
+
+/// Bytes in the host's memory that a new object may take for its own.
+pub struct LentBytes {
+    start: u64,
+    owner: Box<dyn Send + Sync>,
+}
+
+impl LentBytes {
+    /// # Safety
+    /// While `owner` lives, as many bytes as the object will have must be readable and writable at `start`, which must
+    /// be aligned to a word.
+    pub unsafe fn new(start: u64, owner: Box<dyn Send + Sync>) -> LentBytes {
+        LentBytes { start, owner }
+    }
+}
+
+pub fn adopting_object(description: MemoryObject, lent: LentBytes) -> Option<Object> {
+    // SAFETY: whoever lent the bytes vouched for them, and an aligned word does not cross a page.
+    unsafe { Object::adopting(description, lent.start as *mut u8, lent.owner) }
+}

@@ -27,6 +27,7 @@ mod launch;
 mod leaks;
 mod managed;
 mod occupancy;
+mod operations;
 mod parked;
 mod peers;
 mod pointers;
@@ -35,6 +36,7 @@ mod queue;
 mod refusals;
 mod registry;
 mod replay;
+mod storages;
 mod streams;
 mod textures;
 mod transfer;
@@ -49,6 +51,7 @@ pub use handles::{
     ArrayHandle, CaptureId, ContextHandle, EventHandle, ExecHandle, FunctionHandle, GraphHandle, Handle, LinkerHandle,
     ModuleHandle, NodeHandle, PhysicalHandle, PoolHandle, StreamHandle, TextureHandle, UserObjectHandle,
 };
+pub use host_memory::LentBytes;
 pub use launch::KernelCall;
 pub use managed::{Advice, Location, PageAdvice};
 pub use pointers::{PointerAttribute, PointerAttributes};
@@ -59,7 +62,7 @@ pub use streams::StreamOptions;
 pub use textures::Resource;
 pub use vgpu::{AddressMode, ChannelKind, Sampler};
 pub use virtual_memory::GRANULARITY;
-pub use work::{Callback, Work};
+pub use work::{Callback, Work, fault_of};
 
 use findings::{ApiMisuse, FatalError};
 use handles::Handles;
@@ -112,6 +115,7 @@ struct State {
     host_pages: host_pages::HostPages,
     leaks: leaks::Leaks,
     pools: Handles<pools::Pool>,
+    storages: storages::Storages,
     arrays: Handles<arrays::Array>,
     /// Textures and surfaces.
     textures: BTreeMap<TextureHandle, textures::TextureObject>,

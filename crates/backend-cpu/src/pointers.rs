@@ -61,7 +61,8 @@ impl Session<'_> {
     pub(super) fn pointer_facts(&self, address: u64) -> Option<PointerFacts> {
         let object = self.runtime.memory.find(address).filter(|object| !object.is_freed())?;
         let allocation = self.state.allocations.get(&object.address());
-        let context = allocation.map_or_else(|| self.current_context(), |allocation| allocation.context);
+        let context = allocation.map(|it| it.context).or_else(|| self.state.storages.context_of(object.address()));
+        let context = context.unwrap_or_else(|| self.current_context());
         Some(PointerFacts {
             kind: object.description().kind,
             start: object.address(),

@@ -163,6 +163,7 @@ impl Runtime {
         state.queue.done.add(job.operation.stamp);
         state.queue.begun.retain(|&(stamp, _)| stamp != job.operation.stamp);
         state.finish_unloading();
+        self.end_unqueued_storages(state);
         if state.has_host_visible && state.queue.begun.is_empty() {
             self.races.lock().set_device_may_write(false);
         }

@@ -4,6 +4,7 @@ use super::contexts::Fault;
 use super::graph::Step;
 use super::handles::EventHandle;
 use super::launch::Launch;
+use super::operations::Computation;
 use super::queue::{Job, Locked};
 use super::transfer::QueuedCopy;
 use super::{Runtime, State};
@@ -41,6 +42,8 @@ pub enum Work {
     /// A fill of one word, after a fence, so that whoever sees the word knows that all work before it is done.
     Signal(Fill),
     Host(Callback),
+    /// It stands for a kernel of a library or a framework.
+    Operation(Computation),
     Timestamp(Arc<OnceLock<Instant>>),
     Allocate {
         address: u64,
@@ -67,7 +70,7 @@ impl Work {
     /// As `cudaGraphNodeType` numbers them.
     pub fn node_type(&self) -> u32 {
         match self {
-            Work::Launch(_) => 0,
+            Work::Launch(_) | Work::Operation(_) => 0,
             Work::Copy(_) => 1,
             Work::Fill(_) => 2,
             Work::Host(_) => 3,
@@ -121,6 +124,7 @@ impl Runtime {
             _ if fault.is_some() => Ok(Vec::new()),
             Work::Launch(_) if state.follows_dropped_launch(&job) => return self.drop_launch(state, &job),
             Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
+            Work::Operation(compute) => MutexGuard::unlocked(state, || compute(&job.task.stack)),
             Work::Copy(copy) => MutexGuard::unlocked(state, || copy.perform(self)),
             Work::Fill(fill) => MutexGuard::unlocked(state, || self.fill(fill)),
             Work::Signal(word) => self.signal(word, &job.operation.clock),
@@ -144,13 +148,19 @@ impl Runtime {
 
     /// Work that was valid when it was asked for, and is not when it runs: a graph's copy to memory freed since.
     fn fail_late(&self, state: &mut State, job: &Job, error: Error) {
+        let code = fault_of(&error);
         if let Error::Refused(_, problem) = error {
             let (stack, call) = (job.task.stack.clone(), Some(job.task.call.into()));
             self.reporter.host_defect(HostDefect { problem: *problem, stack, call, code: None, is_error: true });
         }
         if !self.reporter.settings.keep_going {
-            let fault = Fault { code: Code::ILLEGAL_ADDRESS, launch: None, is_seen: false };
+            let fault = Fault { code, launch: None, is_seen: false };
             state.contexts[job.context].fault.get_or_insert(fault);
         }
     }
+}
+
+/// The sticky error that follows when work fails as it runs.
+pub fn fault_of(error: &Error) -> Code {
+    if matches!(error, Error::Refused(Code::ASSERT, _)) { Code::ASSERT } else { Code::ILLEGAL_ADDRESS }
 }

@@ -31,6 +31,8 @@ pub enum Counter {
     ProtectionsEnded,
     /// Segmentation faults that a process saw and left to take their course.
     FaultsPassedOn,
+    /// Built-in operations of a framework that were computed on the CPU. Each counts as a checked launch too.
+    OperationsOnCpu,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -22,6 +22,8 @@ pub enum UncheckedSubject {
     RegisteredMemory,
     /// The host's own accesses to the pinned or managed memory that this kernel, mangled, or this call was using.
     HostAccesses(String),
+    /// Tensors that have the bounds and the history of their pool's memory, not their own.
+    PooledTensors,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,6 +67,10 @@ pub enum UncheckedReason {
     LongQueue,
     /// Memory that unsupported work may have been meant to write counts as written.
     AfterRefusal,
+    /// The framework's allocator lacks the symbols by which it is followed.
+    UnknownPool,
+    /// The tensors are in the private pool of graphs that `torch.compile` has made.
+    CompiledGraphPool,
     Limit(Limit),
 }
 

@@ -62,6 +62,17 @@ pub enum HostProblem {
         lost: u64,
     },
     StreamRace(Box<StreamRace>),
+    PoolReuse(Box<PoolReuse>),
+    /// A framework's operation computes with the undefined byte at `offset` of the operand for this parameter.
+    UninitializedRead {
+        object: MemoryObject,
+        offset: u64,
+        parameter: String,
+    },
+    /// A framework's operation has met what its kernel asserts on a real GPU, such as an index out of range.
+    Assert {
+        message: String,
+    },
 }
 
 /// What stands between `<<<` and `>>>`, and before it.
@@ -231,6 +242,17 @@ pub struct StreamRace {
     pub offset: u64,
     /// The one issued later is the first, and the one to blame.
     pub accesses: [StreamAccess; 2],
+}
+
+/// A framework's pool has handed a freed object's memory to another, and nothing orders their work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PoolReuse {
+    pub freed: MemoryObject,
+    pub last_use: StreamAccess,
+    pub successor: MemoryObject,
+    pub first_write: StreamAccess,
+    /// The last use is on another stream than the block's own. Otherwise the first write is.
+    pub is_late_use: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

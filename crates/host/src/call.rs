@@ -45,6 +45,11 @@ impl Call {
         Call { name, api, per_thread, platform, stack: OnceCell::new() }
     }
 
+    /// For work that is done later than it was asked for.
+    pub fn made_at(self, stack: HostStack) -> Call {
+        Call { stack: stack.into(), ..self }
+    }
+
     pub fn class(&self) -> CallClass {
         CallClass::of(self.name, self.api)
     }

@@ -176,6 +176,7 @@ impl Reporter {
         }
         let other = match &defect.problem {
             HostProblem::StreamRace(race) => Some(&race.accesses[1].stack),
+            HostProblem::PoolReuse(reuse) => reuse.freed.allocated.as_ref(),
             _ => None,
         };
         let id = FxBuildHasher.hash_one((

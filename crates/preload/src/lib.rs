@@ -19,6 +19,7 @@ mod libraries;
 mod nvml;
 mod process;
 mod python;
+mod pytorch;
 mod reentry;
 mod signals;
 mod spare_stack;

@@ -9,6 +9,7 @@ pub mod access;
 pub mod calls;
 pub mod causes;
 mod codes;
+pub mod elements;
 mod launch_attributes;
 mod launch_limits;
 mod leaks;

@@ -8,7 +8,9 @@ use findings::{
 /// A problem is reported if any of these checks is on.
 pub fn checks_of(problem: &HostProblem) -> &'static [Check] {
     match problem {
-        HostProblem::LaunchConfig { .. } | HostProblem::ApiError(_) => &[Check::Api],
+        HostProblem::LaunchConfig { .. } | HostProblem::ApiError(_) | HostProblem::Assert { .. } => &[Check::Api],
+        HostProblem::UninitializedRead { .. } => &[Check::Init],
+        HostProblem::PoolReuse(_) => &[Check::Memory, Check::Race],
         HostProblem::OutOfBounds { .. } | HostProblem::UseAfterFree { .. } => &[Check::Memory, Check::Api],
         HostProblem::InvalidFree { .. } | HostProblem::HostAccess { .. } => &[Check::Memory],
         HostProblem::Leak { .. } => &[Check::Leak],

@@ -93,7 +93,7 @@ impl Usage {
         let (size, writes) = (record.access.object.size, record.access.writes);
         let surveyed;
         let (ranges, set) = match &record.access.bytes {
-            Bytes::Ranges(ranges) => (&ranges[..], None),
+            listed @ (Bytes::Ranges(_) | Bytes::Strided(..)) => (listed.listed(), None),
             Bytes::Kernel(bytes, _) => (&[][..], Some(bytes)),
             Bytes::Traced(trace) => {
                 self.has_gaps |= !trace.preserve_all();

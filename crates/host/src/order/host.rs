@@ -167,7 +167,7 @@ impl StreamRaces {
         // One bug is one finding: the host's next accesses to the object are the same mistake.
         guards.reported(race.object.address);
         let reporter = guards.reporter;
-        self.drop_history(race.object.address);
+        self.take_history(race.object.address);
         report_race(reporter, race);
     }
 }

@@ -10,6 +10,7 @@ mod history;
 mod host;
 mod implicit;
 mod races;
+mod reuse;
 mod snapshots;
 
 pub use clock::{Chains, Clock, Stamp};

@@ -6,6 +6,7 @@
 
 use super::guard::Guards;
 use super::history::History;
+use super::reuse::Reuse;
 use super::{Clock, HostMemory, Stamp};
 use crate::{Call, Reporter};
 use byte_set::ByteSet;
@@ -13,11 +14,12 @@ use findings::{
     AccessKind, Check, DevicePlace, HostDefect, HostProblem, HostStack, MemoryObject, ObjectKind, StreamAccess,
     StreamActor, StreamName, StreamRace, UncheckedReason, UncheckedSubject,
 };
+use rules::elements::Elements;
 use rules::transfers::{Blocking, HostWait};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 #[derive(Clone)]
 pub enum Actor {
@@ -70,13 +72,15 @@ pub struct Operation {
 pub enum Bytes {
     /// Sorted and disjoint.
     Ranges(Vec<Range<u64>>),
+    /// With their ranges, which are worked out only if another access comes near.
+    Strided(Elements, OnceLock<Vec<Range<u64>>>),
     /// With the instruction that touched each.
-    Kernel(ByteSet, Box<dyn Fn(u64) -> DevicePlace + Send>),
+    Kernel(ByteSet, Box<dyn Fn(u64) -> DevicePlace + Send + Sync>),
     Traced(Box<dyn Trace>),
 }
 
 /// The accesses of a launch on a real GPU, which are looked up only when they matter, and perhaps only in part.
-pub trait Trace: Send {
+pub trait Trace: Send + Sync {
     /// They all lie in here.
     fn hull(&self) -> Range<u64>;
     fn first_in(&self, within: Range<u64>) -> Option<u64>;
@@ -132,6 +136,7 @@ pub struct StreamRaces {
     oldest: BTreeSet<(usize, u64, u64)>,
     /// Absent if the host's own accesses are not watched.
     pub(super) guards: Option<Guards>,
+    pub(super) reuse: Reuse,
 }
 
 impl StreamRaces {
@@ -184,17 +189,18 @@ impl StreamRaces {
         self.records.get(&address).map_or_else(Vec::new, |history| history.chains().collect())
     }
 
-    pub(super) fn drop_history(&mut self, address: u64) {
-        let Some(history) = self.records.remove(&address) else { return };
+    pub(super) fn take_history(&mut self, address: u64) -> Option<History> {
+        let history = self.records.remove(&address)?;
         for chain in history.chains() {
             let number = history.oldest_in(chain).expect("the chain has an access");
             self.oldest.remove(&(chain, number, address));
         }
+        Some(history)
     }
 
     /// Drops what is known of a freed object.
     pub fn forget(&mut self, address: u64) {
-        self.drop_history(address);
+        self.take_history(address);
         if let Some(guards) = &mut self.guards {
             guards.forget(address);
         }
@@ -247,6 +253,9 @@ impl StreamRaces {
             report_gap(reporter, UncheckedReason::UnforeseenStream);
         }
         let records: Vec<Record> = accesses.into_iter().map(|access| Record::new(operation.clone(), access)).collect();
+        for record in &records {
+            self.reuse.judge(reporter, record);
+        }
         let mut conflicts = self.conflicts(reporter, &records);
         // A warning must not take an error's place.
         conflicts.sort_by_key(|(_, old, _)| matches!(old.operation.actor, Actor::Upload(_)));
@@ -320,6 +329,7 @@ impl Record {
             && match (&self.access.bytes, &other.access.bytes) {
                 (Bytes::Kernel(mine, _), Bytes::Kernel(theirs, _)) => mine.includes(theirs),
                 (Bytes::Ranges(mine), Bytes::Ranges(theirs)) => mine == theirs,
+                (Bytes::Strided(mine, _), Bytes::Strided(theirs, _)) => mine == theirs,
                 _ => false,
             }
     }
@@ -330,8 +340,9 @@ impl Record {
         }
         match (&self.access.bytes, &other.access.bytes) {
             (Bytes::Kernel(mine, _), Bytes::Kernel(theirs, _)) => mine.first_common(theirs),
-            (Bytes::Ranges(ranges), bytes) | (bytes, Bytes::Ranges(ranges)) => {
-                ranges.iter().find_map(|range| bytes.first_in(range.clone()))
+            (listed @ (Bytes::Ranges(_) | Bytes::Strided(..)), bytes)
+            | (bytes, listed @ (Bytes::Ranges(_) | Bytes::Strided(..))) => {
+                listed.listed().iter().find_map(|range| bytes.first_in(range.clone()))
             }
             (bytes, Bytes::Traced(trace)) | (Bytes::Traced(trace), bytes) => {
                 trace.preserved().into_iter().find_map(|range| bytes.first_in(range))
@@ -372,14 +383,34 @@ impl Access {
         let bytes = Bytes::Ranges(ranges.into_iter().collect());
         Access { object: object.clone(), writes, strong: false, signals: false, bytes }
     }
+
+    /// An access of a library's call or a framework's operation.
+    pub fn of_elements(object: MemoryObject, writes: bool, elements: Elements) -> Access {
+        let bytes = if elements.is_dense() {
+            Bytes::Ranges(elements.ranges())
+        } else {
+            Bytes::Strided(elements, OnceLock::new())
+        };
+        Access { object, writes, strong: false, signals: false, bytes }
+    }
 }
 
 impl Bytes {
+    /// The ranges of any but a kernel's bytes.
+    pub(super) fn listed(&self) -> &[Range<u64>] {
+        match self {
+            Bytes::Ranges(ranges) => ranges,
+            Bytes::Strided(elements, ranges) => ranges.get_or_init(|| elements.ranges()),
+            Bytes::Kernel(..) | Bytes::Traced(_) => unreachable!("a kernel's bytes are not listed"),
+        }
+    }
+
     pub(super) fn first_in(&self, within: Range<u64>) -> Option<u64> {
         match self {
             Bytes::Kernel(bytes, _) => bytes.first_in(within),
             Bytes::Traced(trace) => trace.first_in(within),
-            Bytes::Ranges(ranges) => {
+            Bytes::Ranges(_) | Bytes::Strided(..) => {
+                let ranges = self.listed();
                 let range = ranges.get(ranges.partition_point(|range| range.end <= within.start))?;
                 if range.start < within.end { Some(range.start.max(within.start)) } else { None }
             }
@@ -390,6 +421,7 @@ impl Bytes {
         match self {
             Bytes::Kernel(bytes, _) => bytes.hull(),
             Bytes::Traced(trace) => trace.hull(),
+            Bytes::Strided(elements, _) => elements.hull(),
             Bytes::Ranges(ranges) => ranges.first().zip(ranges.last()).map_or(0..0, |(low, high)| low.start..high.end),
         }
     }

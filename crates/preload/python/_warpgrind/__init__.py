@@ -13,7 +13,8 @@ ADAPTERS = [
     ("cupy.cuda", "cupy.bypass_pools"),
     ("cupy.cuda.memory_hook", "cupy.follow_pools"),
     ("numba.cuda.dispatcher", "numba.keep_lines"),
-    ("torch.cuda", "pytorch.adapt"),
+    ("torch", "pytorch.adapt"),
+    ("torch._inductor.cudagraph_trees", "pytorch.adapt_graph_trees"),
 ]
 
 

@@ -45,6 +45,10 @@ impl<T: Copy> In<T> {
         self.0.is_null()
     }
 
+    pub fn at_address(address: u64) -> In<T> {
+        In(address as *const T)
+    }
+
     pub fn address(self) -> u64 {
         self.0 as u64
     }

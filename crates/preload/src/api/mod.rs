@@ -12,6 +12,7 @@ mod graph_nodes;
 mod graphs;
 mod jit_options;
 mod launches;
+mod logs;
 mod managed;
 mod memory;
 mod modules;
@@ -43,6 +44,7 @@ pub fn entries() -> Vec<Entry> {
         graph_nodes::entries(),
         graphs::entries(),
         launches::entries(),
+        logs::entries(),
         managed::entries(),
         memory::entries(),
         modules::entries(),

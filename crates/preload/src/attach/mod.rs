@@ -59,7 +59,7 @@ extern "C" fn attach_to_new_objects() {
         crate::exec::attach(file, &reporter.settings);
         crate::python::notice(file);
         let attached = match reporter.settings.backend {
-            Backend::Cpu => attach_virtual_gpu(file),
+            Backend::Cpu => attach_virtual_gpu(file).and_then(|()| crate::pytorch::attach(file)),
             Backend::Gpu => crate::gpu::attach(file),
         };
         let attached = attached.and_then(|()| crate::python::follow_lock(file));

@@ -114,6 +114,14 @@ impl<'a> ElfFile<'a> {
         Some(self.object.bias + symbol.st_value(NativeEndian))
     }
 
+    /// The addresses in the process of a variable, which need not be exported.
+    pub fn variable(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        let symbols = self.symbols();
+        let symbol = symbols.iter().find(|symbol| symbols.symbol_name(NativeEndian, symbol) == Ok(name.as_bytes()))?;
+        let start = self.object.bias + symbol.st_value(NativeEndian);
+        Some(start..start + symbol.st_size(NativeEndian))
+    }
+
     /// The functions defined here whose names start with one of the prefixes.
     pub fn functions(&self, prefixes: &[&str]) -> Vec<Function<'_>> {
         let symbols = self.symbols();

@@ -1,4 +1,4 @@
-//! The part of CPython's C API that reads a thread's frames, if the process has it.
+//! The part of CPython's C API that reads a thread's frames and calls back, if the process has it.
 
 use crate::attach;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -32,8 +32,10 @@ pub struct Interpreter {
     /// From a string to bytes, as the file system spells it.
     encode: unsafe extern "C" fn(Object) -> Object,
     text_of: unsafe extern "C" fn(Object) -> *const c_char,
-    retain: unsafe extern "C" fn(Object),
-    release: unsafe extern "C" fn(Object),
+    pub retain: unsafe extern "C" fn(Object),
+    pub release: unsafe extern "C" fn(Object),
+    pub call: unsafe extern "C" fn(Object) -> Object,
+    pub print_error: unsafe extern "C" fn(Object),
     take_error: unsafe extern "C" fn(*mut Object, *mut Object, *mut Object),
     restore_error: unsafe extern "C" fn(Object, Object, Object),
     /// From 3.10 on.
@@ -97,6 +99,8 @@ impl Interpreter {
                 text_of: function(c"PyBytes_AsString")?,
                 retain: function(c"Py_IncRef")?,
                 release: function(c"Py_DecRef")?,
+                call: function(c"PyObject_CallNoArgs")?,
+                print_error: function(c"PyErr_WriteUnraisable")?,
                 take_error: function(c"PyErr_Fetch")?,
                 restore_error: function(c"PyErr_Restore")?,
                 disable_collector: function(c"PyGC_Disable"),
@@ -116,6 +120,18 @@ impl Interpreter {
     pub fn holds_lock(&self) -> bool {
         // SAFETY: this function needs no lock.
         self.thread().is_some() && unsafe { (self.holds_lock)() } != 0
+    }
+
+    /// Does nothing once the interpreter has begun to shut down.
+    pub fn with_lock(&self, action: impl FnOnce()) {
+        // SAFETY: any thread may take the lock of a running interpreter, and it is given back as it was found.
+        unsafe {
+            if (self.is_initialized)() != 0 {
+                let held = (self.lock)();
+                action();
+                (self.unlock)(held);
+            }
+        }
     }
 
     /// Whether no other thread could be holding the lock.

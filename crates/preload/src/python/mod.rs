@@ -4,13 +4,18 @@ mod authors;
 mod frames;
 mod interpreter;
 mod lines;
+mod operands;
 mod package;
 mod refusals;
 
 pub use frames::script_frames;
 pub use interpreter::{holds_lock, is_present};
 pub use lines::{follow_lock, script_lines, with_lines_noted};
+mod references;
+
+pub use operands::{name_of, unpack};
 pub use package::notice;
+pub use references::{Reference, release_dropped_references};
 
 use findings::Settings;
 

@@ -104,6 +104,10 @@ impl Bytes {
         Bytes { start, len, owner: Owner::Foreign { _keep: keep } }
     }
 
+    pub fn address(&self) -> u64 {
+        self.start.as_ptr() as u64
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

@@ -2,6 +2,7 @@
 
 use super::{Bytes, Storage};
 use findings::{HostStack, MemoryObject, ObjectKind};
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,6 +31,28 @@ impl Object {
         // SAFETY: the caller vouches for the range.
         let data = unsafe { Bytes::foreign(start, description.size as usize, keep) };
         Object { description, freed: false.into(), has_siblings: false.into(), storage: Storage::always_defined(data) }
+    }
+
+    /// Device memory that is defined, and whose bytes are already in the host's memory.
+    ///
+    /// # Safety
+    /// `bytes` must point to `description.size` bytes, rounded up to a word, that stay readable and writable while
+    /// `keep` lives.
+    pub unsafe fn adopting(description: MemoryObject, bytes: *mut u8, keep: Box<dyn Send + Sync>) -> Option<Object> {
+        let len = description.size as usize;
+        // SAFETY: the caller vouches for the range.
+        let data = unsafe { Bytes::foreign(NonNull::new(bytes)?, len, keep) };
+        let storage = Storage::new(data, Bytes::zeroed(len)?, len);
+        Some(Object { description, freed: false.into(), has_siblings: false.into(), storage })
+    }
+
+    /// An undefined object, at an address of its own, that keeps its data in `whole` from `offset` on.
+    pub fn part_of(description: MemoryObject, whole: &Arc<Object>, offset: u64) -> Option<Object> {
+        let (start, len) = (offset as usize, description.size as usize);
+        // SAFETY: the bytes belong to `whole`, which never replaces them.
+        let data = unsafe { whole.storage.data.window(start..start + len, Box::new(whole.clone())) };
+        let storage = Storage::new(data, Bytes::zeroed(len)?, 0);
+        Some(Object { description, freed: false.into(), has_siblings: false.into(), storage })
     }
 
     /// The part of `whole` that lies at the description's addresses. It shares its bytes.
@@ -143,6 +166,22 @@ impl Object {
 
     pub fn is_defined(&self, offset: u64, len: u64) -> bool {
         self.storage.is_defined(offset as usize..(offset + len) as usize)
+    }
+
+    pub fn first_undefined(&self, offsets: Range<u64>) -> Option<u64> {
+        self.storage.extend_prefix();
+        self.storage.first_undefined(offsets.start as usize..offsets.end as usize).map(|offset| offset as u64)
+    }
+
+    /// Where the data lies in this process, for code that computes on it in place.
+    pub fn host_address(&self) -> u64 {
+        self.storage.data.address()
+    }
+
+    /// The same for the shadow, which from now on holds the whole truth. Memory that the host sees has none.
+    pub fn shadow_address(&self) -> Option<u64> {
+        self.write_back(0);
+        if self.storage.shadow.len() > 0 { Some(self.storage.shadow.address()) } else { None }
     }
 
     pub fn fill(&self, offset: u64, len: u64, byte: u8) {

@@ -39,6 +39,15 @@ impl Storage {
         start >= range.end || self.shadow.end_of_ones(start..range.end) == range.end
     }
 
+    pub fn first_undefined(&self, range: Range<usize>) -> Option<usize> {
+        let start = range.start.max(self.defined_prefix());
+        if start >= range.end {
+            None
+        } else {
+            Some(self.shadow.end_of_ones(start..range.end)).filter(|&at| at < range.end)
+        }
+    }
+
     /// Like [`Self::is_defined`], but false where finding out would cost more than asking lane by lane.
     #[inline(always)]
     pub fn is_plainly_defined(&self, range: Range<usize>) -> bool {

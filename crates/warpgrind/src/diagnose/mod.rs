@@ -15,8 +15,10 @@ mod launch_config;
 mod leak;
 mod misaligned;
 mod numbering;
+mod operation;
 mod out_of_bounds;
 pub mod phrases;
+mod pool_reuse;
 mod race;
 mod relations;
 mod scene;
@@ -107,6 +109,11 @@ pub fn host_defect(scene: Scene, defect: &HostDefect) -> Draft {
         }
         HostProblem::Leak { kind, allocations, bytes, lost } => leak::describe(at, *kind, *allocations, *bytes, *lost),
         HostProblem::StreamRace(race) => stream_race::describe(at, race),
+        HostProblem::PoolReuse(reuse) => pool_reuse::describe(at, reuse),
+        HostProblem::UninitializedRead { object, offset, parameter } => {
+            operation::undefined_operand(at, object, *offset, parameter)
+        }
+        HostProblem::Assert { message } => operation::failed_assertion(at, message),
     };
     if let Some(code) = &defect.code {
         draft = draft.note(format!("the program gets error {}, {}", code.number, code.name));

@@ -18,19 +18,6 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
     let may_still = if matches!(earlier.actor, StreamActor::Free(_)) { "free" } else { verb(earlier.kind) };
     let message =
         format!("{} {} {name} while {} may still {may_still} it", actor(later), action(later), actor(earlier));
-    let kernels = || {
-        race.accesses.iter().filter_map(|access| match &access.actor {
-            StreamActor::Kernel { name, .. } => Some((name, access)),
-            _ => None,
-        })
-    };
-    let launches = kernels().map(|(kernel, access)| {
-        at.scene.launch_site(&access.stack, kernel).titled(format!(
-            "{} was launched here{}",
-            actor(access),
-            on_stream(access)
-        ))
-    });
     let byte = if matches!(later.actor, StreamActor::Free(_)) { "it".into() } else { format!("byte {}", race.offset) };
     let draft = if later.actor == StreamActor::HostUnseen {
         Draft::new(Kind::StreamRace, message, side(at, Role::Access, earlier, &memory, &byte)).note(format!(
@@ -47,18 +34,30 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
         )])
     };
     let mut draft = draft
-        .places(launches)
+        .places(launches(at, [later, earlier]))
         .places(at.scene.history(Some(&race.object), name).into_iter().filter(|place| place.role != Role::Free))
         .note(unordered_by_default(race))
         .note(is_upload.then(|| "a copy from pageable memory can return before its last bytes have landed".to_owned()))
         .help(if is_upload { AFTER_UPLOAD } else { remedy(later) }.to_owned())
         .about(Some(&race.object), name);
-    draft.finding.kernel = kernels().next().map(|(kernel, _)| names::demangle(kernel));
+    draft.finding.kernel = race.accesses.iter().find_map(kernel_of).map(names::demangle);
     draft.finding.facts.access = Some(later.kind);
     draft
 }
 
-fn side(at: &CallScene, role: Role, access: &StreamAccess, memory: &MemoryName, what: &str) -> Location {
+fn kernel_of(access: &StreamAccess) -> Option<&str> {
+    if let StreamActor::Kernel { name, .. } = &access.actor { Some(name) } else { None }
+}
+
+pub(super) fn launches(at: &CallScene, accesses: [&StreamAccess; 2]) -> Vec<Location> {
+    let launch = |access: &StreamAccess| {
+        let title = format!("{} was launched here{}", actor(access), on_stream(access));
+        Some(at.scene.launch_site(&access.stack, kernel_of(access)?).titled(title))
+    };
+    accesses.into_iter().filter_map(launch).collect()
+}
+
+pub(super) fn side(at: &CallScene, role: Role, access: &StreamAccess, memory: &MemoryName, what: &str) -> Location {
     let location = match &access.actor {
         StreamActor::Kernel { place, .. } => at.scene.device(role, place, memory.focus(access.kind)),
         StreamActor::Call(call) | StreamActor::Upload(call) | StreamActor::Free(call) => {
@@ -69,7 +68,7 @@ fn side(at: &CallScene, role: Role, access: &StreamAccess, memory: &MemoryName, 
     location.labelled(format!("{} {} {what}{}", actor(access), action(access), on_stream(access)))
 }
 
-fn actor(access: &StreamAccess) -> String {
+pub(super) fn actor(access: &StreamAccess) -> String {
     match &access.actor {
         StreamActor::Kernel { name, .. } => format!("`{}`", names::readable(&names::demangle(name))),
         StreamActor::Call(call) | StreamActor::Upload(call) | StreamActor::Free(call) => format!("`{call}`"),
@@ -77,7 +76,7 @@ fn actor(access: &StreamAccess) -> String {
     }
 }
 
-fn action(access: &StreamAccess) -> String {
+pub(super) fn action(access: &StreamAccess) -> String {
     if matches!(access.actor, StreamActor::Free(_)) { "frees".into() } else { format!("{}s", verb(access.kind)) }
 }
 

@@ -10,6 +10,7 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
     let what = match &item.subject {
         UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
         UncheckedSubject::LaterLaunches => "later launches".into(),
+        UncheckedSubject::PooledTensors => "the bounds and the lifetimes of some tensors".into(),
         UncheckedSubject::Program => "the program".into(),
         UncheckedSubject::StreamRaces => "some races between streams".into(),
         UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
@@ -19,6 +20,13 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
     };
     let (reason, detail) = match &item.reason {
         UncheckedReason::NoPtx => ("no-ptx", "it has no PTX; build it with `-arch=sm_XY`, which embeds some".into()),
+        UncheckedReason::UnknownPool => {
+            ("unknown-pool", "this build of PyTorch has no symbols for its allocator; the wheels from PyPI do".into())
+        }
+        UncheckedReason::CompiledGraphPool => (
+            "compiled-graph-pool",
+            "they lie in the pool of torch.compile's CUDA graphs; check once in a mode without graphs".into(),
+        ),
         UncheckedReason::ForeignPages => {
             ("foreign-pages", "its pages belong to the program and cannot be watched".into())
         }

@@ -170,6 +170,10 @@ impl Session<'_> {
             let help = "the summary says why; --allow-unchecked accepts this";
             report.failures.push(failure("kernels ran, but not one could be checked", help).into());
         }
+        if let operations @ 1.. = channel.counter(Counter::OperationsOnCpu) {
+            let operations = counted(operations, "built-in operation");
+            report.notes.push(format!("{operations} of PyTorch ran on the CPU; each counts as a launch"));
+        }
         if self.settings.backend == Backend::Cpu && channel.counter(Counter::EventTimings) > 0 {
             report.notes.push("event timings on the virtual GPU are not GPU times".into());
         }

@@ -1,0 +1,152 @@
+"""The three fused kernels of `scaled_dot_product_attention`: flash, memory-efficient and cuDNN's.
+
+They differ in their arguments and in the layouts of their results, on which compiled code relies. So each result is
+laid out as the operation's meta kernel says.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .precision import widen
+from .randomness import seeded
+
+aten = torch.ops.aten
+
+
+class Attention:
+    """One call, in single precision or more. Tensors are laid out as batch, head, position, feature."""
+
+    def __init__(self, given: dict[str, Any], is_flash: bool) -> None:
+        self.query, self.key, self.value = (widen(given[name]) for name in ("query", "key", "value"))
+        self.bias: Tensor | None = None if given.get("attn_bias") is None else widen(given["attn_bias"])
+        self.dropout: float = given["dropout_p"]
+        self.is_causal: bool = given["is_causal"]
+        self.scale: float = 1 / math.sqrt(self.query.shape[-1]) if given["scale"] is None else given["scale"]
+        # Flash attention aligns the causal mask with the last key, and the others with the first.
+        self.diagonal = self.key.shape[-2] - self.query.shape[-2] if is_flash else 0
+        self.groups = self.query.shape[1] // self.key.shape[1]
+
+    def _suits_cpu_kernel(self) -> bool:
+        is_plain = not self.dropout and not (self.is_causal and self.diagonal)
+        return is_plain and self.query.shape[-1] == self.value.shape[-1]
+
+    def _scores(self) -> Tensor:
+        scores = (self.query * self.scale) @ self.key.repeat_interleave(self.groups, 1).mT
+        if self.bias is not None:
+            scores += self.bias
+        if self.is_causal:
+            scores += torch.full(scores.shape[-2:], -math.inf).triu_(self.diagonal + 1)
+        return scores
+
+    def _kept(self, weights: Tensor, seed: int) -> Tensor | float:
+        if not self.dropout:
+            return 1.0
+        kept = torch.empty_like(weights).bernoulli_(1 - self.dropout, generator=seeded(seed))
+        return kept if self.dropout == 1 else kept.div_(1 - self.dropout)
+
+    @staticmethod
+    def _weights(scores: Tensor, log_sum: Tensor) -> Tensor:
+        """A row that is masked throughout gets zeros."""
+        return scores.sub_(log_sum.masked_fill(log_sum == -math.inf, 0).unsqueeze(-1)).exp_()
+
+    def forward(self, seed: int) -> tuple[Tensor, Tensor]:
+        """The output, and the logarithm of each row's sum."""
+        if self._suits_cpu_kernel():
+            arguments = (self.query, self.key, self.value, 0.0, self.is_causal)
+            kernel = aten._scaled_dot_product_flash_attention_for_cpu.default
+            output, log_sum = kernel(*arguments, attn_mask=self.bias, scale=self.scale)
+            return output, log_sum
+        scores = self._scores()
+        log_sum = scores.logsumexp(-1)
+        weights = self._weights(scores, log_sum)
+        return weights.mul_(self._kept(weights, seed)) @ self.value.repeat_interleave(self.groups, 1), log_sum
+
+    def backward(self, gradient: Tensor, output: Tensor, log_sum: Tensor, seed: int, of_bias: bool) -> list[Tensor]:
+        """The gradients of the query, the key, the value and perhaps the bias."""
+        if self._suits_cpu_kernel() and not of_bias:
+            arguments = (gradient, self.query, self.key, self.value, output, log_sum, 0.0, self.is_causal)
+            kernel = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+            return list(kernel(*arguments, attn_mask=self.bias, scale=self.scale))
+        weights = self._weights(self._scores(), log_sum)
+        kept = self._kept(weights, seed)
+        of_value = (weights * kept).mT @ gradient
+        of_weights = (gradient @ self.value.repeat_interleave(self.groups, 1).mT).mul_(kept)
+        of_scores = of_weights.sub_((gradient * output).sum(-1, keepdim=True)).mul_(weights)
+        of_query = of_scores @ self.key.repeat_interleave(self.groups, 1) * self.scale
+        of_key = of_scores.mT @ self.query * self.scale
+        gradients = [of_query, *(it.unflatten(1, (-1, self.groups)).sum(2) for it in (of_key, of_value))]
+        return [*gradients, of_scores.sum_to_size(self.bias.shape)] if of_bias and self.bias is not None else gradients
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    def empty(self, device: str) -> Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+
+
+def _layout(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return Layout(value.shape, value.stride(), value.dtype)
+    return tuple(value) if isinstance(value, list) else value
+
+
+@functools.lru_cache(maxsize=256)
+def _result_layouts(overload: Any, given: tuple[tuple[str, Any], ...]) -> list[Any]:
+    arguments = {name: it.empty("meta") if isinstance(it, Layout) else it for name, it in given}
+    return [_layout(it) for it in overload(**arguments)]
+
+
+def _substitute(name: str, fill: Callable[..., None]) -> Callable[..., Any]:
+    """`fill` gets the arguments by their names, and the results to fill."""
+    overload = getattr(aten, name).default
+
+    def run(*arguments: Any, seed: int = 0, **options: Any) -> Any:
+        parameters = overload._schema.arguments
+        given = {it.name: it.default_value for it in parameters} | dict(zip((it.name for it in parameters), arguments))
+        given |= options
+        layouts = _result_layouts(overload, tuple((name, _layout(it)) for name, it in given.items()))
+        results = [it.empty("cpu") if isinstance(it, Layout) else it for it in layouts]
+        fill(Attention(given, "flash" in name), given, results, seed)
+        return tuple(results)
+
+    return run
+
+
+def _forward(attention: Attention, _: dict[str, Any], results: list[Any], seed: int) -> None:
+    output, log_sum = attention.forward(seed)
+    results[0].copy_(output)
+    for result in results[1:]:
+        if isinstance(result, Tensor):
+            result.zero_()
+    if isinstance(results[1], Tensor) and results[1].numel():
+        results[1].flatten(2)[..., : log_sum.shape[-1]].copy_(log_sum)
+    # The seed and the offset come last, or before a mask for debugging.
+    results[-2 if len(results) == 4 else -3].view(torch.int64).fill_(seed)
+
+
+def _backward(attention: Attention, given: dict[str, Any], results: list[Any], _: int) -> None:
+    gradient = given.get("grad_out", given.get("grad_out_"))
+    log_sum = given["logsumexp"].flatten(2)[..., : gradient.shape[-2]]
+    seed = int(given["philox_seed"].view(torch.int64).flatten()[0]) if attention.dropout else 0
+    of_bias = len(results) == 4 and results[3] is not None
+    for result, values in zip(
+        results, attention.backward(widen(gradient), widen(given["out"]), log_sum, seed, of_bias)
+    ):
+        result.copy_(values)
+
+
+SEEDED = [f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")]
+SUBSTITUTES = {
+    **{f"{name}.default": _substitute(name, _forward) for name in SEEDED},
+    **{f"{name}_backward.default": _substitute(f"{name}_backward", _backward) for name in SEEDED},
+}

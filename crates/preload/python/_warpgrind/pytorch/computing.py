@@ -1,0 +1,197 @@
+"""Computes an operation on the CPU, in the virtual GPU's memory, as work on its stream."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import native
+from . import errors, memory, precision, randomness, selections, undefined
+from .operands import WRITES, Call, Operand, Signature, packed
+from .substitutes import SEEDED, SUBSTITUTES
+
+_WORDS = (ctypes.c_char_p, ctypes.c_size_t)
+_begin = native.function("begin_operation", ctypes.c_int, *_WORDS, ctypes.c_void_p)
+_finish = native.function("finish_operation", ctypes.c_int, *_WORDS)
+_MUST_WAIT, _MOVES_UNDEFINED = -1, -2
+
+# Only these get tensors whose conjugation or negation is pending.
+_LAZY = {"copy_", "dot", "vdot", "mm", "addmm", "addmm_", "addbmm", "addbmm_", "bmm", "baddbmm", "baddbmm_"}
+_LAZY |= {"linalg_solve_triangular", "_linalg_svd", "repeat_interleave", "_foreach_copy_"}
+
+
+class Operation(Signature):
+    """An overload, and how the CPU computes it."""
+
+    def __init__(self, overload: Any) -> None:
+        super().__init__(overload)
+        schema = overload._schema
+        substitute = SUBSTITUTES.get(overload.__name__) or SUBSTITUTES.get(self.name)
+        self.function: Callable[..., Any] = substitute or overload._op
+        self.is_supported = bool(substitute) or any(
+            overload.has_kernel_for_dispatch_key(getattr(torch._C.DispatchKey, key))
+            for key in ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+        )
+        self.takes_seed = self.name in SEEDED
+        self.is_random = self.takes_seed or "generator" in self.keys
+        self.is_widened = self.name in precision.ALWAYS_WIDENED and not substitute
+        self.is_selecting = self.name in selections.SELECTING
+        self.is_lazy = self.name in _LAZY
+        self.outs = [it.name for it in self.parameters if it.is_out]
+        keeps_shapes = self.name.startswith("_foreach") or self.name.endswith("_") and not self.outs
+        self.may_resize = not keeps_shapes and any(it.role & WRITES for it in self.parameters)
+        # For each result, the parameter that it is, or `None` if it is new.
+        aliases = {frozenset(it.alias_info.before_set): it.name for it in schema.arguments if it.alias_info}
+        self.returned = [it.alias_info and aliases[frozenset(it.alias_info.before_set)] for it in schema.returns]
+
+
+class Computation(Call):
+    """A call whose CUDA tensors are replaced by CPU tensors on the same bytes."""
+
+    __slots__ = ("addresses", "generator", "pending", "seed")
+    signature: Operation
+
+    def __init__(self, operation: Operation, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+        super().__init__(operation, arguments, options)
+        self.addresses = (ctypes.c_uint64 * len(self.operands))()
+        self.pending = [(it.is_conj(), it.is_neg()) for it in self.tensors] if operation.is_lazy else ()
+        self.generator = self.get("generator") if operation.is_random else None
+        self.seed: int | None = None
+
+    def begin(self) -> bool:
+        """False if the call must wait for its turn."""
+        status = _begin(*packed(self.words()), self.addresses)
+        if status > 0:
+            raise errors.cuda_error(status)
+        return bool(status != _MUST_WAIT)
+
+    def compute(self) -> Any:
+        """Returns the CPU's result."""
+        operation = self.signature
+        if operation.is_random:
+            seed = randomness.draw_seed(self.generator, self.device) if self.seed is None else self.seed
+            self.set(*(("seed", seed) if operation.takes_seed else ("generator", randomness.seeded(seed))))
+        if "device" in self.options:
+            self.options["device"] = memory.CPU
+        self._place_views()
+        try:
+            return self._call_with_retries()
+        except (RuntimeError, IndexError) as error:
+            if errors.is_assertion(self, error):
+                raise errors.failed_assertion(self, error) from None
+            raise
+
+    def _place_views(self) -> None:
+        may_resize = self.signature.may_resize
+        for it, address in zip(self.operands, self.addresses):
+            if may_resize and it.role & WRITES and address:
+                it.holder[it.key] = memory.bounded_view_at(address, it)
+            else:
+                it.holder[it.key] = memory.view_at(address, it.dtype, it.shape, it.strides)
+        for it, (is_conjugated, is_negated) in zip(self.operands, self.pending):
+            if is_conjugated or is_negated:
+                torch._C._set_conj(it.holder[it.key], is_conjugated)
+                torch._C._set_neg(it.holder[it.key], is_negated)
+
+    def _call_widened(self) -> Any:
+        written = {id(it.holder[it.key]) for it in self.operands if it.role & WRITES}
+        return precision.widened(self.signature.function, self.arguments, self.options, written)
+
+    def _call_with_retries(self) -> Any:
+        operation, operands = self.signature, self.operands
+        try:
+            if (
+                operation.is_widened
+                and precision.is_narrow(operands[0].dtype)
+                and len({it.dtype for it in operands}) == 1
+            ):
+                return self._call_widened()
+            return operation.function(*self.arguments, **self.options)
+        except RuntimeError as error:
+            text = str(error)
+            if "not resizable" in text:
+                self._place_views()
+                for it in operands:
+                    if it.role & WRITES:
+                        it.holder[it.key] = it.holder[it.key].clone()
+            elif text == "ZeroDivisionError":
+                # A GPU gives some number, which a correct program does not use.
+                divisor = self.get("other")
+                self.set("other", divisor + (divisor == 0))
+            elif precision.may_be_lacking(operation.name, text) and any(
+                precision.is_narrow(it.dtype) for it in operands
+            ):
+                return self._call_widened()
+            else:
+                raise
+        return operation.function(*self.arguments, **self.options)
+
+    def finish(self, results: list[Operand]) -> None:
+        """Tells what the call has touched."""
+        words, _offsets = selections.select(self) if self.signature.is_selecting else (self.words(), None)
+        for result in results:
+            words += result.words()
+        status = _finish(*packed(words))
+        if status == _MOVES_UNDEFINED:
+            function = self.signature.function
+            undefined.carry(self, results, lambda: self.new_tensors(function(*self.arguments, **self.options)))
+        elif status:
+            raise errors.cuda_error(status)
+
+    def new_tensors(self, result: Any) -> list[torch.Tensor]:
+        tensors: list[torch.Tensor] = []
+        self.map_result(result, tensors.append, {})
+        return tensors
+
+    def map_result(self, result: Any, convert: Callable[[torch.Tensor], Any], given: dict[str, Any]) -> Any:
+        """Converts the new tensors of a result, and puts the caller's own in place of the others."""
+
+        def mapped(value: Any, parameter: str | None) -> Any:
+            if parameter:
+                return given.get(parameter)
+            if isinstance(value, torch.Tensor):
+                return convert(value)
+            return [mapped(it, None) for it in value] if isinstance(value, (list, tuple)) else value
+
+        returned = self.signature.returned
+        if len(returned) == 1:
+            return mapped(result, returned[0])
+        return tuple(map(mapped, result, returned)) if returned else None
+
+    def given(self) -> dict[str, torch.Tensor]:
+        return {it.name: tensor for it, tensor in zip(self.operands, self.tensors) if it.role & WRITES}
+
+    def follow_resizes(self) -> list[Operand]:
+        """Gives the caller's tensors the shapes of their stand-ins. Returns the operands that lie elsewhere."""
+        apart = []
+        for it, tensor, address in zip(self.operands, self.tensors, self.addresses):
+            stand_in = it.holder[it.key]
+            if it.role & WRITES:
+                if stand_in.shape != it.shape:
+                    tensor.resize_(stand_in.shape).as_strided_(stand_in.shape, stand_in.stride())
+                    it.address, it.shape, it.strides = tensor.data_ptr(), tensor.shape, tensor.stride()
+                if stand_in.data_ptr() != address or stand_in.stride() != it.strides:
+                    apart.append(it)
+        return apart
+
+    def run(self) -> Any:
+        """Computes a call that has begun, and returns its result on the device."""
+        result = self.compute()
+        if self.signature.may_resize:
+            for operand in self.follow_resizes():
+                memory.write(operand, operand.holder[operand.key].clone())
+        results: list[Operand] = []
+
+        def adopt(values: torch.Tensor) -> torch.Tensor:
+            if values.layout != torch.strided or values.is_quantized or values.is_nested:
+                raise errors.refusal(self, "its result is sparse, quantised or nested")
+            tensor = memory.to_device(values, self.device)
+            results.append(Operand(tensor, "result", WRITES))
+            return tensor
+
+        result = self.map_result(result, adopt, self.given())
+        self.finish(results)
+        return result

@@ -1,0 +1,29 @@
+"""Hides the work of a kernel that is written in Python from the program's modes, from autocast and from Dynamo."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_KEY = torch._C.DispatchKey
+_HIDDEN_FROM = torch._C.DispatchKeySet(_KEY.ADInplaceOrView)
+for _key in (_KEY.AutocastCPU, _KEY.AutogradFunctionality, _KEY.AutogradOther, _KEY.Python):
+    _HIDDEN_FROM = _HIDDEN_FROM.add(_key)
+
+
+def isolated(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run_isolated(*arguments: Any, **options: Any) -> Any:
+        with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_HIDDEN_FROM):
+            return function(*arguments, **options)
+
+    return not_compiled(run_isolated)
+
+
+def not_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Between two of its graphs, Dynamo would compile any Python function that runs."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function

@@ -1,0 +1,134 @@
+"""Replaces ATen's CUDA kernels, which have no PTX, by kernels that compute on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import errors
+from .computing import Computation, Operation
+from .deferring import defer
+from .isolation import isolated, not_compiled
+
+# These launch no kernel.
+_KEPT = {
+    *("empty", "empty_strided", "resize_", "set_", "is_set_to", "record_stream", "_efficientzerotensor", "as_strided"),
+    *("view", "view_as_real", "view_as_complex", "unfold", "_reshape_alias", "_nested_view_from_buffer"),
+    *("_local_scalar_dense", "_fused_sdp_choice"),
+}
+# These have one kernel for all devices, which goes on to CUDA's without the dispatcher.
+_SHARED = ("copy_", "convolution", "_convolution")
+# These choose cuDNN by themselves, in a form that nothing else can stand in for.
+_RECURRENT = [
+    f"{name}.{overload}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for overload in ("input", "data")
+]
+# On a GPU these wait for their stream, since the host needs values. Those with a tag that says so are not listed.
+_WAITING = {
+    "_linalg_eigh",
+    "linalg_eig",
+    "linalg_eigvals",
+    "_linalg_eigvals",
+    "_linalg_svd",
+    "histc",
+    "_ctc_loss_backward",
+}
+_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+_libraries: list[torch.library.Library] = []
+
+
+def replace_kernels() -> None:
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    _libraries.append(library)
+    registered = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
+    names = [name.removeprefix("aten::") for name in registered if name.startswith("aten::")]
+    # PyTorch warns once that a kernel is overridden. The methods of `Library` would keep the program from doing so too.
+    register = library.m.impl  # type: ignore[union-attr]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name in [*names, *_SHARED]:
+            if name.partition(".")[0] not in _KEPT:
+                register(name, "CUDA", isolated(functools.partial(_run, name)), False)
+        for name in _RECURRENT:
+            for key in ("AutogradCUDA", "CUDA"):
+                register(name, key, _without_cudnn(name), False)
+    torch.nn.RNNBase.flatten_parameters = lambda _: None  # type: ignore[assignment]
+    # The fast path makes nested tensors.
+    torch.backends.mha.set_fastpath_enabled(False)
+
+
+@functools.cache
+def _overload(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+@functools.cache
+def _operation(name: str) -> tuple[Operation, bool]:
+    """With whether it may wait for its stream."""
+    operation = Operation(_overload(name))
+    tags = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+    may_wait = operation.name in _WAITING or "indices" in operation.keys and operation.is_selecting
+    return operation, may_wait or not tags.isdisjoint(operation.overload.tags)
+
+
+def _run(name: str, /, *arguments: Any, **options: Any) -> Any:
+    operation, may_wait = _operation(name)
+    call = Computation(operation, arguments, options)
+    if call.foreign:
+        if name == "copy_":
+            return _copy_between_devices(*arguments)
+        if name.startswith("_foreach") and any(it.shape and it.name != "scalars" for it in call.foreign):
+            # The CPU's kernel dispatches each tensor again.
+            return operation.overload.redispatch(_CPU, *arguments, **options)
+        errors.require_one_device(call)
+    if not operation.is_supported:
+        raise errors.refusal(call, "it has a kernel only for CUDA")
+    if not (may_wait and _waits(call)):
+        return call.run() if call.begin() else defer(call)
+    stream = torch.cuda.current_stream(call.device)
+    stream.synchronize()
+    # Another thread may be using the stream.
+    while not call.begin():
+        stream.synchronize()
+    result = call.run()
+    stream.synchronize()
+    return result
+
+
+def _waits(call: Computation) -> bool:
+    if call.signature.name == "repeat_interleave":
+        return call.get("output_size") is None
+    if not call.signature.is_selecting:
+        return True
+    # An index on the CPU is copied first, and a mask is counted first unless it only places a scalar.
+    if any(it.name == "indices" for it in call.foreign):
+        return True
+    has_mask = any(it.name == "indices" and it.dtype in (torch.bool, torch.uint8) for it in call.operands)
+    return has_mask and not call.foreign
+
+
+def _copy_between_devices(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+    """PyTorch's own code makes CUDA's copy, if it is given tensors that need no kernel."""
+    if target.is_cuda and source.is_cuda:
+        source = source.to(target.dtype).expand_as(target).contiguous().resolve_conj().resolve_neg()
+        if not target.is_contiguous() or target.is_conj() or target.is_neg():
+            return target.copy_(source.to(target.device, non_blocking=non_blocking))
+    result: torch.Tensor = _overload("copy_").redispatch(_CPU, target, source, non_blocking)
+    return result
+
+
+def _without_cudnn(name: str) -> Callable[..., Any]:
+    def decompose(*arguments: Any) -> Any:
+        was_enabled = torch._C._get_cudnn_enabled()
+        torch._C._set_cudnn_enabled(False)
+        try:
+            return _overload(name)._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
+        finally:
+            torch._C._set_cudnn_enabled(was_enabled)
+
+    return not_compiled(decompose)

@@ -1,0 +1,31 @@
+//! What goes wrong in a framework's built-in operation when the CPU computes it.
+
+use super::Draft;
+use super::scene::{CallScene, Worded};
+use findings::{Kind, MemoryObject, MemorySpace};
+
+const FILL_IT: &str =
+    "`torch.empty` and `empty_like` do not clear memory; write each element that is read, or use `zeros`";
+
+pub fn undefined_operand(at: &CallScene, object: &MemoryObject, offset: u64, parameter: &str) -> Draft {
+    let name = at.scene.memory(object).phrase;
+    let message = format!("`{}` uses a value from {name} that was never set", at.call());
+    let part = match &object.array {
+        Some(array) => format!("element {}", offset / u64::from(array.element_size)),
+        None => format!("byte {offset}"),
+    };
+    let label = format!("{part} of its storage is undefined");
+    let mut draft = Draft::new(Kind::UninitializedRead, message, at.blamed().labelled(label))
+        .places(at.scene.history(Some(object), &name))
+        .note(format!("it is the operation's `{parameter}`"))
+        .help(FILL_IT.to_owned())
+        .about(Some(object), &name);
+    draft.finding.facts.space = Some(MemorySpace::Global);
+    draft.finding.facts.address = Some(object.address + offset);
+    draft
+}
+
+pub fn failed_assertion(at: &CallScene, message: &str) -> Draft {
+    Draft::new(Kind::Assert, format!("`{}` fails an assertion: {message}", at.call()), at.blamed())
+        .note("a real GPU gives \"device-side assert triggered\" for it, often at a later line".to_owned())
+}
