@@ -71,6 +71,12 @@ pub enum UncheckedReason {
     UnknownPool,
     /// The tensors are in the private pool of graphs that `torch.compile` has made.
     CompiledGraphPool,
+    /// An autotuner was made to take the configuration `chosen`, and never ran the others.
+    OtherConfigs {
+        chosen: String,
+        /// Absent for a search, which makes up configurations as it goes.
+        others: Option<u32>,
+    },
     Limit(Limit),
 }
 

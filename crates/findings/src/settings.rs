@@ -97,6 +97,8 @@ pub struct Settings {
     pub launch_skip: u64,
     pub launch_count: Option<u64>,
     pub keep_going: bool,
+    /// On the virtual GPU, autotuners run each of their configurations, and not only one.
+    pub all_configs: bool,
     pub profile: bool,
     /// The limit that launches are forecast against, or 0 for none. By default the model decides.
     pub watchdog_ms: Option<u64>,
@@ -175,6 +177,7 @@ impl Default for Settings {
             launch_skip: 0,
             launch_count: None,
             keep_going: false,
+            all_configs: false,
             profile: false,
             watchdog_ms: None,
             capture: None,

@@ -2,6 +2,8 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+const NUMBA_ARRAY: &str = "_cudapy_";
+
 /// The qualified name with its template arguments, but no parameters or return type.
 pub fn demangle(name: &str) -> String {
     if let Some(name) = from_gcc(name) {
@@ -81,7 +83,23 @@ pub fn readable(name: &str) -> String {
 
 /// The name of a variable as it was declared, without its function or namespace.
 pub fn variable(mangled: &str) -> String {
+    // warpgrind has Numba end a shared array's symbol with its name.
+    if let Some((_, name)) = mangled.strip_prefix(NUMBA_ARRAY).and_then(|rest| rest.split_once("__")) {
+        return name.to_owned();
+    }
     last_name(&demangle(mangled)).to_owned()
+}
+
+/// Whether a variable's symbol was made up by the compiler, and tells nothing of its name in the source.
+pub fn is_anonymous(mangled: &str) -> bool {
+    mangled.strip_prefix(NUMBA_ARRAY).is_some_and(|rest| !rest.contains("__"))
+}
+
+/// Whether Numba has compiled the function. It gives each one a version in an ABI tag.
+pub fn is_numbas(mangled: &str) -> bool {
+    let has_version =
+        |(at, _): (usize, &str)| matches!(mangled.as_bytes()[at..], [_, b'2'..=b'6', b'v', b'0'..=b'9', ..]);
+    mangled.starts_with("_ZN") && mangled.match_indices('B').any(has_version)
 }
 
 #[cfg(test)]
@@ -98,6 +116,8 @@ mod tests {
         assert_eq!(variable("__tables_MOD_radii"), "radii");
         assert_eq!(variable("_ZZ5blendPKfPfiE4tile"), "tile");
         assert_eq!(variable("_ZZ6reduceIfLi3EEvPT_E4sums"), "sums");
+        assert_eq!(variable("_cudapy_smem_2__tile"), "tile");
+        assert!(is_numbas("_ZN8__main__5scaleB2v1B4cw51Ef") && !is_numbas("_Z9potentialPd"));
         assert_eq!(without_templates("a::b<c<d>>::e<f>"), "a::b::e");
     }
 }

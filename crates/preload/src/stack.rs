@@ -50,7 +50,7 @@ static REMEMBERED: LazyLock<Mutex<ByDepth>> = LazyLock::new(Mutex::default);
 /// Without warpgrind's own frames. A script's lines take the place of its interpreter's frames.
 pub fn capture() -> HostStack {
     match python::script_lines(false) {
-        Some((lines, interpreter)) => followed_by(&native_stack(interpreter), &lines),
+        Some((lines, interpreter)) => python::with_noted_arrays(followed_by(&native_stack(interpreter), &lines)),
         None => native_stack(&NOWHERE),
     }
 }

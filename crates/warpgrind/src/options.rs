@@ -217,6 +217,9 @@ pub struct VirtualGpuOptions {
     /// Warn of launches that must take longer on the model, or off [default: 2s if it drives a display]
     #[arg(long, value_name = "TIME", value_parser = parse_watchdog)]
     pub watchdog: Option<Duration>,
+    /// Check each of an autotuner's configurations once, and not only one
+    #[arg(long)]
+    pub all_configs: bool,
 }
 
 #[derive(Debug, Args)]

@@ -36,5 +36,10 @@ pub fn relative_path(path: &str) -> PathBuf {
 
 /// [`relative_path`], fit to show.
 pub fn short_path(path: &str) -> String {
+    // CuPy names a kernel's source by its hash, which tells a reader nothing.
+    let stem = path.rsplit('/').next().and_then(|name| name.strip_suffix(".cubin.cu"));
+    if stem.is_some_and(|stem| stem.len() >= 32 && stem.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+        return "<CuPy kernel>".into();
+    }
     visible(&relative_path(path).to_string_lossy())
 }

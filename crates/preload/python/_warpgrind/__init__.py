@@ -10,11 +10,21 @@ from .imports import after_import
 
 # A framework's module, and the function of this package that gets it once it has been imported.
 ADAPTERS = [
+    ("sys", "arrays.install"),
     ("cupy.cuda", "cupy.bypass_pools"),
     ("cupy.cuda.memory_hook", "cupy.follow_pools"),
     ("numba.cuda.dispatcher", "numba.keep_lines"),
+    ("numba.cuda.cudaimpl", "numba.name_shared_arrays"),
+    ("tilelang.autotuner.tuner", "autotuners.tilelang.adapt"),
     ("torch", "pytorch.adapt"),
+    ("torch._dynamo.trace_rules", "dynamo.hide_package"),
+    ("torch._inductor.codecache", "autotuners.inductor.bypass_graph_cache"),
     ("torch._inductor.cudagraph_trees", "pytorch.adapt_graph_trees"),
+    ("torch._inductor.runtime.benchmarking", "autotuners.inductor.adapt_benchmarks"),
+    ("torch._inductor.runtime.triton_heuristics", "autotuners.inductor.adapt_kernels"),
+    ("torch._inductor.select_algorithm", "autotuners.inductor.adapt_templates"),
+    ("triton.backends.nvidia.compiler", "triton.keep_lines"),
+    ("triton.runtime.autotuner", "autotuners.triton.adapt"),
 ]
 
 

@@ -74,7 +74,9 @@ pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, bo
     let api = if name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     let call = Call::new(name, api, per_thread, &Process);
     let run = || crate::spare_stack::with_room(|| body(&call).err().map(|error| report_failure(&call, error)));
-    let Some(code) = crate::python::with_lines_noted(&call, run) else { return 0 };
+    let Some(code) = crate::python::with_lines_noted(&call, || crate::python::with_arrays_noted(&call, run)) else {
+        return 0;
+    };
     if let Some(copy) = copy.filter(|_| api == Api::Runtime && code != Code::NOT_READY) {
         copy.set_last_error(code.0);
     }

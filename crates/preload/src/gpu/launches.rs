@@ -72,7 +72,11 @@ fn launch(
     let site = Site { hook, original, passed, reissue };
     // A script's lines mean waiting for the interpreter's lock, which is not worth it for a library's own kernels.
     let stack = |call: &host::Call, is_checked| {
-        if is_checked { python::with_lines_noted(call, || call.stack()) } else { call.stack() }
+        if is_checked {
+            python::with_lines_noted(call, || python::with_arrays_noted(call, || call.stack()))
+        } else {
+            call.stack()
+        }
     };
     let stream = if let Destination::Stream(stream) = request.destination { stream } else { Handle::default() };
     checked_on(hook, stream, |call| backend().launcher.launch(request, &site, |is_checked| stack(call, is_checked)))

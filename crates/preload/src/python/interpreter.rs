@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
-type Object = *mut c_void;
+pub type Object = *mut c_void;
 pub type ThreadState = *mut c_void;
 
 pub struct Interpreter {
@@ -38,6 +38,7 @@ pub struct Interpreter {
     pub print_error: unsafe extern "C" fn(Object),
     take_error: unsafe extern "C" fn(*mut Object, *mut Object, *mut Object),
     restore_error: unsafe extern "C" fn(Object, Object, Object),
+    add_pending_call: unsafe extern "C" fn(extern "C" fn(Box<[Object; 3]>) -> c_int, Box<[Object; 3]>) -> c_int,
     /// From 3.10 on.
     disable_collector: Option<unsafe extern "C" fn() -> c_int>,
     enable_collector: Option<unsafe extern "C" fn() -> c_int>,
@@ -103,6 +104,7 @@ impl Interpreter {
                 print_error: function(c"PyErr_WriteUnraisable")?,
                 take_error: function(c"PyErr_Fetch")?,
                 restore_error: function(c"PyErr_Restore")?,
+                add_pending_call: function(c"Py_AddPendingCall")?,
                 disable_collector: function(c"PyGC_Disable"),
                 enable_collector: function(c"PyGC_Enable"),
                 offset_of: function(c"PyFrame_GetLasti"),
@@ -142,17 +144,30 @@ impl Interpreter {
         })
     }
 
-    /// Visits the calling thread's frames, innermost first. It waits for the lock unless the thread holds it.
-    pub fn visit_frames(&self, mut visit: impl FnMut(&Frame) -> ControlFlow<()>) {
+    /// Runs `action` with the lock held, if the thread is one of the interpreter's, and leaves the program as it was.
+    fn inspect(&self, action: impl FnOnce(ThreadState)) {
         let Some(thread) = self.thread() else { return };
-        // SAFETY: the functions run with the lock held, on live objects, and each new reference is released once.
+        // SAFETY: the functions run with the lock held, and leave it as it was.
         unsafe {
             let held = (self.lock)();
-            // Making a frame's object must not start finalizers, which could call CUDA from inside this call.
+            // Making an object must not start finalizers, which could call CUDA from inside this call.
             let was_collecting = self.disable_collector.is_some_and(|disable| disable() != 0);
             // Destructors call CUDA while an exception is on its way.
             let [mut kind, mut value, mut trace] = [null_mut(); 3];
             (self.take_error)(&mut kind, &mut value, &mut trace);
+            action(thread);
+            (self.restore_error)(kind, value, trace);
+            if was_collecting && let Some(enable) = self.enable_collector {
+                enable();
+            }
+            (self.unlock)(held);
+        }
+    }
+
+    /// Visits the calling thread's frames, innermost first.
+    pub fn visit_frames(&self, mut visit: impl FnMut(&Frame) -> ControlFlow<()>) {
+        // SAFETY: the functions run with the lock held, on live objects, and each new reference is released once.
+        self.inspect(|thread| unsafe {
             let mut frame = (self.top_frame)(thread);
             while !frame.is_null() {
                 let code = (self.code_of)(frame);
@@ -161,11 +176,49 @@ impl Interpreter {
                 (self.release)(code);
                 (self.release)(std::mem::replace(&mut frame, caller));
             }
-            (self.restore_error)(kind, value, trace);
-            if was_collecting && let Some(enable) = self.enable_collector {
-                enable();
+        });
+    }
+
+    /// The string that a function without parameters returns.
+    ///
+    /// # Safety
+    /// `function` must be live.
+    pub unsafe fn call_for_text(&self, function: Object) -> String {
+        extern "C" fn raise(error: Box<[Object; 3]>) -> c_int {
+            let api = INTERPRETER.as_ref().expect("it has made this call");
+            // SAFETY: a pending call holds the lock, and these are the references that `take_error` gave.
+            unsafe { (api.restore_error)(error[0], error[1], error[2]) };
+            -1
+        }
+        let mut text = String::new();
+        // SAFETY: the lock is held, the caller vouches for the function, and its result is a new reference or null.
+        self.inspect(|_| unsafe {
+            let result = (self.call)(function);
+            // A signal's handler has raised something, such as `KeyboardInterrupt`, that is meant for the program.
+            if result.is_null() && platform::thread_id() == std::process::id() {
+                let [mut kind, mut value, mut trace] = [null_mut(); 3];
+                (self.take_error)(&mut kind, &mut value, &mut trace);
+                (self.add_pending_call)(raise, Box::new([kind, value, trace]));
             }
-            (self.unlock)(held);
+            text = self.take_text(result);
+        });
+        text
+    }
+
+    /// Empty for anything but a string.
+    ///
+    /// # Safety
+    /// `string` must be a new reference or null.
+    unsafe fn take_text(&self, string: Object) -> String {
+        // SAFETY: the lock is held, and each new reference is released once.
+        unsafe {
+            let bytes = if string.is_null() { string } else { (self.encode)(string) };
+            let text = if bytes.is_null() { std::ptr::null() } else { (self.text_of)(bytes) };
+            let text = if text.is_null() { String::new() } else { CStr::from_ptr(text).to_string_lossy().into() };
+            (self.release)(bytes);
+            (self.release)(string);
+            (self.restore_error)(null_mut(), null_mut(), null_mut());
+            text
         }
     }
 }
@@ -196,7 +249,7 @@ impl Frame<'_> {
     /// Such as `co_filename`.
     pub fn code_attribute(&self, name: &CStr) -> String {
         // SAFETY: as above, and the attribute is a new reference or null.
-        unsafe { self.take_text((self.api.attribute)(self.code, name.as_ptr())) }
+        unsafe { self.api.take_text((self.api.attribute)(self.code, name.as_ptr())) }
     }
 
     pub fn module(&self) -> String {
@@ -205,24 +258,7 @@ impl Frame<'_> {
             let globals = (self.api.attribute)(self.frame, c"f_globals".as_ptr());
             let name = if globals.is_null() { globals } else { (self.api.item)(globals, c"__name__".as_ptr()) };
             (self.api.release)(globals);
-            self.take_text(name)
-        }
-    }
-
-    /// Empty for anything but a string.
-    ///
-    /// # Safety
-    /// `string` must be a new reference or null.
-    unsafe fn take_text(&self, string: Object) -> String {
-        // SAFETY: the lock is held, and each new reference is released once.
-        unsafe {
-            let bytes = if string.is_null() { string } else { (self.api.encode)(string) };
-            let text = if bytes.is_null() { std::ptr::null() } else { (self.api.text_of)(bytes) };
-            let text = if text.is_null() { String::new() } else { CStr::from_ptr(text).to_string_lossy().into() };
-            (self.api.release)(bytes);
-            (self.api.release)(string);
-            (self.api.restore_error)(null_mut(), null_mut(), null_mut());
-            text
+            self.api.take_text(name)
         }
     }
 }

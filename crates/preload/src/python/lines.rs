@@ -56,6 +56,11 @@ pub fn script_lines(is_in_handler: bool) -> Option<(Lines, &'static Range<u64>)>
     if lines.is_empty() { None } else { Some((lines, &interpreter.code)) }
 }
 
+/// Whether it is safe to wait for the interpreter's lock. It may not be once PyTorch has given the lock up.
+pub(super) fn may_take_lock(interpreter: &Interpreter) -> bool {
+    interpreter.holds_lock() || copy_of(&AT_RELEASE).is_none() || interpreter.is_only_thread()
+}
+
 fn copy_of(noted: &'static std::thread::LocalKey<Noted>) -> Option<Lines> {
     // A signal may have come while they were being replaced.
     noted.with(|noted| noted.try_borrow().ok()?.clone())

@@ -1,6 +1,8 @@
 //! What is particular to a checked Python process.
 
+mod arrays;
 mod authors;
+mod autotuners;
 mod frames;
 mod interpreter;
 mod lines;
@@ -8,6 +10,7 @@ mod operands;
 mod package;
 mod refusals;
 
+pub use arrays::{with_arrays_noted, with_noted_arrays};
 pub use frames::script_frames;
 pub use interpreter::{holds_lock, is_present};
 pub use lines::{follow_lock, script_lines, with_lines_noted};
@@ -17,7 +20,7 @@ pub use operands::{name_of, unpack};
 pub use package::notice;
 pub use references::{Reference, release_dropped_references};
 
-use findings::Settings;
+use findings::{Backend, Settings};
 
 fn cache(settings: &Settings) -> &std::path::Path {
     settings.cache.as_ref().unwrap_or(&settings.channel)
@@ -33,10 +36,14 @@ pub fn prepare_environment(settings: &Settings) {
     set("CUPY_CACHE_DIR", cache.join("cupy").as_os_str());
     set("NUMBA_CACHE_DIR", cache.join("numba").as_os_str());
     // These hold the results of autotuning too, which the timings of checked kernels must not get into.
-    set("TRITON_CACHE_DIR", cache.join("triton").as_os_str());
-    set("TORCHINDUCTOR_CACHE_DIR", cache.join("inductor").as_os_str());
+    set("TRITON_CACHE_DIR", cache.join("triton/checked").as_os_str());
+    // A choice that was timed on a real GPU would hide the other configurations from the virtual one.
+    let inductor = if settings.backend == Backend::Cpu { "inductor/virtual" } else { "inductor" };
+    set("TORCHINDUCTOR_CACHE_DIR", cache.join(inductor).as_os_str());
     set("TORCH_EXTENSIONS_DIR", cache.join("torch-extensions").as_os_str());
+    set("TILELANG_CACHE_DIR", cache.join("tilelang").as_os_str());
     set("TRITON_DISABLE_LINE_INFO", "0".as_ref());
+    set("TILELANG_EMIT_LINE_DIRECTIVES", "2".as_ref());
     let flags = std::env::var("PYCUDA_DEFAULT_NVCC_FLAGS").unwrap_or_default();
     if !flags.contains("-lineinfo") {
         set("PYCUDA_DEFAULT_NVCC_FLAGS", format!("{flags} -lineinfo").trim().as_ref());

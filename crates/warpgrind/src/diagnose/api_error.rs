@@ -1,6 +1,7 @@
 //! A CUDA call that was refused, and why.
 
 use super::Draft;
+use super::dialect::Framework;
 use super::scene::{CallScene, Worded};
 use crate::source::expression::Focus;
 use crate::source::names;
@@ -55,11 +56,19 @@ pub fn describe(at: &CallScene, misuse: &ApiMisuse) -> Draft {
             .help("devices are numbered from 0; --gpu-count sets how many virtual GPUs there are".to_owned()),
         ApiMisuse::DuringCapture { began } => failed("is not allowed while a stream is being captured".into())
             .places([earlier(began, "Capture", "the capture began here")])
-            .help("move the call before `cudaStreamBeginCapture` or after `cudaStreamEndCapture`".to_owned()),
+            .help(outside_capture(at.framework()).to_owned()),
         ApiMisuse::DependentCopies { writer, other } => failed(format!("has copy {writer} write bytes that copy {other} uses too"))
             .help("the copies of one batch run in any order; put them in separate calls".to_owned()),
         ApiMisuse::AfterFork => failed("is called in a process that was forked after CUDA had started".into())
             .help("fork before the first CUDA call, or start the child with `exec` (in Python, the `spawn` method)".to_owned()),
+    }
+}
+
+fn outside_capture(framework: Option<Framework>) -> &'static str {
+    match framework {
+        Some(Framework::PyTorch) => "move this line out of the `torch.cuda.graph` block",
+        Some(Framework::CuPy) => "move this line before `begin_capture()` or after `end_capture()`",
+        _ => "move the call before `cudaStreamBeginCapture` or after `cudaStreamEndCapture`",
     }
 }
 

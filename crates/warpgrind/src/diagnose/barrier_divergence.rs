@@ -6,8 +6,6 @@ use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
 use findings::{DevicePlace, Kind, Role, ThreadSet};
 
-const HELP: &str = "all threads of a block must reach the same `__syncthreads()`; move it out of the branch, or make the condition the same in every thread";
-
 pub fn describe(at: &KernelScene, others: &[(DevicePlace, ThreadSet)]) -> Draft {
     let barrier = |place, threads: &ThreadSet, ending: &str| {
         let label = format!("{} here{ending}", threads_do(threads, "wait"));
@@ -20,5 +18,8 @@ pub fn describe(at: &KernelScene, others: &[(DevicePlace, ThreadSet)]) -> Draft 
         .places(at.launched())
         .note(at.which_threads().map(|threads| format!("at this barrier: {threads}")))
         .note(elsewhere.map(|threads| format!("at the other: {threads}")))
-        .help(HELP.to_owned())
+        .help(format!(
+            "all threads of a block must reach the same {}; move it out of the branch, or make the condition the same in every thread",
+            at.dialect().barrier()
+        ))
 }

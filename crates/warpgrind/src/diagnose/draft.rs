@@ -1,6 +1,7 @@
 //! A finding before grouping.
 
-use crate::source::{is_library_file, names};
+use super::Scene;
+use crate::source::{embedded, is_library_file, names};
 use findings::{
     BadAccess, DevicePlace, Explanation, Facts, Finding, Kind, Location, MemoryObject, MissingOrder, Role, Severity,
     ThreadSet,
@@ -26,6 +27,8 @@ pub struct Draft {
     pub missing_order: Option<MissingOrder>,
     /// Says where the program first saw the sticky error that this defect caused.
     pub sticky_note: Option<String>,
+    /// The sites from before the places left generated files, so that no guess changes a fingerprint.
+    pub(super) original_sites: Option<Vec<String>>,
 }
 
 impl Draft {
@@ -53,6 +56,7 @@ impl Draft {
             undefined_address: None,
             missing_order: None,
             sticky_note: None,
+            original_sites: None,
         }
     }
 
@@ -85,18 +89,44 @@ impl Draft {
 
     /// In a kernel that is all library code, the user's own line is the one that launched it.
     pub(super) fn blame_user_code(&mut self) {
+        self.blame_launch_of(is_library_file, "inside the library");
+    }
+
+    fn blame_launch_of(&mut self, is_foreign: fn(&str) -> bool, title: &str) {
         let locations = &mut self.finding.explanation.locations;
-        let in_library = |location: &Location| location.frame.file.as_deref().map(is_library_file);
-        let launch = locations.iter().position(|at| at.role == Role::Launch && in_library(at) == Some(false));
-        if let Some(launch) = launch.filter(|_| in_library(&locations[0]) == Some(true)) {
-            locations[0].title = Some("inside the library".into());
+        let is_foreign = |location: &Location| location.frame.file.as_deref().map(is_foreign);
+        let launch = locations.iter().position(|at| at.role == Role::Launch && is_foreign(at) == Some(false));
+        if let Some(launch) = launch.filter(|_| is_foreign(&locations[0]) == Some(true)) {
+            locations[0].title = Some(title.into());
             locations[..=launch].rotate_right(1);
             locations[0].label = locations[0].title.take();
         }
     }
 
+    /// Shows source that a script holds as text at the script's own lines. A kernel that CuPy or `torch.compile`
+    /// wrote has no such lines, and is blamed on its launch.
+    pub(super) fn leave_generated_files(&mut self, scene: Scene) {
+        let is_generated = |location: &Location| location.frame.file.as_deref().is_some_and(embedded::is_generated);
+        if !self.finding.explanation.locations.iter().any(is_generated) {
+            return;
+        }
+        self.original_sites = Some(self.sites());
+        let files = scene.addresses.script_frames.values().filter_map(|frame| frame.file.as_deref());
+        let scripts = crate::lists::unique(files.filter(|file| !embedded::is_generated(file)));
+        for location in &mut self.finding.explanation.locations {
+            embedded::relocate(location, scene.sources, &scripts);
+        }
+        let kernel = self.finding.kernel.as_deref().unwrap_or_default();
+        if ["cupy_", "triton_"].iter().any(|prefix| kernel.starts_with(prefix)) && !self.is_race() {
+            self.blame_launch_of(embedded::is_generated, "in the generated kernel");
+        }
+    }
+
     /// The places that identify the bug: two for a race, one otherwise.
     pub(super) fn sites(&self) -> Vec<String> {
+        if let Some(sites) = &self.original_sites {
+            return sites.clone();
+        }
         let blamed = if self.is_race() { 2 } else { 1 };
         let mut sites: Vec<String> = self.finding.explanation.locations.iter().take(blamed).map(site).collect();
         sites.sort();

@@ -1,13 +1,21 @@
 //! Host code that dereferences memory which only the device can reach, or which is gone.
 
 use super::Draft;
+use super::dialect::Framework;
 use super::phrases::verb;
 use super::scene::{CallScene, Worded};
 use crate::source::expression::Focus;
 use findings::{AccessKind, Kind, MemoryObject, ObjectKind, Role};
 
-const HELP: &str =
-    "only kernels can dereference it; use `cudaMemcpy` and a host buffer, or allocate it with `cudaMallocManaged`";
+fn remedy(framework: Option<Framework>) -> String {
+    let way = match framework {
+        None => "use `cudaMemcpy` and a host buffer, or allocate it with `cudaMallocManaged`",
+        Some(Framework::PyTorch) => "read a copy made with `.cpu()`, or one value with `.item()`",
+        Some(Framework::CuPy) => "read a copy made with `.get()`",
+        Some(Framework::Numba) => "read a copy made with `.copy_to_host()`",
+    };
+    format!("only kernels can dereference it; {way}")
+}
 
 pub fn describe(at: &CallScene, access: AccessKind, address: u64, object: Option<&MemoryObject>) -> Draft {
     let memory = object.map(|object| at.scene.memory(object));
@@ -29,9 +37,11 @@ pub fn describe(at: &CallScene, access: AccessKind, address: u64, object: Option
         }
         None => (Kind::HostAccess, format!("the host {does} device memory")),
     };
+    let history = memory.as_ref().map(|memory| at.scene.history(object, memory));
+    let owner = object.and_then(|object| at.scene.framework(object.allocated.as_ref()?));
     let mut draft = Draft::new(kind, message, at.scene.host(Role::Access, &at.defect.stack, focus).labelled(label))
-        .places(at.scene.history(object, name))
-        .help((kind == Kind::HostAccess).then(|| HELP.into()))
+        .places(history.unwrap_or_default())
+        .help((kind == Kind::HostAccess).then(|| remedy(owner)))
         .about(object, name);
     (draft.finding.facts.access, draft.finding.facts.address) = (Some(access), Some(address));
     draft

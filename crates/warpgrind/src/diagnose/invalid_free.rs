@@ -28,7 +28,8 @@ fn describe(scene: Scene, blamed: Location, call: &str, address: u64, reason: &B
         BadFree::AlreadyFreed(object) | BadFree::Interior(object) | BadFree::WrongFunction(object) => Some(object),
         BadFree::NeverAllocated => None,
     };
-    let name = object.map(|object| scene.memory(object).phrase).unwrap_or_default();
+    let memory = object.map(|object| scene.memory(object));
+    let name = memory.as_ref().map_or("", |memory| &memory.phrase);
     let (message, label, help) = match reason {
         BadFree::AlreadyFreed(object) => {
             let first =
@@ -59,7 +60,7 @@ fn describe(scene: Scene, blamed: Location, call: &str, address: u64, reason: &B
         ),
     };
     Draft::new(Kind::InvalidFree, message, blamed.labelled(label))
-        .places(scene.history(object, &name))
+        .places(memory.iter().flat_map(|memory| scene.history(object, memory)))
         .help(help)
-        .about(object, &name)
+        .about(object, name)
 }

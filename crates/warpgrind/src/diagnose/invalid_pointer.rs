@@ -1,6 +1,7 @@
 //! An access through a pointer that belongs to no object of the device.
 
 use super::Draft;
+use super::dialect::Framework;
 use super::phrases::verb;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::{Focus, code_only, is_word};
@@ -28,7 +29,16 @@ pub fn describe(at: &KernelScene, access: &BadAccess, pointer: BadPointer, argum
             (format!("{} something that is no device function", at.threads_do("call")), address)
         }
     };
+    let framework = at.dialect().framework;
     let help = match (pointer, &argument) {
+        (BadPointer::PageableHost, Some(_)) if framework.is_some() => framework.map(|framework| {
+            let copy = match framework {
+                Framework::PyTorch => "`.cuda()`",
+                Framework::CuPy => "`cupy.asarray`",
+                Framework::Numba => "`cuda.to_device`",
+            };
+            format!("{through} is in the host's memory; pass a copy made with {copy}")
+        }),
         (BadPointer::PageableHost, Some(_)) => Some(format!(
             "{through} is an ordinary host pointer; pass a copy made with `cudaMalloc` and `cudaMemcpy`, or use `cudaMallocManaged`"
         )),
@@ -81,7 +91,19 @@ pub fn of_another_device(
     let name = &memory.phrase;
     let elsewhere = |grant: String| {
         let label = format!("the kernel runs on device {device}, which has no access to this memory of device {owner}");
-        ("is on another device", label, format!("call `cudaSetDevice({owner})` before the launch, or {grant}"))
+        let switch = match at.dialect().framework {
+            None => {
+                return (
+                    "is on another device",
+                    label,
+                    format!("call `cudaSetDevice({owner})` before the launch, or {grant}"),
+                );
+            }
+            Some(Framework::PyTorch) => format!("torch.cuda.device({owner})"),
+            Some(Framework::CuPy) => format!("cupy.cuda.Device({owner})"),
+            Some(Framework::Numba) => format!("cuda.gpus[{owner}]"),
+        };
+        ("is on another device", label, format!("launch inside `with {switch}:`, or copy {name} to device {device}"))
     };
     let (state, label, help) = match granted_by {
         Grant::PeerAccess => {
@@ -96,7 +118,7 @@ pub fn of_another_device(
     };
     let message = format!("{} {name}, which {state}", at.threads_do(verb(access.kind)));
     Draft::new(Kind::InvalidPointer, message, at.blamed(memory.focus(access.kind)).labelled(label))
-        .places(at.scene.history(Some(object), name))
+        .places(at.scene.history(Some(object), &memory))
         .places(at.launched())
         .note(at.which_threads())
         .help(help)

@@ -1,19 +1,67 @@
 //! A launch that the device refuses: the limit that it broke, and what would fit.
 
 use super::Draft;
-use super::phrases::{extent, launch_syntax, volume};
+use super::dialect::{Dialect, Framework, Language};
+use super::phrases::{extent, volume};
 use super::scene::{CallScene, Worded};
 use crate::source::names;
 use crate::text::listed;
 use findings::{Kind, LaunchLimit, LaunchShape};
 
 pub fn describe(at: &CallScene, launch: &LaunchShape, limit: &LaunchLimit) -> Draft {
+    let dialect = at.scene.dialect(&launch.kernel, &at.defect.stack, None);
     let (reason, label, help) = explain(launch, limit);
+    let help = in_script(dialect, launch, limit).unwrap_or(help);
     let blamed = at.scene.launch_site(&at.defect.stack, &launch.kernel).labelled(label);
     let mut draft =
-        Draft::new(Kind::LaunchConfig, format!("{} does not run: {reason}", launch_syntax(launch)), blamed).help(help);
+        Draft::new(Kind::LaunchConfig, format!("{} does not run: {reason}", dialect.launch_syntax(launch)), blamed)
+            .help(help);
     draft.finding.kernel = Some(names::demangle(&launch.kernel));
     draft
+}
+
+/// The remedy, where a script's differs from that in C++.
+fn in_script(dialect: Dialect, launch: &LaunchShape, limit: &LaunchLimit) -> Option<String> {
+    let (language, is_cupy) = (dialect.language, dialect.framework? == Framework::CuPy);
+    let is_launched_in_script = language != Language::Cuda || is_cupy;
+    Some(match *limit {
+        LaunchLimit::EmptyGrid { .. } if is_launched_in_script => {
+            "round the division up, as in `(n + threads - 1) // threads`, and skip the launch when there is no work"
+                .into()
+        }
+        LaunchLimit::ThreadsPerBlock { swapped_fits: true, .. }
+            if is_launched_in_script && volume(launch.grid).is_multiple_of(32) =>
+        {
+            let swapped = LaunchShape { grid: launch.block, block: launch.grid, ..launch.clone() };
+            format!("the grid comes first, then the block; {} would fit", dialect.launch_syntax(&swapped))
+        }
+        LaunchLimit::LaunchBounds { limit, .. } if language == Language::Numba => {
+            format!("use blocks of at most {limit} threads, and more of them, or raise `launch_bounds=`")
+        }
+        LaunchLimit::Registers { fitting_threads, fitting_registers, .. } if language == Language::Numba => {
+            format!("use at most {fitting_threads} threads a block, or `cuda.jit(max_registers={fitting_registers})`")
+        }
+        LaunchLimit::SharedMemory { static_bytes, limit, opt_in_limit } if is_launched_in_script => {
+            let [room, most] = [limit, opt_in_limit].map(|total| total.saturating_sub(static_bytes));
+            match (language, launch.dynamic_shared) {
+                (Language::Cuda, dynamic) if dynamic <= most => {
+                    format!("opt in first: `kernel.max_dynamic_shared_size_bytes = {dynamic}`")
+                }
+                (Language::Cuda, _) => {
+                    format!("{room} dynamic bytes fit, or {most} after setting `max_dynamic_shared_size_bytes`")
+                }
+                (Language::Numba, _) => format!("ask for at most {room} dynamic bytes"),
+                (Language::Triton | Language::TileLang, _) => "use smaller blocks, or lower `num_stages`".into(),
+            }
+        }
+        LaunchLimit::CooperativeGrid { per_multiprocessor, multiprocessors, .. } if is_launched_in_script => {
+            format!(
+                "launch at most {} blocks, and loop over the rest",
+                u64::from(per_multiprocessor) * u64::from(multiprocessors)
+            )
+        }
+        _ => return None,
+    })
 }
 
 fn axis_name(axis: u8) -> char {

@@ -3,6 +3,7 @@
 mod api_error;
 mod assert;
 mod barrier_divergence;
+mod dialect;
 mod draft;
 pub mod fatal_error;
 mod forecast;
@@ -14,6 +15,7 @@ mod invalid_pointer;
 mod launch_config;
 mod leak;
 mod misaligned;
+mod naming;
 mod numbering;
 mod operation;
 mod out_of_bounds;
@@ -31,9 +33,10 @@ mod use_after_free;
 mod warp_mask;
 
 pub use draft::Draft;
+pub use naming::MemoryName;
 pub use numbering::Numbering;
 pub use phrases::where_is;
-pub use scene::{IN_GRAPH, MemoryName, Scene};
+pub use scene::{IN_GRAPH, Scene};
 
 use crate::source::names;
 use findings::{DeviceDefect, DeviceProblem, HostDefect, HostProblem, Launch, Severity, ThreadId, ThreadMap};
@@ -93,6 +96,7 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
     draft.threads = Some(defect.threads.clone());
     draft.place = Some(defect.place.clone());
     draft.blame_user_code();
+    draft.leave_generated_files(scene);
     draft
 }
 
@@ -121,5 +125,6 @@ pub fn host_defect(scene: Scene, defect: &HostDefect) -> Draft {
     }
     draft.finding.facts.call.clone_from(&defect.call);
     draft.finding.severity = if defect.is_error { Severity::Error } else { Severity::Warning };
+    draft.leave_generated_files(scene);
     draft
 }

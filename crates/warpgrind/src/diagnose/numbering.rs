@@ -40,6 +40,20 @@ impl Numbering {
         }
     }
 
+    /// "program (6, 0, 0), the last one". A block is a program to Triton's users.
+    pub fn which_programs(self, set: &ThreadSet, shape: &LaunchShape) -> Option<String> {
+        let first = set.sample.first()?.block;
+        let program = format!("program {}", self.triple(first));
+        Some(match set.block_count {
+            _ if volume(shape.grid) == 1 => return None,
+            _ if set.has_more_blocks => format!("{program}, among others"),
+            count if count == volume(shape.grid) => "every program of the launch".into(),
+            1 if first.map(|index| index + 1) == shape.grid => format!("{program}, the last one"),
+            0 | 1 => program,
+            count => format!("{program} and {}", counted(count - 1, "other")),
+        })
+    }
+
     /// "threads (33..=63, 0, 0) of block (365, 0, 0), the last block".
     pub fn which_threads(self, set: &ThreadSet, shape: &LaunchShape) -> Option<String> {
         let first = set.sample.first()?;

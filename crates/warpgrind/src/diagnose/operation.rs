@@ -8,18 +8,15 @@ const FILL_IT: &str =
     "`torch.empty` and `empty_like` do not clear memory; write each element that is read, or use `zeros`";
 
 pub fn undefined_operand(at: &CallScene, object: &MemoryObject, offset: u64, parameter: &str) -> Draft {
-    let name = at.scene.memory(object).phrase;
+    let memory = at.scene.memory(object);
+    let name = &memory.phrase;
     let message = format!("`{}` uses a value from {name} that was never set", at.call());
-    let part = match &object.array {
-        Some(array) => format!("element {}", offset / u64::from(array.element_size)),
-        None => format!("byte {offset}"),
-    };
-    let label = format!("{part} of its storage is undefined");
+    let label = format!("{} of {name} is undefined", memory.position(offset));
     let mut draft = Draft::new(Kind::UninitializedRead, message, at.blamed().labelled(label))
-        .places(at.scene.history(Some(object), &name))
+        .places(at.scene.history(Some(object), &memory))
         .note(format!("it is the operation's `{parameter}`"))
         .help(FILL_IT.to_owned())
-        .about(Some(object), &name);
+        .about(Some(object), name);
     draft.finding.facts.space = Some(MemorySpace::Global);
     draft.finding.facts.address = Some(object.address + offset);
     draft

@@ -1,8 +1,12 @@
 //! An access outside the object that its pointer came from.
 
 use super::Draft;
+use super::dialect::{Framework, Language};
+use super::naming::MemoryName;
 use super::phrases::{verb, volume};
 use super::scene::{CallScene, KernelScene, Worded};
+use crate::source::expression::Focus;
+use crate::source::python;
 use crate::text::counted;
 use findings::{AccessKind, BadAccess, Kind, MemoryObject, MemorySpace, ObjectKind};
 use std::ops::Range;
@@ -13,6 +17,27 @@ fn side(bytes: &Range<i64>, size: u64) -> &'static str {
         (true, false) => "before the start of",
         _ => "past the end of",
     }
+}
+
+/// "reads elements 100..256; `y` is float32[100]", if the memory is known to be an array.
+fn in_elements(kind: AccessKind, memory: &MemoryName, object: &MemoryObject, bytes: &Range<i64>) -> Option<String> {
+    let (array, does) = (memory.array.as_ref()?, format!("{}s", verb(kind)));
+    let subject = if memory.identifier.is_some() { &memory.phrase } else { "it" };
+    let Some(size) = memory.element_size() else {
+        let (view, start) = (array.spelling(), array.view_start?);
+        return Some(format!(
+            "{does} bytes {bytes:?} of a storage that has {}; {subject} is {view}, a view from byte {start}",
+            object.size
+        ));
+    };
+    let elements = bytes.start.div_euclid(size as i64)..bytes.end.saturating_sub(1).div_euclid(size as i64) + 1;
+    let touched = match elements.end - elements.start {
+        1 => format!("element {}", elements.start),
+        _ => format!("elements {elements:?}"),
+    };
+    let total =
+        if array.type_.shape.len() == 1 { String::new() } else { format!(", which has {}", object.size / size) };
+    Some(format!("{does} {touched}; {subject} is {}{total}", array.spelling()))
 }
 
 pub fn in_kernel(
@@ -37,11 +62,12 @@ pub fn in_kernel(
         _ if memory.identifier.is_some() => format!("{name} has"),
         _ => "it has".to_owned(),
     };
-    let label = format!("{}s bytes {bytes:?}; {holder} {extent}", verb(access.kind));
+    let label = in_elements(access.kind, &memory, object, bytes)
+        .unwrap_or_else(|| format!("{}s bytes {bytes:?}; {holder} {extent}", verb(access.kind)));
     let message = format!("{} {} {name}", at.threads_do(verb(access.kind)), side(bytes, object.size));
     let guessed = format!("the pointer's origin is not known; {name} is the nearest object");
     Draft::new(Kind::OutOfBounds, message, at.blamed(memory.focus(access.kind)).labelled(label))
-        .places(at.scene.history(Some(object), name))
+        .places(at.scene.history(Some(object), &memory))
         .places(at.launched())
         .note(at.which_threads())
         .note((!by_origin).then_some(guessed))
@@ -49,16 +75,40 @@ pub fn in_kernel(
             ObjectKind::LocalFrame if object.size == 0 => Some(
                 "a pointer to a local variable is valid only in its own thread, and until its function returns".into(),
             ),
+            _ if at.dialect().language == Language::Triton => masking(at, access, &memory),
             _ => advice(at, object, bytes, element, name),
         })
         .about(Some(object), name)
         .with_access(access)
 }
 
+fn masking(at: &KernelScene, access: &BadAccess, memory: &MemoryName) -> Option<String> {
+    let (frame, name) = (at.blamed(Focus::Statement).frame, &memory.phrase);
+    let call = at.scene.sources.triton_access(&frame, access.kind, memory.identifier.as_deref())?;
+    // Block pointers and descriptors take no mask, and the compiler's own shared memory is not the user's to guard.
+    let has_block_pointers =
+        at.scene.sources.lines(frame.file.as_ref()?).iter().any(|it| it.contains("make_block_ptr"));
+    let function = &call.function;
+    Some(if access.space == MemorySpace::Shared || !["tl.", "language."].iter().any(|it| function.starts_with(it)) {
+        return None;
+    } else if call.has_mask {
+        format!(
+            "the `mask=` of this `{function}` lets these through; compare its bounds and the strides with the shape of {name}"
+        )
+    } else if has_block_pointers {
+        format!(
+            "if a block may overhang {name}, give this `{function}` a `mask=`, or `boundary_check=` for a block pointer"
+        )
+    } else {
+        format!("this `{function}` has no mask; if a block may overhang {name}, pass `mask=`, as in `mask=offsets < n`")
+    })
+}
+
 fn advice(at: &KernelScene, object: &MemoryObject, bytes: &Range<i64>, element: u64, name: &str) -> Option<String> {
     let lowest_int = i64::from(i32::MIN).saturating_mul(element as i64);
     if object.size / element > i32::MAX as u64 && (lowest_int..lowest_int / 2).contains(&bytes.start) {
-        return Some(format!("{name} has more elements than an `int` can count; compute the index in `size_t`"));
+        let wide = if at.dialect().language == Language::Cuda { "`size_t`" } else { "`int64`" };
+        return Some(format!("{name} has more elements than an `int` can count; compute the index in {wide}"));
     } else if object.size / element < u32::MAX.into() && bytes.end as u64 == element << 32 {
         return Some("the index is 4294967295, which is -1 as an `unsigned`".into());
     } else if bytes.start < 0 {
@@ -75,14 +125,17 @@ fn advice(at: &KernelScene, object: &MemoryObject, bytes: &Range<i64>, element: 
         end == threads.saturating_mul(element) && end.saturating_sub(size) == at.defect.threads.thread_count * element;
     Some(if is_dynamic && size == 0 {
         format!(
-            "the launch asks for no dynamic shared memory; give at least {end} bytes as the third value in `<<<>>>`"
+            "the launch asks for no dynamic shared memory; give at least {end} bytes {}",
+            at.dialect().dynamic_shared_size()?
         )
     } else if counts_elements && (is_dynamic || size_lacks_sizeof(at, object)) {
         format!("{size} is the number of elements in use, but sizes are in bytes; multiply it by {element}")
     } else if is_dynamic {
-        format!("if the index is right, give at least {end} bytes as the third value in `<<<>>>`")
+        format!("if the index is right, give at least {end} bytes {}", at.dialect().dynamic_shared_size()?)
     } else if element == 8 && end == 2 * size && sizes_for_four_bytes(at, object) {
         format!("{name} is allocated for elements of 4 bytes, but the kernel's have 8; check the type in `sizeof`")
+    } else if let Some(advice) = wider_elements(at, object, element, end) {
+        advice
     } else if !is_shared && object.kind != ObjectKind::LocalFrame && one_element_a_thread {
         format!("the grid has more threads than {name} has elements; guard the index")
     } else if is_shared && end == block * element {
@@ -94,8 +147,22 @@ fn advice(at: &KernelScene, object: &MemoryObject, bytes: &Range<i64>, element: 
     })
 }
 
+/// A script has passed an array of a narrower type than the kernel's parameter has.
+fn wider_elements(at: &KernelScene, object: &MemoryObject, element: u64, end: u64) -> Option<String> {
+    let memory = at.memory(object, AccessKind::Read);
+    let size = memory.element_size().filter(|&size| size < element && end == object.size / size * element)?;
+    let conversion = if at.dialect().framework? == Framework::PyTorch { "`.to`" } else { "`.astype`" };
+    Some(format!(
+        "{} has elements of {}, but the kernel's have {element}; convert it with {conversion}, or change the kernel's type",
+        memory.phrase,
+        counted(size, "byte")
+    ))
+}
+
+/// The line of C++ that made the allocation. Scripts count in elements.
 fn allocation_line(at: &KernelScene, object: &MemoryObject) -> Option<String> {
-    Some(at.scene.allocation_site(object.allocated.as_ref()?).source?.text)
+    let site = at.scene.allocation_site(object.allocated.as_ref()?);
+    if site.frame.file.as_deref().is_some_and(python::is_script) { None } else { Some(site.source?.text) }
 }
 
 fn size_lacks_sizeof(at: &KernelScene, object: &MemoryObject) -> bool {
@@ -107,16 +174,18 @@ fn sizes_for_four_bytes(at: &KernelScene, object: &MemoryObject) -> bool {
 }
 
 pub fn in_call(at: &CallScene, access: AccessKind, object: &MemoryObject, bytes: &Range<i64>) -> Draft {
-    let name = at.scene.memory(object).phrase;
+    let memory = at.scene.memory(object);
+    let name = &memory.phrase;
     let message = format!("`{}` {}s {} {name}", at.call(), verb(access), side(bytes, object.size));
     let is_exact = object.kind != ObjectKind::HostHeap;
     let room = if is_exact { "there are only" } else { "its block of the heap has room for only" };
-    let label = format!("{}s bytes {bytes:?}; {room} {}", verb(access), object.size);
+    let label = in_elements(access, &memory, object, bytes)
+        .unwrap_or_else(|| format!("{}s bytes {bytes:?}; {room} {}", verb(access), object.size));
     let length = bytes.end.abs_diff(bytes.start);
     let factor = [2, 4, 8, 16]
         .into_iter()
         .find(|&factor| is_exact && bytes.start == 0 && length == object.size.saturating_mul(factor));
-    let help = factor.map(|factor| {
+    let help = factor.filter(|_| at.framework().is_none()).map(|factor| {
         let size = counted(object.size, "byte");
         format!(
             "the call needs exactly {factor} times the {size} that were allocated; look for a missing or wrong `sizeof`"
@@ -129,8 +198,8 @@ pub fn in_call(at: &CallScene, access: AccessKind, object: &MemoryObject, bytes:
         size: length.try_into().unwrap_or(u32::MAX),
     };
     Draft::new(Kind::OutOfBounds, message, at.blamed().labelled(label))
-        .places(at.scene.history(Some(object), &name))
+        .places(at.scene.history(Some(object), &memory))
         .help(help)
-        .about(Some(object), &name)
+        .about(Some(object), name)
         .with_access(&touched)
 }

@@ -1,8 +1,10 @@
 //! Two threads of a launch that touch the same bytes with nothing to order them.
 
 use super::Draft;
+use super::dialect::{Dialect, Language};
+use super::naming::MemoryName;
 use super::phrases::verb;
-use super::scene::{KernelScene, MemoryName, Worded};
+use super::scene::{KernelScene, Worded};
 use findings::{AccessKind, MemorySpace, MissingOrder, ObjectKind, Race, RaceExcuse, RacingAccess, Role};
 
 pub fn describe(at: &KernelScene, race: &Race) -> Draft {
@@ -14,20 +16,39 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
     let alias =
         other.filter(|other| memory.identifier.is_some() && other.identifier.is_some() && other.phrase != *name);
     let numbering = at.scene.numbering;
+    let dialect = at.dialect();
+    let is_triton = dialect.language == Language::Triton;
     let one_block = first.thread.block == second.thread.block;
     let side = |role, access: &RacingAccess, memory: &MemoryName, what: &str| {
-        let who = if one_block {
-            format!("thread {}", numbering.triple(access.thread.thread))
-        } else {
-            numbering.thread(access.thread)
+        let who = match (is_triton, one_block) {
+            (true, true) => if role == Role::Access { "one thread" } else { "another" }.into(),
+            (true, false) => format!("program {}", numbering.triple(access.thread.block)),
+            (false, true) => format!("thread {}", numbering.triple(access.thread.thread)),
+            (false, false) => numbering.thread(access.thread),
         };
         let label = format!("{who} {}s {what}", verb(access.kind));
         at.scene.device(role, &access.place, memory.focus(access.kind)).labelled(label)
     };
     let is_dynamic = race.object.as_ref().is_some_and(|object| object.kind == ObjectKind::DynamicShared);
-    let byte = format!("byte {} of {}", race.offset, if is_dynamic { "dynamic shared memory" } else { name });
+    let byte =
+        format!("{} of {}", memory.position(race.offset), if is_dynamic { "dynamic shared memory" } else { name });
     let actions = if [first.kind, second.kind].contains(&AccessKind::Read) { "read and write" } else { "write" };
+    let same = if memory.element_size().is_some() { "the same element" } else { "the same byte" };
     let (who, lack, remedy) = cause(race);
+    let who = if !is_triton {
+        who
+    } else if one_block {
+        "threads of one program"
+    } else {
+        "different programs"
+    };
+    let lack = if dialect.language == Language::Numba { &lack.replace("__syncwarp", "cuda.syncwarp") } else { lack };
+    let remedy = match dialect.language {
+        Language::Cuda => Some(remedy.to_owned()),
+        Language::Triton => in_triton(race).map(str::to_owned),
+        Language::Numba | Language::TileLang => in_python(dialect, race),
+    };
+    let block = if is_triton { "program" } else { "block" };
     let kind = at.defect.problem.kind();
     let excuse = race.excuse.map(|excuse| match excuse {
         RaceExcuse::SameValue => "all writers store the same value, so this is only a warning".to_owned(),
@@ -41,12 +62,14 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
     });
     let mut draft =
         Draft::new(kind, format!("{who} {actions} {name} {lack}"), side(Role::Access, first, &memory, &byte))
-            .places([side(Role::OtherAccess, second, alias.as_ref().unwrap_or(&memory), "the same byte")])
-            .places(at.scene.history(race.object.as_ref(), name))
+            .places([side(Role::OtherAccess, second, alias.as_ref().unwrap_or(&memory), same)])
+            .places(at.scene.history(race.object.as_ref(), &memory))
             .places(at.launched())
-            .note(one_block.then(|| format!("both threads are in block {}", numbering.triple(first.thread.block))))
+            .note(one_block.then(|| format!("both threads are in {block} {}", numbering.triple(first.thread.block))))
             .note(alias.as_ref().map(|alias| {
-                let reason = if is_dynamic {
+                let reason = if is_dynamic && dialect.language == Language::Numba {
+                    "all shared arrays of size 0 start at one address"
+                } else if is_dynamic {
                     "all `extern __shared__` arrays start at one address"
                 } else {
                     "they share an allocation"
@@ -59,7 +82,7 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
                 Some(RaceExcuse::Discarded) => {
                     Some("make the read only under the condition that its use has".to_owned())
                 }
-                _ => Some(remedy.to_owned()),
+                _ => remedy,
             })
             .about(race.object.as_ref(), name);
     // Whether the two threads share a warp or a block is chance; a missing fence, scope or wait is another bug.
@@ -72,7 +95,7 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
     draft
 }
 
-/// Who races, what they lack, and the remedy.
+/// Who races, what they lack, and the remedy in C++.
 fn cause(race: &Race) -> (&'static str, &'static str, &'static str) {
     match race.missing {
         _ if race.excuse == Some(RaceExcuse::CheckedAgain) => (
@@ -132,4 +155,62 @@ fn cause(race: &Race) -> (&'static str, &'static str, &'static str) {
             "wait for the copy, on its pipeline or barrier, before touching the data",
         ),
     }
+}
+
+fn has_atomic(race: &Race) -> bool {
+    race.accesses.iter().any(|access| access.kind == AccessKind::Atomic)
+}
+
+fn in_triton(race: &Race) -> Option<&'static str> {
+    let [first, second] = &race.accesses;
+    Some(match race.missing {
+        // The compiler manages shared memory and its copies.
+        _ if race.space != MemorySpace::Global => return None,
+        MissingOrder::AsyncWait => return None,
+        MissingOrder::Barrier | MissingOrder::SyncWarp
+            if (first.kind, &first.place.frames) == (second.kind, &second.place.frames) =>
+        {
+            "two elements of one block have the same offset; give each its own, mask all but one, or use `tl.atomic_add`"
+        }
+        MissingOrder::Barrier | MissingOrder::SyncWarp => {
+            "a program's threads do not wait for each other; put `tl.debug_barrier()` between the two accesses"
+        }
+        MissingOrder::Atomic => {
+            "make every access to a shared element atomic, as `tl.atomic_add` does, or give each program its own"
+        }
+        MissingOrder::Fence => {
+            "call `tl.debug_barrier()` after writing the data, and raise the flag with an atomic that has `sem=\"release\"`"
+        }
+        MissingOrder::WiderScope => "give the atomics `scope=\"gpu\"`",
+        MissingOrder::GridSync => {
+            "programs run in no order; give each its own elements, write to a separate tensor, or split the kernel in two"
+        }
+    })
+}
+
+/// For Numba and TileLang.
+fn in_python(dialect: Dialect, race: &Race) -> Option<String> {
+    let (barrier, is_numba) = (dialect.barrier(), dialect.language == Language::Numba);
+    let (atomic, grid_barrier) =
+        if is_numba { ("cuda.atomic.add", "cuda.cg.this_grid().sync()") } else { ("T.atomic_add", "T.sync_grid()") };
+    Some(match race.missing {
+        _ if race.excuse == Some(RaceExcuse::CheckedAgain) => "decide by the value that the atomic returns".into(),
+        MissingOrder::Barrier | MissingOrder::SyncWarp if race.space == MemorySpace::Global && has_atomic(race) => {
+            "if the other access must see the atomic's result, put a barrier or the end of the kernel in between".into()
+        }
+        MissingOrder::Barrier | MissingOrder::SyncWarp => {
+            format!("put {barrier} between the two accesses, or give each thread its own element")
+        }
+        MissingOrder::Atomic => {
+            format!("make every access to a shared element atomic, as `{atomic}` does, or give each thread its own")
+        }
+        MissingOrder::GridSync => format!(
+            "{barrier} orders only one block; write to a separate array, split the kernel in two, or use `{grid_barrier}`"
+        ),
+        MissingOrder::Fence if is_numba => {
+            "the flag can become visible before the data; call `cuda.threadfence()` between writing the data and raising the flag".into()
+        }
+        MissingOrder::WiderScope if is_numba => "use `cuda.threadfence()` rather than `cuda.threadfence_block()`".into(),
+        MissingOrder::Fence | MissingOrder::WiderScope | MissingOrder::AsyncWait => return None,
+    })
 }

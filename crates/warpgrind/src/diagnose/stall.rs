@@ -1,6 +1,7 @@
 //! Hangs and deadlocks: who is stuck, where, and what they wait for.
 
 use super::Draft;
+use super::dialect::{Framework, Language};
 use super::phrases::threads_do;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
@@ -43,9 +44,16 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
         "the device holds {}, so the other {unstarted} cannot start until one ends",
         counted(resident, "block")
     );
-    let fewer_blocks = format!(
-        "if blocks wait for each other, launch at most {resident} with `cudaLaunchCooperativeKernel`, or split the kernel"
-    );
+    let dialect = at.dialect();
+    let cooperatively = match (dialect.language, dialect.framework) {
+        (Language::Triton, _) => "with `launch_cooperative_grid=True`",
+        (Language::Numba, _) => "and wait with `cuda.cg.this_grid().sync()`",
+        (Language::TileLang, _) => "and wait with `T.sync_grid()`",
+        (Language::Cuda, Some(Framework::CuPy)) => "with `enable_cooperative_groups=True`",
+        (Language::Cuda, _) => "with `cudaLaunchCooperativeKernel`",
+    };
+    let fewer_blocks =
+        format!("if blocks wait for each other, launch at most {resident} {cooperatively}, or split the kernel");
     let mut places = stall.stuck.iter().take(MAX_PLACES).map(|stuck| place(at, stuck));
     let blamed = places.next().unwrap_or_else(|| at.blamed(Focus::Statement));
     Draft::new(at.defect.problem.kind(), message, blamed)
@@ -77,7 +85,8 @@ fn place(at: &KernelScene, stuck: &StuckThreads) -> Location {
     let label = match &stuck.activity {
         Activity::Running => format!("{} here", doing("run")),
         Activity::Polling { object: Some(object), offset } => {
-            format!("{} byte {offset} of {}", doing("poll"), at.memory(object, AccessKind::Read).phrase)
+            let memory = at.memory(object, AccessKind::Read);
+            format!("{} {} of {}", doing("poll"), memory.position(*offset), memory.phrase)
         }
         Activity::Polling { object: None, .. } => format!("{} memory", doing("poll")),
         Activity::AtBarrier { arrived, expected, .. } => {

@@ -1,9 +1,11 @@
 //! Work on two streams, or on a stream and the host, that nothing orders.
 
 use super::Draft;
+use super::dialect::Framework;
+use super::naming::MemoryName;
 use super::phrases::verb;
-use super::scene::{CallScene, MemoryName, Worded};
-use crate::source::expression::Focus;
+use super::scene::{CallScene, Worded};
+use crate::source::expression::{Focus, split_list};
 use crate::source::names;
 use findings::{Kind, Location, Role, StreamAccess, StreamActor, StreamName, StreamRace};
 
@@ -11,14 +13,14 @@ const AFTER_UPLOAD: &str =
     "copy with `cudaMemcpyAsync` on the stream that uses the data, or call `cudaDeviceSynchronize` after the copy";
 
 pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
-    let memory = at.scene.memory(&race.object);
+    let memory = at.scene.memory_in(&race.object, race.accesses.iter().map(|access| &access.stack));
     let name = &memory.phrase;
     let [later, earlier] = &race.accesses;
     let is_upload = matches!(earlier.actor, StreamActor::Upload(_));
     let may_still = if matches!(earlier.actor, StreamActor::Free(_)) { "free" } else { verb(earlier.kind) };
     let message =
         format!("{} {} {name} while {} may still {may_still} it", actor(later), action(later), actor(earlier));
-    let byte = if matches!(later.actor, StreamActor::Free(_)) { "it".into() } else { format!("byte {}", race.offset) };
+    let byte = if matches!(later.actor, StreamActor::Free(_)) { "it".into() } else { memory.position(race.offset) };
     let draft = if later.actor == StreamActor::HostUnseen {
         Draft::new(Kind::StreamRace, message, side(at, Role::Access, earlier, &memory, &byte)).note(format!(
             "the host changed {byte} before it waited for this work; its line is not known, since the work uses only \
@@ -33,12 +35,17 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
             "it",
         )])
     };
+    let framework = at.scene.framework(&later.stack);
     let mut draft = draft
         .places(launches(at, [later, earlier]))
-        .places(at.scene.history(Some(&race.object), name).into_iter().filter(|place| place.role != Role::Free))
-        .note(unordered_by_default(race))
+        .places(at.scene.history(Some(&race.object), &memory).into_iter().filter(|place| place.role != Role::Free))
+        .note(unordered_by_default(race, framework))
         .note(is_upload.then(|| "a copy from pageable memory can return before its last bytes have landed".to_owned()))
-        .help(if is_upload { AFTER_UPLOAD } else { remedy(later) }.to_owned())
+        .help(match framework {
+            Some(framework) => in_script(at, framework, race),
+            None if is_upload => AFTER_UPLOAD.into(),
+            None => remedy(later).into(),
+        })
         .about(Some(&race.object), name);
     draft.finding.kernel = race.accesses.iter().find_map(kernel_of).map(names::demangle);
     draft.finding.facts.access = Some(later.kind);
@@ -90,12 +97,13 @@ fn on_stream(access: &StreamAccess) -> String {
     }
 }
 
-fn unordered_by_default(race: &StreamRace) -> Option<String> {
+fn unordered_by_default(race: &StreamRace, framework: Option<Framework>) -> Option<String> {
     let mut streams = race.accesses.iter().filter_map(|access| access.stream.as_ref());
     streams.clone().find(|stream| **stream == StreamName::Legacy)?;
     streams.find_map(|stream| match stream {
         StreamName::Created { number, non_blocking: true, .. } => {
-            Some(format!("stream {number} has `cudaStreamNonBlocking`, so the default stream does not order it"))
+            let is_non_blocking = if framework.is_some() { "is non-blocking" } else { "has `cudaStreamNonBlocking`" };
+            Some(format!("stream {number} {is_non_blocking}, so the default stream does not order it"))
         }
         _ => None,
     })
@@ -112,4 +120,37 @@ fn remedy(later: &StreamAccess) -> &'static str {
         (_, Some(StreamName::Graph)) => "add a dependency between the two nodes",
         _ => "put both on one stream, or order them with `cudaEventRecord` and `cudaStreamWaitEvent`",
     }
+}
+
+fn in_script(at: &CallScene, framework: Framework, race: &StreamRace) -> String {
+    let [later, earlier] = &race.accesses;
+    let (wait_for_all, wait_for_stream) = match framework {
+        Framework::PyTorch => ("torch.cuda.synchronize()", "`later.wait_stream(earlier)`"),
+        Framework::CuPy => ("cupy.cuda.Device().synchronize()", "`later.wait_event(earlier.record())`"),
+        Framework::Numba => ("cuda.synchronize()", "`event.record(earlier)` and `event.wait(later)`"),
+    };
+    let is_free = race.accesses.iter().any(|access| matches!(access.actor, StreamActor::Free(_)));
+    match (&later.actor, framework) {
+        (StreamActor::Host | StreamActor::HostUnseen, _) => {
+            format!("the work runs asynchronously; call `{wait_for_all}` first")
+        }
+        (_, Framework::PyTorch) if is_free => {
+            "the pool does not wait for other streams; call `record_stream` on the tensor, with the stream that uses it".into()
+        }
+        _ if is_free => format!("keep a reference to the array until the work has ended, or call `{wait_for_all}` first"),
+        (_, Framework::PyTorch) if [later, earlier].into_iter().any(|access| ignores_current_stream(at, access)) => {
+            "the extension launches on the default stream; give `at::cuda::getCurrentCUDAStream()` as the fourth value in `<<<>>>`".into()
+        }
+        _ => format!("put both on one stream, or make the later stream wait for the earlier with {wait_for_stream}"),
+    }
+}
+
+/// Whether it is a kernel that C++ code launches without naming a stream.
+fn ignores_current_stream(at: &CallScene, access: &StreamAccess) -> bool {
+    let (StreamActor::Kernel { name, .. }, Some(StreamName::Legacy)) = (&access.actor, &access.stream) else {
+        return false;
+    };
+    let line = at.scene.launch_site(&access.stack, name).source.map(|source| source.text).unwrap_or_default();
+    let values = line.split_once("<<<").and_then(|(_, rest)| rest.split_once(">>>"));
+    values.is_some_and(|(values, _)| split_list(values).len() < 4)
 }

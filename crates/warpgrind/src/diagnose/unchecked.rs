@@ -1,7 +1,7 @@
 //! What ran without being checked, and why.
 
 use crate::source::names;
-use crate::text::listed;
+use crate::text::{counted, listed};
 use findings::{Limit, UncheckedItem, UncheckedPart, UncheckedReason, UncheckedSubject};
 
 const REPLAY: &str = "to check it in full, use --capture and `warpgrind replay`";
@@ -85,6 +85,11 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         }
         UncheckedReason::AfterRefusal => {
             ("after-refusal", "memory that unsupported work may have been meant to write counts as written".into())
+        }
+        UncheckedReason::OtherConfigs { chosen, others } => {
+            let others =
+                others.map_or("the configurations near it".into(), |count| counted(count, "other configuration"));
+            ("other-configs", format!("its autotuner took {chosen} without trying {others}; --all-configs checks each"))
         }
         UncheckedReason::Limit(limit) => describe_limit(*limit),
     };

@@ -1,6 +1,7 @@
 //! A value that was read before anything wrote it, and then used.
 
 use super::Draft;
+use super::dialect::{Framework, Language};
 use super::phrases::value_use;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
@@ -18,28 +19,53 @@ pub fn describe(
     let message = format!("{} a value from {name} that was never set", at.threads_do("use"));
     let label = match object.map(|object| object.kind) {
         None | Some(ObjectKind::LocalFrame | ObjectKind::DynamicShared) => "this value is undefined".into(),
-        Some(_) => format!("byte {offset} of {name} is undefined"),
-    };
-    let help = match (object.map(|object| object.kind), space) {
-        (Some(ObjectKind::Device), _) => {
-            Some("`cudaMalloc` does not clear memory; fill it first with `cudaMemset`, a copy or a kernel")
-        }
-        (_, MemorySpace::Shared) => Some(
-            "shared memory starts undefined in every block; write each element that is read, then `__syncthreads()`",
-        ),
-        (_, MemorySpace::Local) => Some("local arrays start undefined; give this one an initialiser, such as `= {}`"),
-        _ => None,
+        Some(_) => format!("{} of {name} is undefined", memory.position(offset)),
     };
     let blamed = at.blamed(memory.focus(AccessKind::Read)).labelled(label);
     let mut draft = with_use(at, Kind::UninitializedRead, message, blamed, used)
-        .places(at.scene.history(object, name))
+        .places(at.scene.history(object, &memory))
         .places(at.launched())
-        .help(help.map(str::to_owned))
+        .help(remedy(at, object, space))
         .about(object, name);
     draft.undefined_address = (used.kind == UseKind::Address).then(|| used.place.clone());
     draft.finding.facts.space = Some(space);
     draft.finding.facts.address = object.map(|object| object.address + offset);
     draft
+}
+
+fn remedy(at: &KernelScene, object: Option<&MemoryObject>, space: MemorySpace) -> Option<String> {
+    let dialect = at.dialect();
+    let owner = object.and_then(|object| at.scene.framework(object.allocated.as_ref()?));
+    Some(match (object.map(|object| object.kind), space, dialect.language) {
+        (Some(ObjectKind::Device), ..) => match owner {
+            None => "`cudaMalloc` does not clear memory; fill it first with `cudaMemset`, a copy or a kernel",
+            Some(Framework::PyTorch) => {
+                "`torch.empty` and its kin do not clear memory; write these elements first, or start from `torch.zeros`"
+            }
+            Some(Framework::CuPy) => {
+                "`cupy.empty` does not clear memory; write these elements first, or start from `cupy.zeros`"
+            }
+            Some(Framework::Numba) => {
+                "`cuda.device_array` does not clear memory; write these elements first, or start from `cuda.to_device(np.zeros(...))`"
+            }
+        }
+        .into(),
+        // Its compiler manages all other memory.
+        (.., Language::Triton) => return None,
+        (_, MemorySpace::Shared, Language::TileLang) => {
+            "`T.alloc_shared` does not clear memory; fill it first with `T.clear` or `T.copy`".into()
+        }
+        (_, MemorySpace::Shared, _) => format!(
+            "shared memory starts undefined in every block; write each element that is read, then {}",
+            dialect.barrier()
+        ),
+        (_, MemorySpace::Local, Language::Cuda) => {
+            "local arrays start undefined; give this one an initialiser, such as `= {}`".into()
+        }
+        (_, MemorySpace::Local, Language::Numba) => "`cuda.local.array` starts undefined; write each element first".into(),
+        (_, MemorySpace::Local, Language::TileLang) => "a fragment starts undefined; call `T.clear` on it first".into(),
+        _ => return None,
+    })
 }
 
 /// A draft that blames the source of an undefined value and shows its use.

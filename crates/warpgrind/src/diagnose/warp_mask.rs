@@ -1,6 +1,7 @@
 //! Warp operations whose mask does not match the lanes that take part.
 
 use super::Draft;
+use super::dialect::Language;
 use super::phrases::{lanes, volume};
 use super::scene::{KernelScene, Worded};
 use super::uninitialized_read::with_use;
@@ -42,12 +43,12 @@ pub fn lanes_never_arrive(at: &KernelScene, mask: u32, missing: u32, missing_at:
     let elsewhere = missing_at.map(|place| {
         at.scene.device(Role::Stuck, place, Focus::Statement).labelled(format!("{} went here instead", lanes(missing)))
     });
+    let ballot = if at.dialect().language == Language::Numba { "cuda.ballot_sync" } else { "__ballot_sync" };
     Draft::new(Kind::WarpMask, message, at.blamed(WARP_CALL).labelled(label))
         .places(elsewhere)
         .places(at.launched())
         .note(at.which_threads())
-        .help(
-            "compute the mask with `__ballot_sync` before the branch, so that it names exactly the lanes that come"
-                .to_owned(),
-        )
+        .help(format!(
+            "compute the mask with `{ballot}` before the branch, so that it names exactly the lanes that come"
+        ))
 }

@@ -117,9 +117,9 @@ impl Outputs {
     }
 
     /// Tells someone who is waiting for the program. It is no part of the report.
-    pub fn show_note(&self, note: &findings::Explanation) {
+    pub fn show_note(&self, note: &findings::Explanation, is_mid_line: bool) {
         if self.sanitizer.is_none() && self.log_file.is_none() && !self.quiet {
-            self.print(&terminal::note(note));
+            self.print(&format!("{}{}", if is_mid_line { "\n" } else { "" }, terminal::note(note)));
         }
     }
 

@@ -40,6 +40,8 @@ pub struct Collector {
     profiler: Option<Profiler>,
     pub progress: Option<Progress>,
     pub interrupted: bool,
+    /// An event has come from inside a test.
+    pub saw_test: bool,
     /// What the made-up addresses in a replayed capture's stacks stand for.
     recorded_frames: HashMap<u64, SourceFrame>,
     /// The channel's folder, and where `--capture` writes.
@@ -96,6 +98,7 @@ impl Collector {
             let fatal = FatalError::Internal { detail: format!("an event cannot be read: {error}") };
             Message { pid: 0, event: Event::CannotCheck { fatal, stack: Default::default() }, test: None }
         });
+        self.saw_test |= test.is_some();
         log::trace!("process {pid}: {event:?}");
         let process = self.processes.entry(pid).or_default();
         let scene = Scene {
@@ -145,7 +148,10 @@ impl Collector {
                 log::info!("process {pid}, {}, uses CUDA on {device}", executable.display());
                 self.started += 1;
                 self.device = Some(device);
-                let addresses = AddressMap { script_frames: self.recorded_frames.clone(), ..Default::default() };
+                // The lines of the first call are sent before it starts CUDA.
+                let mut script_frames = std::mem::take(&mut process.addresses.script_frames);
+                script_frames.extend(self.recorded_frames.clone());
+                let addresses = AddressMap { script_frames, ..Default::default() };
                 return *process = CheckedProcess { number: self.started, addresses, ..Default::default() };
             }
             Event::Objects(objects) => return process.addresses.objects = objects,

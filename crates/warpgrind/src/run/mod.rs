@@ -105,7 +105,7 @@ fn settings(options: &CheckOptions, replayed: Option<&Capture>) -> Result<(Setti
     let (backend, reason) = match options.backend {
         BackendChoice::Gpu if wants_virtual => {
             bail!(
-                "--model, --gpu-count, --jobs, --seed, --schedules, --max-steps and --watchdog are for the virtual GPU, not for --backend gpu"
+                "--model, --gpu-count, --jobs, --seed, --schedules, --max-steps, --watchdog and --all-configs are for the virtual GPU, not for --backend gpu"
             )
         }
         BackendChoice::Gpu if replayed.is_some() => bail!("a capture runs on the virtual GPU, not with --backend gpu"),
@@ -136,6 +136,7 @@ fn settings(options: &CheckOptions, replayed: Option<&Capture>) -> Result<(Setti
         capture: captures::request(options),
         replay: replayed.map(|_| options.command[0].clone().into()),
         keep_going: options.keep_going,
+        all_configs: virtual_gpu.all_configs,
         profile: options.profile.is_some(),
         simulated_runtime: std::env::var_os("WARPGRIND_SIMULATED_GPU")
             .filter(|_| backend == Backend::Gpu)

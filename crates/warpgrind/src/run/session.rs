@@ -58,6 +58,7 @@ impl Session<'_> {
         let numbering = Numbering { first_index: self.blank.first_index };
         let mut collector = Collector::new(&self.settings, numbering, self.replayed.as_ref(), capture_paths);
         let mut progress = ProgressLine::new(!self.options.output.quiet);
+        let runs_pytest = is_pytest(command);
         let mut children = Children::default();
         let (mut unshown_since, mut ended) = (None, None);
         let (mut saved_changes, mut next_save) = (0, Instant::now());
@@ -78,11 +79,14 @@ impl Session<'_> {
             }
             children.sweep(&channel);
 
+            // pytest adds to one line as its tests pass. Findings name their tests, so they can wait for its end.
+            let shares_line = collector.saw_test || runs_pytest;
             let now = Instant::now();
             // The files are kept current, because a job's launcher may kill us without notice.
             let must_save =
                 collector.change_count() > saved_changes && now >= next_save || wakeup == Wakeup::Interrupted;
-            let must_show = unshown_since.take_if(|since| now - *since > SETTLING && now >= next_save).is_some();
+            let must_show =
+                !shares_line && unshown_since.take_if(|since| now - *since > SETTLING && now >= next_save).is_some();
             if must_save || must_show {
                 let mut so_far = self.report(&collector, &channel, None);
                 self.outputs.save(&so_far);
@@ -98,10 +102,10 @@ impl Session<'_> {
             }
             for note in std::mem::take(&mut collector.unshown_notes) {
                 progress.show(None);
-                self.outputs.show_note(&note);
+                self.outputs.show_note(&note, shares_line);
                 self.outputs.save(&self.report(&collector, &channel, None));
             }
-            progress.show(collector.progress.as_ref());
+            progress.show(collector.progress.as_ref().filter(|_| !shares_line));
         };
         progress.show(None);
 
@@ -178,6 +182,12 @@ impl Session<'_> {
             report.notes.push("event timings on the virtual GPU are not GPU times".into());
         }
     }
+}
+
+/// It may also run under a wrapper or a script, which shows only once a test uses CUDA.
+fn is_pytest(command: &[OsString]) -> bool {
+    let names_pytest = |word: &OsString| Path::new(word).file_name().is_some_and(|name| name == "pytest");
+    command.first().is_some_and(names_pytest) || command.windows(2).any(|pair| pair[0] == "-m" && pair[1] == "pytest")
 }
 
 /// A thread that blocks `SIGSEGV` dies of a protected page before the access can be reported.

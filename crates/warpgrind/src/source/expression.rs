@@ -201,19 +201,18 @@ fn statement(code: &str) -> Range<usize> {
     (code.len() - code.trim_start().len()).min(end)..end
 }
 
-/// The bytes of `line` to underline.
-pub fn span(line: &str, focus: Focus) -> Range<usize> {
-    let code = code_only(line);
+/// The bytes to underline in a line whose comments and literals are blanked.
+pub fn span(code: &str, focus: Focus) -> Range<usize> {
     let found = match focus {
         Focus::Statement => None,
         Focus::Access { kind: AccessKind::Atomic, name } => {
-            call(&code, "atomic").or_else(|| Some(matching_access(&code, AccessKind::Atomic, name)?.span))
+            call(code, "atomic").or_else(|| Some(matching_access(code, AccessKind::Atomic, name)?.span))
         }
-        Focus::Access { kind, name } => matching_access(&code, kind, name).map(|access| access.span),
-        Focus::Call(name) => call(&code, name),
-        Focus::Launch => launch(&code).or_else(|| call(&code, "Launch")),
+        Focus::Access { kind, name } => matching_access(code, kind, name).map(|access| access.span),
+        Focus::Call(name) => call(code, name),
+        Focus::Launch => launch(code).or_else(|| call(code, "Launch")),
     };
-    found.unwrap_or_else(|| statement(&code))
+    found.unwrap_or_else(|| statement(code))
 }
 
 /// Splits an argument or parameter list at its outer commas.
@@ -266,7 +265,7 @@ mod tests {
             ("  while (left != 0) { // é", Focus::Statement, "while (left != 0)"),
         ];
         for (line, focus, expected) in rows {
-            assert_eq!(&line[span(line, focus)], expected, "in {line}");
+            assert_eq!(&line[span(&code_only(line), focus)], expected, "in {line}");
         }
     }
 
@@ -274,7 +273,7 @@ mod tests {
     fn broken_lines_give_a_span_inside_the_line() {
         for line in ["", "]", "a[", "*", ")[", "\"é[", "x->", "é[é]é", "<<<", ">(a)[", "/* a[", "  ;", "k <<<"] {
             for focus in [Focus::Access { kind: Read, name: None }, Focus::Launch, Focus::Call("a")] {
-                assert!(line.get(span(line, focus)).is_some(), "in {line}");
+                assert!(line.get(span(&code_only(line), focus)).is_some(), "in {line}");
             }
         }
     }

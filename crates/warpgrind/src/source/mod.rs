@@ -1,14 +1,16 @@
 //! The user's source files: whose code a frame is in, its lines, and the names written there.
 
+pub mod embedded;
 pub mod expression;
-
+pub mod python;
 pub mod stacks;
 
 pub use inspect::names;
 
 use crate::text;
 use expression::{Focus, after_closing, code_only, split_list, words};
-use findings::{SourceFrame, SourceLine};
+use findings::{AccessKind, SourceFrame, SourceLine};
+use python::TritonAccess;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -49,9 +51,23 @@ impl Sources {
         self.lines(frame.file.as_ref()?).get(frame.line?.checked_sub(1)? as usize).cloned()
     }
 
+    /// The line without its comments and the insides of its literals.
+    pub fn code(&self, frame: &SourceFrame) -> Option<String> {
+        let blank = if python::is_script(frame.file.as_ref()?) { python::code_only } else { code_only };
+        Some(blank(&self.line(frame)?))
+    }
+
     pub fn quote(&self, frame: &SourceFrame, focus: Focus) -> Option<SourceLine> {
+        let call = if let Focus::Access { kind, name } = focus { self.triton_access(frame, kind, name) } else { None };
+        let span = call.map(|call| call.span).or_else(|| Some(expression::span(&self.code(frame)?, focus)))?;
         let text = self.line(frame)?;
-        Some(SourceLine { span: expression::span(&text, focus), text })
+        // A span in blanked code may end inside a letter of several bytes.
+        Some(SourceLine { span: if text.get(span.clone()).is_some() { span } else { 0..text.len() }, text })
+    }
+
+    pub fn triton_access(&self, frame: &SourceFrame, kind: AccessKind, name: Option<&str>) -> Option<TritonAccess> {
+        let lines = self.lines(frame.file.as_ref().filter(|file| python::is_script(file))?);
+        python::triton_access(&lines, frame.line?.checked_sub(1)? as usize, kind, name)
     }
 
     /// The name of parameter `index` of `kernel`, given any place in the kernel's own body.
@@ -80,9 +96,9 @@ fn parameter_name(header: &str, kernel: &str, index: usize) -> Option<String> {
     (!name.starts_with("__restrict")).then(|| name.to_owned())
 }
 
-/// Whether `path` belongs to the toolkit, the C++ library or the compiler rather than to the user.
+/// Whether `path` belongs to the toolkit, the C++ library, the compiler or a framework rather than to the user.
 pub fn is_library_file(path: &str) -> bool {
-    const FOLDERS: [&str; 12] = [
+    const FOLDERS: &[&str] = &[
         "/usr/include/",
         "/usr/lib/",
         "/include/c++/",
@@ -95,6 +111,13 @@ pub fn is_library_file(path: &str) -> bool {
         "/libcudacxx/",
         "/include/cub/",
         "/include/thrust/",
+        "/torch/include/",
+        "/cupy/_core/include/",
+        "/tilelang/src/tl_templates/",
+        "/tilelang/3rdparty/",
+        "/triton/language/",
+        "/triton/backends/",
+        "/_inductor/runtime/",
     ];
     let path = Path::new(path);
     let name = path.file_name().unwrap_or_default().to_string_lossy();

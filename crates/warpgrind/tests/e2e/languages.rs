@@ -19,7 +19,7 @@ fn check_script(script: &str) -> String {
 #[test]
 fn a_numba_kernel_is_blamed_at_its_python_line() {
     if python_package("numba_cuda").is_some() {
-        assert_has(&check_script("numba_scale.py"), &["24 threads read past the end", "unguarded<<<4, 256>>>"]);
+        assert_has(&check_script("numba_scale.py"), &["24 threads read past the end", "unguarded[4, 256]"]);
     }
 }
 

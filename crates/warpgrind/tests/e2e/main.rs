@@ -35,6 +35,7 @@ mod other_tools;
 mod page;
 mod profile;
 mod promises;
+mod python_terms;
 mod refusals;
 mod released;
 mod results;

@@ -133,6 +133,28 @@ fn under_pytest_a_finding_names_its_test() {
 }
 
 #[test]
+fn a_finding_waits_for_the_end_of_pytests_progress_line() {
+    if !installed("pytest") {
+        return;
+    }
+    let folder = scratch();
+    // Any other program would have the finding shown two seconds into the pause.
+    let tests = format!(
+        "import subprocess, time\ndef test_race(): subprocess.run([{:?}, 'race'])\ndef test_pause(): time.sleep(3)\n",
+        scenarios().path
+    );
+    fs::write(folder.path().join("test_kernels.py"), tests).unwrap();
+    let both = fs::File::create(folder.path().join("output")).unwrap();
+    let mut tool = warpgrind();
+    tool.current_dir(&folder).args(["sh", "-c", "pytest -q"]).stdout(both.try_clone().unwrap()).stderr(both);
+    assert_eq!(tool.status().unwrap().code(), Some(86));
+    let output = fs::read_to_string(folder.path().join("output")).unwrap();
+    let (pytests, ours) = output.split_once("error[global-race]").unwrap();
+    assert!(pytests.starts_with(".. ") && pytests.contains("2 passed"), "{output}");
+    assert_has(ours, &["in test test_kernels.py::test_race"]);
+}
+
+#[test]
 fn each_mpi_rank_leaves_a_report_and_they_merge() {
     if !installed("mpirun") {
         return;
