@@ -50,6 +50,8 @@ pub trait Driver: Sync {
     fn free_memory(&self) -> Status<u64>;
     /// Queues the filling of so many words of 32 bits.
     fn fill(&self, stream: Handle, address: u64, value: u32, words: u64) -> Status;
+    /// Queues the writing of one word, which comes after all that the stream has been given so far.
+    fn write_in_order(&self, stream: Handle, address: u64, value: u32) -> Status;
     fn wait(&self, stream: Handle) -> Status;
     /// Succeeds if the stream has done all of its work.
     fn query(&self, stream: Handle) -> Status;

@@ -10,7 +10,7 @@
 //! | part | keeps |
 //! | --- | --- |
 //! | [`ObjectTable`] | The program's allocations, by address. |
-//! | [`Contexts`] | What each context has on the device, its sticky error, and the work that may be in flight. |
+//! | [`Contexts`] | What each context has on the device, its sticky error, the work that may be in flight, and its marks. |
 //! | [`Streams`] | The order of work, and its races. |
 //! | [`Kernels`] | The program's code, and the instrumented variants of each kernel. |
 //! | `History` | The launches that the device's log may name. |
@@ -22,12 +22,13 @@
 //!
 //! A thread that holds one of these takes only later ones:
 //!
-//! 1. `Kernel::prepared`
+//! 1. `Context::reporting_fault`, or `Kernel::prepared`
 //! 2. `Streams::timeline`, and then a trace's `pages`
 //! 3. `Context::shadows`
 //! 4. `Contexts::loading`, and then `Contexts::launching`
 //! 5. `Channel::reading`, and then `Loaded::races`
 //! 6. `Channel::tables`
+//! 7. The `turn` of a stream's marks, or `Marks::lanes`, and then the marks' `pending`
 //!
 //! No lock is taken under any other, except the reporter's. The handler of a page fault takes the timeline, so the
 //! program's memory is never touched under it. A wait for the device under a lock is one that can be given up (see
@@ -74,6 +75,11 @@ fn lasting<T>(part: T) -> &'static T {
     Box::leak(Box::new(part))
 }
 
+/// Whether the driver returns from a launch only once the kernel has ended.
+fn waits_for_launches() -> bool {
+    std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value != "0")
+}
+
 impl Backend {
     pub fn new(driver: &'static dyn Driver, reporter: &'static Reporter) -> Backend {
         let objects = lasting(ObjectTable::new(driver, reporter));
@@ -82,8 +88,8 @@ impl Backend {
         let kernels = lasting(Kernels::new(driver, reporter, contexts));
         let history = lasting(parking_lot::Mutex::default());
         let allocator = Allocator { driver, reporter, objects, contexts, streams, history };
-        let monitor = std::sync::Once::new();
-        let log = lasting(LogReader { driver, reporter, objects, contexts, streams, history, monitor });
+        let (monitor, assertions) = (std::sync::Once::new(), Default::default());
+        let log = lasting(LogReader { driver, reporter, objects, contexts, streams, history, monitor, assertions });
         let launcher = Launcher { driver, reporter, objects, contexts, streams, kernels, history, log };
         Backend { objects, contexts, streams, kernels, allocator, log, launcher }
     }
@@ -102,7 +108,6 @@ impl Backend {
         self.log.collect(status.err().filter(|code| code.is_sticky()));
         drop(in_call);
         // A launch that has been accepted succeeds, however soon its kernel fails.
-        let waits_for_launches = || std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value != "0");
         if self.contexts.has_failed() && status.is_ok() && call.class() == CallClass::Launch && !waits_for_launches() {
             return status;
         }

@@ -130,6 +130,18 @@ pub struct Stall {
     pub unstarted_blocks: u64,
 }
 
+/// The first failed assertion that the driver has printed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PrintedAssertion {
+    pub expression: String,
+    pub file: String,
+    pub line: u32,
+    pub function: String,
+    pub thread: ThreadId,
+    /// For how many threads it was printed.
+    pub threads: u64,
+}
+
 /// After this long, the user is told where a launch's threads are.
 pub const LONG_LAUNCH: std::time::Duration = std::time::Duration::from_secs(10);
 

@@ -33,6 +33,8 @@ pub enum Counter {
     FaultsPassedOn,
     /// Built-in operations of a framework that were computed on the CPU. Each counts as a checked launch too.
     OperationsOnCpu,
+    /// Launches of installed libraries' kernels that have no PTX, and were watched for faults and hangs.
+    LaunchesWatched,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +76,8 @@ pub enum Event {
     HostDefect {
         id: u64,
         defect: HostDefect,
+        /// What the driver logged during the call that failed.
+        driver_log: Vec<String>,
     },
     /// The defect `id` happened again, in another launch or call, with `count` more offending accesses or calls.
     Repeated {
@@ -100,7 +104,12 @@ pub enum Event {
         launch: Launch,
         defect: DeviceDefect,
     },
-    /// Ends the progress of a launch, and what [`Event::StillRunning`] said of it.
+    /// A launch without checks is taking a while. The defect says so, in case the run is interrupted.
+    Unfinished {
+        launch: Launch,
+        defect: DeviceDefect,
+    },
+    /// Ends the progress of a launch, and what [`Event::StillRunning`] and [`Event::Unfinished`] said of it.
     ProgressEnded {
         launch: u64,
     },
@@ -149,6 +158,20 @@ pub struct Launch {
     /// The index and the value of each argument that is known to be, or to hold, a pointer to an object.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pointers: Vec<(u32, u64)>,
+}
+
+impl Launch {
+    /// Launches of graphs are not counted.
+    const WHOLE_GRAPH: u64 = u64::MAX;
+
+    /// Stands for all the kernels of a graph, where it is not known which one is meant.
+    pub fn of_graph(stack: HostStack) -> Launch {
+        Launch { number: Launch::WHOLE_GRAPH, stack, ..Launch::default() }
+    }
+
+    pub fn is_whole_graph(&self) -> bool {
+        self.number == Launch::WHOLE_GRAPH
+    }
 }
 
 /// Why warpgrind cannot do its job.

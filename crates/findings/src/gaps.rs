@@ -14,6 +14,8 @@ pub struct UncheckedItem {
 pub enum UncheckedSubject {
     /// Mangled.
     Kernel(String),
+    /// The kernels that an installed library launches, by the name of its file.
+    Library(String),
     LaterLaunches,
     /// All that the process does.
     Program,

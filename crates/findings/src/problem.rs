@@ -145,11 +145,14 @@ pub enum DeviceProblem {
     },
     /// A hang or a deadlock. The blamed place is `stuck[0]`'s.
     Stall(Box<Stall>),
-    /// A real GPU ended the context. The launch is the latest that could be the cause; `other_kernels` could too.
+    /// A real GPU ended the context. The launch is the likeliest cause; the `others` were unfinished too.
     HardwareFault {
         code: crate::ErrorCode,
-        other_kernels: Vec<String>,
+        assertion: Option<crate::PrintedAssertion>,
+        others: Vec<crate::Launch>,
     },
+    /// A launch without checks has not ended. Where its threads are is not known.
+    Unfinished(StallEvidence),
     /// A display's watchdog ended the kernel.
     Watchdog {
         instrumented: bool,
@@ -228,6 +231,8 @@ impl DeviceProblem {
                 let is_deadlock = stall.deadlock && stall.evidence == StallEvidence::Proof;
                 (if is_deadlock { Kind::Deadlock } else { Kind::Hang }, fault)
             }
+            Unfinished(StallEvidence::Timeout { .. }) => (Kind::Hang, Some(Fault::Timeout)),
+            Unfinished(_) => (Kind::Hang, None),
             HardwareFault { code, .. } => {
                 let kind = match code.number {
                     710 => Kind::Assert,

@@ -59,8 +59,8 @@ pub struct Report {
     pub advice: Vec<Advice>,
 }
 
-fn is_zero(number: &u32) -> bool {
-    *number == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 /// How the run ended. Of merged reports, the worst counts.
@@ -87,6 +87,9 @@ pub struct Program {
 pub struct LaunchCounts {
     pub seen: u64,
     pub checked: u64,
+    /// Launches of libraries' kernels that have no PTX, which were only watched for faults and hangs. Absent if 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub watched: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

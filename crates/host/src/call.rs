@@ -19,6 +19,8 @@ pub trait Platform: Sync {
     fn objects(&self) -> Vec<LoadedObject>;
     /// An [`Event::ScriptFrame`] for each line of a script that a stack has had, but for the first `known`.
     fn script_frames(&self, known: usize) -> Vec<Event>;
+    /// What a real driver has logged during the calling thread's latest call.
+    fn driver_log(&self) -> Vec<String>;
     /// Writes through the program's own buffers, so that the order of its output is kept.
     fn print(&self, output: Output, text: &[u8]);
     /// Lets a signal that was held back during a launch take its course.

@@ -190,7 +190,8 @@ impl Reporter {
         // A leak is found only when the program has ended.
         let stops = defect.is_error && !matches!(defect.problem, HostProblem::Leak { .. });
         let checks = problems::checks_of(&defect.problem);
-        if self.once(id, 1, || Event::HostDefect { id, defect })
+        let driver_log = if defect.code.is_some() { self.platform.driver_log() } else { Vec::new() };
+        if self.once(id, 1, || Event::HostDefect { id, defect, driver_log })
             && stops
             && let Some(listener) = self.error_listener.get()
         {

@@ -122,7 +122,14 @@ impl Platform for Process {
         crate::python::script_frames(known)
     }
 
+    fn driver_log(&self) -> Vec<String> {
+        crate::gpu::messages::take_log()
+    }
+
     fn print(&self, output: Output, text: &[u8]) {
+        if output == Output::Error && simulation::is_on() {
+            crate::gpu::messages::driver_printed(text);
+        }
         // SAFETY: the streams are the C library's own, and the text has this length.
         unsafe {
             let stream = if output == Output::Standard { stdout } else { stderr };

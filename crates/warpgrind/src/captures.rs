@@ -136,7 +136,11 @@ pub fn add_hints(options: &CheckOptions, settings: &Settings, report: &mut Repor
     let words: Vec<String> = repeated.flatten().chain(report.program.command.clone()).collect();
     let command = shell_line(&words);
     for finding in &mut report.findings {
-        let Some(launch) = finding.launch.filter(|_| finding.kind != findings::Kind::Watchdog) else { continue };
+        // Where no check saw inside the kernel, there is nothing that a debugger could run.
+        let is_inside = finding.explanation.locations.iter().any(|location| location.role != Role::Launch);
+        let Some(launch) = finding.launch.filter(|_| is_inside && finding.kind != findings::Kind::Watchdog) else {
+            continue;
+        };
         // A real GPU's launch in a graph cannot be captured.
         let mut titles = finding.explanation.locations.iter().filter_map(|location| location.title.as_deref());
         let is_in_graph = titles.any(|title| title.starts_with(IN_GRAPH));

@@ -104,6 +104,10 @@ impl InFlight {
         InCall(self, call.number)
     }
 
+    pub fn calls_begun(&self) -> u64 {
+        self.0.lock().calls_begun
+    }
+
     pub fn calls(&self) -> Vec<ActiveCall> {
         self.0.lock().calls.clone()
     }

@@ -2,12 +2,14 @@
 
 mod channel;
 mod in_flight;
+mod marks;
 mod settling;
 mod shadows;
 mod stack;
 
 pub(crate) use channel::Channel;
 pub(crate) use in_flight::{ActiveCall, Stream, Unseen};
+pub(crate) use marks::Marked;
 pub(crate) use shadows::{Shadows, Tag};
 
 use crate::{ContextId, Driver, Handle, ObjectTable, Status};
@@ -15,6 +17,7 @@ use findings::{Check, Event, HostStack};
 use hardware::{Attribute, DeviceModel};
 use host::{Call, Reporter};
 use in_flight::InFlight;
+use marks::Marks;
 use parking_lot::{Mutex, RwLock};
 use rules::Code;
 use rustc_hash::FxHashMap;
@@ -58,7 +61,9 @@ pub(crate) struct Context {
     pub model: DeviceModel,
     /// Made for the first instrumented kernel.
     channel: OnceLock<Status<Channel>>,
+    marks: Option<Marks>,
     pub failure: OnceLock<Failure>,
+    pub reporting_fault: Mutex<()>,
     /// The program's own limit, once ours has replaced it.
     pub stack_limit: Mutex<Option<StackLimit>>,
     pub shadows: Mutex<Shadows>,
@@ -81,6 +86,15 @@ impl Context {
     /// `None` until an instrumented kernel has needed it.
     pub fn channel(&self) -> Option<&Channel> {
         self.channel.get()?.as_ref().ok()
+    }
+
+    /// The work without checks that each stream has begun and not ended.
+    pub fn running(&self) -> Vec<Marked> {
+        self.marks.as_ref().map_or_else(Vec::new, Marks::running)
+    }
+
+    pub fn has_marked_work(&self) -> bool {
+        self.marks.as_ref().is_some_and(Marks::has_pending)
     }
 }
 
@@ -127,6 +141,9 @@ impl Contexts {
         let (device, model) = self.driver.device().ok()?;
         self.started.call_once(|| self.reporter.started(&model.name));
         self.forget(|context| context.handle == handle && context.id != id);
+        // Later the device may be busy with work that waits for the program, and mapping memory might wait for that.
+        let mut marks = None;
+        self.driver.within(handle, &mut || marks = Marks::open(self.driver).ok());
         let mut contexts = self.all.write();
         if !contexts.iter().any(|context| context.id == id) {
             let context = Context {
@@ -135,7 +152,9 @@ impl Contexts {
                 device,
                 model,
                 channel: OnceLock::new(),
+                marks,
                 failure: OnceLock::new(),
+                reporting_fault: Mutex::new(()),
                 stack_limit: Mutex::default(),
                 shadows: Mutex::default(),
                 may_wait_for_host: false.into(),
@@ -172,6 +191,26 @@ impl Contexts {
         let device = self.current_device();
         self.devices.lock().insert(handle, device);
         Stream::new(handle, device)
+    }
+
+    pub(crate) fn stream_destroyed(&self, handle: Handle) {
+        let stream = self.stream(handle);
+        self.in_flight.stream_destroyed(stream);
+        for marks in self.all.read().iter().filter_map(|context| context.marks.as_ref()) {
+            marks.stream_destroyed(stream);
+        }
+    }
+
+    /// Runs `launch` between marks, or returns `None` and does not run it.
+    pub(crate) fn mark(
+        &self,
+        context: &Context,
+        handle: Handle,
+        work: Marked,
+        launch: impl FnOnce() -> Status,
+    ) -> Option<Status> {
+        let stream = Stream::new(handle, context.device);
+        context.marks.as_ref()?.around(self.driver, (stream, self.in_flight.calls_begun()), work, launch)
     }
 
     /// A default stream, or one that was made out of sight, is the current device's.

@@ -64,6 +64,11 @@ impl Contexts {
         self.run_errand(context, PATIENCE, call) == Some(Ok(()))
     }
 
+    /// What waiting for the context gives, or `None` if its work does not end soon.
+    pub(crate) fn settle_briefly(&'static self, context: &Context) -> Option<Status> {
+        self.run_errand(context, PATIENCE, || self.driver.synchronize())
+    }
+
     /// Waits until the context is idle, and returns whether it is.
     pub(crate) fn settle(&'static self, context: &Context) -> bool {
         if self.is_capturing() {

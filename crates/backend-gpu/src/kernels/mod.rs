@@ -24,6 +24,8 @@ pub(crate) struct Kernel {
     /// Absent if the program got the handle in a way that is not followed.
     pub source: Option<(Owner, Arc<Image>)>,
     pub is_selected: bool,
+    /// The installed library that launches it, once it has turned out to have no PTX.
+    pub library: OnceLock<Option<String>>,
     /// Those in its PTX, once they have been needed.
     pub directives: OnceLock<Option<ptx::Directives>>,
     /// How much has been read back to find its races with other work.
@@ -162,6 +164,7 @@ impl Kernels {
             is_portable,
             source,
             is_selected,
+            library: OnceLock::new(),
             directives: OnceLock::new(),
             traced_pages: 0.into(),
             prepared,

@@ -4,6 +4,7 @@ mod capturing;
 mod plan;
 mod sharing;
 mod traces;
+mod watching;
 
 use crate::contexts::{Context, Unseen};
 use crate::history::{History, Record};
@@ -44,9 +45,8 @@ impl Launcher {
     /// `stack` is asked for the launch's stack, and told whether the kernel is checked.
     pub fn launch(&self, request: Request, launcher: &dyn LaunchCall, stack: impl Fn(bool) -> HostStack) -> Result {
         let stream = if let Destination::Stream(stream) = request.destination { Some(stream) } else { None };
-        let launch_original = || self.streams.enqueue_opaque(stream, || launcher.launch_original());
         let Some((context, kernel)) = self.contexts.current().zip(self.kernels.kernel(request.function)) else {
-            return Ok(launch_original()?);
+            return Ok(self.streams.enqueue_opaque(stream, || launcher.launch_original())?);
         };
         let is_captured = stream.is_none_or(|stream| self.contexts.is_captured(stream));
         let is_chosen = kernel.is_selected && self.kernels.filter.takes_next();
@@ -94,7 +94,8 @@ impl Launcher {
             }
         }
         ::log::debug!("launch {number}: {} runs unchecked: {reason:?}", kernel.name);
-        self.history.lock().add_unconfirmed(&record(None, Vec::new()));
+        let record = record(None, Vec::new());
+        let launch_original = || self.launch_unchecked(&context, &record, launcher);
         self.distrust_heap(&context);
         // The driver loads the original at its first launch, and waits for the device to do so.
         let is_busy = reason == Some(UncheckedReason::DeviceBusy);
@@ -106,6 +107,7 @@ impl Launcher {
             Some(_) if matches!(&status, Err(Error::Refused(code, _)) if !code.is_sticky()) => {
                 self.reporter.count(Counter::LaunchesChecked);
             }
+            Some(UncheckedReason::NoPtx) => self.list_without_ptx(&record),
             Some(reason) => {
                 self.reporter.unchecked(UncheckedSubject::Kernel(kernel.name.clone()), reason, &DEVICE_CHECKS)
             }
@@ -197,10 +199,11 @@ impl Launcher {
     }
 
     /// Runs the launch of a graph, whose instrumented kernels search the latest table.
-    pub fn launch_graph(&self, call: &Call, stream: Handle, run: impl FnOnce() -> Status) -> Status {
+    pub fn launch_graph(&self, call: &Call, stream: Handle, run: impl Fn() -> Status) -> Status {
+        // It may wait for an interpreter's lock, so it comes before ours.
+        let stack = call.stack();
         if self.history.lock().has_captured() {
-            let stack = call.stack();
-            self.history.lock().graph_launch = Some(stack);
+            self.history.lock().graph_launch = Some(stack.clone());
             if let Some(context) = self.contexts.current()
                 && let Some(channel) = context.channel()
             {
@@ -210,6 +213,6 @@ impl Launcher {
         }
         self.streams.timeline.lock().forget_events();
         self.streams.gate(stream);
-        self.streams.enqueue_opaque(Some(stream), run)
+        self.streams.enqueue_opaque(Some(stream), || self.launch_graph_marked(stack, stream, &run))
     }
 }

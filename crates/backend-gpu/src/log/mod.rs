@@ -1,8 +1,11 @@
 //! Notices that a kernel has logged something or has faulted, reports it, and fails the context.
 
+mod assertions;
 mod evidence;
+mod faults;
 mod monitor;
 mod nonfatal;
+mod unfinished;
 
 pub(crate) use nonfatal::KnownRace;
 
@@ -11,17 +14,13 @@ use crate::history::{History, Record};
 use crate::kernels::Loaded;
 use crate::{Awaited, Contexts, Destination, Driver, ObjectTable, Streams};
 use evidence::Evidence;
-use findings::{
-    Check, DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, Launch, Limit, StallEvidence, UncheckedReason,
-    UncheckedSubject,
-};
+use findings::{Check, DeviceProblem, Launch, Limit, StallEvidence, UncheckedReason, UncheckedSubject};
 use host::Reporter;
 use instrument::abi::{self, Entry, Tally};
 use parking_lot::Mutex;
+use rules::Code;
 use rules::problems::{fault_in_run, sticky_code};
-use rules::{Api, Code};
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
@@ -35,6 +34,7 @@ pub struct LogReader {
     pub(crate) streams: &'static Streams,
     pub(crate) history: &'static Mutex<History>,
     pub(crate) monitor: Once,
+    pub(crate) assertions: Mutex<assertions::Assertions>,
 }
 
 /// What can be done with the device while its log is read.
@@ -55,9 +55,13 @@ struct Logged {
 }
 
 impl LogReader {
+    pub(crate) fn start_monitor(&'static self) {
+        self.monitor.call_once(|| platform::spawn("warpgrind-gpu", || self.watch()));
+    }
+
     /// Goes before each launch of an instrumented kernel, with no lock held.
     pub(crate) fn prepare_for_launch(&'static self) {
-        self.monitor.call_once(|| platform::spawn("warpgrind-gpu", || self.watch()));
+        self.start_monitor();
         if self.history.lock().is_turning_over() {
             for context in self.contexts_with_entries() {
                 self.report_log(&context, Device::OutOfReach);
@@ -92,7 +96,7 @@ impl LogReader {
     }
 
     /// `fault` is what the calling thread's context has just answered.
-    pub(crate) fn collect(&self, fault: Option<Code>) {
+    pub fn collect(&self, fault: Option<Code>) {
         let pending = if self.contexts.is_capturing() { Vec::new() } else { self.contexts_with_entries() };
         for context in &pending {
             // A kernel that has left only non-fatal entries goes on, and may be waiting for the host.
@@ -111,9 +115,7 @@ impl LogReader {
                 self.contexts.within(context, || self.report_log(context, device));
             }
         }
-        if let Some((code, context)) = fault.and_then(|code| Some((code, self.contexts.current()?)))
-            && context.failure.get().is_none()
-        {
+        if let Some((code, context)) = fault.and_then(|code| Some((code, self.contexts.current()?))) {
             self.report_fault(&context, code);
         }
     }
@@ -121,6 +123,7 @@ impl LogReader {
     /// Waits for the instrumented kernels that are still running, since the program is about to end them.
     pub fn finish(&self) {
         self.streams.timeline.lock().assume_all_done();
+        self.finish_marked();
         let running: Vec<_> =
             self.history.lock().unconfirmed.iter().filter(|it| it.instrumented.is_some()).cloned().collect();
         if self.contexts.is_capturing() || running.is_empty() {
@@ -144,6 +147,19 @@ impl LogReader {
             self.contexts.within(context, || self.collect(status.err().filter(|code| code.is_sticky())));
         }
         self.history.lock().unconfirmed.retain(|record| record.is_captured);
+    }
+
+    /// A program may end before it has met the error of a launch without checks.
+    fn finish_marked(&self) {
+        let is_busy = |context: &Context| context.failure.get().is_none() && context.has_marked_work();
+        for context in self.contexts.filtered(is_busy) {
+            if !self.contexts.is_capturing()
+                && let Some(Err(code)) = self.contexts.settle_briefly(&context)
+                && code.is_sticky()
+            {
+                self.contexts.within(&context, || self.collect(Some(code)));
+            }
+        }
     }
 
     /// Reports what has been logged, without a call of the driver.
@@ -289,65 +305,5 @@ impl LogReader {
                 }
             }
         });
-    }
-
-    /// The hardware has ended the context, and no instrumented kernel has logged why.
-    fn report_fault(&self, context: &Context, code: Code) {
-        let unconfirmed = std::mem::take(&mut self.history.lock().unconfirmed);
-        if code == Code::ILLEGAL_ADDRESS
-            && let Some((record, entries)) = self.likeliest_unverified(context, &unconfirmed)
-        {
-            return self.report_launch(context, &record, &entries, &[], Some(code));
-        }
-        // A fully checked kernel would have told, unless it was only too slow.
-        let could_have = |record: &&Arc<Record>| {
-            code == Code::LAUNCH_TIMEOUT
-                || record.instrumented.as_ref().is_none_or(|(loaded, _)| !loaded.instrumented.unchecked.is_empty())
-        };
-        let mut suspects: Vec<_> = unconfirmed.iter().filter(could_have).collect();
-        if suspects.is_empty() {
-            suspects.extend(&unconfirmed);
-        }
-        let Some(record) = suspects.pop() else { return };
-        let problem = match code {
-            Code::LAUNCH_TIMEOUT => DeviceProblem::Watchdog { instrumented: record.instrumented.is_some() },
-            _ => {
-                let other_kernels = suspects.iter().map(|record| record.kernel.name.clone()).collect();
-                DeviceProblem::HardwareFault { code: code.described(Api::Runtime), other_kernels }
-            }
-        };
-        let frames = vec![DeviceFrame { function: record.kernel.name.clone(), ..DeviceFrame::default() }];
-        let defect = DeviceDefect {
-            problem,
-            place: DevicePlace { frames, ..DevicePlace::default() },
-            threads: Default::default(),
-            count: 1,
-        };
-        let launch = record.launch(self.history.lock().graph_launch.clone());
-        self.reporter.device_defect(&launch, defect);
-        self.contexts.fail(context, code, Some(record.number));
-    }
-
-    /// The accesses of one unconfirmed launch to memory that was not known to be valid, and is not the device's heap.
-    fn likeliest_unverified(
-        &self,
-        context: &Context,
-        unconfirmed: &VecDeque<Arc<Record>>,
-    ) -> Option<(Arc<Record>, Vec<Entry>)> {
-        let mut entries = context.channel()?.take_unverified();
-        let launches = self.history.lock();
-        if launches.uses_heap {
-            return None;
-        }
-        let is_unconfirmed =
-            |record: &&Arc<Record>| unconfirmed.iter().any(|it| Arc::ptr_eq(&it.kernel, &record.kernel));
-        entries.retain(|entry| {
-            let instrumented =
-                launches.by_id(entry.launch).filter(is_unconfirmed).and_then(|record| record.instrumented.as_ref());
-            instrumented.is_some() && self.driver.range(entry.address()).is_none()
-        });
-        let launch = entries.last()?.launch;
-        entries.retain(|entry| entry.launch == launch);
-        Some((launches.by_id(launch)?.clone(), entries))
     }
 }

@@ -3,6 +3,7 @@
 //! It never calls the driver itself, since a stuck call may hold the driver's locks.
 
 use super::LogReader;
+use super::unfinished::Unfinished;
 use crate::contexts::{ActiveCall, Channel, Context};
 use crate::history::Record;
 use crate::{Destination, Handle};
@@ -12,7 +13,7 @@ use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-const TICK: Duration = Duration::from_millis(100);
+pub(super) const TICK: Duration = Duration::from_millis(100);
 /// How many ticks the program has to come for a logged fault, before the monitor reports it.
 const TICKS_TO_REPORT: u32 = 15;
 /// How many more a call may then go on waiting for the device.
@@ -39,6 +40,7 @@ struct Watched {
     last_quiet: u32,
     /// The ticks since each long launch, by its number, last told its position.
     long_launches: FxHashMap<u64, u32>,
+    unfinished: Vec<Unfinished>,
 }
 
 impl LogReader {
@@ -49,8 +51,9 @@ impl LogReader {
             std::thread::sleep(TICK);
             let contexts = self.contexts.all();
             for context in contexts.iter().filter(|context| context.failure.get().is_none()) {
-                let Some(channel) = context.channel() else { continue };
                 let watched = all.entry(context.id).or_default();
+                self.follow_unfinished(context, &mut watched.unfinished);
+                let Some(channel) = context.channel() else { continue };
                 watched.ticks_pending = if channel.has_entries() { watched.ticks_pending + 1 } else { 0 };
                 if watched.ticks_pending > TICKS_TO_REPORT {
                     self.report_log_unaided(context);

@@ -52,7 +52,7 @@ impl Streams {
     }
 
     pub fn destroyed(&self, handle: Handle) {
-        self.contexts.in_flight.stream_destroyed(self.contexts.stream(handle));
+        self.contexts.stream_destroyed(handle);
     }
 
     pub fn event_recorded(&self, event: Handle, handle: Handle) {

@@ -81,6 +81,12 @@ impl RealDriver {
         result
     }
 
+    /// Drivers from CUDA 12.9 on have a log, which may have several listeners.
+    pub fn listen_to_log(&self, listener: extern "C" fn(u64, u32, *const u8, usize)) -> Status {
+        let mut handle = 0u64;
+        cu!("cuLogsRegisterCallback", listener as usize, 0, &raw mut handle)
+    }
+
     pub fn is_primary_context_active(&self, device: i32) -> bool {
         let (mut flags, mut active) = (0u32, 0i32);
         cu!("cuDevicePrimaryCtxGetState", device, &raw mut flags, &raw mut active).is_ok() && active != 0
@@ -206,6 +212,10 @@ impl Driver for RealDriver {
 
     fn fill(&self, stream: Handle, address: u64, value: u32, words: u64) -> Status {
         cu!("cuMemsetD32Async", address, value, words, stream.0)
+    }
+
+    fn write_in_order(&self, stream: Handle, address: u64, value: u32) -> Status {
+        cu!("cuStreamWriteValue32_v2", stream.0, address, value, 0)
     }
 
     fn wait(&self, stream: Handle) -> Status {

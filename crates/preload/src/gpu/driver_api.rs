@@ -26,6 +26,11 @@ fn handler(name: &str) -> Option<Handler> {
             backend().contexts.capture_began();
             Ok(())
         },
+        "cuInit" => |hook, arguments| {
+            hook.forward(arguments)?;
+            super::messages::listen();
+            Ok(())
+        },
         "cuStreamEndCapture" => end_capture,
         "cuCtxGetLimit" => get_limit,
         "cuCtxSetLimit" => set_limit,
@@ -115,6 +120,9 @@ pub fn stream(hook: &Hook, handle: u64) -> Handle {
 /// Runs a call that can meet a sticky error, and reports it if it is refused.
 pub fn checked(hook: &'static Hook, run: impl FnOnce(&Call) -> Result) -> Status {
     let call = runtime_api::current_call(hook);
+    if !runtime_api::is_under_the_runtime() {
+        super::messages::call_begins();
+    }
     let mut refusal = None;
     // Under an allocator's lock, waiting for the interpreter's could deadlock. These calls are made without one.
     let is_a_wait = || matches!(call.class(), CallClass::Wait | CallClass::Transfer);

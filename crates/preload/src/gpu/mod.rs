@@ -5,6 +5,7 @@ mod driver_api;
 mod hooks;
 mod launches;
 mod memory;
+pub mod messages;
 mod modules;
 mod runtime_api;
 pub mod simulation;
@@ -56,6 +57,9 @@ pub fn attach(file: &ElfFile) -> std::io::Result<()> {
         return simulation::attach(file);
     }
     torch::notice(file);
+    if file.name().starts_with("libcuda.so") {
+        return messages::read_standard_error(file);
+    }
     if !file.may_define("__cudaRegisterFatBinary") {
         return Ok(());
     }

@@ -84,10 +84,15 @@ fn watch(hook: &'static Hook, arguments: &Arguments) -> Status {
         return hook.forward(arguments);
     }
     CURRENT.set(Some(hook.name));
+    super::messages::call_begins();
     let status = hook.forward(arguments);
     let call = current_call(hook);
     CURRENT.set(None);
     let refusal = Refusal::into_inner(REFUSAL.replace(Refusal::new(None)));
+    // The runtime may have met a kernel's fault in a function of the driver that is not intercepted.
+    if let Some(code) = status.err().filter(|&code| code.is_sticky() && !backend().contexts.is_consequence(code)) {
+        backend().log.collect(Some(code));
+    }
     match status {
         Err(UNLOADING) if call.class() == CallClass::Free => backend().objects.freed_too_late(arguments.0[0]),
         Err(code) => report(&call, code, refusal.unwrap_or_else(|| explain(hook.name, arguments, code))),

@@ -34,7 +34,10 @@ pub fn is_on() -> bool {
 
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     if file.name().starts_with("libcuda.so") || file.name().starts_with("libnvidia-ml.so") {
-        return attach::attach_virtual_gpu(file);
+        attach::attach_virtual_gpu(file)?;
+        // The virtual GPU keeps no log, so the tests' library does.
+        let functions = file.functions(&["cuLogs"]);
+        return attach::redirect(functions.iter().filter_map(|it| Some((it, simulated(it.name)?))).collect());
     }
     if !file.may_define("__cudaRegisterFatBinary") {
         return Ok(());
@@ -45,11 +48,16 @@ pub fn attach(file: &ElfFile) -> std::io::Result<()> {
 
 fn replacement(function: &Function) -> Option<usize> {
     let refusal = abi::refusal_of(function.name)?;
-    let name = CString::new(format!("simulated_{}", function.name)).ok()?;
-    // SAFETY: the name is a C string.
-    match unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize {
-        0 => Some(refusal),
-        real if runtime_api::is_watched(function) => runtime_api::watched(function, real),
-        real => Some(real),
+    match simulated(function.name) {
+        None => Some(refusal),
+        Some(real) if runtime_api::is_watched(function) => runtime_api::watched(function, real),
+        real => real,
     }
+}
+
+/// What the tests' library has in place of the function.
+fn simulated(name: &str) -> Option<usize> {
+    let name = CString::new(format!("simulated_{name}")).ok()?;
+    // SAFETY: the name is a C string.
+    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize).filter(|&address| address != 0)
 }

@@ -75,7 +75,10 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
         DeviceProblem::Race(race) => race::describe(at, race),
         DeviceProblem::BarrierDivergence { others } => barrier_divergence::describe(at, others),
         DeviceProblem::Stall(stall) => stall::describe(at, stall),
-        DeviceProblem::HardwareFault { code, other_kernels } => hardware::fault(at, code, other_kernels),
+        DeviceProblem::HardwareFault { code, assertion, others } => {
+            hardware::fault(at, code, assertion.as_ref(), others)
+        }
+        DeviceProblem::Unfinished(evidence) => hardware::unfinished(at, *evidence),
         DeviceProblem::Watchdog { instrumented } => hardware::watchdog(at, *instrumented),
         DeviceProblem::WatchdogForecast { microseconds, limit_ms, arithmetic, device } => {
             forecast::describe(at, *microseconds, *limit_ms, *arithmetic, device)
@@ -90,8 +93,10 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
     draft.finding.facts.thread = draft.finding.facts.thread.or(first_thread);
     let (grid, block) = (launch.shape.grid, launch.shape.block);
     draft.finding.facts.threads = first_thread.map(|_| ThreadMap { grid, block, set: defect.threads.clone() });
-    draft.finding.kernel = Some(names::demangle(&launch.shape.kernel));
-    draft.finding.launch = Some(launch.number);
+    if !launch.is_whole_graph() {
+        draft.finding.kernel = Some(names::demangle(&launch.shape.kernel));
+        draft.finding.launch = Some(launch.number);
+    }
     draft.finding.count = defect.count;
     draft.threads = Some(defect.threads.clone());
     draft.place = Some(defect.place.clone());

@@ -5,39 +5,26 @@ use super::dialect::{Framework, Language};
 use super::phrases::threads_do;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
-use crate::source::names;
 use crate::text::counted;
 use findings::{
     AccessKind, Activity, Finding, Kind, LONG_LAUNCH, Location, Role, Severity, Stall, StallEvidence, StuckThreads,
 };
 
 const MAX_PLACES: usize = 4;
+const WAS_RUNNING: &str = "was running when the program was interrupted";
+const IS_RUNNING: &str = "is still running";
 const RUNS_ON: &str = "it may only be slow, so it runs on; --kernel-timeout sets a budget";
 
 pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
     let kernel = at.kernel();
-    let message = match (stall.evidence, stall.deadlock) {
-        (StallEvidence::Interrupted, _) => format!("`{kernel}` was running when the program was interrupted"),
-        (StallEvidence::Running, _) => format!("`{kernel}` is still running after {} s", LONG_LAUNCH.as_secs()),
+    let verdict = || match (stall.evidence, stall.deadlock) {
         (StallEvidence::Counter, _) => format!("{} in `{kernel}`, which never ends", at.threads_do("loop")),
         (StallEvidence::Proof, true) => format!("{} forever in `{kernel}`", at.threads_do("wait")),
         (StallEvidence::Proof, false) => format!("{} forever in `{kernel}`", at.threads_do("loop")),
         (_, true) => format!("{} in `{kernel}` for something that does not happen", at.threads_do("wait")),
         (_, false) => format!("{} in `{kernel}` without ending", at.threads_do("loop")),
     };
-    let ran_out =
-        |budget, option| format!("the budget of {budget} ran out; if the kernel is only slow, raise it with {option}");
-    let evidence = match stall.evidence {
-        StallEvidence::Proof => Some("this is certain: nothing that the threads depend on can change any more".into()),
-        StallEvidence::StepBudget { steps } => Some(ran_out(format!("{steps} instructions for a group of threads"), "--max-steps")),
-        StallEvidence::Timeout { milliseconds } => Some(ran_out(format!("{milliseconds} ms"), "--kernel-timeout")),
-        StallEvidence::Counter => Some(
-            "this is certain: in at least one thread, the loop's counter can never meet its exit test, even after wrapping"
-                .into(),
-        ),
-        StallEvidence::Running => Some(RUNS_ON.into()),
-        StallEvidence::Interrupted => None,
-    };
+    let message = position(&format!("`{kernel}`"), stall.evidence).unwrap_or_else(verdict);
     let starved = stall.deadlock && stall.unstarted_blocks > 0 && stall.evidence != StallEvidence::Interrupted;
     let (resident, unstarted) = (stall.resident_blocks, stall.unstarted_blocks);
     let no_room = format!(
@@ -61,16 +48,43 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
         .places(at.launched())
         .note(stall.stuck.first().and_then(|stuck| at.scene.numbering.which_threads(&stuck.threads, &at.launch.shape)))
         .note(starved.then_some(no_room))
-        .note(evidence)
+        .note(weight_of(stall.evidence))
         .help(starved.then_some(fewer_blocks))
+}
+
+/// The message for evidence that is no verdict.
+pub fn position(subject: &str, evidence: StallEvidence) -> Option<String> {
+    match evidence {
+        StallEvidence::Interrupted => Some(format!("{subject} {WAS_RUNNING}")),
+        StallEvidence::Running => Some(format!("{subject} {IS_RUNNING} after {} s", LONG_LAUNCH.as_secs())),
+        _ => None,
+    }
+}
+
+pub fn weight_of(evidence: StallEvidence) -> Option<String> {
+    let ran_out =
+        |budget, option| format!("the budget of {budget} ran out; if the kernel is only slow, raise it with {option}");
+    match evidence {
+        StallEvidence::Proof => Some("this is certain: nothing that the threads depend on can change any more".into()),
+        StallEvidence::StepBudget { steps } => Some(ran_out(format!("{steps} instructions for a group of threads"), "--max-steps")),
+        StallEvidence::Timeout { milliseconds } => Some(ran_out(format!("{milliseconds} ms"), "--kernel-timeout")),
+        StallEvidence::Counter => Some(
+            "this is certain: in at least one thread, the loop's counter can never meet its exit test, even after wrapping"
+                .into(),
+        ),
+        StallEvidence::Running => Some(RUNS_ON.into()),
+        StallEvidence::Interrupted => None,
+    }
 }
 
 /// Makes a warning of the position of a launch that had run long when the program was interrupted.
 pub fn interrupted(mut position: Draft) -> Draft {
     let finding = &mut position.finding;
-    let kernel = names::readable(finding.kernel.as_deref().unwrap_or_default());
+    let message = &finding.explanation.message;
+    let subject =
+        [WAS_RUNNING, IS_RUNNING].iter().find_map(|verb| message.rsplit_once(verb)).map_or("", |it| it.0.trim_end());
     finding.explanation.message =
-        format!("`{kernel}` had run for over {} s when the program was interrupted", LONG_LAUNCH.as_secs());
+        format!("{subject} had run for over {} s when the program was interrupted", LONG_LAUNCH.as_secs());
     finding.explanation.notes.retain(|note| note != RUNS_ON);
     (finding.kind, finding.severity) = (Kind::Hang, Severity::Warning);
     position

@@ -9,6 +9,7 @@ const REPLAY: &str = "to check it in full, use --capture and `warpgrind replay`"
 pub fn describe(item: &UncheckedItem) -> UncheckedPart {
     let what = match &item.subject {
         UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
+        UncheckedSubject::Library(name) => format!("the kernels of {name}"),
         UncheckedSubject::LaterLaunches => "later launches".into(),
         UncheckedSubject::PooledTensors => "the bounds and the lifetimes of some tensors".into(),
         UncheckedSubject::Program => "the program".into(),
@@ -19,6 +20,9 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         }
     };
     let (reason, detail) = match &item.reason {
+        UncheckedReason::NoPtx if matches!(item.subject, UncheckedSubject::Library(_)) => {
+            ("no-ptx", "they have no PTX, so they were only watched for faults, assertions and hangs".into())
+        }
         UncheckedReason::NoPtx => ("no-ptx", "it has no PTX; build it with `-arch=sm_XY`, which embeds some".into()),
         UncheckedReason::UnknownPool => {
             ("unknown-pool", "this build of PyTorch has no symbols for its allocator; the wheels from PyPI do".into())

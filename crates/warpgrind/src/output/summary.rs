@@ -52,6 +52,7 @@ pub fn lines(report: &Report) -> (String, Vec<String>) {
     let found = listed(found.map(|severity| counted(count(severity), severity.name())));
     // A program that calls CUDA and launches nothing has still had its calls checked.
     let is_all_unchecked = report.launches.checked == 0
+        && report.launches.watched == 0
         && report.unchecked.iter().any(|part| report.launches.seen > 0 || part.reason == "no-cuda");
     let verdict = match (report.status, found.is_empty()) {
         (Status::Completed, true) if is_all_unchecked => "nothing was checked".into(),
@@ -71,7 +72,11 @@ pub fn lines(report: &Report) -> (String, Vec<String>) {
     };
     let who = if report.ranks.is_empty() { String::new() } else { format!("{}: ", ranks(&report.ranks)) };
     let launches = format!("{} of {}", report.launches.checked, counted(report.launches.seen, "launch"));
-    (format!("{who}{verdict}; {launches} checked on {device}"), remarks(report))
+    let watched = match report.launches.watched {
+        0 => String::new(),
+        count => format!(" and {count} watched"),
+    };
+    (format!("{who}{verdict}; {launches} checked{watched} on {device}"), remarks(report))
 }
 
 fn remarks(report: &Report) -> Vec<String> {

@@ -9,10 +9,11 @@ use crate::profile::Profiler;
 use crate::source::Sources;
 use crate::source::expression::Focus;
 use crate::source::stacks::{AddressMap, Symboliser};
+use crate::text::listed;
 use capture::Capture;
 use findings::{
     DeviceProblem, Event, Explanation, Failure, FatalError, Message, Report, Role, Settings, SourceFrame,
-    StallEvidence, Status, UncheckedPart,
+    StallEvidence, Status, UncheckedItem, UncheckedPart, UncheckedSubject,
 };
 use hardware::DeviceModel;
 use std::collections::{BTreeMap, HashMap};
@@ -31,10 +32,14 @@ pub struct Collector {
     /// By launch, the index in `drafts` of the first defect that ends the context.
     fatal_drafts: HashMap<u64, usize>,
     unchecked: Vec<UncheckedPart>,
+    /// The libraries whose kernels were only watched, and the entry that says so.
+    libraries: Option<(Vec<String>, UncheckedPart)>,
     failures: Vec<Failure>,
     positions: Vec<Explanation>,
     /// By number, the launches that have run long and have not ended, each with the warning that an interrupt gives it.
     long_launches: BTreeMap<u64, Draft>,
+    /// By number, the launches without checks that are taking a while, each with the note that an interrupt gives it.
+    unfinished: BTreeMap<u64, Explanation>,
     /// Where the threads of the long launches are, for the terminal only.
     pub unshown_notes: Vec<Explanation>,
     profiler: Option<Profiler>,
@@ -84,6 +89,10 @@ impl Collector {
         self.drafts.last().map(|draft| draft.finding.clone())
     }
 
+    pub fn show_unfinished(&mut self) {
+        self.unshown_notes.extend(self.unfinished.values().cloned());
+    }
+
     pub fn saw_cuda(&self) -> bool {
         self.started > 0
     }
@@ -114,6 +123,7 @@ impl Collector {
                     fatal_launch = Some(launch.number);
                 }
                 let draft = diagnose::device_defect(scene, &launch, &defect);
+                self.unfinished.remove(&launch.number);
                 let is_position = matches!(defect.problem, DeviceProblem::Stall(stall) if stall.evidence == StallEvidence::Interrupted);
                 match (is_position, self.long_launches.remove(&launch.number)) {
                     (true, None) => return self.positions.push(draft.finding.explanation),
@@ -127,7 +137,15 @@ impl Collector {
                 self.long_launches.insert(launch.number, stall::interrupted(draft));
                 return;
             }
-            Event::HostDefect { id, defect } => (id, diagnose::host_defect(scene, &defect)),
+            Event::Unfinished { launch, defect } => {
+                self.unfinished
+                    .insert(launch.number, diagnose::device_defect(scene, &launch, &defect).finding.explanation);
+                return;
+            }
+            Event::HostDefect { id, defect, driver_log } => {
+                let note = |draft: Draft, message| draft.note(format!("the driver says: {message}"));
+                (id, driver_log.iter().fold(diagnose::host_defect(scene, &defect), note))
+            }
             Event::Repeated { id, count } => {
                 if let Some(&index) = process.drafts.get(&id) {
                     self.drafts[index].finding.count += count;
@@ -166,6 +184,7 @@ impl Collector {
             }
             Event::ProgressEnded { launch } => {
                 self.long_launches.remove(&launch);
+                self.unfinished.remove(&launch);
                 return self.progress = None;
             }
             Event::Captured { launch, failure } => {
@@ -180,6 +199,14 @@ impl Collector {
                     profiler.add(scene, process.number, *profile);
                 }
                 return;
+            }
+            Event::Unchecked(UncheckedItem { subject: UncheckedSubject::Library(name), reason, checks }) => {
+                // All libraries share one entry.
+                let libraries = self.libraries.take().map_or_else(Vec::new, |(names, _)| names);
+                let libraries = unique(libraries.into_iter().chain([name]));
+                let subject = UncheckedSubject::Library(listed(&libraries));
+                return self.libraries =
+                    Some((libraries, unchecked::describe(&UncheckedItem { subject, reason, checks })));
             }
             Event::Unchecked(item) => return self.unchecked.push(unchecked::describe(&item)),
             Event::CannotCheck { fatal, stack } => {
@@ -208,9 +235,13 @@ impl Collector {
         } else {
             group::findings(&self.drafts, program_failed)
         };
-        report.unchecked = unique(self.unchecked.iter().cloned());
+        report.unchecked = unique(self.libraries.iter().map(|(_, part)| part).chain(&self.unchecked).cloned());
         report.failures = fatal_error::fold(self.failures.clone());
         report.positions.clone_from(&self.positions);
+        if report.status == Status::Interrupted {
+            let short = self.unfinished.iter().filter(|(launch, _)| !self.long_launches.contains_key(launch));
+            report.positions.extend(short.map(|(_, position)| position.clone()));
+        }
         if let Some(profiler) = &self.profiler {
             profiler.fill(&self.sources, report);
         }

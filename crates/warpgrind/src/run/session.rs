@@ -26,6 +26,8 @@ const POLL: Duration = Duration::from_millis(50);
 /// While the program runs on, findings are shown this long after they come, so that their repeats and
 /// consequences are in by then.
 const SETTLING: Duration = Duration::from_secs(2);
+/// A program that has been interrupted usually ends within this time.
+const TIME_TO_END: Duration = Duration::from_millis(500);
 /// An interim report takes the longer the more findings there are. The next one waits this many times as long, so
 /// that all of them together take a fixed share of the run's time.
 const SAVE_PERIOD: u32 = 20;
@@ -60,13 +62,13 @@ impl Session<'_> {
         let mut progress = ProgressLine::new(!self.options.output.quiet);
         let runs_pytest = is_pytest(command);
         let mut children = Children::default();
-        let (mut unshown_since, mut ended) = (None, None);
+        let (mut unshown_since, mut ended, mut interrupted_at) = (None, None, None);
         let (mut saved_changes, mut next_save) = (0, Instant::now());
         let status = loop {
             let wakeup = process.wait(POLL);
             match wakeup {
                 Wakeup::Ended(status) => ended = Some((status, Instant::now())),
-                Wakeup::Interrupted => collector.interrupted = true,
+                Wakeup::Interrupted => (collector.interrupted, interrupted_at) = (true, Some(Instant::now())),
                 Wakeup::Nothing => {}
             }
             // This is decided first, so that the last messages of the last process are read.
@@ -99,6 +101,10 @@ impl Session<'_> {
                     unshown_since.get_or_insert(now);
                 }
                 next_save = now + now.elapsed() * SAVE_PERIOD;
+            }
+            // A script that waits for a stuck launch does not end at an interrupt.
+            if interrupted_at.take_if(|time| now - *time > TIME_TO_END).is_some() {
+                collector.show_unfinished();
             }
             for note in std::mem::take(&mut collector.unshown_notes) {
                 progress.show(None);
@@ -159,7 +165,8 @@ impl Session<'_> {
     fn count_launches(&self, channel: &Channel, report: &mut Report) {
         let [seen, checked, filtered] = [Counter::LaunchesSeen, Counter::LaunchesChecked, Counter::LaunchesFiltered]
             .map(|counter| channel.counter(counter));
-        report.launches = LaunchCounts { seen, checked };
+        let watched = channel.counter(Counter::LaunchesWatched);
+        report.launches = LaunchCounts { seen, checked, watched };
         if filtered > 0 {
             report.unchecked.push(UncheckedPart {
                 what: counted(filtered, "launch"),
@@ -169,7 +176,7 @@ impl Session<'_> {
             });
         }
         let nothing_checked =
-            checked == 0 && seen > filtered && !report.unchecked.is_empty() && !report.checks.is_empty();
+            checked + watched == 0 && seen > filtered && !report.unchecked.is_empty() && !report.checks.is_empty();
         if nothing_checked && report.failures.is_empty() && !self.options.allow_unchecked {
             let help = "the summary says why; --allow-unchecked accepts this";
             report.failures.push(failure("kernels ran, but not one could be checked", help).into());

@@ -89,6 +89,29 @@ impl AddressMap {
     }
 }
 
+impl AddressMap {
+    /// The innermost of PyTorch's operations on the stack, such as `aten::add`.
+    pub fn operation(&self, stack: &HostStack, symboliser: &Symboliser) -> Option<String> {
+        stack.0.iter().find_map(|address| {
+            let call = address.saturating_sub(1);
+            let object = self.objects.iter().find(|object| object.addresses.contains(&call))?;
+            object.path.file_name().filter(|name| *name == "libtorch_cpu.so")?;
+            let frames = symboliser.frames(&object.path, call.wrapping_sub(object.bias));
+            frames.iter().find_map(|host| aten_operation(host.frame.function.as_deref()?))
+        })
+    }
+}
+
+/// Each overload is dispatched by the functions of a class, such as `at::_ops::add_Tensor::call`.
+fn aten_operation(function: &str) -> Option<String> {
+    let (class, _) = function.strip_prefix("at::_ops::")?.split_once("::")?;
+    // The names of most overloads have a capital, or are one of these.
+    let plain = ["dim", "dim_IntList", "grad_input", "int", "out", "output", "self", "src", "stable", "value"];
+    let is_overload = |rest: &str| rest.starts_with(char::is_uppercase) || plain.contains(&rest);
+    let end = class.match_indices('_').map(|(at, _)| at).find(|&at| at > 1 && is_overload(&class[at + 1..]));
+    Some(format!("aten::{}", &class[..end.unwrap_or(class.len())]))
+}
+
 impl HostFrame {
     fn is_launch_stub(&self) -> bool {
         self.symbol.contains("__device_stub_") || self.symbol.contains("__cudaLaunchKernel")
@@ -139,4 +162,22 @@ fn is_system_binary(path: &Path) -> bool {
     ];
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_operation_is_named_without_its_overload() {
+        for (class, expected) in [
+            ("nll_loss_forward", "nll_loss_forward"),
+            ("add__Tensor", "add_"),
+            ("sum_dim_IntList", "sum"),
+            ("_log_softmax_out", "_log_softmax"),
+            ("index_select", "index_select"),
+        ] {
+            let name = super::aten_operation(&format!("at::_ops::{class}::redispatch"));
+            assert_eq!(name, Some(format!("aten::{expected}")));
+        }
+        assert_eq!(super::aten_operation("at::native::add"), None);
+    }
 }

@@ -88,6 +88,15 @@ pub fn warpgrind() -> Command {
     command
 }
 
+/// The binary, with the back end for a real GPU on a simulated one.
+pub fn warpgrind_on_gpu() -> Command {
+    let runtime =
+        build_plain("simulated_gpu/runtime.cpp", &["-shared", "-Xcompiler=-fPIC", "-cudart=none", &driver_flag()]);
+    let mut tool = warpgrind();
+    tool.env("WARPGRIND_OPTIONS", "--backend gpu").env("WARPGRIND_SIMULATED_GPU", runtime.path);
+    tool
+}
+
 impl Program {
     /// Runs it under warpgrind.
     pub fn check(&self, options: &[&str], arguments: &[&str]) -> Run {
@@ -96,11 +105,7 @@ impl Program {
 
     /// The same with the back end for a real GPU, on a simulated one.
     pub fn check_on_gpu(&self, options: &[&str], arguments: &[&str]) -> Run {
-        let runtime =
-            build_plain("simulated_gpu/runtime.cpp", &["-shared", "-Xcompiler=-fPIC", "-cudart=none", &driver_flag()]);
-        let mut tool = warpgrind();
-        tool.env("WARPGRIND_OPTIONS", "--backend gpu").env("WARPGRIND_SIMULATED_GPU", runtime.path);
-        check_with(tool, &self.folder, &[options, &[&self.command()], arguments].concat())
+        check_with(warpgrind_on_gpu(), &self.folder, &[options, &[&self.command()], arguments].concat())
     }
 
     fn command(&self) -> String {

@@ -42,4 +42,5 @@ mod results;
 mod shaped_batch;
 mod streams;
 mod stress;
+mod without_ptx;
 mod wording;

@@ -3,6 +3,8 @@
 // NVIDIA's runtime talks to its driver through private tables, so it cannot run on the virtual GPU's. Under
 // WARPGRIND_SIMULATED_GPU a program's `cudaMalloc` goes to `simulated_cudaMalloc` here, and so on. Handles and most
 // codes are the same in both APIs.
+#include <cstdint>
+#include <cstring>
 #include <cuda.h>
 #include <map>
 #include <mutex>
@@ -12,7 +14,7 @@ namespace {
 
 struct Image {
   const void *wrapper;
-  CUlibrary library;
+  CUlibrary library, without_ptx;
 };
 
 // A kernel or a variable.
@@ -57,12 +59,36 @@ const Symbol *find(const void *address) {
   return &found->second;
 }
 
+// A kernel named `closed_*` seems to have no PTX. The virtual GPU copies a fatbin as it loads it, whereas the back end
+// for a real one reads it at the first launch, and by then finds it empty.
+CUlibrary library_of(const Symbol *kernel) {
+  if (!strstr(kernel->name, "closed_")) return kernel->image->library;
+  std::lock_guard<std::mutex> lock(mutex);
+  if (!kernel->image->without_ptx) {
+    // A fatbin's header has two words, and the second is the size of the rest.
+    static uint64_t copy[1 << 16];
+    const uint64_t *fatbin = ((const uint64_t *const *)kernel->image->wrapper)[1];
+    memcpy(copy, fatbin, 16 + fatbin[1]);
+    cuLibraryLoadData(&kernel->image->without_ptx, copy, nullptr, nullptr, 0, nullptr, nullptr, 0);
+    copy[1] = 0;
+  }
+  return kernel->image->without_ptx;
+}
+
 CUfunction function(const void *stub) {
   CUkernel kernel = nullptr;
   CUfunction function = nullptr;
-  if (const Symbol *symbol = find(stub)) cuLibraryGetKernel(&kernel, symbol->image->library, symbol->name);
+  if (const Symbol *symbol = find(stub)) cuLibraryGetKernel(&kernel, library_of(symbol), symbol->name);
   cuKernelGetFunction(&function, kernel);
   return function;
+}
+
+// Stands for the driver's log.
+void (*log_listener)(void *, int, const char *, size_t);
+
+int logged(int code, const char *message) {
+  if (code && log_listener) log_listener(nullptr, 0, message, strlen(message));
+  return code;
 }
 
 template <class Copy> int with_variable(const void *stand_in, Copy copy) {
@@ -85,7 +111,7 @@ using Address = CUdeviceptr;
 #define PLAIN(type, name, parameters) extern "C" type simulated_##name parameters
 #define CALL(name, parameters, ...) PLAIN(int, name, parameters) { return enter(), leave(__VA_ARGS__); }
 
-PLAIN(Image *, __cudaRegisterFatBinary, (const void *wrapper)) { return new Image{wrapper, nullptr}; }
+PLAIN(Image *, __cudaRegisterFatBinary, (const void *wrapper)) { return new Image{wrapper, nullptr, nullptr}; }
 PLAIN(void, __cudaRegisterFatBinaryEnd, ()) {}
 PLAIN(void, __cudaUnregisterFatBinary, ()) {}
 PLAIN(void, __cudaRegisterFunction, (Image *image, void *stub, char *, char *name)) { symbols[stub] = {image, name}; }
@@ -100,6 +126,7 @@ PLAIN(int, __cudaPopCallConfiguration, (dim3 *grid, dim3 *block, size_t *shared,
   return *grid = configuration.grid, *block = configuration.block, *shared = configuration.shared, *stream = configuration.stream, 0;
 }
 
+PLAIN(int, cuLogsRegisterCallback, (decltype(log_listener) listener)) { return log_listener = listener, 0; }
 PLAIN(int, cudaPeekAtLastError, ()) { return last_error; }
 
 PLAIN(int, cudaGetLastError, ()) {
@@ -117,7 +144,8 @@ CALL(__cudaLaunchKernel, (void *stub, dim3 grid, dim3 block, void **arguments, s
 CALL(cudaLaunchCooperativeKernel, (void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, CUstream stream),
      cuLaunchCooperativeKernel(function(stub), grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, arguments))
 CALL(cudaLaunchHostFunc, (CUstream stream, CUhostFn call, void *data), cuLaunchHostFunc(stream, call, data))
-CALL(cudaFuncSetAttribute, (void *stub, CUfunction_attribute which, int value), cuFuncSetAttribute(function(stub), which, value))
+CALL(cudaFuncSetAttribute, (void *stub, CUfunction_attribute which, int value),
+     logged(cuFuncSetAttribute(function(stub), which, value), "the attribute cannot have this value"))
 CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, (int *blocks, void *stub, int threads, size_t shared),
      cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function(stub), threads, shared))
 
