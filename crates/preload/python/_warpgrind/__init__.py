@@ -13,6 +13,7 @@ ADAPTERS = [
     ("sys", "arrays.install"),
     ("cupy.cuda", "cupy.bypass_pools"),
     ("cupy.cuda.memory_hook", "cupy.follow_pools"),
+    ("jax._src.hardware_utils", "jax.show_device"),
     ("numba.cuda.dispatcher", "numba.keep_lines"),
     ("numba.cuda.cudaimpl", "numba.name_shared_arrays"),
     ("tilelang.autotuner.tuner", "autotuners.tilelang.adapt"),

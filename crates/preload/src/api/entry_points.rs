@@ -14,7 +14,7 @@ const NOT_FOUND: u32 = 1;
 const VERSION_TOO_LOW: u32 = 2;
 /// These ask for the private tables too, and work without them.
 const TOLERANT_LIBRARIES: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin"];
-const CLOSED_LIBRARIES: [(&str, &str); 11] = [
+const CLOSED_LIBRARIES: [(&str, &str); 12] = [
     ("libcublas", "cuBLAS"),
     ("libcufft", "cuFFT"),
     ("libcudnn", "cuDNN"),
@@ -24,6 +24,7 @@ const CLOSED_LIBRARIES: [(&str, &str); 11] = [
     ("libcutensor", "cuTENSOR"),
     ("libnpp", "NPP"),
     ("libnvjpeg", "nvJPEG"),
+    ("libcupti", "CUPTI"),
     ("libnccl", "NCCL"),
     ("libnvinfer", "TensorRT"),
 ];

@@ -16,7 +16,7 @@ static SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_sou
 pub const FOLDER: &str = "<warpgrind>/";
 
 /// A framework shows itself by loading an object whose path has one of these.
-const MARKS: [&str; 5] = ["/torch/", "/triton/", "/cupy", "/numba", "/tilelang/"];
+const MARKS: [&str; 6] = ["/jaxlib/", "/torch/", "/triton/", "/cupy", "/numba", "/tilelang/"];
 
 fn python_function(name: &CStr) -> *mut c_void {
     // SAFETY: the name is a C string.
