@@ -36,6 +36,8 @@ pub(super) struct Parsed {
     pub module: Arc<ptx::Module>,
     pub resources: FxHashMap<String, KernelResources>,
     pub kernels: FxHashMap<String, FunctionId>,
+    /// Whether there is machine code for the device, which hardware would run whatever the PTX.
+    pub has_cubin: bool,
     pub may_use_heap: bool,
     pub constant_bytes: u64,
 }
@@ -150,6 +152,7 @@ impl Code {
         let module = assemble(&texts, parsing)?;
         // Without machine code for this device, that which was made from the same PTX is the best evidence.
         let mut resources = ptx::kernel_resources(self.binary(), architecture).map_err(damaged)?;
+        let has_cubin = !resources.is_empty() && Image::detect(self.binary()) == Image::Fatbin;
         if resources.is_empty() {
             resources = ptx::kernel_resources(self.binary(), module.target.sm).map_err(damaged)?;
         }
@@ -159,7 +162,7 @@ impl Code {
         let constant_bytes = module.variables.iter().filter(|it| it.space == Space::Const).map(|it| it.size).sum();
         let (bytes, sm) = (texts.iter().map(|text| text.len()).sum::<usize>(), module.target.sm);
         log::debug!("read {bytes} bytes of PTX for sm_{sm}, with {} kernels, in {:?}", kernels.len(), start.elapsed());
-        Ok(Parsed { module: Arc::new(module), resources, kernels, may_use_heap, constant_bytes })
+        Ok(Parsed { module: Arc::new(module), resources, kernels, has_cubin, may_use_heap, constant_bytes })
     }
 }
 

@@ -38,6 +38,7 @@ pub(super) struct Function {
     pub settings: Settings,
     /// The architecture that the PTX was made for.
     pub target: u32,
+    has_cubin: bool,
     pub matches_filter: bool,
     pub may_use_heap: bool,
     pub profiled: Arc<Profiled>,
@@ -49,7 +50,9 @@ impl Function {
     /// Hardware refuses code for a newer architecture. Where no model could take it, or no current compiler could
     /// serve the model, running it is the more useful answer.
     pub fn runs_on(&self, model: &DeviceModel) -> bool {
-        self.target <= model.architecture().max(OLDEST_IN_CUDA_13) || model.architecture() == NEWEST_MODEL
+        self.has_cubin
+            || self.target <= model.architecture().max(OLDEST_IN_CUDA_13)
+            || model.architecture() == NEWEST_MODEL
     }
 }
 
@@ -113,6 +116,7 @@ impl Runtime {
             built,
             settings: Settings::default(),
             target: parsed.module.target.sm,
+            has_cubin: parsed.has_cubin,
             matches_filter: self.filter.matches(text),
             may_use_heap: parsed.may_use_heap,
             local_bytes: resources.map_or_else(|| kernel.local_bytes(), |resources| resources.frame_bytes),

@@ -46,6 +46,13 @@ fn a_launch_is_the_users_line_and_not_that_of_installed_or_generated_code() {
 }
 
 #[test]
+fn a_library_with_machine_code_for_the_model_runs_its_newer_ptx() {
+    if python_package("cupy").is_some() {
+        check(&fixture("python"), &["--model", "a100", "python3", "cupy_scale.py", "fixed"]).assert_clean();
+    }
+}
+
+#[test]
 fn a_package_that_a_worker_thread_imports_is_checked_as_well() {
     for (package, script) in [("cupy", "cupy_scale.py"), ("numba_cuda", "numba_scale.py")] {
         if python_package(package).is_some() {
