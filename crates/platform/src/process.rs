@@ -43,7 +43,7 @@ pub fn blocks_faults() -> bool {
 pub fn thread_id() -> u32 {
     fn ask() -> u32 {
         // SAFETY: the call takes no argument.
-        unsafe { libc::gettid() as u32 }
+        unsafe { libc::syscall(libc::SYS_gettid) as u32 }
     }
     thread_local!(static ID: u32 = ask());
     ID.with(|&id| id)

@@ -19,6 +19,7 @@ json!({"level": "error", "message": {"text": explanation.message}, "properties":
     let unchecked = report.unchecked.iter().map(
         |part| json!({"level": "warning", "message": {"text": format!("not checked: {}: {}", part.what, part.detail)}}),
     );
+    let program = report.program.command.first().map_or("", String::as_str);
     let log = json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -30,17 +31,17 @@ json!({"level": "error", "message": {"text": explanation.message}, "properties":
                 "toolExecutionNotifications": failures.chain(unchecked).collect::<Vec<_>>(),
             }],
             "columnKind": "unicodeCodePoints",
-            "results": report.findings.iter().map(result).collect::<Vec<_>>(),
+            "results": report.findings.iter().map(|finding| result(finding, program)).collect::<Vec<_>>(),
         }],
     });
     visible_json(&format!("{log:#}\n"))
 }
 
-fn result(finding: &Finding) -> Value {
+fn result(finding: &Finding, program: &str) -> Value {
     let explanation = &finding.explanation;
     let label = explanation.locations.first().and_then(|blamed| blamed.label.as_ref());
     let lines = [&explanation.message].into_iter().chain(label).chain(&explanation.notes).chain(&explanation.help);
-    let mut locations = explanation.locations.iter().enumerate().map(|(id, place)| location(id, place));
+    let mut locations = explanation.locations.iter().enumerate().map(|(id, place)| location(id, place, program));
     json!({
         "ruleId": finding.kind.name(),
         "level": finding.severity.name(),
@@ -53,7 +54,7 @@ fn result(finding: &Finding) -> Value {
     })
 }
 
-fn location(id: usize, location: &Location) -> Value {
+fn location(id: usize, location: &Location, program: &str) -> Value {
     let frame = &location.frame;
     let text = location.title.clone().or(location.label.clone()).unwrap_or_else(|| where_is(frame));
     let mut value = json!({"id": id, "message": {"text": text}});
@@ -67,6 +68,10 @@ fn location(id: usize, location: &Location) -> Value {
             (region["startColumn"], region["endColumn"]) = (json!(column), json!(column as usize + length));
         }
         value["physicalLocation"] = json!({"artifactLocation": {"uri": uri(file)}, "region": region});
+    } else {
+        // GitHub refuses the whole file if one location has none of these.
+        let file = frame.file.as_deref().or(frame.binary.as_deref()).unwrap_or(program);
+        value["physicalLocation"] = json!({"artifactLocation": {"uri": uri(file)}});
     }
     value
 }

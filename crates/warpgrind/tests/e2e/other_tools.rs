@@ -155,6 +155,38 @@ fn a_finding_waits_for_the_end_of_pytests_progress_line() {
 }
 
 #[test]
+fn the_example_workflow_is_valid_and_its_checks_leave_their_reports() {
+    if !installed("check-jsonschema") || !installed("pytest") || !installed("ctest") {
+        return;
+    }
+    let path = fixture("../../../examples/github-workflow.yml");
+    let validated = finish(Command::new("check-jsonschema").arg("--builtin-schema=vendor.github-workflows").arg(&path));
+    assert_eq!(validated.code, 0, "{validated:?}");
+
+    // With no line tables, a finding has no source file.
+    let (folder, program) = (scratch(), build_plain("../../../examples/saxpy.cu", &[]).path);
+    let write = |name: &str, text: String| fs::write(folder.path().join(name), text).unwrap();
+    fs::create_dir(folder.path().join("build")).unwrap();
+    write("build/CTestTestfile.cmake", format!("add_test(saxpy {program:?})\n"));
+    write("test_it.py", format!("import subprocess\ndef test_saxpy():\n    subprocess.run([{program:?}])\n"));
+    let workflow = fs::read_to_string(path).unwrap();
+    let values = |key| workflow.lines().filter_map(move |line| line.trim().strip_prefix(key));
+    let options = format!("--backend cpu {}", values("WARPGRIND_OPTIONS:").next().unwrap());
+    assert_eq!(values("run: warpgrind").count(), 2);
+    for arguments in values("run: warpgrind") {
+        let mut shell = Command::new("sh");
+        shell.current_dir(&folder).env("WARPGRIND_OPTIONS", &options);
+        let done = finish(shell.args(["-c", &format!("\"$0\" {arguments}"), WARPGRIND]));
+        assert_eq!(done.code, 86, "{done:?}");
+        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+        assert_has(&read("warpgrind.xml"), &["saxpy\" name=\"out-of-bounds"]);
+        let sarif: serde_json::Value = serde_json::from_str(&read("warpgrind.sarif")).unwrap();
+        let blamed = &sarif["runs"][0]["results"][0]["locations"][0];
+        assert!(blamed["physicalLocation"]["artifactLocation"]["uri"].is_string(), "{blamed}");
+    }
+}
+
+#[test]
 fn each_mpi_rank_leaves_a_report_and_they_merge() {
     if !installed("mpirun") {
         return;
