@@ -53,10 +53,14 @@ impl Leaks {
 }
 
 impl Runtime {
+    fn looks_for_leaks(&self, state: &State) -> bool {
+        self.reporter.settings.has(Check::Leak) && !state.storages.have_been_made
+    }
+
     /// Call this before the new allocation is entered.
     pub(super) fn search_for_lost_memory(&self, state: &mut State, call: &Call) {
         let stack = call.stack();
-        if !self.reporter.settings.has(Check::Leak) || stack.0.iter().any(|&address| address >= SCRIPT_FRAMES) {
+        if !self.looks_for_leaks(state) || stack.0.iter().any(|&address| address >= SCRIPT_FRAMES) {
             return;
         }
         state.leaks.allocations += 1;
@@ -94,7 +98,7 @@ impl Runtime {
     /// Reports the allocations that remain in one context, or in all.
     pub(super) fn report_leaks(&self, state: &State, context: Option<ContextHandle>) {
         // After a failure, a program seldom gets to its cleanup.
-        if !self.reporter.settings.has(Check::Leak) || self.reporter.found_error() {
+        if !self.looks_for_leaks(state) || self.reporter.found_error() {
             return;
         }
         let owned = state.allocations.values().filter(|it| context.is_none_or(|context| it.goes_with(context)));

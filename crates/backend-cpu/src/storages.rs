@@ -17,6 +17,8 @@ use vgpu::Object;
 
 #[derive(Default)]
 pub(super) struct Storages {
+    /// There is a pool, which keeps its memory on purpose.
+    pub have_been_made: bool,
     by_address: FxHashMap<u64, Storage>,
     /// The freed storages that a graph goes on using, by block and address, with where they were freed.
     in_graphs: BTreeMap<(u64, u64), HostStack>,
@@ -56,6 +58,7 @@ impl Session<'_> {
         let stream = &self.state.streams[stream];
         let is_captured = stream.capture.is_some();
         let storage = Storage { block, context: self.context, stream: stream.name.clone(), is_captured };
+        self.state.storages.have_been_made = true;
         self.state.storages.by_address.insert(address, storage);
         if !is_captured {
             self.runtime.races.lock().handed_out(address, block);

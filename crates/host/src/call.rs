@@ -39,12 +39,18 @@ pub struct Call {
     /// The program was built so that stream 0 is the per-thread default stream.
     pub per_thread: bool,
     platform: &'static dyn Platform,
+    capture: Option<fn() -> HostStack>,
     stack: OnceCell<HostStack>,
 }
 
 impl Call {
     pub fn new(name: &'static str, api: Api, per_thread: bool, platform: &'static dyn Platform) -> Call {
-        Call { name, api, per_thread, platform, stack: OnceCell::new() }
+        Call { name, api, per_thread, platform, capture: None, stack: OnceCell::new() }
+    }
+
+    /// Its stack is what `capture` gives, and not the platform's.
+    pub fn captured_by(self, capture: fn() -> HostStack) -> Call {
+        Call { capture: Some(capture), ..self }
     }
 
     /// For work that is done later than it was asked for.
@@ -58,6 +64,6 @@ impl Call {
 
     /// Unwinds on first use only.
     pub fn stack(&self) -> HostStack {
-        self.stack.get_or_init(|| self.platform.stack()).clone()
+        self.stack.get_or_init(|| self.capture.map_or_else(|| self.platform.stack(), |capture| capture())).clone()
     }
 }

@@ -55,6 +55,11 @@ pub fn capture() -> HostStack {
     }
 }
 
+/// For a call that a framework makes for its script, whose native frames would tell nothing.
+pub fn of_script() -> HostStack {
+    python::script_lines(false).map_or_else(capture, |(lines, _)| HostStack::new(lines[..].into()))
+}
+
 /// From inside the handler of a signal that came at `interrupted`. The stack starts with `first`.
 pub fn capture_in_handler(interrupted: u64, first: u64) -> HostStack {
     let (lines, interpreter) = python::script_lines(true).unwrap_or((Default::default(), &NOWHERE));

@@ -11,7 +11,7 @@ use findings::Backend;
 use host::Call;
 use parking_lot::Mutex;
 use rules::calls::CallClass;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 
@@ -28,8 +28,7 @@ thread_local! {
     static AT_RELEASE: Noted = const { ManuallyDrop::new(RefCell::new(None)) };
     static AWAITS_BACKWARD: Cell<bool> = const { Cell::new(false) };
     static THREAD: u32 = platform::thread_id();
-    static IS_AUTOGRADS: bool = std::fs::read_to_string("/proc/thread-self/comm")
-        .is_ok_and(|name| name.starts_with(AUTOGRAD_THREAD));
+    static IS_AUTOGRADS: OnceCell<bool> = const { OnceCell::new() };
 }
 
 /// The threads that wait for a backward pass, and their lines.
@@ -77,9 +76,14 @@ fn current_lines(interpreter: &Interpreter, may_wait: impl Fn() -> bool) -> Line
     }
 }
 
+fn is_autograds() -> bool {
+    let ask = || std::fs::read_to_string("/proc/thread-self/comm").is_ok_and(|name| name.starts_with(AUTOGRAD_THREAD));
+    IS_AUTOGRADS.with(|known| *known.get_or_init(ask))
+}
+
 /// On one of autograd's threads, the lines that called `backward`, unless there is more than one such place.
 fn lines_of_backward() -> Lines {
-    if !IS_AUTOGRADS.with(|it| *it) {
+    if !is_autograds() {
         return Lines::new();
     }
     match BACKWARD_PASSES.lock().as_slice() {
@@ -114,7 +118,11 @@ extern "C-unwind" fn save_thread() -> ThreadState {
 }
 
 fn note_release(interpreter: &Interpreter) {
-    let is_autograds = IS_AUTOGRADS.with(|it| *it);
+    // One of autograd's threads lets go of the lock once before it has its name.
+    if IS_AUTOGRADS.with(|known| known.get().is_none()) && read_lines(interpreter, &[]).is_empty() {
+        return;
+    }
+    let is_autograds = is_autograds();
     let awaits_backward = !is_autograds && is_running_backward(interpreter);
     AWAITS_BACKWARD.set(awaits_backward);
     // On the virtual GPU, PyTorch's operations come back through Python, with the lock held.

@@ -3,15 +3,14 @@
 //! The allocator still does all of its bookkeeping, so its statistics, its pools and its errors are the real ones. It
 //! only ever sees the addresses of its own blocks.
 
+use super::call_of;
 use crate::abi::{Served, report_failure};
 use crate::arch::RETURNS_THROUGH_FIRST_ARGUMENT;
 use crate::attach::{self, ElfFile};
-use crate::process::{self, Process};
+use crate::process::{self};
 use crate::python;
-use backend_cpu::{LentBytes, Session, StreamHandle};
+use backend_cpu::{LentBytes, StreamHandle};
 use findings::{Check, UncheckedReason, UncheckedSubject};
-use host::Call;
-use rules::Api;
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -132,17 +131,13 @@ fn original(index: usize) -> Method {
     unsafe { std::mem::transmute::<u64, Method>(ORIGINALS[index].load(Relaxed)) }
 }
 
-fn with_session<T>(name: &'static str, action: impl FnOnce(&mut Session) -> Option<T>) -> Option<T> {
-    let call = Call::new(name, Api::Library, false, &Process);
-    crate::reentry::inside(|| action(&mut call.lock().ok()?))
-}
-
 fn block_of(address: u64) -> u64 {
-    with_session("PyTorch's allocator", |session| session.block_of(address)).unwrap_or(address)
+    let call = call_of("record_stream");
+    crate::reentry::inside(|| call.lock().ok()?.block_of(address)).unwrap_or(address)
 }
 
 extern "C-unwind" fn allocate<const INDEX: usize>(result: u64, this: u64, size: u64, _: u64, _: u64, _: u64) -> Pair {
-    let call = Call::new("torch.empty", Api::Library, false, &Process);
+    let call = call_of("torch.empty");
     // The lines come first, since waiting for the interpreter's lock under the allocator's could deadlock.
     python::with_lines_noted(&call, || {
         let lent = LENT.take();
@@ -174,7 +169,7 @@ fn take_back(address: u64) -> u64 {
     if address == 0 {
         return 0;
     }
-    let call = Call::new("del", Api::Library, false, &Process);
+    let call = call_of("del");
     let free = || crate::reentry::inside(|| call.lock().ok()?.free_storage(address));
     let block = python::with_lines_noted(&call, free).unwrap_or(address);
     python::release_dropped_references();

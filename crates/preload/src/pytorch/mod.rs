@@ -4,3 +4,10 @@ mod allocator;
 mod operations;
 
 pub use allocator::attach;
+
+use crate::process::Process;
+use host::Call;
+
+fn call_of(name: &'static str) -> Call {
+    Call::new(name, rules::Api::Library, false, &Process).captured_by(crate::stack::of_script)
+}

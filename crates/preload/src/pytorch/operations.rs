@@ -5,13 +5,13 @@
 
 use super::allocator::LENT;
 use crate::abi::{In, Out, Served, Text, report_failure};
-use crate::process::{Process, runtime};
+use crate::process::runtime;
 use crate::python::{self, Reference, name_of, unpack};
 use backend_cpu::{LentBytes, Session, StreamHandle, Subject, Work};
 use findings::{HostProblem, HostStack};
 use host::Call;
 use host::order::Access;
-use rules::{Api, Code, Result};
+use rules::{Code, Result};
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -41,7 +41,7 @@ impl Operation {
     fn read(words: In<u64>, bytes: usize) -> Operation {
         let words = words.slice(bytes / size_of::<u64>()).unwrap_or_default();
         let (&[name, device, stream], operands) = words.split_first_chunk().expect("an operation has a head");
-        let mut call = Call::new(name_of(name), Api::Library, false, &Process);
+        let mut call = super::call_of(name_of(name));
         if let Some(stack) = TURN.with_borrow(|turn| Some(turn.as_ref()?.stack.clone())) {
             call = call.made_at(stack);
         }

@@ -35,6 +35,7 @@ mod other_tools;
 mod page;
 mod profile;
 mod promises;
+mod pytorch;
 mod python_terms;
 mod refusals;
 mod released;

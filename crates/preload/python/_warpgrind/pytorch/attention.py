@@ -81,7 +81,7 @@ class Attention:
         of_scores = of_weights.sub_((gradient * output).sum(-1, keepdim=True)).mul_(weights)
         of_query = of_scores @ self.key.repeat_interleave(self.groups, 1) * self.scale
         of_key = of_scores.mT @ self.query * self.scale
-        gradients = [of_query, *(it.unflatten(1, (-1, self.groups)).sum(2) for it in (of_key, of_value))]
+        gradients = [of_query, *(torch.unflatten(it, 1, (-1, self.groups)).sum(2) for it in (of_key, of_value))]
         return [*gradients, of_scores.sum_to_size(self.bias.shape)] if of_bias and self.bias is not None else gradients
 
 
@@ -135,7 +135,7 @@ def _forward(attention: Attention, _: dict[str, Any], results: list[Any], seed: 
 
 
 def _backward(attention: Attention, given: dict[str, Any], results: list[Any], _: int) -> None:
-    gradient = given.get("grad_out", given.get("grad_out_"))
+    gradient = given["grad_out" if "grad_out" in given else "grad_out_"]
     log_sum = given["logsumexp"].flatten(2)[..., : gradient.shape[-2]]
     seed = int(given["philox_seed"].view(torch.int64).flatten()[0]) if attention.dropout else 0
     of_bias = len(results) == 4 and results[3] is not None

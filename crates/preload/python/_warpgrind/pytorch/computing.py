@@ -43,6 +43,9 @@ class Operation(Signature):
         self.outs = [it.name for it in self.parameters if it.is_out]
         keeps_shapes = self.name.startswith("_foreach") or self.name.endswith("_") and not self.outs
         self.may_resize = not keeps_shapes and any(it.role & WRITES for it in self.parameters)
+        # The dispatcher hands a wrapped number to Python as a number, and takes one back only for a few operations.
+        takes_numbers = torch._C._should_allow_numbers_as_tensors(self.name)
+        self.wrapped = [] if takes_numbers else [it.name for it in self.parameters[:3] if not it.is_list]
         # For each result, the parameter that it is, or `None` if it is new.
         aliases = {frozenset(it.alias_info.before_set): it.name for it in schema.arguments if it.alias_info}
         self.returned = [it.alias_info and aliases[frozenset(it.alias_info.before_set)] for it in schema.returns]
@@ -60,6 +63,11 @@ class Computation(Call):
         self.pending = [(it.is_conj(), it.is_neg()) for it in self.tensors] if operation.is_lazy else ()
         self.generator = self.get("generator") if operation.is_random else None
         self.seed: int | None = None
+        for name in operation.wrapped:
+            if type(number := self.get(name)) in (bool, int, float, complex):
+                self.set(
+                    name, torch.tensor(number, dtype=torch.result_type(self.tensors[0], number), device=memory.CPU)
+                )
 
     def begin(self) -> bool:
         """False if the call must wait for its turn."""
@@ -148,18 +156,11 @@ class Computation(Call):
 
     def map_result(self, result: Any, convert: Callable[[torch.Tensor], Any], given: dict[str, Any]) -> Any:
         """Converts the new tensors of a result, and puts the caller's own in place of the others."""
-
-        def mapped(value: Any, parameter: str | None) -> Any:
-            if parameter:
-                return given.get(parameter)
-            if isinstance(value, torch.Tensor):
-                return convert(value)
-            return [mapped(it, None) for it in value] if isinstance(value, (list, tuple)) else value
-
         returned = self.signature.returned
         if len(returned) == 1:
-            return mapped(result, returned[0])
-        return tuple(map(mapped, result, returned)) if returned else None
+            return given.get(returned[0]) if returned[0] else _converted(result, convert)
+        mapped = (given.get(name) if name else _converted(it, convert) for it, name in zip(result or (), returned))
+        return tuple(mapped) if returned else None
 
     def given(self) -> dict[str, torch.Tensor]:
         return {it.name: tensor for it, tensor in zip(self.operands, self.tensors) if it.role & WRITES}
@@ -171,7 +172,8 @@ class Computation(Call):
             stand_in = it.holder[it.key]
             if it.role & WRITES:
                 if stand_in.shape != it.shape:
-                    tensor.resize_(stand_in.shape).as_strided_(stand_in.shape, stand_in.stride())
+                    layout = torch.empty_like(stand_in, device="meta")
+                    tensor.resize_(layout.shape).as_strided_(layout.shape, layout.stride())
                     it.address, it.shape, it.strides = tensor.data_ptr(), tensor.shape, tensor.stride()
                 if stand_in.data_ptr() != address or stand_in.stride() != it.strides:
                     apart.append(it)
@@ -195,3 +197,9 @@ class Computation(Call):
         result = self.map_result(result, adopt, self.given())
         self.finish(results)
         return result
+
+
+def _converted(value: Any, convert: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(value, torch.Tensor):
+        return convert(value)
+    return [_converted(it, convert) for it in value] if isinstance(value, (list, tuple)) else value

@@ -28,9 +28,17 @@ def _predict(call: Computation) -> Any:
     try:
         return call.signature.overload(*call.arguments, **call.options)
     except NotImplementedError:
-        if call.signature.outs or not all(call.signature.returned):
-            raise errors.refusal(call, "its shapes cannot be told before it runs, as a graph needs") from None
-        return [None] * len(call.signature.returned)
+        return _rehearse(call)
+
+
+def _rehearse(call: Computation) -> Any:
+    """The result for zeros, which serves where there is no meta kernel."""
+    for it in call.operands:
+        it.holder[it.key] = torch.zeros(it.shape, dtype=it.dtype, device=memory.CPU)
+    try:
+        return call.signature.function(*call.arguments, **call.options)
+    except (RuntimeError, IndexError):
+        raise errors.refusal(call, "its shapes cannot be told before it runs, as a graph needs") from None
 
 
 def defer(call: Computation) -> Any:

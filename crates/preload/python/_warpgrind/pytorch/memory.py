@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from typing import Any
 
 import torch
 
@@ -14,16 +15,15 @@ _lend = native.function("lend", None, ctypes.c_uint64, ctypes.py_object)
 _host_address = native.function("host_address", ctypes.c_uint64, ctypes.c_uint64)
 _end_loan = native.function("end_loan", ctypes.c_uint64, ctypes.c_uint64)
 # Unlike `torch.empty_strided`, this never fills the memory, even with deterministic algorithms.
-_allocate = torch._C._dynamo.guards._empty_strided_cuda
+_allocate = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 CPU = torch.device("cpu")
 _LOWEST_ADDRESS, _ADDRESSES = 4096, 1 << 57
 
 
-def _storage(address: int, size: int) -> torch.UntypedStorage:
+def _storage(address: int, size: int) -> Any:
     """It does not own its bytes, and cannot grow."""
-    storage: torch.UntypedStorage = torch._C._construct_storage_from_data_pointer(address, CPU, size)
-    return storage
+    return torch._C._construct_storage_from_data_pointer(address, CPU, size)
 
 
 @functools.cache

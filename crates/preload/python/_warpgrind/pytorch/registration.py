@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,8 +21,10 @@ _KEPT = {
     *("view", "view_as_real", "view_as_complex", "unfold", "_reshape_alias", "_nested_view_from_buffer"),
     *("_local_scalar_dense", "_fused_sdp_choice"),
 }
+# These ask whether a closed library's kernel is to be used in place of PyTorch's own.
+_DECLINED = {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
 # These have one kernel for all devices, which goes on to CUDA's without the dispatcher.
-_SHARED = ("copy_", "convolution", "_convolution")
+_SHARED = ("copy_", "convolution", "_convolution", "mode.values")
 # These choose cuDNN by themselves, in a form that nothing else can stand in for.
 _RECURRENT = [
     f"{name}.{overload}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for overload in ("input", "data")
@@ -41,6 +44,13 @@ _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _libraries: list[torch.library.Library] = []
 
 
+class _WithoutGarbage(ModuleType):
+    """`torch` for `make_graphed_callables`, which warms up on gradients that it never writes, and drops the results."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, "zeros_like" if name == "empty_like" else name)
+
+
 def replace_kernels() -> None:
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(library)
@@ -51,12 +61,15 @@ def replace_kernels() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for name in [*names, *_SHARED]:
-            if name.partition(".")[0] not in _KEPT:
+            if name.partition(".")[0] in _DECLINED:
+                register(name, "CUDA", not_compiled(lambda *_: False), False)
+            elif name.partition(".")[0] not in _KEPT:
                 register(name, "CUDA", isolated(functools.partial(_run, name)), False)
         for name in _RECURRENT:
             for key in ("AutogradCUDA", "CUDA"):
                 register(name, key, _without_cudnn(name), False)
     torch.nn.RNNBase.flatten_parameters = lambda _: None  # type: ignore[assignment]
+    torch.cuda.graphs.torch = _WithoutGarbage("torch")  # type: ignore[attr-defined]
     # The fast path makes nested tensors.
     torch.backends.mha.set_fastpath_enabled(False)
 

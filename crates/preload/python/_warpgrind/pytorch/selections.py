@@ -23,7 +23,8 @@ def _slices(call: Call, whole: Operand) -> Picks:
 
 
 def _elements(call: Call, whole: Operand) -> Picks:
-    dimension, index = call.get("dim") % len(whole.shape), torch.atleast_1d(call.get("index"))
+    dimension, index = call.get("dim") % len(whole.shape), call.get("index")
+    index = index.reshape(index.shape or 1)
     offsets = _offsets(index, whole, dimension)
     for other, count in enumerate(index.shape):
         if other != dimension:
@@ -63,7 +64,8 @@ def select(call: Call) -> tuple[list[int], torch.Tensor | None]:
     whole = call.operands[0]
     if whole.name != "self" or not whole.shape or 0 in whole.shape:
         return call.words(), None
-    offsets, spanned = SELECTING[call.signature.name](call, whole)
+    is_empty = isinstance(call.get("index"), torch.Tensor) and not call.get("index").numel()
+    offsets, spanned = (torch.empty(0), []) if is_empty else SELECTING[call.signature.name](call, whole)
     offsets = offsets.flatten().contiguous()
     part = copy.copy(whole)
     part.shape = tuple(whole.shape[it] for it in spanned) if len(offsets) else (0,)

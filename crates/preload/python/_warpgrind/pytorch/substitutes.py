@@ -24,7 +24,7 @@ def _softmax(overload: Any) -> Callable[..., Any]:
 
 def _softmax_backward(overload: Any) -> Callable[..., Any]:
     def backward(gradient: Tensor, output: Tensor, dimension: int, dtype: torch.dtype) -> Any:
-        return overload(gradient, output, dimension, gradient.dtype).to(dtype)
+        return overload(widen(gradient), widen(output), dimension, widen(gradient).dtype).to(dtype)
 
     return backward
 
@@ -122,9 +122,6 @@ SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "cudnn_grid_sampler": _grid_sampler,
     "cudnn_grid_sampler_backward": _grid_sampler_backward,
     "histc.default": _histogram,
-    # The answer chooses PyTorch's own loss, which the CPU has.
-    "_use_cudnn_ctc_loss": lambda *_: False,
-    "_use_miopen_ctc_loss": lambda *_: False,
     **attention.SUBSTITUTES,
     **recurrent.SUBSTITUTES,
 }
