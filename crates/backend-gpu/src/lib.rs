@@ -54,7 +54,7 @@ pub use kernels::{Image, Kernels};
 pub use launch::{LaunchCall, Launcher};
 pub use log::LogReader;
 pub use memory::ObjectTable;
-pub use streams::{Awaited, Streams};
+pub use streams::{Awaited, Streams, begin_operation, forget_results, is_in_operation, result_allocated};
 
 use findings::HostStack;
 use host::{Call, Reporter};

@@ -265,6 +265,9 @@ pub struct StreamAccess {
     pub stack: HostStack,
 }
 
+/// The name of a [`StreamActor::Call`] that is one of PyTorch's operations, where only its stack tells which.
+pub const UNNAMED_OPERATION: &str = "aten";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StreamActor {
     /// `name` is mangled.

@@ -50,6 +50,12 @@ static REMEMBERED: LazyLock<Mutex<ByDepth>> = LazyLock::new(Mutex::default);
 /// Without warpgrind's own frames. A script's lines take the place of its interpreter's frames.
 pub fn capture() -> HostStack {
     match python::script_lines(false) {
+        // The frames that name an operation lie beyond its observer, which is written in Python.
+        Some((lines, interpreter)) if backend_gpu::is_in_operation() => {
+            let native = native_stack(&NOWHERE);
+            let native = native.0.iter().filter(|address| !interpreter.contains(address));
+            python::with_noted_arrays(HostStack::new(native.chain(&lines).copied().collect()))
+        }
         Some((lines, interpreter)) => python::with_noted_arrays(followed_by(&native_stack(interpreter), &lines)),
         None => native_stack(&NOWHERE),
     }

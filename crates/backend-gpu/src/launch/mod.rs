@@ -38,6 +38,10 @@ pub trait LaunchCall {
     /// Copies the arguments to their places in one buffer. `None` if the program has passed none.
     fn arguments(&self, layout: &[Range<usize>]) -> Option<Vec<u8>>;
     fn launch_original(&self) -> Status;
+    /// Whether the process has PyTorch, whose operations can be observed.
+    fn has_built_in_operations(&self) -> bool;
+    /// One of them is on another stream than the default one, and is not observed.
+    fn ask_for_observation(&self);
     fn launch(&self, function: Handle, arguments: &[&[u8]]) -> Status;
 }
 
@@ -95,7 +99,8 @@ impl Launcher {
         }
         ::log::debug!("launch {number}: {} runs unchecked: {reason:?}", kernel.name);
         let record = record(None, Vec::new());
-        let launch_original = || self.launch_unchecked(&context, &record, launcher);
+        let library = if reason == Some(UncheckedReason::NoPtx) { self.library_of(&record) } else { None };
+        let launch_original = || self.launch_unchecked(&context, &record, library, launcher);
         self.distrust_heap(&context);
         // The driver loads the original at its first launch, and waits for the device to do so.
         let is_busy = reason == Some(UncheckedReason::DeviceBusy);
@@ -107,7 +112,7 @@ impl Launcher {
             Some(_) if matches!(&status, Err(Error::Refused(code, _)) if !code.is_sticky()) => {
                 self.reporter.count(Counter::LaunchesChecked);
             }
-            Some(UncheckedReason::NoPtx) => self.list_without_ptx(&record),
+            Some(_) if library.is_some() => _ = self.reporter.count(Counter::LaunchesWatched),
             Some(reason) => {
                 self.reporter.unchecked(UncheckedSubject::Kernel(kernel.name.clone()), reason, &DEVICE_CHECKS)
             }

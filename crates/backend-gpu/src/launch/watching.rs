@@ -4,51 +4,63 @@ use super::{LaunchCall, Launcher};
 use crate::contexts::{Context, Marked};
 use crate::history::Record;
 use crate::log::DEVICE_CHECKS;
+use crate::streams::is_in_operation;
 use crate::{Destination, Handle, Status};
-use findings::{Counter, HostStack, UncheckedReason, UncheckedSubject};
+use findings::{HostStack, UncheckedReason, UncheckedSubject};
 use std::path::Path;
 use std::sync::Arc;
 
-/// How the names of the files of PyTorch and of NVIDIA's libraries begin, wherever they are.
-const LIBRARIES: [&str; 11] = [
-    "libcublas",
-    "libcudnn",
-    "libcudss",
-    "libcufft",
-    "libcurand",
-    "libcusolver",
-    "libcusparse",
-    "libcutensor",
-    "libnccl",
-    "libnpp",
-    "libtorch",
-];
+const PYTORCH: &str = "libtorch";
+/// How the names begin of the libraries that PyTorch computes with. Their kernels wait for no other stream.
+const COMPUTING: [&str; 7] = [PYTORCH, "libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse"];
+const OTHER_LIBRARIES: [&str; 4] = ["libcudss", "libcutensor", "libnccl", "libnpp"];
 const INSTALLED: [&str; 3] = ["/site-packages/", "/dist-packages/", "/usr/lib/"];
+
+fn name_of(object: &Path) -> &str {
+    object.file_name().and_then(|name| name.to_str()?.split('.').next()).unwrap_or_default()
+}
 
 /// The name of the object, if it is one that its user has installed and did not build.
 fn library_name(object: &Path) -> Option<String> {
-    let (path, name) = (object.to_string_lossy(), object.file_name()?.to_string_lossy());
-    let is_library =
-        INSTALLED.iter().any(|folder| path.contains(folder)) || LIBRARIES.iter().any(|start| name.starts_with(start));
-    if is_library { name.split('.').next().map(str::to_owned) } else { None }
+    let (path, name) = (object.to_string_lossy(), name_of(object));
+    let is_library = INSTALLED.iter().any(|folder| path.contains(folder))
+        || COMPUTING.iter().chain(&OTHER_LIBRARIES).any(|start| name.starts_with(start));
+    if is_library { Some(name.to_owned()) } else { None }
 }
 
 impl Launcher {
-    pub(super) fn launch_unchecked(&self, context: &Context, record: &Arc<Record>, call: &dyn LaunchCall) -> Status {
-        let stream = if let Destination::Stream(stream) = record.request.destination { Some(stream) } else { None };
-        self.streams.enqueue_opaque(stream, || {
+    pub(super) fn launch_unchecked(
+        &self,
+        context: &Context,
+        record: &Arc<Record>,
+        library: Option<&str>,
+        call: &dyn LaunchCall,
+    ) -> Status {
+        let stream = match record.request.destination {
+            Destination::Stream(stream) if !record.is_captured => stream,
             // A mark would become a node of the graph.
-            if let Some(stream) = stream.filter(|_| !record.is_captured)
-                && let Some(status) =
-                    self.marked(context, stream, Marked::Kernel(record.clone()), || call.launch_original())
-            {
-                return status;
-            }
-            if !record.is_captured {
-                self.history.lock().add_unconfirmed(record);
-            }
-            call.launch_original()
-        })
+            Destination::Stream(stream) => return self.streams.enqueue_opaque(Some(stream), || call.launch_original()),
+            Destination::GraphNode => return self.streams.enqueue_opaque(None, || call.launch_original()),
+        };
+        let run = || {
+            self.marked(context, stream, Marked::Kernel(record.clone()), || call.launch_original()).unwrap_or_else(
+                || {
+                    self.history.lock().add_unconfirmed(record);
+                    call.launch_original()
+                },
+            )
+        };
+        let is_from = |names: &[&str]| library.is_some_and(|library| names.iter().any(|it| library.starts_with(it)));
+        let is_observed = is_in_operation();
+        if !is_observed && !(call.has_built_in_operations() && is_from(&COMPUTING)) {
+            return self.streams.enqueue_opaque(Some(stream), run);
+        }
+        // The other libraries have streams of their own.
+        if !is_observed && stream.0 != rules::streams::LEGACY && is_from(&[PYTORCH]) {
+            self.streams.list_unobserved_work();
+            call.ask_for_observation();
+        }
+        self.streams.enqueue_built_in(stream, &record.stack, run)
     }
 
     pub(super) fn launch_graph_marked(&self, stack: HostStack, stream: Handle, run: &dyn Fn() -> Status) -> Status {
@@ -66,24 +78,17 @@ impl Launcher {
         self.contexts.mark(context, stream, work, run)
     }
 
-    /// A library's kernels are listed together, and watching them is all that can be done. The program's own are
-    /// listed one by one, since it can be built with PTX.
-    pub(super) fn list_without_ptx(&self, record: &Record) {
-        let list = || {
+    /// For a kernel without PTX: the installed library that has launched it. Such a library's kernels are listed
+    /// together, since watching them is all that can be done. The program's own can be built with PTX.
+    pub(super) fn library_of<'a>(&self, record: &'a Record) -> Option<&'a str> {
+        let find = || {
             let objects = self.reporter.platform.objects();
-            let mut callers =
-                record.stack.0.iter().flat_map(|call| objects.iter().find(|it| it.addresses.contains(call)));
-            let is_runtime =
-                |object: &Path| object.file_name().is_some_and(|it| it.to_string_lossy().starts_with("libcudart"));
-            let library =
-                callers.find(|object| !is_runtime(&object.path)).and_then(|object| library_name(&object.path));
-            let subject =
-                library.clone().map_or(UncheckedSubject::Kernel(record.kernel.name.clone()), UncheckedSubject::Library);
-            self.reporter.unchecked(subject, UncheckedReason::NoPtx, &DEVICE_CHECKS);
-            library
+            let callers = record.stack.0.iter().flat_map(|call| objects.iter().find(|it| it.addresses.contains(call)));
+            let caller = callers.map(|it| &it.path).find(|path| !name_of(path).starts_with("libcudart"))?;
+            let library = library_name(caller)?;
+            self.reporter.unchecked(UncheckedSubject::Library(library.clone()), UncheckedReason::NoPtx, &DEVICE_CHECKS);
+            Some(library)
         };
-        if record.kernel.library.get_or_init(list).is_some() {
-            self.reporter.count(Counter::LaunchesWatched);
-        }
+        record.kernel.library.get_or_init(find).as_deref()
     }
 }

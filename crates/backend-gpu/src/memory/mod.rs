@@ -98,9 +98,9 @@ impl ObjectTable {
     }
 
     /// A framework's pool has given `bytes` to a tensor or an array.
-    pub fn pool_allocated(&self, bytes: Range<u64>) {
+    pub fn pool_allocated(&self, bytes: Range<u64>, stack: HostStack) {
         let (address, size, kind) = (bytes.start, bytes.end - bytes.start, ObjectKind::Device);
-        let description = MemoryObject::new(kind, address, size);
+        let description = MemoryObject { allocated: Some(stack), ..MemoryObject::new(kind, address, size) };
         self.all.write().pooled.insert(Arc::new(Object::new(description)));
     }
 

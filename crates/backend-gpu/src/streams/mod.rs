@@ -4,12 +4,15 @@
 //! protected managed memory from the device too, so that is closed only while the device is idle.
 
 mod host_accesses;
+mod operations;
 mod timeline;
 mod transfers;
 
+pub use operations::{begin_operation, forget_results, is_in_operation, result_allocated};
+
 use crate::contexts::{Stream, Unseen};
 use crate::{Contexts, Driver, Handle, ObjectTable, Status};
-use findings::{Check, HostStack, Limit, UncheckedSubject};
+use findings::{Check, HostStack};
 use host::order::{Access, Actor, HostMemory, Operation, Stamp, StreamRaces};
 use host::{Call, Reporter};
 use host_accesses::in_driver;
@@ -42,7 +45,9 @@ impl Streams {
         objects: &'static ObjectTable,
         contexts: &'static Contexts,
     ) -> Streams {
-        let timeline = Mutex::new(Timeline::new(StreamRaces::new(reporter, HostMemory::Real)));
+        let mut races = StreamRaces::new(reporter, HostMemory::Real);
+        races.name_parts_by(|address| Some(objects.all.try_read()?.pooled.around(address)?.describe()));
+        let timeline = Mutex::new(Timeline::new(races));
         Streams { driver, reporter, objects, contexts, timeline }
     }
 
@@ -147,22 +152,32 @@ impl Streams {
 
     /// Runs a call whose work is not followed: it may touch anything, wait for anything and tell the host.
     pub fn enqueue_opaque(&self, stream: Option<Handle>, run: impl FnOnce() -> Status) -> Status {
+        let stream = stream.map(|handle| self.contexts.stream(handle));
+        self.lose_track(&mut self.timeline.lock());
+        self.enqueue_unseen(stream, run, |timeline| {
+            if let Some(stream) = stream {
+                timeline.issue(stream);
+            }
+        })
+    }
+
+    /// Like [`Streams::enqueue`], for work that gives no sign of what it does or of how far it has got.
+    fn enqueue_unseen(
+        &self,
+        stream: Option<Stream>,
+        run: impl FnOnce() -> Status,
+        note: impl FnOnce(&mut Timeline),
+    ) -> Status {
         if let Some(context) = self.contexts.current() {
             context.may_wait_for_host.store(true, Relaxed);
         }
-        let stream = stream.map(|handle| self.contexts.stream(handle));
-        self.lose_track(&mut self.timeline.lock());
         let run = || {
             let _launching = self.contexts.launching.read_recursive();
             run()?;
             self.contexts.in_flight.add(stream, Unseen { writes: true, progress: true, end: false });
             Ok(())
         };
-        self.enqueue(run, |timeline| {
-            if let Some(stream) = stream {
-                timeline.issue(stream);
-            }
-        })
+        self.enqueue(run, note)
     }
 
     /// Work that is not followed may order anything, so all work so far counts as done.
@@ -176,7 +191,7 @@ impl Streams {
     /// With one stream and no memory that the host can reach, there was no race to miss.
     fn list_unfollowed_work(&self, timeline: &Timeline) {
         if timeline.has_concurrency || self.objects.has_guarded() {
-            self.reporter.limit_hit(UncheckedSubject::StreamRaces, Limit::UnfollowedWork, &[Check::Race]);
+            self.list_unobserved_work();
         }
     }
 

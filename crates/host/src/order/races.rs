@@ -123,6 +123,9 @@ fn report_gap(reporter: &Reporter, reason: UncheckedReason) {
     reporter.unchecked(UncheckedSubject::StreamRaces, reason, &[Check::Race]);
 }
 
+/// The tensor or the array that a pool has put at an address.
+type PartAt = dyn Fn(u64) -> Option<MemoryObject> + Send + Sync;
+
 #[derive(Default)]
 pub struct StreamRaces {
     /// What the host has waited for.
@@ -137,11 +140,25 @@ pub struct StreamRaces {
     /// Absent if the host's own accesses are not watched.
     pub(super) guards: Option<Guards>,
     pub(super) reuse: Reuse,
+    part_at: Option<Box<PartAt>>,
 }
 
 impl StreamRaces {
     pub fn new(reporter: &'static Reporter, memory: HostMemory) -> StreamRaces {
         StreamRaces { guards: Some(Guards::new(reporter, memory)), ..StreamRaces::default() }
+    }
+
+    /// For objects that a pool cuts up, whose races are reported on the part that the program knows.
+    pub fn name_parts_by(&mut self, part_at: impl Fn(u64) -> Option<MemoryObject> + Send + Sync + 'static) {
+        self.part_at = Some(Box::new(part_at));
+    }
+
+    fn on_its_part(&self, race: StreamRace) -> StreamRace {
+        let address = race.object.address + race.offset;
+        match self.part_at.as_ref().and_then(|part_at| part_at(address)) {
+            Some(object) => StreamRace { offset: address - object.address, object, ..race },
+            None => race,
+        }
     }
 
     pub fn host_clock(&self) -> &Clock {
@@ -281,7 +298,7 @@ impl StreamRaces {
             }
         }
         for race in races {
-            report_race(reporter, race);
+            report_race(reporter, self.on_its_part(race));
         }
     }
 

@@ -55,6 +55,14 @@ impl<F: Fn(Handle, In<In<u8>>) -> Status> LaunchCall for Site<'_, F> {
         self.hook.forward(self.original)
     }
 
+    fn has_built_in_operations(&self) -> bool {
+        super::operations::are_followed()
+    }
+
+    fn ask_for_observation(&self) {
+        super::operations::second_stream_seen();
+    }
+
     fn launch(&self, function: Handle, arguments: &[&[u8]]) -> Status {
         let pointers: Vec<_> = arguments.iter().map(|bytes| In::lend(bytes)).collect();
         (self.reissue)(function, In::lend(&pointers))

@@ -7,6 +7,7 @@ mod launches;
 mod memory;
 pub mod messages;
 mod modules;
+pub mod operations;
 mod runtime_api;
 pub mod simulation;
 mod streams;
@@ -78,7 +79,7 @@ pub fn accepts_library_output(name: &'static str, address: u64, bytes: u64) -> b
 #[unsafe(export_name = "warpgrind_pool_allocated")]
 pub extern "C" fn pool_allocated(address: u64, size: u64) {
     backend().objects.pools_are_followed();
-    backend().objects.pool_allocated(address..address + size);
+    backend().objects.pool_allocated(address..address + size, crate::stack::of_script());
 }
 
 #[unsafe(export_name = "warpgrind_pool_reclaimed")]

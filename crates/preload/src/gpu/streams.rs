@@ -11,6 +11,10 @@ pub fn handler(name: &str) -> Option<Handler> {
         "cuStreamCreate" | "cuStreamCreateWithPriority" => |hook, arguments| {
             checked(hook, |call| {
                 hook.forward(arguments)?;
+                // A library makes its own streams without the interpreter's lock.
+                if crate::python::holds_lock() {
+                    super::operations::second_stream_seen();
+                }
                 backend().streams.created(call, Handle(arguments.result(0)), arguments.0[1] as u32 & NON_BLOCKING != 0);
                 Ok(())
             })

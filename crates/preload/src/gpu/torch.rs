@@ -76,7 +76,8 @@ extern "C-unwind" fn allocate(result: *mut u64, this: usize, bytes: u64) -> *mut
     // SAFETY: the real function has filled the result.
     let address = unsafe { *result };
     if address != 0 && REPORTS.get() != before {
-        backend().objects.pool_allocated(address..address + bytes);
+        super::pool_allocated(address, bytes);
+        backend_gpu::result_allocated(address..address + bytes);
     }
     result
 }

@@ -145,7 +145,7 @@ impl Interpreter {
     }
 
     /// Runs `action` with the lock held, if the thread is one of the interpreter's, and leaves the program as it was.
-    fn inspect(&self, action: impl FnOnce(ThreadState)) {
+    pub fn inspect(&self, action: impl FnOnce(ThreadState)) {
         let Some(thread) = self.thread() else { return };
         // SAFETY: the functions run with the lock held, and leave it as it was.
         unsafe {

@@ -112,6 +112,7 @@ fn interpreter() -> &'static Interpreter {
 }
 
 extern "C-unwind" fn save_thread() -> ThreadState {
+    crate::gpu::operations::call_begins();
     note_release(interpreter());
     // SAFETY: this is the call that PyTorch has made.
     unsafe { (interpreter().save_thread)() }

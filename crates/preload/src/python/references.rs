@@ -30,6 +30,11 @@ impl Reference {
             if result.is_null() { (api.print_error)(self.0 as _) } else { (api.release)(result) }
         });
     }
+
+    /// The same where the interpreter expects no code to run, as while an exception is on its way.
+    pub fn call_unnoticed(&self) {
+        interpreter().inspect(|_| self.call());
+    }
 }
 
 impl Drop for Reference {

@@ -13,6 +13,7 @@ const AFTER_UPLOAD: &str =
     "copy with `cudaMemcpyAsync` on the stream that uses the data, or call `cudaDeviceSynchronize` after the copy";
 
 pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
+    let race = &with_operations_named(at, race.clone());
     let memory = at.scene.memory_in(&race.object, race.accesses.iter().map(|access| &access.stack));
     let name = &memory.phrase;
     let [later, earlier] = &race.accesses;
@@ -50,6 +51,17 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
     draft.finding.kernel = race.accesses.iter().find_map(kernel_of).map(names::demangle);
     draft.finding.facts.access = Some(later.kind);
     draft
+}
+
+fn with_operations_named(at: &CallScene, mut race: StreamRace) -> StreamRace {
+    for access in &mut race.accesses {
+        if matches!(&access.actor, StreamActor::Call(name) if name == findings::UNNAMED_OPERATION)
+            && let Some(name) = at.scene.addresses.operation(&access.stack, at.scene.symboliser)
+        {
+            access.actor = StreamActor::Call(name);
+        }
+    }
+    race
 }
 
 fn kernel_of(access: &StreamAccess) -> Option<&str> {

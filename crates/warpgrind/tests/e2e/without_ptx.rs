@@ -44,7 +44,7 @@ fn an_assertion_is_quoted_and_still_reaches_standard_error() {
     let parts = [
         "thread: [2,0,0] Assertion `index < 4` failed.",
         "assertion `index < 4` fails in `closed_pick`",
-        "without_ptx.cu:14, and fails in thread (0, 0, 0) of block (0, 0, 0) and at least 2 other threads",
+        "without_ptx.cu:16, and fails in thread (0, 0, 0) of block (0, 0, 0) and at least 2 other threads",
     ];
     assert_has(&run("assertion").stderr, &parts);
 }
@@ -119,4 +119,25 @@ fn an_installed_librarys_kernels_are_watched_and_the_programs_own_must_be_rebuil
 fn a_refused_call_has_the_drivers_own_words() {
     let run = run("refused_call");
     assert_has(&run.stderr, &["`cudaFuncSetAttribute` fails", "the driver says: the attribute cannot have this value"]);
+}
+
+#[test]
+fn built_in_operations_race_by_their_elements() {
+    let run = |scenario| program().check_on_gpu(&["--allow-unchecked"], &[scenario]);
+    for (scenario, later) in [("operations", "`aten::mul` reads"), ("operations_and_copy", "`cudaMemcpyAsync` reads")] {
+        let run = run(scenario);
+        assert_eq!(run.kinds(), ["stream-race"], "{}", run.stderr);
+        assert_has(&run.stderr, &[later, "while `aten::fill_` may still write it"]);
+    }
+    for scenario in ["operations_ordered", "operations_interleaved"] {
+        let run = run(scenario);
+        assert_eq!((run.kinds(), run.report.unchecked.len()), (vec![], 1), "{scenario}\n{}", run.stderr);
+    }
+}
+
+#[test]
+fn the_observer_names_the_tensors_of_each_operation() {
+    if python_package("torch").is_some() {
+        check(&fixture("python"), &["python3", "observed_operands.py"]).assert_clean();
+    }
 }

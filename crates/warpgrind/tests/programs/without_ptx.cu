@@ -1,7 +1,9 @@
 // Kernels that have no PTX. The simulated GPU hides that of the ones named `closed_*`, and tests/gpu/check builds this
 // without any. `check` there says what the marks mean.
 #include <cassert>
+#include <cstdint>
 #include <cstdio>
+#include <dlfcn.h>
 #include <string>
 #include <sys/wait.h>
 #include <thread>
@@ -14,10 +16,22 @@ __global__ void closed_pick(int *cells, int index) {
   assert(index < 4);
   cells[index] = 1;
 }
+__global__ void closed_dependent(int *cell) {
+  cudaTriggerProgrammaticLaunchCompletion();
+  cudaGridDependencySynchronize();
+  ++*cell;
+}
 __global__ void open_add(int *cell) { atomicAdd(cell, 1); }
 
 int *cells, *flag;
 cudaStream_t first, second;
+
+void allocate() {
+  cudaMalloc(&cells, 4 * sizeof(int));
+  cudaMemset(cells, 0, 4 * sizeof(int));
+  cudaMallocHost(&flag, sizeof(int));
+  *flag = 0;
+}
 
 void add(int times, cudaStream_t stream = 0) {
   for (int i = 0; i < times; i++) closed_add<<<1, 1, 0, stream>>>(cells);
@@ -41,7 +55,29 @@ cudaGraphExec_t graph_of(int *cell) {
   return executable;
 }
 
+// Does what the observer of PyTorch's operations does, for one that uses every other cell from `cell` on.
+void observed(const char *name, uint64_t role, int *cell, cudaStream_t stream) {
+  auto number = (uint64_t (*)(const char *))dlsym(RTLD_DEFAULT, "warpgrind_number_name");
+  uint64_t words[] = {number(name), 0, uint64_t(stream), role, number("self"), number("int32"), 4, uint64_t(cell), 0, 0, 1, 2, 2};
+  ((bool (*)())dlsym(RTLD_DEFAULT, "warpgrind_begin_observed"))();
+  closed_add<<<1, 1, 0, stream>>>(cell);
+  if (((bool (*)())dlsym(RTLD_DEFAULT, "warpgrind_end_observed"))())
+    ((void (*)(uint64_t *, size_t))dlsym(RTLD_DEFAULT, "warpgrind_add_observed"))(words, sizeof words);
+}
+
+bool run_operations(std::string scenario) {
+  const uint64_t USES = 1, WRITES = 4;
+  observed("aten::fill_", WRITES, cells, first);
+  // A later operation must not hide it.
+  observed("aten::sum", USES, cells, first);
+  if (scenario == "operations_ordered") cudaStreamSynchronize(first);
+  if (scenario == "operations_and_copy") cudaMemcpyAsync(flag, cells + 2, 4, cudaMemcpyDeviceToHost, second);
+  else observed("aten::mul", USES, scenario == "operations_interleaved" ? cells + 1 : cells, second);
+  return !cudaDeviceSynchronize();
+}
+
 bool run(std::string scenario) {
+  if (scenario.find("operations") == 0) return run_operations(scenario);
   if (scenario == "one_of_many") {
     add(100);
     closed_add<<<1, 1>>>(nullptr); // one_of_many: invalid-pointer
@@ -88,7 +124,6 @@ bool run(std::string scenario) {
   }
   if (scenario == "stuck") {
     add(5);
-    // options of stuck: --kernel-timeout 2s
     closed_spin<<<1, 1>>>(flag); // the stuck launch
     puts("launched"), fflush(stdout);
     add(5);
@@ -126,6 +161,21 @@ bool run(std::string scenario) {
     *(volatile int *)flag = 1;
     return sums_to(901);
   }
+  // The simulated GPU lacks the calls of these two.
+  // clean: dependent_launches, second_context
+  if (scenario == "dependent_launches") {
+    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t configuration = {1, 1, 0, first, &early, 1};
+    for (int i = 0; i < 500; i++) cudaLaunchKernelEx(&configuration, closed_dependent, cells);
+    return sums_to(500);
+  }
+  if (scenario == "second_context") {
+    add(5);
+    cudaFree(cells), cudaFreeHost(flag), cudaDeviceReset(), allocate();
+    add(7);
+    return sums_to(7);
+  }
   if (scenario == "refused_call") {
     return cudaFuncSetAttribute(closed_add, cudaFuncAttributeMaxDynamicSharedMemorySize, 1 << 20) != cudaSuccess;
   }
@@ -133,10 +183,7 @@ bool run(std::string scenario) {
 }
 
 int main(int, char **arguments) {
-  cudaMalloc(&cells, 4 * sizeof(int));
-  cudaMemset(cells, 0, 4 * sizeof(int));
-  cudaMallocHost(&flag, sizeof(int));
-  *flag = 0;
+  allocate();
   cudaStreamCreateWithFlags(&first, cudaStreamNonBlocking);
   cudaStreamCreateWithFlags(&second, cudaStreamNonBlocking);
   cudaDeviceSynchronize();

@@ -15,6 +15,10 @@ def adapt(torch: Any) -> None:
         from .registration import replace_kernels
 
         replace_kernels()
+    elif torch.version.cuda:
+        from .observing import observe_later
+
+        observe_later()
 
 
 def adapt_graph_trees(trees: Any) -> None:

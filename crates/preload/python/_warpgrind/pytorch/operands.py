@@ -14,6 +14,12 @@ from .. import native
 # A role is one way of reading, perhaps with WRITES. `rules::elements::Reading` explains them.
 NOTHING, USES, MOVES, USES_SOME, WRITES = 0, 1, 2, 3, 4
 
+# These launch no kernel.
+WITHOUT_KERNEL = {
+    *("empty", "empty_strided", "resize_", "set_", "is_set_to", "record_stream", "_efficientzerotensor", "as_strided"),
+    *("view", "view_as_real", "view_as_complex", "unfold", "_reshape_alias", "_nested_view_from_buffer"),
+    *("_local_scalar_dense", "_fused_sdp_choice"),
+}
 # The operations that write their first argument without reading it.
 _OVERWRITING = {
     *("fill_", "zero_", "copy_", "_foreach_zero_", "_foreach_copy_", "bernoulli_", "cauchy_", "exponential_"),
@@ -53,6 +59,12 @@ _SPECIAL = {
     "linalg_solve_triangular": {"self": USES_SOME},
     "triangular_solve": {"A": USES_SOME},
 }
+
+
+@functools.cache
+def overload_named(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
 @functools.cache

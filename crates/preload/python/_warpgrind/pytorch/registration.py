@@ -14,13 +14,8 @@ from . import errors
 from .computing import Computation, Operation
 from .deferring import defer
 from .isolation import isolated, not_compiled
+from .operands import WITHOUT_KERNEL, overload_named
 
-# These launch no kernel.
-_KEPT = {
-    *("empty", "empty_strided", "resize_", "set_", "is_set_to", "record_stream", "_efficientzerotensor", "as_strided"),
-    *("view", "view_as_real", "view_as_complex", "unfold", "_reshape_alias", "_nested_view_from_buffer"),
-    *("_local_scalar_dense", "_fused_sdp_choice"),
-}
 # These ask whether a closed library's kernel is to be used in place of PyTorch's own.
 _DECLINED = {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
 # These have one kernel for all devices, which goes on to CUDA's without the dispatcher.
@@ -63,7 +58,7 @@ def replace_kernels() -> None:
         for name in [*names, *_SHARED]:
             if name.partition(".")[0] in _DECLINED:
                 register(name, "CUDA", not_compiled(lambda *_: False), False)
-            elif name.partition(".")[0] not in _KEPT:
+            elif name.partition(".")[0] not in WITHOUT_KERNEL:
                 register(name, "CUDA", isolated(functools.partial(_run, name)), False)
         for name in _RECURRENT:
             for key in ("AutogradCUDA", "CUDA"):
@@ -75,15 +70,9 @@ def replace_kernels() -> None:
 
 
 @functools.cache
-def _overload(name: str) -> Any:
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
-
-
-@functools.cache
 def _operation(name: str) -> tuple[Operation, bool]:
     """With whether it may wait for its stream."""
-    operation = Operation(_overload(name))
+    operation = Operation(overload_named(name))
     tags = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
     may_wait = operation.name in _WAITING or "indices" in operation.keys and operation.is_selecting
     return operation, may_wait or not tags.isdisjoint(operation.overload.tags)
@@ -131,7 +120,7 @@ def _copy_between_devices(target: torch.Tensor, source: torch.Tensor, non_blocki
         source = source.to(target.dtype).expand_as(target).contiguous().resolve_conj().resolve_neg()
         if not target.is_contiguous() or target.is_conj() or target.is_neg():
             return target.copy_(source.to(target.device, non_blocking=non_blocking))
-    result: torch.Tensor = _overload("copy_").redispatch(_CPU, target, source, non_blocking)
+    result: torch.Tensor = overload_named("copy_").redispatch(_CPU, target, source, non_blocking)
     return result
 
 
@@ -140,7 +129,7 @@ def _without_cudnn(name: str) -> Callable[..., Any]:
         was_enabled = torch._C._get_cudnn_enabled()
         torch._C._set_cudnn_enabled(False)
         try:
-            return _overload(name)._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
+            return overload_named(name)._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
         finally:
             torch._C._set_cudnn_enabled(was_enabled)
 
