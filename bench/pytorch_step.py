@@ -32,7 +32,7 @@ def main() -> None:
     tokens = torch.randint(VOCABULARY, (arguments.batch, arguments.length)).to(arguments.device)
     if arguments.side_stream:
         torch.cuda.synchronize()
-        torch.cuda.set_stream(torch.cuda.Stream())
+        torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
 
     seconds = []
     for _ in range(WARM_UP_STEPS + arguments.steps):

@@ -41,6 +41,22 @@ def in_graph():
     picked.sum().item()
 
 
+def far_behind():
+    square, index = torch.ones(4096, 4096, device="cuda"), torch.tensor([5000]).cuda()
+    square[index - 1000] @ square + 1
+    for step in range(300):
+        square @ square
+        if step == 200:
+            square[index]  # far_behind: assert
+    torch.cuda.synchronize()
+
+
+def stuck():
+    # options of stuck: --kernel-timeout 2s
+    torch.cuda._sleep(8 << 30)  # stuck: hang
+    torch.cuda.synchronize()
+
+
 def cudnn_attention():
     query = torch.randn(4, 8, 256, 64, device="cuda", dtype=torch.bfloat16)
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
@@ -175,14 +191,38 @@ def captures():
     return result.sum().item() == 64
 
 
+def data_parallel():
+    torch.distributed.init_process_group("nccl", rank=0, world_size=1, store=torch.distributed.HashStore())
+    model, side = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8).cuda()), torch.cuda.Stream()
+    for _ in range(5):
+        with torch.cuda.stream(side):
+            batch = torch.ones(4, 8).pin_memory().cuda(non_blocking=True) * 2
+        torch.cuda.current_stream().wait_stream(side)
+        batch.record_stream(torch.cuda.current_stream())
+        model(batch).sum().backward()
+    torch.distributed.destroy_process_group()
+    return model.module.bias.grad.sum().item() == 160
+
+
+def downloads():
+    values, event = torch.ones(1 << 16, device="cuda"), torch.cuda.Event()
+    for step in range(2, 20):
+        copy = (values * step).to("cpu", non_blocking=True)
+        event.record()
+        values.sum()
+        event.synchronize() if step % 2 else values.nonzero()
+        assert copy.sum() == step << 16
+    return True
+
+
 def loads_in_workers():
-    loader = torch.utils.data.DataLoader(torch.ones(64, 4, device="cuda").cpu(), 8, num_workers=2, pin_memory=True)
+    loader = torch.utils.data.DataLoader(torch.ones(64, 4).cuda().cpu(), 8, num_workers=2, pin_memory=True)
     return sum(batch.cuda(non_blocking=True).sum() for batch in loader).item() == 256
 
 
-# clean: cudnn_attention, prefetches, disjoint_parts, threads, captures, loads_in_workers
+# clean: cudnn_attention, prefetches, disjoint_parts, threads, captures, data_parallel, downloads, loads_in_workers
 # same output: autograd_across_streams
 try:
     print("ok" if globals()[sys.argv[1]]() else "wrong")
 except RuntimeError as error:
-    print("ok" if "device-side assert" in str(error) or "CUBLAS_STATUS" in str(error) else error)
+    print("ok" if "CUDA error" in str(error) else error)

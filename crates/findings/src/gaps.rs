@@ -65,6 +65,8 @@ pub enum UncheckedReason {
     LaterStreamRaces,
     /// A launch did not record its bytes, since no stream that could race with it was foreseen.
     UnforeseenStream,
+    /// Built-in operations of PyTorch ran on a real GPU beside other work, and not all of their tensors were known.
+    UnobservedOperations,
     /// One stream had too many different accesses pending on one part of an object, and the oldest were dropped.
     LongQueue,
     /// Memory that unsupported work may have been meant to write counts as written.

@@ -12,12 +12,17 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How many streams can have marked work pending at once.
 const LANES: usize = 4096;
 /// How long a launch waits for another thread's launch on the same stream, which may itself be waiting for the device.
 const PATIENCE: Duration = Duration::from_millis(100);
+/// The driver queues about 1,000 items for a stream, and marks take room there too. A program may fill that queue behind
+/// a kernel that waits for the host. So only this many launches are marked while a stream stands still.
+const MAX_AHEAD: u32 = 64;
+/// How long the next launch waits for the stream to move, before it and those after it go without marks.
+const PATIENCE_WITH_DEVICE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub enum Marked {
@@ -71,6 +76,9 @@ struct Latest {
     mark: u32,
     /// The number of the program's call that queued it.
     call: Option<u64>,
+    /// What the word held at the latest launch, and how many launches have found that there.
+    reached: u64,
+    ahead: u32,
 }
 
 impl Lane {
@@ -81,6 +89,21 @@ impl Lane {
             pending.pop_front();
         }
         pending.front().filter(|(number, _)| *number == reached).map(|(_, work)| work.clone())
+    }
+
+    fn has_room(&self, latest: &mut Latest) -> bool {
+        let has_moved = || self.word.load(Acquire) != latest.reached;
+        if latest.ahead == MAX_AHEAD {
+            let start = Instant::now();
+            while !has_moved() && start.elapsed() < PATIENCE_WITH_DEVICE {
+                std::thread::sleep(Duration::from_micros(20));
+            }
+        }
+        if has_moved() {
+            (latest.reached, latest.ahead) = (self.word.load(Acquire), 0);
+        }
+        latest.ahead = latest.ahead.saturating_add(1);
+        latest.ahead <= MAX_AHEAD
     }
 
     fn is_idle(&self) -> bool {
@@ -131,6 +154,9 @@ impl Marks {
     ) -> Option<Status> {
         let lane = self.lane(stream)?;
         let mut latest = lane.turn.try_lock_for(PATIENCE)?;
+        if !lane.has_room(&mut latest) {
+            return None;
+        }
         let queue_mark = |latest: &mut Latest| {
             driver.write_in_order(stream.handle, lane.address, latest.mark.wrapping_add(1))?;
             latest.mark = latest.mark.wrapping_add(1);

@@ -112,6 +112,8 @@ impl Launcher {
             Some(_) if matches!(&status, Err(Error::Refused(code, _)) if !code.is_sticky()) => {
                 self.reporter.count(Counter::LaunchesChecked);
             }
+            // The context had failed before, and the kernel has not run.
+            Some(UncheckedReason::Resources) if matches!(&status, Err(Error::Refused(..))) => {}
             Some(_) if library.is_some() => _ = self.reporter.count(Counter::LaunchesWatched),
             Some(reason) => {
                 self.reporter.unchecked(UncheckedSubject::Kernel(kernel.name.clone()), reason, &DEVICE_CHECKS)

@@ -52,12 +52,13 @@ impl Launcher {
         };
         let is_from = |names: &[&str]| library.is_some_and(|library| names.iter().any(|it| library.starts_with(it)));
         let is_observed = is_in_operation();
-        if !is_observed && !(call.has_built_in_operations() && is_from(&COMPUTING)) {
+        let is_built_in = is_observed || (call.has_built_in_operations() && is_from(&COMPUTING));
+        if !is_built_in {
             return self.streams.enqueue_opaque(Some(stream), run);
         }
         // The other libraries have streams of their own.
         if !is_observed && stream.0 != rules::streams::LEGACY && is_from(&[PYTORCH]) {
-            self.streams.list_unobserved_work();
+            self.streams.list_unobserved_operations();
             call.ask_for_observation();
         }
         self.streams.enqueue_built_in(stream, &record.stack, run)

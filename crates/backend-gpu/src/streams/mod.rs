@@ -12,7 +12,7 @@ pub use operations::{begin_operation, forget_results, is_in_operation, result_al
 
 use crate::contexts::{Stream, Unseen};
 use crate::{Contexts, Driver, Handle, ObjectTable, Status};
-use findings::{Check, HostStack};
+use findings::{Check, HostStack, Limit, UncheckedSubject};
 use host::order::{Access, Actor, HostMemory, Operation, Stamp, StreamRaces};
 use host::{Call, Reporter};
 use host_accesses::in_driver;
@@ -191,7 +191,7 @@ impl Streams {
     /// With one stream and no memory that the host can reach, there was no race to miss.
     fn list_unfollowed_work(&self, timeline: &Timeline) {
         if timeline.has_concurrency || self.objects.has_guarded() {
-            self.list_unobserved_work();
+            self.reporter.limit_hit(UncheckedSubject::StreamRaces, Limit::UnfollowedWork, &[Check::Race]);
         }
     }
 
@@ -210,6 +210,7 @@ impl Streams {
         if timeline.is_gated() {
             self.list_unfollowed_work(timeline);
         } else {
+            self.compare_with_unobserved(timeline, &clock, &accesses);
             let operation = Operation { stamp, clock, stream: timeline.name(stream), actor, stack: stack() };
             timeline.races.finished(self.reporter, Arc::new(operation), accesses);
         }

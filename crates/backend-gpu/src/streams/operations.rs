@@ -4,11 +4,11 @@
 //! operation is slow, and starts only once the program has a second stream. Until then, all that is known of a launch is
 //! that it writes the tensors which its call has just allocated.
 
-use super::Streams;
+use super::{Streams, Timeline};
 use crate::{Handle, Status};
-use findings::{Check, HostStack, Limit, UNNAMED_OPERATION, UncheckedSubject};
+use findings::{Check, HostStack, UNNAMED_OPERATION, UncheckedReason, UncheckedSubject};
 use host::Call;
-use host::order::{Access, Actor, Stamp};
+use host::order::{Access, Actor, Clock, Stamp};
 use rules::elements::{Elements, Operand, Reading};
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
@@ -76,7 +76,7 @@ impl Streams {
             if is_in_operation() {
                 PROGRESS.set(Progress::Launched(stamp));
             } else {
-                timeline.races.not_recorded(stamp);
+                timeline.unobserved.add(stamp);
             }
         })
     }
@@ -97,15 +97,25 @@ impl Streams {
             }
             match self.access_to((address, writes, elements)) {
                 Some(access) => accesses.push(access),
-                None => self.list_unobserved_work(),
+                None => self.list_unobserved_operations(),
             }
         }
         let (stream, stack) = (self.contexts.stream(handle), call.stack());
         self.add_work(&mut self.timeline.lock(), stream, Actor::Call(call.name), || stack, accesses);
     }
 
-    pub(crate) fn list_unobserved_work(&self) {
-        self.reporter.limit_hit(UncheckedSubject::StreamRaces, Limit::UnfollowedWork, &[Check::Race]);
+    pub(crate) fn list_unobserved_operations(&self) {
+        self.reporter.unchecked(UncheckedSubject::StreamRaces, UncheckedReason::UnobservedOperations, &[Check::Race]);
+    }
+
+    /// Operations that were not observed may have used any tensor, but none of a library's own memory.
+    pub(super) fn compare_with_unobserved(&self, timeline: &Timeline, clock: &Clock, accesses: &[Access]) {
+        let is_pools = |Access { object, .. }: &Access| {
+            self.objects.all.read().pooled.reaches_into(object.address..object.address + object.size)
+        };
+        if !clock.includes(&timeline.unobserved) && accesses.iter().any(is_pools) {
+            self.list_unobserved_operations();
+        }
     }
 
     /// It is an access to the pool's whole allocation, as those of copies and of checked kernels are. So it also meets

@@ -16,6 +16,8 @@ pub struct Timeline {
     issued: Clock,
     /// The copies whose bytes may still be landing, though the host has waited for all before them.
     uploads: Clock,
+    /// The launches of built-in operations whose tensors are not all known.
+    pub unobserved: Clock,
     /// The latest work of each stream.
     streams: FxHashMap<Stream, Clock>,
     names: FxHashMap<Handle, StreamName>,

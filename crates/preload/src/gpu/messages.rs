@@ -4,9 +4,10 @@ use super::BACKEND;
 use super::driver::RealDriver;
 use crate::attach::{self, ElfFile};
 use std::cell::RefCell;
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::Once;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 /// The first are kept, since the later ones only tell how the error was passed up.
 const MAX_MESSAGES: usize = 4;
@@ -61,6 +62,8 @@ unsafe extern "C" {
     fn fopencookie(cookie: *mut c_void, mode: *const c_char, functions: StreamFunctions) -> *mut libc::FILE;
 }
 
+static DRIVERS_STREAM: AtomicPtr<libc::FILE> = AtomicPtr::new(std::ptr::null_mut());
+
 /// Gives the driver a `stderr` of its own, which passes everything on to the program's.
 pub fn read_standard_error(driver: &ElfFile) -> std::io::Result<()> {
     let functions = StreamFunctions { read: 0, write: pass_on, seek: 0, close: 0 };
@@ -71,7 +74,16 @@ pub fn read_standard_error(driver: &ElfFile) -> std::io::Result<()> {
     }
     // SAFETY: the stream is open, and has not been used.
     unsafe { libc::setvbuf(stream, std::ptr::null_mut(), libc::_IONBF, 0) };
-    attach::replace_imports(driver, &[("stderr", Box::into_raw(Box::new(stream)) as u64)])
+    DRIVERS_STREAM.store(stream, Relaxed);
+    attach::replace_imports(
+        driver,
+        &[("stderr", DRIVERS_STREAM.as_ptr() as u64), ("fileno", descriptor_of as *const () as u64)],
+    )
+}
+
+extern "C" fn descriptor_of(stream: *mut libc::FILE) -> c_int {
+    // SAFETY: the stream is the C library's own, or one that the driver has opened.
+    unsafe { libc::fileno(if stream == DRIVERS_STREAM.load(Relaxed) { stderr } else { stream }) }
 }
 
 extern "C" fn pass_on(_cookie: *mut c_void, text: *const u8, length: usize) -> usize {

@@ -84,6 +84,10 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
             "unforeseen-stream",
             "launches from before the first stream was made were still pending, and had not been recorded".into(),
         ),
+        UncheckedReason::UnobservedOperations => (
+            "unobserved-operations",
+            "not all tensors were known of the operations that ran beside other work; try --backend cpu".into(),
+        ),
         UncheckedReason::LongQueue => {
             ("long-queue", "one stream had too many overlapping accesses pending, and the oldest were dropped".into())
         }

@@ -177,7 +177,9 @@ impl Session<'_> {
         }
         let nothing_checked =
             checked + watched == 0 && seen > filtered && !report.unchecked.is_empty() && !report.checks.is_empty();
-        if nothing_checked && report.failures.is_empty() && !self.options.allow_unchecked {
+        // A fault that the hardware has found is a result too.
+        let has_fault = report.findings.iter().any(|it| it.explanation.locations[0].role == findings::Role::Launch);
+        if nothing_checked && !has_fault && report.failures.is_empty() && !self.options.allow_unchecked {
             let help = "the summary says why; --allow-unchecked accepts this";
             report.failures.push(failure("kernels ran, but not one could be checked", help).into());
         }
