@@ -143,6 +143,12 @@ pub fn is_redundant_layout(race: &Race) -> bool {
         && (other.kind == AccessKind::Read || is_same_line(&write.place, &other.place))
 }
 
+/// Whether a race of `store` with itself is silent, though the values differ. Triton has every thread that holds a
+/// copy of a sum store it to the one place in shared memory, and any of the copies will do.
+pub fn is_replicated_store(function: &Function, store: &Instruction) -> bool {
+    store.space() == Some(ptx::Space::Shared) && idioms::is_store_of_reduction(function, store)
+}
+
 /// Why a race with a read stays an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unexcused {

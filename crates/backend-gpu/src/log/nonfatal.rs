@@ -182,6 +182,11 @@ impl Evidence<'_> {
             Some(race::same_value(pair.is_shared, pair.distance, pair.earlier.site() == pair.later.site()))
         } else if race.accesses[1].kind == AccessKind::Read && excuse.is_none() {
             self.excuse_of_read(&race, gaps)
+        } else if pair.is_shared && pair.earlier.site() == pair.later.site() {
+            self.with_code(|launch| {
+                let (function, store) = instruction_at(launch.module, &race.accesses[0].place)?;
+                race::is_replicated_store(function, store).then_some(Leniency::Silent)
+            })
         } else {
             None
         };

@@ -179,6 +179,13 @@ impl Conflicts {
     ) -> Option<Conflict> {
         let sites @ [write, read] = conflict.sites();
         let is_between_writes = conflict.class.writes && Class::of(access).writes;
+        if is_between_writes && write == read && conflict.excuse.is_none() {
+            let is_replicated = |store| rules::race::is_replicated_store(launch.function(write), store);
+            let leniency = || launch.instruction(write).is_some_and(is_replicated).then_some(Leniency::Silent);
+            if self.excuses.entry(sites).or_insert_with(leniency).is_some() {
+                return None;
+            }
+        }
         let (Some(read_instruction), Some(write_instruction), false) = (
             launch.instruction(read),
             launch.instruction(write),

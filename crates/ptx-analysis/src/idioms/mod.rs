@@ -5,10 +5,12 @@
 //! | --- | --- |
 //! | [`second_look`] | Compare-and-swap loops, and tests that spare an atomic. |
 //! | [`is_masked_store_of`] | Triton, whose spare threads load what others do. It counts where the next one is undecided. |
+//! | [`is_store_of_reduction`] | Triton, whose threads all store their own copy of a sum. |
 //! | [`is_read_discarded`] | Code that clamps an index and then skips its store; merge loops that look ahead. |
 //! | [`is_read_unprepared`] | This one withdraws the excuse of writers that all store the same value. |
 
 mod arithmetic;
+mod detour;
 mod numbering;
 mod reader;
 mod second_look;
@@ -16,8 +18,10 @@ mod second_look;
 pub use reader::{LatestWarp, Launch, Outcome, is_read_discarded, is_read_unprepared};
 pub use second_look::{SecondLook, second_look};
 
+use crate::Definitions;
 use numbering::{Arguments, ValueNumbers};
-use ptx::{Function, Instruction, Opcode};
+use ptx::{Function, Instruction, Modifier, Opcode};
+use rustc_hash::FxHashSet;
 
 /// Whether `store` has a guard, follows `load`, and goes to the same offset.
 pub fn is_masked_store_of(function: &Function, load: &Instruction, store: &Instruction) -> bool {
@@ -30,6 +34,31 @@ pub fn is_masked_store_of(function: &Function, load: &Instruction, store: &Instr
     let numbers = ValueNumbers::of(function, Arguments::Alias);
     let addresses = load.addresses().zip(store.addresses()).next();
     addresses.is_some_and(|(loaded, stored)| numbers.of_address(loaded) == numbers.of_address(stored))
+}
+
+/// Whether `store` stores what a butterfly reduction of floats has given to each lane, in a kernel whose block a
+/// compiler has fixed. The lanes' copies are equal but for rounding, since each fuses its own product into the sum.
+pub fn is_store_of_reduction(function: &Function, store: &Instruction) -> bool {
+    if store.opcode != Opcode::St || function.directives.reqntid.is_none() {
+        return false;
+    }
+    let definitions = Definitions::of(function);
+    let is_butterfly = |it: &&Instruction| it.opcode == Opcode::Shfl && it.has(Modifier::Bfly);
+    let (mut seen, mut pending) = (FxHashSet::default(), Vec::new());
+    store.operands.iter().skip(1).for_each(|value| value.for_each_register(&mut |register| pending.push(register)));
+    while let Some(register) = pending.pop() {
+        let is_new = seen.insert(register);
+        for definition in definitions.all(register).iter().filter(|it| is_new && it.opcode != Opcode::Ld) {
+            let first = pending.len();
+            definition.inputs().iter().for_each(|input| input.for_each_register(&mut |input| pending.push(input)));
+            if definition.ty().is_some_and(|ty| ty.is_float())
+                && pending[first..].iter().any(|&input| definitions.all(input).iter().any(is_butterfly))
+            {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 /// The instructions after one of the function's own, in the order of the text.
@@ -68,6 +97,24 @@ mod tests {
             let module = kernel(body);
             let function = &module.functions[0];
             assert_eq!(is_masked_store_of(function, first(function, "ld.global"), first(function, "st")), expected);
+        }
+    }
+
+    #[test]
+    fn a_stored_reduction_needs_a_butterfly_of_floats_and_a_fixed_block() {
+        for (shuffle, sum, stored, block, expected) in [
+            ("bfly", "fma.rn.f32 w1, v, v, w0", "w2", Some([128, 1, 1]), true),
+            ("bfly", "fma.rn.f32 w1, v, v, w0", "w2", None, false),
+            ("bfly", "fma.rn.f32 w1, v, v, w0", "v", Some([128, 1, 1]), false),
+            ("bfly", "add.u32 w1, v, w0", "w2", Some([128, 1, 1]), false),
+            ("down", "fma.rn.f32 w1, v, v, w0", "w2", Some([128, 1, 1]), false),
+        ] {
+            let mut module = kernel(&format!(
+                "shfl.sync.{shuffle}.b32 w0, v, 1, 31, -1; {sum}; mov.b32 w2, w1; st.shared.b32 [i], {stored};"
+            ));
+            module.functions[0].directives.reqntid = block;
+            let function = &module.functions[0];
+            assert_eq!(is_store_of_reduction(function, first(function, "st")), expected, "{shuffle} {sum} {stored}");
         }
     }
 

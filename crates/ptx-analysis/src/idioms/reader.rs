@@ -4,6 +4,7 @@
 //! unknown value is followed both ways. A proof that takes too long is given up.
 
 use super::arithmetic::{Value, evaluate, number};
+use super::detour::detour;
 use findings::{AccessKind, Dim3, MemorySpace, ObjectKind, Race, RacingAccess, ThreadId};
 use ptx::{Base, Function, Instruction, LocalId, Module, Opcode, Operand, Parameter, RegisterId, Space, Special};
 use ptx::{Modifier, Statement, Symbol, Type};
@@ -32,7 +33,8 @@ pub struct Launch<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Claim {
-    /// What is read from the byte is tainted, and never decides a branch, forms an address or leaves the thread.
+    /// What is read from the byte is tainted, and never decides what takes effect, forms an address or leaves the
+    /// thread.
     Discarded,
     /// The same for a lane to which a shuffle may pass that value: whatever it is passed after the read is tainted.
     DiscardedAfterShuffle,
@@ -254,6 +256,14 @@ impl<'a> Proof<'a> {
             Value::Known(0) => return Some(()),
             Value::Known(_) => {}
             _ if instruction.effects().is_pure => return self.compute(path, instruction, guard),
+            Value::Tainted if instruction.opcode == Opcode::Bra => {
+                let detour = detour(path.frame.function.body.as_ref()?, path.frame.next - 1)?;
+                for skipped in detour.instructions {
+                    skipped.for_each_result(&mut |result| path.set(result, Value::Tainted));
+                }
+                path.frame.next = detour.end;
+                return Some(());
+            }
             Value::Tainted => return None,
             // Before the read, that many branches are a loop that polls, which no larger budget would get through.
             Value::Unknown if self.forks == MAX_FORKS => {
