@@ -11,6 +11,7 @@ import dis
 import functools
 import json
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -94,10 +95,30 @@ def _numba_parameters(frame: FrameType) -> Iterator[tuple[str, Any]]:
     return iter(found if at == len(words) else ())
 
 
+def _tilelang_parameters(frame: FrameType) -> Iterable[tuple[str, Any]]:
+    adapter = _variable(frame, "self")
+    names, values = _buffer_names(adapter), frame.f_locals.get("tensor_list")
+    if values is None:
+        # The kernel's own host code allocates the results.
+        names = [name for index, name in enumerate(names) if index not in adapter.result_idx]
+    return zip(names, values or _variable(frame, "inputs"))
+
+
+def _buffer_names(adapter: Any) -> list[str]:
+    if adapter not in _BUFFER_NAMES:
+        function = adapter.prim_func
+        buffers = function.buffer_map
+        _BUFFER_NAMES[adapter] = [str((buffers[it] if it in buffers else it).name) for it in function.params]  # noqa: SIM401
+    return _BUFFER_NAMES[adapter]
+
+
+_BUFFER_NAMES: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
+
 # By a launcher's name: how its file's name ends, and how its frame gives the kernel's parameters.
 _LAUNCHERS: dict[str, tuple[str, Callable[[FrameType], Iterable[tuple[str, Any]]]]] = {
     "run": ("/triton/runtime/jit.py", _triton_parameters),
     "launcher": ("<string>", _inductor_parameters),
+    "func": ("/tilelang/jit/adapter/tvm_ffi.py", _tilelang_parameters),
     "launch": ("/numba/cuda/dispatcher.py", _numba_parameters),
 }
 

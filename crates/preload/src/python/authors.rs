@@ -3,8 +3,21 @@
 use std::path::Path;
 
 /// The packages that launch kernels or run tests on behalf of others. They count however they were installed.
-const FRAMEWORKS: [&str; 11] =
-    ["_pytest", "_warpgrind", "cupy", "cupyx", "jax", "numba", "numba_cuda", "pluggy", "tilelang", "torch", "triton"];
+const FRAMEWORKS: &[&str] = &[
+    "_pytest",
+    "_warpgrind",
+    "cupy",
+    "cupyx",
+    "jax",
+    "numba",
+    "numba_cuda",
+    "pluggy",
+    "tilelang",
+    "torch",
+    "triton",
+    "tvm",
+    "tvm_ffi",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Author {
@@ -24,7 +37,9 @@ pub fn author_of(file: &str, module: &str, cache: &Path) -> Author {
         // What is typed at a prompt or given with `-c` has no file either.
         if module == "__main__" { Author::User } else { Author::Framework }
     } else if file.contains("/site-packages/") || file.contains("/dist-packages/") {
-        if package == "cuda" { Author::Framework } else { Author::Library }
+        // A function that a package has generated may name the package's file, and no module.
+        let folder = file.rsplit("-packages/").next().and_then(|inside| inside.split('/').next()).unwrap_or_default();
+        if package == "cuda" || FRAMEWORKS.contains(&folder) { Author::Framework } else { Author::Library }
     } else if file.contains("/lib/python3") || file.contains("/lib64/python3") || is_entry_point(path) {
         Author::Framework
     } else {
@@ -60,6 +75,7 @@ mod tests {
             ("/home/ada/.venv/bin/pytest", "__main__", Framework),
             ("/usr/lib64/python3.11/contextlib.py", "contextlib", Framework),
             ("/cache/inductor/ab/cab.py", "", Framework),
+            ("/venv/lib/python3.11/site-packages/torch/_functorch/codegen.py:codegen(wrapper)", "", Framework),
             ("<eval_with_key>.4", "", Framework),
             ("<string>", "", Framework),
             ("<frozen runpy>", "runpy", Framework),

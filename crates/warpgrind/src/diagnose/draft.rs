@@ -117,8 +117,12 @@ impl Draft {
             embedded::relocate(location, scene.sources, &scripts);
         }
         let kernel = self.finding.kernel.as_deref().unwrap_or_default();
-        if ["cupy_", "triton_"].iter().any(|prefix| kernel.starts_with(prefix)) && !self.is_race() {
+        let is_frameworks = self.place.as_ref().is_some_and(|place| embedded::is_written_by_framework(kernel, place));
+        if is_frameworks && !self.is_race() {
             self.blame_launch_of(embedded::is_generated, "in the generated kernel");
+            for location in self.finding.explanation.locations.iter_mut().skip(1).filter(|it| is_generated(it)) {
+                location.title.get_or_insert("in the generated kernel".into());
+            }
         }
     }
 

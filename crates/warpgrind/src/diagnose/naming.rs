@@ -4,7 +4,7 @@ use super::dialect::Language;
 use super::phrases;
 use super::scene::Scene;
 use crate::source::expression::{self, Focus, code_only};
-use crate::source::{is_library_file, names, python};
+use crate::source::{embedded, is_library_file, names, python};
 use crate::text::counted;
 use findings::{AccessKind, ArrayType, DevicePlace, HostStack, Launch, MemoryObject, ObjectKind, Role, ScriptArray};
 
@@ -165,7 +165,13 @@ impl Scene<'_> {
         });
         let mut own = self.memory(object);
         let array = array.or(own.array.take());
-        let mut names: Vec<_> = [parameter, on_line, argument, variable, Some(own)].into_iter().flatten().collect();
+        let names = if embedded::is_written_by_framework(&launch.shape.kernel, place) {
+            // The user has never seen that kernel's names.
+            [Some(own), variable, parameter, on_line, argument]
+        } else {
+            [parameter, on_line, argument, variable, Some(own)]
+        };
+        let mut names: Vec<_> = names.into_iter().flatten().collect();
         MemoryName { array, ..names.swap_remove(names.iter().position(|name| name.identifier.is_some()).unwrap_or(0)) }
     }
 

@@ -5,7 +5,7 @@ use super::dialect::Framework;
 use super::naming::MemoryName;
 use super::phrases::verb;
 use super::scene::{CallScene, Worded};
-use crate::source::expression::{Focus, split_list};
+use crate::source::expression::{Focus, code_only, split_list, words};
 use crate::source::names;
 use findings::{Kind, Location, Role, StreamAccess, StreamActor, StreamName, StreamRace};
 
@@ -159,10 +159,16 @@ fn in_script(at: &CallScene, framework: Framework, race: &StreamRace) -> String 
 
 /// Whether it is a kernel that C++ code launches without naming a stream.
 fn ignores_current_stream(at: &CallScene, access: &StreamAccess) -> bool {
-    let (StreamActor::Kernel { name, .. }, Some(StreamName::Legacy)) = (&access.actor, &access.stream) else {
+    let (StreamActor::Kernel { name, place }, Some(StreamName::Legacy)) = (&access.actor, &access.stream) else {
         return false;
     };
-    let line = at.scene.launch_site(&access.stack, name).source.map(|source| source.text).unwrap_or_default();
-    let values = line.split_once("<<<").and_then(|(_, rest)| rest.split_once(">>>"));
-    values.is_some_and(|(values, _)| split_list(values).len() < 4)
+    // Extensions are seldom built with `-g`, so the launch is looked for beside the kernel.
+    let lines = at.scene.sources.lines(place.frames.last().and_then(|frame| frame.file.as_deref()).unwrap_or_default());
+    let (code, kernel) = (code_only(&lines.join("\n")), names::demangle(name));
+    let values = code.match_indices("<<<").filter_map(|(open, _)| {
+        let callee = code[..open].rsplit([';', '{', '}', ')']).next()?;
+        words(callee).find(|word| *word == names::last_name(&kernel))?;
+        Some(split_list(code[open + 3..].split_once(">>>")?.0).len())
+    });
+    values.max().is_some_and(|count| count < 4)
 }

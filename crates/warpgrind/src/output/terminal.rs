@@ -3,7 +3,7 @@
 use super::summary;
 use crate::diagnose::where_is;
 use crate::paths::short_path;
-use crate::source::names;
+use crate::source::{is_library_file, names};
 use crate::text::{is_steering, visible};
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet, Title};
 use clap::builder::styling::Style;
@@ -150,19 +150,20 @@ fn origin<'a>(location: &Location) -> Origin<'a> {
 
 pub(super) fn frames(location: &Location) -> Vec<String> {
     let name = |function: &Option<String>| function.as_deref().map(|name| format!("`{}`", names::readable(name)));
+    // The line tables in a cubin may give inlined code the name of the function that it is in.
+    let callee = location.callees.last().filter(|callee| {
+        callee.function != location.frame.function || !callee.file.as_deref().is_some_and(is_library_file)
+    });
     // Where the line itself shows the library call, its inside is no news.
-    let library = location.callees.last().filter(|_| location.title.is_none() && location.frame.binary.is_none());
+    let library = callee.filter(|_| location.title.is_none() && location.frame.binary.is_none());
     let inside = library
         .and_then(|callee| name(&callee.function))
         .filter(|name| !name.starts_with("`__"))
         .filter(|name| location.source.as_ref().is_none_or(|line| !line.text.contains(name.trim_matches('`'))))
         .map(|name| format!("inside {name}"));
     let is_script = |frame: &&findings::SourceFrame| frame.binary.is_none() && frame.column.is_none();
-    let installed = location
-        .callees
-        .last()
-        .filter(is_script)
-        .filter(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with(".py")));
+    let installed =
+        callee.filter(is_script).filter(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with(".py")));
     let inside =
         installed.and_then(|it| Some(format!("inside {} at {}", name(&it.function)?, where_is(it)))).or(inside);
     let callers = location.callers.iter().take(MAX_CALLERS).map(|caller| {

@@ -1,7 +1,7 @@
 //! Finds where a script holds the source that a framework wrote to a file of its own before compiling it.
 
 use super::Sources;
-use findings::{Location, SourceLine};
+use findings::{DevicePlace, Location, SourceLine};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -14,6 +14,12 @@ static CACHE: LazyLock<Option<PathBuf>> = LazyLock::new(|| toolchain::cache_fold
 pub fn is_generated(path: &str) -> bool {
     const FOLDERS: [&str; 4] = ["sources", "inductor", "torch-extensions", "tilelang"];
     CACHE.as_ref().is_some_and(|cache| FOLDERS.iter().any(|folder| Path::new(path).starts_with(cache.join(folder))))
+}
+
+/// Whether `place` is in a kernel of CuPy's own operations, or in one that `torch.compile` has made.
+pub fn is_written_by_framework(kernel: &str, place: &DevicePlace) -> bool {
+    ["cupy_", "triton_"].iter().any(|prefix| kernel.starts_with(prefix))
+        && place.frames.last().and_then(|frame| frame.file.as_deref()).is_some_and(is_generated)
 }
 
 /// CuPy adds the last semicolon of a snippet.

@@ -119,3 +119,36 @@ fn tritons_autotuner_takes_the_first_config_that_fits_or_runs_each_once() {
     assert_has(&all.stderr, &["reads elements 128..256; `x` is float32[128]"]);
     assert_eq!(all.report.unchecked, []);
 }
+
+#[test]
+fn compiled_graphs_and_extensions_are_blamed_at_the_users_lines() {
+    if python_package("torch").is_none() {
+        return;
+    }
+    let library = build_plain("programs/extension.cu", &["-lineinfo", "-shared", "-Xcompiler=-fPIC"]).path;
+    let words = ["--keep-going", "--model", "a100", "python3", "compiled_terms.py", library.to_str().unwrap()];
+    let run = check(&fixture("python"), &words);
+    let kinds = vec!["out-of-bounds", "uninitialized-read", "out-of-bounds", "stream-race"];
+    assert_eq!((run.kinds(), &*run.stdout), (kinds, "ok\n"), "{}", run.stderr);
+    let blamed = |index: usize| &run.report.findings[index].explanation.locations[0];
+    let files = [0, 1, 2].map(|index| blamed(index).frame.file.as_ref().unwrap().rsplit('/').next().unwrap());
+    assert_eq!(files, ["compiled_terms.py", "compiled_terms.py", "extension.cu"]);
+    assert_has(&blamed(0).source.as_ref().unwrap().text, &["tl.store(y + i"]);
+    let parts = [
+        "writes elements 100..128; `y` is float32[100]",
+        "`fresh` (float32[64, 100]) was allocated here",
+        "in the generated kernel",
+        "`out` is float32[10, 10]",
+        "`at::cuda::getCurrentCUDAStream()`",
+        "not checked: kernel mm: its autotuner took `mm`",
+    ];
+    assert_has(&run.stderr, &parts);
+    assert!(!run.stderr.contains(".so") && !run.stderr.contains("site-packages"), "{}", run.stderr);
+}
+
+#[test]
+fn what_a_signals_handler_raises_during_a_launch_reaches_the_program() {
+    if python_package("cupy").is_some() {
+        check(&fixture("python"), &["python3", "alarmed_launches.py"]).assert_clean();
+    }
+}

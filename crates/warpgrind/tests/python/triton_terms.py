@@ -1,10 +1,11 @@
-"""Triton kernels with one bug each. With the argument `fixed`, each has what its help asks for."""
+"""Triton kernels with one bug each, and two correct ones. With the argument `fixed`, each has what its help asks for."""
 
 import sys
 
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 FIXED = tl.constexpr(sys.argv[1:] == ["fixed"])
 
@@ -52,6 +53,23 @@ def reverse(line, result, BLOCK: tl.constexpr):
     tl.store(result + i, tl.load(line + BLOCK - 1 - i))
 
 
+@triton.jit
+def dot(x, y, result, BLOCK: tl.constexpr):
+    """Correct. Each thread stores its own copy of the sum to shared memory, and the copies differ in rounding."""
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(result + tl.program_id(0), tl.sum(tl.load(x + i) * tl.load(y + i)))
+
+
+@triton.jit
+def squash(x, BLOCK: tl.constexpr):
+    """Correct. Spare warps load what the first one overwrites, and `tanh` branches on it, but they store nothing."""
+    i = tl.arange(0, BLOCK)
+    tl.store(x + i, libdevice.tanh(tl.load(x + i)))
+
+
+noise = torch.randn(2, 64 * 64, generator=torch.manual_seed(0)).cuda()
+dot[(64,)](noise[0], noise[1], torch.empty(64, device="cuda"), BLOCK=64, enable_fp_fusion=True)
+squash[(1,)](noise, BLOCK=8)
 ones = torch.ones(100).cuda()
 twos = torch.empty_like(ones)
 add_one[(1,)](ones, twos, 100, BLOCK=256)
