@@ -91,7 +91,12 @@ fn new_objects() -> Vec<LoadedObject> {
 }
 
 pub fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
-    let Some(flavor) = flavor_of(file) else { return crate::nvml::attach(file) };
+    match file.name().split(".so").next() {
+        Some("libnvidia-ml") => return crate::nvml::attach(file),
+        Some("libcupti") => return libraries::cupti::attach(file),
+        _ => {}
+    }
+    let Some(flavor) = flavor_of(file) else { return Ok(()) };
     let functions = file.functions(if flavor == Flavor::Driver { &["cu"] } else { &["cuda", "__cuda"] });
     let mut jumps = Vec::new();
     for function in &functions {

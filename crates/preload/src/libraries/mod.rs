@@ -1,6 +1,7 @@
 //! NVIDIA's libraries that work on the virtual GPU with a little help. Their own code does the work.
 
 mod compilers;
+pub mod cupti;
 mod curand;
 
 use findings::Backend;

@@ -16,7 +16,7 @@ enum Status {
     NotSupported = 3,
     NotFound = 6,
     InsufficientSize = 7,
-    ArgumentVersionMismatch = 25,
+    FunctionNotFound = 13,
 }
 
 type Result<T = ()> = std::result::Result<T, Status>;
@@ -31,17 +31,13 @@ impl From<rules::Error> for Status {
 /// How many initialisations have not been shut down.
 static USERS: AtomicU32 = AtomicU32::new(0);
 
-/// Does nothing unless `file` is NVML.
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
-    if !file.name().starts_with("libnvidia-ml.so") {
-        return Ok(());
-    }
     let served = queries::entries();
     let address_of = |name: &str| match name {
         "nvmlInit" | "nvmlInit_v2" | "nvmlInitWithFlags" => initialize as *const (),
         "nvmlShutdown" => shut_down as *const (),
         "nvmlErrorString" => error_string as *const (),
-        "nvmlSystemGetCudaDriverVersion" | "nvmlSystemGetCudaDriverVersion_v2" => queries::cuda_version as *const (),
+        "nvmlSystemGetNVMLVersion" => queries::own_version as *const (),
         _ => served.iter().find(|entry| entry.0 == name).map_or(not_supported as *const (), |entry| entry.1),
     };
     attach::redirect(file.functions(&["nvml"]).iter().map(|it| (it, address_of(it.name) as usize)).collect())
@@ -78,7 +74,7 @@ extern "C" fn error_string(code: u32) -> *const c_char {
         3 => c"Not Supported",
         6 => c"Not Found",
         7 => c"Insufficient Size",
-        25 => c"Argument Version Mismatch",
+        13 => c"Function Not Found",
         _ => c"Unknown Error",
     };
     text.as_ptr()

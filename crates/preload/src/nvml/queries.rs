@@ -13,6 +13,7 @@ const DRIVER_VERSION: &str = "580.65.06";
 const FIRST_HANDLE: u64 = 0x1000;
 /// The version of `nvmlMemory_v2_t`, above its size.
 const MEMORY_V2: u32 = 2 << 24 | 40;
+const P2P_NOT_SUPPORTED: u32 = 5;
 const NO_MIG_INSTANCE: u32 = u32::MAX;
 
 static MODEL: LazyLock<DeviceModel> = LazyLock::new(|| {
@@ -59,7 +60,7 @@ fn set_text(out: Out<u8>, room: u32, text: &str) -> Result {
     Ok(out.set_text(text, i32::MAX)?)
 }
 
-/// `nvmlPciInfo_t`, as far as all of its versions agree.
+/// `nvmlPciInfo_t` in its second version. The first lacks the last word, and the third adds a longer address.
 fn pci_info(card: Card) -> Vec<u8> {
     let [device, subsystem] = [Attribute::PCI_DEVICE_ID, Attribute::PCI_SUBSYSTEM_ID].map(|id| MODEL.limit(id));
     let mut bytes = format!("{:\0<16}", card.bus_id()).into_bytes();
@@ -80,8 +81,8 @@ fn list_processes(device: Device, count: Out<u32>, list: Out<u8>, last_words: &[
 }
 
 /// It needs no initialisation.
-pub extern "C" fn cuda_version(version: Out<i32>) -> u32 {
-    code_of(set(version, CUDA_13))
+pub extern "C" fn own_version(text: Out<u8>, room: u32) -> u32 {
+    code_of(set_text(text, room, &format!("{}.{DRIVER_VERSION}", CUDA_13 / 1000)))
 }
 
 /// Defines `pub fn entries()`, which has each name with its function.
@@ -104,8 +105,8 @@ queries! {
     fn nvmlSystemGetDriverVersion(text: Out<u8>, room: u32) {
         set_text(text, room, DRIVER_VERSION)
     }
-    fn nvmlSystemGetNVMLVersion(text: Out<u8>, room: u32) {
-        set_text(text, room, &format!("{}.{DRIVER_VERSION}", CUDA_13 / 1000))
+    fn nvmlSystemGetCudaDriverVersion | nvmlSystemGetCudaDriverVersion_v2(version: Out<i32>) {
+        set(version, CUDA_13)
     }
     fn nvmlDeviceGetCount | nvmlDeviceGetCount_v2(count: Out<u32>) {
         set(count, cards().count() as u32)
@@ -114,11 +115,11 @@ queries! {
         set(device, cards().nth(index as usize).map(Device::of).ok_or(Status::InvalidArgument)?)
     }
     fn nvmlDeviceGetHandleByUUID(uuid: Text, device: Out<Device>) {
-        let uuid = uuid.get()?;
+        let uuid = format!("GPU-{}", uuid.get()?.trim_start_matches("GPU-"));
         set(device, cards().find(|card| card.uuid_text() == uuid).map(Device::of).ok_or(Status::NotFound)?)
     }
     fn nvmlDeviceGetHandleByPciBusId | nvmlDeviceGetHandleByPciBusId_v2(id: Text, device: Out<Device>) {
-        let id = id.get()?;
+        let id = Some(id.get()?).filter(|id| id.contains(':')).ok_or(Status::InvalidArgument)?;
         set(device, cards().find(|card| card.has_bus_id(id)).map(Device::of).ok_or(Status::NotFound)?)
     }
     fn nvmlDeviceGetIndex | nvmlDeviceGetMinorNumber(device: Device, index: Out<u32>) {
@@ -130,7 +131,10 @@ queries! {
     fn nvmlDeviceGetUUID(device: Device, text: Out<u8>, room: u32) {
         set_text(text, room, &device.card()?.uuid_text())
     }
-    fn nvmlDeviceGetPciInfo | nvmlDeviceGetPciInfo_v2(device: Device, info: Out<u8>) {
+    fn nvmlDeviceGetPciInfo(device: Device, info: Out<u8>) {
+        Ok(info.set_all(&pci_info(device.card()?)[..32])?)
+    }
+    fn nvmlDeviceGetPciInfo_v2(device: Device, info: Out<u8>) {
         Ok(info.set_all(&pci_info(device.card()?))?)
     }
     fn nvmlDeviceGetPciInfo_v3(device: Device, info: Out<u8>) {
@@ -154,7 +158,7 @@ queries! {
     fn nvmlDeviceGetMemoryInfo_v2(device: Device, info: Out<u8>) {
         let used = device.used_memory()?.unwrap_or(0);
         if info.input().cast::<u32>().get()? != MEMORY_V2 {
-            return Err(Status::ArgumentVersionMismatch);
+            return Err(Status::FunctionNotFound);
         }
         set(info.skip(8).cast(), [MODEL.memory, 0, MODEL.memory - used, used])
     }
@@ -176,8 +180,8 @@ queries! {
     // As in CUDA, all cards reach each other.
     fn nvmlDeviceGetP2PStatus(device: Device, peer: Device, capability: u32, status: Out<u32>) {
         // `nvmlGpuP2PCapsIndex_t`: reading and writing come first.
-        device.card().and(peer.card())?;
-        if capability <= 1 { set(status, 0) } else { Err(Status::NotSupported) }
+        let answer = if device.card()? == peer.card()? { P2P_NOT_SUPPORTED } else { 0 };
+        if capability <= 1 { set(status, answer) } else { Err(Status::NotSupported) }
     }
     fn nvmlDeviceGetComputeRunningProcesses(device: Device, count: Out<u32>, list: Out<u8>) {
         list_processes(device, count, list, &[])

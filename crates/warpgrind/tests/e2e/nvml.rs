@@ -5,6 +5,12 @@ use crate::harness::*;
 const SCRIPT: [&str; 4] = ["--model=a100", "--gpu-count=3", "python3", "nvml_devices.py"];
 
 #[test]
+fn misuse_gets_the_statuses_of_hardware() {
+    let run = check(&fixture("python"), &["python3", "nvml_codes.py"]);
+    assert_eq!(run.stdout, std::fs::read_to_string(fixture("python/nvml_codes.txt")).unwrap(), "{}", run.stderr);
+}
+
+#[test]
 fn nvml_and_cuda_agree_on_the_devices_that_the_program_chooses() {
     if ["pynvml", "pytest", "cuda.bindings"].into_iter().any(|name| python_package(name).is_none()) {
         return;

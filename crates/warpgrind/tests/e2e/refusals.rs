@@ -49,6 +49,17 @@ fn a_closed_library_returns_its_own_failure() {
 }
 
 #[test]
+fn pytorch_goes_on_after_its_profiler_is_refused() {
+    if python_package("torch").is_none() {
+        return;
+    }
+    let script = "import torch\nwith torch.profiler.profile():\n  print(torch.ones(3, device='cuda').sum().item())";
+    let run = check(&fixture("python"), &["python3", "-c", script]);
+    assert_eq!((run.code, run.report.program.exit_code, &*run.stdout), (87, Some(0), "3.0\n"), "{}", run.stderr);
+    assert_has(&run.stderr, &["belongs to CUPTI"]);
+}
+
+#[test]
 fn under_pytest_only_the_test_with_the_refusal_fails() {
     if python_package("cupy").is_none() || !installed("pytest") {
         return;
