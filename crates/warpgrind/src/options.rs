@@ -107,7 +107,7 @@ pub struct OccupancyOptions {
 
 #[derive(Debug, Args)]
 pub struct ExplainOptions {
-    /// An error's number or name, `xid N`, a kind of finding, a log file, or `-` for standard input
+    /// An error's number or name, `xid N`, a kind of finding, a log file, a CUDA core dump, or `-` for standard input
     #[arg(value_name = "CODE | KIND | FILE | -", default_value = "-")]
     pub subject: Vec<OsString>,
     /// The program that the log is about, to resolve its host offsets

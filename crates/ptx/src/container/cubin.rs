@@ -20,11 +20,11 @@ const ATTRIBUTE_ANNOTATIONS: u8 = 0x55;
 const ANNOTATION_SPILL: u64 = 1;
 /// From sm_90 on, a kernel's shared section starts with this many bytes that belong to the system.
 const RESERVED_SHARED_BYTES: u64 = 1024;
-const PTX_SECTION: &[u8] = b".nv_debug_ptx_txt";
+pub(super) const PTX_SECTION: &[u8] = b".nv_debug_ptx_txt";
 
 pub struct Cubin<'a> {
-    bytes: &'a [u8],
-    sections: SectionTable<'a, FileHeader64<LE>>,
+    pub(super) bytes: &'a [u8],
+    pub(super) sections: SectionTable<'a, FileHeader64<LE>>,
     by_name: FxHashMap<&'a [u8], &'a SectionHeader64<LE>>,
 }
 
@@ -42,7 +42,7 @@ pub struct KernelResources {
     pub spill_instructions: u32,
 }
 
-fn damaged(problem: impl ToString) -> ContainerError {
+pub(super) fn damaged(problem: impl ToString) -> ContainerError {
     ContainerError::Cubin(problem.to_string())
 }
 
@@ -75,7 +75,7 @@ impl<'a> Cubin<'a> {
     }
 
     /// The contents of a section, or nothing if there is no such section.
-    fn section(&self, name: &[u8]) -> Result<&'a [u8]> {
+    pub(super) fn section(&self, name: &[u8]) -> Result<&'a [u8]> {
         self.by_name.get(name).map_or(Ok(&[]), |section| section.data(LE, self.bytes).map_err(damaged))
     }
 
@@ -116,7 +116,7 @@ impl<'a> Cubin<'a> {
     }
 
     /// Each record's attribute and data.
-    fn records(&self, section: &[u8]) -> Result<Vec<(u8, &'a [u8])>> {
+    pub(super) fn records(&self, section: &[u8]) -> Result<Vec<(u8, &'a [u8])>> {
         let mut records = Vec::new();
         let mut rest = self.section(section)?;
         while let &[format, attribute, low, high, ref after @ ..] = rest {
@@ -151,7 +151,7 @@ impl<'a> Cubin<'a> {
         Ok(Some(crate::link(modules).map_err(damaged)?.to_string()))
     }
 
-    fn line_table(&self, name: &[u8]) -> Result<LineTable> {
+    pub(super) fn line_table(&self, name: &[u8]) -> Result<LineTable> {
         // Each sequence starts at the address of a function, which only its relocation tells.
         let mut functions = FxHashMap::default();
         for (prefix, entry_size) in [(&b".rela"[..], 24), (b".rel", 16)] {

@@ -3,10 +3,12 @@
 mod cubin;
 mod fatbin;
 mod line_table;
+mod loaded;
 mod source_lines;
 
 pub use cubin::{Cubin, KernelResources};
 pub use fatbin::{Entry, EntryKind, FATBIN_MAGIC, Fatbin, WRAPPER_MAGIC};
+pub use loaded::{CodeFrame, KernelParameter};
 
 /// No image, and nothing that is unpacked from one, may be larger.
 const MAX_BYTES: usize = 1 << 32;

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 /// Bounds the text that a damaged table can produce.
-const MAX_INLINING_DEPTH: usize = 64;
+pub(super) const MAX_INLINING_DEPTH: usize = 64;
 
 /// The text keeps its line numbers. `section` names it, if the cubin has several.
 pub fn restore(

@@ -75,6 +75,12 @@ impl Code {
         matches!(self.number, 700 | 702 | 710 | 714..=719)
     }
 
+    /// Empty if the error's meaning says it all.
+    pub fn causes(&self) -> Vec<String> {
+        let kinds = self.kinds.iter().filter(|_| self.kinds.len() > 1);
+        kinds.map(|&kind| format!("{}: {}", kind.name(), kinds::gist(kind))).collect()
+    }
+
     pub fn answer(&self) -> Answer {
         let mut answer = Answer::new(format!("{} (error {})", self.name(), self.number));
         if self.meaning.is_empty() {
@@ -85,9 +91,7 @@ impl Code {
         if self.is_sticky() {
             answer.say("The error is sticky: kernels run asynchronously, so the call that returns it is rarely at fault, and every later call returns it too.");
         }
-        if self.kinds.len() > 1 {
-            answer.causes = self.kinds.iter().map(|&kind| format!("{}: {}", kind.name(), kinds::gist(kind))).collect();
-        }
+        answer.causes = self.causes();
         match self.number {
             _ if !self.kinds.is_empty() => answer.suggest(RUN_IT, "names the line; build with -g -lineinfo"),
             600 | 704 | 4 | 214 => {}

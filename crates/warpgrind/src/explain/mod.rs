@@ -3,6 +3,7 @@
 mod answer;
 pub mod codes;
 mod conclude;
+mod dump;
 pub mod kinds;
 mod offsets;
 mod scan;
@@ -38,10 +39,12 @@ pub fn explain(options: &ExplainOptions) -> Result<Exit> {
             }
             (read(&mut text::decoded(io::stdin()))?, "the input".into())
         }
-        _ if path.exists() => (
-            text::open(path).and_then(|mut log| read(&mut log)).with_context(|| format!("cannot read {subject}"))?,
-            subject,
-        ),
+        _ if path.exists() => {
+            let log = || {
+                text::open(path).and_then(|mut log| read(&mut log)).with_context(|| format!("cannot read {subject}"))
+            };
+            (dump::explain(path)?.map_or_else(log, Ok)?, subject)
+        }
         _ => (read(&mut subject.as_bytes())?, format!("`{subject}`, and there is no such file")),
     };
     if answers.is_empty() {

@@ -6,13 +6,13 @@ use std::fs;
 use std::process::Command;
 
 /// The answer with its line breaks undone.
-fn explain(words: &[&str]) -> String {
+pub fn explain(words: &[&str]) -> String {
     let done = finish(warpgrind().arg("explain").args(words));
     assert_eq!(done.code, 0, "{done:?}");
     done.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn explain_bytes(log: &[u8], options: &[&str]) -> String {
+pub fn explain_bytes(log: &[u8], options: &[&str]) -> String {
     let folder = scratch();
     let path = folder.path().join("log.txt");
     fs::write(&path, log).unwrap();

@@ -17,6 +17,7 @@ mod children;
 mod command_line;
 mod dap;
 mod debugger;
+mod dumps;
 mod explain;
 mod files;
 mod formats;

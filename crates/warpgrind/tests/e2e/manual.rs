@@ -62,7 +62,8 @@ fn transcripts_are_true() {
         symlink(program.path, folder.path().join(name)).unwrap();
         format!("{}/", program.folder.display())
     });
-    for entry in ["cases", "logs"].into_iter().flat_map(|part| fs::read_dir(fixture(part)).unwrap().flatten()) {
+    for entry in ["cases", "logs", "dumps"].into_iter().flat_map(|part| fs::read_dir(fixture(part)).unwrap().flatten())
+    {
         fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
     }
     let transcripts = format!("\n{}", blocks("console").concat());
