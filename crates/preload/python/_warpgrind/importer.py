@@ -32,5 +32,5 @@ class Importer:
 
 
 if __name__ == "__warpgrind__":
-    sys.meta_path.append(Importer())
+    sys.meta_path.insert(0, Importer())
     __import__("_warpgrind").install()

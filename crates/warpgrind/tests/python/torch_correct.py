@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.varlen import varlen_attn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -89,6 +91,14 @@ def test_mixed_precision_with_a_fused_optimiser_lowers_the_loss():
     assert seen[-1] < seen[0] / 10
 
 
+def assert_same_with_gradients(output, got, reference, expected):
+    weights = torch.randn(output.shape)
+    (reference * weights).sum().backward()
+    (output * weights.cuda()).sum().backward()
+    for mine, theirs in zip([output, *(it.grad for it in got)], [reference, *(it.grad for it in expected)]):
+        assert_close(mine.cpu().double(), theirs.double(), atol=1e-2, rtol=1e-2)
+
+
 @pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
 @pytest.mark.parametrize("form", ["plain", "causal", "grouped", "biased", "dropped"])
 def test_attention_and_its_gradients(kernel, form):
@@ -113,12 +123,31 @@ def test_attention_and_its_gradients(kernel, form):
         reference = (expected[0] @ expected[1].mT / 8).softmax(-1) * kept / 0.75 @ expected[2]
     else:
         reference = F.scaled_dot_product_attention(*expected, None if bias is None else bias.double(), **options)
-    output = attend(*got)
-    weights = torch.randn(output.shape)
-    (reference * weights).sum().backward()
-    (output * weights.cuda()).sum().backward()
-    for mine, theirs in zip([output, *(it.grad for it in got)], [reference, *(it.grad for it in expected)]):
-        assert_close(mine.cpu().double(), theirs, atol=1e-2, rtol=1e-2)
+    assert_same_with_gradients(attend(*got), got, reference, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.float])
+def test_attention_with_a_mask_that_ends_at_the_last_key(dtype):
+    expected = [torch.randn(2, 2, length, 16).to(dtype).float().requires_grad_() for length in (4, 9, 9)]
+    got = [it.detach().to("cuda", dtype).requires_grad_() for it in expected]
+    reference = F.scaled_dot_product_attention(*expected, torch.ones(4, 9, dtype=torch.bool).tril(5))
+    assert_same_with_gradients(F.scaled_dot_product_attention(*got, causal_lower_right(4, 9)), got, reference, expected)
+
+
+def test_attention_over_sequences_of_different_lengths_with_a_window():
+    expected = [torch.randn(10, 2, 16).half().float().requires_grad_() for _ in range(3)]
+    got = [it.detach().cuda().half().requires_grad_() for it in expected]
+    seen = torch.block_diag(torch.ones(4, 4), torch.ones(6, 6)).triu(-2).tril(1).bool()
+    reference = F.scaled_dot_product_attention(*(it.transpose(0, 1) for it in expected), seen).transpose(0, 1)
+    offsets = torch.tensor([0, 4, 10], dtype=torch.int32, device="cuda")
+    assert_same_with_gradients(varlen_attn(*got, offsets, offsets, 6, 6, window_size=(2, 1)), got, reference, expected)
+
+
+def test_the_profiler_falls_back_to_events():
+    activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities) as profile:
+        torch.ones(5, device="cuda").sum()
+    assert "aten::sum" in profile.key_averages().table()
 
 
 def test_forms_that_only_cuda_has():

@@ -12,9 +12,10 @@ def adapt(torch: Any) -> None:
     # The extensions that PyTorch builds in this process then keep their PTX and their source lines.
     os.environ["NVCC_APPEND_FLAGS"] = os.environ.get("NVCC_APPEND_FLAGS", "") + " -lineinfo"
     if native.is_virtual() and torch.version.cuda:
-        from .registration import replace_kernels
+        from . import bypasses, registration
 
-        replace_kernels()
+        registration.replace_kernels()
+        bypasses.steer()
     elif torch.version.cuda:
         from .observing import observe_later
 

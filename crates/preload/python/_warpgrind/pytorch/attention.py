@@ -23,26 +23,32 @@ aten = torch.ops.aten
 class Attention:
     """One call, in single precision or more. Tensors are laid out as batch, head, position, feature."""
 
-    def __init__(self, given: dict[str, Any], is_flash: bool) -> None:
+    def __init__(self, given: dict[str, Any], aligns_last_key: bool) -> None:
         self.query, self.key, self.value = (widen(given[name]) for name in ("query", "key", "value"))
         self.bias: Tensor | None = None if given.get("attn_bias") is None else widen(given["attn_bias"])
         self.dropout: float = given["dropout_p"]
         self.is_causal: bool = given["is_causal"]
         self.scale: float = 1 / math.sqrt(self.query.shape[-1]) if given["scale"] is None else given["scale"]
-        # Flash attention aligns the causal mask with the last key, and the others with the first.
-        self.diagonal = self.key.shape[-2] - self.query.shape[-2] if is_flash else 0
+        self.diagonal = self.key.shape[-2] - self.query.shape[-2] if aligns_last_key else 0
+        # How many keys a query sees on each side of its own, or `None` for all.
+        left, right = (given.get(f"window_size_{side}") for side in ("left", "right"))
+        self.left, self.right = (None if it is None or it < 0 else it for it in (left, 0 if self.is_causal else right))
         self.groups = self.query.shape[1] // self.key.shape[1]
 
     def _suits_cpu_kernel(self) -> bool:
-        is_plain = not self.dropout and not (self.is_causal and self.diagonal)
+        is_plain = (
+            not self.dropout and self.left is None and (self.right is None or self.is_causal and not self.diagonal)
+        )
         return is_plain and self.query.shape[-1] == self.value.shape[-1]
 
     def _scores(self) -> Tensor:
         scores = (self.query * self.scale) @ self.key.repeat_interleave(self.groups, 1).mT
         if self.bias is not None:
             scores += self.bias
-        if self.is_causal:
-            scores += torch.full(scores.shape[-2:], -math.inf).triu_(self.diagonal + 1)
+        if self.right is not None:
+            scores += torch.full(scores.shape[-2:], -math.inf).triu_(self.diagonal + self.right + 1)
+        if self.left is not None:
+            scores += torch.full(scores.shape[-2:], -math.inf).tril_(self.diagonal - self.left - 1)
         return scores
 
     def _kept(self, weights: Tensor, seed: int) -> Tensor | float:
@@ -106,7 +112,7 @@ def _result_layouts(overload: Any, given: tuple[tuple[str, Any], ...]) -> list[A
     return [_layout(it) for it in overload(**arguments)]
 
 
-def _substitute(name: str, fill: Callable[..., None]) -> Callable[..., Any]:
+def substitute(name: str, fill: Callable[..., None]) -> Callable[..., Any]:
     """`fill` gets the arguments by their names, and the results to fill."""
     overload = getattr(aten, name).default
 
@@ -115,38 +121,43 @@ def _substitute(name: str, fill: Callable[..., None]) -> Callable[..., Any]:
         given = {it.name: it.default_value for it in parameters} | dict(zip((it.name for it in parameters), arguments))
         given |= options
         layouts = _result_layouts(overload, tuple((name, _layout(it)) for name, it in given.items()))
-        results = [it.empty("cpu") if isinstance(it, Layout) else it for it in layouts]
-        fill(Attention(given, "flash" in name), given, results, seed)
+        results = [it.empty("cpu").zero_() if isinstance(it, Layout) else it for it in layouts]
+        fill({key.rstrip("_"): value for key, value in given.items()}, results, seed)
         return tuple(results)
 
     return run
 
 
-def _forward(attention: Attention, _: dict[str, Any], results: list[Any], seed: int) -> None:
-    output, log_sum = attention.forward(seed)
+def seed_in(given: dict[str, Any]) -> int:
+    """What the forward pass has left for the backward one."""
+    kept = given["rng_state" if "rng_state" in given else "philox_seed"]
+    return int(kept.view(torch.int64).flatten()[0]) if given["dropout_p"] else 0
+
+
+def _attention(given: dict[str, Any]) -> Attention:
+    """Flash attention, which takes no bias, aligns its causal mask with the last key, and the others with the first."""
+    return Attention(given, "attn_bias" not in given)
+
+
+def _forward(given: dict[str, Any], results: list[Any], seed: int) -> None:
+    output, log_sum = _attention(given).forward(seed)
     results[0].copy_(output)
-    for result in results[1:]:
-        if isinstance(result, Tensor):
-            result.zero_()
     if isinstance(results[1], Tensor) and results[1].numel():
         results[1].flatten(2)[..., : log_sum.shape[-1]].copy_(log_sum)
     # The seed and the offset come last, or before a mask for debugging.
     results[-2 if len(results) == 4 else -3].view(torch.int64).fill_(seed)
 
 
-def _backward(attention: Attention, given: dict[str, Any], results: list[Any], _: int) -> None:
-    gradient = given["grad_out" if "grad_out" in given else "grad_out_"]
-    log_sum = given["logsumexp"].flatten(2)[..., : gradient.shape[-2]]
-    seed = int(given["philox_seed"].view(torch.int64).flatten()[0]) if attention.dropout else 0
+def _backward(given: dict[str, Any], results: list[Any], _: int) -> None:
+    gradient, output = widen(given["grad_out"]), widen(given["out"])
+    log_sum = given["logsumexp"].flatten(2)[..., : output.shape[-2]]
     of_bias = len(results) == 4 and results[3] is not None
-    for result, values in zip(
-        results, attention.backward(widen(gradient), widen(given["out"]), log_sum, seed, of_bias)
-    ):
+    for result, values in zip(results, _attention(given).backward(gradient, output, log_sum, seed_in(given), of_bias)):
         result.copy_(values)
 
 
 SEEDED = [f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")]
 SUBSTITUTES = {
-    **{f"{name}.default": _substitute(name, _forward) for name in SEEDED},
-    **{f"{name}_backward.default": _substitute(f"{name}_backward", _backward) for name in SEEDED},
+    **{f"{name}.default": substitute(name, _forward) for name in SEEDED},
+    **{f"{name}_backward.default": substitute(f"{name}_backward", _backward) for name in SEEDED},
 }

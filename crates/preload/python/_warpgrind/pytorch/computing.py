@@ -37,7 +37,7 @@ class Operation(Signature):
         )
         self.takes_seed = self.name in SEEDED
         self.is_random = self.takes_seed or "generator" in self.keys
-        self.is_widened = self.name in precision.ALWAYS_WIDENED and not substitute
+        self.is_product = self.name in precision.PRODUCTS and not substitute
         self.is_selecting = self.name in selections.SELECTING
         self.is_lazy = self.name in _LAZY
         self.outs = [it.name for it in self.parameters if it.is_out]
@@ -87,6 +87,8 @@ class Computation(Call):
         self._place_views()
         try:
             return self._call_with_retries()
+        except errors.Unsupported as error:
+            raise errors.refusal(self, str(error)) from None
         except (RuntimeError, IndexError) as error:
             if errors.is_assertion(self, error):
                 raise errors.failed_assertion(self, error) from None
@@ -111,11 +113,7 @@ class Computation(Call):
     def _call_with_retries(self) -> Any:
         operation, operands = self.signature, self.operands
         try:
-            if (
-                operation.is_widened
-                and precision.is_narrow(operands[0].dtype)
-                and len({it.dtype for it in operands}) == 1
-            ):
+            if operation.is_product and precision.is_faster_widened(operands):
                 return self._call_widened()
             return operation.function(*self.arguments, **self.options)
         except RuntimeError as error:

@@ -25,6 +25,10 @@ _FROM_ANYWHERE = {"indices": ("index", "_index_put_impl_")}
 _FROM_CPU = {"scalars", "input_lengths", "target_lengths", "philox_seed", "philox_offset", "cum_seq_q", "cum_seq_k"}
 
 
+class Unsupported(Exception):
+    """A substitute cannot compute this use of its operation."""
+
+
 def cuda_error(code: int) -> Exception:
     runtime = torch.cuda.cudart()  # type: ignore[no-untyped-call]
     kind = getattr(torch, "AcceleratorError", RuntimeError)

@@ -20,6 +20,9 @@ WITHOUT_KERNEL = {
     *("view", "view_as_real", "view_as_complex", "unfold", "_reshape_alias", "_nested_view_from_buffer"),
     *("_local_scalar_dense", "_fused_sdp_choice"),
 }
+# A subclass may have overridden these methods.
+_BASE: Any = torch._C.TensorBase
+
 # The operations that write their first argument without reading it.
 _OVERWRITING = {
     *("fill_", "zero_", "copy_", "_foreach_zero_", "_foreach_copy_", "bernoulli_", "cauchy_", "exponential_"),
@@ -118,9 +121,9 @@ class Operand:
 
     def __init__(self, tensor: torch.Tensor, name: str, role: int, holder: Any = None, key: int | str = 0) -> None:
         self.name, self.role, self.holder, self.key = name, role, holder, key
-        self.address, self.dtype = tensor.data_ptr(), tensor.dtype
-        self.shape: tuple[int, ...] = tensor.shape
-        self.strides: tuple[int, ...] = tensor.stride()
+        self.address, self.dtype = _BASE.data_ptr(tensor), tensor.dtype
+        self.shape: tuple[int, ...] = _BASE.size(tensor)
+        self.strides: tuple[int, ...] = _BASE.stride(tensor)
 
     def words(self, offsets: torch.Tensor | None = None) -> tuple[int, ...]:
         """As `preload/src/python/operands.rs` reads them. `offsets` are elements at each of which the layout starts."""

@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .operands import Operand
+
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 
-# Most CPUs have no instructions for these in half precision, and take a hundred times as long.
-ALWAYS_WIDENED = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "convolution", "_convolution", "convolution_backward"}
+PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "convolution", "_convolution", "convolution_backward"}
+# With fewer rows than this, widening a matrix takes longer than the product.
+_MANY_ROWS = 8
 
 
 def is_narrow(dtype: torch.dtype) -> bool:
     return dtype in _WIDER
+
+
+@functools.cache
+def _has_fast_products(dtype: torch.dtype) -> bool:
+    name = "_is_mkldnn_bf16_supported" if dtype == torch.bfloat16 else "_is_mkldnn_fp16_supported"
+    return torch.backends.mkldnn.is_available() and bool(getattr(torch.ops.mkldnn, name)())  # type: ignore[no-untyped-call]
+
+
+def is_faster_widened(operands: list[Operand]) -> bool:
+    """Without instructions for half precision, a CPU takes many times as long over a large product."""
+    dtype = operands[0].dtype
+    if dtype not in _WIDER or _has_fast_products(dtype) or any(it.dtype != dtype for it in operands):
+        return False
+    matrices = [it.shape[-2:] for it in operands[-2:] if it.name in ("self", "mat1", "mat2", "batch1", "batch2")]
+    return all(count >= _MANY_ROWS for shape in matrices for count in shape)
 
 
 def widen(tensor: torch.Tensor) -> torch.Tensor:

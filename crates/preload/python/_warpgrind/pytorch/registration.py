@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -39,13 +38,6 @@ _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _libraries: list[torch.library.Library] = []
 
 
-class _WithoutGarbage(ModuleType):
-    """`torch` for `make_graphed_callables`, which warms up on gradients that it never writes, and drops the results."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(torch, "zeros_like" if name == "empty_like" else name)
-
-
 def replace_kernels() -> None:
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(library)
@@ -63,10 +55,6 @@ def replace_kernels() -> None:
         for name in _RECURRENT:
             for key in ("AutogradCUDA", "CUDA"):
                 register(name, key, _without_cudnn(name), False)
-    torch.nn.RNNBase.flatten_parameters = lambda _: None  # type: ignore[assignment]
-    torch.cuda.graphs.torch = _WithoutGarbage("torch")  # type: ignore[attr-defined]
-    # The fast path makes nested tensors.
-    torch.backends.mha.set_fastpath_enabled(False)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import attention, recurrent
+from . import attention, packed_attention, recurrent
 from .precision import widen
 from .randomness import seeded
 
@@ -123,7 +123,8 @@ SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "cudnn_grid_sampler_backward": _grid_sampler_backward,
     "histc.default": _histogram,
     **attention.SUBSTITUTES,
+    **packed_attention.SUBSTITUTES,
     **recurrent.SUBSTITUTES,
 }
 # These get a `seed` for their random numbers.
-SEEDED = {"native_dropout", *attention.SEEDED}
+SEEDED = {"native_dropout", *attention.SEEDED, *packed_attention.SEEDED}
