@@ -10,10 +10,10 @@
 //! | [`is_read_unprepared`] | This one withdraws the excuse of writers that all store the same value. |
 
 mod arithmetic;
-mod detour;
 mod numbering;
 mod reader;
 mod second_look;
+mod ways;
 
 pub use reader::{LatestWarp, Launch, Outcome, is_read_discarded, is_read_unprepared};
 pub use second_look::{SecondLook, second_look};
@@ -43,18 +43,18 @@ pub fn is_store_of_reduction(function: &Function, store: &Instruction) -> bool {
         return false;
     }
     let definitions = Definitions::of(function);
-    let is_butterfly = |it: &&Instruction| it.opcode == Opcode::Shfl && it.has(Modifier::Bfly);
+    // Each register goes with whether float arithmetic lies between it and the store.
     let (mut seen, mut pending) = (FxHashSet::default(), Vec::new());
-    store.operands.iter().skip(1).for_each(|value| value.for_each_register(&mut |register| pending.push(register)));
-    while let Some(register) = pending.pop() {
-        let is_new = seen.insert(register);
+    store.operands.iter().skip(1).for_each(|value| value.for_each_register(&mut |it| pending.push((it, false))));
+    while let Some((register, is_summed)) = pending.pop() {
+        let is_new = seen.insert((register, is_summed));
         for definition in definitions.all(register).iter().filter(|it| is_new && it.opcode != Opcode::Ld) {
-            let first = pending.len();
-            definition.inputs().iter().for_each(|input| input.for_each_register(&mut |input| pending.push(input)));
-            if definition.ty().is_some_and(|ty| ty.is_float())
-                && pending[first..].iter().any(|&input| definitions.all(input).iter().any(is_butterfly))
-            {
+            if is_summed && definition.opcode == Opcode::Shfl && definition.has(Modifier::Bfly) {
                 return true;
+            }
+            let is_summed = is_summed || definition.ty().is_some_and(|ty| ty.is_float());
+            for input in definition.inputs() {
+                input.for_each_register(&mut |it| pending.push((it, is_summed)));
             }
         }
     }

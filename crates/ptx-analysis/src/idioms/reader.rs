@@ -4,10 +4,10 @@
 //! unknown value is followed both ways. A proof that takes too long is given up.
 
 use super::arithmetic::{Value, evaluate, number};
-use super::detour::detour;
+use super::ways::{are_parted_by_barrier, detour, is_block_barrier};
 use findings::{AccessKind, Dim3, MemorySpace, ObjectKind, Race, RacingAccess, ThreadId};
 use ptx::{Base, Function, Instruction, LocalId, Module, Opcode, Operand, Parameter, RegisterId, Space, Special};
-use ptx::{Modifier, Statement, Symbol, Type};
+use ptx::{Statement, Symbol, Type};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -105,6 +105,7 @@ fn prove(launch: &Launch<'_>, race: &Race, thread: ThreadId, claim: Claim) -> (O
         claim,
         thread,
         ptx_line: reader.place.ptx_line,
+        is_within_block: race.accesses[0].thread.block == race.accesses[1].thread.block,
         bytes: SHARED_SPACING..1 << 32,
         variables: Vec::new(),
         has_read: false,
@@ -191,6 +192,7 @@ struct Proof<'a> {
     thread: ThreadId,
     /// Where the read is, in case its address is unknown.
     ptx_line: u32,
+    is_within_block: bool,
     /// The byte that is read, or all of shared memory if its variable is not known.
     bytes: Range<u64>,
     /// The names of those that have been given an address. All dynamic shared memory has the empty one.
@@ -285,7 +287,9 @@ impl<'a> Proof<'a> {
                 let body = path.frame.function.body.as_ref()?;
                 path.frame.next = body.iter().position(|it| matches!(it, Statement::Label(it) if *it == label))?;
             }
-            Opcode::Shfl if !matches!(self.claim, Claim::Unprepared { .. }) => self.shuffle(path, instruction)?,
+            Opcode::Shfl | Opcode::Redux if !matches!(self.claim, Claim::Unprepared { .. }) => {
+                self.shuffle(path, instruction)?
+            }
             Opcode::Call => self.call(path, instruction)?,
             Opcode::Ret => Self::leave(paths),
             Opcode::Exit | Opcode::Trap => drop(paths.pop()),
@@ -299,10 +303,8 @@ impl<'a> Proof<'a> {
                 if is_used || instruction.ptx_line == self.ptx_line {
                     return None;
                 }
-                let is_block_barrier = instruction.opcode == Opcode::Bar
-                    && *instruction.operands == [Operand::Int(0)]
-                    && !instruction.has(Modifier::Warp);
-                path.is_prepared = !(is_block_barrier && self.claim == Claim::Unprepared { is_within_block: true });
+                path.is_prepared =
+                    !(is_block_barrier(instruction) && self.claim == Claim::Unprepared { is_within_block: true });
                 instruction.for_each_result(&mut |result| path.set(result, Value::Unknown));
             }
         }
@@ -323,6 +325,7 @@ impl<'a> Proof<'a> {
         Some(())
     }
 
+    /// A warp's reduction passes values between its lanes as a shuffle does.
     fn shuffle(&mut self, path: &mut Path<'a>, instruction: &Instruction) -> Option<()> {
         let (value, steering) = instruction.inputs().split_first()?;
         if steering.iter().any(|operand| self.value(path, operand) == Value::Tainted) {
@@ -341,7 +344,8 @@ impl<'a> Proof<'a> {
         let (ty, address) = (instruction.ty()?, self.value(path, address));
         // The race may be with any part of a vector, though it names only one byte.
         let size = u64::from(ty.bytes()) * results.elements().len() as u64;
-        let is_racing = matches!(address, Value::Known(address) if self.touches(address, size));
+        let is_racing = matches!(address, Value::Known(address) if self.touches(address, size))
+            && !self.is_in_another_interval(path, instruction);
         for (offset, result) in (0..).step_by(ty.bytes().max(1) as usize).zip(results.elements()) {
             let value = match address.map(|address| address.wrapping_add(offset)) {
                 Value::Tainted => return None,
@@ -357,6 +361,15 @@ impl<'a> Proof<'a> {
             result.for_each_register(&mut |result| path.set(result, value.map(|bits| number(bits, ty) as u64)));
         }
         Some(())
+    }
+
+    /// Whether a barrier lies between this load and the racing one. It then also lies between this load and the write.
+    fn is_in_another_interval(&self, path: &Path<'a>, load: &Instruction) -> bool {
+        let is_parted = |body: &Vec<_>| are_parted_by_barrier(body, [load.ptx_line, self.ptx_line]);
+        self.claim == Claim::Discarded
+            && self.is_within_block
+            && path.callers.is_empty()
+            && path.frame.function.body.as_ref().is_some_and(is_parted)
     }
 
     fn touches(&self, address: u64, size: u64) -> bool {

@@ -70,3 +70,16 @@ fn in_thrust_and_cub() {
         program.check(options, &[]).assert_clean();
     }
 }
+
+#[test]
+fn copies_of_a_sum_that_differ_in_rounding_are_no_race_on_either_back_end() {
+    // Older compilers cannot fix a block's size as Triton does.
+    if toolchain::Toolchain::required().version.is_some_and(|(major, _)| major < 13) {
+        return;
+    }
+    let program = build("programs/replicated_sum.cu", &["-arch=sm_90"]);
+    for check in [Program::check, Program::check_on_gpu] {
+        check(&program, &[], &["sum"]).assert_clean();
+        assert_eq!(check(&program, &[], &["terms"]).kinds(), ["shared-race"]);
+    }
+}

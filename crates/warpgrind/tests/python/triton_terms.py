@@ -5,7 +5,6 @@ import sys
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice
 
 FIXED = tl.constexpr(sys.argv[1:] == ["fixed"])
 
@@ -61,15 +60,19 @@ def dot(x, y, result, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def squash(x, BLOCK: tl.constexpr):
-    """Correct. Spare warps load what the first one overwrites, and `tanh` branches on it, but they store nothing."""
+def normalise(x, best, BLOCK: tl.constexpr):
+    """Correct. Spare warps load, reduce and branch on what the first ones overwrite, but they store nothing."""
     i = tl.arange(0, BLOCK)
-    tl.store(x + i, libdevice.tanh(tl.load(x + i)))
+    values = tl.load(x + i)
+    tl.store(best, tl.min(tl.where(values > 0, i, BLOCK)))
+    total = tl.log(tl.sum(tl.exp(values)))
+    tl.store(x + i, tl.load(x + i, cache_modifier=".cg") - total)
 
 
 noise = torch.randn(2, 64 * 64, generator=torch.manual_seed(0)).cuda()
 dot[(64,)](noise[0], noise[1], torch.empty(64, device="cuda"), BLOCK=64, enable_fp_fusion=True)
-squash[(1,)](noise, BLOCK=8)
+for block in [8, 64]:
+    normalise[(1,)](noise, torch.empty(1, dtype=torch.int32, device="cuda"), BLOCK=block, num_warps=8)
 ones = torch.ones(100).cuda()
 twos = torch.empty_like(ones)
 add_one[(1,)](ones, twos, 100, BLOCK=256)
