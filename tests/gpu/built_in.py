@@ -63,6 +63,11 @@ def cudnn_attention():
         return functional.scaled_dot_product_attention(query, query, query, is_causal=True).isfinite().all()
 
 
+def solves():
+    square = torch.randn(32, 32, device="cuda")
+    return abs(torch.linalg.solve(square, square).trace().item() - 32) < 0.1
+
+
 def after_current():
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
@@ -220,7 +225,7 @@ def loads_in_workers():
     return sum(batch.cuda(non_blocking=True).sum() for batch in loader).item() == 256
 
 
-# clean: cudnn_attention, prefetches, disjoint_parts, threads, captures, data_parallel, downloads, loads_in_workers
+# clean: cudnn_attention, solves, prefetches, disjoint_parts, threads, captures, data_parallel, downloads, loads_in_workers
 # same output: autograd_across_streams
 try:
     print("ok" if globals()[sys.argv[1]]() else "wrong")

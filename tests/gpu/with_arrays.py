@@ -9,7 +9,7 @@ import numpy
 numpy.row_stack = numpy.vstack
 from numba import cuda
 
-ONES = 'extern "C" __global__ void ones(float *out) { out[threadIdx.x] = 1; }'
+ONES = 'extern "C" __global__ void ones(float *out) { out[threadIdx.x] = 1; }'  # cupy_overrun: out-of-bounds
 
 
 @cuda.jit
@@ -19,7 +19,7 @@ def ones(out):
 
 def cupy_overrun():
     arrays = [cupy.zeros(1000, "f") for _ in range(3)]
-    cupy.RawKernel(ONES, "ones")((1,), (1024,), (arrays[1],))  # cupy_overrun: out-of-bounds
+    cupy.RawKernel(ONES, "ones")((1,), (1024,), (arrays[1],))
     cupy.cuda.Device().synchronize()
 
 

@@ -96,7 +96,7 @@ def extension_overrun():
     from torch.utils.cpp_extension import load_inline
 
     source = """
-    __global__ void ones(float *out) { out[threadIdx.x] = 1; }
+    __global__ void ones(float *out) { out[threadIdx.x] = 1; } // extension_overrun: out-of-bounds
     void fill(long address) { ones<<<1, 1024>>>((float *)address); }
     extern "C" void fill_from_python(long address) { fill(address); }
     """
@@ -104,7 +104,7 @@ def extension_overrun():
     import ctypes
 
     tensor = torch.zeros(1000, device="cuda")
-    ctypes.CDLL(path).fill_from_python(ctypes.c_long(tensor.data_ptr()))  # extension_overrun: out-of-bounds
+    ctypes.CDLL(path).fill_from_python(ctypes.c_long(tensor.data_ptr()))
     torch.cuda.synchronize()
 
 

@@ -4,9 +4,10 @@ use crate::Handle;
 use crate::kernels::{Kernel, Loaded};
 use crate::memory::Pointer;
 use findings::{Dim3, HostStack, Launch, LaunchShape};
+use host::Reporter;
 use instrument::abi;
-use rules::LaunchMode;
 use rules::limits::gpu::MAX_REMEMBERED_LAUNCHES;
+use rules::{LaunchMode, libraries};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -128,6 +129,17 @@ impl Request {
 }
 
 impl Record {
+    /// The name of the installed library that launches the kernel, if one does.
+    pub fn library(&self, reporter: &Reporter) -> Option<&str> {
+        let find = || {
+            let objects = reporter.platform.objects();
+            let callers = self.stack.0.iter().flat_map(|call| objects.iter().find(|it| it.addresses.contains(call)));
+            let caller = callers.map(|it| &it.path).find(|path| !libraries::name_of(path).starts_with("libcudart"))?;
+            libraries::is_installed(caller).then(|| libraries::name_of(caller).to_owned())
+        };
+        self.kernel.library.get_or_init(find).as_deref()
+    }
+
     pub fn launch(&self, graph_launch: Option<HostStack>) -> Launch {
         let shape = self.request.shape(&self.kernel.name);
         let graph_launch = if self.is_captured { graph_launch } else { None };

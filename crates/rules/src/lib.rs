@@ -13,6 +13,7 @@ pub mod elements;
 mod launch_attributes;
 mod launch_limits;
 mod leaks;
+pub mod libraries;
 pub mod limits;
 pub mod options;
 pub mod problems;

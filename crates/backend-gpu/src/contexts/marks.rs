@@ -20,7 +20,7 @@ const LANES: usize = 4096;
 const PATIENCE: Duration = Duration::from_millis(100);
 /// The driver queues about 1,000 items for a stream, and marks take room there too. A program may fill that queue behind
 /// a kernel that waits for the host. So only this many launches are marked while a stream stands still.
-const MAX_AHEAD: u32 = 64;
+const MAX_AHEAD: u32 = 32;
 /// How long the next launch waits for the stream to move, before it and those after it go without marks.
 const PATIENCE_WITH_DEVICE: Duration = Duration::from_millis(500);
 

@@ -12,7 +12,7 @@ use findings::FatalError;
 use host::{LaunchFilter, Reporter};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Kernel {
@@ -24,7 +24,9 @@ pub(crate) struct Kernel {
     /// Absent if the program got the handle in a way that is not followed.
     pub source: Option<(Owner, Arc<Image>)>,
     pub is_selected: bool,
-    /// The installed library that launches it, once it has turned out to have no PTX.
+    /// Set at its first launch that was to be checked.
+    pub has_no_ptx: AtomicBool,
+    /// The installed library that launches it, once that has been needed.
     pub library: OnceLock<Option<String>>,
     /// Those in its PTX, once they have been needed.
     pub directives: OnceLock<Option<ptx::Directives>>,
@@ -164,6 +166,7 @@ impl Kernels {
             is_portable,
             source,
             is_selected,
+            has_no_ptx: false.into(),
             library: OnceLock::new(),
             directives: OnceLock::new(),
             traced_pages: 0.into(),

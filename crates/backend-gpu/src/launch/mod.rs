@@ -99,7 +99,7 @@ impl Launcher {
         }
         ::log::debug!("launch {number}: {} runs unchecked: {reason:?}", kernel.name);
         let record = record(None, Vec::new());
-        let library = if reason == Some(UncheckedReason::NoPtx) { self.library_of(&record) } else { None };
+        let library = if reason == Some(UncheckedReason::NoPtx) { self.list_library_of(&record) } else { None };
         let launch_original = || self.launch_unchecked(&context, &record, library, launcher);
         self.distrust_heap(&context);
         // The driver loads the original at its first launch, and waits for the device to do so.

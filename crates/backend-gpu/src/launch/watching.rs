@@ -7,26 +7,9 @@ use crate::log::DEVICE_CHECKS;
 use crate::streams::is_in_operation;
 use crate::{Destination, Handle, Status};
 use findings::{HostStack, UncheckedReason, UncheckedSubject};
-use std::path::Path;
+use rules::libraries;
 use std::sync::Arc;
-
-const PYTORCH: &str = "libtorch";
-/// How the names begin of the libraries that PyTorch computes with. Their kernels wait for no other stream.
-const COMPUTING: [&str; 7] = [PYTORCH, "libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse"];
-const OTHER_LIBRARIES: [&str; 4] = ["libcudss", "libcutensor", "libnccl", "libnpp"];
-const INSTALLED: [&str; 3] = ["/site-packages/", "/dist-packages/", "/usr/lib/"];
-
-fn name_of(object: &Path) -> &str {
-    object.file_name().and_then(|name| name.to_str()?.split('.').next()).unwrap_or_default()
-}
-
-/// The name of the object, if it is one that its user has installed and did not build.
-fn library_name(object: &Path) -> Option<String> {
-    let (path, name) = (object.to_string_lossy(), name_of(object));
-    let is_library = INSTALLED.iter().any(|folder| path.contains(folder))
-        || COMPUTING.iter().chain(&OTHER_LIBRARIES).any(|start| name.starts_with(start));
-    if is_library { Some(name.to_owned()) } else { None }
-}
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Launcher {
     pub(super) fn launch_unchecked(
@@ -50,14 +33,14 @@ impl Launcher {
                 },
             )
         };
-        let is_from = |names: &[&str]| library.is_some_and(|library| names.iter().any(|it| library.starts_with(it)));
         let is_observed = is_in_operation();
-        let is_built_in = is_observed || (call.has_built_in_operations() && is_from(&COMPUTING));
+        let is_built_in =
+            is_observed || (call.has_built_in_operations() && library.is_some_and(libraries::serves_built_ins));
         if !is_built_in {
             return self.streams.enqueue_opaque(Some(stream), run);
         }
         // The other libraries have streams of their own.
-        if !is_observed && stream.0 != rules::streams::LEGACY && is_from(&[PYTORCH]) {
+        if !is_observed && stream.0 != rules::streams::LEGACY && library.is_some_and(libraries::is_pytorch) {
             self.streams.list_unobserved_operations();
             call.ask_for_observation();
         }
@@ -79,17 +62,15 @@ impl Launcher {
         self.contexts.mark(context, stream, work, run)
     }
 
-    /// For a kernel without PTX: the installed library that has launched it. Such a library's kernels are listed
-    /// together, since watching them is all that can be done. The program's own can be built with PTX.
-    pub(super) fn library_of<'a>(&self, record: &'a Record) -> Option<&'a str> {
-        let find = || {
-            let objects = self.reporter.platform.objects();
-            let callers = record.stack.0.iter().flat_map(|call| objects.iter().find(|it| it.addresses.contains(call)));
-            let caller = callers.map(|it| &it.path).find(|path| !name_of(path).starts_with("libcudart"))?;
-            let library = library_name(caller)?;
-            self.reporter.unchecked(UncheckedSubject::Library(library.clone()), UncheckedReason::NoPtx, &DEVICE_CHECKS);
-            Some(library)
-        };
-        record.kernel.library.get_or_init(find).as_deref()
+    /// The library that launches a kernel without PTX, if one does. A library's kernels are listed together, since
+    /// watching them is all that can be done. The program's own can be built with PTX.
+    pub(super) fn list_library_of<'a>(&self, record: &'a Record) -> Option<&'a str> {
+        let library = record.library(self.reporter);
+        if !record.kernel.has_no_ptx.swap(true, Relaxed)
+            && let Some(name) = library
+        {
+            self.reporter.unchecked(UncheckedSubject::Library(name.into()), UncheckedReason::NoPtx, &DEVICE_CHECKS);
+        }
+        library
     }
 }

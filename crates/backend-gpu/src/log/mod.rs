@@ -297,6 +297,11 @@ impl LogReader {
                 let code = fault_in_run(&defect.problem, keep_going).map(sticky_code);
                 if spares_display && matches!(defect.problem, DeviceProblem::Stall(_)) {
                     self.reporter.unchecked(kernel(), UncheckedReason::SparedDisplay, &Check::ALL);
+                } else if matches!(defect.problem, DeviceProblem::Race(_))
+                    && record.library(self.reporter).is_some_and(rules::libraries::is_closed)
+                {
+                    // NVIDIA's own kernels rely on more order than the PTX model gives, as cuSOLVER's LU does.
+                    self.reporter.unchecked(kernel(), UncheckedReason::UnfollowedOrder, &[Check::Race]);
                 } else {
                     self.reporter.device_defect(launch, defect);
                 }

@@ -6,6 +6,7 @@ use super::monitor::TICK;
 use crate::contexts::{Context, Marked};
 use findings::{Check, DeviceProblem, Event, LONG_LAUNCH, StallEvidence};
 use rules::Code;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// After this long, the parent knows of the launch, so that an interrupt can name it even if the process is killed.
@@ -49,7 +50,7 @@ impl LogReader {
         // The budget is for one kernel, and not for those that the user has left out.
         if let Some(milliseconds) = settings.kernel_timeout_ms.filter(|_| settings.has(Check::Hang))
             && time >= Duration::from_millis(milliseconds)
-            && matches!(work, Marked::Kernel(record) if record.kernel.library.get().is_some())
+            && matches!(work, Marked::Kernel(record) if record.kernel.has_no_ptx.load(Relaxed))
         {
             self.reporter.device_defect(&launch, defect(StallEvidence::Timeout { milliseconds }));
             self.contexts.fail(context, Code::LAUNCH_TIMEOUT, Some(launch.number));

@@ -52,6 +52,8 @@ impl<F: Fn(Handle, In<In<u8>>) -> Status> LaunchCall for Site<'_, F> {
     }
 
     fn launch_original(&self) -> Status {
+        // What has been logged so far is about calls of ours.
+        super::messages::call_begins();
         self.hook.forward(self.original)
     }
 

@@ -9,29 +9,10 @@ use std::path::Path;
 
 type Options = In<*const c_char>;
 
-/// The beginnings of the file names of NVIDIA's closed libraries that compile kernels for themselves.
-const CLOSED_LIBRARIES: [&str; 14] = [
-    "libcublas",
-    "libcudnn",
-    "libcudss",
-    "libcudensitymat",
-    "libcufft",
-    "libcusolver",
-    "libcusparse",
-    "libcustatevec",
-    "libcutensor",
-    "libmathdx",
-    "libnpp",
-    "libnvinfer",
-    "libnvoptix",
-    "libtensorrt",
-];
-
-/// Such a library may depend on the exact names and options that it has chosen, and its lines are of no use to anyone.
+/// A closed library may depend on the exact names and options that it has chosen, and its lines are of no use to anyone.
 fn is_called_by_closed_library() -> bool {
     let caller = stack::capture().0.first().and_then(|&address| attach::object_at(address));
-    let name = caller.as_ref().and_then(|object| object.path.file_name()).unwrap_or_default();
-    CLOSED_LIBRARIES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    caller.is_some_and(|object| rules::libraries::is_closed(rules::libraries::name_of(&object.path)))
 }
 
 /// The caller's options, and `wanted` unless it has one that asks for the same.
