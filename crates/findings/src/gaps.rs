@@ -73,6 +73,11 @@ pub enum UncheckedReason {
     AfterRefusal,
     /// The framework's allocator lacks the symbols by which it is followed.
     UnknownPool,
+    /// The adapter for a Python module has failed.
+    Unadapted {
+        module: String,
+        error: String,
+    },
     /// The tensors are in the private pool of graphs that `torch.compile` has made.
     CompiledGraphPool,
     /// An autotuner was made to take the configuration `chosen`, and never ran the others.

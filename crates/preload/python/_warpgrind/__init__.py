@@ -6,6 +6,7 @@ import functools
 import importlib
 from types import ModuleType
 
+from . import native
 from .imports import after_import
 
 # A framework's module, and the function of this package that gets it once it has been imported.
@@ -36,4 +37,8 @@ def install() -> None:
 
 def _run(adapter: str, module: ModuleType) -> None:
     path, _, function = adapter.rpartition(".")
-    getattr(importlib.import_module(f"{__name__}.{path}"), function)(module)
+    try:
+        getattr(importlib.import_module(f"{__name__}.{path}"), function)(module)
+    except Exception as error:  # noqa: BLE001
+        # The framework's import must not fail because its version is one that the adapter does not know.
+        native.list_as_unadapted(module.__name__, f"{type(error).__name__}: {error}")

@@ -20,3 +20,7 @@ def is_virtual() -> bool:
 def refuse(name: str, reason: str | None = None) -> None:
     """Reports that `name` is not supported, at the user's line. The run goes on, and ends with exit code 87."""
     function("refuse", None, ctypes.c_char_p, ctypes.c_char_p)(name.encode(), reason.encode() if reason else None)
+
+
+def list_as_unadapted(module: str, error: str) -> None:
+    function("unadapted", None, ctypes.c_char_p, ctypes.c_char_p)(module.encode(), error.encode(errors="replace"))

@@ -113,7 +113,7 @@ impl Interpreter {
     }
 
     /// The calling thread's state, if it has one in a running interpreter.
-    fn thread(&self) -> Option<ThreadState> {
+    pub fn thread(&self) -> Option<ThreadState> {
         // SAFETY: these functions need no lock.
         let thread = unsafe { if (self.is_initialized)() != 0 { (self.thread_state)() } else { null_mut() } };
         if thread.is_null() { None } else { Some(thread) }

@@ -3,9 +3,10 @@
 //! Its sources are in `python/_warpgrind`, and are imported from this library's memory. It calls back through the
 //! functions named `warpgrind_*`.
 
+use crate::abi::Text;
 use crate::attach::ElfFile;
 use crate::process::reporter;
-use findings::Backend;
+use findings::{Backend, Check, UncheckedReason, UncheckedSubject};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -73,4 +74,11 @@ pub unsafe extern "C" fn warpgrind_source(path: *const c_char) -> *const u8 {
 #[unsafe(no_mangle)]
 pub extern "C" fn warpgrind_is_virtual() -> bool {
     reporter().settings.backend == Backend::Cpu
+}
+
+/// An adapter has failed, so what it would have shown or changed is missing.
+#[unsafe(no_mangle)]
+pub extern "C" fn warpgrind_unadapted(module: Text, error: Text) {
+    let [module, error] = [module, error].map(|text| text.get().unwrap_or_default().to_owned());
+    reporter().unchecked(UncheckedSubject::Program, UncheckedReason::Unadapted { module, error }, &Check::ALL);
 }

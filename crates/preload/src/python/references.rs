@@ -45,6 +45,10 @@ impl Drop for Reference {
 
 /// The thread must hold no lock of warpgrind's.
 pub fn release_dropped_references() {
+    // A thread of C++ may be one that the lock's holder is waiting for.
+    if INTERPRETER.as_ref().and_then(Interpreter::thread).is_none() {
+        return;
+    }
     let dropped = std::mem::take(&mut *DROPPED.lock());
     if !dropped.is_empty() {
         let api = interpreter();

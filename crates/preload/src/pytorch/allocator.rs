@@ -177,7 +177,10 @@ fn take_back(address: u64) -> u64 {
 }
 
 extern "C-unwind" fn delete(address: u64) {
-    (library().free_block)(take_back(address));
+    // A forked child cannot look the block up, and has no use for the pool either.
+    if !process::started_runtime().is_some_and(|runtime| runtime.is_forked()) {
+        (library().free_block)(take_back(address));
+    }
 }
 
 extern "C-unwind" fn raw_deleter(this: u64, _: u64, _: u64, _: u64, _: u64, _: u64) -> Pair {

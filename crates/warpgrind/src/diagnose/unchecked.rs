@@ -24,6 +24,9 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
             ("no-ptx", "they have no PTX, so they were only watched for faults, assertions and hangs".into())
         }
         UncheckedReason::NoPtx => ("no-ptx", "it has no PTX; build it with `-arch=sm_XY`, which embeds some".into()),
+        UncheckedReason::Unadapted { module, error } => {
+            ("unadapted", format!("warpgrind does not know this version of `{module}`, so it may see less ({error})"))
+        }
         UncheckedReason::UnknownPool => {
             ("unknown-pool", "this build of PyTorch has no symbols for its allocator; the wheels from PyPI do".into())
         }

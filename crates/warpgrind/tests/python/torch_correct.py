@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import os
 import threading
 
 import pytest
@@ -205,6 +206,21 @@ def test_undefined_elements_may_be_moved_and_left_out():
     assert torch.where(torch.arange(4, device="cuda") == 0, cache, 0).sum().item() == 16
     assert torch.empty(4, 4, device="cuda").triu(9).sum().item() == 0
     assert torch.addmm(torch.empty(2, 2, device="cuda"), cache[rows], cache[rows].T, beta=0).sum().item() == 28
+
+
+def test_an_operand_that_gives_only_its_shape_may_be_undefined():
+    values, gradient = torch.ones(2, 4, 8, 8), torch.ones(2, 4, 6, 6)
+    expected = torch.nn.grad.conv2d_weight(values, (4, 4, 3, 3), gradient)
+    assert_close(torch.nn.grad.conv2d_weight(values.cuda(), (4, 4, 3, 3), gradient.cuda()).cpu(), expected)
+
+
+def test_a_forked_child_may_drop_a_tensor():
+    tensor = torch.ones(9, device="cuda") + 1
+    child = os.fork()
+    if not child:
+        del tensor
+        os._exit(0)
+    assert (os.waitpid(child, 0)[1], tensor.sum().item()) == (0, 18)
 
 
 def test_the_pool_keeps_its_books():

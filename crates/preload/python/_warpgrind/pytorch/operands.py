@@ -49,6 +49,17 @@ _COMBINING = {"_index_put_impl_": "accumulate", "put_": "accumulate", "scatter":
 _WITH_BETA = {name + end for name in ("addmm", "addbmm", "baddbmm", "addmv", "addr") for end in ("", "_")}
 # Roles that the schemas do not show.
 _STATISTICS = {"running_mean": USES | WRITES, "running_var": USES | WRITES}
+_SHAPED_BY_SELF = [
+    f"{name.format(rank)}_backward"
+    for name in (
+        "avg_pool{}d",
+        "_adaptive_avg_pool{}d",
+        "max_pool{}d_with_indices",
+        "reflection_pad{}d",
+        "replication_pad{}d",
+    )
+    for rank in "123"
+]
 _GROUPS = dict.fromkeys(("self", "mat2", "scale_a", "scale_b"), USES_SOME)
 _SPECIAL = {
     "native_batch_norm": _STATISTICS,
@@ -59,6 +70,7 @@ _SPECIAL = {
     "_cummax_helper": {"values": WRITES, "indices": WRITES},
     "_cummin_helper": {"values": WRITES, "indices": WRITES},
     **{f"rrelu_with_noise{end}": {"noise": WRITES} for end in ("", "_")},
+    **dict.fromkeys(_SHAPED_BY_SELF, {"self": NOTHING}),
     "linalg_solve_triangular": {"self": USES_SOME},
     "triangular_solve": {"A": USES_SOME},
 }
@@ -103,6 +115,7 @@ class Signature:
         self.defaults = {it.name: it.default_value for it in schema.arguments}
         self.parameters = [self._parameter(it) for it in schema.arguments if "Tensor" in str(it.type)]
         self.has_variable_roles = self.name in _WITH_BETA or self.name in _COMBINING or "training" in self.keys
+        self.has_variable_roles |= self.name == "convolution_backward"
 
     def _parameter(self, argument: Any) -> Parameter:
         name, writes = argument.name, bool(argument.alias_info and argument.alias_info.is_write)
@@ -187,6 +200,9 @@ class Call:
                 operand.role &= WRITES
             elif operand.name in _STATISTICS and self.get("training") is False:
                 operand.role = USES
+            elif name == "convolution_backward" and operand.name in ("input", "weight"):
+                # Each is read only for the other's gradient.
+                operand.role = USES if self.get("output_mask")[operand.name == "input"] else NOTHING
 
     def get(self, name: str) -> Any:
         """An argument by its name, or `None` if the overload has no such parameter."""
