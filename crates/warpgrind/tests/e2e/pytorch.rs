@@ -51,3 +51,14 @@ fn the_cases_have_their_stated_outcomes() {
         assert_has(&run.stderr, &["CUDA error"]);
     }
 }
+
+#[test]
+fn the_readmes_example_is_true() {
+    if python_package("torch").is_some() {
+        let run = check(&fixture("../../.."), &["python3", "examples/scale.py"]);
+        let readme = std::fs::read_to_string(fixture("../../../README.md")).unwrap();
+        let shown = readme.split("```text\n").find(|block| block.contains("scale[(4,)]")).unwrap();
+        assert_has(&run.stderr, &[shown.split_once("  = to stop there").unwrap().0]);
+        assert!(!run.stderr.contains("<warpgrind>"), "{}", run.stderr);
+    }
+}

@@ -34,6 +34,8 @@ class Attention:
         left, right = (given.get(f"window_size_{side}") for side in ("left", "right"))
         self.left, self.right = (None if it is None or it < 0 else it for it in (left, 0 if self.is_causal else right))
         self.groups = self.query.shape[1] // self.key.shape[1]
+        if self.groups > 1:
+            self.key, self.value = (it.repeat_interleave(self.groups, 1) for it in (self.key, self.value))
 
     def _suits_cpu_kernel(self) -> bool:
         is_plain = (
@@ -42,7 +44,7 @@ class Attention:
         return is_plain and self.query.shape[-1] == self.value.shape[-1]
 
     def _scores(self) -> Tensor:
-        scores = (self.query * self.scale) @ self.key.repeat_interleave(self.groups, 1).mT
+        scores = (self.query * self.scale) @ self.key.mT
         if self.bias is not None:
             scores += self.bias
         if self.right is not None:
@@ -72,10 +74,18 @@ class Attention:
         scores = self._scores()
         log_sum = scores.logsumexp(-1)
         weights = self._weights(scores, log_sum)
-        return weights.mul_(self._kept(weights, seed)) @ self.value.repeat_interleave(self.groups, 1), log_sum
+        return weights.mul_(self._kept(weights, seed)) @ self.value, log_sum
 
     def backward(self, gradient: Tensor, output: Tensor, log_sum: Tensor, seed: int, of_bias: bool) -> list[Tensor]:
         """The gradients of the query, the key, the value and perhaps the bias."""
+        gradients = self._gradients_by_head(gradient, output, log_sum, seed, of_bias)
+        if self.groups > 1:
+            gradients[1:3] = (torch.unflatten(it, 1, (-1, self.groups)).sum(2) for it in gradients[1:3])
+        return gradients
+
+    def _gradients_by_head(
+        self, gradient: Tensor, output: Tensor, log_sum: Tensor, seed: int, of_bias: bool
+    ) -> list[Tensor]:
         if self._suits_cpu_kernel() and not of_bias:
             arguments = (gradient, self.query, self.key, self.value, output, log_sum, 0.0, self.is_causal)
             kernel = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
@@ -83,11 +93,11 @@ class Attention:
         weights = self._weights(self._scores(), log_sum)
         kept = self._kept(weights, seed)
         of_value = (weights * kept).mT @ gradient
-        of_weights = (gradient @ self.value.repeat_interleave(self.groups, 1).mT).mul_(kept)
+        of_weights = (gradient @ self.value.mT).mul_(kept)
         of_scores = of_weights.sub_((gradient * output).sum(-1, keepdim=True)).mul_(weights)
-        of_query = of_scores @ self.key.repeat_interleave(self.groups, 1) * self.scale
+        of_query = of_scores @ self.key * self.scale
         of_key = of_scores.mT @ self.query * self.scale
-        gradients = [of_query, *(torch.unflatten(it, 1, (-1, self.groups)).sum(2) for it in (of_key, of_value))]
+        gradients = [of_query, of_key, of_value]
         return [*gradients, of_scores.sum_to_size(self.bias.shape)] if of_bias and self.bias is not None else gradients
 
 

@@ -15,8 +15,13 @@ for _key in (_KEY.AutocastCPU, _KEY.AutogradFunctionality, _KEY.AutogradOther, _
 
 def isolated(function: Callable[..., Any]) -> Callable[..., Any]:
     def run_isolated(*arguments: Any, **options: Any) -> Any:
-        with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_HIDDEN_FROM):
-            return function(*arguments, **options)
+        try:
+            with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_HIDDEN_FROM):
+                return function(*arguments, **options)
+        except (RuntimeError, IndexError) as error:
+            # A kernel in C++ would have left no frames either.
+            error.__traceback__ = None
+            raise
 
     return not_compiled(run_isolated)
 
