@@ -27,18 +27,20 @@ def _predict(call: Computation) -> Any:
         call.set("generator", None)
     try:
         return call.signature.overload(*call.arguments, **call.options)
-    except NotImplementedError:
-        return _rehearse(call)
+    except Exception as error:  # noqa: BLE001
+        return _rehearse(call, isinstance(error, NotImplementedError))
 
 
-def _rehearse(call: Computation) -> Any:
-    """The result for zeros, which serves where there is no meta kernel."""
+def _rehearse(call: Computation, lacks_meta_kernel: bool) -> Any:
+    """The result for zeros. If the arguments are wrong, this raises the real kernel's exception."""
     for it in call.operands:
         it.holder[it.key] = torch.zeros(it.shape, dtype=it.dtype, device=memory.CPU)
     try:
         return call.signature.function(*call.arguments, **call.options)
     except (RuntimeError, IndexError):
-        raise errors.refusal(call, "its shapes cannot be told before it runs, as a graph needs") from None
+        if lacks_meta_kernel:
+            raise errors.refusal(call, "its shapes cannot be told before it runs, as a graph needs") from None
+        raise
 
 
 def defer(call: Computation) -> Any:
