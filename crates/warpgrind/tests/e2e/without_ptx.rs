@@ -3,6 +3,7 @@
 use crate::harness::*;
 use findings::{Location, Status};
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::Stdio;
 
 const SOURCE: &str = "programs/without_ptx.cu";
@@ -18,6 +19,14 @@ fn run(scenario: &str) -> Run {
 fn line_of(mark: &str) -> u32 {
     let source = std::fs::read_to_string(fixture(SOURCE)).unwrap();
     1 + source.lines().position(|line| line.contains(&format!("; // {mark}"))).unwrap() as u32
+}
+
+fn copy_of(program: &Program, path: PathBuf) -> Program {
+    let folder = path.parent().unwrap().to_owned();
+    std::fs::create_dir_all(&folder).unwrap();
+    // A copy that this process has open for writing could be inherited by another test's child, and be busy.
+    finish(std::process::Command::new("cp").arg(&program.path).arg(&path));
+    Program { path, folder }
 }
 
 fn lines(locations: &[Location]) -> Vec<u32> {
@@ -102,17 +111,22 @@ fn an_installed_librarys_kernels_are_watched_and_the_programs_own_must_be_rebuil
     assert_has(&own.stderr, &["kernel closed_add: it has no PTX; build it"]);
 
     let folder = scratch();
-    let installed =
-        Program { path: folder.path().join("site-packages/wheel"), folder: folder.path().join("site-packages") };
-    std::fs::create_dir(&installed.folder).unwrap();
-    // A copy that this process has open for writing could be inherited by another test's child, and be busy.
-    finish(std::process::Command::new("cp").arg(program().path).arg(&installed.path));
+    let installed = copy_of(&program(), folder.path().join("site-packages/wheel"));
     let watched = installed.check_on_gpu(&[], &["forks"]);
     assert_eq!((watched.code, watched.report.unchecked.len()), (0, 1), "{}", watched.stderr);
     let parts = ["no findings in what was checked; 0 of 20 launches checked and 20 watched", "the kernels of wheel"];
     assert_has(&watched.stderr, &parts);
     assert!(!watched.stderr.contains("build"), "{}", watched.stderr);
     assert_eq!(installed.check_on_gpu(&["--fail-on", "unchecked"], &["forks"]).code, 86);
+}
+
+#[test]
+fn a_race_inside_one_of_nvidias_kernels_is_listed_as_unchecked() {
+    let (own, folder) = (build("programs/idioms.cu", &["-arch=sm_90"]), scratch());
+    assert_eq!(own.check_on_gpu(&[], &["unfenced-lock"]).kinds(), ["global-race"]);
+    let closed = copy_of(&own, folder.path().join("libcusolver")).check_on_gpu(&[], &["unfenced-lock"]);
+    assert!(closed.kinds().is_empty(), "{}", closed.stderr);
+    assert!(closed.report.unchecked.iter().any(|part| part.reason == "unfollowed-order"), "{}", closed.stderr);
 }
 
 #[test]
