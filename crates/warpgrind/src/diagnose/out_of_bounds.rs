@@ -100,7 +100,9 @@ fn masking(at: &KernelScene, access: &BadAccess, memory: &MemoryName) -> Option<
             "if a block may overhang {name}, give this `{function}` a `mask=`, or `boundary_check=` for a block pointer"
         )
     } else {
-        format!("this `{function}` has no mask; if a block may overhang {name}, pass `mask=`, as in `mask=offsets < n`")
+        format!(
+            "this `{function}` has no mask; if a block may overhang {name}, pass `mask=`, or else check the strides"
+        )
     })
 }
 

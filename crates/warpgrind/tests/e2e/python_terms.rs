@@ -143,7 +143,8 @@ fn compiled_graphs_and_extensions_are_blamed_at_the_users_lines() {
         "not checked: kernel mm: its autotuner took `mm`",
     ];
     assert_has(&run.stderr, &parts);
-    assert!(!run.stderr.contains(".so") && !run.stderr.contains("site-packages"), "{}", run.stderr);
+    let findings = format!("{:?}", run.report.findings);
+    assert!(!findings.contains("binary: Some") && !findings.contains("site-packages"), "{}", run.stderr);
 }
 
 #[test]
