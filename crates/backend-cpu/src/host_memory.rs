@@ -34,7 +34,11 @@ impl LentBytes {
     }
 }
 
-pub fn adopting_object(description: MemoryObject, lent: LentBytes) -> Option<Object> {
+pub fn adopting_object(
+    description: MemoryObject,
+    lent: LentBytes,
+    spare_shadow: Option<(&Arc<Object>, u64)>,
+) -> Option<Object> {
     // SAFETY: whoever lent the bytes vouched for them, and an aligned word does not cross a page.
-    unsafe { Object::adopting(description, lent.start as *mut u8, lent.owner) }
+    unsafe { Object::adopting(description, (lent.start as *mut u8, lent.owner), spare_shadow) }
 }

@@ -99,6 +99,7 @@ pub struct Runtime {
     launch_parked: Condvar,
     is_initialized: AtomicBool,
     is_forked: AtomicBool,
+    guards_host_memory: AtomicBool,
 }
 
 #[derive(Default)]
@@ -197,6 +198,7 @@ impl Runtime {
             launch_parked: Condvar::new(),
             is_initialized: false.into(),
             is_forked: false.into(),
+            guards_host_memory: false.into(),
         })
     }
 
@@ -228,6 +230,11 @@ impl Runtime {
 
     pub fn is_forked(&self) -> bool {
         self.is_forked.load(Ordering::Relaxed)
+    }
+
+    /// Whether the program has had pinned or managed memory, so that its own accesses may be findings.
+    pub fn guards_host_memory(&self) -> bool {
+        self.guards_host_memory.load(Ordering::Relaxed)
     }
 
     /// The number of devices, for a call that needs no context.
@@ -294,6 +301,7 @@ fn reader_of(memory: Arc<AddressSpace>) -> ReadBytes {
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         if self.state.has_host_visible {
+            self.runtime.guards_host_memory.store(true, Ordering::Relaxed);
             self.runtime.races.lock().protect_pending();
         }
     }

@@ -65,14 +65,8 @@ impl Runtime {
         let mut written = Vec::new();
         for operand in operands.into_iter().filter(|operand| operand.writes || operand.reading != Reading::Nothing) {
             let Some(object) = self.holder_of(&operand)? else { continue };
+            let array = operand.array_filling(object.size());
             let elements = operand.elements.shifted(operand.address - object.address());
-            let bytes = operand
-                .array
-                .shape
-                .iter()
-                .fold(operand.array.element_size.into(), |all: u64, &n| all.saturating_mul(n));
-            let is_whole = elements.is_dense() && elements.hull() == (0..bytes) && bytes == object.size();
-            let array = if is_whole { Some(Box::new(operand.array)) } else { None };
             let description = MemoryObject { array, ..object.description().clone() };
             match operand.reading {
                 Reading::Nothing | Reading::UsesSome => {}

@@ -49,14 +49,17 @@ impl Session<'_> {
         let description = describe(ObjectKind::Device, address, size, self.call.stack());
         // A pool that maps its memory may have a block lie across two mappings.
         let segment = memory.find(block).filter(|segment| !segment.is_freed() && segment.contains(block + size - 1));
-        let object = match (lent, segment) {
-            (Some(lent), _) => adopting_object(description, lent),
-            (None, Some(segment)) => Object::part_of(description, &segment, block - segment.address()),
+        let place = segment.as_ref().map(|segment| (segment, block - segment.address()));
+        let stream = &self.state.streams[stream];
+        let is_captured = stream.capture.is_some();
+        // Otherwise the block's last owner may still be in use.
+        let is_only_owner = !is_captured && self.state.storages.in_queue.is_empty();
+        let object = match (lent, place) {
+            (Some(lent), _) => adopting_object(description, lent, place.filter(|_| is_only_owner)),
+            (None, Some((segment, offset))) => Object::part_of(description, segment, offset),
             (None, None) => Object::device(description),
         };
         memory.insert(object.ok_or_else(|| self.out_of_memory(size))?);
-        let stream = &self.state.streams[stream];
-        let is_captured = stream.capture.is_some();
         let storage = Storage { block, context: self.context, stream: stream.name.clone(), is_captured };
         self.state.storages.have_been_made = true;
         self.state.storages.by_address.insert(address, storage);

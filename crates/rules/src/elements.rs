@@ -15,13 +15,15 @@ pub struct Elements {
 
 /// One array of a call.
 #[derive(Clone, Debug)]
-pub struct Operand {
+pub struct Operand<'a> {
     /// The parameter's.
     pub name: &'static str,
     pub address: u64,
     /// Counted from `address`.
     pub elements: Elements,
-    pub array: ArrayType,
+    /// The name and the size of its elements' type.
+    pub element: (&'static str, u32),
+    pub shape: &'a [u64],
     pub reading: Reading,
     pub writes: bool,
 }
@@ -38,7 +40,15 @@ pub enum Reading {
     UsesSome,
 }
 
-impl Operand {
+impl Operand<'_> {
+    /// Its type, if it is a tensor that fills an object of `size` bytes.
+    pub fn array_filling(&self, size: u64) -> Option<Box<ArrayType>> {
+        let (element, element_size) = self.element;
+        let bytes = self.shape.iter().fold(element_size.into(), |bytes: u64, &count| bytes.saturating_mul(count));
+        let is_whole = bytes == size && self.elements.is_dense() && self.elements.hull() == (0..size);
+        is_whole.then(|| Box::new(ArrayType { element: element.into(), element_size, shape: self.shape.to_vec() }))
+    }
+
     /// What a bad access to it is called.
     pub fn access(&self) -> AccessKind {
         if self.writes && self.reading == Reading::Nothing { AccessKind::Write } else { AccessKind::Read }

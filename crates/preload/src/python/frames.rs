@@ -83,14 +83,27 @@ pub fn read_lines(interpreter: &Interpreter, outer: &[u64]) -> Lines {
     inner.into_iter().chain(own).chain(outer.iter().copied()).take(MAX_LINES).collect()
 }
 
-/// Whether the calling thread's innermost frame is the one from which PyTorch runs a backward pass.
-pub fn is_running_backward(interpreter: &Interpreter) -> bool {
-    let mut runs_backward = false;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Innermost {
+    /// The frame from which PyTorch runs a backward pass.
+    Backward,
+    /// One of warpgrind's package.
+    Adapter,
+    Other,
+}
+
+pub fn innermost_frame(interpreter: &Interpreter) -> Innermost {
+    let mut innermost = Innermost::Other;
     interpreter.visit_frames(|frame| {
-        runs_backward = function_of(frame).runs_backward;
+        let function = function_of(frame);
+        if function.runs_backward {
+            innermost = Innermost::Backward;
+        } else if function.file.starts_with(super::package::FOLDER) {
+            innermost = Innermost::Adapter;
+        }
         Break(())
     });
-    runs_backward
+    innermost
 }
 
 fn function_of(frame: &Frame) -> &'static Function {

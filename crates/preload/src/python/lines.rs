@@ -3,10 +3,10 @@
 //! Reading them needs the interpreter's lock, which a framework gives up before it calls CUDA. Waiting for it is slow
 //! beside a busy thread, and deadlocks under a lock that its holder wants. So PyTorch's lines are noted as it lets go.
 
-use super::frames::{Lines, is_running_backward, read_lines};
+use super::frames::{Innermost, Lines, innermost_frame, read_lines};
 use super::interpreter::{INTERPRETER, Interpreter, ThreadState};
 use crate::attach::{self, ElfFile};
-use crate::process::reporter;
+use crate::process::{reporter, started_runtime};
 use findings::Backend;
 use host::Call;
 use parking_lot::Mutex;
@@ -124,10 +124,13 @@ fn note_release(interpreter: &Interpreter) {
         return;
     }
     let is_autograds = is_autograds();
-    let awaits_backward = !is_autograds && is_running_backward(interpreter);
+    let innermost = innermost_frame(interpreter);
+    let awaits_backward = !is_autograds && innermost == Innermost::Backward;
     AWAITS_BACKWARD.set(awaits_backward);
-    // On the virtual GPU, PyTorch's operations come back through Python, with the lock held.
-    if !awaits_backward && reporter().settings.backend == Backend::Cpu {
+    // On the virtual GPU, PyTorch's operations come back through Python, with the lock held. Only its own accesses to
+    // pinned memory do not.
+    let may_fault = || innermost != Innermost::Adapter && started_runtime().is_some_and(|it| it.guards_host_memory());
+    if !awaits_backward && reporter().settings.backend == Backend::Cpu && !may_fault() {
         return;
     }
     let lines = read_lines(interpreter, &lines_of_backward());

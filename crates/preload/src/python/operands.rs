@@ -1,7 +1,6 @@
 //! The tensors of a framework's operation, as `_warpgrind/pytorch/operands.py` packs them into words.
 
 use crate::abi::{In, Text};
-use findings::ArrayType;
 use parking_lot::RwLock;
 use rules::elements::{Elements, Operand, Reading};
 
@@ -24,7 +23,7 @@ pub fn name_of(number: u64) -> &'static str {
 
 /// Each operand is its role, its name, its element's name and size, its address, the address and the count of the
 /// offsets that an index has picked, its rank, its shape and its strides.
-pub fn unpack(mut words: &[u64]) -> Vec<Operand> {
+pub fn unpack(mut words: &[u64]) -> Vec<Operand<'_>> {
     let mut operands = Vec::new();
     while let Some((&[role, name, element, size, address, offsets, count, rank], rest)) = words.split_first_chunk() {
         let (shape, rest) = rest.split_at(rank as usize);
@@ -35,9 +34,9 @@ pub fn unpack(mut words: &[u64]) -> Vec<Operand> {
             let offsets = In::<u64>::at_address(offsets).slice(count as usize).unwrap_or_default();
             elements = elements.at_each(offsets.iter().map(|offset| offset * size));
         }
-        let array = ArrayType { element: name_of(element).into(), element_size: size as u32, shape: shape.to_vec() };
         let (reading, writes) = (READINGS[(role % WRITES) as usize], role & WRITES != 0);
-        operands.push(Operand { name: name_of(name), address, elements, array, reading, writes });
+        let element = (name_of(element), size as u32);
+        operands.push(Operand { name: name_of(name), address, elements, element, shape, reading, writes });
     }
     operands
 }

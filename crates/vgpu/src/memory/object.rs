@@ -33,17 +33,33 @@ impl Object {
         Object { description, freed: false.into(), has_siblings: false.into(), storage: Storage::always_defined(data) }
     }
 
-    /// Device memory that is defined, and whose bytes are already in the host's memory.
+    /// Device memory that is defined, and whose bytes are already in the host's memory. It seldom needs a shadow, so
+    /// it may borrow that of another object from an offset on, if nothing else uses it meanwhile.
     ///
     /// # Safety
     /// `bytes` must point to `description.size` bytes, rounded up to a word, that stay readable and writable while
     /// `keep` lives.
-    pub unsafe fn adopting(description: MemoryObject, bytes: *mut u8, keep: Box<dyn Send + Sync>) -> Option<Object> {
+    pub unsafe fn adopting(
+        description: MemoryObject,
+        (bytes, keep): (*mut u8, Box<dyn Send + Sync>),
+        spare_shadow: Option<(&Arc<Object>, u64)>,
+    ) -> Option<Object> {
         let len = description.size as usize;
         // SAFETY: the caller vouches for the range.
         let data = unsafe { Bytes::foreign(NonNull::new(bytes)?, len, keep) };
-        let storage = Storage::new(data, Bytes::zeroed(len)?, len);
-        Some(Object { description, freed: false.into(), has_siblings: false.into(), storage })
+        let shadow = match spare_shadow.filter(|(whole, _)| whole.storage.shadow.len() > 0) {
+            // SAFETY: the bytes belong to `whole`, which never replaces them.
+            Some((whole, start)) => unsafe {
+                whole.storage.shadow.window(start as usize..start as usize + len, Box::new(whole.clone()))
+            },
+            None => Bytes::zeroed(len)?,
+        };
+        Some(Object {
+            description,
+            freed: false.into(),
+            has_siblings: false.into(),
+            storage: Storage::new(data, shadow, len),
+        })
     }
 
     /// An undefined object, at an address of its own, that keeps its data in `whole` from `offset` on.

@@ -3,7 +3,7 @@
 //! Both rules come as keys for hash maps, so that a run's defects need not be compared in pairs.
 
 use super::Draft;
-use findings::{DevicePlace, Kind, MemorySpace, Severity, ThreadSet};
+use findings::{DevicePlace, Kind, MemorySpace, Role, Severity, ThreadSet};
 
 /// A process, and a launch's number or an object's address in it.
 type Id = (usize, u64);
@@ -96,6 +96,12 @@ pub fn possible_causes(effect: &Draft) -> Vec<Cause<'_>> {
         if effect.finding.facts.space == Some(MemorySpace::Global) {
             causes.push(Cause::RefusedCall(effect.process));
         }
+    }
+    // Work that was not waited for is still pending when its tensor is freed.
+    if effect.finding.kind == Kind::UseAfterFree
+        && effect.finding.explanation.locations.iter().any(|it| it.role == Role::OtherAccess)
+    {
+        causes.extend(object(effect).map(Cause::RaceOn));
     }
     let in_launch = rules::causes::possible_causes(effect.finding.kind);
     if let Some(launch) = launch(effect) {

@@ -34,6 +34,16 @@ def test_an_operation_reads_what_a_kernel_has_left_out():
     values.sum()  # BUG uninitialized-read
 
 
+def test_a_number_that_was_never_written_goes_to_the_host():
+    torch.empty(1, device="cuda").item()  # BUG uninitialized-read
+
+
+def test_the_host_does_not_wait_for_its_copy():
+    on_host = torch.ones(4096, device="cuda").to("cpu", non_blocking=True)
+    on_host.sum()  # BUG stream-race
+    torch.cuda.synchronize()
+
+
 def test_an_index_picks_a_row_that_was_never_written():
     cache = torch.empty(8, 4, device="cuda")
     cache[torch.tensor([1, 2], device="cuda")] = 1
@@ -103,6 +113,11 @@ def test_a_token_is_not_in_the_table():
 def test_an_index_is_too_large():
     with pytest.raises(RuntimeError, match="device-side assert"):
         torch.ones(4, device="cuda")[torch.tensor([4], device="cuda")]  # BUG assert
+
+
+def test_a_bag_has_a_token_that_is_not_in_the_table():
+    with pytest.raises(RuntimeError, match="device-side assert"):
+        torch.nn.EmbeddingBag(10, 4).cuda()(torch.tensor([[3, 10]], device="cuda"))  # BUG assert
 
 
 def test_a_class_is_too_large():

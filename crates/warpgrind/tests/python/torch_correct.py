@@ -166,6 +166,8 @@ def test_the_state_of_the_cuda_generator_decides_the_numbers():
     torch.cuda.set_rng_state(state)
     assert torch.equal(torch.rand(9, device="cuda"), first) and not torch.equal(first, second)
     assert torch.equal(torch.get_rng_state(), on_cpu)
+    torch.manual_seed(0)
+    assert not torch.equal(torch.rand(9, device="cuda").cpu(), torch.rand(9))
     ones = torch.ones(99, device="cuda", requires_grad=True)
     dropped = checkpoint(F.dropout, ones, use_reentrant=False)
     dropped.sum().backward()
@@ -221,6 +223,37 @@ def test_a_forked_child_may_drop_a_tensor():
         del tensor
         os._exit(0)
     assert (os.waitpid(child, 0)[1], tensor.sum().item()) == (0, 18)
+
+
+def test_a_number_promotes_as_a_number():
+    small = torch.tensor([1, 200], dtype=torch.uint8)
+    for function in (lambda it: torch.copysign(it, -1), lambda it: it % 300, lambda it: torch.xlogy(it, 300)):
+        assert_close(function(small.cuda()).cpu(), function(small))
+    with pytest.raises(NotImplementedError, match="not implemented for 'Byte'"):
+        small.cuda()[None] @ small.cuda()[:, None]
+
+
+def test_cuda_may_be_the_default_type():
+    torch.set_default_tensor_type(torch.cuda.FloatTensor)
+    try:
+        values, picks = torch.arange(6.0).view(2, 3), torch.tensor([[1, 0]])
+        assert values[picks].sum().item() == 15 and values.gather(0, picks).tolist() == [[3, 1]]
+        heads = torch.ones(1, 1, 4, 8)
+        assert F.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.5, is_causal=True).is_cuda
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+
+
+@pytest.mark.parametrize("optimiser", [torch.optim.SGD, torch.optim.SparseAdam])
+def test_sparse_gradients_and_products(optimiser):
+    tables = [nn.Embedding(9, 4, sparse=True)]
+    tables.append(copy.deepcopy(tables[0]).cuda())
+    for table in tables:
+        device = table.weight.device
+        neighbours = torch.eye(3, device=device).flip(0).to_sparse_csr()
+        (neighbours @ table(torch.tensor([1, 1, 7], device=device))).square().sum().backward()
+        optimiser(table.parameters(), 0.1).step()
+    assert_close(tables[1].weight.cpu(), tables[0].weight)
 
 
 def test_the_pool_keeps_its_books():

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .precision import widen
-from .randomness import seeded
+from .randomness import kept_by_dropout
 
 aten = torch.ops.aten
 
@@ -48,16 +48,15 @@ class Attention:
         if self.bias is not None:
             scores += self.bias
         if self.right is not None:
-            scores += torch.full(scores.shape[-2:], -math.inf).triu_(self.diagonal + self.right + 1)
+            scores += scores.new_full(scores.shape[-2:], -math.inf).triu_(self.diagonal + self.right + 1)
         if self.left is not None:
-            scores += torch.full(scores.shape[-2:], -math.inf).tril_(self.diagonal - self.left - 1)
+            scores += scores.new_full(scores.shape[-2:], -math.inf).tril_(self.diagonal - self.left - 1)
         return scores
 
     def _kept(self, weights: Tensor, seed: int) -> Tensor | float:
         if not self.dropout:
             return 1.0
-        kept = torch.empty_like(weights).bernoulli_(1 - self.dropout, generator=seeded(seed))
-        return kept if self.dropout == 1 else kept.div_(1 - self.dropout)
+        return kept_by_dropout(weights, self.dropout, seed)[1]
 
     @staticmethod
     def _weights(scores: Tensor, log_sum: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from .. import native
 from . import errors, memory, precision, randomness, selections, undefined
+from .numbers import call_wrapping_numbers
 from .operands import WRITES, Call, Operand, Signature, packed
 from .substitutes import SEEDED, SUBSTITUTES
 
@@ -17,6 +19,9 @@ _WORDS = (ctypes.c_char_p, ctypes.c_size_t)
 _begin = native.function("begin_operation", ctypes.c_int, *_WORDS, ctypes.c_void_p)
 _finish = native.function("finish_operation", ctypes.c_int, *_WORDS)
 _MUST_WAIT, _MOVES_UNDEFINED = -1, -2
+
+CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_NUMBERS = {bool, int, float, complex}
 
 # Only these get tensors whose conjugation or negation is pending.
 _LAZY = {"copy_", "dot", "vdot", "mm", "addmm", "addmm_", "addbmm", "addbmm_", "bmm", "baddbmm", "baddbmm_"}
@@ -43,9 +48,9 @@ class Operation(Signature):
         self.outs = [it.name for it in self.parameters if it.is_out]
         keeps_shapes = self.name.startswith("_foreach") or self.name.endswith("_") and not self.outs
         self.may_resize = not keeps_shapes and any(it.role & WRITES for it in self.parameters)
-        # The dispatcher hands a wrapped number to Python as a number, and takes one back only for a few operations.
-        takes_numbers = torch._C._should_allow_numbers_as_tensors(self.name)
-        self.wrapped = [] if takes_numbers else [it.name for it in self.parameters[:3] if not it.is_list]
+        # Only a few operations take a number for a tensor by themselves.
+        takes_numbers = substitute or torch._C._should_allow_numbers_as_tensors(self.name)
+        self.wrapped = [] if takes_numbers else [it.key for it in self.parameters[:3] if isinstance(it.key, int)]
         # For each result, the parameter that it is, or `None` if it is new.
         aliases = {frozenset(it.alias_info.before_set): it.name for it in schema.arguments if it.alias_info}
         self.returned = [it.alias_info and aliases[frozenset(it.alias_info.before_set)] for it in schema.returns]
@@ -54,7 +59,7 @@ class Operation(Signature):
 class Computation(Call):
     """A call whose CUDA tensors are replaced by CPU tensors on the same bytes."""
 
-    __slots__ = ("addresses", "generator", "pending", "seed")
+    __slots__ = ("addresses", "all_words", "function", "generator", "pending", "seed")
     signature: Operation
 
     def __init__(self, operation: Operation, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -63,15 +68,15 @@ class Computation(Call):
         self.pending = [(it.is_conj(), it.is_neg()) for it in self.tensors] if operation.is_lazy else ()
         self.generator = self.get("generator") if operation.is_random else None
         self.seed: int | None = None
-        for name in operation.wrapped:
-            if type(number := self.get(name)) in (bool, int, float, complex):
-                self.set(
-                    name, torch.tensor(number, dtype=torch.result_type(self.tensors[0], number), device=memory.CPU)
-                )
+        self.function = operation.function
+        for place in operation.wrapped:
+            if place < len(arguments) and type(arguments[place]) in _NUMBERS:
+                self.function = functools.partial(call_wrapping_numbers, operation.overload.redispatch, CPU_KEYS)
+        self.all_words = self.words()
 
     def begin(self) -> bool:
         """False if the call must wait for its turn."""
-        status = _begin(*packed(self.words()), self.addresses)
+        status = _begin(*packed(self.all_words), self.addresses)
         if status > 0:
             raise errors.cuda_error(status)
         return bool(status != _MUST_WAIT)
@@ -92,6 +97,7 @@ class Computation(Call):
         except (RuntimeError, IndexError) as error:
             if errors.is_assertion(self, error):
                 raise errors.failed_assertion(self, error) from None
+            errors.raise_if_out_of_memory(self, error)
             raise
 
     def _place_views(self) -> None:
@@ -108,14 +114,14 @@ class Computation(Call):
 
     def _call_widened(self) -> Any:
         written = {id(it.holder[it.key]) for it in self.operands if it.role & WRITES}
-        return precision.widened(self.signature.function, self.arguments, self.options, written)
+        return precision.widened(self.function, self.arguments, self.options, written)
 
     def _call_with_retries(self) -> Any:
         operation, operands = self.signature, self.operands
         try:
             if operation.is_product and precision.is_faster_widened(operands):
                 return self._call_widened()
-            return operation.function(*self.arguments, **self.options)
+            return self.function(*self.arguments, **self.options)
         except RuntimeError as error:
             text = str(error)
             if "not resizable" in text:
@@ -133,17 +139,16 @@ class Computation(Call):
                 return self._call_widened()
             else:
                 raise
-        return operation.function(*self.arguments, **self.options)
+        return self.function(*self.arguments, **self.options)
 
     def finish(self, results: list[Operand]) -> None:
         """Tells what the call has touched."""
-        words, _offsets = selections.select(self) if self.signature.is_selecting else (self.words(), None)
+        words, _offsets = selections.select(self) if self.signature.is_selecting else (self.all_words.copy(), None)
         for result in results:
             words += result.words()
         status = _finish(*packed(words))
         if status == _MOVES_UNDEFINED:
-            function = self.signature.function
-            undefined.carry(self, results, lambda: self.new_tensors(function(*self.arguments, **self.options)))
+            undefined.carry(self, results, lambda: self.new_tensors(self.function(*self.arguments, **self.options)))
         elif status:
             raise errors.cuda_error(status)
 
@@ -175,6 +180,7 @@ class Computation(Call):
                     it.address, it.shape, it.strides = tensor.data_ptr(), tensor.shape, tensor.stride()
                 if stand_in.data_ptr() != address or stand_in.stride() != it.strides:
                     apart.append(it)
+        self.all_words = self.words()
         return apart
 
     def run(self) -> Any:
@@ -186,8 +192,10 @@ class Computation(Call):
         results: list[Operand] = []
 
         def adopt(values: torch.Tensor) -> torch.Tensor:
-            if values.layout != torch.strided or values.is_quantized or values.is_nested:
-                raise errors.refusal(self, "its result is sparse, quantised or nested")
+            if values.is_quantized or values.is_nested:
+                raise errors.refusal(self, "its result is quantised or nested")
+            if values.layout != torch.strided:
+                return values.to(torch.device("cuda", self.device))
             tensor = memory.to_device(values, self.device)
             results.append(Operand(tensor, "result", WRITES))
             return tensor

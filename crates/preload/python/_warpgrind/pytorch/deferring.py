@@ -36,7 +36,7 @@ def _rehearse(call: Computation, lacks_meta_kernel: bool) -> Any:
     for it in call.operands:
         it.holder[it.key] = torch.zeros(it.shape, dtype=it.dtype, device=memory.CPU)
     try:
-        return call.signature.function(*call.arguments, **call.options)
+        return call.function(*call.arguments, **call.options)
     except (RuntimeError, IndexError):
         if lacks_meta_kernel:
             raise errors.refusal(call, "its shapes cannot be told before it runs, as a graph needs") from None

@@ -19,6 +19,7 @@ _ABOUT_VALUES = re.compile(
     r"|elements of \w+ should be between 0 and 1|probability tensor contains|invalid multinomial distribution"
     r"|Expected Tensor with single nonzero value|Expected p_in >= 0|Expected idx >= 0|Expected all indices"
     r"|repeats can not be negative|allocated size does not match required size|invalid Poisson rate"
+    r"|not in the valid range|Number of elements of source"
 )
 # The parameters for which a CUDA operation takes a CPU tensor that is not a scalar.
 _FROM_ANYWHERE = {"indices": ("index", "_index_put_impl_")}
@@ -49,6 +50,22 @@ def failed_assertion(call: Call, error: Exception) -> Exception:
     """Reports it, which ends the context, and returns what the program is to see."""
     message = str(error).partition("\n")[0].rstrip(".")
     return cuda_error(_fail(*packed(call.head()), message.encode()))
+
+
+def raise_if_out_of_memory(call: Call, error: Exception) -> None:
+    """If the host has no room for a result, the device's pool has the last word."""
+    wanted = re.search(r"DefaultCPUAllocator.*allocate (\d+) bytes", str(error))
+    if wanted:
+        torch.empty(int(wanted[1]), dtype=torch.uint8, device=torch.device("cuda", call.device))
+        raise refusal(call, f"the host has no room for its {wanted[1]} bytes") from None
+
+
+def require_floating_point(call: Call) -> None:
+    """The CPU multiplies matrices of integers too."""
+    dtype = call.operands[0].dtype
+    if not (dtype.is_floating_point or dtype.is_complex):
+        kind = torch.storage._dtype_to_storage_type_map()[dtype].removesuffix("Storage")
+        raise NotImplementedError(f"\"{call.signature.name}_cuda\" not implemented for '{kind}'")
 
 
 def refusal(call: Call, why: str) -> Exception:

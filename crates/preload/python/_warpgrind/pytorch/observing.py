@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,14 +15,13 @@ import torch
 
 from .. import native
 from .isolation import not_compiled
+from .numbers import call_wrapping_numbers, guard_functions
 from .operands import USES_SOME, WITHOUT_KERNEL, WRITES, Call, Operand, Signature, overload_named, packed
 from .selections import SELECTING
 
 _KEY = torch._C.DispatchKey
 # These have one kernel for all devices, which launches CUDA's without the dispatcher.
 _SHARED = ("copy_", "_convolution")
-# `torch::jit::ToIValueAllowNumbersAsTensors`
-_NUMBERS_AS_TENSORS = "_ZN5torch3jit29ToIValueAllowNumbersAsTensors"
 
 _libraries: list[torch.library.Library] = []
 
@@ -35,9 +33,7 @@ class Observer:
         self, device: Any, begin: Callable[[], bool], end: Callable[[], bool], report: Callable[[Call], None]
     ) -> None:
         self.device, self.begin, self.end, self.report = device, begin, end, report
-        bindings = ctypes.PyDLL(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_python.so"))
-        self.allow_numbers, self.restore_numbers = (bindings[_NUMBERS_AS_TENSORS + it] for it in ("C1Eb", "D1Ev"))
-        self.allow_numbers.restype = self.restore_numbers.restype = None
+        guard_functions()
         not_compiled(Observer.run)
 
     def install(self, library: torch.library.Library) -> None:
@@ -52,24 +48,15 @@ class Observer:
     def run(self, name: str, keys: Any, /, *arguments: Any, **options: Any) -> Any:
         overload, keys = overload_named(name), keys.remove(_KEY.BackendSelect)
         if keys.highestPriorityTypeId() != self.device or not self.begin():
-            return self.pass_on(overload, keys, arguments, options)
+            return call_wrapping_numbers(overload.redispatch, keys, *arguments, **options)
         try:
-            result = self.pass_on(overload, keys, arguments, options)
+            result = call_wrapping_numbers(overload.redispatch, keys, *arguments, **options)
         finally:
             is_running = self.end()
         if is_running:
             with torch._C.DisableTorchFunction():
                 self.report(_finished_call(name, arguments, options, result))
         return result
-
-    def pass_on(self, overload: Any, keys: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        # A number that ATen has wrapped in a tensor comes as a number, and must be wrapped again.
-        guard = ctypes.byref(ctypes.c_uint64())
-        self.allow_numbers(guard, True)
-        try:
-            return overload.redispatch(keys, *arguments, **options)
-        finally:
-            self.restore_numbers(guard)
 
 
 @functools.cache

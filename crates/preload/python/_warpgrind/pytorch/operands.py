@@ -70,7 +70,7 @@ _SPECIAL = {
     "_cummax_helper": {"values": WRITES, "indices": WRITES},
     "_cummin_helper": {"values": WRITES, "indices": WRITES},
     **{f"rrelu_with_noise{end}": {"noise": WRITES} for end in ("", "_")},
-    **dict.fromkeys(_SHAPED_BY_SELF, {"self": NOTHING}),
+    **{name: {"self": NOTHING} for name in _SHAPED_BY_SELF},
     "linalg_solve_triangular": {"self": USES_SOME},
     "triangular_solve": {"A": USES_SOME},
 }

@@ -37,8 +37,12 @@ def is_faster_widened(operands: list[Operand]) -> bool:
     return all(count >= _MANY_ROWS for shape in matrices for count in shape)
 
 
+def wide_type(dtype: torch.dtype) -> torch.dtype:
+    return _WIDER.get(dtype, dtype)
+
+
 def widen(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(_WIDER.get(tensor.dtype, tensor.dtype))
+    return tensor.to(_WIDER[tensor.dtype]) if tensor.dtype in _WIDER else tensor
 
 
 def widened(function: Callable[..., Any], arguments: list[Any], options: dict[str, Any], written: set[int]) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from . import errors
-from .computing import Computation, Operation
+from . import errors, sparse
+from .computing import CPU_KEYS, Computation, Operation
 from .deferring import defer
 from .isolation import isolated, not_compiled
 from .operands import WITHOUT_KERNEL, overload_named
@@ -32,26 +32,33 @@ _WAITING = {
     "_linalg_svd",
     "histc",
     "_ctc_loss_backward",
+    *(f"_to_sparse{layout}" for layout in ("", "_csr", "_csc", "_bsr", "_bsc")),
 }
-_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
 _libraries: list[torch.library.Library] = []
+
+
+def _registered(key: str) -> list[str]:
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    return [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
 
 
 def replace_kernels() -> None:
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(library)
-    registered = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
-    names = [name.removeprefix("aten::") for name in registered if name.startswith("aten::")]
     # PyTorch warns once that a kernel is overridden. The methods of `Library` would keep the program from doing so too.
     register = library.m.impl  # type: ignore[union-attr]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for name in [*names, *_SHARED]:
+        for name in [*_registered("CUDA"), *_SHARED]:
             if name.partition(".")[0] in _DECLINED:
                 register(name, "CUDA", not_compiled(lambda *_: False), False)
-            elif name.partition(".")[0] not in WITHOUT_KERNEL:
+            elif name.partition(".")[0] not in WITHOUT_KERNEL or name == "_local_scalar_dense":
                 register(name, "CUDA", isolated(functools.partial(_run, name)), False)
+        for key in ("SparseCUDA", "SparseCsrCUDA"):
+            for name in _registered(key):
+                if sparse.has_kernel(name):
+                    register(name, key, isolated(functools.partial(sparse.run_on_copies, name)), False)
         for name in _RECURRENT:
             for key in ("AutogradCUDA", "CUDA"):
                 register(name, key, _without_cudnn(name), False)
@@ -74,10 +81,12 @@ def _run(name: str, /, *arguments: Any, **options: Any) -> Any:
             return _copy_between_devices(*arguments)
         if name.startswith("_foreach") and any(it.shape and it.name != "scalars" for it in call.foreign):
             # The CPU's kernel dispatches each tensor again.
-            return operation.overload.redispatch(_CPU, *arguments, **options)
+            return operation.overload.redispatch(CPU_KEYS, *arguments, **options)
         errors.require_one_device(call)
     if not operation.is_supported:
         raise errors.refusal(call, "it has a kernel only for CUDA")
+    if operation.is_product:
+        errors.require_floating_point(call)
     if not (may_wait and _waits(call)):
         return call.run() if call.begin() else defer(call)
     stream = torch.cuda.current_stream(call.device)
@@ -108,7 +117,7 @@ def _copy_between_devices(target: torch.Tensor, source: torch.Tensor, non_blocki
         source = source.to(target.dtype).expand_as(target).contiguous().resolve_conj().resolve_neg()
         if not target.is_contiguous() or target.is_conj() or target.is_neg():
             return target.copy_(source.to(target.device, non_blocking=non_blocking))
-    result: torch.Tensor = overload_named("copy_").redispatch(_CPU, target, source, non_blocking)
+    result: torch.Tensor = overload_named("copy_").redispatch(CPU_KEYS, target, source, non_blocking)
     return result
 
 

@@ -28,14 +28,14 @@ def _elements(call: Call, whole: Operand) -> Picks:
     offsets = _offsets(index, whole, dimension)
     for other, count in enumerate(index.shape):
         if other != dimension:
-            steps = torch.arange(count) * whole.strides[other]
+            steps = torch.arange(count, device=index.device) * whole.strides[other]
             offsets += steps.view(-1, *[1] * (index.dim() - other - 1))
     return offsets, []
 
 
 def _flat(call: Call, whole: Operand) -> Picks:
     indices = torch.unravel_index(call.get("index").remainder(torch.Size(whole.shape).numel()), whole.shape)
-    return sum((index * stride for index, stride in zip(indices, whole.strides)), torch.tensor(0)), []
+    return sum((index * stride for index, stride in zip(indices, whole.strides)), torch.tensor(0, device="cpu")), []
 
 
 def _advanced(call: Call, whole: Operand) -> Picks:
@@ -45,7 +45,7 @@ def _advanced(call: Call, whole: Operand) -> Picks:
         indices += index.nonzero(as_tuple=True) if is_mask else [index]
     offsets = (_offsets(index, whole, place) for place, index in enumerate(indices) if index is not None)
     spanned = [place for place in range(len(whole.shape)) if place >= len(indices) or indices[place] is None]
-    return sum(offsets, torch.tensor(0)), spanned
+    return sum(offsets, torch.tensor(0, device="cpu")), spanned
 
 
 SELECTING: dict[str, Callable[[Call, Operand], Picks]] = {
@@ -65,7 +65,7 @@ def select(call: Call) -> tuple[list[int], torch.Tensor | None]:
     if whole.name != "self" or not whole.shape or 0 in whole.shape:
         return call.words(), None
     is_empty = isinstance(call.get("index"), torch.Tensor) and not call.get("index").numel()
-    offsets, spanned = (torch.empty(0), []) if is_empty else SELECTING[call.signature.name](call, whole)
+    offsets, spanned = (torch.empty(0, device="cpu"), []) if is_empty else SELECTING[call.signature.name](call, whole)
     offsets = offsets.flatten().contiguous()
     part = copy.copy(whole)
     part.shape = tuple(whole.shape[it] for it in spanned) if len(offsets) else (0,)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import attention, packed_attention, recurrent
 from .precision import widen
-from .randomness import seeded
+from .randomness import kept_by_dropout
 
 aten = torch.ops.aten
 
@@ -42,8 +42,8 @@ def _product(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _dropout(values: Tensor, chance: float, is_training: bool | None, *, seed: int) -> tuple[Tensor, Tensor]:
     if is_training is False:
         return values.clone(), torch.ones_like(values, dtype=torch.bool)
-    kept = torch.empty_like(values, dtype=torch.bool).bernoulli_(1 - chance, generator=seeded(seed))
-    return values.mul(kept).mul_(0 if chance == 1 else 1 / (1 - chance)), kept
+    kept, factors = kept_by_dropout(values, chance, seed)
+    return factors.mul_(values).to(values.dtype), kept
 
 
 def _widened(*tensors: Tensor | None) -> list[Tensor | None]:
@@ -81,7 +81,7 @@ def _rms_norm_backward(gradient: Tensor, values: Tensor, shape: list[int], scale
 
 
 def _batch_norm(*arguments: Any) -> Any:
-    return *aten.native_batch_norm.default(*arguments), torch.empty(0, dtype=torch.uint8)
+    return *aten.native_batch_norm.default(*arguments), torch.empty(0, dtype=torch.uint8, device="cpu")
 
 
 def _batch_norm_backward(values: Tensor, gradient: Tensor, *rest: Any) -> Any:

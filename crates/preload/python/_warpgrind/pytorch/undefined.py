@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import native
-from .memory import view_at
+from .memory import CPU, view_at
 from .operands import MOVES, WRITES, Call, Operand
 
 _shadow_of = native.function("shadow_of", ctypes.c_uint64, ctypes.c_uint64)
@@ -30,7 +30,7 @@ def _mask(operand: Operand, is_converted: bool) -> torch.Tensor:
     """It has a set bit for each undefined one. A conversion spreads any such bit over its element."""
     shadow = _shadow(operand)
     if shadow is None:
-        return torch.zeros(operand.shape, dtype=torch.int64)
+        return torch.zeros(operand.shape, dtype=torch.int64, device=CPU)
     if is_converted or shadow.shape[-1] > 1:
         return -shadow.ne(-1).any(-1).long()
     return shadow[..., 0].bitwise_not().long()
@@ -45,9 +45,9 @@ def carry(call: Call, results: list[Operand], run: Callable[[], list[Any]]) -> N
     kept = [it.holder[it.key] for it in constants], call.get("value")
     try:
         if "value" in call.signature.keys:
-            call.set("value", torch.tensor(0) if isinstance(call.get("value"), torch.Tensor) else 0)
+            call.set("value", torch.tensor(0, device=CPU) if isinstance(call.get("value"), torch.Tensor) else 0)
         for operand in constants:
-            operand.holder[operand.key] = torch.zeros(operand.shape, dtype=torch.int64)
+            operand.holder[operand.key] = torch.zeros(operand.shape, dtype=torch.int64, device=CPU)
         for operand, mask in zip(carriers, masks):
             operand.holder[operand.key] = mask
         written = [(it, mask) for it, mask in zip(carriers, masks) if it.role & WRITES]
