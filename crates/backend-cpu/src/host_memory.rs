@@ -2,6 +2,7 @@
 
 use findings::MemoryObject;
 use platform::Mapping;
+use std::ops::Range;
 use std::sync::Arc;
 use vgpu::Object;
 
@@ -21,16 +22,19 @@ pub fn registered_object(description: MemoryObject) -> Object {
 
 /// Bytes in the host's memory that a new object may take for its own.
 pub struct LentBytes {
-    start: u64,
+    bytes: Range<u64>,
     owner: Box<dyn Send + Sync>,
 }
 
 impl LentBytes {
     /// # Safety
-    /// While `owner` lives, as many bytes as the object will have must be readable and writable at `start`, which must
-    /// be aligned to a word.
-    pub unsafe fn new(start: u64, owner: Box<dyn Send + Sync>) -> LentBytes {
-        LentBytes { start, owner }
+    /// While `owner` lives, the bytes must be readable and writable. They must start at a word.
+    pub unsafe fn new(bytes: Range<u64>, owner: Box<dyn Send + Sync>) -> LentBytes {
+        LentBytes { bytes, owner }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.bytes.end - self.bytes.start
     }
 }
 
@@ -39,6 +43,7 @@ pub fn adopting_object(
     lent: LentBytes,
     spare_shadow: Option<(&Arc<Object>, u64)>,
 ) -> Option<Object> {
-    // SAFETY: whoever lent the bytes vouched for them, and an aligned word does not cross a page.
-    unsafe { Object::adopting(description, (lent.start as *mut u8, lent.owner), spare_shadow) }
+    assert_eq!(description.size, lent.size());
+    // SAFETY: whoever lent the bytes vouched for them.
+    unsafe { Object::adopting(description, (lent.bytes.start as *mut u8, lent.owner), spare_shadow) }
 }

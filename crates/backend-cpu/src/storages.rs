@@ -54,7 +54,7 @@ impl Session<'_> {
         let is_captured = stream.capture.is_some();
         // Otherwise the block's last owner may still be in use.
         let is_only_owner = !is_captured && self.state.storages.in_queue.is_empty();
-        let object = match (lent, place) {
+        let object = match (lent.filter(|lent| lent.size() == size), place) {
             (Some(lent), _) => adopting_object(description, lent, place.filter(|_| is_only_owner)),
             (None, Some((segment, offset))) => Object::part_of(description, segment, offset),
             (None, None) => Object::device(description),

@@ -133,7 +133,8 @@ pub fn add_hints(options: &CheckOptions, settings: &Settings, report: &mut Repor
         ("--max-steps", chosen.max_steps.map(|steps| steps.to_string())),
     ];
     let repeated = repeated.into_iter().chain(nvcc_flags).filter_map(|(name, value)| Some([name.to_owned(), value?]));
-    let words: Vec<String> = repeated.flatten().chain(report.program.command.clone()).collect();
+    let all_configs = settings.all_configs.then(|| "--all-configs".to_owned());
+    let words: Vec<String> = repeated.flatten().chain(all_configs).chain(report.program.command.clone()).collect();
     let command = shell_line(&words);
     for finding in &mut report.findings {
         // Where no check saw inside the kernel, there is nothing that a debugger could run.

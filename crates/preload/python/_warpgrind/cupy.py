@@ -59,11 +59,15 @@ def bypass_pools(cuda: Any) -> None:
     def set_plain_allocator(allocator: Any = None) -> None:
         def allocate(size: int) -> Any:
             # A graph goes on using its arrays' memory after they are dropped, which only a pool allows.
-            if cuda.get_current_stream().is_capturing():
+            if cuda.get_current_stream().is_capturing() or default_pool.get_limit():
                 return allocator(size)
-            return cuda.MemoryPointer(cuda.Memory(size), 0)
+            try:
+                return cuda.MemoryPointer(cuda.Memory(size), 0)
+            except cuda.runtime.CUDARuntimeError:
+                # The pool has its own exception for this.
+                return allocator(size)
 
-        default_pool = getattr(sys.modules["cupy"], "_default_memory_pool", None)
+        default_pool: Any = getattr(sys.modules["cupy"], "_default_memory_pool", None)
         set_allocator(allocate if default_pool and allocator == default_pool.malloc else allocator)
 
     cuda.set_allocator = set_plain_allocator

@@ -4,7 +4,7 @@ use super::backend;
 use super::driver::RealDriver;
 use crate::abi::In;
 use crate::process::{Process, reporter};
-use crate::python::{Reference, name_of, unpack};
+use crate::python::{Head, Reference, unpack};
 use backend_gpu::Handle;
 use findings::Check;
 use host::Call;
@@ -59,13 +59,10 @@ pub extern "C" fn warpgrind_end_observed() -> bool {
     backend().streams.end_operation()
 }
 
-/// The words start with the operation's name, its device and its stream. Its operands follow.
 #[unsafe(no_mangle)]
 pub extern "C" fn warpgrind_add_observed(words: In<u64>, bytes: usize) {
-    let words = words.slice(bytes / size_of::<u64>()).unwrap_or_default();
-    let (&[name, _, stream], operands) = words.split_first_chunk().expect("an operation has a head");
-    let (call, stream) =
-        (Call::new(name_of(name), Api::Library, false, &Process), rules::streams::resolve(stream, false));
+    let Head { name, stream, operands, .. } = Head::read(words, bytes);
+    let (call, stream) = (Call::new(name, Api::Library, false, &Process), rules::streams::resolve(stream, false));
     let call = call.made_at(crate::stack::of_script());
     let add = || backend().streams.add_operation(&call, Handle(stream), unpack(operands));
     crate::spare_stack::with_room(|| RealDriver.in_context_of(Handle(stream), add));

@@ -59,10 +59,10 @@ mod tests {
     #[test]
     fn tells_the_users_code_from_what_is_installed_or_generated() {
         for (file, module, expected) in [
-            ("/home/ada/train.py", "__main__", User),
-            ("/home/ada/src/editable/ops.py", "editable.ops", User),
-            ("/home/ada/bin/train.py", "__main__", User),
-            ("/home/ada/cuda.py", "cuda", User),
+            ("/home/user/train.py", "__main__", User),
+            ("/home/user/src/editable/ops.py", "editable.ops", User),
+            ("/home/user/bin/train.py", "__main__", User),
+            ("/home/user/cuda.py", "cuda", User),
             ("<string>", "__main__", User),
             (
                 "/opt/conda/envs/a/lib/python3.12/site-packages/liger_kernel/ops/rope.py",
@@ -70,9 +70,13 @@ mod tests {
                 Library,
             ),
             ("/usr/lib/python3/dist-packages/einops/einops.py", "einops.einops", Library),
-            ("/home/ada/.venv/lib64/python3.11/site-packages/cuda/core/_launcher.py", "cuda.core._launcher", Framework),
-            ("/home/ada/triton/python/triton/runtime/jit.py", "triton.runtime.jit", Framework),
-            ("/home/ada/.venv/bin/pytest", "__main__", Framework),
+            (
+                "/home/user/.venv/lib64/python3.11/site-packages/cuda/core/_launcher.py",
+                "cuda.core._launcher",
+                Framework,
+            ),
+            ("/home/user/triton/python/triton/runtime/jit.py", "triton.runtime.jit", Framework),
+            ("/home/user/.venv/bin/pytest", "__main__", Framework),
             ("/usr/lib64/python3.11/contextlib.py", "contextlib", Framework),
             ("/cache/inductor/ab/cab.py", "", Framework),
             ("/venv/lib/python3.11/site-packages/torch/_functorch/codegen.py:codegen(wrapper)", "", Framework),

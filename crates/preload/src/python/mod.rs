@@ -16,7 +16,7 @@ pub use interpreter::{holds_lock, is_present};
 pub use lines::{follow_lock, script_lines, with_lines_noted};
 mod references;
 
-pub use operands::{name_of, unpack};
+pub use operands::{Head, unpack};
 pub use package::notice;
 pub use references::{Reference, release_dropped_references};
 

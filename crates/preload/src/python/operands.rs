@@ -17,7 +17,24 @@ pub extern "C" fn warpgrind_number_name(name: Text) -> u64 {
     names.len() as u64 - 1
 }
 
-pub fn name_of(number: u64) -> &'static str {
+/// What an operation's words start with.
+pub struct Head {
+    pub name: &'static str,
+    pub device: u32,
+    pub stream: u64,
+    /// The words that follow.
+    pub operands: &'static [u64],
+}
+
+impl Head {
+    pub fn read(words: In<u64>, bytes: usize) -> Head {
+        let words = words.slice(bytes / size_of::<u64>()).unwrap_or_default();
+        let (&[name, device, stream], operands) = words.split_first_chunk().expect("an operation has a head");
+        Head { name: name_of(name), device: device as u32, stream, operands }
+    }
+}
+
+fn name_of(number: u64) -> &'static str {
     NAMES.read()[number as usize]
 }
 

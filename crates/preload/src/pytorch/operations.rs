@@ -6,7 +6,7 @@
 use super::allocator::LENT;
 use crate::abi::{In, Out, Served, Text, report_failure};
 use crate::process::runtime;
-use crate::python::{self, Reference, name_of, unpack};
+use crate::python::{self, Head, Reference, unpack};
 use backend_cpu::{LentBytes, Session, StreamHandle, Subject, Work};
 use findings::{HostProblem, HostStack};
 use host::Call;
@@ -29,7 +29,6 @@ struct Turn {
 
 thread_local!(static TURN: RefCell<Option<Turn>> = const { RefCell::new(None) });
 
-/// The words start with the operation's name, its device and its stream. Its operands follow.
 struct Operation {
     call: Call,
     device: u32,
@@ -39,13 +38,12 @@ struct Operation {
 
 impl Operation {
     fn read(words: In<u64>, bytes: usize) -> Operation {
-        let words = words.slice(bytes / size_of::<u64>()).unwrap_or_default();
-        let (&[name, device, stream], operands) = words.split_first_chunk().expect("an operation has a head");
-        let mut call = super::call_of(name_of(name));
+        let Head { name, device, stream, operands } = Head::read(words, bytes);
+        let mut call = super::call_of(name);
         if let Some(stack) = TURN.with_borrow(|turn| Some(turn.as_ref()?.stack.clone())) {
             call = call.made_at(stack);
         }
-        Operation { call, device: device as u32, stream: StreamHandle(stream), operands }
+        Operation { call, device, stream: StreamHandle(stream), operands }
     }
 
     fn enter(&self) -> Result<Session<'_>> {
@@ -125,12 +123,12 @@ pub unsafe extern "C" fn warpgrind_defer_operation(words: In<u64>, bytes: usize,
 /// Offers a result that lies in the host's memory to this thread's next storage, which spares a copy.
 ///
 /// # Safety
-/// `owner` must be a Python object that keeps as many bytes at `address` as that storage will have.
+/// `owner` must be a Python object that keeps `len` bytes at `address`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn warpgrind_lend(address: u64, owner: usize) {
+pub unsafe extern "C" fn warpgrind_lend(address: u64, len: u64, owner: usize) {
     if address != 0 && address.is_multiple_of(ADOPTED_ALIGNMENT) {
         // SAFETY: the caller vouches for the object and its bytes, and holds the lock.
-        LENT.set(Some(unsafe { LentBytes::new(address, Box::new(Reference::to(owner))) }));
+        LENT.set(Some(unsafe { LentBytes::new(address..address + len, Box::new(Reference::to(owner))) }));
     }
 }
 

@@ -37,8 +37,8 @@ impl Object {
     /// it may borrow that of another object from an offset on, if nothing else uses it meanwhile.
     ///
     /// # Safety
-    /// `bytes` must point to `description.size` bytes, rounded up to a word, that stay readable and writable while
-    /// `keep` lives.
+    /// `bytes` must point to `description.size` bytes that stay readable and writable while `keep` lives, and must
+    /// start at a word, so that no word of theirs crosses a page.
     pub unsafe fn adopting(
         description: MemoryObject,
         (bytes, keep): (*mut u8, Box<dyn Send + Sync>),

@@ -5,6 +5,7 @@ use crate::text::{counted, listed};
 use findings::{Backend, Check, Explanation, Failure, Finding, Report, Severity, Status};
 
 const MAX_UNCHECKED: usize = 10;
+const MAX_AUTOTUNED: usize = 3;
 const MAX_TESTS: usize = 5;
 
 /// "out-of-bounds at app.cu:14".
@@ -88,12 +89,20 @@ fn remarks(report: &Report) -> Vec<String> {
         }
         _ => {}
     }
-    for part in report.unchecked.iter().take(MAX_UNCHECKED) {
+    // `torch.compile` makes dozens of autotuned kernels for one model.
+    let (tuned, mut parts): (Vec<_>, Vec<_>) = report.unchecked.iter().partition(|part| part.reason == "other-configs");
+    if tuned.len() > MAX_AUTOTUNED {
+        let kernels = counted(tuned.len(), "autotuned kernel");
+        remarks.push(format!("not checked: the other configurations of {kernels}; --all-configs checks each"));
+    } else {
+        parts.extend(tuned);
+    }
+    for part in parts.iter().take(MAX_UNCHECKED) {
         let all = report.checks.iter().all(|check| part.checks.contains(check));
         let scope = if all { String::new() } else { format!(" for {}", listed(&part.checks)) };
         remarks.push(format!("not checked{scope}: {}: {}", part.what, part.detail));
     }
-    if let Some(more @ 1..) = report.unchecked.len().checked_sub(MAX_UNCHECKED) {
+    if let Some(more @ 1..) = parts.len().checked_sub(MAX_UNCHECKED) {
         remarks.push(format!("not checked: {more} more, which --json lists"));
     }
     // No run can tell whether a cell has lost the access that would have shown a race.

@@ -11,10 +11,12 @@ import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.attention.varlen import varlen_attn
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 
@@ -254,6 +256,40 @@ def test_sparse_gradients_and_products(optimiser):
         (neighbours @ table(torch.tensor([1, 1, 7], device=device))).square().sum().backward()
         optimiser(table.parameters(), 0.1).step()
     assert_close(tables[1].weight.cpu(), tables[0].weight)
+
+
+def test_results_are_laid_out_as_compiled_code_expects():
+    images = torch.randn(2, 3, 8, 8, device="cuda").contiguous(memory_format=torch.channels_last)
+    weights, table = torch.randn(4, 3, 3, 3, device="cuda"), torch.randn(9, 4, device="cuda")
+    indices = torch.tensor([0, 1, 5, 5], device="cuda")
+    for overload, *arguments in [
+        (torch.ops.aten.convolution, images, weights, None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1),
+        (torch.ops.aten.reflection_pad2d, images, [1] * 4),
+        (torch.ops.aten._linalg_svd, table),
+        (torch.ops.aten._fft_r2c, images, [1, 3], 0, True),
+        (torch.ops.aten._embedding_bag, table, indices, indices[:2]),
+    ]:
+        eager, graph = overload(*arguments), torch.cuda.CUDAGraph()
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            expected = [(it.shape, it.stride()) for it in tree_leaves(overload(*arguments))]
+        assert [(it.shape, it.stride()) for it in tree_leaves(eager)] == expected
+        if overload != torch.ops.aten._linalg_svd:
+            with torch.cuda.graph(graph):
+                captured = overload(*arguments)
+            graph.replay()
+            assert_close(captured, eager, check_stride=True)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_the_gradient_of_a_bag_of_embeddings(mode):
+    expected = torch.randn(9, 4, requires_grad=True)
+    got, indices, offsets = (
+        expected.detach().cuda().requires_grad_(),
+        torch.tensor([0, 1, 5, 5]),
+        torch.tensor([0, 1, 1]),
+    )
+    output = F.embedding_bag(indices.cuda(), got, offsets.cuda(), mode=mode)
+    assert_same_with_gradients(output, [got], F.embedding_bag(indices, expected, offsets, mode=mode), [expected])
 
 
 def test_the_pool_keeps_its_books():

@@ -6,14 +6,14 @@ laid out as the operation's meta kernel says.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .layouts import Layout, of_results
 from .precision import widen
 from .randomness import kept_by_dropout
 
@@ -100,27 +100,6 @@ class Attention:
         return [*gradients, of_scores.sum_to_size(self.bias.shape)] if of_bias and self.bias is not None else gradients
 
 
-class Layout(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-
-    def empty(self, device: str) -> Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
-
-
-def _layout(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return Layout(value.shape, value.stride(), value.dtype)
-    return tuple(value) if isinstance(value, list) else value
-
-
-@functools.lru_cache(maxsize=256)
-def _result_layouts(overload: Any, given: tuple[tuple[str, Any], ...]) -> list[Any]:
-    arguments = {name: it.empty("meta") if isinstance(it, Layout) else it for name, it in given}
-    return [_layout(it) for it in overload(**arguments)]
-
-
 def substitute(name: str, fill: Callable[..., None]) -> Callable[..., Any]:
     """`fill` gets the arguments by their names, and the results to fill."""
     overload = getattr(aten, name).default
@@ -129,7 +108,7 @@ def substitute(name: str, fill: Callable[..., None]) -> Callable[..., Any]:
         parameters = overload._schema.arguments
         given = {it.name: it.default_value for it in parameters} | dict(zip((it.name for it in parameters), arguments))
         given |= options
-        layouts = _result_layouts(overload, tuple((name, _layout(it)) for name, it in given.items()))
+        layouts = of_results(overload, given)
         results = [it.empty("cpu").zero_() if isinstance(it, Layout) else it for it in layouts]
         fill({key.rstrip("_"): value for key, value in given.items()}, results, seed)
         return tuple(results)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import native
-from . import errors, memory, precision, randomness, selections, undefined
+from . import errors, layouts, memory, precision, randomness, selections, undefined
 from .numbers import call_wrapping_numbers
 from .operands import WRITES, Call, Operand, Signature, packed
 from .substitutes import SEEDED, SUBSTITUTES
@@ -44,6 +44,7 @@ class Operation(Signature):
         self.is_random = self.takes_seed or "generator" in self.keys
         self.is_product = self.name in precision.PRODUCTS and not substitute
         self.is_selecting = self.name in selections.SELECTING
+        self.is_arranged = self.name in layouts.DIFFERENT and not any(it.is_out for it in self.parameters)
         self.is_lazy = self.name in _LAZY
         self.outs = [it.name for it in self.parameters if it.is_out]
         keeps_shapes = self.name.startswith("_foreach") or self.name.endswith("_") and not self.outs
@@ -59,7 +60,7 @@ class Operation(Signature):
 class Computation(Call):
     """A call whose CUDA tensors are replaced by CPU tensors on the same bytes."""
 
-    __slots__ = ("addresses", "all_words", "function", "generator", "pending", "seed")
+    __slots__ = ("addresses", "all_words", "arrange", "function", "generator", "pending", "seed")
     signature: Operation
 
     def __init__(self, operation: Operation, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -73,6 +74,7 @@ class Computation(Call):
             if place < len(arguments) and type(arguments[place]) in _NUMBERS:
                 self.function = functools.partial(call_wrapping_numbers, operation.overload.redispatch, CPU_KEYS)
         self.all_words = self.words()
+        self.arrange = layouts.arranger(self) if operation.is_arranged and not self.foreign else None
 
     def begin(self) -> bool:
         """False if the call must wait for its turn."""
@@ -196,7 +198,7 @@ class Computation(Call):
                 raise errors.refusal(self, "its result is quantised or nested")
             if values.layout != torch.strided:
                 return values.to(torch.device("cuda", self.device))
-            tensor = memory.to_device(values, self.device)
+            tensor = memory.to_device(self.arrange(values) if self.arrange else values, self.device)
             results.append(Operand(tensor, "result", WRITES))
             return tensor
 

@@ -56,7 +56,7 @@ def defer(call: Computation) -> Any:
     results: list[Operand] = []
 
     def allocate(like: torch.Tensor) -> torch.Tensor:
-        tensor = memory.allocate_like(like, call.device)
+        tensor = memory.allocate_like(call.arrange(like) if call.arrange else like, call.device)
         results.append(Operand(tensor, "result", WRITES))
         return tensor
 

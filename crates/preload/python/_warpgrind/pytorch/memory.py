@@ -11,7 +11,7 @@ import torch
 from .. import native
 from .operands import Operand
 
-_lend = native.function("lend", None, ctypes.c_uint64, ctypes.py_object)
+_lend = native.function("lend", None, ctypes.c_uint64, ctypes.c_uint64, ctypes.py_object)
 _host_address = native.function("host_address", ctypes.c_uint64, ctypes.c_uint64)
 _end_loan = native.function("end_loan", ctypes.c_uint64, ctypes.c_uint64)
 # Unlike `torch.empty_strided`, this never fills the memory, even with deterministic algorithms.
@@ -68,12 +68,13 @@ def to_device(values: torch.Tensor, device: int) -> torch.Tensor:
     if values.is_conj() or values.is_neg() or not values.untyped_storage().resizable():
         values = values.clone()
     address, new = values.data_ptr(), 0
-    _lend(address, values)
+    size = values.nbytes if values.is_contiguous() else span_of(Operand(values, "", 0))
+    _lend(address, size, values)
     try:
         tensor = allocate_like(values, device)
         new = tensor.data_ptr()
     finally:
         held_at = _end_loan(new)
     if held_at != address and new:
-        ctypes.memmove(held_at, address, span_of(Operand(values, "", 0)))
+        ctypes.memmove(held_at, address, size)
     return tensor

@@ -16,12 +16,20 @@ import torch
 from .. import native
 from .isolation import not_compiled
 from .numbers import call_wrapping_numbers, guard_functions
-from .operands import USES_SOME, WITHOUT_KERNEL, WRITES, Call, Operand, Signature, overload_named, packed
+from .operands import (
+    USES_SOME,
+    WITH_SHARED_KERNEL,
+    WITHOUT_KERNEL,
+    WRITES,
+    Call,
+    Operand,
+    Signature,
+    overload_named,
+    packed,
+)
 from .selections import SELECTING
 
 _KEY = torch._C.DispatchKey
-# These have one kernel for all devices, which launches CUDA's without the dispatcher.
-_SHARED = ("copy_", "_convolution")
 
 _libraries: list[torch.library.Library] = []
 
@@ -38,7 +46,7 @@ class Observer:
 
     def install(self, library: torch.library.Library) -> None:
         registered = torch._C._dispatch_get_registrations_for_dispatch_key
-        names = set(registered(self.device.name)) | {f"aten::{name}" for name in _SHARED}
+        names = set(registered(self.device.name)) | {f"aten::{name}" for name in WITH_SHARED_KERNEL}
         for name in names.difference(registered("BackendSelect")):
             space, _, name = name.partition("::")
             if space == "aten" and name.partition(".")[0] not in WITHOUT_KERNEL:

@@ -20,6 +20,9 @@ WITHOUT_KERNEL = {
     *("view", "view_as_real", "view_as_complex", "unfold", "_reshape_alias", "_nested_view_from_buffer"),
     *("_local_scalar_dense", "_fused_sdp_choice"),
 }
+# These have one kernel for all devices, which launches CUDA's without the dispatcher.
+WITH_SHARED_KERNEL = ("copy_", "_convolution", "mode.values")
+
 # A subclass may have overridden these methods.
 _BASE: Any = torch._C.TensorBase
 
@@ -71,8 +74,14 @@ _SPECIAL = {
     "_cummin_helper": {"values": WRITES, "indices": WRITES},
     **{f"rrelu_with_noise{end}": {"noise": WRITES} for end in ("", "_")},
     **{name: {"self": NOTHING} for name in _SHAPED_BY_SELF},
-    "linalg_solve_triangular": {"self": USES_SOME},
-    "triangular_solve": {"A": USES_SOME},
+    # These read a triangle, a diagonal or the rows that an index picks.
+    **{
+        name: {"self": USES_SOME}
+        for name in ("linalg_solve_triangular", "linalg_cholesky_ex", "cholesky_inverse", "trace")
+    },
+    **{name: {"A": USES_SOME} for name in ("triangular_solve", "_linalg_eigh", "_cholesky_solve_helper")},
+    **{f"nll_loss{rank}_{way}": {"self": USES_SOME} for rank in ("", "2d") for way in ("forward", "backward")},
+    **{f"_embedding_bag{end}": {"weight": USES_SOME} for end in ("", "_forward_only", "_per_sample_weights_backward")},
 }
 
 
@@ -115,7 +124,7 @@ class Signature:
         self.defaults = {it.name: it.default_value for it in schema.arguments}
         self.parameters = [self._parameter(it) for it in schema.arguments if "Tensor" in str(it.type)]
         self.has_variable_roles = self.name in _WITH_BETA or self.name in _COMBINING or "training" in self.keys
-        self.has_variable_roles |= self.name == "convolution_backward"
+        self.has_variable_roles |= self.name == "convolution_backward" or "include_self" in self.keys
 
     def _parameter(self, argument: Any) -> Parameter:
         name, writes = argument.name, bool(argument.alias_info and argument.alias_info.is_write)
@@ -200,6 +209,8 @@ class Call:
                 operand.role &= WRITES
             elif operand.name in _STATISTICS and self.get("training") is False:
                 operand.role = USES
+            elif operand.name == "self" and self.get("include_self") is False:
+                operand.role = operand.role & WRITES | USES_SOME
             elif name == "convolution_backward" and operand.name in ("input", "weight"):
                 # Each is read only for the other's gradient.
                 operand.role = USES if self.get("output_mask")[operand.name == "input"] else NOTHING

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +14,10 @@ from . import errors, sparse
 from .computing import CPU_KEYS, Computation, Operation
 from .deferring import defer
 from .isolation import isolated, not_compiled
-from .operands import WITHOUT_KERNEL, overload_named
+from .operands import WITH_SHARED_KERNEL, WITHOUT_KERNEL, overload_named
 
 # These ask whether a closed library's kernel is to be used in place of PyTorch's own.
 _DECLINED = {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
-# These have one kernel for all devices, which goes on to CUDA's without the dispatcher.
-_SHARED = ("copy_", "convolution", "_convolution", "mode.values")
 # These choose cuDNN by themselves, in a form that nothing else can stand in for.
 _RECURRENT = [
     f"{name}.{overload}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for overload in ("input", "data")
@@ -35,6 +34,7 @@ _WAITING = {
     *(f"_to_sparse{layout}" for layout in ("", "_csr", "_csc", "_bsr", "_bsc")),
 }
 
+_switching_cudnn = threading.RLock()
 _libraries: list[torch.library.Library] = []
 
 
@@ -50,7 +50,7 @@ def replace_kernels() -> None:
     register = library.m.impl  # type: ignore[union-attr]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for name in [*_registered("CUDA"), *_SHARED]:
+        for name in [*_registered("CUDA"), *WITH_SHARED_KERNEL, "convolution"]:
             if name.partition(".")[0] in _DECLINED:
                 register(name, "CUDA", not_compiled(lambda *_: False), False)
             elif name.partition(".")[0] not in WITHOUT_KERNEL or name == "_local_scalar_dense":
@@ -123,11 +123,12 @@ def _copy_between_devices(target: torch.Tensor, source: torch.Tensor, non_blocki
 
 def _without_cudnn(name: str) -> Callable[..., Any]:
     def decompose(*arguments: Any) -> Any:
-        was_enabled = torch._C._get_cudnn_enabled()
-        torch._C._set_cudnn_enabled(False)
-        try:
-            return overload_named(name)._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
-        finally:
-            torch._C._set_cudnn_enabled(was_enabled)
+        with _switching_cudnn:
+            was_enabled = torch._C._get_cudnn_enabled()
+            torch._C._set_cudnn_enabled(False)
+            try:
+                return overload_named(name)._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
+            finally:
+                torch._C._set_cudnn_enabled(was_enabled)
 
     return not_compiled(decompose)

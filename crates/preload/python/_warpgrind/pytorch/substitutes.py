@@ -97,6 +97,19 @@ def _grid_sampler_backward(values: Tensor, grid: Tensor, gradient: Tensor) -> An
     return aten.grid_sampler_2d_backward.default(gradient, values, grid, 0, 0, True, [True] * 2)
 
 
+def _embedding_bag(overload: Any) -> Callable[..., Any]:
+    """A GPU always tells each index's bag, and has indices of maxima only where it takes those."""
+
+    def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
+        output, _, sizes, maxima = overload(weight, indices, offsets, *rest)
+        places = torch.arange(len(indices), dtype=indices.dtype, device=indices.device)
+        bags = torch.searchsorted(offsets.contiguous(), places, right=True).sub_(1).to(indices.dtype)
+        takes_maxima = rest[1:2] == (2,)
+        return output, bags, sizes, maxima if takes_maxima else maxima.new_empty(0)
+
+    return embedding_bag
+
+
 def _histogram(values: Tensor, *arguments: Any) -> Tensor:
     """Only a GPU counts integers."""
     return torch.histc(values if values.is_floating_point() else values.double(), *arguments).to(values.dtype)
@@ -121,6 +134,10 @@ SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "cudnn_batch_norm_backward": _batch_norm_backward,
     "cudnn_grid_sampler": _grid_sampler,
     "cudnn_grid_sampler_backward": _grid_sampler_backward,
+    **{
+        f"{name}.default": _embedding_bag(getattr(aten, name).default)
+        for name in ("_embedding_bag", "_embedding_bag_forward_only")
+    },
     "histc.default": _histogram,
     **attention.SUBSTITUTES,
     **packed_attention.SUBSTITUTES,
