@@ -19,7 +19,8 @@ use vgpu::{Kernel, MAX_KERNEL_OPS, Module, Object};
 
 /// The oldest architecture that CUDA 13 compiles for.
 const OLDEST_IN_CUDA_13: u32 = 75;
-const NEWEST_MODEL: u32 = 90;
+/// The default model runs PTX for any architecture.
+const DEFAULT_MODEL: u32 = 90;
 
 /// Some code as one context has it, with those of its kernels that have been used.
 pub(super) struct LoadedModule {
@@ -47,12 +48,12 @@ pub(super) struct Function {
 }
 
 impl Function {
-    /// Hardware refuses code for a newer architecture. Where no model could take it, or no current compiler could
+    /// Hardware refuses code for a newer architecture. Where the user chose no model, or no current compiler could
     /// serve the model, running it is the more useful answer.
     pub fn runs_on(&self, model: &DeviceModel) -> bool {
         self.has_cubin
             || self.target <= model.architecture().max(OLDEST_IN_CUDA_13)
-            || model.architecture() == NEWEST_MODEL
+            || model.architecture() == DEFAULT_MODEL
     }
 }
 

@@ -56,6 +56,7 @@ impl DeviceModel {
             "a100" => include_str!("../data/models/a100.tsv"),
             "t4" => include_str!("../data/models/t4.tsv"),
             "rtx4090" => include_str!("../data/models/rtx4090.tsv"),
+            "rtx5090" => include_str!("../data/models/rtx5090.tsv"),
             "940mx" => include_str!("../data/models/940mx.tsv"),
             "c1060" => include_str!("../data/models/c1060.tsv"),
             "gtx280" => concat!(include_str!("../data/models/c1060.tsv"), include_str!("../data/models/gtx280.tsv")),
@@ -105,6 +106,6 @@ mod tests {
     #[test]
     fn every_listed_model_loads_with_its_compute_capability() {
         let architectures = findings::MODELS.map(|name| DeviceModel::named(name).unwrap().architecture());
-        assert_eq!(architectures, [90, 80, 75, 89, 50, 13, 13]);
+        assert_eq!(architectures, [90, 80, 75, 89, 120, 50, 13, 13]);
     }
 }

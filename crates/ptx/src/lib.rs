@@ -7,6 +7,7 @@ mod link;
 mod memory_model;
 mod parse;
 mod print;
+mod version;
 mod words;
 
 pub use container::*;
@@ -15,4 +16,5 @@ pub use ir::*;
 pub use link::{LinkError, link};
 pub use memory_model::{Order, Scope};
 pub use parse::{DeferredBody, KernelError, ParseError, Source, outline, parse};
+pub use version::{declared_version, newest_version, with_version_at_most};
 pub use words::{Category, Modifier, Opcode, Space, Special, Type, Word};

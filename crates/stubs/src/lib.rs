@@ -23,12 +23,13 @@ pub fn nvml_functions() -> impl Iterator<Item = &'static str> {
     include_str!("../names/nvml.txt").lines()
 }
 
-/// Every function of the Runtime API in CUDA 12 or 13.
+/// Every function of the Runtime API from CUDA 12.0 to 13.5.
 pub fn runtime_functions() -> impl Iterator<Item = &'static str> {
     include_str!("../names/runtime.txt").lines()
 }
 
 /// Every function of the Driver API, with the CUDA version (such as 11030) from which `cuGetProcAddress` selects it.
+/// Those that are newer than the virtual driver have none.
 pub fn driver_functions() -> impl Iterator<Item = (&'static str, Option<u32>)> {
     include_str!("../names/driver.txt").lines().map(|line| match line.split_once(' ') {
         Some((name, since)) => (name, since.parse().ok()),

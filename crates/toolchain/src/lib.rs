@@ -39,26 +39,19 @@ impl Toolchain {
     }
 
     pub fn fetch() -> io::Result<Toolchain> {
+        Toolchain::from_wheels(FETCHED_FOLDER, &WHEELS)
+    }
+
+    /// Installs the wheels into a folder of the cache, unless they are there.
+    pub fn from_wheels(name: &str, wheels: &[&str]) -> io::Result<Toolchain> {
         let cache = cache_folder()?;
-        let folder = cache.join(FETCHED_FOLDER);
+        let folder = cache.join(name);
         let lock = File::create(cache.join("fetch.lock"))?;
         lock.lock()?;
         if !folder.join(NVCC_IN_WHEELS).is_file() {
             eprintln!("warpgrind: fetching NVIDIA's nvcc into {}", folder.display());
             let draft = cache.join("fetching");
-            let _ = fs::remove_dir_all(&draft);
-            let status = Command::new("python3")
-                .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps", "--target"])
-                .arg(&draft)
-                .args(WHEELS)
-                .env("PIP_ROOT_USER_ACTION", "ignore")
-                .stdin(Stdio::null())
-                .stdout(io::stderr())
-                .status()
-                .map_err(|error| io::Error::other(format!("cannot run python3: {error}")))?;
-            if !status.success() {
-                return Err(io::Error::other("pip could not install NVIDIA's wheels"));
-            }
+            install_wheels(wheels, &draft)?;
             let _ = fs::remove_dir_all(&folder);
             fs::rename(&draft, &folder)?;
         }
@@ -104,6 +97,22 @@ impl Toolchain {
         let flag = |prefix: &str, path: &Path| [prefix.as_ref(), path.as_os_str()].into_iter().collect();
         Ok(vec![flag("-L", &folder), flag("-L", scratch), flag("-Xlinker=-rpath,", &folder)])
     }
+}
+
+/// Replaces the folder with one that holds these wheels.
+fn install_wheels(wheels: &[&str], folder: &Path) -> io::Result<()> {
+    let _ = fs::remove_dir_all(folder);
+    let status = Command::new("python3")
+        .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:"])
+        .arg("--target")
+        .arg(folder)
+        .args(wheels)
+        .env("PIP_ROOT_USER_ACTION", "ignore")
+        .stdin(Stdio::null())
+        .stdout(io::stderr())
+        .status()
+        .map_err(|error| io::Error::other(format!("cannot run python3: {error}")))?;
+    if status.success() { Ok(()) } else { Err(io::Error::other("pip could not install NVIDIA's wheels")) }
 }
 
 /// warpgrind's folder in the user's cache, created if need be.

@@ -201,8 +201,7 @@ impl DeviceCode {
         if let Some(text) = text {
             self.modules_with_ptx += 1;
             self.modules_with_lines += usize::from(text.contains(".loc\t") || text.contains(".loc "));
-            let version = text.split_once(".version ").and_then(|(_, rest)| toolchain::parse_version(rest));
-            self.newest_ptx_version = self.newest_ptx_version.max(version);
+            self.newest_ptx_version = self.newest_ptx_version.max(ptx::declared_version(&text));
         }
         Ok(())
     }

@@ -107,6 +107,7 @@ fn architecture(settings: &Settings) -> Option<&'static str> {
     match (settings.backend, settings.model.as_str()) {
         (Backend::Gpu, _) => Some("native"),
         (_, "h100") => Some("sm_90"),
+        (_, "rtx5090") => Some("sm_120"),
         (_, "rtx4090") => Some("sm_89"),
         (_, "a100") => Some("sm_80"),
         (_, "t4") => Some("sm_75"),

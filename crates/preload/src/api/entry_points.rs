@@ -56,7 +56,7 @@ fn refuse_private_table(call: &Call) -> Error {
         FatalError::ClosedLibrary { library: library.to_string(), call: entry.unwrap_or_else(|| call.name.into()) }
             .into()
     } else if attach::is_redirected(&object) {
-        Error::Unsupported("a statically linked closed library, or a function newer than CUDA 13.0, asked for it")
+        Error::Unsupported("a statically linked closed library, or a function newer than CUDA 13.5, asked for it")
     } else {
         FatalError::StrippedRuntime { object: object.path }.into()
     }

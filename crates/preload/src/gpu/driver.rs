@@ -252,6 +252,10 @@ impl Driver for RealDriver {
     }
 
     fn load(&self, ptx: &str) -> Result<Handle, String> {
+        // A driver runs the machine code of a toolkit that is newer than itself, but refuses that toolkit's PTX.
+        let mut release = 0u32;
+        cu!("cuDriverGetVersion", &raw mut release).map_err(|code| format!("error {}", code.0))?;
+        let ptx = ptx::with_version_at_most(ptx, ptx::newest_version((release / 1000, release % 1000 / 10)));
         let text = CString::new(ptx).map_err(|error| error.to_string())?;
         let (mut module, mut log) = (0u64, [0u8; 400]);
         let (options, mut values) =

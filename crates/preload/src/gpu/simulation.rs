@@ -35,8 +35,8 @@ pub fn is_on() -> bool {
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     if file.name().starts_with("libcuda.so") || file.name().starts_with("libnvidia-ml.so") {
         attach::attach_virtual_gpu(file)?;
-        // The virtual GPU keeps no log, so the tests' library does.
-        let functions = file.functions(&["cuLogs"]);
+        // The virtual GPU keeps no log and takes PTX of any version, so the tests' library stands in for both.
+        let functions = file.functions(&["cuLogs", "cuModuleLoadDataEx"]);
         return attach::redirect(functions.iter().filter_map(|it| Some((it, simulated(it.name)?))).collect());
     }
     if !file.may_define("__cudaRegisterFatBinary") {

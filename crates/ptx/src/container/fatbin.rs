@@ -10,10 +10,14 @@ pub const FATBIN_MAGIC: u32 = 0xba55_ed50;
 pub(super) const HEADER_BYTES: usize = 16;
 
 const ENTRY_HEADER_BYTES: usize = 64;
+/// The kind of an entry that `nvcc --concat` makes of several, to compress them together.
+const KIND_GROUP: u64 = 0x100;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 /// `sm_90a` and its kin, which run on that architecture alone.
 const FLAG_ARCHITECTURE_SPECIFIC: u64 = 0x10_0000;
+/// `sm_100f` and its kin, which run on the later architectures of one major number.
+const FLAG_FAMILY_SPECIFIC: u64 = 0x20_0000;
 /// One byte of an LZ4 block gives at most this many.
 const LZ4_MAX_RATIO: usize = 255;
 
@@ -37,6 +41,28 @@ pub struct Entry<'a> {
     flags: u64,
     payload: &'a [u8],
     unpacked_size: usize,
+    /// For a member of a group, its offset and size in the unpacked payload.
+    part: Option<(usize, usize)>,
+}
+
+impl EntryKind {
+    fn of(header: &[u8]) -> EntryKind {
+        match number(header, 0, 2) {
+            Some(1) => EntryKind::Ptx,
+            Some(2) => EntryKind::Cubin,
+            _ => EntryKind::Other,
+        }
+    }
+}
+
+/// The header ends after its strings, the source's name and the compiler's options. Each has an offset and a length.
+fn member_header_size(header: &[u8]) -> Option<usize> {
+    let end_of_string = |field| Some(number(header, field, 4)? + number(header, field + 4, 4)? + 1);
+    let options = match number(header, 20, 4)? {
+        0 => 0,
+        field => end_of_string(field as usize)?,
+    };
+    Some((end_of_string(32)?.max(options) as usize).max(ENTRY_HEADER_BYTES).next_multiple_of(8))
 }
 
 fn damaged(problem: impl Into<String>) -> ContainerError {
@@ -67,7 +93,12 @@ impl<'a> Fatbin<'a> {
         while !rest.is_empty() {
             let misfit = || damaged(format!("entry {} does not fit into it", entries.len()));
             let (entry, after) = Entry::parse(rest).ok_or_else(misfit)?;
-            entries.push(entry);
+            if number(rest, 0, 2) == Some(KIND_GROUP) {
+                let header = &rest[..rest.len() - after.len()];
+                entries.extend(entry.members(header).ok_or_else(misfit)?);
+            } else {
+                entries.push(entry);
+            }
             rest = after;
         }
         Ok(Fatbin { entries })
@@ -120,13 +151,24 @@ impl<'a> Entry<'a> {
         if flags & (FLAG_LZ4 | FLAG_ZSTD) != 0 {
             payload = payload.get(..number(header, 16, 4)? as usize)?;
         }
-        let kind = match number(header, 0, 2)? {
-            1 => EntryKind::Ptx,
-            2 => EntryKind::Cubin,
-            _ => EntryKind::Other,
-        };
+        let kind = EntryKind::of(header);
         let (sm, unpacked_size) = (number(header, 28, 4)? as u32, number(header, 56, 8)? as usize);
-        Some((Entry { kind, sm, flags, payload, unpacked_size }, rest))
+        Some((Entry { kind, sm, flags, payload, unpacked_size, part: None }, rest))
+    }
+
+    /// A group's header goes on with a count and a size, and then with its members' headers. Those have the member's
+    /// offset where another entry has the size of its header.
+    fn members(&self, group: &[u8]) -> Option<Vec<Self>> {
+        let (count, size) = (number(group, ENTRY_HEADER_BYTES, 4)?, number(group, ENTRY_HEADER_BYTES + 4, 4)?);
+        let mut table = group.get(ENTRY_HEADER_BYTES..)?.get(8..size as usize)?;
+        let mut members = Vec::new();
+        for _ in 0..count {
+            let flags = number(table, 40, 8)? & !(FLAG_LZ4 | FLAG_ZSTD) | self.flags & (FLAG_LZ4 | FLAG_ZSTD);
+            let part = Some((number(table, 4, 4)? as usize, number(table, 8, 8)? as usize));
+            members.push(Entry { kind: EntryKind::of(table), sm: number(table, 28, 4)? as u32, flags, part, ..*self });
+            table = table.get(member_header_size(table)?..)?;
+        }
+        Some(members)
     }
 
     /// Whether it is for `sm_90a` or its kin.
@@ -139,13 +181,22 @@ impl<'a> Entry<'a> {
         match self.kind {
             EntryKind::Other => false,
             _ if self.is_specific() => self.sm == sm,
-            EntryKind::Ptx => self.sm <= sm,
-            EntryKind::Cubin => self.sm <= sm && self.sm / 10 == sm / 10,
+            EntryKind::Ptx if self.flags & FLAG_FAMILY_SPECIFIC == 0 => self.sm <= sm,
+            EntryKind::Ptx | EntryKind::Cubin => self.sm <= sm && self.sm / 10 == sm / 10,
         }
     }
 
-    /// The unpacked payload.
+    /// The unpacked text or cubin.
     pub fn contents(&self) -> Result<Cow<'a, [u8]>> {
+        let payload = self.unpacked_payload()?;
+        let Some((offset, size)) = self.part else { return Ok(payload) };
+        match payload.get(offset..).and_then(|rest| rest.get(..size)) {
+            Some(part) => Ok(Cow::Owned(part.to_vec())),
+            None => Err(damaged(format!("its entry for sm_{} lies outside its group", self.sm))),
+        }
+    }
+
+    fn unpacked_payload(&self) -> Result<Cow<'a, [u8]>> {
         let (sm, size) = (self.sm, self.unpacked_size);
         let unreadable = |why: &dyn std::fmt::Display| damaged(format!("its entry for sm_{sm} does not unpack: {why}"));
         let is_lz4 = self.flags & FLAG_LZ4 != 0;

@@ -122,7 +122,8 @@ impl<'a> Parser<'a> {
     fn body_directive(&mut self, context: &mut Context<'a>) -> Result<()> {
         let linkage = self.linkage();
         let Token::Directive(
-            word @ ("loc" | "file" | "pragma" | "reg" | "param" | "local" | "shared" | "global" | "const"),
+            word @ ("loc" | "loc_intermediate" | "file" | "pragma" | "reg" | "param" | "local" | "shared" | "global"
+            | "const"),
         ) = self.token
         else {
             return self.expected("an instruction or a declaration");
@@ -130,6 +131,8 @@ impl<'a> Parser<'a> {
         self.advance();
         match word {
             "loc" => self.location(context),
+            // A place in a compiler's own intermediate code.
+            "loc_intermediate" => self.position().map(drop),
             "file" => self.file(),
             "pragma" => self.body_pragma(context),
             "reg" => self.registers(context),

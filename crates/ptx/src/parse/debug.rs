@@ -44,6 +44,24 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    /// Skips `.nv_intermediate_source_section`, whose blocks quote a compiler's own intermediate code.
+    pub(super) fn intermediate_source(&mut self) -> Result<()> {
+        self.advance();
+        self.expect(b'{')?;
+        let mut depth = 1usize;
+        while depth > 0 {
+            match self.token {
+                Token::Punctuation(b'{') => depth += 1,
+                Token::Punctuation(b'}') => depth -= 1,
+                Token::Directive("source_begin") => self.lexer.skip_past(".source_end"),
+                Token::End | Token::Invalid(_) => return self.expected("`}`"),
+                _ => {}
+            }
+            self.advance();
+        }
+        Ok(())
+    }
+
     pub(super) fn location(&mut self, context: &mut Context<'a>) -> Result<()> {
         let position = self.position()?;
         let (mut function, mut inlined_at) = (None, None);
@@ -62,7 +80,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn position(&mut self) -> Result<[u32; 3]> {
+    pub(super) fn position(&mut self) -> Result<[u32; 3]> {
         Ok([self.unsigned()?, self.unsigned()?, self.unsigned()?])
     }
 

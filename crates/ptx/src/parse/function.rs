@@ -109,6 +109,11 @@ impl<'a> Parser<'a> {
                 "explicitcluster" => directives.explicitcluster = true,
                 "blocksareclusters" => directives.blocksareclusters = true,
                 "noreturn" => directives.noreturn = true,
+                // It only informs debuggers, and an older driver would refuse it in an instrumented kernel.
+                "language" => drop(self.separated(|parser| match parser.token {
+                    Token::String(_) => parser.string().map(drop),
+                    _ => parser.integer().map(drop),
+                })?),
                 "pragma" => directives.other.extend(self.pragma()?.iter().map(|text| format!(".pragma \"{text}\";"))),
                 _ if matches!(self.token, Token::Number(_)) => {
                     let numbers = self.separated(|parser| Ok(parser.unsigned()?.to_string()))?;
@@ -149,5 +154,5 @@ impl<'a> Parser<'a> {
 fn starts_module_item(directive: &str) -> bool {
     let linkages = ["visible", "extern", "weak", "common"];
     let items = ["entry", "func", "global", "const", "shared", "local", "file", "section", "alias"];
-    linkages.contains(&directive) || items.contains(&directive)
+    linkages.contains(&directive) || items.contains(&directive) || directive == "nv_intermediate_source_section"
 }

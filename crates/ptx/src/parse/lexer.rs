@@ -90,7 +90,7 @@ impl<'a> Lexer<'a> {
                     self.skip_name_bytes();
                     match &self.text[at + 1..self.position] {
                         "global" | "const" | "extern" | "file" => return None,
-                        word => is_declaration |= word != "loc",
+                        word => is_declaration |= !matches!(word, "loc" | "loc_intermediate"),
                     }
                 }
                 b'/' if matches!(self.byte(0), b'/' | b'*') => {
@@ -108,6 +108,14 @@ impl<'a> Lexer<'a> {
             }
         }
         Some(steps)
+    }
+
+    /// Passes over text that is not PTX, up to the end of `marker` or else of everything.
+    pub fn skip_past(&mut self, marker: &str) {
+        let rest = &self.text[self.position..];
+        let length = rest.find(marker).map_or(rest.len(), |start| start + marker.len());
+        self.line = self.line.saturating_add(rest[..length].matches('\n').count() as u32);
+        self.position += length;
     }
 
     pub fn text_length(&self) -> usize {

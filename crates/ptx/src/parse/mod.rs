@@ -144,6 +144,7 @@ impl<'a> Parser<'a> {
         match directive {
             "entry" | "func" => return self.function(linkage),
             "global" | "const" | "shared" | "local" => return self.module_variables(linkage),
+            "nv_intermediate_source_section" => return self.intermediate_source(),
             "address_size" | "target" | "file" | "section" | "pragma" | "alias" => self.advance(),
             _ => return self.expected("a function, a variable or a module directive"),
         }

@@ -46,7 +46,7 @@ words! {
         MulticastCluster = "multicast::cluster", Noinc = "noinc", Init = "init", Inval = "inval",
         ExpectTx = "expect_tx", CompleteTx = "complete_tx", ArriveDrop = "arrive_drop", NoComplete = "noComplete",
         TestWait = "test_wait", TryWait = "try_wait", Parity = "parity", PendingCount = "pending_count", Tile = "tile",
-        Im2col = "im2col", LdReduce = "ld_reduce", St = "st", Replace = "replace",
+        Im2col = "im2col", LdReduce = "ld_reduce", St = "st", Replace = "replace", IgnoreOob = "ignore_oob",
         // Textures and surfaces
         Dim1 = "1d", Dim2 = "2d", Dim3 = "3d", Dim4 = "4d", Dim5 = "5d", A1d = "a1d", A2d = "a2d", Cube = "cube",
         Acube = "acube", Dim2Ms = "2dms", A2dms = "a2dms", Base = "base", Level = "level", Grad = "grad", A = "a",

@@ -83,6 +83,18 @@ fn paths_keep_their_characters() {
 }
 
 #[test]
+fn directives_about_intermediate_code_change_nothing() {
+    let quoted = ".nv_intermediate_source_section { .code_block { .ir_name: \"tile\" .sourceFileName: 1 \
+                  .source_begin #é } \" /* .source_end } }";
+    let text = |quoted: &str, language: &str, place: &str| {
+        format!("{HEADER}.file 1 \"a\" .func f() {quoted} .entry k() {language} {{ .loc 1 2 3 {place} ret; }}")
+    };
+    let newer = text(quoted, ".language \"cuda c++\", 7", ".loc_intermediate 1 4 5");
+    assert_eq!(parse(&newer).unwrap(), parse(&text("", "", "")).unwrap());
+    assert!(parse(&newer.replace(".source_end", "")).is_err());
+}
+
+#[test]
 fn errors_name_the_line_and_the_cause() {
     let cases = [
         (".entry k() {\n bra nowhere;\n}", "PTX line 5: `nowhere` is not declared"),

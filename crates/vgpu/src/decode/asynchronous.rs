@@ -63,6 +63,11 @@ impl Builder<'_> {
         take_cache_policy(it);
         self.linker.traits.has_stronger_order = true;
         let (to, from, size) = self.copy_operands(it)?;
+        if it.take(Modifier::IgnoreOob) {
+            let ignored = [self.source_at(it, 3, Type::U32)?, self.source_at(it, 4, Type::U32)?];
+            self.trimmed_copy(to, from, size, ignored)?;
+            return self.deliver(it, 5, size);
+        }
         self.repeat(size, BULK_BYTES, |builder, offset| {
             let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
             if it.take(Reduce) {
@@ -73,6 +78,35 @@ impl Builder<'_> {
             Ok(())
         })?;
         if it.take(BulkGroup) { Ok(()) } else { self.deliver(it, 3, size) }
+    }
+
+    /// Does not read the first `left` and the last `right` bytes. The ISA leaves those indeterminate in the
+    /// destination, and here they stay as they were.
+    fn trimmed_copy(&mut self, to: Side, from: Side, size: Reg, [left, right]: [Reg; 2]) -> Decoded {
+        let is_wanted = |builder: &mut Self, offset, bytes: u32| {
+            builder.derived(Width::Predicate, [offset, size, left, right], move |[offset, size, left, right]| {
+                (offset >= left && offset + u64::from(bytes) + right <= size).into()
+            })
+        };
+        let copy = |builder: &mut Self, offset, bytes| {
+            let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
+            builder.move_bytes(to, from, bytes, false);
+            Ok(())
+        };
+        self.repeat(size, BULK_BYTES, |builder, chunk| {
+            let is_whole = is_wanted(builder, chunk, BULK_BYTES);
+            builder.either(is_whole, |builder, is_whole| {
+                if is_whole {
+                    return copy(builder, chunk, BULK_BYTES);
+                }
+                let length = builder.word(BULK_BYTES);
+                builder.repeat(length, 1, |builder, byte| {
+                    let offset = builder.advanced(chunk, byte)?;
+                    let is_read = is_wanted(builder, offset, 1);
+                    builder.when(is_read, |builder| copy(builder, offset, 1))
+                })
+            })
+        })
     }
 
     fn small_copy(&mut self, it: &Parts) -> Decoded {

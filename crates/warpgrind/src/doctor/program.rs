@@ -111,9 +111,8 @@ fn describe_code(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
             ));
         }
     }
-    // CUDA 12.x brought PTX 8.x, and 13.x brought 9.x.
-    if code.newest_ptx_version.zip(driver.cuda).is_some_and(|((major, minor), cuda)| (major + 4, minor) > cuda) {
-        sheet.fact("mismatch", "its PTX is newer than the driver, which cannot load it (error 222)");
-        sheet.remedy("update the driver, or build with an older toolkit");
+    if code.newest_ptx_version.zip(driver.cuda).is_some_and(|(version, cuda)| version > ptx::newest_version(cuda)) {
+        sheet.fact("mismatch", "its PTX is newer than the driver, so only its machine code can run (error 222)");
+        sheet.remedy("a kernel that needs the newer PTX goes unchecked; update the driver, or use an older toolkit");
     }
 }

@@ -89,13 +89,15 @@ pub fn explain_silence(program: &OsStr, report: &mut Report) {
         Ok(Binary { runtime: Runtime::Shared(major), .. }) if major < 12 => {
             report.failures.push(old_runtime(&path, Some(major)).into())
         }
-        Ok(binary) if binary.has_device_code() && !binary.accepts_preload => report.failures.push(
-            failure(
-                format!("`{name}` is linked statically or is set-user-ID, so warpgrind cannot attach to it"),
-                "link it without `-static`, and run a copy without the set-user-ID bit",
+        Ok(binary) if (binary.has_device_code() || binary.runtime != Runtime::None) && !binary.accepts_preload => {
+            report.failures.push(
+                failure(
+                    format!("`{name}` is linked statically or is set-user-ID, so warpgrind cannot attach to it"),
+                    "link it without `-static`, and run a copy without the set-user-ID bit",
+                )
+                .into(),
             )
-            .into(),
-        ),
+        }
         _ => report.unchecked.push(UncheckedPart {
             what: format!("program {name}"),
             reason: "no-cuda".into(),

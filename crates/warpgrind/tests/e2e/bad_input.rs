@@ -57,6 +57,16 @@ fn a_stripped_static_runtime() {
 }
 
 #[test]
+fn a_static_program_with_no_kernels_of_its_own() {
+    let folder = scratch();
+    fs::write(folder.path().join("main.cpp"), "extern \"C\" void __cudaRegisterFatBinary() {} int main() {}").unwrap();
+    assert!(
+        Command::new("g++").current_dir(&folder).args(["-static", "-oapp", "main.cpp"]).status().unwrap().success()
+    );
+    assert_refused(folder.path(), &["./app"], 87, &["is linked statically"]);
+}
+
+#[test]
 fn a_program_without_ptx() {
     let program = build_plain("programs/scenarios.cu", &["-gencode=arch=compute_90,code=sm_90"]);
     assert_refused(&program.folder, &["./scenarios"], 87, &["has only machine code (sm_90)", "-arch=sm_90"]);

@@ -56,7 +56,11 @@ pub fn build(source: &str, flags: &[&str]) -> Program {
 /// Builds with only `flags`. Results are kept in the user's cache, by the source, the headers beside it that it
 /// names, the flags and the compiler.
 pub fn build_plain(source: &str, flags: &[&str]) -> Program {
-    let (source, toolchain) = (fixture(source), Toolchain::required());
+    build_with(Toolchain::required(), source, flags)
+}
+
+pub fn build_with(toolchain: &Toolchain, source: &str, flags: &[&str]) -> Program {
+    let source = fixture(source);
     let text = fs::read_to_string(&source).unwrap();
     let headers = text.lines().filter_map(|line| line.strip_prefix("#include \"")?.split('"').next());
     let files = [source.clone()].into_iter().chain(headers.map(|header| source.with_file_name(header)));

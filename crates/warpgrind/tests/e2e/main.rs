@@ -29,6 +29,7 @@ mod loading;
 mod manual;
 mod mappings;
 mod mistakes;
+mod newest_toolkit;
 mod nvml;
 mod occupancy;
 mod odd_text;

@@ -127,6 +127,12 @@ PLAIN(int, __cudaPopCallConfiguration, (dim3 *grid, dim3 *block, size_t *shared,
 }
 
 PLAIN(int, cuLogsRegisterCallback, (decltype(log_listener) listener)) { return log_listener = listener, 0; }
+// The driver of CUDA 13.0 refuses later PTX.
+PLAIN(int, cuModuleLoadDataEx, (CUmodule *module, const char *text)) {
+  bool is_newer = !strncmp(text, ".version ", 9) && strncmp(text, ".version 9.0", 12) > 0;
+  return is_newer ? CUDA_ERROR_UNSUPPORTED_PTX_VERSION : cuModuleLoadData(module, text);
+}
+
 PLAIN(int, cudaPeekAtLastError, ()) { return last_error; }
 
 PLAIN(int, cudaGetLastError, ()) {

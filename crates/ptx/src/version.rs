@@ -1,0 +1,27 @@
+//! Which PTX a release of CUDA understands.
+
+/// The newest version of PTX for a release such as (12, 9), after the ISA's release notes.
+pub fn newest_version((major, minor): (u32, u32)) -> (u32, u32) {
+    match (major, minor) {
+        // CUDA 12.6 brought no new one.
+        (12, 6..) => (8, minor - 1),
+        _ => (major.saturating_sub(4), minor),
+    }
+}
+
+/// The version that a module's text declares.
+pub fn declared_version(text: &str) -> Option<(u32, u32)> {
+    let (major, minor) = text.split_once(".version")?.1.split_whitespace().next()?.split_once('.')?;
+    major.parse().ok().zip(minor.parse().ok())
+}
+
+/// The text with its version lowered to `newest`, if it declares a later one. A compiler of that version then takes it,
+/// unless it really uses something newer.
+pub fn with_version_at_most(text: &str, newest: (u32, u32)) -> String {
+    match declared_version(text) {
+        Some((major, minor)) if (major, minor) > newest => {
+            text.replacen(&format!(".version {major}.{minor}"), &format!(".version {}.{}", newest.0, newest.1), 1)
+        }
+        _ => text.to_owned(),
+    }
+}
