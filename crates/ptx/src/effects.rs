@@ -116,7 +116,7 @@ impl Instruction {
             MatrixLoad => Effects { memory: MemoryEffect::RowLoad, ..IN_WARP },
             MatrixStore => Effects { memory: MemoryEffect::RowStore, ..IN_WARP },
             Breakpoint | Sleep | Hint => NOTHING,
-            Multimem | Unknown => {
+            Multimem | ClusterLaunch | Unknown => {
                 Effects { memory: MemoryEffect::Unknown, synchronization: Synchronization::Unknown, ..RESULT }
             }
         }

@@ -47,6 +47,11 @@ words! {
         ExpectTx = "expect_tx", CompleteTx = "complete_tx", ArriveDrop = "arrive_drop", NoComplete = "noComplete",
         TestWait = "test_wait", TryWait = "try_wait", Parity = "parity", PendingCount = "pending_count", Tile = "tile",
         Im2col = "im2col", LdReduce = "ld_reduce", St = "st", Replace = "replace", IgnoreOob = "ignore_oob",
+        CpMask = "cp_mask",
+        // Taking over a cluster's launch
+        TryCancel = "try_cancel", QueryCancel = "query_cancel", IsCanceled = "is_canceled",
+        GetFirstCtaid = "get_first_ctaid", GetFirstCtaidX = "get_first_ctaid::x", GetFirstCtaidY = "get_first_ctaid::y",
+        GetFirstCtaidZ = "get_first_ctaid::z",
         // Textures and surfaces
         Dim1 = "1d", Dim2 = "2d", Dim3 = "3d", Dim4 = "4d", Dim5 = "5d", A1d = "a1d", A2d = "a2d", Cube = "cube",
         Acube = "acube", Dim2Ms = "2dms", A2dms = "a2dms", Base = "base", Level = "level", Grad = "grad", A = "a",

@@ -96,6 +96,8 @@ opcodes! {
     MatrixLoad { Ldmatrix = "ldmatrix" }
     MatrixStore { Stmatrix = "stmatrix" }
 
+    /// A running cluster asks to take over one that has not started.
+    ClusterLaunch { Clusterlaunchcontrol = "clusterlaunchcontrol" }
     Sleep { Nanosleep = "nanosleep" }
     CachePolicy { Createpolicy = "createpolicy" }
     /// For caches, counters and schedulers. It has no result, and may name any address.

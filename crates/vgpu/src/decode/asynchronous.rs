@@ -64,9 +64,22 @@ impl Builder<'_> {
         self.linker.traits.has_stronger_order = true;
         let (to, from, size) = self.copy_operands(it)?;
         if it.take(Modifier::IgnoreOob) {
-            let ignored = [self.source_at(it, 3, Type::U32)?, self.source_at(it, 4, Type::U32)?];
-            self.trimmed_copy(to, from, size, ignored)?;
+            // The ISA leaves the ignored bytes of the destination indeterminate. Here they stay as they were.
+            let (left, right) = (self.source_at(it, 3, Type::U32)?, self.source_at(it, 4, Type::U32)?);
+            self.masked_copy(to, from, size, |builder, chunk| {
+                builder.derived(Width::Word, [chunk, size, left, right], |[chunk, size, left, right]| {
+                    let is_wanted = |byte: &u64| chunk + byte >= left && chunk + byte + right < size;
+                    (0..BULK_BYTES.into()).filter(is_wanted).map(|byte| 1 << byte).sum()
+                })
+            })?;
             return self.deliver(it, 5, size);
+        }
+        if it.take(Modifier::CpMask) {
+            // The mask comes after any cache policy.
+            let mask = self.source_at(it, it.operand_count().max(4) - 1, Type::B16)?;
+            it.drop_operands(3);
+            it.require(BulkGroup)?;
+            return self.masked_copy(to, from, size, |_, _| mask);
         }
         self.repeat(size, BULK_BYTES, |builder, offset| {
             let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
@@ -80,30 +93,26 @@ impl Builder<'_> {
         if it.take(BulkGroup) { Ok(()) } else { self.deliver(it, 3, size) }
     }
 
-    /// Does not read the first `left` and the last `right` bytes. The ISA leaves those indeterminate in the
-    /// destination, and here they stay as they were.
-    fn trimmed_copy(&mut self, to: Side, from: Side, size: Reg, [left, right]: [Reg; 2]) -> Decoded {
-        let is_wanted = |builder: &mut Self, offset, bytes: u32| {
-            builder.derived(Width::Predicate, [offset, size, left, right], move |[offset, size, left, right]| {
-                (offset >= left && offset + u64::from(bytes) + right <= size).into()
-            })
-        };
+    /// `mask_at` takes the offset of a chunk, and gives a bit for each of its bytes that is to be copied.
+    fn masked_copy(&mut self, to: Side, from: Side, size: Reg, mask_at: impl Fn(&mut Self, Reg) -> Reg) -> Decoded {
         let copy = |builder: &mut Self, offset, bytes| {
             let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
             builder.move_bytes(to, from, bytes, false);
             Ok(())
         };
         self.repeat(size, BULK_BYTES, |builder, chunk| {
-            let is_whole = is_wanted(builder, chunk, BULK_BYTES);
+            let mask = mask_at(builder, chunk);
+            let is_whole = builder.derived(Width::Predicate, [mask], |[mask]| (mask as u16 == u16::MAX).into());
             builder.either(is_whole, |builder, is_whole| {
                 if is_whole {
                     return copy(builder, chunk, BULK_BYTES);
                 }
                 let length = builder.word(BULK_BYTES);
                 builder.repeat(length, 1, |builder, byte| {
+                    let is_set =
+                        builder.derived(Width::Predicate, [mask, byte], |[mask, byte]| mask >> (byte % 16) & 1);
                     let offset = builder.advanced(chunk, byte)?;
-                    let is_read = is_wanted(builder, offset, 1);
-                    builder.when(is_read, |builder| copy(builder, offset, 1))
+                    builder.when(is_set, |builder| copy(builder, offset, 1))
                 })
             })
         })
@@ -176,6 +185,33 @@ impl Builder<'_> {
             self.emit(Kind::Atomic(transfer, update(it, ty, transfer.space)?), &[], &[to.0, value, unused]);
         }
         Ok(())
+    }
+
+    /// A request to cancel another cluster may always fail, and here it does: the response is all zeros.
+    pub(super) fn cluster_launch_control(&mut self, it: &Parts) -> Decoded {
+        use Modifier::{GetFirstCtaid, GetFirstCtaidX, GetFirstCtaidY, GetFirstCtaidZ, IsCanceled};
+        const RESPONSE_BYTES: u32 = 16;
+        let zero = self.word(0);
+        if it.take(Modifier::TryCancel) {
+            it.require(Modifier::Async)?;
+            it.require_type(Type::B128)?;
+            let (address, transfer) = self.transfer(it.operand(0)?, it.space(), Type::B32)?;
+            self.emit(Kind::Store(Transfer { count: 4, ..transfer }), &[], &[address, zero, zero, zero, zero]);
+            let bytes = self.word(RESPONSE_BYTES);
+            return self.deliver(it, 1, bytes);
+        }
+        it.require(Modifier::QueryCancel)?;
+        it.type_at(1, |ty| ty == Type::B128)?;
+        let [response, _] = self.wide_halves(it.operand(1)?, false)?;
+        let query = it.one_of(&[IsCanceled, GetFirstCtaid, GetFirstCtaidX, GetFirstCtaidY, GetFirstCtaidZ]);
+        let ty = match query {
+            Some(IsCanceled) => it.type_at(0, |ty| ty == Type::Pred)?,
+            Some(_) => it.type_at(0, |ty| ty == Type::B32)?,
+            None => return unsupported(),
+        };
+        // It depends on the response so that one which was never written is undefined.
+        let answer = self.derived(width(ty), [response], |_| 0);
+        it.vector(0)?.iter().try_for_each(|result| self.assign(result, answer, ty))
     }
 
     /// `st.async` and `red.async`.

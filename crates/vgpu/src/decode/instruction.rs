@@ -59,6 +59,7 @@ impl Builder<'_> {
             Matrix if it.opcode == Opcode::Wmma && !it.take(Modifier::Mma) => self.move_fragment(it, any_type()?),
             Matrix => self.matrix(it),
             MatrixLoad | MatrixStore => self.move_rows(it),
+            ClusterLaunch => self.cluster_launch_control(it),
             Sleep => self.sleep(it),
             CachePolicy => self.cache_policy(it),
             // These change no result. Launches do not overlap their predecessors here, so there is nothing for

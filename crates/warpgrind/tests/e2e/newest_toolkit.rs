@@ -37,6 +37,12 @@ fn a_bulk_copy_does_not_read_the_bytes_that_it_ignores() {
 }
 
 #[test]
+fn thrust_scans_on_blackwell() {
+    let program = build_with(&NEWEST, "programs/blackwell_scan.cu", &["-arch=compute_120", "-code=compute_120"]);
+    program.check(&["--model", "rtx5090"], &[]).assert_clean();
+}
+
+#[test]
 fn a_gpu_with_an_older_driver_checks_its_kernels() {
     assert_eq!(program().check_on_gpu(&[], &["overrun"]).kinds(), ["out-of-bounds"]);
 }
