@@ -15,6 +15,14 @@ use std::time::Instant;
 
 type Text = Arc<String>;
 
+/// PTX in place of parts of NVIDIA's device runtime library, and whether a function of a module asks for it.
+type Library = (&'static str, fn(&ptx::Function) -> bool);
+
+const LIBRARIES: [Library; 2] = [
+    (include_str!("../data/grid_sync.ptx"), |it| it.name == "cudaCGSynchronize" && it.body.is_none()),
+    (include_str!("../data/device_runtime.ptx"), |it| it.name.starts_with("__cudaCDP2")),
+];
+
 pub struct Code {
     pub(super) id: CodeId,
     contents: Contents,
@@ -82,12 +90,13 @@ fn link(texts: &[Text], parsing: Parsing) -> std::result::Result<ptx::Module, Fa
 
 /// Links the texts, and what the driver would add to them.
 pub(super) fn assemble(texts: &[Text], parsing: Parsing) -> std::result::Result<ptx::Module, FatalError> {
-    let module = link(texts, parsing)?;
-    if !module.functions.iter().any(|function| function.name == "cudaCGSynchronize" && function.body.is_none()) {
-        return Ok(module);
+    let mut module = link(texts, parsing)?;
+    for (library, needs_it) in LIBRARIES {
+        if module.functions.iter().any(needs_it) {
+            module = ptx::link(vec![module, ptx::parse(library).map_err(bad_ptx)?]).map_err(bad_ptx)?;
+        }
     }
-    let barrier = ptx::parse(include_str!("../data/grid_sync.ptx")).map_err(bad_ptx)?;
-    ptx::link(vec![module, barrier]).map_err(bad_ptx)
+    Ok(module)
 }
 
 impl Code {
@@ -158,7 +167,8 @@ impl Code {
         }
         let resources = resources.into_iter().map(|kernel| (kernel.name.clone(), kernel)).collect();
         let kernels: FxHashMap<_, _> = kernels_of(&module).map(|(name, id)| (name.to_owned(), id)).collect();
-        let may_use_heap = ["malloc", "free"].iter().any(|name| module.function_named(name).is_some());
+        let may_use_heap =
+            ["malloc", "free", "__cudaCDP2Malloc"].iter().any(|name| module.function_named(name).is_some());
         let constant_bytes = module.variables.iter().filter(|it| it.space == Space::Const).map(|it| it.size).sum();
         let (bytes, sm) = (texts.iter().map(|text| text.len()).sum::<usize>(), module.target.sm);
         log::debug!("read {bytes} bytes of PTX for sm_{sm}, with {} kernels, in {:?}", kernels.len(), start.elapsed());

@@ -25,6 +25,7 @@ const DEFAULT_LIMITS: [u64; 7] = [1024, 8_650_752, 8 << 20, 0, 2048, 64, 9_830_4
 pub(super) const STACK_LIMIT: usize = 0;
 pub(super) const HEAP_LIMIT: usize = 2;
 const SYNC_DEPTH_LIMIT: usize = 3;
+pub(super) const PENDING_LAUNCH_LIMIT: usize = 4;
 const FETCH_GRANULARITY_LIMIT: usize = 5;
 /// These three concern contexts that are shared with graphics.
 const SHARED_MEMORY_LIMIT: usize = 7;

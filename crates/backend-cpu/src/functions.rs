@@ -9,7 +9,7 @@ use super::{Runtime, Session, State};
 use findings::{ApiMisuse, FatalError, HandleKind, MemoryObject, ObjectKind};
 use hardware::{Attribute, DeviceModel};
 use parking_lot::MutexGuard;
-use ptx::KernelError;
+use ptx::{KernelError, KernelResources};
 use rules::{Api, Code, Error, KernelLimits, Result};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -57,6 +57,22 @@ impl Function {
     }
 }
 
+/// A kernel's limits as compiled. This decodes it.
+pub(super) fn built_limits(model: &DeviceModel, kernel: &Kernel, resources: Option<&KernelResources>) -> KernelLimits {
+    let (directives, static_shared) = (&kernel.function().directives, kernel.static_shared_bytes());
+    KernelLimits {
+        registers: resources.map(|resources| resources.registers),
+        barriers: resources.map_or(0, |resources| resources.barriers),
+        static_shared,
+        max_dynamic_shared: u64::from(model.limit(Attribute::SHARED_PER_BLOCK)).saturating_sub(static_shared),
+        max_threads: directives.maxntid.map(|size| size.iter().product()),
+        required_block: directives.reqntid,
+        required_cluster: directives.reqnctapercluster,
+        max_cluster: directives.maxclusterrank,
+        allows_large_clusters: false,
+    }
+}
+
 fn no_such(kind: HandleKind) -> Error {
     Code::INVALID_HANDLE.misuse(ApiMisuse::BadHandle { kind, destroyed: None })
 }
@@ -94,20 +110,9 @@ impl Runtime {
         })?;
         let parse_time = start.elapsed();
         let kernel = module.kernel(text).expect("the module was made from this PTX");
-        let (resources, directives) = (parsed.resources.get(&**text), &kernel.function().directives);
-        let static_shared = kernel.static_shared_bytes();
+        let resources = parsed.resources.get(&**text);
+        let built = built_limits(&self.model, &kernel, resources);
         log::debug!("parsed {text} in {parse_time:?}, and decoded it in {:?}", start.elapsed() - parse_time);
-        let built = KernelLimits {
-            registers: resources.map(|resources| resources.registers),
-            barriers: resources.map_or(0, |resources| resources.barriers),
-            static_shared,
-            max_dynamic_shared: u64::from(self.model.limit(Attribute::SHARED_PER_BLOCK)).saturating_sub(static_shared),
-            max_threads: directives.maxntid.map(|size| size.iter().product()),
-            required_block: directives.reqntid,
-            required_cluster: directives.reqnctapercluster,
-            max_cluster: directives.maxclusterrank,
-            allows_large_clusters: false,
-        };
         Ok(Function {
             id: *id,
             context,

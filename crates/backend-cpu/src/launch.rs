@@ -1,21 +1,23 @@
 //! Kernel launches.
 
-use super::contexts::{Fault, HEAP_LIMIT, STACK_LIMIT};
+use super::contexts::{Fault, HEAP_LIMIT, PENDING_LAUNCH_LIMIT, STACK_LIMIT};
 use super::counting::Profiled;
 use super::debugged::Driven;
 use super::handles::{ContextHandle, EventHandle, FunctionHandle, StreamHandle};
+use super::nested::Nest;
 use super::queue::{Job, Locked};
 use super::replay::Candidate;
 use super::work::Work;
 use super::{DeviceCode, LaunchAttributes, Runtime, Session, State};
 use checks::{CheckedLaunch, Counting, Footprint, Footprints, Selection};
-use findings::{Check, Counter, DeviceDefect, Dim3, FatalError, HostProblem, LaunchLimit, LaunchShape, StallEvidence};
-use hardware::Attribute;
+use findings::{
+    Check, Counter, DeviceDefect, DeviceLaunch, Dim3, FatalError, HostProblem, LaunchLimit, LaunchShape, StallEvidence,
+};
+use hardware::{Attribute, DeviceModel};
 use host::order::{Access, Bytes};
 use host::{Output, Watched};
 use parking_lot::MutexGuard;
-use rules::LaunchMode;
-use rules::{Code, Error, Result};
+use rules::{Code, Error, KernelLimits, LaunchMode, Result};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use vgpu::{Failure, Kernel, LaunchRequest, LaunchState, Progress};
@@ -50,6 +52,8 @@ pub struct Launch {
     pub(super) matches_filter: bool,
     pub(super) may_use_heap: bool,
     pub(super) profiled: Arc<Profiled>,
+    /// Empty unless it is a child grid.
+    pub(super) launched_by: Arc<[DeviceLaunch]>,
 }
 
 pub(super) struct Running {
@@ -103,6 +107,14 @@ fn shape_of(call: &KernelCall, kernel: String) -> LaunchShape {
     LaunchShape { kernel, grid: call.grid, block: call.block, dynamic_shared: call.dynamic_shared }
 }
 
+impl KernelCall {
+    /// How many of its blocks the device holds at once.
+    pub(super) fn resident_blocks(&self, model: &DeviceModel, limits: &KernelLimits) -> u32 {
+        let resident = rules::blocks_per_multiprocessor(model, limits, volume(self.block) as u32, self.dynamic_shared);
+        resident.max(1) * model.limit(Attribute::MULTIPROCESSORS)
+    }
+}
+
 impl Launch {
     fn described(&self, runtime: &Runtime, number: u64, job: &Job) -> findings::Launch {
         findings::Launch {
@@ -111,6 +123,7 @@ impl Launch {
             stack: job.task.stack.clone(),
             graph_launch: job.graph_launch.clone(),
             pointers: runtime.pointers_of(self),
+            launched_by: self.launched_by.to_vec(),
         }
     }
 
@@ -145,10 +158,8 @@ impl Session<'_> {
         }
         let shape = shape_of(&call, String::new());
         rules::check_launch(model, limits, &shape, call.mode).map_err(|(code, limit)| refuse(code, limit))?;
-        let parameters = function.kernel.parameters();
-        let mut arguments = vec![0; parameters.last().map_or(0, |last| last.end)];
-        read_arguments(parameters, &mut arguments)?;
-        let resident = rules::blocks_per_multiprocessor(model, limits, volume(call.block) as u32, call.dynamic_shared);
+        let mut arguments = vec![0; function.kernel.parameter_bytes()];
+        read_arguments(function.kernel.parameters(), &mut arguments)?;
         Ok(Work::Launch(Arc::new(Launch {
             asked,
             call,
@@ -159,10 +170,11 @@ impl Session<'_> {
             arguments,
             argument_addresses: OnceLock::new(),
             cluster: call.mode.cluster.or(limits.required_cluster).unwrap_or([1; 3]),
-            resident_blocks: resident.max(1) * model.limit(Attribute::MULTIPROCESSORS),
+            resident_blocks: call.resident_blocks(model, limits),
             matches_filter: function.matches_filter,
             may_use_heap: function.may_use_heap,
             profiled: function.profiled.clone(),
+            launched_by: Arc::default(),
         })))
     }
 
@@ -218,7 +230,7 @@ impl Session<'_> {
 impl Runtime {
     pub(super) fn start_launch(&'static self, state: &mut Locked, launch: Arc<Launch>, job: Job) {
         let number = self.reporter.count(Counter::LaunchesSeen);
-        let selection = self.selection(state, &launch);
+        let selection = self.selection(state, &launch, &job);
         if selection.race && selection.footprints != Footprints::All {
             self.races.lock().not_recorded(job.operation.stamp);
         }
@@ -247,6 +259,8 @@ impl Runtime {
             reach: state.reach_of(launch.context),
             journal: candidate.as_ref().map(|candidate| candidate.journal.clone()),
             is_stepped: false,
+            device: (launch.kernel.calls_device_runtime())
+                .then(|| Arc::new(super::children::Device { runtime: self, code: launch.code.clone() }) as _),
         };
         let gpu = self.gpu(&mut state.devices[device]);
         let (progress, checked) = MutexGuard::unlocked(state, || {
@@ -275,12 +289,15 @@ impl Runtime {
         }
     }
 
-    fn selection(&self, state: &State, launch: &Launch) -> Selection {
+    fn selection(&self, state: &State, launch: &Launch, job: &Job) -> Selection {
         let is_chosen = launch.matches_filter && self.filter.takes_next();
         self.reporter.count(if is_chosen { Counter::LaunchesChecked } else { Counter::LaunchesFiltered });
         let has = |check| is_chosen && self.reporter.settings.has(check);
         let footprints = match has(Check::Race) {
             true if state.may_run_concurrently || state.devices.len() > 1 => Footprints::All,
+            true if launch.kernel.launches() || state.queue.nests.contains_key(&job.operation.stamp.chain) => {
+                Footprints::All
+            }
             true if self.reporter.platform.may_make_unordered_stream() => Footprints::All,
             true if state.has_host_visible => Footprints::HostVisible,
             _ => Footprints::None,
@@ -297,7 +314,7 @@ impl Runtime {
         Running { checked, launch, number, job, candidate }: Running,
     ) {
         let described = || launch.described(self, number, &job);
-        let outcome = MutexGuard::unlocked(state, || {
+        let mut outcome = MutexGuard::unlocked(state, || {
             let mut outcome = checked.finish();
             let has_failed =
                 outcome.defects.iter().any(|defect| defect.problem.severity() == findings::Severity::Error);
@@ -326,9 +343,21 @@ impl Runtime {
             let device = state.contexts[job.context].device as usize;
             self.note_heap_origins(state, device, &job.task.stack);
         }
+        if let Some(children) = outcome.children.take().filter(|_| outcome.failure.is_none()) {
+            // Each ancestor of a grid is a pending launch.
+            let depth = state.queue.nests.get(&job.operation.stamp.chain).map_or(0, Nest::depth);
+            if depth as u64 >= state.contexts[job.context].limits[PENDING_LAUNCH_LIMIT] {
+                let what = "a nesting of grids that is deeper than `cudaLimitDevRuntimePendingLaunchCount`".into();
+                outcome.failure =
+                    Some(Failure::Unsupported { what, place: children.parent.place(children.grids[0].site) });
+            } else {
+                self.open_children(state, &job, &launch, children);
+            }
+        }
         let context = &mut state.contexts[job.context];
         context.printed.extend(outcome.printed);
         let Some(failure) = outcome.failure else {
+            self.compare_with_ancestors(state, &job, &launch, &outcome.footprints);
             return self.finish(state, &job, outcome.footprints.into_iter().map(access_of).collect());
         };
         match sticky_code(failure, described) {
@@ -346,7 +375,7 @@ impl Runtime {
 }
 
 fn access_of(Footprint { object, writes, strong, system, bytes, sites }: Footprint) -> Access {
-    let bytes = Bytes::Kernel(bytes, Box::new(move |offset| sites.place_of(offset)));
+    let bytes = Bytes::Kernel(bytes, Arc::new(move |offset| sites.place_of(offset)));
     Access { object: object.description().clone(), writes, strong, signals: system, bytes }
 }
 

@@ -5,6 +5,7 @@
 //! on with whatever has become ready.
 
 use super::handles::ContextHandle;
+use super::nested::Nest;
 use super::parked::Parked;
 use super::work::{Task, Work};
 use super::{Runtime, Session, State};
@@ -33,6 +34,10 @@ pub(super) struct Queue {
     waiting: BTreeMap<usize, VecDeque<Job>>,
     /// The jobs that are running or parked.
     begun: Vec<(Stamp, Arc<Task>)>,
+    /// For those of them that have work nested in them, by chain.
+    pub nests: BTreeMap<usize, Nest>,
+    /// Nested work whose turn has come.
+    pieces: VecDeque<Job>,
     pub parked: Parked,
     has_callback_thread: bool,
 }
@@ -55,6 +60,9 @@ impl Queue {
     }
 
     fn take_ready(&mut self, is_callback: bool) -> Option<Job> {
+        if !is_callback && let Some(piece) = self.pieces.pop_front() {
+            return Some(piece);
+        }
         let chain = self.ready_chain(is_callback)?;
         let job = self.waiting.get_mut(&chain)?.pop_front()?;
         if self.waiting[&chain].is_empty() {
@@ -151,7 +159,13 @@ impl Runtime {
 
     pub(super) fn finish(&self, state: &mut State, job: &Job, accesses: Vec<Access>) {
         if !accesses.is_empty() && self.reporter.settings.has(Check::Race) {
+            self.compare_with_pieces(state, job, &accesses);
             self.races.lock().finished(self.reporter, job.operation.clone(), accesses);
+        }
+        if !state.queue.nests.is_empty()
+            && let Some(piece) = state.next_piece(job)
+        {
+            return state.queue.pieces.push_back(piece);
         }
         if let Work::Free { address } = job.task.work
             && !state.graphs.allocates(address)

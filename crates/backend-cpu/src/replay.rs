@@ -148,7 +148,7 @@ impl Session<'_> {
         let module = self.restore(&capture)?;
         let Capture { shape, arguments, stack, .. } = capture;
         let kernel = module.kernel(&shape.kernel).ok_or_else(|| unusable("its PTX lacks its kernel"))?;
-        if kernel.parameters().last().map_or(0, |last| last.end) != arguments.len() {
+        if kernel.parameter_bytes() != arguments.len() {
             return Err(unusable("its arguments do not fit its kernel"));
         }
         let call = KernelCall {
@@ -177,6 +177,7 @@ impl Session<'_> {
             cluster: capture.cluster,
             resident_blocks: capture.resident_blocks,
             may_use_heap: false,
+            launched_by: Arc::default(),
         };
         let (context, stream) = (self.context, self.stream(StreamHandle::DEFAULT)?);
         self.state.contexts[context].limits[STACK_LIMIT] = capture.stack_limit;

@@ -143,6 +143,6 @@ impl Record {
     pub fn launch(&self, graph_launch: Option<HostStack>) -> Launch {
         let shape = self.request.shape(&self.kernel.name);
         let graph_launch = if self.is_captured { graph_launch } else { None };
-        Launch { number: self.number, shape, stack: self.stack.clone(), graph_launch, pointers: Vec::new() }
+        Launch { number: self.number, shape, stack: self.stack.clone(), graph_launch, ..Launch::default() }
     }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod api;
+mod children;
 mod footprint;
 mod hang;
 mod init;
@@ -14,15 +15,17 @@ mod stepped;
 mod sync;
 mod tally;
 
+pub use children::{ParentLog, ParentRace};
 pub use footprint::{Footprint, Footprints};
 pub use hang::position;
 pub use profile::{Counting, Counts, PlaceNumbers, SiteCache};
 
 use findings::{Check, DeviceDefect, Fault, Limit};
 use observer::CheckObserver;
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use vgpu::observer::Tracking;
-use vgpu::{Failure, Gpu, Launch, LaunchRequest, LaunchState, Progress};
+use vgpu::{ChildGrid, Failure, Gpu, Launch, LaunchRequest, LaunchState, Progress};
 
 /// Which checks are on. A failed assertion or a trap is always reported, since it is the program's own verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,6 +81,17 @@ pub struct Outcome {
     pub assert_messages: Vec<u8>,
     pub footprints: Vec<Footprint>,
     pub counts: Option<Counts>,
+    pub children: Option<Children>,
+    /// The values that the kernel gave to conditions of its graph, by handle.
+    pub conditions: BTreeMap<u64, u32>,
+}
+
+/// The grids that a launch has launched, none of which has run.
+pub struct Children {
+    pub parent: Arc<LaunchState>,
+    pub grids: Vec<ChildGrid>,
+    /// Absent if the parent is not checked for races.
+    pub log: Option<ParentLog>,
 }
 
 pub struct CheckedLaunch {
@@ -126,8 +140,16 @@ impl CheckedLaunch {
         let workers: Vec<_> = ended.observers.iter_mut().filter_map(|observer| observer.counter.take()).collect();
         let counts = (!workers.is_empty()).then(|| Counts { launch: ended.state.clone(), workers });
         let detectors: Vec<_> = ended.observers.iter_mut().filter_map(|observer| observer.races.take()).collect();
+        let (parent, grids) = (&ended.state, ended.requests.children);
+        let children = (!grids.is_empty()).then(|| {
+            let log = ParentLog::merge(ended.observers.iter_mut().filter_map(|it| Some(*it.parent_log.take()?)));
+            Children { parent: parent.clone(), grids, log }
+        });
         let (mut tallies, recorders): (Vec<_>, Vec<_>) = ended.observers.into_iter().map(CheckObserver::finish).unzip();
-        let race_limits = race::finish(&ended.state, detectors, &mut tallies);
+        let mut race_limits = race::finish(&ended.state, detectors, &mut tallies);
+        if let Some(Children { log: Some(ParentLog { is_incomplete: true, .. }), .. }) = children {
+            race_limits.push(Limit::ParentAccesses);
+        }
         let observed = tally::merge(tallies).into_iter().map(|entry| entry.into_observed(&ended.state));
         let mut defects = rules::causes::in_order_of_cause(observed.collect(), &[]);
         if ended.is_cut_short {
@@ -147,6 +169,8 @@ impl CheckedLaunch {
             assert_messages: ended.assert_messages,
             footprints,
             counts,
+            children,
+            conditions: ended.requests.conditions,
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::footprint::Recorder;
 use crate::profile::Counter;
 use crate::tally::{DefectKind, Event, Tally};
-use crate::{Selection, api, init, memory, race, sync};
+use crate::{ParentLog, Selection, api, init, memory, race, sync};
 use findings::{AccessKind, BadAccess};
 use std::sync::Arc;
 use vgpu::observer::{Access, Arrival, BarrierId, BlockId, CopyStep, Effect, Observer, Threads, Violation};
@@ -15,6 +15,7 @@ pub(crate) struct CheckObserver {
     pub races: Option<race::Detector>,
     footprints: Recorder,
     pub counter: Option<Counter>,
+    pub parent_log: Option<Box<ParentLog>>,
 }
 
 impl CheckObserver {
@@ -26,6 +27,7 @@ impl CheckObserver {
         CheckObserver {
             selection,
             counter: Counter::new(&launch, selection.counting),
+            parent_log: (selection.race && launch.launches()).then(|| Box::new(ParentLog::new(launch.clone()))),
             tally: Tally::new(launch),
             races: race_state.map(race::Detector::new),
             footprints: Recorder::new(selection.footprints),
@@ -34,6 +36,12 @@ impl CheckObserver {
 
     pub fn finish(self) -> (Tally, Recorder) {
         (self.tally, self.footprints)
+    }
+
+    fn with_parent_log(&mut self, event: impl FnOnce(&mut ParentLog)) {
+        if let Some(log) = &mut self.parent_log {
+            event(log);
+        }
     }
 
     fn with_races(&mut self, event: impl FnOnce(&mut race::Detector)) {
@@ -50,10 +58,12 @@ impl Observer for CheckObserver {
 
     fn block_finished(&mut self, block: BlockId) {
         self.tally.block_finished(block);
+        self.with_parent_log(|log| log.block_finished(block));
     }
 
     fn access(&mut self, access: &Access<'_>, effect: &mut dyn Effect) {
         self.footprints.record(access);
+        self.with_parent_log(|log| log.access(access));
         if let Some(Counter { accesses: Some(accesses), .. }) = &mut self.counter {
             accesses.record(access);
         }
@@ -84,6 +94,7 @@ impl Observer for CheckObserver {
 
     fn fence(&mut self, threads: &Threads, scope: Scope) {
         self.footprints.note_fence(scope);
+        self.with_parent_log(|log| log.fence(threads));
         self.with_races(|races| races.fence(threads, scope));
     }
 
@@ -95,6 +106,7 @@ impl Observer for CheckObserver {
 
     fn warp_synced(&mut self, threads: &Threads) {
         self.with_races(|races| races.warp_synced(threads));
+        self.with_parent_log(|log| log.warp_synced(threads));
     }
 
     fn warp_exchanged(&mut self, threads: &Threads) {
@@ -106,10 +118,12 @@ impl Observer for CheckObserver {
             sync::check_barrier(&mut self.tally, arrivals);
         }
         self.with_races(|races| races.block_synced(block));
+        self.with_parent_log(|log| log.block_synced(block));
     }
 
     fn arrived(&mut self, threads: &Threads, at: BarrierId) {
         self.with_races(|races| races.arrived(threads, at));
+        self.with_parent_log(|log| log.arrived(threads));
     }
 
     fn completed(&mut self, block: BlockId, at: BarrierId) {
@@ -120,9 +134,14 @@ impl Observer for CheckObserver {
         self.with_races(|races| races.passed(threads, at));
     }
 
+    fn launched(&mut self, block: BlockId, thread: u32, child: usize) {
+        self.with_parent_log(|log| log.launched(block, thread, child));
+    }
+
     fn take_cost(&mut self) -> u64 {
         std::mem::take(&mut self.footprints.cost)
             + self.races.as_mut().map_or(0, |races| std::mem::take(&mut races.cost))
+            + self.parent_log.as_mut().map_or(0, |log| std::mem::take(&mut log.cost))
     }
 
     fn violation(&mut self, site: Site, threads: &Threads, violation: &Violation<'_>, is_fatal: bool) {

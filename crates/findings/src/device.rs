@@ -29,6 +29,23 @@ pub enum Grant {
     Mapping,
 }
 
+/// Why a CUDA call in a kernel fails.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum DeviceMisuse {
+    LaunchConfig {
+        launch: crate::LaunchShape,
+        limit: crate::LaunchLimit,
+    },
+    BadArgument(String),
+    MissingFlag(String),
+    NotAKernel,
+    /// A stream or an event that is not one of this grid's.
+    ForeignHandle,
+    StreamWithoutEvents,
+    /// A handle that is no condition of the graph that is running.
+    ForeignCondition,
+}
+
 /// The first of the offending accesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BadAccess {

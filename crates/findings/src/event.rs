@@ -158,6 +158,9 @@ pub struct Launch {
     /// The index and the value of each argument that is known to be, or to hold, a pointer to an object.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pointers: Vec<(u32, u64)>,
+    /// For a child grid, the launches that led to it, innermost first. `stack` is then that of the last one's parent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launched_by: Vec<crate::DeviceLaunch>,
 }
 
 impl Launch {

@@ -110,6 +110,8 @@ pub enum Limit {
     PrintedOutput,
     /// The kernel has so many chains of calls that some findings lack their callers.
     CallChains,
+    /// A kernel that launches others made more accesses than are kept for comparing with theirs.
+    ParentAccesses,
     /// Racing writes were taken to store the same value, since their hashes agree.
     ValueHash,
     /// Only part of what a launch touched could be compared with other streams.

@@ -274,6 +274,9 @@ pub enum StreamActor {
     Kernel {
         name: String,
         place: DevicePlace,
+        /// As in [`crate::Launch`].
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        launched_by: Vec<crate::DeviceLaunch>,
     },
     /// A copy, a fill or a library call, by the name of its API function.
     Call(String),
@@ -297,4 +300,8 @@ pub enum StreamName {
     },
     /// A branch of a launched graph.
     Graph,
+    /// A grid that a kernel has launched, where it races with a relative.
+    Child,
+    /// A grid that races with one that descends from it.
+    Parent,
 }

@@ -1,6 +1,6 @@
 //! Where in the program something happened.
 
-use crate::ScriptArray;
+use crate::{LaunchShape, ScriptArray};
 use serde::{Deserialize, Serialize};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -83,4 +83,11 @@ pub struct DevicePlace {
     pub frames: Vec<DeviceFrame>,
     pub ptx_line: u32,
     pub instruction: String,
+}
+
+/// A launch that a kernel made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceLaunch {
+    pub parent: LaunchShape,
+    pub place: DevicePlace,
 }

@@ -1,8 +1,8 @@
 //! The kinds of finding, and what can go wrong inside a kernel.
 
 use crate::{
-    BadAccess, BadPointer, Check, DevicePlace, MemoryObject, MemoryOwner, MemorySpace, Race, Severity, Stall,
-    StallEvidence, ThreadSet, ValueUse,
+    BadAccess, BadPointer, Check, DeviceMisuse, DevicePlace, MemoryObject, MemoryOwner, MemorySpace, Race, Severity,
+    Stall, StallEvidence, ThreadSet, ValueUse,
 };
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -115,6 +115,12 @@ pub enum DeviceProblem {
         function: String,
     },
     Trap,
+    /// A call of the device's runtime.
+    FailedCall {
+        call: String,
+        code: crate::ErrorCode,
+        misuse: DeviceMisuse,
+    },
     /// The blamed place is the read.
     UninitializedRead {
         space: MemorySpace,
@@ -216,6 +222,8 @@ impl DeviceProblem {
             StackOverflow { .. } => (Kind::StackOverflow, Some(Fault::StackOverflow)),
             Assert { .. } => (Kind::Assert, Some(Fault::Assert)),
             Trap => (Kind::Assert, Some(Fault::Trap)),
+            FailedCall { misuse: DeviceMisuse::LaunchConfig { .. }, .. } => (Kind::LaunchConfig, None),
+            FailedCall { .. } => (Kind::ApiError, None),
             UninitializedRead { .. } => (Kind::UninitializedRead, None),
             AbsentLaneValue { .. } | CallerNotInMask { .. } | LanesNeverArrive { .. } => (Kind::WarpMask, None),
             Race(race) if race.space == MemorySpace::Shared => (Kind::SharedRace, None),

@@ -31,7 +31,10 @@ impl StreamKind {
         match name {
             StreamName::Legacy => StreamKind::Legacy,
             StreamName::PerThread | StreamName::Created { non_blocking: false, .. } => StreamKind::Blocking,
-            StreamName::Created { non_blocking: true, .. } | StreamName::Graph => StreamKind::NonBlocking,
+            StreamName::Created { non_blocking: true, .. }
+            | StreamName::Graph
+            | StreamName::Child
+            | StreamName::Parent => StreamKind::NonBlocking,
         }
     }
 }

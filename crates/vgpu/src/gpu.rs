@@ -5,6 +5,7 @@ use crate::memory::{AddressSpace, Heap, Object};
 use crate::schedule::Pool;
 use findings::ObjectKind;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -33,6 +34,8 @@ pub struct Gpu {
     /// Stands in for the argument buffer of a kernel that never takes its address.
     pub(crate) no_arguments: Arc<Object>,
     grid_workspaces: Mutex<Vec<Arc<Object>>>,
+    /// The texts that calls in kernels have returned, with their addresses.
+    strings: Mutex<FxHashMap<&'static str, u64>>,
     launches: AtomicU64,
     cycles: AtomicU64,
 }
@@ -51,6 +54,7 @@ impl Gpu {
             pool: Pool::default(),
             no_arguments: Arc::new(no_arguments.expect("an empty object fits in memory")),
             grid_workspaces: Mutex::default(),
+            strings: Mutex::default(),
             launches: 0.into(),
             cycles: 0.into(),
         })
@@ -81,6 +85,18 @@ impl Gpu {
 
     pub(crate) fn nanoseconds(&self, cycles: u64) -> u64 {
         (u128::from(cycles) * 1_000_000 / u128::from(self.options.clock_khz.max(1))) as u64
+    }
+
+    /// The address of the text, with a NUL at its end.
+    pub(crate) fn string(&self, text: &'static str) -> Option<u64> {
+        let mut strings = self.strings.lock();
+        if !strings.contains_key(text) {
+            let (name, size) = (Some("error text".into()), text.len() as u64 + 1);
+            let object = self.memory.allocate_named(ObjectKind::GlobalVariable, name, size, None)?;
+            object.write(0, &[text.as_bytes(), &[0]].concat());
+            strings.insert(text, object.address());
+        }
+        Some(strings[text])
     }
 
     /// The zeroed memory in which a cooperative launch keeps its grid barrier.

@@ -4,6 +4,7 @@
 mod code;
 pub mod debug;
 mod decode;
+mod device_runtime;
 mod endless;
 mod exec;
 mod gpu;
@@ -19,6 +20,7 @@ mod texture;
 
 pub use code::{Order, Scope, Site};
 pub use decode::{MAX_KERNEL_OPS, REFUSED_OPCODES};
+pub use device_runtime::{ChildGrid, Device, Requests};
 pub use gpu::{Gpu, GpuOptions};
 pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 pub use launch::{

@@ -10,6 +10,8 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+const FUNCTION_SPACING: u64 = 16;
+
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error("there is no room for the {size} bytes of the variable `{name}`")]
@@ -94,7 +96,7 @@ impl Module {
     }
 
     pub(crate) fn function_address(&self, function: FunctionId) -> u64 {
-        self.memory.windows.functions + 16 * u64::from(function.0)
+        self.memory.windows.functions + FUNCTION_SPACING * u64::from(function.0)
     }
 
     pub fn kernel(self: &Arc<Self>, name: &str) -> Option<Kernel> {
@@ -160,6 +162,33 @@ impl Kernel {
     /// The bytes of each parameter in the argument buffer.
     pub fn parameters(&self) -> &[Range<usize>] {
         &self.state.parameters
+    }
+
+    pub fn parameter_bytes(&self) -> usize {
+        self.parameters().last().map_or(0, |last| last.end)
+    }
+
+    /// The kernel of the same module that device code knows by this address.
+    pub(crate) fn sibling_at(&self, address: u64) -> Option<Kernel> {
+        let module = &self.module;
+        let index = address.checked_sub(module.memory.windows.functions)? / FUNCTION_SPACING;
+        let &(id, ref state) = module.kernels.get(&module.code.functions.get(index as usize)?.name)?;
+        if module.function_address(id) != address {
+            return None;
+        } else if state.get().is_none() {
+            module.code.parse_kernel(id, crate::MAX_KERNEL_OPS).ok()?;
+        }
+        module.kernel(&module.code[id].name)
+    }
+
+    /// Whether it can launch other grids.
+    pub fn launches(&self) -> bool {
+        self.program().traits.launches
+    }
+
+    /// Whether its launches need a [`crate::Device`].
+    pub fn calls_device_runtime(&self) -> bool {
+        self.program().traits.calls_device_runtime
     }
 
     pub fn static_shared_bytes(&self) -> u64 {

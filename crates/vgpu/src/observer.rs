@@ -280,6 +280,8 @@ pub trait Observer: Send {
     fn completed(&mut self, block: BlockId, at: BarrierId) {}
     /// The threads go on after the latest completion.
     fn passed(&mut self, threads: &Threads, at: BarrierId) {}
+    /// The thread has launched the grid that will have this id.
+    fn launched(&mut self, block: BlockId, thread: u32, child: usize) {}
     /// The work done since the last call that was out of proportion to its events, in nanoseconds of a slow core.
     /// It counts toward the hang budget, and must be the same from run to run.
     fn take_cost(&mut self) -> u64 {

@@ -58,6 +58,7 @@ impl Run {
             journal: None,
             is_stepped: false,
             reach: Default::default(),
+            device: None,
         };
         let mut launch = CheckedLaunch::new(
             &Gpu::new(MEMORY.clone(), options),

@@ -17,4 +17,4 @@ pub use clock::{Chains, Clock, Stamp};
 pub use guard::{HostMemory, ReadBytes};
 pub use host::{HostWatcher, Trap};
 pub use implicit::ContextWork;
-pub use races::{Access, Actor, Bytes, Operation, StreamRaces, Trace};
+pub use races::{Access, Actor, Bytes, Operation, StreamRaces, Trace, report_race};

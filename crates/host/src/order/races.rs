@@ -11,8 +11,8 @@ use super::{Clock, HostMemory, Stamp};
 use crate::{Call, Reporter};
 use byte_set::ByteSet;
 use findings::{
-    AccessKind, Check, DevicePlace, HostDefect, HostProblem, HostStack, MemoryObject, ObjectKind, StreamAccess,
-    StreamActor, StreamName, StreamRace, UncheckedReason, UncheckedSubject,
+    AccessKind, Check, DeviceLaunch, DevicePlace, HostDefect, HostProblem, HostStack, MemoryObject, ObjectKind,
+    StreamAccess, StreamActor, StreamName, StreamRace, UncheckedReason, UncheckedSubject,
 };
 use rules::elements::Elements;
 use rules::transfers::{Blocking, HostWait};
@@ -24,6 +24,8 @@ use std::sync::{Arc, OnceLock};
 #[derive(Clone)]
 pub enum Actor {
     Kernel(Arc<str>),
+    /// A kernel that others have launched.
+    Child(Arc<str>, Arc<[DeviceLaunch]>),
     Call(&'static str),
     /// A copy or a fill in its synchronous form, for which the host need not have waited.
     SynchronousCall(&'static str),
@@ -45,7 +47,7 @@ impl Actor {
     /// A kernel's is mangled.
     pub fn name(&self) -> &str {
         match self {
-            Actor::Kernel(name) => name,
+            Actor::Kernel(name) | Actor::Child(name, _) => name,
             Actor::Call(name)
             | Actor::SynchronousCall(name)
             | Actor::Upload(name)
@@ -75,7 +77,7 @@ pub enum Bytes {
     /// With their ranges, which are worked out only if another access comes near.
     Strided(Elements, OnceLock<Vec<Range<u64>>>),
     /// With the instruction that touched each.
-    Kernel(ByteSet, Box<dyn Fn(u64) -> DevicePlace + Send + Sync>),
+    Kernel(ByteSet, Arc<dyn Fn(u64) -> DevicePlace + Send + Sync>),
     Traced(Box<dyn Trace>),
 }
 
@@ -113,7 +115,7 @@ fn meet(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
-pub(super) fn report_race(reporter: &Reporter, race: StreamRace) {
+pub fn report_race(reporter: &Reporter, race: StreamRace) {
     let (stack, is_error) = (race.accesses[0].stack.clone(), rules::problems::is_stream_race_an_error(&race));
     let problem = HostProblem::StreamRace(Box::new(race));
     reporter.host_defect(HostDefect { problem, stack, call: None, code: None, is_error });
@@ -239,7 +241,7 @@ impl StreamRaces {
         let mut accesses = pending.filter(|old| match old.operation.actor {
             // A copy or a fill in its synchronous form is taken at its word.
             Actor::Allocation(_) | Actor::SynchronousCall(_) | Actor::Upload(_) => false,
-            Actor::Kernel(_) | Actor::Call(_) | Actor::Free(_) => true,
+            Actor::Kernel(_) | Actor::Child(..) | Actor::Call(_) | Actor::Free(_) => true,
         });
         let first_freed = |old: &Record| {
             let both = old.hull.start.max(offsets.start)..old.hull.end.min(offsets.end);
@@ -375,10 +377,15 @@ impl Record {
     pub fn described(&self, offset: u64) -> StreamAccess {
         let actor = match (&self.operation.actor, &self.access.bytes) {
             (Actor::Kernel(name), Bytes::Kernel(_, place_of)) => {
-                StreamActor::Kernel { name: name.to_string(), place: place_of(offset) }
+                StreamActor::Kernel { name: name.to_string(), place: place_of(offset), launched_by: Vec::new() }
             }
+            (Actor::Child(name, launched_by), Bytes::Kernel(_, place_of)) => StreamActor::Kernel {
+                name: name.to_string(),
+                place: place_of(offset),
+                launched_by: launched_by.to_vec(),
+            },
             (Actor::Kernel(name), Bytes::Traced(trace)) => {
-                StreamActor::Kernel { name: name.to_string(), place: trace.place_of(offset) }
+                StreamActor::Kernel { name: name.to_string(), place: trace.place_of(offset), launched_by: Vec::new() }
             }
             (Actor::Free(name), _) => StreamActor::Free(name.to_string()),
             (Actor::Upload(name), _) => StreamActor::Upload(name.to_string()),
@@ -393,6 +400,17 @@ impl Access {
     fn tells_host(&self) -> bool {
         let is_visible = matches!(self.object.kind, ObjectKind::Managed | ObjectKind::Pinned | ObjectKind::Registered);
         self.signals && self.writes && is_visible
+    }
+
+    /// `None` for a trace on a real GPU.
+    pub fn try_clone(&self) -> Option<Access> {
+        let bytes = match &self.bytes {
+            Bytes::Ranges(ranges) => Bytes::Ranges(ranges.clone()),
+            Bytes::Strided(elements, ranges) => Bytes::Strided(elements.clone(), ranges.clone()),
+            Bytes::Kernel(bytes, place_of) => Bytes::Kernel(bytes.clone(), place_of.clone()),
+            Bytes::Traced(_) => return None,
+        };
+        Some(Access { object: self.object.clone(), bytes, ..*self })
     }
 
     /// A plain access of a copy, a fill, an allocation or a free.

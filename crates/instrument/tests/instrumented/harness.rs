@@ -137,6 +137,7 @@ impl Machine {
             journal: None,
             is_stepped: false,
             reach: Default::default(),
+            device: None,
         };
         // A slow clock lets the watchdog's milliseconds pass quickly.
         let options = GpuOptions {

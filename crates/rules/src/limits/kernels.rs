@@ -11,6 +11,8 @@ pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 pub const MAX_FIELD_BYTES: usize = 1 << 16;
 /// `CallChains`: an instruction together with the calls that led to it is named by a number of this many bits.
 pub const MAX_SITE_BITS: u32 = 22;
+/// `ParentAccesses`: how many runs of consecutive accesses each worker keeps, in a kernel that launches others.
+pub const MAX_PARENT_ACCESSES: usize = 1 << 21;
 /// How much work each worker does after a fault to count the other threads that hit it: about a second's worth. If
 /// that does not finish the grid, the finding says "at least".
 pub const MAX_COST_AFTER_FAULT: u64 = 1_000_000_000;

@@ -208,9 +208,13 @@ pub(crate) enum Service {
     Free,
     Trap,
     Sleep,
-    Alloca { align: u32 },
+    Alloca {
+        align: u32,
+    },
     StackSave,
     StackRestore,
+    /// Its results are the status and the value.
+    Runtime(crate::device_runtime::Call),
 }
 
 impl Kind {

@@ -86,6 +86,9 @@ pub(crate) struct Traits {
     pub has_stronger_order: bool,
     pub compares_and_swaps: bool,
     pub takes_parameter_address: bool,
+    pub calls_device_runtime: bool,
+    /// Launches other grids.
+    pub launches: bool,
 }
 
 /// Where the addresses of a kernel's global loads, or of its stores, can come from.

@@ -1,6 +1,7 @@
 //! Branches, calls and the stack.
 
 use super::builder::Builder;
+use super::device_runtime::{is_of_device_runtime, stand_in};
 use super::operands::width;
 use super::parts::Parts;
 use super::{Decoded, Unsupported, unsupported};
@@ -61,6 +62,11 @@ impl Builder<'_> {
             self.emit(Kind::Call(None), &results, &arguments);
             return Ok(());
         };
+        let callee = stand_in(&self.module.code, callee);
+        let head = &self.module.code.functions[callee.index()];
+        if is_of_device_runtime(head) {
+            return self.call_device_runtime(&head.name, &results, &arguments);
+        }
         let function = &self.module.code[callee];
         if function.body.is_some() {
             let routine = self.linker.routine(callee);
@@ -82,8 +88,8 @@ impl Builder<'_> {
                 self.emit(Kind::Service(service), &results, &arguments);
                 Ok(())
             }
-            _ if function.name.starts_with("__cudaCDP") || function.name.starts_with("cuda") => {
-                Err(Unsupported(Some(format!("dynamic parallelism (`{}`)", function.name))))
+            _ if function.name.starts_with("cnp") => {
+                Err(Unsupported(Some(format!("CUDA 11's dynamic parallelism (`{}`)", function.name))))
             }
             _ => Err(Unsupported(Some(format!("a call to `{}`, for which the program has no PTX", function.name)))),
         }

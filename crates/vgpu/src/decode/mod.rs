@@ -10,6 +10,7 @@ mod builder;
 mod compare;
 mod control;
 mod convert;
+mod device_runtime;
 mod float;
 mod flow;
 mod fragment;

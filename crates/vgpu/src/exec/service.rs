@@ -3,10 +3,12 @@
 use super::locate::Home;
 use super::{Exec, printf};
 use crate::code::{Op, Origin, Reg, Service, Value};
-use crate::lanes::Lanes;
+use crate::device_runtime::{Call, Caller, Failed};
+use crate::lanes::{GROUP_LANES, Lanes};
 use crate::launch::Failure;
 use crate::observer::Violation;
 use findings::{DeviceProblem, Fault, UseKind};
+use rules::Api;
 
 const MAX_STRING: u64 = 1 << 20;
 const SERVICE_COST: u64 = 1500;
@@ -14,7 +16,7 @@ const SERVICE_COST: u64 = 1500;
 impl Exec<'_> {
     pub(super) fn service(&mut self, op: &Op, service: Service) {
         let (launch, sources) = (self.launch, &*op.sources);
-        if let Service::Printf | Service::Malloc | Service::Free = service {
+        if let Service::Printf | Service::Malloc | Service::Free | Service::Runtime(_) = service {
             self.group.spin.note_write();
             self.worker_state.cost += SERVICE_COST * u64::from(self.active.count());
         }
@@ -40,6 +42,7 @@ impl Exec<'_> {
                     }
                 }
             }
+            Service::Runtime(call) => self.call_runtime(op, call),
             Service::Trap => {
                 self.fail(self.active, &Violation::Problem(DeviceProblem::Trap), Failure::Fault(Fault::Trap))
             }
@@ -59,6 +62,38 @@ impl Exec<'_> {
                     frame.local_end = end as u32;
                 }
             }
+        }
+    }
+
+    #[cold]
+    fn call_runtime(&mut self, op: &Op, call: Call) {
+        let (launch, block, site) = (self.launch, self.group.block, self.site());
+        let Some(device) = launch.device.as_deref() else {
+            let (what, place) = (format!("`{}` in device code", call.name()), launch.place(site));
+            return self.kill(self.active, Failure::Unsupported { what, place });
+        };
+        for &source in &op.sources {
+            self.use_value(source, UseKind::Branch);
+        }
+        let (mut statuses, mut values) = ([0; GROUP_LANES], [0; GROUP_LANES]);
+        for lane in self.active.iter() {
+            let thread = self.group.first_thread + lane as u32;
+            let arguments: Vec<u64> = op.sources.iter().map(|&source| self.lane(source, lane)).collect();
+            match launch.serve(device, Caller { block: block.number, thread, site }, call, &arguments) {
+                Ok(child) if call.launches() => self.observer.launched(block, thread, child as usize),
+                Ok(value) => values[lane] = value,
+                Err(Failed { code, misuse }) => {
+                    statuses[lane] = code.0.into();
+                    if let Some(misuse) = misuse {
+                        let (call, code) = (call.name().into(), code.described(Api::Runtime));
+                        let problem = DeviceProblem::FailedCall { call, code, misuse };
+                        self.report(Lanes::only(lane), &Violation::Problem(problem));
+                    }
+                }
+            }
+        }
+        for (&result, lanes) in op.results.iter().zip([statuses, values]) {
+            self.set_each(result, |_, lane| lanes[lane] & result.width.mask());
         }
     }
 

@@ -44,6 +44,8 @@ pub struct LaunchRequest {
     /// It will be driven by [`Launch::advance`], not by [`Launch::run`].
     pub is_stepped: bool,
     pub reach: Reach,
+    /// Without it, the kernel can make no CUDA call.
+    pub device: Option<Arc<dyn crate::Device>>,
 }
 
 /// Which allocations a launch cannot touch, because they are another device's.
@@ -104,6 +106,14 @@ pub struct StalledLaunch {
     pub unstarted_blocks: u64,
 }
 
+impl StalledLaunch {
+    /// Where some threads are proven to wait for a write.
+    fn polling_site(&self) -> Option<Site> {
+        let polling = self.causes.iter().chain(&self.others).find(|it| matches!(it.activity, Activity::Polling { .. }));
+        polling.filter(|_| self.evidence == StallEvidence::Proof).map(|stuck| stuck.site)
+    }
+}
+
 pub struct Ended<O> {
     pub state: Arc<LaunchState>,
     pub observers: Vec<O>,
@@ -113,6 +123,7 @@ pub struct Ended<O> {
     pub is_cut_short: bool,
     pub printed: Vec<u8>,
     pub assert_messages: Vec<u8>,
+    pub requests: crate::Requests,
 }
 
 /// Makes a worker's observer.
@@ -248,7 +259,7 @@ impl<O: Observer + 'static> Launch<O> {
         let is_cut_short = failure.is_some() && is_unfinished;
         let evidence =
             state.stall.get().copied().or(state.control.is_interrupted().then_some(StallEvidence::Interrupted));
-        let stalled = evidence.filter(|_| failure.is_none() && is_unfinished).map(|evidence| {
+        let mut stalled = evidence.filter(|_| failure.is_none() && is_unfinished).map(|evidence| {
             failure = Some(if evidence == StallEvidence::Interrupted {
                 Failure::Fault(Fault::Interrupted)
             } else {
@@ -256,6 +267,13 @@ impl<O: Observer + 'static> Launch<O> {
             });
             stalled(&state, evidence, &workers.iter().map(Box::as_ref).collect::<Vec<_>>())
         });
+        if let Some(site) = stalled.as_ref().and_then(StalledLaunch::polling_site)
+            && state.has_children()
+        {
+            // Hardware might have run the child meanwhile.
+            let what = "a kernel that polls memory while the grids that it launched are pending".into();
+            (failure, stalled) = (Some(Failure::Unsupported { what, place: state.place(site) }), None);
+        }
         let observers = workers.into_iter().map(|worker| {
             let (observer, cache, cycles) = worker.finish(&state);
             state.kernel.return_worker_cache(state.program.decode_mode, cache);
@@ -267,7 +285,8 @@ impl<O: Observer + 'static> Launch<O> {
             state.gpu.return_grid_workspace(workspace);
         }
         let (printed, assert_messages) = (state.printed.lock().take(), state.assertions.lock().take());
-        Ended { state, observers, failure, stalled, is_cut_short, printed, assert_messages }
+        let requests = if state.device.is_some() { state.take_requests() } else { Default::default() };
+        Ended { state, observers, failure, stalled, is_cut_short, printed, assert_messages, requests }
     }
 }
 

@@ -35,6 +35,8 @@ pub struct LaunchState {
     /// The argument buffer as an object, the program's variables, and what the arguments point into.
     pub(crate) objects: Vec<KnownObject>,
     pub(crate) grid_workspace: Option<Arc<Object>>,
+    pub(crate) device: Option<Arc<dyn crate::Device>>,
+    pub(crate) device_runtime: Mutex<crate::device_runtime::State>,
     pub(crate) dispatch: Dispatch,
     pub control: LaunchControl,
     pub(crate) vector_lock: Mutex<()>,
@@ -114,6 +116,8 @@ impl LaunchState {
             program,
             kernel: request.kernel,
             reach: request.reach,
+            device: request.device,
+            device_runtime: Mutex::default(),
             control: LaunchControl::default(),
             vector_lock: Mutex::new(()),
             journal: request.journal,
@@ -190,6 +194,11 @@ impl LaunchState {
     /// Whether the kernel ever looks at the result of an atomic or volatile read, as it must to follow a flag.
     pub fn polls(&self) -> bool {
         self.program.traits.polls
+    }
+
+    /// Whether the kernel can launch other grids.
+    pub fn launches(&self) -> bool {
+        self.program.traits.launches
     }
 
     /// Whether the kernel has a fence or a release.
@@ -377,7 +386,7 @@ fn bind_arguments(gpu: &Gpu, request: &LaunchRequest, program: &Program) -> (Vec
         was_written: false,
         object,
     };
-    let size = request.kernel.parameters().last().map_or(0, |last| last.end);
+    let size = request.kernel.parameter_bytes();
     let buffer = program.traits.takes_parameter_address.then(|| {
         let buffer =
             Object::device(describe(ObjectKind::KernelParameters, None, gpu.memory.windows.parameters, size as u64))?;

@@ -72,6 +72,7 @@ pub fn run(form: &Form) -> Result<Vec<u8>, String> {
         journal: None,
         is_stepped: false,
         reach: Default::default(),
+        device: None,
     };
     let tracking = Tracking { origins: true, undefined_memory: true, endless_loops: true, ..Tracking::default() };
     let mut launch = Launch::new(&Gpu::new(MEMORY.clone(), options), request, tracking, Box::new(|_| Nobody));

@@ -69,7 +69,7 @@ fn axis_name(axis: u8) -> char {
 }
 
 /// The reason in a few words, the numbers, and the remedy.
-fn explain(launch: &LaunchShape, limit: &LaunchLimit) -> (&'static str, String, String) {
+pub(super) fn explain(launch: &LaunchShape, limit: &LaunchLimit) -> (&'static str, String, String) {
     let smaller_blocks = |limit| format!("use blocks of at most {limit} threads, and more of them");
     let along = |size: [u32; 3], axis: u8| size[usize::from(axis.min(2))];
     match *limit {

@@ -3,6 +3,7 @@
 mod api_error;
 mod assert;
 mod barrier_divergence;
+mod device_call;
 mod dialect;
 mod draft;
 pub mod fatal_error;
@@ -63,6 +64,7 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
         DeviceProblem::Assert { expression, file, line, function } => {
             assert::failed(at, expression, file, *line, function)
         }
+        DeviceProblem::FailedCall { call, code, misuse } => device_call::describe(at, call, code, misuse),
         DeviceProblem::Trap => assert::trapped(at),
         DeviceProblem::UninitializedRead { space, object, offset, used } => {
             uninitialized_read::describe(at, *space, object.as_ref(), *offset, used)

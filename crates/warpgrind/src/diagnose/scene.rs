@@ -7,8 +7,8 @@ use crate::source::expression::Focus;
 use crate::source::stacks::{AddressMap, HostFrame, Symboliser, without_launch_stubs};
 use crate::source::{Sources, is_library_file, names};
 use findings::{
-    AccessKind, DeviceDefect, DeviceFrame, DevicePlace, HostDefect, HostStack, Launch, Location, MemoryObject, PtxLine,
-    Role, SourceFrame,
+    AccessKind, DeviceDefect, DeviceFrame, DeviceLaunch, DevicePlace, HostDefect, HostStack, Launch, Location,
+    MemoryObject, PtxLine, Role, SourceFrame,
 };
 
 /// Deep recursion would otherwise fill the report.
@@ -109,14 +109,34 @@ impl Scene<'_> {
     }
 
     pub fn launched_here(&self, launch: &Launch) -> Location {
-        self.launched_in(self.dialect(&launch.shape.kernel, &launch.stack, None), launch)
+        self.launched_in(self.dialect(&launch.shape.kernel, &launch.stack, None), launch).swap_remove(0)
     }
 
-    fn launched_in(&self, dialect: Dialect, launch: &Launch) -> Location {
-        let shape = &launch.shape;
-        let verb = if launch.graph_launch.is_some() { IN_GRAPH } else { "launched" };
-        let title = format!("{verb} here as {}, which is {}", dialect.launch_syntax(shape), dialect.launch_size(shape));
-        self.launch_site(&launch.stack, &shape.kernel).titled(title)
+    /// Where a kernel launched a child grid.
+    pub fn device_launch_site(&self, launch: &DeviceLaunch) -> Location {
+        self.device(Role::Launch, &launch.place, Focus::Launch)
+    }
+
+    /// The launch, and then those of the grids that it descends from.
+    fn launched_in(&self, dialect: Dialect, launch: &Launch) -> Vec<Location> {
+        let title = |verb: &str, shape| {
+            format!("{verb} here as {}, which is {}", dialect.launch_syntax(shape), dialect.launch_size(shape))
+        };
+        let (mut shape, mut locations) = (&launch.shape, Vec::new());
+        for ancestor in &launch.launched_by {
+            // Launches may be missing between the others, so only the first one's shape is known.
+            let title =
+                if locations.is_empty() { title("launched", shape) } else { "which descends from this launch".into() };
+            locations.push(self.device_launch_site(ancestor).titled(title));
+            shape = &ancestor.parent;
+        }
+        let verb = match (&launch.graph_launch, locations.is_empty()) {
+            (Some(_), _) => IN_GRAPH,
+            (None, true) => "launched",
+            (None, false) => "the first grid was launched",
+        };
+        locations.push(self.launch_site(&launch.stack, &shape.kernel).titled(title(verb, shape)));
+        locations
     }
 
     pub fn allocation_site(&self, stack: &HostStack) -> Location {
@@ -160,7 +180,7 @@ impl KernelScene<'_> {
         let graph = self.launch.graph_launch.as_ref().map(|stack| {
             self.scene.host(Role::Launch, stack, Focus::Call("GraphLaunch")).titled("the graph was launched here")
         });
-        [self.scene.launched_in(self.dialect(), self.launch)].into_iter().chain(graph).collect()
+        self.scene.launched_in(self.dialect(), self.launch).into_iter().chain(graph).collect()
     }
 
     /// "1 thread reads", "31 threads read". `verb` is in the plural.

@@ -71,7 +71,9 @@ fn kernel_of(access: &StreamAccess) -> Option<&str> {
 pub(super) fn launches(at: &CallScene, accesses: [&StreamAccess; 2]) -> Vec<Location> {
     let launch = |access: &StreamAccess| {
         let title = format!("{} was launched here{}", actor(access), on_stream(access));
-        Some(at.scene.launch_site(&access.stack, kernel_of(access)?).titled(title))
+        let StreamActor::Kernel { name, launched_by, .. } = &access.actor else { return None };
+        let site = launched_by.first().map(|launch| at.scene.device_launch_site(launch));
+        Some(site.unwrap_or_else(|| at.scene.launch_site(&access.stack, name)).titled(title))
     };
     accesses.into_iter().filter_map(launch).collect()
 }
@@ -101,7 +103,7 @@ pub(super) fn action(access: &StreamAccess) -> String {
 
 fn on_stream(access: &StreamAccess) -> String {
     match &access.stream {
-        None => String::new(),
+        None | Some(StreamName::Child | StreamName::Parent) => String::new(),
         Some(StreamName::Legacy) => ", on the default stream".into(),
         Some(StreamName::PerThread) => ", on a per-thread default stream".into(),
         Some(StreamName::Created { number, .. }) => format!(", on stream {number}"),
@@ -128,6 +130,14 @@ fn remedy(later: &StreamAccess) -> &'static str {
         }
         (StreamActor::Free(_), None) => {
             "this call does not wait when the memory came from a pool; use `cudaFreeAsync` on the stream, or synchronise first"
+        }
+        (_, Some(StreamName::Parent)) => {
+            "a child grid follows only what its thread did or waited for before the launch; launch after \
+             `__syncthreads()`, and use the child's results in a kernel on `cudaStreamTailLaunch`"
+        }
+        (_, Some(StreamName::Child)) => {
+            "each block has a default stream of its own; launch both into one stream, order them with an event, or \
+             put the later one on `cudaStreamTailLaunch`"
         }
         (_, Some(StreamName::Graph)) => "add a dependency between the two nodes",
         _ => "put both on one stream, or order them with `cudaEventRecord` and `cudaStreamWaitEvent`",
@@ -159,7 +169,7 @@ fn in_script(at: &CallScene, framework: Framework, race: &StreamRace) -> String 
 
 /// Whether it is a kernel that C++ code launches without naming a stream.
 fn ignores_current_stream(at: &CallScene, access: &StreamAccess) -> bool {
-    let (StreamActor::Kernel { name, place }, Some(StreamName::Legacy)) = (&access.actor, &access.stream) else {
+    let (StreamActor::Kernel { name, place, .. }, Some(StreamName::Legacy)) = (&access.actor, &access.stream) else {
         return false;
     };
     // Extensions are seldom built with `-g`, so the launch is looked for beside the kernel.

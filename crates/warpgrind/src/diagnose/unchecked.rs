@@ -136,6 +136,10 @@ fn describe_limit(limit: Limit) -> (&'static str, String) {
         ),
         Limit::PrintedOutput => ("printed-output", "it printed more than is kept, and the rest is lost"),
         Limit::CallChains => ("call-chains", "it has so many chains of calls that findings may lack their callers"),
+        Limit::ParentAccesses => (
+            "parent-accesses",
+            "it made more accesses than are kept, so races with the grids that it launched may be missed",
+        ),
         Limit::ValueHash => {
             return (
                 "value-hash",

@@ -13,6 +13,7 @@ mod bad_input;
 mod caps_page;
 mod captures;
 mod cases;
+mod child_grids;
 mod children;
 mod command_line;
 mod dap;

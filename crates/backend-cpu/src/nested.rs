@@ -1,0 +1,164 @@
+//! Work that is known only once a job runs: the grids that a kernel launches.
+//!
+//! To the streams it is all part of that job, which ends with the last piece. The pieces run one at a time, depth first.
+//! They have clocks and a race detector of their own, for the order among themselves.
+
+use super::launch::Launch;
+use super::queue::Job;
+use super::work::Task;
+use super::{Runtime, State};
+use checks::{Children, Footprint, ParentLog, ParentRace};
+use findings::{AccessKind, StreamAccess, StreamActor, StreamName, StreamRace};
+use host::order::{Access, Chains, Clock, Operation, StreamRaces, report_race};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// All that is nested in one job.
+#[derive(Default)]
+pub(super) struct Nest {
+    frames: Vec<Frame>,
+    chains: Chains,
+    races: StreamRaces,
+    /// The piece that is running, on the nest's own clocks. `None` while the job itself runs.
+    current: Option<Arc<Operation>>,
+    /// Whether it has opened the last frame, so that it ends only with that.
+    has_opened: bool,
+}
+
+/// The children of one grid.
+struct Frame {
+    /// What all pieces come after.
+    start: Clock,
+    waiting: VecDeque<Piece>,
+    /// For each piece that has ended, it and all that is nested in it.
+    ends: Vec<Clock>,
+    /// `start` and all of `ends`.
+    all: Clock,
+    /// The accesses of the grid, if they are checked.
+    parent: Option<(Arc<Launch>, ParentLog)>,
+    /// The id of the child that is running, unless it is a tail launch.
+    child: Option<usize>,
+}
+
+struct Piece {
+    task: Arc<Task>,
+    start: Start,
+}
+
+enum Start {
+    /// After these pieces of its frame. A child grid has its id.
+    After(Vec<usize>, Option<usize>),
+    Tail,
+}
+
+impl Nest {
+    pub fn depth(&self) -> usize {
+        self.frames.len()
+    }
+
+    fn clock(&self) -> Clock {
+        self.current.as_ref().map(|operation| operation.clock.clone()).unwrap_or_default()
+    }
+
+    /// The next piece, and what it comes after. `ended` is the clock of the piece before, unless that has just
+    /// opened a frame.
+    fn next(&mut self, mut ended: Option<Clock>) -> Option<(Arc<Task>, Clock)> {
+        loop {
+            let frame = self.frames.last_mut()?;
+            if let Some(clock) = ended {
+                frame.all.join(&clock);
+                frame.ends.push(clock);
+            }
+            let Some(Piece { task, start }) = frame.waiting.pop_front() else {
+                ended = self.frames.pop().map(|frame| frame.all);
+                continue;
+            };
+            let Start::After(dependencies, child) = start else {
+                let clock = frame.all.clone();
+                frame.child = None;
+                // The frame ends when its last tail launch does, so a chain of those takes no room.
+                self.frames.pop_if(|frame| frame.waiting.is_empty());
+                return Some((task, clock));
+            };
+            let mut clock = frame.start.clone();
+            for dependency in dependencies {
+                clock.join(&frame.ends[dependency]);
+            }
+            frame.child = child;
+            return Some((task, clock));
+        }
+    }
+}
+
+impl Runtime {
+    /// Reports the races of a grid that has ended with those that it descends from.
+    pub(super) fn compare_with_ancestors(&self, state: &State, job: &Job, launch: &Launch, footprints: &[Footprint]) {
+        let Some(nest) = state.queue.nests.get(&job.operation.stamp.chain) else { return };
+        let access = |launch: &Launch, stream, writes, place| StreamAccess {
+            kind: if writes { AccessKind::Write } else { AccessKind::Read },
+            actor: StreamActor::Kernel {
+                name: launch.name.to_string(),
+                place,
+                launched_by: launch.launched_by.to_vec(),
+            },
+            stream: Some(stream),
+            stack: job.task.stack.clone(),
+        };
+        for frame in &nest.frames {
+            let (Some((parent, log)), Some(child)) = (&frame.parent, frame.child) else { continue };
+            for ParentRace { footprint, offset, writes, place } in log.races(child, footprints) {
+                let accesses = [
+                    access(parent, StreamName::Parent, writes, place),
+                    access(launch, StreamName::Child, footprint.writes, footprint.sites.place_of(offset)),
+                ];
+                report_race(
+                    self.reporter,
+                    StreamRace { object: footprint.object.description().clone(), offset, accesses },
+                );
+            }
+        }
+    }
+
+    /// Has the children of a grid that has ended run next.
+    pub(super) fn open_children(&self, state: &mut State, job: &Job, parent: &Arc<Launch>, children: Children) {
+        let pieces = children.grids.into_iter().map(|mut grid| {
+            let start =
+                if grid.is_tail { Start::Tail } else { Start::After(std::mem::take(&mut grid.after), Some(grid.id)) };
+            let place = children.parent.place(grid.site);
+            Piece { task: Arc::new(self.child_task(parent, grid, place, job.task.stack.clone())), start }
+        });
+        let nest = state.queue.nests.entry(job.operation.stamp.chain).or_default();
+        let (start, waiting, parent) = (nest.clock(), pieces.collect(), children.log.map(|log| (parent.clone(), log)));
+        nest.frames.push(Frame { all: start.clone(), start, waiting, ends: Vec::new(), parent, child: None });
+        nest.has_opened = true;
+    }
+
+    /// Compares a piece that has ended with the other pieces of its job.
+    pub(super) fn compare_with_pieces(&self, state: &mut State, job: &Job, accesses: &[Access]) {
+        if let Some(Nest { races, current: Some(operation), .. }) =
+            state.queue.nests.get_mut(&job.operation.stamp.chain)
+        {
+            races.finished(self.reporter, operation.clone(), accesses.iter().filter_map(Access::try_clone).collect());
+        }
+    }
+}
+
+impl State {
+    /// What follows a job or one of its pieces. `None` if the job has ended.
+    pub(super) fn next_piece(&mut self, job: &Job) -> Option<Job> {
+        let Operation { stamp, clock: outer_clock, stream, .. } = &*job.operation;
+        let is_abandoned = self.contexts[job.context].fault.is_some() || self.follows_dropped_launch(job);
+        let nest = self.queue.nests.get_mut(&stamp.chain)?;
+        let ended = if std::mem::take(&mut nest.has_opened) { None } else { Some(nest.clock()) };
+        let Some((task, mut clock)) = nest.next(ended).filter(|_| !is_abandoned) else {
+            self.queue.nests.remove(&stamp.chain);
+            return None;
+        };
+        let operation = |stamp, clock, stream| {
+            Arc::new(Operation { stamp, clock, stream, actor: task.actor.clone(), stack: task.stack.clone() })
+        };
+        nest.current = Some(operation(nest.chains.issue(&mut clock), clock, StreamName::Child));
+        let operation = operation(*stamp, outer_clock.clone(), stream.clone());
+        Some(Job { task, operation, ..job.clone() })
+    }
+}
