@@ -213,7 +213,7 @@ pub enum FatalError {
     BadCapture {
         detail: String,
     },
-    /// The object has a static CUDA runtime and no symbol table.
+    /// The object has a static CUDA runtime and no symbol table, and no archive at hand has that runtime.
     StrippedRuntime {
         #[serde(with = "crate::any_path")]
         object: PathBuf,

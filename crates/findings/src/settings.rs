@@ -75,6 +75,8 @@ pub struct Settings {
     /// The folder of the stand-ins for libcudart and libcuda.
     #[serde(with = "crate::any_path")]
     pub stubs: PathBuf,
+    /// The copies of `libcudart_static.a` by which a stripped runtime may be recognised. Their paths are UTF-8.
+    pub runtime_archives: Vec<PathBuf>,
     /// The process that reads the channel. Its child ends when it does.
     #[serde(default)]
     pub parent: u32,
@@ -184,6 +186,7 @@ impl Default for Settings {
             replay: None,
             lists_tests: false,
             is_debugged: false,
+            runtime_archives: Vec::new(),
             simulated_runtime: None,
         }
     }

@@ -1,4 +1,11 @@
-//! Finds nvcc, or fetches NVIDIA's wheels of it.
+//! Finds nvcc, or fetches NVIDIA's wheels of it. Does the same for the archive of the static runtime, by which it
+//! finds that runtime's functions in a stripped program.
+
+mod archives;
+mod static_runtime;
+
+pub use archives::{archives_beside, fetch_archive, installed_archives};
+pub use static_runtime::{Function as RuntimeFunction, StaticRuntime};
 
 use std::env;
 use std::ffi::OsString;
@@ -32,9 +39,12 @@ impl Toolchain {
     /// Looks on PATH, among the wheels installed beside warpgrind, in the cache, and where installers put it.
     pub fn find() -> Option<Toolchain> {
         let fetched = cache_folder().map(|cache| cache.join(FETCHED_FOLDER));
-        let wheels = site_packages().into_iter().chain(fetched).map(|folder| folder.join(NVCC_IN_WHEELS));
-        let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).chain(["/usr/local/cuda".into()]);
-        let mut elsewhere = wheels.chain(homes.map(|home| Path::new(&home).join("bin/nvcc")));
+        let wheels = env::current_exe()
+            .into_iter()
+            .flat_map(|ours| packages_of(&ours))
+            .chain(fetched)
+            .map(|folder| folder.join(NVCC_IN_WHEELS));
+        let mut elsewhere = wheels.chain(homes().map(|home| home.join("bin/nvcc")));
         which::which("nvcc").ok().or_else(|| elsewhere.find(|nvcc| nvcc.is_file())).map(Toolchain::at)
     }
 
@@ -144,9 +154,14 @@ pub fn parse_version(text: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
-/// pip puts our binary in `PREFIX/bin` and the wheels in `PREFIX/lib/pythonX.Y/site-packages`.
-fn site_packages() -> Vec<PathBuf> {
-    let libraries = env::current_exe().ok().and_then(|exe| fs::read_dir(exe.parent()?.parent()?.join("lib")).ok());
+/// Where installers put a toolkit.
+fn homes() -> impl Iterator<Item = PathBuf> {
+    ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).chain(["/usr/local/cuda".into()]).map(PathBuf::from)
+}
+
+/// pip puts programs in `PREFIX/bin` and the wheels in `PREFIX/lib/pythonX.Y/site-packages`.
+fn packages_of(program: &Path) -> Vec<PathBuf> {
+    let libraries = program.ancestors().nth(2).and_then(|prefix| fs::read_dir(prefix.join("lib")).ok());
     let pythons = libraries
         .into_iter()
         .flatten()

@@ -10,6 +10,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use toolchain::StaticRuntime;
 
 pub const WSL_STEPS: &str = "run `wsl --install` in an administrator's PowerShell; then, in the Linux shell that it \
     opens, install g++ and warpgrind and run `warpgrind --fetch-nvcc SOURCE.cu` (your files are under /mnt/c)";
@@ -97,7 +98,9 @@ impl Binary {
         let runtime = match shared {
             Some(major) => Runtime::Shared(major),
             None if has_symbol("__cudaRegisterFatBinary") => Runtime::Static,
-            None if section(&[".nvFatBinSegment"]).is_some() => Runtime::StaticStripped,
+            None if section(&[".nvFatBinSegment"]).is_some() || StaticRuntime::in_file(&bytes).is_some() => {
+                Runtime::StaticStripped
+            }
             None => Runtime::None,
         };
         let is_dynamic = section(&[".interp"]).is_some() || file.kind() == ObjectKind::Dynamic && libraries.len() > 2;

@@ -58,7 +58,9 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         Some(Subcommand::Occupancy(options)) => return occupancy::occupancy(&options),
         Some(Subcommand::Report(options)) => return merge::report(&options),
         Some(Subcommand::Explain(options)) => return explain::explain(&options),
-        Some(Subcommand::Doctor { program }) => return doctor::doctor(program.as_deref()),
+        Some(Subcommand::Doctor { program, fetch_runtime }) => {
+            return doctor::doctor(program.as_deref(), fetch_runtime);
+        }
         Some(Subcommand::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "warpgrind", &mut script);

@@ -62,6 +62,9 @@ pub enum Subcommand {
     Doctor {
         /// An executable or a library, for Linux or Windows
         program: Option<PathBuf>,
+        /// If it is stripped, fetch the version of the static runtime that it has into the cache, with pip
+        #[arg(long, requires = "program")]
+        fetch_runtime: bool,
     },
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },

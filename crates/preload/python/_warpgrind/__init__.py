@@ -27,6 +27,7 @@ ADAPTERS = [
     ("torch._inductor.select_algorithm", "autotuners.inductor.adapt_templates"),
     ("triton.backends.nvidia.compiler", "triton.keep_lines"),
     ("triton.runtime.autotuner", "autotuners.triton.adapt"),
+    ("warp", "warp.keep_lines"),
 ]
 
 

@@ -5,6 +5,7 @@ use crate::abi::{Bits, Flavor, Out, Redundant, Text, address_of, api, public_nam
 use crate::attach;
 use findings::FatalError;
 use host::Call;
+use rules::libraries::{Library, Support};
 use rules::{Code, Error, Result};
 use std::ffi::CStr;
 
@@ -12,22 +13,8 @@ const PER_THREAD_STREAM: u32 = 2;
 const FOUND: u32 = 0;
 const NOT_FOUND: u32 = 1;
 const VERSION_TOO_LOW: u32 = 2;
-/// These ask for the private tables too, and work without them.
-const TOLERANT_LIBRARIES: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin"];
-const CLOSED_LIBRARIES: [(&str, &str); 12] = [
-    ("libcublas", "cuBLAS"),
-    ("libcufft", "cuFFT"),
-    ("libcudnn", "cuDNN"),
-    ("libcusparse", "cuSPARSE"),
-    ("libcusolver", "cuSOLVER"),
-    ("libcurand", "cuRAND"),
-    ("libcutensor", "cuTENSOR"),
-    ("libnpp", "NPP"),
-    ("libnvjpeg", "nvJPEG"),
-    ("libcupti", "CUPTI"),
-    ("libnccl", "NCCL"),
-    ("libnvinfer", "TensorRT"),
-];
+/// NVIDIA Warp's library, which links NVRTC statically beside its runtime.
+const WARP: &str = "warp.so";
 
 fn find(call: &Call, name: Text, address: Out<usize>, version: i32, flags: Bits<u64>, status: Out<u32>) -> Result {
     let symbol = symbol_in_version(name.get()?, version.max(0) as u32);
@@ -48,12 +35,14 @@ fn refuse_private_table(call: &Call) -> Error {
         return Code::NOT_SUPPORTED.into();
     };
     let file = object.path.file_name().unwrap_or_default().to_string_lossy();
-    if TOLERANT_LIBRARIES.iter().any(|prefix| file.starts_with(prefix)) {
+    let library = Library::of_file(&file);
+    let is_compiler = library.is_some_and(|library| library.support == Support::Compiler);
+    if is_compiler || (file == WARP && attach::is_redirected(&object)) {
         Code::NOT_SUPPORTED.into()
-    } else if let Some((_, library)) = CLOSED_LIBRARIES.iter().find(|(prefix, _)| file.starts_with(prefix)) {
+    } else if let Some(library) = library {
         let entry =
             stack.0.iter().rev().filter(|address| object.addresses.contains(address)).find_map(|&it| exported_name(it));
-        FatalError::ClosedLibrary { library: library.to_string(), call: entry.unwrap_or_else(|| call.name.into()) }
+        FatalError::ClosedLibrary { library: library.name.into(), call: entry.unwrap_or_else(|| call.name.into()) }
             .into()
     } else if attach::is_redirected(&object) {
         Error::Unsupported("a statically linked closed library, or a function newer than CUDA 13.5, asked for it")

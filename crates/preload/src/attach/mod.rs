@@ -5,6 +5,7 @@ mod objects;
 mod patch;
 mod rebind;
 mod stream_use;
+mod stripped;
 
 pub use code::{executable, tagged_jump};
 pub use objects::{ElfFile, Function, generation, loaded_objects, object_at};
@@ -96,8 +97,10 @@ pub fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
         Some("libcupti") => return libraries::cupti::attach(file),
         _ => {}
     }
+    stripped::recover(file);
     let Some(flavor) = flavor_of(file) else { return Ok(()) };
-    let functions = file.functions(if flavor == Flavor::Driver { &["cu"] } else { &["cuda", "__cuda"] });
+    let functions =
+        if flavor == Flavor::Driver { file.functions(&["cu"]) } else { file.runtime_functions(&["cuda", "__cuda"]) };
     let mut jumps = Vec::new();
     for function in &functions {
         let Some(mut target) = abi::address_of(function.name, flavor) else { continue };
@@ -111,7 +114,7 @@ pub fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
     redirect(jumps)
 }
 
-/// What an object defines, if it is the driver or holds a runtime that has kept its symbols.
+/// What an object defines, if it is the driver or holds a runtime whose functions are known.
 fn flavor_of(file: &ElfFile) -> Option<Flavor> {
     let name = file.name();
     if name.starts_with("libcuda.so") {
@@ -119,10 +122,8 @@ fn flavor_of(file: &ElfFile) -> Option<Flavor> {
     }
     let shared_major =
         name.strip_prefix("libcudart").and_then(|rest| rest.split(".so.").nth(1)?.split('.').next()?.parse().ok());
-    if !file.may_define("__cudaRegisterFatBinary") {
-        return None;
-    }
-    let functions = file.functions(&["__cudaRegisterFatBinary", "cudaGetDeviceProperties_v2", "cudaThreadSynchronize"]);
+    let functions =
+        file.runtime_functions(&["__cudaRegisterFatBinary", "cudaGetDeviceProperties_v2", "cudaThreadSynchronize"]);
     let defines = |name: &str| functions.iter().any(|function| function.name == name);
     match shared_major {
         _ if !defines("__cudaRegisterFatBinary") => None,

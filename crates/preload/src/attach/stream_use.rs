@@ -36,10 +36,7 @@ fn imports_maker(file: &ElfFile) -> bool {
 
 /// A static runtime has all of its functions, used or not.
 fn calls_own_maker(file: &ElfFile) -> bool {
-    if !file.may_define("__cudaRegisterFatBinary") {
-        return false;
-    }
-    let makers: Vec<u64> = file.functions(&MAKERS).iter().map(|function| function.address).collect();
+    let makers: Vec<u64> = file.runtime_functions(&MAKERS).iter().map(|function| function.address).collect();
     let is_code =
         |section: &&elf::SectionHeader64<NativeEndian>| section.sh_flags(NativeEndian).contains(elf::SHF_EXECINSTR);
     !makers.is_empty()

@@ -17,6 +17,7 @@ const FRAMEWORKS: &[&str] = &[
     "triton",
     "tvm",
     "tvm_ffi",
+    "warp",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -17,7 +17,7 @@ static SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_sou
 pub const FOLDER: &str = "<warpgrind>/";
 
 /// A framework shows itself by loading an object whose path has one of these.
-const MARKS: [&str; 6] = ["/jaxlib/", "/torch/", "/triton/", "/cupy", "/numba", "/tilelang/"];
+const MARKS: [&str; 7] = ["/jaxlib/", "/torch/", "/triton/", "/cupy", "/numba", "/tilelang/", "/warp/bin/"];
 
 fn python_function(name: &CStr) -> *mut c_void {
     // SAFETY: the name is a C string.
@@ -25,7 +25,7 @@ fn python_function(name: &CStr) -> *mut c_void {
 }
 
 /// Nothing may be imported under the loader's lock, so the package starts at the next import, which CPython tells to
-/// an audit hook on whichever thread makes it.
+/// an audit hook on whichever thread makes it. Warp imports nothing after its library, but looks up functions in it.
 pub fn notice(file: &ElfFile) {
     type Hook = extern "C" fn(*const c_char, *mut c_void, *mut c_void) -> c_int;
     static IS_HOOKED: AtomicBool = AtomicBool::new(false);
@@ -41,7 +41,7 @@ pub fn notice(file: &ElfFile) {
 extern "C" fn start_at_import(event: *const c_char, _arguments: *mut c_void, _data: *mut c_void) -> c_int {
     static IS_STARTED: AtomicBool = AtomicBool::new(false);
     // SAFETY: an event's name is a C string.
-    if IS_STARTED.load(Relaxed) || unsafe { CStr::from_ptr(event) } != c"import" {
+    if IS_STARTED.load(Relaxed) || ![c"import", c"ctypes.dlsym"].contains(&unsafe { CStr::from_ptr(event) }) {
         return 0;
     }
     IS_STARTED.store(true, Relaxed);

@@ -28,11 +28,21 @@ pub fn old_runtime(object: &Path, major: Option<u32>) -> Explanation {
     )
 }
 
-pub fn stripped_runtime(object: &Path) -> Explanation {
-    failure(
-        format!("`{}` has a static CUDA runtime and no symbols, so its calls cannot be redirected", shown(object)),
-        "use a copy that is not stripped (no `strip` or `-s`), or link it with `-cudart shared`",
-    )
+pub const KEEP_SYMBOLS: &str = "or use a copy that is not stripped (no `strip` or `-s`), or link it with nvcc \
+    `-cudart shared`, CMake `-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared`";
+
+pub fn fetch_runtime_help(object: &Path) -> String {
+    let command =
+        crate::text::shell_line(&["warpgrind".into(), "doctor".into(), "--fetch-runtime".into(), shown(object)]);
+    format!("`{command}` fetches that version into your cache")
+}
+
+fn stripped_runtime(object: &Path) -> Explanation {
+    let message = format!(
+        "`{}` has a static CUDA runtime and no symbols, and no libcudart_static.a of that version was found",
+        shown(object)
+    );
+    Explanation { message, help: vec![fetch_runtime_help(object), KEEP_SYMBOLS.into()], ..Default::default() }
 }
 
 /// One failure for each message, with its first place and all of its tests.

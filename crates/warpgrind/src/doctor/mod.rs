@@ -2,12 +2,13 @@
 
 mod driver;
 mod program;
+mod stripped;
 
-use crate::binary::Binary;
 use crate::machine;
 use crate::verdict::Exit;
 use anyhow::{Context, Result};
 use driver::Driver;
+use program::Program;
 use std::io::{self, Write};
 use std::path::Path;
 use toolchain::Toolchain;
@@ -31,12 +32,12 @@ impl Sheet {
     }
 }
 
-pub fn doctor(program: Option<&Path>) -> Result<Exit> {
+pub fn doctor(program: Option<&Path>, may_fetch: bool) -> Result<Exit> {
     let read = |path: &Path| {
         let found = if path.exists() { path.to_owned() } else { which::which(path).unwrap_or(path.to_owned()) };
-        Binary::read(&found).with_context(|| format!("cannot examine {}", path.display()))
+        Program::examine(found, may_fetch).with_context(|| format!("cannot examine {}", path.display()))
     };
-    let binary = program.map(read).transpose()?;
+    let examined = program.map(read).transpose()?;
     let driver = Driver::query();
     let mut sheet = Sheet::default();
     sheet.heading("This machine");
@@ -50,9 +51,9 @@ pub fn doctor(program: Option<&Path>) -> Result<Exit> {
             None => "the GPU; --backend cpu takes the virtual GPU".into(),
         },
     );
-    if let Some((path, binary)) = program.zip(binary) {
+    if let Some((path, program)) = program.zip(examined) {
         sheet.heading(&path.display().to_string());
-        program::describe(&binary, driver.as_ref(), &mut sheet);
+        program::describe(&program, driver.as_ref(), &mut sheet);
     }
     io::stdout().write_all(crate::text::visible(&sheet.0).as_bytes())?;
     Ok(Exit::Code(0))

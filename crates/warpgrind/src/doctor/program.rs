@@ -2,17 +2,38 @@
 
 use super::Sheet;
 use super::driver::Driver;
+use super::stripped::StrippedRuntime;
 use crate::binary::{Binary, Runtime, WSL_STEPS};
+use crate::diagnose::fatal_error::{KEEP_SYMBOLS, fetch_runtime_help};
 use crate::machine;
 use crate::text::{counted, listed};
+use anyhow::Result;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-pub fn describe(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
+pub struct Program {
+    pub path: PathBuf,
+    pub binary: Binary,
+    pub stripped: Option<StrippedRuntime>,
+}
+
+impl Program {
+    pub fn examine(path: PathBuf, may_fetch: bool) -> Result<Program> {
+        let binary = Binary::read(&path)?;
+        let is_stripped = binary.runtime == Runtime::StaticStripped;
+        let stripped = if is_stripped { Some(StrippedRuntime::identify(&path, may_fetch)?) } else { None };
+        Ok(Program { path, binary, stripped })
+    }
+}
+
+pub fn describe(program: &Program, driver: Option<&Driver>, sheet: &mut Sheet) {
+    let binary = &program.binary;
+    let release = program.stripped.as_ref().and_then(|runtime| runtime.release);
     sheet.fact("format", if binary.for_windows { "Windows" } else { "Linux" });
     if binary.for_windows {
         sheet.remedy(format!("warpgrind checks Linux programs; {WSL_STEPS}"));
     } else {
-        describe_runtime(binary, sheet);
+        describe_runtime(program, sheet);
     }
     describe_code(binary, driver, sheet);
 
@@ -30,7 +51,11 @@ pub fn describe(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
     } else {
         None
     };
-    let stripped = (binary.runtime == Runtime::StaticStripped).then_some("its runtime is static and stripped");
+    let stripped = match &program.stripped {
+        _ if release.is_some_and(|(major, _)| major < 12) => Some("its runtime is too old"),
+        Some(StrippedRuntime { source: None, .. }) => Some("its stripped runtime is not recognised"),
+        _ => None,
+    };
     let able = match code.modules {
         0 => "depends on the code that it loads",
         modules if code.modules_with_ptx < modules => "can check the kernels that have PTX",
@@ -41,15 +66,22 @@ pub fn describe(binary: &Binary, driver: Option<&Driver>, sheet: &mut Sheet) {
     }
 }
 
-fn describe_runtime(binary: &Binary, sheet: &mut Sheet) {
+fn describe_runtime(program: &Program, sheet: &mut Sheet) {
+    let binary = &program.binary;
     match binary.runtime {
         Runtime::None => sheet.fact("runtime", "none of its own"),
         Runtime::Static => sheet.fact("runtime", "static, with symbols"),
         Runtime::StaticStripped => {
-            sheet.fact("runtime", "static and stripped");
-            sheet.remedy(
-                "do not strip it, or link with nvcc `-cudart shared`, CMake `-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared`",
-            );
+            let runtime = program.stripped.as_ref();
+            let release = runtime.and_then(|it| it.release).map(|(major, minor)| format!(", CUDA {major}.{minor}"));
+            sheet.fact("runtime", format!("static and stripped{}", release.unwrap_or_default()));
+            if let Some((archive, _)) = runtime.and_then(|it| it.source.as_ref()) {
+                sheet.fact("its archive", archive.display().to_string());
+            } else {
+                sheet.fact("its archive", "not found");
+                sheet.remedy(fetch_runtime_help(&program.path));
+                sheet.remedy(KEEP_SYMBOLS);
+            }
         }
         Runtime::Shared(major) => {
             sheet.fact("runtime", format!("shared, CUDA {major}"));

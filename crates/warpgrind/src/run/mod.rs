@@ -121,6 +121,7 @@ fn settings(options: &CheckOptions, replayed: Option<&Capture>) -> Result<(Setti
     };
     let settings = Settings {
         cache: toolchain::cache_folder().ok(),
+        runtime_archives: toolchain::installed_archives().into_iter().filter(|path| path.to_str().is_some()).collect(),
         backend,
         checks: options.checks.as_ref().map_or(Check::ALL.to_vec(), |list| list.0.clone()),
         model: virtual_gpu.model.as_ref().map_or(defaults.model.clone(), |model| model.to_lowercase()),

@@ -48,15 +48,6 @@ fn a_windows_program() {
 }
 
 #[test]
-fn a_stripped_static_runtime() {
-    let folder = scratch();
-    let stripped = folder.path().join("app");
-    assert!(Command::new("strip").arg(scenarios().path).arg("-o").arg(&stripped).status().unwrap().success());
-    assert_refused(folder.path(), &["./app"], 87, &["static CUDA runtime and no symbols", "-cudart shared"]);
-    assert_has(&doctor(&stripped), &["static and stripped", "CMAKE_CUDA_RUNTIME_LIBRARY"]);
-}
-
-#[test]
 fn a_static_program_with_no_kernels_of_its_own() {
     let folder = scratch();
     fs::write(folder.path().join("main.cpp"), "extern \"C\" void __cudaRegisterFatBinary() {} int main() {}").unwrap();

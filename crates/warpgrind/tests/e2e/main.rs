@@ -46,5 +46,6 @@ mod results;
 mod shaped_batch;
 mod streams;
 mod stress;
+mod stripped;
 mod without_ptx;
 mod wording;
