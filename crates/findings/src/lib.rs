@@ -11,6 +11,7 @@ mod problem;
 mod profile;
 mod report;
 mod settings;
+mod survey;
 mod threads;
 
 pub use device::*;
@@ -23,4 +24,5 @@ pub use problem::*;
 pub use profile::*;
 pub use report::*;
 pub use settings::*;
+pub use survey::*;
 pub use threads::*;

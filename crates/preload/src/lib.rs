@@ -24,6 +24,7 @@ mod reentry;
 mod signals;
 mod spare_stack;
 mod stack;
+mod survey;
 
 #[global_allocator]
 static ALLOCATOR: platform::MarkedAllocator = platform::MarkedAllocator;

@@ -32,6 +32,8 @@ pub struct Binary {
     pub for_windows: bool,
     pub is_fortran: bool,
     pub runtime: Runtime,
+    /// The shared libraries that it names.
+    pub libraries: Vec<String>,
     pub accepts_preload: bool,
     pub has_host_lines: bool,
     pub code: DeviceCode,
@@ -110,6 +112,7 @@ impl Binary {
             runtime,
             accepts_preload: is_dynamic && !changes_user(path),
             has_host_lines: section(&[".debug_line"]).is_some(),
+            libraries: libraries.into_iter().filter(|name| name.contains(".so")).collect(),
             code,
         })
     }
@@ -169,6 +172,11 @@ fn ptx_section<'a>(file: &object::File<'a>) -> &'a [u8] {
     // Windows cuts section names to eight bytes. With `-rdc=true` only the objects' own fatbins hold PTX.
     let names = ["__nv_relfatbin", "__nv_rel", ".nv_fatbin", ".nv_fatb"];
     names.iter().find_map(|name| file.section_by_name(name)?.data().ok()).unwrap_or_default()
+}
+
+/// Whether it was built with `-rdc=true`, so that its modules form one.
+pub fn has_linked_device_code(file: &object::File) -> bool {
+    file.section_by_name("__nv_relfatbin").is_some()
 }
 
 /// The PTX of each of a program's modules.

@@ -334,8 +334,12 @@ impl Cli {
         };
         let stored = text::shell_words(&stored).with_context(|| format!("{OPTIONS_VARIABLE} has an unclosed quote"))?;
 
-        let words = [&name].into_iter().chain(before).cloned().chain(stored).chain(typed.to_vec());
-        let mut cli = Cli::parse_from(words);
+        let mut words: Vec<_> =
+            [&name].into_iter().chain(before).cloned().chain(stored).chain(typed.to_vec()).collect();
+        let mut cli = Cli::parse_from(&words);
+        while crate::sanitizer::join_stray_value(&mut words, &cli.check.command) {
+            cli = Cli::parse_from(&words);
+        }
         let check = match &mut cli.subcommand {
             Some(Subcommand::Profile(options)) => {
                 options.check.checks.get_or_insert(CheckList(vec![Check::Memory, Check::Hang, Check::Api]));

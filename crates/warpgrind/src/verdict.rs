@@ -17,6 +17,8 @@ pub enum Exit {
 impl Exit {
     pub const USAGE: Exit = Exit::Code(2);
     pub const COULD_NOT_CHECK: Exit = Exit::Code(87);
+    /// compute-sanitizer's code under `--require-cuda-init`.
+    pub const NO_CUDA: Exit = Exit::Code(255);
 
     pub fn take(self) -> ExitCode {
         match self {

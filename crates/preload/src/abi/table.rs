@@ -61,6 +61,11 @@ pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
     })
 }
 
+/// Whether it is a function of CUDA's that we serve in no version.
+pub fn is_refused(symbol: &str) -> bool {
+    refusal_of(symbol).is_some_and(|refusal| address_of(symbol, Flavor::Runtime12) == Some(refusal))
+}
+
 /// `symbol` has its revision, but no suffix for the per-thread default stream.
 pub fn transfer_of(symbol: &str) -> Option<FromWords> {
     ENTRIES.get(symbol)?.transfer

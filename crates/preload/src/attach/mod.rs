@@ -38,6 +38,7 @@ pub extern "C" fn __gmon_start__() {
 static CONSTRUCTOR: extern "C" fn() = construct;
 
 extern "C" fn construct() {
+    crate::survey::answer_if_asked();
     attach_to_new_objects();
     if let Some(capture) = process::start().and_then(|reporter| reporter.settings.replay.as_deref()) {
         process::runtime().replay(capture);

@@ -2,6 +2,7 @@
 
 mod driver;
 mod program;
+mod refusals;
 mod stripped;
 
 use crate::machine;

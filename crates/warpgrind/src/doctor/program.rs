@@ -1,8 +1,8 @@
 //! What a program holds, which back ends can check it, and the flags that would mend each lack.
 
-use super::Sheet;
 use super::driver::Driver;
 use super::stripped::StrippedRuntime;
+use super::{Sheet, refusals};
 use crate::binary::{Binary, Runtime, WSL_STEPS};
 use crate::diagnose::fatal_error::{KEEP_SYMBOLS, fetch_runtime_help};
 use crate::machine;
@@ -61,9 +61,16 @@ pub fn describe(program: &Program, driver: Option<&Driver>, sheet: &mut Sheet) {
         modules if code.modules_with_ptx < modules => "can check the kernels that have PTX",
         _ => "can check it",
     };
-    for (name, fatal) in [("virtual GPU", either.or(stripped)), ("real GPU", either.or(machine::why_no_gpu()))] {
-        sheet.fact(name, fatal.map_or(able.into(), |why| format!("cannot check it: {why}")));
+    let cannot = |why| format!("cannot check it: {why}");
+    if let Some(why) = either.or(stripped) {
+        sheet.fact("virtual GPU", cannot(why));
+    } else {
+        let refusals = refusals::find(program);
+        let has_refusals = refusals.as_ref().is_ok_and(|lines| !lines.is_empty());
+        sheet.fact("virtual GPU", if has_refusals { "stops if the program reaches any of these" } else { able });
+        refusals::describe(&refusals, sheet);
     }
+    sheet.fact("real GPU", either.or(machine::why_no_gpu()).map_or(able.into(), cannot));
 }
 
 fn describe_runtime(program: &Program, sheet: &mut Sheet) {

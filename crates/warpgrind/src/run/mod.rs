@@ -86,6 +86,7 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
     // compute-sanitizer's exit code does not hide a crash, so ours does not when we stand in for it.
     let passes_crash_on = options.sanitizer.tool.is_some() && report.program.signal.is_some();
     let exit = match verdict::own_exit(&report, &options.output, written) {
+        Some(_) if !passes_crash_on && options.sanitizer.misses_cuda(&report) => Exit::NO_CUDA,
         Some(own) if !passes_crash_on => own,
         _ => verdict::programs_exit(&report),
     };

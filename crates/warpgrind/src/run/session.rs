@@ -125,6 +125,10 @@ impl Session<'_> {
         }
         if !collector.saw_cuda() && report.failures.is_empty() {
             preflight::explain_silence(&command[0], &mut report);
+            if self.options.sanitizer.misses_cuda(&report) {
+                let help = "if that is as it should be, pass `--require-cuda-init no`";
+                report.failures.push(failure("the program ended before its first CUDA call", help).into());
+            }
         }
         // An interrupt reaches the children too, and the status already says that the run is not whole.
         if !collector.interrupted {

@@ -12,7 +12,7 @@ use crate::source::names;
 use crate::suppress::Condition;
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, ValueEnum};
-use findings::{Check, Kind};
+use findings::{Check, Kind, Report};
 use regex_lite::{Regex, escape};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -35,8 +35,11 @@ pub struct SanitizerOptions {
     #[arg(long, value_name = "MODE", value_parser = ["full", "no"])]
     leak_check: Option<String>,
     /// no hides failed calls
-    #[arg(long, value_name = "MODE", value_parser = ["all", "explicit", "no"], hide_short_help = true)]
+    #[arg(long, value_name = "MODE", value_parser = ["all", "extended", "explicit", "no"], hide_short_help = true)]
     report_api_errors: Option<String>,
+    /// yes fails a program that makes no CUDA call; that is the default under their names
+    #[arg(long, value_name = "CHOICE", value_parser = ["yes", "no"], hide_short_help = true)]
+    require_cuda_init: Option<String>,
     /// Check only these kernels: kne=NAME, kns=PART or regex=PATTERN
     #[arg(long, alias = "kernel-regex", alias = "filter", value_name = "FILTER", hide_short_help = true)]
     kernel_name: Vec<String>,
@@ -69,10 +72,28 @@ impl SanitizerOptions {
         self.leak_check.as_deref() == Some("full")
     }
 
+    /// Whether the program made no CUDA call although it had to.
+    pub fn misses_cuda(&self, report: &Report) -> bool {
+        self.require_cuda_init.as_deref() == Some("yes") && report.unchecked.iter().any(|part| part.reason == "no-cuda")
+    }
+
     /// Why some of the options that were given change nothing.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.unneeded.0.iter().cloned()
     }
+}
+
+/// Older scripts write a value after what is now a switch, as in `--track-unused-memory yes ./app`, and that value has
+/// been taken for the program. This joins the two words, and tells whether it did.
+pub fn join_stray_value(words: &mut Vec<OsString>, command: &[OsString]) -> bool {
+    let Some(switch) = words.len().checked_sub(command.len() + 1) else { return false };
+    let is_stray = matches!(command, [value, _, ..] if value == "yes" || value == "no")
+        && words[switch].to_str().is_some_and(|word| word == "--xml" || unneeded::is_switch(word));
+    if is_stray {
+        let value = words.remove(switch + 1);
+        words[switch].extend(["=".as_ref(), value.as_os_str()]);
+    }
+    is_stray
 }
 
 /// Expresses their options in ours. `stand_in` tells that the binary was called by one of their names.
@@ -80,6 +101,7 @@ pub fn translate(options: &mut CheckOptions, stand_in: bool) -> Result<()> {
     let theirs = &mut options.sanitizer;
     if stand_in {
         theirs.tool.get_or_insert(Tool::Memcheck);
+        theirs.require_cuda_init.get_or_insert("yes".into());
         // Their findings do not change the exit code unless the script asks for it.
         options.output.error_exitcode.get_or_insert(0);
     }

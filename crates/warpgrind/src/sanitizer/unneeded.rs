@@ -4,7 +4,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 /// The reason, then the options. A name that ends in `=` takes a value.
-const UNNEEDED: [(&str, &str); 12] = [
+const UNNEEDED: [(&str, &str); 15] = [
     ("child processes are always checked", "target-processes= target-processes-filter="),
     ("each access is judged against its own object, so overruns into a neighbour are found anyway", "padding="),
     (
@@ -25,8 +25,8 @@ const UNNEEDED: [(&str, &str); 12] = [
     ),
     (
         "this is part of the checks, and is always on",
-        "check-api-memory-access= check-device-heap= check-bulk-copy= racecheck-memcpy-async= check-cache-control \
-         check-warpgroup-mma= missing-barrier-init-is-fatal= num-cuda-barriers= ignore-getprocaddress-notfound",
+        "check-api-memory-access= check-device-heap= check-bulk-copy= racecheck-memcpy-async= \
+         missing-barrier-init-is-fatal= num-cuda-barriers= ignore-getprocaddress-notfound",
     ),
     ("the race check finds these; --checks all turns it on", "track-stream-ordered-races="),
     (
@@ -35,7 +35,7 @@ const UNNEEDED: [(&str, &str); 12] = [
     ),
     (
         "the summary always says how the program ended and what ran",
-        "check-exit-code= require-cuda-init= print-session-details save-session-details",
+        "check-exit-code= dump-kernel-launches print-session-details save-session-details",
     ),
     (
         "warpgrind writes no core dumps; --json keeps the findings",
@@ -43,7 +43,15 @@ const UNNEEDED: [(&str, &str); 12] = [
     ),
     (
         "warpgrind has no such check",
-        "track-unused-memory unused-memory-threshold= check-optix check-optix-leaks detect-missing-module-unload check-deprecated-instr=",
+        "track-unused-memory unused-memory-threshold= check-optix check-optix-leaks \
+         detect-missing-module-unload check-deprecated-instr= check-cache-control check-warpgroup-mma= check-tensor-ops= \
+         racecheck-fence-proxy-async= report-device-side-allocation-failure= unused-shared-memory-report-limit=",
+    ),
+    ("the init check covers global, shared and local memory", "initcheck-address-space="),
+    ("what a kernel writes counts as written even if it is left out", "initcheck-track-filtered-global-memory="),
+    (
+        "only --kernel-name, --launch-skip and --launch-count leave work out",
+        "nvtx-include= nvtx-exclude= racecheck-filter-cluster-id=",
     ),
 ];
 
@@ -56,6 +64,11 @@ fn options() -> impl Iterator<Item = (&'static str, bool, &'static str)> {
     UNNEEDED.into_iter().flat_map(|(reason, names)| {
         names.split_whitespace().map(move |name| (name.trim_end_matches('='), name.ends_with('='), reason))
     })
+}
+
+/// Whether the word is one of these options, and takes no value.
+pub fn is_switch(word: &str) -> bool {
+    options().any(|(name, takes_value, _)| !takes_value && word.strip_prefix("--") == Some(name))
 }
 
 impl Args for Unneeded {

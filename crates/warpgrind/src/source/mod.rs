@@ -115,6 +115,7 @@ pub fn is_library_file(path: &str) -> bool {
         "/cupy/_core/include/",
         "/tilelang/src/tl_templates/",
         "/tilelang/3rdparty/",
+        "/warp/native/",
         "/triton/language/",
         "/triton/backends/",
         "/_inductor/runtime/",

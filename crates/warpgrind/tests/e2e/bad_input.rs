@@ -102,6 +102,29 @@ fn doctor_describes_a_good_program() {
 }
 
 #[test]
+fn doctor_lists_what_would_be_refused() {
+    let expected = "virtual GPU   stops if the program reaches any of these
+  refused       `cudaGraphicsUnregisterResource`
+                the instruction `multimem.st.relaxed.sys.b32`, in `broadcast`
+  real GPU";
+    for flag in ["-cudart=static", "-cudart=shared", "-rdc=true", "-Xlinker=--strip-all"] {
+        let program = build_plain("programs/would_be_refused.cu", &["-arch=sm_90", flag]);
+        assert_has(&doctor(&program.path), &[expected]);
+        program.check(&[], &[]).assert_clean();
+    }
+}
+
+#[test]
+fn doctor_names_the_closed_libraries_that_are_not_served() {
+    let folder = scratch();
+    fs::write(folder.path().join("main.cpp"), "int main() {}").unwrap();
+    let build = "for name in libnppc.so.13 libcurand.so.10; do g++ -shared -o $name -Wl,-soname,$name main.cpp; done \
+        && g++ -o app main.cpp -Wl,--no-as-needed lib*";
+    assert!(Command::new("sh").current_dir(&folder).args(["-c", build]).status().unwrap().success());
+    assert_has(&doctor(&folder.path().join("app")), &["refused       the calls of NPP\n  real GPU"]);
+}
+
+#[test]
 fn doctor_finds_a_watchdog_and_an_old_driver() {
     let (program, folder) = (scenarios(), scratch());
     let table = "472.12, GeForce 940MX, 2048 MiB, Enabled, 5.0";

@@ -45,6 +45,26 @@ fn a_compute_sanitizer_command_line_works() {
     assert_eq!(run("--tool racecheck --error-exitcode=1 --kernel-name kns=fill", "race").code, 0);
     assert_eq!(run("--tool racecheck --error-exitcode=1 --kernel-name-exclude kne=_Z5countPi", "race").code, 0);
     assert_eq!(run("--tool racecheck --error-exitcode=1", "crash").code, -11);
+
+    let recent = "--report-api-errors extended --initcheck-address-space all --check-tensor-ops yes \
+        --dump-kernel-launches --nvtx-include a --nvtx-exclude b --report-device-side-allocation-failure no \
+        --racecheck-fence-proxy-async no --racecheck-filter-cluster-id 0 --initcheck-track-filtered-global-memory no \
+        --unused-shared-memory-report-limit 1 --check-warpgroup-mma yes";
+    let no_check = "--check-warpgroup-mma has no effect: warpgrind has no such check";
+    assert_has(&run(recent, "overrun").stdout, &["ERROR SUMMARY: 1 error", no_check]);
+    assert_has(&run("--track-unused-memory no --kill no --padding 8", "overrun").stdout, &["ERROR SUMMARY: 1 error"]);
+}
+
+#[test]
+fn compute_sanitizer_requires_a_cuda_call() {
+    let folder = scratch();
+    let tool = stand_in(folder.path());
+    for (words, code, summary) in
+        [(&["true"][..], 255, "1 error\n"), (&["--require-cuda-init=no", "true"], 0, "0 errors\n")]
+    {
+        let done = finish(Command::new(&tool).arg("--backend=cpu").args(words));
+        assert!(done.code == code && done.stdout.ends_with(summary), "{done:?}");
+    }
 }
 
 #[test]
