@@ -3,6 +3,7 @@
 use super::code::Parsing;
 use super::counting::Profiled;
 use super::functions::built_limits;
+use super::graph::GraphLaunch;
 use super::launch::{KernelCall, Launch};
 use super::work::{Task, Work};
 use super::{DeviceCode, Runtime};
@@ -21,6 +22,7 @@ const MAX_ANCESTORS: usize = 4;
 pub(super) struct Device {
     pub runtime: &'static Runtime,
     pub code: Option<Arc<DeviceCode>>,
+    pub graph: Option<Arc<GraphLaunch>>,
 }
 
 impl vgpu::Device for Device {
@@ -40,8 +42,9 @@ impl vgpu::Device for Device {
         self.runtime.cards().len() as u32
     }
 
-    fn has_condition(&self, _handle: u64) -> bool {
-        false
+    fn has_condition(&self, handle: u64) -> bool {
+        // A replay does not know its graph.
+        self.code.is_none() || self.graph.as_ref().is_some_and(|graph| graph.has_condition(handle))
     }
 }
 

@@ -56,6 +56,8 @@ handles! {
     NodeHandle,
     /// An instantiated graph.
     ExecHandle,
+    /// What a conditional node goes by.
+    ConditionHandle,
     UserObjectHandle,
     PoolHandle,
     ArrayHandle,

@@ -121,7 +121,7 @@ impl Launch {
             number,
             shape: self.shape(),
             stack: job.task.stack.clone(),
-            graph_launch: job.graph_launch.clone(),
+            graph_launch: job.graph_launch.as_ref().map(|graph| graph.stack.clone()),
             pointers: runtime.pointers_of(self),
             launched_by: self.launched_by.to_vec(),
         }
@@ -259,8 +259,13 @@ impl Runtime {
             reach: state.reach_of(launch.context),
             journal: candidate.as_ref().map(|candidate| candidate.journal.clone()),
             is_stepped: false,
-            device: (launch.kernel.calls_device_runtime())
-                .then(|| Arc::new(super::children::Device { runtime: self, code: launch.code.clone() }) as _),
+            device: (launch.kernel.calls_device_runtime()).then(|| {
+                Arc::new(super::children::Device {
+                    runtime: self,
+                    code: launch.code.clone(),
+                    graph: job.graph_launch.clone(),
+                }) as _
+            }),
         };
         let gpu = self.gpu(&mut state.devices[device]);
         let (progress, checked) = MutexGuard::unlocked(state, || {
@@ -342,6 +347,11 @@ impl Runtime {
         if launch.may_use_heap {
             let device = state.contexts[job.context].device as usize;
             self.note_heap_origins(state, device, &job.task.stack);
+        }
+        if let Some(graph) = &job.graph_launch {
+            for (&handle, &value) in &outcome.conditions {
+                graph.set_condition(handle, value);
+            }
         }
         if let Some(children) = outcome.children.take().filter(|_| outcome.failure.is_none()) {
             // Each ancestor of a grid is a pending launch.

@@ -49,10 +49,11 @@ mod work;
 pub use arrays::{ArrayLayout, ElementFormat};
 pub use code::{Code as DeviceCode, Linker};
 pub use contexts::Subject;
-pub use graph::{CaptureInfo, CaptureMode, Dependencies, UpdateFailure, exchange_capture_mode};
+pub use graph::{CaptureInfo, CaptureMode, ConditionalKind, Dependencies, UpdateFailure, exchange_capture_mode};
 pub use handles::{
-    ArrayHandle, CaptureId, ContextHandle, EventHandle, ExecHandle, FunctionHandle, GraphHandle, Handle, LinkerHandle,
-    ModuleHandle, NodeHandle, PhysicalHandle, PoolHandle, StreamHandle, TextureHandle, UserObjectHandle,
+    ArrayHandle, CaptureId, ConditionHandle, ContextHandle, EventHandle, ExecHandle, FunctionHandle, GraphHandle,
+    Handle, LinkerHandle, ModuleHandle, NodeHandle, PhysicalHandle, PoolHandle, StreamHandle, TextureHandle,
+    UserObjectHandle,
 };
 pub use host_memory::LentBytes;
 pub use launch::KernelCall;

@@ -1,17 +1,21 @@
-//! Work that is known only once a job runs: the grids that a kernel launches.
+//! Work that is known only once a job runs: the grids that a kernel launches, and the body of a conditional node.
 //!
 //! To the streams it is all part of that job, which ends with the last piece. The pieces run one at a time, depth first.
 //! They have clocks and a race detector of their own, for the order among themselves.
 
+use super::graph::Step;
 use super::launch::Launch;
 use super::queue::Job;
-use super::work::Task;
+use super::work::{Task, Work};
 use super::{Runtime, State};
 use checks::{Children, Footprint, ParentLog, ParentRace};
 use findings::{AccessKind, StreamAccess, StreamActor, StreamName, StreamRace};
-use host::order::{Access, Chains, Clock, Operation, StreamRaces, report_race};
+use host::order::{Access, Actor, Chains, Clock, Operation, StreamRaces, report_race};
 use std::collections::VecDeque;
 use std::sync::Arc;
+
+/// After so many pieces in a row, the thread that runs them is let go.
+const PIECES_IN_A_ROW: u64 = 1024;
 
 /// All that is nested in one job.
 #[derive(Default)]
@@ -23,9 +27,10 @@ pub(super) struct Nest {
     current: Option<Arc<Operation>>,
     /// Whether it has opened the last frame, so that it ends only with that.
     has_opened: bool,
+    pieces_begun: u64,
 }
 
-/// The children of one grid.
+/// The children of one grid, or one run of a graph.
 struct Frame {
     /// What all pieces come after.
     start: Clock,
@@ -48,12 +53,23 @@ struct Piece {
 enum Start {
     /// After these pieces of its frame. A child grid has its id.
     After(Vec<usize>, Option<usize>),
+    /// After all pieces before it.
     Tail,
 }
 
 impl Nest {
     pub fn depth(&self) -> usize {
         self.frames.len()
+    }
+
+    pub fn has_run_long(&self) -> bool {
+        self.pieces_begun.is_multiple_of(PIECES_IN_A_ROW)
+    }
+
+    fn open(&mut self, waiting: VecDeque<Piece>, parent: Option<(Arc<Launch>, ParentLog)>) {
+        let start = self.clock();
+        self.frames.push(Frame { all: start.clone(), start, waiting, ends: Vec::new(), parent, child: None });
+        self.has_opened = true;
     }
 
     fn clock(&self) -> Clock {
@@ -128,9 +144,7 @@ impl Runtime {
             Piece { task: Arc::new(self.child_task(parent, grid, place, job.task.stack.clone())), start }
         });
         let nest = state.queue.nests.entry(job.operation.stamp.chain).or_default();
-        let (start, waiting, parent) = (nest.clock(), pieces.collect(), children.log.map(|log| (parent.clone(), log)));
-        nest.frames.push(Frame { all: start.clone(), start, waiting, ends: Vec::new(), parent, child: None });
-        nest.has_opened = true;
+        nest.open(pieces.collect(), children.log.map(|log| (parent.clone(), log)));
     }
 
     /// Compares a piece that has ended with the other pieces of its job.
@@ -144,6 +158,19 @@ impl Runtime {
 }
 
 impl State {
+    /// Has these steps run next, and then the job's own task again if it `repeats`.
+    pub(super) fn open_steps(&mut self, job: &Job, steps: &[Step], repeats: bool) {
+        let piece = |Step { task, dependencies, is_enabled, .. }: &Step| Piece {
+            task: if *is_enabled { task.clone() } else { Arc::new(Task { work: Work::Nothing, ..Task::clone(task) }) },
+            start: Start::After(dependencies.clone(), None),
+        };
+        let mut pieces: VecDeque<Piece> = steps.iter().map(piece).collect();
+        if repeats {
+            pieces.push_back(Piece { task: job.task.clone(), start: Start::Tail });
+        }
+        self.queue.nests.entry(job.operation.stamp.chain).or_default().open(pieces, None);
+    }
+
     /// What follows a job or one of its pieces. `None` if the job has ended.
     pub(super) fn next_piece(&mut self, job: &Job) -> Option<Job> {
         let Operation { stamp, clock: outer_clock, stream, .. } = &*job.operation;
@@ -157,7 +184,9 @@ impl State {
         let operation = |stamp, clock, stream| {
             Arc::new(Operation { stamp, clock, stream, actor: task.actor.clone(), stack: task.stack.clone() })
         };
-        nest.current = Some(operation(nest.chains.issue(&mut clock), clock, StreamName::Child));
+        let inner_stream = if matches!(task.actor, Actor::Child(..)) { StreamName::Child } else { StreamName::Graph };
+        nest.current = Some(operation(nest.chains.issue(&mut clock), clock, inner_stream));
+        nest.pieces_begun += 1;
         let operation = operation(*stamp, outer_clock.clone(), stream.clone());
         Some(Job { task, operation, ..job.clone() })
     }

@@ -112,13 +112,13 @@ impl Runtime {
         let deadline = Instant::now() + Duration::from_millis(500);
         while !state.queue.is_idle() && !self.work_done.wait_until(state, deadline).timed_out() {}
         for task in state.queue.unfinished_tasks() {
-            if let Work::Launch(launch) = &task.work
-                && launch.matches_filter
-            {
-                let kernel = UncheckedSubject::Kernel(launch.name.to_string());
-                let checks = [Check::Memory, Check::Init, Check::Race, Check::Sync];
-                self.reporter.unchecked(kernel, UncheckedReason::LeftRunning, &checks);
-            }
+            let subject = match &task.work {
+                Work::Launch(launch) if launch.matches_filter => UncheckedSubject::Kernel(launch.name.to_string()),
+                Work::Conditional(_) => UncheckedSubject::ConditionalNode,
+                _ => continue,
+            };
+            let checks = [Check::Memory, Check::Init, Check::Race, Check::Sync];
+            self.reporter.unchecked(subject, UncheckedReason::LeftRunning, &checks);
         }
     }
 }

@@ -4,12 +4,13 @@
 //! a callback, or a launch that polls for something to come (see `parked`). Whoever finishes one piece of work goes
 //! on with whatever has become ready.
 
+use super::graph::GraphLaunch;
 use super::handles::ContextHandle;
 use super::nested::Nest;
 use super::parked::Parked;
 use super::work::{Task, Work};
 use super::{Runtime, Session, State};
-use findings::{Check, HostStack, StreamName};
+use findings::{Check, StreamName};
 use host::order::{Access, Chains, Clock, Operation, Stamp};
 use parking_lot::MutexGuard;
 use rules::{Code, Error, Result};
@@ -23,7 +24,7 @@ pub(super) struct Job {
     pub task: Arc<Task>,
     pub context: ContextHandle,
     pub operation: Arc<Operation>,
-    pub graph_launch: Option<HostStack>,
+    pub graph_launch: Option<Arc<GraphLaunch>>,
 }
 
 #[derive(Default)]
@@ -38,6 +39,8 @@ pub(super) struct Queue {
     pub nests: BTreeMap<usize, Nest>,
     /// Nested work whose turn has come.
     pieces: VecDeque<Job>,
+    /// Pieces for the thread of callbacks, since a long loop may be waiting for the thread that began it.
+    handed_over: VecDeque<Job>,
     pub parked: Parked,
     has_callback_thread: bool,
 }
@@ -63,7 +66,9 @@ impl Queue {
         if !is_callback && let Some(piece) = self.pieces.pop_front() {
             return Some(piece);
         }
-        let chain = self.ready_chain(is_callback)?;
+        let Some(chain) = self.ready_chain(is_callback) else {
+            return if is_callback { self.handed_over.pop_front() } else { None };
+        };
         let job = self.waiting.get_mut(&chain)?.pop_front()?;
         if self.waiting[&chain].is_empty() {
             self.waiting.remove(&chain);
@@ -86,7 +91,7 @@ impl Session<'_> {
         clock: &mut Clock,
         stream: StreamName,
         task: Arc<Task>,
-        graph_launch: Option<HostStack>,
+        graph_launch: Option<Arc<GraphLaunch>>,
     ) {
         let queue = &mut self.state.queue;
         let stamp = queue.chains.issue(clock);
@@ -136,7 +141,7 @@ impl Runtime {
         while let Some(job) = state.queue.take_ready(false) {
             self.run(state, job);
         }
-        if !state.queue.is_idle() && state.queue.ready_chain(true).is_some() {
+        if !state.queue.is_idle() && (state.queue.ready_chain(true).is_some() || !state.queue.handed_over.is_empty()) {
             if !std::mem::replace(&mut state.queue.has_callback_thread, true) {
                 platform::spawn("warpgrind-calls", || self.serve_callbacks());
             }
@@ -154,6 +159,8 @@ impl Runtime {
             }
             self.run_ready(&mut state);
             self.races.lock().protect_pending();
+            // A loop in a graph may do nothing that lets go of the lock.
+            MutexGuard::bump(&mut state);
         }
     }
 
@@ -165,7 +172,9 @@ impl Runtime {
         if !state.queue.nests.is_empty()
             && let Some(piece) = state.next_piece(job)
         {
-            return state.queue.pieces.push_back(piece);
+            let queue = &mut state.queue;
+            let has_run_long = queue.nests[&job.operation.stamp.chain].has_run_long();
+            return if has_run_long { &mut queue.handed_over } else { &mut queue.pieces }.push_back(piece);
         }
         if let Work::Free { address } = job.task.work
             && !state.graphs.allocates(address)

@@ -1,7 +1,7 @@
 //! The kinds of work that streams and graphs hold, and what each does when its turn comes.
 
 use super::contexts::Fault;
-use super::graph::Step;
+use super::graph::{Conditional, Step};
 use super::handles::EventHandle;
 use super::launch::Launch;
 use super::operations::Computation;
@@ -56,9 +56,11 @@ pub enum Work {
     Record(EventHandle),
     Wait(EventHandle),
     Child(Arc<[Step]>),
+    Conditional(Conditional),
 }
 
 /// Work, and the call that asked for it.
+#[derive(Clone)]
 pub(super) struct Task {
     pub work: Work,
     pub call: &'static str,
@@ -81,6 +83,7 @@ impl Work {
             Work::Allocate { .. } => 10,
             Work::Free { .. } => 11,
             Work::Signal(_) => 12,
+            Work::Conditional(_) => 13,
         }
     }
 }
@@ -137,7 +140,16 @@ impl Runtime {
                 Ok(object.iter().map(|object| Access::plain(object.description(), true, Some(0..size))).collect())
             }
             &Work::Free { address } => Ok(self.free_pool_object(address, &job.task.stack)),
-            Work::Nothing | Work::Record(_) | Work::Wait(_) | Work::Child(_) => Ok(Vec::new()),
+            Work::Conditional(node) => {
+                self.branch(state, &job, node);
+                Ok(Vec::new())
+            }
+            // Only in a body: elsewhere its steps are queued one by one.
+            Work::Child(steps) => {
+                state.open_steps(&job, steps, false);
+                Ok(Vec::new())
+            }
+            Work::Nothing | Work::Record(_) | Work::Wait(_) => Ok(Vec::new()),
         };
         let accesses = accesses.unwrap_or_else(|error| {
             self.fail_late(state, &job, error);

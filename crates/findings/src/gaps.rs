@@ -22,6 +22,7 @@ pub enum UncheckedSubject {
     StreamRaces,
     /// The host's own accesses to memory given to `cudaHostRegister`.
     RegisteredMemory,
+    ConditionalNode,
     /// The host's own accesses to the pinned or managed memory that this kernel, mangled, or this call was using.
     HostAccesses(String),
     /// Tensors that have the bounds and the history of their pool's memory, not their own.

@@ -184,6 +184,8 @@ pub enum ApiMisuse {
     NoAccessGranted {
         access: AccessKind,
     },
+    /// A conditional node runs, and its condition has neither a default nor a value from a kernel.
+    UnsetCondition,
     /// A row is wider than the distance between rows.
     PitchTooSmall {
         pitch: u64,

@@ -288,16 +288,15 @@ pub const INSTANTIATE_WITH_PARAMETERS: Flags = Flags { without_effect: 10, ..INS
 /// These choose how much a drawing shows.
 pub const DRAWING: Flags = Flags { without_effect: ANY, ..NO_FLAGS };
 pub const NODE_TYPE: Enumeration = Enumeration {
-    honoured: &[0, 1, 2, 3, 4, 5, 6, 7, 10, 11],
-    refused: &[
-        (8, "semaphore nodes"),
-        (9, "semaphore nodes"),
-        (12, "nodes of memory operations"),
-        (13, "conditional nodes"),
-    ],
+    honoured: &[0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 13],
+    refused: &[(8, "semaphore nodes"), (9, "semaphore nodes"), (12, "nodes of memory operations")],
     growing: Some(("node type", 13)),
     ..Enumeration::named("type")
 };
+pub const CONDITIONAL_TYPE: Enumeration =
+    Enumeration { honoured: &[0, 1, 2], growing: Some(("conditional type", 2)), ..Enumeration::named("type") };
+/// It has each launch start from the default value.
+pub const CONDITION: Flags = Flags { honoured: 1, ..NO_FLAGS };
 pub const CHILD_OWNERSHIP: Enumeration =
     Enumeration { honoured: &[0], refused: &[(1, "moving a graph into another")], ..Enumeration::named("ownership") };
 /// A `cudaGraphEdgeData` as a number. All but the first let a kernel start early, and waiting in full is allowed too.

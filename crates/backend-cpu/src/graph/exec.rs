@@ -1,5 +1,6 @@
 //! Instantiated graphs. A launch queues each node after its dependencies, so that branches can race.
 
+use super::conditionals::{Conditions, GraphLaunch};
 use super::user_objects::References;
 use crate::Session;
 use crate::allocations::describe;
@@ -17,9 +18,9 @@ use std::sync::{Arc, OnceLock};
 #[derive(Clone)]
 pub struct Step {
     node: NodeHandle,
-    task: Arc<Task>,
-    dependencies: Vec<usize>,
-    is_enabled: bool,
+    pub(crate) task: Arc<Task>,
+    pub(crate) dependencies: Vec<usize>,
+    pub(crate) is_enabled: bool,
 }
 
 pub(super) struct Exec {
@@ -32,6 +33,8 @@ pub(super) struct Exec {
     /// Launches of one graph never overlap.
     last_launch: Clock,
     references: References,
+    /// As each launch finds them.
+    conditions: Conditions,
 }
 
 impl Handled for Exec {
@@ -45,6 +48,7 @@ impl Handled for Exec {
 pub enum UpdateFailure {
     TopologyChanged = 2,
     NodeTypeChanged = 3,
+    ParametersChanged = 5,
     AttributesChanged = 8,
 }
 
@@ -79,6 +83,44 @@ fn pair_steps(old: &[Step], new: &[Step]) -> std::result::Result<Vec<usize>, Nod
     Ok(partners.into_iter().map(|partner| partner.expect("each step leads to an exit")).collect())
 }
 
+/// The old steps with the work of the new ones. A failure names the new node at fault, or null.
+fn updated(old: &[Step], new: &[Step]) -> std::result::Result<Arc<[Step]>, (UpdateFailure, NodeHandle)> {
+    let partners = pair_steps(old, new).map_err(|node| (UpdateFailure::TopologyChanged, node))?;
+    let update = |(old, partner): (&Step, usize)| {
+        let Step { node, mut task, .. } = new[partner].clone();
+        if old.task.work.node_type() != task.work.node_type() {
+            return Err((UpdateFailure::NodeTypeChanged, node));
+        } else if old.task.work.launch_mode().cooperative != task.work.launch_mode().cooperative {
+            return Err((UpdateFailure::AttributesChanged, node));
+        }
+        if let Work::Conditional(before) = &old.task.work
+            && let Work::Conditional(after) = &mut Arc::make_mut(&mut task).work
+        {
+            if (before.kind, before.bodies.len()) != (after.kind, after.bodies.len()) {
+                return Err((UpdateFailure::ParametersChanged, node));
+            }
+            for (before, after) in before.bodies.iter().zip(&mut after.bodies) {
+                *after = updated(before, after)?;
+            }
+        }
+        Ok(Step { task, ..old.clone() })
+    };
+    old.iter().zip(partners).map(update).collect()
+}
+
+/// The node's step, among these or in the bodies within them.
+fn nested_step(steps: &mut Arc<[Step]>, node: NodeHandle) -> Option<&mut Step> {
+    Arc::make_mut(steps).iter_mut().find_map(|step| {
+        if step.node == node {
+            return Some(step);
+        } else if step.task.work.body_graphs().is_empty() {
+            return None;
+        }
+        let Work::Conditional(conditional) = &mut Arc::make_mut(&mut step.task).work else { return None };
+        conditional.bodies.iter_mut().find_map(|body| nested_step(body, node))
+    })
+}
+
 impl Session<'_> {
     /// The graph as it is now, sorted so that the oldest node that can come next does. A cycle is refused.
     fn snapshot(&self, graph: GraphHandle) -> Result<Arc<[Step]>> {
@@ -94,7 +136,11 @@ impl Session<'_> {
         while let Some(node) = ready.pop_first() {
             let dependencies = nodes[node].dependencies.nodes.iter().map(|dependency| places[dependency]).collect();
             places.insert(node, steps.len());
-            steps.push(Step { node, task: nodes[node].task.clone(), dependencies, is_enabled: true });
+            let mut task = nodes[node].task.clone();
+            if let Work::Conditional(conditional) = &nodes[node].task.work {
+                Arc::make_mut(&mut task).work = Work::Conditional(self.with_bodies(conditional)?);
+            }
+            steps.push(Step { node, task, dependencies, is_enabled: true });
             for dependent in dependents.remove(&node).unwrap_or_default() {
                 let count = missing.entry(dependent).and_modify(|count| *count -= 1).or_default();
                 if *count == 0 {
@@ -108,7 +154,8 @@ impl Session<'_> {
     pub fn instantiate(&mut self, graph: GraphHandle, flags: u32) -> Result<ExecHandle> {
         self.forbid_during_capture()?;
         let steps = self.snapshot(graph)?;
-        if let Err(error) = self.state.graphs.require_no_memory_nodes(graph)
+        Error::require(self.state.graphs.graphs[graph].owner.is_none(), "graph")?;
+        if let Err(error) = self.state.graphs.require_copyable(graph)
             && self.state.graphs.execs.iter().any(|(_, exec)| exec.graph == graph)
         {
             return Err(error);
@@ -116,7 +163,9 @@ impl Session<'_> {
         self.state.may_run_concurrently = true;
         let references = self.state.graphs.graphs[graph].references.clone();
         let step_of = steps.iter().enumerate().map(|(index, step)| (step.node, index)).collect();
+        let conditions = self.state.graphs.default_conditions(graph);
         Ok(self.state.graphs.execs.add(Exec {
+            conditions,
             steps,
             step_of,
             graph,
@@ -142,11 +191,15 @@ impl Session<'_> {
 
     /// The graph as the work of a node in another.
     pub fn as_child(&self, graph: GraphHandle) -> Result<Work> {
-        self.state.graphs.require_no_memory_nodes(graph)?;
+        self.state.graphs.require_copyable(graph)?;
+        self.embedded_steps(graph).map(Work::Child)
+    }
+
+    pub(super) fn embedded_steps(&self, graph: GraphHandle) -> Result<Arc<[Step]>> {
         if !self.state.graphs.graphs[graph].references.is_empty() {
             return Err(Error::Unsupported("a child graph that holds user objects"));
         }
-        self.snapshot(graph).map(Work::Child)
+        self.snapshot(graph)
     }
 
     pub fn exec_flags(&self, exec: ExecHandle) -> Result<u32> {
@@ -163,20 +216,11 @@ impl Session<'_> {
     pub fn update_exec(&mut self, exec: ExecHandle, graph: GraphHandle) -> Result<Option<(UpdateFailure, NodeHandle)>> {
         let new = self.snapshot(graph)?;
         let references = self.state.graphs.graphs[graph].references.clone();
+        let conditions = self.state.graphs.default_conditions(graph);
         let exec = self.state.graphs.execs.get_mut(exec)?;
-        let partners = match pair_steps(&exec.steps, &new) {
-            Ok(partners) => partners.into_iter().map(|index| &new[index]),
-            Err(node) => return Ok(Some((UpdateFailure::TopologyChanged, node))),
-        };
-        for (old, new) in exec.steps.iter().zip(partners.clone()) {
-            if old.task.work.node_type() != new.task.work.node_type() {
-                return Ok(Some((UpdateFailure::NodeTypeChanged, new.node)));
-            } else if old.task.work.launch_mode().cooperative != new.task.work.launch_mode().cooperative {
-                return Ok(Some((UpdateFailure::AttributesChanged, new.node)));
-            }
-        }
-        for (old, new) in Arc::make_mut(&mut exec.steps).iter_mut().zip(partners) {
-            old.task = new.task.clone();
+        match updated(&exec.steps, &new) {
+            Ok(steps) => (exec.steps, exec.conditions) = (steps, conditions),
+            Err(failure) => return Ok(Some(failure)),
         }
         let (old, last_launch) = (std::mem::replace(&mut exec.references, references), exec.last_launch.clone());
         self.release_after(&last_launch, old);
@@ -185,8 +229,10 @@ impl Session<'_> {
 
     fn step(&mut self, exec: ExecHandle, node: NodeHandle) -> Result<&mut Step> {
         let exec = self.state.graphs.execs.get_mut(exec)?;
-        let &index = exec.step_of.get(&node).ok_or_else(|| Error::bad_argument("node"))?;
-        Ok(&mut Arc::make_mut(&mut exec.steps)[index])
+        match exec.step_of.get(&node) {
+            Some(&index) => Ok(&mut Arc::make_mut(&mut exec.steps)[index]),
+            None => nested_step(&mut exec.steps, node).ok_or_else(|| Error::bad_argument("node")),
+        }
     }
 
     pub fn step_work(&mut self, exec: ExecHandle, node: NodeHandle) -> Result<Work> {
@@ -207,7 +253,8 @@ impl Session<'_> {
 
     pub fn launch_graph(&mut self, handle: ExecHandle, stream: StreamHandle) -> Result {
         let stream = self.uncaptured_stream(stream)?;
-        let Exec { steps, flags, last_launch, .. } = self.state.graphs.execs.get(handle)?;
+        let Exec { steps, flags, last_launch, conditions, .. } = self.state.graphs.execs.get(handle)?;
+        let launch = &GraphLaunch::new(self.call.stack(), conditions.clone());
         let (steps, flags, last_launch) = (steps.clone(), *flags, last_launch.clone());
         let context = self.state.streams[stream].context;
         let mut clock = self.begin_on(stream)?;
@@ -217,17 +264,17 @@ impl Session<'_> {
                 && self.state.allocations.contains_key(&address)
             {
                 Error::require(flags & AUTO_FREE_ON_LAUNCH != 0, "graphExec")?;
-                self.enqueue_task(context, &mut clock, &Arc::new(Task::new(Work::Free { address }, self.call)));
+                self.enqueue_task(context, launch, &mut clock, &Arc::new(Task::new(Work::Free { address }, self.call)));
             }
         }
-        self.enqueue_steps(context, &mut clock, &steps);
+        self.enqueue_steps(context, launch, &mut clock, &steps);
         self.state.graphs.execs[handle].last_launch = clock.clone();
         self.end_on(stream, &clock);
         self.tell_of_dropped_launches(&clock)
     }
 
     /// Queues the steps after `clock`, and adds them all to it.
-    fn enqueue_steps(&mut self, context: ContextHandle, clock: &mut Clock, steps: &[Step]) {
+    fn enqueue_steps(&mut self, context: ContextHandle, launch: &Arc<GraphLaunch>, clock: &mut Clock, steps: &[Step]) {
         let mut clocks: Vec<Clock> = Vec::with_capacity(steps.len());
         for step in steps {
             debug_assert!(step.dependencies.iter().all(|&dependency| dependency < clocks.len()));
@@ -236,7 +283,7 @@ impl Session<'_> {
                 own.join(&clocks[dependency]);
             }
             if step.is_enabled {
-                self.enqueue_task(context, &mut own, &step.task);
+                self.enqueue_task(context, launch, &mut own, &step.task);
             }
             clocks.push(own);
         }
@@ -245,14 +292,19 @@ impl Session<'_> {
         }
     }
 
-    fn enqueue_task(&mut self, context: ContextHandle, clock: &mut Clock, task: &Arc<Task>) {
+    fn enqueue_task(&mut self, context: ContextHandle, launch: &Arc<GraphLaunch>, clock: &mut Clock, task: &Arc<Task>) {
         match task.work {
             Work::Nothing => return,
-            Work::Child(ref steps) => return self.enqueue_steps(context, clock, steps),
+            Work::Child(ref steps) => return self.enqueue_steps(context, launch, clock, steps),
             Work::Wait(event) => return clock.join(self.state.recorded_work(event).unwrap_or(&Clock::default())),
             Work::Record(event) => {
                 let time = Arc::new(OnceLock::new());
-                self.enqueue_task(context, clock, &Arc::new(Task::new(Work::Timestamp(time.clone()), self.call)));
+                self.enqueue_task(
+                    context,
+                    launch,
+                    clock,
+                    &Arc::new(Task::new(Work::Timestamp(time.clone()), self.call)),
+                );
                 return self.state.set_recorded_work(event, clock.clone(), time);
             }
             Work::Allocate { address, size } => {
@@ -268,6 +320,6 @@ impl Session<'_> {
             }
             _ => {}
         }
-        self.enqueue(context, clock, StreamName::Graph, task.clone(), Some(self.call.stack()));
+        self.enqueue(context, clock, StreamName::Graph, task.clone(), Some(launch.clone()));
     }
 }

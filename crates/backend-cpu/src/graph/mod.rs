@@ -2,12 +2,15 @@
 
 mod attributes;
 mod capture;
+mod conditionals;
 mod edges;
 mod exec;
 mod user_objects;
 
 pub(super) use capture::Cursor;
 pub use capture::{CaptureInfo, CaptureMode, exchange_capture_mode};
+pub(super) use conditionals::GraphLaunch;
+pub use conditionals::{Conditional, ConditionalKind};
 pub use edges::Dependencies;
 pub use exec::{Step, UpdateFailure};
 
@@ -43,6 +46,10 @@ struct Graph {
     /// In the order in which they were added.
     nodes: Vec<NodeHandle>,
     references: user_objects::References,
+    /// With their defaults.
+    conditions: conditionals::Conditions,
+    /// For the body of a conditional node, the graph of that node.
+    owner: Option<GraphHandle>,
 }
 
 #[derive(Clone)]
@@ -106,6 +113,12 @@ impl Graphs {
         if self.graphs.get(graph)?.nodes.iter().any(is_memory_node) { Err(Code::NOT_SUPPORTED.into()) } else { Ok(()) }
     }
 
+    /// Nor can a graph with conditional nodes be copied.
+    fn require_copyable(&self, graph: GraphHandle) -> Result {
+        self.require_no_memory_nodes(graph)?;
+        if self.bodies_in(graph).next().is_some() { Err(Code::NOT_SUPPORTED.into()) } else { Ok(()) }
+    }
+
     fn check_members(&self, graph: GraphHandle, nodes: &[NodeHandle]) -> Result {
         nodes.iter().try_for_each(|&node| Error::require(self.nodes.get(node)?.graph == graph, "dependencies"))
     }
@@ -117,15 +130,22 @@ impl Session<'_> {
     }
 
     pub fn destroy_graph(&mut self, graph: GraphHandle) -> Result {
-        let graphs = &mut self.state.graphs;
-        for node in graphs.graphs.destroy(graph, self.call, self.runtime.reporter)?.nodes {
-            graphs.nodes.destroy(node, self.call, self.runtime.reporter)?;
-        }
-        Ok(())
+        Error::require(self.state.graphs.graphs.get(graph)?.owner.is_none(), "graph")?;
+        self.remove_graph(graph)
+    }
+
+    fn remove_graph(&mut self, graph: GraphHandle) -> Result {
+        let nodes = self.state.graphs.graphs.destroy(graph, self.call, self.runtime.reporter)?.nodes;
+        nodes.into_iter().try_for_each(|node| self.remove_node(node))
+    }
+
+    fn remove_node(&mut self, node: NodeHandle) -> Result {
+        let Node { task, .. } = self.state.graphs.nodes.destroy(node, self.call, self.runtime.reporter)?;
+        task.work.body_graphs().iter().try_for_each(|&body| self.remove_graph(body))
     }
 
     pub fn clone_graph(&mut self, original: GraphHandle) -> Result<GraphHandle> {
-        self.state.graphs.require_no_memory_nodes(original)?;
+        self.state.graphs.require_copyable(original)?;
         let originals = self.graph_nodes(original)?;
         let graph = self.create_graph();
         let graphs = &mut self.state.graphs;
@@ -138,7 +158,8 @@ impl Session<'_> {
                 *dependency = copy_of[dependency];
             }
         }
-        graphs.graphs[graph] = Graph { nodes: copies, references: graphs.graphs[original].references.clone() };
+        graphs.graphs[graph] =
+            Graph { nodes: copies, references: graphs.graphs[original].references.clone(), ..Graph::default() };
         Ok(graph)
     }
 
@@ -152,9 +173,11 @@ impl Session<'_> {
     }
 
     pub fn destroy_node(&mut self, node: NodeHandle) -> Result {
-        self.state.graphs.require_no_memory_nodes(self.state.graphs.nodes.get(node)?.graph)?;
+        let graph = self.state.graphs.nodes.get(node)?.graph;
+        self.state.graphs.require_no_memory_nodes(graph)?;
+        self.remove_node(node)?;
         let Graphs { graphs, nodes, .. } = &mut self.state.graphs;
-        let members = &mut graphs[nodes.destroy(node, self.call, self.runtime.reporter)?.graph].nodes;
+        let members = &mut graphs[graph].nodes;
         members.retain(|&member| member != node);
         for &member in &*members {
             nodes[member].dependencies.remove(node);

@@ -4,11 +4,13 @@ use super::copies::{Kind, from_symbol, linear, to_symbol};
 use super::launches::Arguments;
 use super::node_parameters::{AllocationNode, FillNode, HostNode, KernelNode, LibraryKernelNode, Target};
 use super::shaped_copies::{Copy3d, DriverCopy3d};
-use crate::abi::{In, Out, Redundant, Served, api};
-use backend_cpu::{ContextHandle, EventHandle, ExecHandle, GraphHandle, KernelCall, NodeHandle, Subject, Work};
+use crate::abi::{Bits, In, Out, Redundant, Served, api};
+use backend_cpu::{
+    ConditionHandle, ContextHandle, EventHandle, ExecHandle, GraphHandle, KernelCall, NodeHandle, Subject, Work,
+};
 use host::Call;
 use rules::AttributeValue;
-use rules::options::NODE_ATTRIBUTE;
+use rules::options::{CONDITION, NODE_ATTRIBUTE};
 use rules::transfers::Fill;
 use rules::{Error, Result};
 
@@ -26,6 +28,11 @@ fn kernel_node(call: &Call, node: NodeHandle) -> Result<LibraryKernelNode> {
     let arguments = Arguments { each: In::lend(launch.argument_addresses()).cast(), extra: In::NULL };
     let node = KernelNode { function, grid, block, dynamic_shared: dynamic_shared as u32, arguments };
     Ok(LibraryKernelNode { node, kernel: session.kernel_of(given), context })
+}
+
+fn create_condition(call: &Call, graph: GraphHandle, default: u32, flags: Bits) -> Result<ConditionHandle> {
+    let default = if flags.of(&CONDITION)? != 0 { Some(default) } else { None };
+    call.enter_for(Subject::Independent)?.create_condition(graph, default)
 }
 
 api! {
@@ -58,6 +65,17 @@ api! {
         call, node: Out<NodeHandle>, graph: GraphHandle, after: In<NodeHandle>, count: usize,
     ) {
         Target::new(node, graph, after, count).put(call, |_| Ok(Work::Nothing))
+    }
+
+    fn cudaGraphConditionalHandleCreate(
+        call, handle: Out<ConditionHandle>, graph: GraphHandle, default: u32, flags: Bits,
+    ) {
+        handle.make(|| create_condition(call, graph, default, flags))
+    }
+    fn cuGraphConditionalHandleCreate(
+        call, handle: Out<ConditionHandle>, graph: GraphHandle, _context: Redundant, default: u32, flags: Bits,
+    ) {
+        handle.make(|| create_condition(call, graph, default, flags))
     }
 
     fn cudaGraphAddKernelNode | cuGraphAddKernelNode(

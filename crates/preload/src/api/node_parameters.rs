@@ -6,14 +6,14 @@ use super::shaped_copies::{Copy3d, DriverCopy3d};
 use super::streams::{HostFunction, host_work};
 use crate::abi::{Bits, Choice, In, Out, Served};
 use backend_cpu::{
-    ContextHandle, Dependencies, EventHandle, ExecHandle, FunctionHandle, GraphHandle, Handle, KernelCall, NodeHandle,
-    Session, Subject, Work,
+    ConditionHandle, ConditionalKind, ContextHandle, Dependencies, EventHandle, ExecHandle, FunctionHandle,
+    GraphHandle, Handle, KernelCall, NodeHandle, Session, Subject, Work,
 };
 use host::Call;
 use rules::LaunchMode;
-use rules::Result;
-use rules::options::{CHILD_OWNERSHIP, NO_FLAGS, NODE_TYPE};
+use rules::options::{CHILD_OWNERSHIP, CONDITIONAL_TYPE, NO_FLAGS, NODE_TYPE};
 use rules::transfers::{Fill, Side, Transfer};
+use rules::{Error, Result};
 
 /// Where a node's work goes.
 #[derive(Clone, Copy)]
@@ -70,6 +70,15 @@ pub struct AllocationNode {
     access_count: usize,
     size: u64,
     address: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct ConditionalNode {
+    condition: ConditionHandle,
+    kind: Choice,
+    size: u32,
+    bodies: In<GraphHandle>,
 }
 
 /// In `cudaGraphNodeParams`, the type and three reserved words come before the union, and again before a copy.
@@ -194,6 +203,19 @@ impl Target {
         })
     }
 
+    /// Such a node cannot be changed once it is made.
+    fn conditional(self, call: &Call, parameters: Out<ConditionalNode>) -> Result {
+        const KINDS: [ConditionalKind; 3] = [ConditionalKind::If, ConditionalKind::While, ConditionalKind::Switch];
+        let Target::New { node, graph, after, data, count } = self else { return Err(Error::bad_argument("node")) };
+        let asked = parameters.input().get()?;
+        let (kind, place) =
+            (KINDS[asked.kind.of(&CONDITIONAL_TYPE)? as usize], (graph, dependencies(after, data, count)?));
+        let mut session = call.enter_for(Subject::Independent)?;
+        let added = session.add_conditional(place, kind, asked.condition, asked.size)?;
+        parameters.set(ConditionalNode { bodies: In::lend(session.node_work(added)?.body_graphs()), ..asked })?;
+        node.set(added)
+    }
+
     /// From a `cudaGraphNodeParams`.
     pub fn any(self, call: &Call, parameters: Out<u8>) -> Result {
         let union = parameters.skip(UNION_OFFSET);
@@ -222,6 +244,7 @@ impl Target {
             7 => self.event(call, fields.cast().get()?, Work::Record),
             10 => self.allocate(call, union.cast()),
             11 => self.put(call, |_| Ok(Work::Free { address: fields.cast().get()? })),
+            13 => self.conditional(call, union.cast()),
             other => unreachable!("node type {other} is listed"),
         }
     }

@@ -45,6 +45,8 @@ pub fn describe(at: &CallScene, misuse: &ApiMisuse) -> Draft {
             let side = if *access == AccessKind::Read { "source" } else { "destination" };
             failed(format!("is given a {side} that is mapped but not accessible")).help("call `cuMemSetAccess` after `cuMemMap`".to_owned())
         }
+        ApiMisuse::UnsetCondition => failed("has added a conditional node whose condition is undefined when it runs".into())
+            .help("pass `cudaGraphCondAssignDefault` for its handle, or call `cudaGraphSetConditional` in a kernel before it".to_owned()),
         ApiMisuse::PitchTooSmall { pitch, width } => failed(format!("is given rows of {width} bytes with a pitch of {pitch}"))
             .help("both are in bytes, and the pitch must be at least the width".to_owned()),
         ApiMisuse::OutOfMemory { requested, free } => {

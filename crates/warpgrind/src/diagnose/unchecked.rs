@@ -15,6 +15,7 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         UncheckedSubject::Program => "the program".into(),
         UncheckedSubject::StreamRaces => "some races between streams".into(),
         UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
+        UncheckedSubject::ConditionalNode => "a conditional node of a graph".into(),
         UncheckedSubject::HostAccesses(user) => {
             format!("host accesses to memory that {} was using", names::readable(&names::demangle(user)))
         }

@@ -16,6 +16,7 @@ mod cases;
 mod child_grids;
 mod children;
 mod command_line;
+mod conditional_nodes;
 mod dap;
 mod debugger;
 mod dumps;
