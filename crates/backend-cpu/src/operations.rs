@@ -45,6 +45,13 @@ impl Runtime {
         Ok(self.holder_of(operand)?.map_or(0, |object| object.host_address() + (operand.address - object.address())))
     }
 
+    /// Whether the host itself may touch these bytes.
+    pub fn is_host_range(&self, address: u64, len: u64) -> bool {
+        let is_hosts =
+            |at: u64| self.memory.find(at).map_or_else(|| self.memory.is_host_memory(at), |it| it.is_host_visible());
+        is_hosts(address) && is_hosts(address.saturating_add(len - 1))
+    }
+
     /// Where the CPU finds the byte at `address`.
     pub fn host_address_at(&self, address: u64) -> Option<u64> {
         self.memory.find(address).map(|object| object.host_address() + (address - object.address()))
@@ -60,7 +67,6 @@ impl Runtime {
     pub fn effects_of(&self, call: &Call, operands: Vec<Operand>) -> Result<Effects> {
         self.reporter.count(Counter::LaunchesSeen);
         self.reporter.count(Counter::LaunchesChecked);
-        self.reporter.count(Counter::OperationsOnCpu);
         let mut effects = Effects { accesses: Vec::new(), moves_undefined: false };
         let mut written = Vec::new();
         for operand in operands.into_iter().filter(|operand| operand.writes || operand.reading != Reading::Nothing) {

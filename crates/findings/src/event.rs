@@ -190,7 +190,7 @@ pub enum FatalError {
         place: DevicePlace,
         launch: Box<Launch>,
     },
-    /// A closed library such as cuBLAS was called; its kernels run only on a real GPU.
+    /// A closed library such as cuTENSOR was called; its kernels run only on a real GPU.
     ClosedLibrary {
         library: String,
         call: String,

@@ -63,6 +63,11 @@ pub enum HostProblem {
     },
     StreamRace(Box<StreamRace>),
     PoolReuse(Box<PoolReuse>),
+    /// The problem is with one array of a library's call.
+    InOperand {
+        operand: OperandShape,
+        problem: Box<HostProblem>,
+    },
     /// A framework's operation computes with the undefined byte at `offset` of the operand for this parameter.
     UninitializedRead {
         object: MemoryObject,
@@ -244,6 +249,17 @@ pub struct StreamRace {
     pub offset: u64,
     /// The one issued later is the first, and the one to blame.
     pub accesses: [StreamAccess; 2],
+}
+
+/// A vector or a matrix as a library's call describes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OperandShape {
+    pub parameter: String,
+    pub rows: u64,
+    pub columns: u64,
+    pub element_size: u32,
+    /// The parameter that gives its leading dimension or its increment, and its value.
+    pub stride: Option<(String, i64)>,
 }
 
 /// A framework's pool has handed a freed object's memory to another, and nothing orders their work.

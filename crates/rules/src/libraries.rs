@@ -83,3 +83,9 @@ pub fn is_installed(object: &Path) -> bool {
     let (path, name) = (object.to_string_lossy(), name_of(object));
     is_closed(name) || is_pytorch(name) || INSTALLED.iter().any(|folder| path.contains(folder))
 }
+
+/// Asking what a library supports is a probe, and programs try one algorithm after another. Any other failure of a
+/// library's call loses work or a setting.
+pub fn is_failure_an_error(call: &str, is_unsupported: bool) -> bool {
+    !is_unsupported && !["MatmulAlgo", "GetAttribute", "GetSize", "Estimate"].iter().any(|part| call.contains(part))
+}

@@ -65,7 +65,7 @@ impl ObjectTable {
     }
 
     /// Judges one side of a copy or a fill. The driver cannot, since it takes the padding for part of the object.
-    pub(crate) fn check_range(&self, access: AccessKind, address: u64, bytes: u64) -> Result {
+    pub fn check_range(&self, access: AccessKind, address: u64, bytes: u64) -> Result {
         if let Some(object) = self.around(address)
             && bytes > 0
             && object.description.kind != ObjectKind::Registered
@@ -77,9 +77,13 @@ impl ObjectTable {
         Ok(())
     }
 
+    pub fn knows(&self, address: u64) -> bool {
+        self.around(address).is_some()
+    }
+
     /// Reports an output that a closed library's kernels would overrun. Looking at it counts as a checked launch.
     pub fn accepts_library_output(&self, call: &Call, address: u64, bytes: u64) -> bool {
-        if self.around(address).is_some() {
+        if self.knows(address) {
             self.reporter.count(Counter::LaunchesSeen);
             self.reporter.count(Counter::LaunchesChecked);
         }

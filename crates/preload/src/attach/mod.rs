@@ -61,7 +61,9 @@ extern "C" fn attach_to_new_objects() {
         crate::exec::attach(file, &reporter.settings);
         crate::python::notice(file);
         let attached = match reporter.settings.backend {
-            Backend::Cpu => attach_virtual_gpu(file).and_then(|()| crate::pytorch::attach(file)),
+            Backend::Cpu => attach_virtual_gpu(file)
+                .and_then(|()| crate::pytorch::attach(file))
+                .and_then(|()| libraries::served::attach(file)),
             Backend::Gpu => crate::gpu::attach(file),
         };
         let attached = attached.and_then(|()| crate::python::follow_lock(file));

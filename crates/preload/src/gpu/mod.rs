@@ -1,5 +1,6 @@
 //! The way into the back end for a real GPU: the driver's functions are wrapped, and the real ones do the work.
 
+mod blas;
 mod driver;
 mod driver_api;
 mod hooks;
@@ -48,6 +49,7 @@ pub fn wrappers_for(file: &ElfFile) -> Vec<Wrapper> {
             };
             functions.iter().filter_map(wrapper).collect()
         }
+        name if name.starts_with("libcublas.so") => blas::wrappers(file),
         "libc10.so" => torch::wrappers(file),
         _ => Vec::new(),
     }

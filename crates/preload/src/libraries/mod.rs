@@ -1,8 +1,10 @@
-//! NVIDIA's libraries that work on the virtual GPU with a little help. Their own code does the work.
+//! NVIDIA's libraries: those that work on the virtual GPU with a little help, and those that are served in full.
 
 mod compilers;
 pub mod cupti;
 mod curand;
+pub mod entries;
+pub mod served;
 
 use findings::Backend;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -40,8 +42,9 @@ impl Wrapper {
 
     /// nvJitLink also exports each function under names like `__nvJitLinkCreate_13_0`.
     pub fn stands_for(&self, symbol: &[u8]) -> bool {
-        let rest = symbol.strip_prefix(b"__").unwrap_or(symbol).strip_prefix(self.name.as_bytes());
-        rest.is_some_and(|rest| rest.iter().all(|&letter| letter == b'_' || letter.is_ascii_digit()))
+        let version = symbol.strip_prefix(b"__").and_then(|symbol| symbol.strip_prefix(self.name.as_bytes()));
+        let is_version = |rest: &[u8]| rest.iter().all(|&letter| letter == b'_' || letter.is_ascii_digit());
+        symbol == self.name.as_bytes() || version.is_some_and(is_version)
     }
 
     /// What the program's calls go to.

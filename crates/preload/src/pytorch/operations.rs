@@ -88,6 +88,7 @@ pub extern "C" fn warpgrind_begin_operation(words: In<u64>, bytes: usize, host_a
 #[unsafe(no_mangle)]
 pub extern "C" fn warpgrind_finish_operation(words: In<u64>, bytes: usize) -> i32 {
     let operation = Operation::read(words, bytes);
+    crate::process::reporter().count(findings::Counter::OperationsOnCpu);
     operation.answer(|| match runtime().effects_of(&operation.call, unpack(operation.operands)) {
         Ok(effects) if effects.moves_undefined => operation.conclude(Ok(effects.accesses)).map(|_| MOVES_UNDEFINED),
         effects => operation.conclude(effects.map(|effects| effects.accesses)),

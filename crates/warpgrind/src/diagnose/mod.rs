@@ -120,6 +120,10 @@ pub fn host_defect(scene: Scene, defect: &HostDefect) -> Draft {
         }
         HostProblem::Leak { kind, allocations, bytes, lost } => leak::describe(at, *kind, *allocations, *bytes, *lost),
         HostProblem::StreamRace(race) => stream_race::describe(at, race),
+        HostProblem::InOperand { operand, problem } => {
+            let inner = HostDefect { problem: HostProblem::clone(problem), ..defect.clone() };
+            return operation::in_operand(host_defect(scene, &inner), operand, problem);
+        }
         HostProblem::PoolReuse(reuse) => pool_reuse::describe(at, reuse),
         HostProblem::UninitializedRead { object, offset, parameter } => {
             operation::undefined_operand(at, object, *offset, parameter)

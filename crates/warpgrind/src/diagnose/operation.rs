@@ -1,8 +1,8 @@
-//! What goes wrong in a framework's built-in operation when the CPU computes it.
+//! What goes wrong in a framework's built-in operation, or in the arrays of a library's call.
 
 use super::Draft;
 use super::scene::{CallScene, Worded};
-use findings::{Kind, MemoryObject, MemorySpace};
+use findings::{ApiMisuse, HostProblem, Kind, MemoryObject, MemorySpace, OperandShape};
 
 const FILL_IT: &str =
     "`torch.empty` and `empty_like` do not clear memory; write each element that is read, or use `zeros`";
@@ -14,12 +14,52 @@ pub fn undefined_operand(at: &CallScene, object: &MemoryObject, offset: u64, par
     let label = format!("{} of {name} is undefined", memory.position(offset));
     let mut draft = Draft::new(Kind::UninitializedRead, message, at.blamed().labelled(label))
         .places(at.scene.history(Some(object), &memory))
-        .note(format!("it is the operation's `{parameter}`"))
-        .help(FILL_IT.to_owned())
+        .note(format!("it is the argument `{parameter}`"))
+        .help(if at.call().starts_with("aten::") { FILL_IT } else { library_help(parameter) }.to_owned())
         .about(Some(object), name);
     draft.finding.facts.space = Some(MemorySpace::Global);
     draft.finding.facts.address = Some(object.address + offset);
     draft
+}
+
+fn library_help(parameter: &str) -> &'static str {
+    if matches!(parameter, "C" | "y") {
+        "the call adds to what is there unless `beta` is 0; write it first, or pass a `beta` of 0"
+    } else {
+        "`cudaMalloc` does not clear memory; fill it first with `cudaMemset`, a copy or a kernel"
+    }
+}
+
+/// Adds to the draft of `problem` which array it is about.
+pub fn in_operand(mut draft: Draft, operand: &OperandShape, problem: &HostProblem) -> Draft {
+    let OperandShape { parameter, rows, columns, element_size, stride } = operand;
+    if let HostProblem::ApiError(ApiMisuse::NotDeviceMemory { address, .. }) = problem {
+        let (call, what) = (
+            draft.finding.facts.call.clone().unwrap_or_default(),
+            if *address == 0 { "null" } else { "not device memory" },
+        );
+        draft.finding.explanation.message = format!("`{call}` is given `{parameter}`, which is {what}");
+        draft.finding.explanation.help.clear();
+        let is_scalar = (*rows, *columns) == (1, 1) && matches!(parameter.as_str(), "alpha" | "beta" | "result");
+        let help = if is_scalar {
+            "the handle's pointer mode says that it is on the device"
+        } else {
+            "the library's arrays, and its tables of pointers, must be on the device"
+        };
+        return draft.help(help.to_owned());
+    }
+    let shape = if *columns == 1 { rows.to_string() } else { format!("{rows} × {columns}") };
+    let spacing = stride.as_ref().map(|(name, value)| format!(", with `{name}` = {value}")).unwrap_or_default();
+    let note = format!("it is the argument `{parameter}`: {shape} elements of {element_size} bytes{spacing}");
+    let fits_if_dense = matches!(problem, HostProblem::OutOfBounds { object, bytes, .. }
+        if bytes.start >= 0 && (rows * columns * u64::from(*element_size)).saturating_add(bytes.start as u64) <= object.size);
+    if let Some((name, _)) = stride.as_ref().filter(|_| fits_if_dense) {
+        let (dense, meaning) =
+            if name.starts_with("inc") { (1, "its elements") } else { (*rows, "its columns, as they are stored") };
+        draft.finding.explanation.help =
+            vec![format!("`{name}` is the distance between {meaning}; without padding it is {dense}")];
+    }
+    draft.note(note)
 }
 
 pub fn failed_assertion(at: &CallScene, message: &str) -> Draft {

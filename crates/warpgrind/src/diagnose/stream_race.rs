@@ -45,7 +45,7 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
         .help(match framework {
             Some(framework) => in_script(at, framework, race),
             None if is_upload => AFTER_UPLOAD.into(),
-            None => remedy(later).into(),
+            None => stream_of_handle(race).unwrap_or_else(|| remedy(later).into()),
         })
         .about(Some(&race.object), name);
     draft.finding.kernel = race.accesses.iter().find_map(kernel_of).map(names::demangle);
@@ -121,6 +121,21 @@ fn unordered_by_default(race: &StreamRace, framework: Option<Framework>) -> Opti
         }
         _ => None,
     })
+}
+
+/// A library's call takes no stream, so it is easily left on the default one.
+fn stream_of_handle(race: &StreamRace) -> Option<String> {
+    let setter_for = |access: &StreamAccess| match (&access.actor, &access.stream) {
+        (StreamActor::Call(call), Some(StreamName::Legacy)) if !call.starts_with("cublasLt") => {
+            ["cublas", "cufft"].into_iter().find(|library| call.starts_with(library))
+        }
+        _ => None,
+    };
+    let library = race.accesses.iter().find_map(setter_for)?;
+    race.accesses
+        .iter()
+        .any(|access| matches!(access.stream, Some(StreamName::Created { .. })))
+        .then(|| format!("the handle still has the default stream; give it the other one with `{library}SetStream`"))
 }
 
 fn remedy(later: &StreamAccess) -> &'static str {

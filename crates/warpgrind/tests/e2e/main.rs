@@ -27,6 +27,7 @@ mod gpu_limits;
 mod host_limits;
 mod kernel_caps;
 mod languages;
+mod libraries;
 mod loading;
 mod manual;
 mod mappings;

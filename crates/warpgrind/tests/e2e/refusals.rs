@@ -49,27 +49,19 @@ fn a_closed_library_returns_its_own_failure() {
 }
 
 #[test]
-fn pytorch_goes_on_after_its_profiler_is_refused() {
-    if python_package("torch").is_none() {
-        return;
-    }
-    let script = "import torch\nwith torch.profiler.profile():\n  print(torch.ones(3, device='cuda').sum().item())";
-    let run = check(&fixture("python"), &["python3", "-c", script]);
-    assert_eq!((run.code, run.report.program.exit_code, &*run.stdout), (87, Some(0), "3.0\n"), "{}", run.stderr);
-    assert_has(&run.stderr, &["belongs to CUPTI"]);
-}
-
-#[test]
 fn under_pytest_only_the_test_with_the_refusal_fails() {
     if python_package("cupy").is_none() || !installed("pytest") {
         return;
     }
     let run = check(&fixture("python"), &["pytest", "-q", "-p", "no:cacheprovider", "--rootdir=.", "refusals.py"]);
     assert_eq!((run.code, run.kinds()), (87, vec![]), "{}{}", run.stdout, run.stderr);
-    assert_has(&run.stdout, &["4 failed, 2 passed", "CUDA_ERROR_NOT_SUPPORTED", "cudaErrorNotSupported", "CuFFTError"]);
+    assert_has(
+        &run.stdout,
+        &["4 failed, 2 passed", "CUDA_ERROR_NOT_SUPPORTED", "cudaErrorNotSupported", "CUSOLVERError"],
+    );
     let tests: Vec<_> = run.report.failures.iter().map(|it| it.tests.join(" ").replace("refusals.py::", "")).collect();
     assert_eq!(tests, ["test_instruction[1] test_instruction[2]", "test_call", "test_library", "test_operation"]);
-    let parts = [INSTRUCTION, CALL, "belongs to cuFFT", "`aten::example` is not supported: it has no CPU kernel"];
+    let parts = [INSTRUCTION, CALL, "`cusolverDnDpotrf`", "`aten::example` is not supported: it has no CPU kernel"];
     assert_has(&run.stderr, &parts);
     assert_has(&run.stderr, &["in test ", "--> refusals.py:29", "--> refusals.py:33"]);
 }

@@ -1,4 +1,4 @@
-// Calls a part of cuRAND that uses the GPU through the library's own runtime, as all of cuBLAS does.
+// Calls a part of cuRAND that uses the GPU through the library's own runtime.
 #include <curand.h>
 
 int main() {

@@ -30,7 +30,7 @@ def test_call():
 
 
 def test_library():
-    cp.fft.fft(cp.ones(64, dtype=cp.complex64))
+    cp.linalg.cholesky(cp.eye(4))
 
 
 def test_operation():

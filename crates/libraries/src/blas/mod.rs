@@ -1,0 +1,162 @@
+//! cuBLAS: its handles, its copies, and the way to its routines.
+
+mod arguments;
+mod factors;
+mod products;
+mod rotations;
+mod routines;
+mod vectors;
+
+use crate::functions::{Function, Service, put};
+use crate::{Failure, Program, Result, require};
+use parking_lot::Mutex;
+pub use routines::Routine;
+use rules::transfers::{Side, Transfer};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub const NOT_INITIALIZED: u32 = 1;
+pub const INVALID_VALUE: u32 = 7;
+const MAPPING_ERROR: u32 = 11;
+pub const NOT_SUPPORTED: u32 = 15;
+pub const STATUS_NAMES: [(u32, &str); 8] = [
+    (NOT_INITIALIZED, "CUBLAS_STATUS_NOT_INITIALIZED"),
+    (3, "CUBLAS_STATUS_ALLOC_FAILED"),
+    (INVALID_VALUE, "CUBLAS_STATUS_INVALID_VALUE"),
+    (8, "CUBLAS_STATUS_ARCH_MISMATCH"),
+    (MAPPING_ERROR, "CUBLAS_STATUS_MAPPING_ERROR"),
+    (13, "CUBLAS_STATUS_EXECUTION_FAILED"),
+    (14, "CUBLAS_STATUS_INTERNAL_ERROR"),
+    (NOT_SUPPORTED, "CUBLAS_STATUS_NOT_SUPPORTED"),
+];
+
+#[derive(Clone, Copy, Default)]
+pub struct Handle {
+    pub stream: u64,
+    pub has_scalars_on_device: bool,
+    /// These choose among kernels, which changes nothing here.
+    modes: [u32; MODES.len()],
+}
+
+impl Handle {
+    pub fn new(stream: u64, has_scalars_on_device: bool) -> Handle {
+        Handle { stream, has_scalars_on_device, ..Handle::default() }
+    }
+}
+
+/// A setting's name, and whether it may have a value.
+type Mode = (&'static str, fn(u32) -> bool);
+
+const MODES: [Mode; 4] = [
+    ("MathMode", |mode| mode & !16 < 16),
+    ("AtomicsMode", |mode| mode < 2),
+    ("SmCountTarget", |count| count as i32 >= 0),
+    ("EmulationStrategy", |strategy| strategy < 3),
+];
+
+static HANDLES: Mutex<BTreeMap<u64, Handle>> = Mutex::new(BTreeMap::new());
+
+fn with_handle<T>(handle: u64, action: impl FnOnce(&mut Handle) -> Result<T>) -> Result<T> {
+    action(HANDLES.lock().get_mut(&handle).ok_or(Failure::Status(NOT_INITIALIZED, "handle"))?)
+}
+
+pub fn new_handle(program: &dyn Program, place: u64) -> Result<u64> {
+    static NEXT: AtomicU64 = AtomicU64::new(0xb1a5_0000_0000);
+    program.enter()?;
+    let handle = NEXT.fetch_add(64, Relaxed);
+    put(program, place, &handle.to_le_bytes(), (INVALID_VALUE, "handle")).map(|()| handle)
+}
+
+/// The first cuBLAS had no handles. Its functions kept their names, and the new ones have a suffix.
+pub fn is_without_handle(symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> bool {
+    is_exported(&format!("{symbol}_v2"))
+}
+
+pub fn routine_service(routine: Routine) -> Service {
+    Function::served(routine.arity(), move |program, words| {
+        let handle = with_handle(words[0], |handle| Ok(*handle))?;
+        let work = routine.work(program, handle, words)?;
+        // Unlike the others, this routine gives its verdict on the arguments to the host, at once.
+        if let Some(info) = routine.word(words, "info").filter(|_| routine.name == "getrsBatched") {
+            put(program, info, &[0; 4], (INVALID_VALUE, "info"))?;
+        }
+        program.submit(handle.stream, work)
+    })
+}
+
+/// For the functions that are no routines. `name` follows `cublas`.
+pub fn service(name: &str) -> Service {
+    let (name, is_wide) = name.strip_suffix("_64").map_or((name, false), |name| (name, true));
+    let get = |value: Box<dyn Fn(&Handle) -> Vec<u8> + Send + Sync>| {
+        Function::served(2, move |program, words| {
+            put(program, words[1], &with_handle(words[0], |handle| Ok(value(handle)))?, (INVALID_VALUE, "mode"))
+        })
+    };
+    let mode = MODES.iter().position(|(mode, _)| name.get(3..) == Some(mode));
+    match (name.trim_end_matches("_v2"), mode) {
+        ("Create", _) => Function::served(1, |program, words| {
+            let handle = new_handle(program, words[0])?;
+            HANDLES.lock().insert(handle, Handle::default());
+            Ok(())
+        }),
+        ("Destroy", _) => Function::served(1, |_, words| {
+            require(HANDLES.lock().remove(&words[0]).is_some(), NOT_INITIALIZED, "handle")
+        }),
+        ("SetStream", _) => Function::served(2, |_, words| {
+            with_handle(words[0], |handle| {
+                handle.stream = words[1];
+                Ok(())
+            })
+        }),
+        ("SetPointerMode", _) => Function::served(2, |_, words| {
+            with_handle(words[0], |handle| {
+                require((words[1] as u32) < 2, INVALID_VALUE, "mode")?;
+                handle.has_scalars_on_device = words[1] as u32 == 1;
+                Ok(())
+            })
+        }),
+        // The CPU needs no workspace.
+        ("SetWorkspace", _) => Function::served(1, |_, words| with_handle(words[0], |_| Ok(()))),
+        ("GetStream", _) => get(Box::new(|handle| handle.stream.to_le_bytes().into())),
+        ("GetPointerMode", _) => get(Box::new(|handle| u32::from(handle.has_scalars_on_device).to_le_bytes().into())),
+        (name, Some(mode)) if name.starts_with("Get") => get(Box::new(move |it| it.modes[mode].to_le_bytes().into())),
+        (_, Some(mode)) => Function::served(2, move |_, words| {
+            with_handle(words[0], |handle| {
+                require(MODES[mode].1(words[1] as u32), INVALID_VALUE, "mode")?;
+                handle.modes[mode] = words[1] as u32;
+                Ok(())
+            })
+        }),
+        (name, None) => copy_service(name, is_wide),
+    }
+}
+
+/// `cublasSetVector` and its kin.
+fn copy_service(name: &str, is_wide: bool) -> Service {
+    let (name, has_stream) = name.strip_suffix("Async").map_or((name, false), |name| (name, true));
+    if !matches!(name, "SetVector" | "GetVector" | "SetMatrix" | "GetMatrix") {
+        return Service::Refused;
+    }
+    let (is_upload, is_matrix) = (name.starts_with("Set"), name.ends_with("Matrix"));
+    Function::served(6 + usize::from(is_matrix) + usize::from(has_stream), move |program, words| {
+        let number = |word: u64| if is_wide { word as i64 } else { (word as i32).into() };
+        // A vector is a matrix of one row.
+        let (rows, words) = if is_matrix { (number(words[0]), &words[1..]) } else { (1, words) };
+        let [columns, size, from_step, to_step] = [0, 1, 3, 5].map(|place| number(words[place]));
+        require(rows >= 0 && columns >= 0, if is_matrix { INVALID_VALUE } else { MAPPING_ERROR }, "n")?;
+        require(size > 0, INVALID_VALUE, "elemSize")?;
+        require(from_step > 0, INVALID_VALUE, if is_matrix { "lda" } else { "incx" })?;
+        require(to_step > 0, INVALID_VALUE, if is_matrix { "ldb" } else { "incy" })?;
+        let bytes = |count: i64| (count as u64).saturating_mul(size as u64);
+        let side = |address, step, is_device| Side { pitches: [bytes(step), 0], ..Side::linear(address, is_device) };
+        let (to, from) = (side(words[4], to_step, is_upload), side(words[2], from_step, !is_upload));
+        let is_dense = from_step == rows && to_step == rows;
+        let transfer = if is_dense {
+            let [to, from] = [to, from].map(|side| Side::linear(side.address, side.is_device));
+            Transfer::new(to, from, [bytes(rows).saturating_mul(columns as u64), 1, 1])
+        } else {
+            Transfer::new(to, from, [bytes(rows), columns as u64, 1])
+        };
+        program.copy(transfer, words.get(6).copied())
+    })
+}

@@ -1,0 +1,169 @@
+//! The table of cuBLAS's routines, and how a function's name gives its routine and its type.
+
+use super::arguments::Arguments;
+use super::{Handle, INVALID_VALUE, factors, products, rotations, vectors};
+use crate::numbers::Real::{F16, F32, F64};
+use crate::numbers::Type;
+use crate::work::Job;
+use crate::{Reader, Result, View, Work};
+
+/// Listing the arrays of a larger batch, or the elements of a larger triangle, would cost more than a GPU's work on them.
+const MAX_FORESEEN_BATCH: i32 = 1024;
+const MAX_FORESEEN_ELEMENTS: usize = 1 << 16;
+
+/// Gives the job for one entry of a batch, unless there is nothing to do.
+type Planner = fn(&Arguments) -> Result<Option<Job>>;
+
+/// The names of routines, their parameters after the handle as the headers have them, and their planner.
+#[rustfmt::skip]
+const ROUTINES: &[(&str, &str, Planner)] = &[
+    ("axpy", "n alpha x incx y incy", vectors::axpy),
+    ("AxpyEx", "n alpha alphaType x xType incx y yType incy executionType", vectors::axpy),
+    ("scal", "n alpha x incx", vectors::scale),
+    ("ScalEx", "n alpha alphaType x xType incx executionType", vectors::scale),
+    ("copy swap", "n x incx y incy", vectors::copy_or_swap),
+    ("CopyEx SwapEx", "n x xType incx y yType incy", vectors::copy_or_swap),
+    ("dot dotu dotc", "n x incx y incy result", vectors::dot),
+    ("DotEx DotcEx", "n x xType incx y yType incy result resultType executionType", vectors::dot),
+    ("nrm2 asum", "n x incx result", vectors::norm),
+    ("Nrm2Ex AsumEx", "n x xType incx result resultType executionType", vectors::norm),
+    ("amax amin", "n x incx result", vectors::extreme),
+    ("IamaxEx IaminEx", "n x xType incx result", vectors::extreme),
+    ("rot", "n x incx y incy c s", rotations::apply),
+    ("rotg", "a b c s", rotations::make),
+    ("rotm", "n x incx y incy param", rotations::apply_modified),
+    ("rotmg", "d1 d2 x1 y1 param", rotations::make_modified),
+    ("gemv", "trans m n alpha A lda x incx beta y incy", products::general_times_vector),
+    ("gemvBatched", "trans m n alpha A lda x incx beta y incy batchCount", products::general_times_vector),
+    ("gemvStridedBatched", "trans m n alpha A lda strideA x incx stridex beta y incy stridey batchCount", products::general_times_vector),
+    ("gbmv", "trans m n kl ku alpha A lda x incx beta y incy", products::general_times_vector),
+    ("symv hemv", "uplo n alpha A lda x incx beta y incy", products::symmetric_times_vector),
+    ("sbmv hbmv", "uplo n k alpha A lda x incx beta y incy", products::symmetric_times_vector),
+    ("spmv hpmv", "uplo n alpha A x incx beta y incy", products::symmetric_times_vector),
+    ("trmv trsv", "uplo trans diag n A lda x incx", products::triangle_and_vector),
+    ("tbmv tbsv", "uplo trans diag n k A lda x incx", products::triangle_and_vector),
+    ("tpmv tpsv", "uplo trans diag n A x incx", products::triangle_and_vector),
+    ("ger geru gerc", "m n alpha x incx y incy A lda", products::outer),
+    ("syr her", "uplo n alpha x incx A lda", products::symmetric_outer),
+    ("spr hpr", "uplo n alpha x incx A", products::symmetric_outer),
+    ("syr2 her2", "uplo n alpha x incx y incy A lda", products::symmetric_outer),
+    ("spr2 hpr2", "uplo n alpha x incx y incy A", products::symmetric_outer),
+    ("gemm gemm3m", "transa transb m n k alpha A lda B ldb beta C ldc", products::general),
+    ("gemmBatched gemm3mBatched", "transa transb m n k alpha A lda B ldb beta C ldc batchCount", products::general),
+    ("gemmStridedBatched gemm3mStridedBatched", "transa transb m n k alpha A lda strideA B ldb strideB beta C ldc strideC batchCount", products::general),
+    ("gemmEx gemm3mEx", "transa transb m n k alpha A AType lda B BType ldb beta C CType ldc", products::general),
+    ("GemmEx", "transa transb m n k alpha A AType lda B BType ldb beta C CType ldc computeType algo", products::general),
+    ("GemmBatchedEx", "transa transb m n k alpha A AType lda B BType ldb beta C CType ldc batchCount computeType algo", products::general),
+    ("GemmStridedBatchedEx", "transa transb m n k alpha A AType lda strideA B BType ldb strideB beta C CType ldc strideC batchCount computeType algo", products::general),
+    ("symm hemm", "side uplo m n alpha A lda B ldb beta C ldc", products::symmetric),
+    ("syrk herk", "uplo trans n k alpha A lda beta C ldc", products::rank_update),
+    ("syr2k her2k syrkx herkx", "uplo trans n k alpha A lda B ldb beta C ldc", products::rank_update),
+    ("trmm", "side uplo trans diag m n alpha A lda B ldb C ldc", products::triangle_and_matrix),
+    ("trsm", "side uplo trans diag m n alpha A lda B ldb", products::triangle_and_matrix),
+    ("trsmBatched", "side uplo trans diag m n alpha A lda B ldb batchCount", products::triangle_and_matrix),
+    ("geam", "transa transb m n alpha A lda beta B ldb C ldc", products::sum),
+    ("dgmm", "side m n A lda x incx C ldc", products::diagonal),
+    ("getrfBatched", "n A lda P info batchCount", factors::factor),
+    ("getrsBatched", "trans n nrhs A lda P B ldb info batchCount", factors::solve),
+    ("getriBatched", "n A lda P C ldc info batchCount", factors::invert),
+    ("matinvBatched", "n A lda C ldc info batchCount", factors::invert),
+];
+
+/// What a name may start with, the type of its arrays, and whether its scalars are real all the same.
+const PREFIXES: [(&str, Type, bool); 14] = [
+    ("Is", F32.real(), false),
+    ("Id", F64.real(), false),
+    ("Ic", F32.complex(), false),
+    ("Iz", F64.complex(), false),
+    ("Sc", F32.complex(), true),
+    ("Dz", F64.complex(), true),
+    ("Cs", F32.complex(), true),
+    ("Zd", F64.complex(), true),
+    ("S", F32.real(), false),
+    ("D", F64.real(), false),
+    ("C", F32.complex(), false),
+    ("Z", F64.complex(), false),
+    ("H", F16.real(), false),
+    ("", F32.real(), false),
+];
+
+#[derive(Clone, Copy)]
+pub struct Routine {
+    pub name: &'static str,
+    parameters: &'static str,
+    planner: Planner,
+    pub ty: Type,
+    pub has_real_scalars: bool,
+    /// Its counts have 64 bits.
+    pub is_wide: bool,
+}
+
+impl Routine {
+    /// `is_exported` tells whether the library has another function of some name.
+    pub fn exported_as(symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> Option<Routine> {
+        Routine::named(symbol.strip_prefix("cublas")?).filter(|_| !super::is_without_handle(symbol, is_exported))
+    }
+
+    fn named(function: &str) -> Option<Routine> {
+        let (function, is_wide) = function.strip_suffix("_64").map_or((function, false), |name| (name, true));
+        PREFIXES.iter().find_map(|&(prefix, ty, has_real_scalars)| {
+            let rest = function.trim_end_matches("_v2").strip_prefix(prefix)?;
+            ROUTINES.iter().find_map(|&(names, parameters, planner)| {
+                let name = names.split(' ').find(|name| *name == rest)?;
+                Some(Routine { name, parameters, planner, ty, has_real_scalars, is_wide })
+            })
+        })
+    }
+
+    fn parameters(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.parameters.split(' ')
+    }
+
+    /// With the handle, which is the first of a call's words.
+    pub fn arity(&self) -> usize {
+        1 + self.parameters().count()
+    }
+
+    pub(super) fn word(&self, words: &[u64], parameter: &str) -> Option<u64> {
+        Some(words[1 + self.parameters().position(|name| name == parameter)?])
+    }
+
+    /// All that a call touches on the device, and whether it writes it, if the arguments tell that cheaply.
+    pub fn foreseen(self, program: &dyn Reader, handle: Handle, words: &[u64]) -> Result<Option<Vec<(View, bool)>>> {
+        let has_tables = self.name.contains("Batched") && !self.name.contains("Strided");
+        if has_tables || self.word(words, "batchCount").is_some_and(|count| count as i32 > MAX_FORESEEN_BATCH) {
+            return Ok(None);
+        }
+        let views = self.work(program, handle, words)?.views;
+        Ok(views.iter().all(|(view, _)| view.filled_elements() <= MAX_FORESEEN_ELEMENTS).then_some(views))
+    }
+
+    pub(super) fn work(self, program: &dyn Reader, handle: Handle, words: &[u64]) -> Result<Work> {
+        // The library copies a result to the host, which works just as well for memory of CUDA's.
+        let has_result_on_device = self.word(words, "result").is_some_and(|address| program.is_allocated(address));
+        let words: Vec<_> = self.parameters().zip(words[1..].iter().copied()).collect();
+        let mut work = Work::new(program, INVALID_VALUE, move |peek| {
+            let has_scalars_on_device = handle.has_scalars_on_device;
+            let mut arguments = Arguments {
+                routine: self,
+                words: &words,
+                has_scalars_on_device,
+                has_result_on_device,
+                peek,
+                entry: None,
+            };
+            let count = if arguments.has("batchCount") { arguments.count("batchCount")? } else { 1 };
+            if count == 0 {
+                return (self.planner)(&arguments).map(|_| Vec::new());
+            }
+            let mut jobs = Vec::new();
+            for entry in 0..count as u64 {
+                arguments.entry = Some(entry);
+                jobs.extend((self.planner)(&arguments)?);
+            }
+            Ok(jobs)
+        })?;
+        work.returns_result |= has_result_on_device && !handle.has_scalars_on_device;
+        Ok(work)
+    }
+}

@@ -1,0 +1,55 @@
+//! cuBLASLt: its descriptors and its one algorithm.
+
+mod descriptors;
+mod matmul;
+
+use crate::blas::{INVALID_VALUE, NOT_INITIALIZED, new_handle};
+use crate::functions::{Function, Service, put};
+use crate::{Program, Result, require};
+use descriptors::Sort;
+use matmul::Product;
+
+/// `cublasLtMatmulHeuristicResult_t` with no workspace, a good status and one wave.
+fn result() -> [u8; 96] {
+    let mut bytes = [0; 96];
+    bytes[76..80].copy_from_slice(&1f32.to_le_bytes());
+    bytes
+}
+
+/// `layouts` are those of A, B, C and D.
+fn product(program: &dyn Program, words: &[u64], layouts: [usize; 4]) -> Result<Product> {
+    require(words[0] != 0, NOT_INITIALIZED, "lightHandle")?;
+    Product::read(program, words[1], layouts.map(|place| words[place]))
+}
+
+pub fn service(name: &str) -> Service {
+    let sorts =
+        [("MatmulDesc", Sort::Operation), ("MatrixLayout", Sort::Layout), ("MatmulPreference", Sort::Preference)];
+    if let Some((action, sort)) = sorts.iter().find_map(|&(start, sort)| Some((name.strip_prefix(start)?, sort))) {
+        return sort.service(action);
+    }
+    match name {
+        "Create" => Function::served(1, |program, words| new_handle(program, words[0]).map(drop)),
+        "Destroy" => Function::served(1, |_, words| require(words[0] != 0, NOT_INITIALIZED, "lightHandle")),
+        "MatmulAlgoGetHeuristic" => Function::served(10, |program, words| {
+            put(program, words[9], &0u32.to_le_bytes(), (INVALID_VALUE, "returnAlgoCount"))?;
+            require(words[7] as i32 > 0, INVALID_VALUE, "requestedAlgoCount")?;
+            product(program, words, [2, 3, 4, 5])?;
+            put(program, words[8], &result(), (INVALID_VALUE, "heuristicResultsArray"))?;
+            put(program, words[9], &1u32.to_le_bytes(), (INVALID_VALUE, "returnAlgoCount"))
+        }),
+        "MatmulAlgoCheck" => Function::served(8, |program, words| {
+            product(program, words, [2, 3, 4, 5])?;
+            // It leaves the algorithm, which comes first, as it is.
+            put(program, words[7].wrapping_add(64), &result()[64..], (INVALID_VALUE, "result"))
+        }),
+        "Matmul" => Function::served(16, |program, words| {
+            let pointers = [2, 7, 3, 5, 8, 10].map(|place| words[place]);
+            program.submit(words[15], product(program, words, [4, 6, 9, 11])?.work(program, pointers)?)
+        }),
+        "HeuristicsCacheGetCapacity" | "HeuristicsCacheSetCapacity" | "DisableCpuInstructionsSetMask" => {
+            Service::Native
+        }
+        _ => Service::Refused,
+    }
+}

@@ -1,0 +1,164 @@
+//! Where the elements of a vector or a matrix lie.
+
+use crate::matrix::{Matrix, ONE};
+use crate::numbers::Type;
+use findings::{HostProblem, OperandShape};
+use rules::elements::{Elements, Operand, Reading};
+use std::ops::Range;
+
+#[derive(Clone, Debug)]
+pub struct View {
+    /// The parameter's.
+    pub name: &'static str,
+    /// Of the lowest element that its layout has room for.
+    pub address: u64,
+    pub is_on_host: bool,
+    pub(crate) ty: Type,
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+    pub(crate) layout: Layout,
+    /// How many diagonals are stored below the main one, and above it. With -1, the main one is left out too.
+    pub(crate) band: [i64; 2],
+    pub(crate) completion: Completion,
+    /// Whether the matrix that counts is the stored one's transpose, and whether that is conjugated.
+    pub(crate) transposition: Option<bool>,
+    /// The parameter that gives its stride, for a report.
+    pub(crate) stride: Option<(&'static str, i64)>,
+}
+
+/// In elements.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Layout {
+    Strided {
+        first: i64,
+        row: i64,
+        column: i64,
+    },
+    /// The columns of a triangle, one after another.
+    Packed {
+        is_lower: bool,
+    },
+}
+
+/// What stands for the elements that are not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Completion {
+    Zeros,
+    UnitDiagonal,
+    Symmetric,
+    Hermitian,
+}
+
+pub(crate) const WHOLE: [i64; 2] = [i64::MAX / 4; 2];
+
+impl View {
+    pub(crate) fn strided(name: &'static str, address: u64, ty: Type, shape: [usize; 2], steps: [i64; 2]) -> View {
+        // With a negative increment, BLAS starts at the far end.
+        let first = steps[0].min(0).saturating_mul(1 - shape[0] as i64).max(0);
+        View {
+            name,
+            address,
+            is_on_host: false,
+            ty,
+            rows: shape[0],
+            columns: shape[1],
+            layout: Layout::Strided { first, row: steps[0], column: steps[1] },
+            band: WHOLE,
+            completion: Completion::Zeros,
+            transposition: None,
+            stride: None,
+        }
+    }
+
+    pub(crate) fn vector(name: &'static str, address: u64, ty: Type, count: usize) -> View {
+        View::strided(name, address, ty, [count, 1], [1, 0])
+    }
+
+    fn stored_rows(&self, column: usize) -> Range<usize> {
+        let within = |row: i64| row.clamp(0, self.rows as i64) as usize;
+        within(column as i64 - self.band[1])..within(column as i64 + self.band[0] + 1)
+    }
+
+    fn offset(&self, row: usize, column: usize) -> usize {
+        let elements = match self.layout {
+            Layout::Strided { first, row: down, column: across } => {
+                (first + row as i64 * down + column as i64 * across) as usize
+            }
+            Layout::Packed { is_lower: true } => row + (2 * self.rows - column - 1) * column / 2,
+            Layout::Packed { is_lower: false } => row + (column + 1) * column / 2,
+        };
+        elements * self.ty.size()
+    }
+
+    /// The row, the column and the offset in bytes of each stored element.
+    fn places(&self) -> impl Iterator<Item = (usize, usize, usize)> {
+        let columns = 0..if self.rows == 0 { 0 } else { self.columns };
+        columns.flat_map(move |j| self.stored_rows(j).map(move |i| (i, j, self.offset(i, j))))
+    }
+
+    pub fn operand(&self, writes: bool) -> Operand<'static> {
+        let reading = if writes { Reading::Nothing } else { Reading::Uses };
+        let size = self.ty.size() as u64;
+        let elements = match self.layout {
+            Layout::Strided { row, column, .. } if self.band == WHOLE => {
+                let steps = [(self.rows, row), (self.columns, column)];
+                Elements::strided(size, steps.map(|(count, step)| (count as u64, step.unsigned_abs())))
+            }
+            _ => Elements::strided(size, []).at_each(self.places().map(|(.., offset)| offset as u64)),
+        };
+        Operand { name: self.name, address: self.address, elements, element: ("", 0), shape: &[], reading, writes }
+    }
+
+    /// For a band or a triangle, the elements of the whole matrix. Otherwise 0.
+    pub(crate) fn filled_elements(&self) -> usize {
+        if self.band == WHOLE { 0 } else { self.rows.saturating_mul(self.columns) }
+    }
+
+    /// Says which of a call's arrays the problem is about.
+    pub fn blamed_for(&self, problem: Box<HostProblem>) -> HostProblem {
+        let operand = OperandShape {
+            parameter: self.name.into(),
+            rows: self.rows as u64,
+            columns: self.columns as u64,
+            element_size: self.ty.size() as u32,
+            stride: self.stride.map(|(name, value)| (name.into(), value)),
+        };
+        HostProblem::InOperand { operand, problem }
+    }
+
+    /// `bytes` start at the view's address.
+    pub(crate) fn load(&self, bytes: &[u8]) -> Matrix {
+        let (mut matrix, part) = (Matrix::zeros(self.rows, self.columns, self.ty.is_complex), self.ty.part);
+        self.places().for_each(|(row, column, offset)| {
+            let imaginary = if self.ty.is_complex { part.decode(&bytes[offset + part.size()..]) } else { 0.0 };
+            let value = num_complex::Complex::new(part.decode(&bytes[offset..]), imaginary);
+            matrix.set(row, column, value);
+            match self.completion {
+                Completion::Symmetric => matrix.set(column, row, value),
+                Completion::Hermitian => {
+                    matrix.set(column, row, if row == column { value.re.into() } else { value.conj() })
+                }
+                Completion::Zeros | Completion::UnitDiagonal => {}
+            }
+        });
+        if self.completion == Completion::UnitDiagonal {
+            (0..self.rows).for_each(|place| matrix.set(place, place, ONE));
+        }
+        match self.transposition {
+            Some(conjugates) => matrix.transposed(conjugates),
+            None => matrix,
+        }
+    }
+
+    pub(crate) fn store(&self, matrix: &Matrix, bytes: &mut [u8]) {
+        let part = self.ty.part;
+        self.places().for_each(|(row, column, offset)| {
+            let value = matrix.get(row, column);
+            part.encode(value.re, &mut bytes[offset..]);
+            if self.ty.is_complex {
+                let is_real = self.completion == Completion::Hermitian && row == column;
+                part.encode(if is_real { 0.0 } else { value.im }, &mut bytes[offset + part.size()..]);
+            }
+        });
+    }
+}

@@ -1,0 +1,160 @@
+//! cuBLAS, cuFFT and the other computing libraries on the virtual GPU, where none of their own kernels can run.
+
+use super::entries::entry;
+use crate::abi::{Served, public_name, report_failure};
+use crate::attach::{self, ElfFile};
+use crate::process::{Process, reporter, runtime};
+use ::libraries::{Failure, Library, Memory, Program, Reader, Service, View, Work};
+use backend_cpu::StreamHandle;
+use findings::{ApiMisuse, ErrorCode, FatalError, HostDefect, HostProblem, HostStack};
+use host::Call;
+use rules::elements::Operand;
+use rules::transfers::{Blocking, Request, Transfer};
+use rules::{Api, Error};
+use rustc_hash::FxHashSet;
+use std::sync::Arc;
+
+/// What cuBLAS returns when one of its copies fails.
+const FAILED_COPY: u32 = 11;
+
+pub fn attach(file: &ElfFile) -> std::io::Result<()> {
+    let Some(library) = Library::named(rules::libraries::name_of(&file.object.path)) else { return Ok(()) };
+    let functions = file.functions(&[library.prefix()]);
+    let names: FxHashSet<&str> = functions.iter().map(|function| function.name).collect();
+    let mut jumps = Vec::new();
+    for function in &functions {
+        let name = public_name(String::from(function.name).leak());
+        let target = match library.service(function.name, &|name| names.contains(name)) {
+            Service::Native => continue,
+            Service::Served(it) => {
+                entry(it.arity, Box::new(move |words| serve(library, name, &|at| it.call(at, words))))?
+            }
+            Service::Refused => {
+                let fatal = move || FatalError::UnsupportedCall { name: name.into(), detail: None };
+                entry(0, Box::new(move |_| serve(library, name, &|_| Err(Error::from(fatal()).into()))))?
+            }
+        };
+        jumps.push((function, target));
+    }
+    attach::redirect(jumps)
+}
+
+fn serve(library: Library, name: &'static str, body: &dyn Fn(&dyn Program) -> ::libraries::Result) -> u32 {
+    let call = Call::new(name, Api::Library, false, &Process);
+    let [not_supported, failed] = library.statuses();
+    let run = || match body(&Caller(&call)) {
+        Ok(()) => 0,
+        Err(Failure::Status(status, parameter)) => {
+            report_status(library, &call, status, parameter);
+            status
+        }
+        Err(Failure::Cuda(error @ (Error::Refused(..) | Error::Consequence(_)))) => {
+            report_failure(&call, error);
+            if name.contains("Vector") || name.contains("etMatrix") { FAILED_COPY } else { failed }
+        }
+        Err(Failure::Cuda(error)) => {
+            report_failure(&call, error);
+            not_supported
+        }
+    };
+    crate::python::with_lines_noted(&call, || crate::spare_stack::with_room(run))
+}
+
+pub fn report_status(library: Library, call: &Call, status: u32, parameter: &str) {
+    reporter().host_defect(HostDefect {
+        problem: HostProblem::ApiError(ApiMisuse::BadArgument { parameter: parameter.into() }),
+        stack: call.stack(),
+        call: Some(call.name.into()),
+        code: Some(ErrorCode { number: status, name: library.status_name(status) }),
+        is_error: rules::libraries::is_failure_an_error(call.name, status == library.statuses()[0]),
+    });
+}
+
+struct Caller<'a>(&'a Call);
+
+fn is_hosts(address: u64, len: usize) -> bool {
+    len == 0 || runtime().is_host_range(address, len as u64)
+}
+
+impl Reader for Caller<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        let is_valid = is_hosts(address, into.len());
+        if is_valid {
+            platform::with_host_bytes(address, into.len() as u64, |bytes| into.copy_from_slice(bytes));
+        }
+        is_valid
+    }
+
+    fn is_allocated(&self, address: u64) -> bool {
+        runtime().host_address_at(address).is_some()
+    }
+}
+
+impl Program for Caller<'_> {
+    fn write(&self, address: u64, from: &[u8]) -> bool {
+        let is_valid = is_hosts(address, from.len());
+        if is_valid {
+            platform::with_host_bytes_mut(address, from.len() as u64, |bytes| bytes.copy_from_slice(from));
+        }
+        is_valid
+    }
+
+    fn report_invalid(&self, parameter: &str) {
+        reporter().error_in_call(self.0, HostProblem::ApiError(ApiMisuse::BadArgument { parameter: parameter.into() }));
+    }
+
+    fn enter(&self) -> ::libraries::Result {
+        Ok(self.0.enter().map(drop)?)
+    }
+
+    fn submit(&self, stream: u64, work: Work) -> ::libraries::Result {
+        let (name, stream) = (self.0.name, StreamHandle(stream));
+        let (waits, is_on_host) = (work.returns_result, work.views.is_empty());
+        let compute = move |stack: &HostStack| {
+            let operands = work.run(&VirtualMemory).map_err(|failure| match failure {
+                Failure::Cuda(error) => error,
+                Failure::Status(_, parameter) => Error::bad_argument(parameter),
+            })?;
+            let call = Call::new(name, Api::Library, false, &Process).made_at(stack.clone());
+            Ok(runtime().effects_of(&call, operands)?.accesses)
+        };
+        if is_on_host {
+            return Ok(compute(&self.0.stack()).map(drop)?);
+        }
+        let mut session = self.0.enter()?;
+        // The result goes to a variable of the caller's, which a graph could not do later.
+        if waits {
+            session.submit_uncaptured(stream, backend_cpu::Work::Operation(Arc::new(compute)))?;
+            return Ok(session.synchronize_stream(stream)?);
+        }
+        Ok(session.submit(stream, backend_cpu::Work::Operation(Arc::new(compute)))?)
+    }
+
+    fn copy(&self, transfer: Transfer, stream: Option<u64>) -> ::libraries::Result {
+        Ok(self
+            .0
+            .enter()?
+            .transfer(Request::Copy(transfer), stream.map_or(Blocking::Synchronous, Blocking::OnStream))?)
+    }
+}
+
+struct VirtualMemory;
+
+impl Memory for VirtualMemory {
+    fn with_bytes(&self, view: &View, operand: &Operand, action: &mut dyn FnMut(&mut [u8])) -> ::libraries::Result {
+        let len = operand.elements.hull().end;
+        if len == 0 {
+            action(&mut []);
+        } else if view.is_on_host {
+            Error::require(is_hosts(view.address, len as usize), view.name)?;
+            platform::with_host_bytes_mut(view.address, len, action);
+        } else {
+            let address = runtime().host_address_of(operand).map_err(|error| match error {
+                Error::Refused(code, problem) => code.because(view.blamed_for(problem)),
+                other => other,
+            })?;
+            platform::with_host_bytes_mut(address, len, action);
+        }
+        Ok(())
+    }
+}
