@@ -7,6 +7,7 @@ use std::{env, fs};
 fn main() {
     println!("cargo::rerun-if-changed=names");
     if env::var_os("CARGO_FEATURE_LIBRARIES").is_some() {
+        build("libcudart.so.11.0", include_str!("names/runtime.txt"), 11080);
         build("libcudart.so.12", include_str!("names/runtime.txt"), 12090);
         build("libcudart.so.13", include_str!("names/runtime.txt"), 13000);
         build("libcuda.so.1", include_str!("names/driver.txt"), 13000);

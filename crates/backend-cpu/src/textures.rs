@@ -118,6 +118,22 @@ impl Session<'_> {
         })
     }
 
+    /// The object behind a texture or surface reference, which is null while that is not bound.
+    pub fn bound_texture(&mut self, reference: u64) -> Result<TextureHandle> {
+        let (variable, mut handle) = (self.symbol(reference)?, [0; 8]);
+        Error::require(variable.size() == handle.len() as u64, "texref")?;
+        variable.read(0, &mut handle);
+        Ok(TextureHandle(u64::from_le_bytes(handle)))
+    }
+
+    /// The reference owns the object, and destroys the one that it had.
+    pub fn bind_reference(&mut self, reference: u64, texture: TextureHandle) -> Result {
+        let earlier = self.bound_texture(reference)?;
+        self.destroy_texture(earlier)?;
+        self.symbol(reference)?.write(0, &texture.0.to_le_bytes());
+        Ok(())
+    }
+
     pub fn destroy_texture(&mut self, handle: TextureHandle) -> Result {
         self.forbid_during_capture()?;
         if !handle.is_null() {

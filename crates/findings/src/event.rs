@@ -218,7 +218,7 @@ pub enum FatalError {
         #[serde(with = "crate::any_path")]
         object: PathBuf,
     },
-    /// The object was built with a runtime older than CUDA 12.
+    /// The object was built with a runtime older than CUDA 11.
     OldRuntime {
         #[serde(with = "crate::any_path")]
         object: PathBuf,

@@ -9,6 +9,7 @@ pub fn files() -> Vec<(&'static str, Vec<u8>)> {
     let driver = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"));
     let management = include_bytes!(concat!(env!("OUT_DIR"), "/libnvidia-ml.so.1"));
     vec![
+        ("libcudart.so.11.0", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.11.0")).to_vec()),
         ("libcudart.so.12", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.12")).to_vec()),
         ("libcudart.so.13", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.13")).to_vec()),
         ("libcuda.so.1", driver.to_vec()),
@@ -23,7 +24,7 @@ pub fn nvml_functions() -> impl Iterator<Item = &'static str> {
     include_str!("../names/nvml.txt").lines()
 }
 
-/// Every function of the Runtime API from CUDA 12.0 to 13.5.
+/// Every function of the Runtime API from CUDA 11.8 to 13.5.
 pub fn runtime_functions() -> impl Iterator<Item = &'static str> {
     include_str!("../names/runtime.txt").lines()
 }

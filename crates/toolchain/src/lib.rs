@@ -52,20 +52,8 @@ impl Toolchain {
         Toolchain::from_wheels(FETCHED_FOLDER, &WHEELS)
     }
 
-    /// Installs the wheels into a folder of the cache, unless they are there.
     pub fn from_wheels(name: &str, wheels: &[&str]) -> io::Result<Toolchain> {
-        let cache = cache_folder()?;
-        let folder = cache.join(name);
-        let lock = File::create(cache.join("fetch.lock"))?;
-        lock.lock()?;
-        if !folder.join(NVCC_IN_WHEELS).is_file() {
-            eprintln!("warpgrind: fetching NVIDIA's nvcc into {}", folder.display());
-            let draft = cache.join("fetching");
-            install_wheels(wheels, &draft)?;
-            let _ = fs::remove_dir_all(&folder);
-            fs::rename(&draft, &folder)?;
-        }
-        Ok(Toolchain::at(folder.join(NVCC_IN_WHEELS)))
+        fetch_file(name, wheels, NVCC_IN_WHEELS).map(Toolchain::at)
     }
 
     /// The one that `find` gives, or else the fetched one. Tests use this, and it panics if there is none.
@@ -107,6 +95,22 @@ impl Toolchain {
         let flag = |prefix: &str, path: &Path| [prefix.as_ref(), path.as_os_str()].into_iter().collect();
         Ok(vec![flag("-L", &folder), flag("-L", scratch), flag("-Xlinker=-rpath,", &folder)])
     }
+}
+
+/// The path of a file of the wheels, which are installed into the cache's folder `name` unless it is there.
+pub fn fetch_file(name: &str, wheels: &[&str], file: &str) -> io::Result<PathBuf> {
+    let cache = cache_folder()?;
+    let folder = cache.join(name);
+    let lock = File::create(cache.join("fetch.lock"))?;
+    lock.lock()?;
+    if !folder.join(file).exists() {
+        eprintln!("warpgrind: fetching NVIDIA's {} into {}", file.rsplit('/').next().unwrap_or(file), folder.display());
+        let draft = cache.join("fetching");
+        install_wheels(wheels, &draft)?;
+        let _ = fs::remove_dir_all(&folder);
+        fs::rename(&draft, &folder)?;
+    }
+    Ok(folder.join(file))
 }
 
 /// Replaces the folder with one that holds these wheels.

@@ -85,8 +85,10 @@ fn choose_toolchain(source: &OsStr, may_fetch: bool) -> Result<Toolchain, Explan
     let source = source.display();
     let lack = match Toolchain::find() {
         Some(found) if found.version.is_none_or(|(major, _)| major >= 12) => return Ok(found),
+        // It is the first that knows the default model.
+        Some(found) if found.version == Some((11, 8)) && !may_fetch => return Ok(found),
         Some(old) => {
-            format!("{} is older than CUDA 12, so it cannot build `{source}` for warpgrind", old.nvcc.display())
+            format!("{} is older than CUDA 11.8, so it cannot build `{source}` for warpgrind", old.nvcc.display())
         }
         None => format!("there is no nvcc on PATH to compile `{source}`"),
     };

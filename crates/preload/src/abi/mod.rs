@@ -21,8 +21,8 @@ use rules::{Api, Code, Error, Result};
 
 /// Defines CUDA functions that return a status, as `pub fn entries()`.
 ///
-/// Names joined by `|` share a signature and a body. A name that ends in `__12` serves CUDA 12's runtime only. Variants
-/// for the per-thread default stream come by themselves.
+/// Names joined by `|` share a signature and a body. A name that ends in `__12` serves the runtimes up to CUDA 12's,
+/// and one in `__11` only CUDA 11's. Variants for the per-thread default stream come by themselves.
 macro_rules! api {
     ($(fn $($name:ident)|+ ($($parameter:tt)*) $body:block)*) => {
         #[allow(clippy::too_many_arguments, reason = "the signatures are CUDA's")]

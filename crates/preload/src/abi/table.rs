@@ -24,6 +24,7 @@ const SELF_SUFFICIENT: &str = "cudaRuntimeGetVersion";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
+    Runtime11,
     Runtime12,
     Runtime13,
     Driver,
@@ -54,7 +55,12 @@ pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
     let refusal = refusal_of(symbol).filter(|_| symbol != SELF_SUFFICIENT)?;
     let legacy_name = symbol.strip_suffix("_ptsz").or_else(|| symbol.strip_suffix("_ptds"));
     let name = legacy_name.unwrap_or(symbol);
-    let older = if flavor == Flavor::Runtime12 { ENTRIES.get(&*format!("{name}__12")) } else { None };
+    let majors: &[u32] = match flavor {
+        Flavor::Runtime11 => &[11, 12],
+        Flavor::Runtime12 => &[12],
+        Flavor::Runtime13 | Flavor::Driver => &[],
+    };
+    let older = majors.iter().find_map(|major| ENTRIES.get(&*format!("{name}__{major}")));
     Some(match older.or_else(|| ENTRIES.get(name)) {
         Some(entry) => entry.addresses[usize::from(legacy_name.is_some())],
         None => refusal,
@@ -63,7 +69,7 @@ pub fn address_of(symbol: &str, flavor: Flavor) -> Option<usize> {
 
 /// Whether it is a function of CUDA's that we serve in no version.
 pub fn is_refused(symbol: &str) -> bool {
-    refusal_of(symbol).is_some_and(|refusal| address_of(symbol, Flavor::Runtime12) == Some(refusal))
+    refusal_of(symbol).is_some_and(|refusal| address_of(symbol, Flavor::Runtime11) == Some(refusal))
 }
 
 /// `symbol` has its revision, but no suffix for the per-thread default stream.
@@ -95,8 +101,10 @@ mod tests {
     #[test]
     fn every_entry_is_a_function_that_cuda_has_and_is_defined_once() {
         assert_eq!(crate::api::entries().len(), ENTRIES.len());
-        let unknown: Vec<_> =
-            ENTRIES.keys().filter(|name| !NUMBERS.contains_key(name.trim_end_matches("__12"))).collect();
+        let unknown: Vec<_> = ENTRIES
+            .keys()
+            .filter(|name| !NUMBERS.contains_key(name.trim_end_matches("__12").trim_end_matches("__11")))
+            .collect();
         assert!(unknown.is_empty(), "{unknown:?}");
     }
 

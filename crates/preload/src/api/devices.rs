@@ -1,6 +1,6 @@
 //! What devices there are, and what they can do.
 
-use super::properties::properties;
+use super::properties::{BYTES_IN_11, properties};
 use crate::abi::{Bits, Choice, Hint, Out, Served, Text, api};
 use crate::process::runtime;
 use backend_cpu::StreamOptions;
@@ -8,6 +8,7 @@ use hardware::{Attribute, Card};
 use rules::options::{NO_FLAGS, PEER_ATTRIBUTE};
 use rules::{Code, Error};
 
+pub const CUDA_11: i32 = 11080;
 pub const CUDA_12: i32 = 12090;
 pub const CUDA_13: i32 = 13000;
 const LAZY_LOADING: u32 = 2;
@@ -50,6 +51,9 @@ api! {
     }
     fn cudaGetDeviceProperties_v2 | cudaGetDeviceProperties__12(call, bytes: Out<u8>, device: i32) {
         bytes.set_all(&properties(call.device(device)?, true))
+    }
+    fn cudaGetDeviceProperties__11(call, bytes: Out<u8>, device: i32) {
+        bytes.set_all(&properties(call.device(device)?, true)[..BYTES_IN_11])
     }
     fn cudaDeviceGetAttribute | cuDeviceGetAttribute(call, value: Out<i32>, id: u32, device: i32) {
         // Libraries built for a later CUDA probe for attributes, so an unknown one is no finding.

@@ -1,6 +1,6 @@
 //! Finding the driver's functions by name, and those who ask for its private ones.
 
-use super::devices::{CUDA_12, CUDA_13};
+use super::devices::{CUDA_11, CUDA_12, CUDA_13};
 use crate::abi::{Bits, Flavor, Out, Redundant, Text, address_of, api, public_name, symbol_in_version};
 use crate::attach;
 use findings::FatalError;
@@ -78,6 +78,10 @@ api! {
     }
     fn cudaGetDriverEntryPoint__12(call, name: Text, address: Out<usize>, flags: Bits<u64>, status: Out<u32>) {
         find(call, name, address, CUDA_12, flags, status)
+    }
+    fn cudaGetDriverEntryPoint__11(call, name: Text, address: Out<usize>, flags: Bits<u64>) {
+        find(call, name, address, CUDA_11, flags, Out::NULL)?;
+        if address.input().get()? == 0 { Err(Code::NOT_FOUND.into()) } else { Ok(()) }
     }
     // Every table is refused.
     fn cuGetExportTable | cudaGetExportTable(call, table: Out<usize>, _which: Redundant) {

@@ -14,10 +14,16 @@ const RUNTIME_SHARED_MEMORY_MODE: u32 = 16;
 /// `cudaFuncAttributes`, without its reserved end.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Attributes {
+struct Attributes<const NUMBERS: usize> {
     /// Shared, constant and local.
     bytes: [u64; 3],
-    numbers: [i32; 15],
+    numbers: [i32; NUMBERS],
+}
+
+fn attributes_of<const NUMBERS: usize>(call: &Call, function: FunctionHandle) -> Result<Attributes<NUMBERS>> {
+    let all = call.enter()?.function_attributes(function)?;
+    let numbers = std::array::from_fn(|at| all[[0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 14, 16, 17][at]]);
+    Ok(Attributes { bytes: [1, 2, 3].map(|index| all[index] as u64), numbers })
 }
 
 type SharedForBlock = Option<extern "C" fn(i32) -> u64>;
@@ -63,10 +69,11 @@ fn configured(call: &Call, function: FunctionHandle, config: Config) -> Result<(
 }
 
 api! {
-    fn cudaFuncGetAttributes(call, attributes: Out<Attributes>, function: FunctionHandle) {
-        let all = call.enter()?.function_attributes(function)?;
-        let numbers = [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 14, 16, 17].map(|index| all[index]);
-        attributes.set(Attributes { bytes: [1, 2, 3].map(|index| all[index] as u64), numbers })
+    fn cudaFuncGetAttributes(call, attributes: Out<Attributes<15>>, function: FunctionHandle) {
+        attributes.set(attributes_of(call, function)?)
+    }
+    fn cudaFuncGetAttributes__11(call, attributes: Out<Attributes<7>>, function: FunctionHandle) {
+        attributes.set(attributes_of(call, function)?)
     }
     fn cuFuncGetAttribute(call, value: Out<i32>, attribute: Choice, function: FunctionHandle) {
         let mut session = for_function(call, function)?;

@@ -122,6 +122,9 @@ api! {
     ) {
         value.set(call.lock()?.node_attributes(node)?.get(&NODE_ATTRIBUTE, id)?)
     }
+    fn cudaGraphKernelNodeGetAttribute__11(call, node: NodeHandle, id: u32, value: Out<u32>) {
+        value.set_all(&call.lock()?.node_attributes(node)?.get(&NODE_ATTRIBUTE, id)?[..super::ATTRIBUTE_WORDS_IN_11])
+    }
     fn cudaGraphKernelNodeCopyAttributes | cuGraphKernelNodeCopyAttributes(call, to: NodeHandle, from: NodeHandle) {
         let mut session = call.enter_for(Subject::Independent)?;
         let attributes = session.node_attributes(from)?;

@@ -269,7 +269,7 @@ api! {
     ) {
         instantiate(call, exec, graph, flags.of(&INSTANTIATE)?)
     }
-    fn cuGraphInstantiate | cuGraphInstantiate_v2(
+    fn cudaGraphInstantiate__11 | cuGraphInstantiate | cuGraphInstantiate_v2(
         call, exec: Out<ExecHandle>, graph: GraphHandle, failed_node: Out<NodeHandle>, log: Out<u8>, room: usize,
     ) {
         failed_node.offer(NodeHandle::default());
@@ -296,6 +296,14 @@ api! {
         let failure = call.lock()?.update_exec(exec, graph)?;
         let (result, failed_node) = failure.map_or((0, NodeHandle::default()), |(reason, node)| (reason as u32, node));
         info.set(UpdateResult { result, failed_node, failed_edge_from: NodeHandle::default() })?;
+        failure.map_or(Ok(()), |_| Err(Code::GRAPH_UPDATE_FAILURE.into()))
+    }
+    fn cudaGraphExecUpdate__11 | cuGraphExecUpdate(
+        call, exec: ExecHandle, graph: GraphHandle, failed_node: Out<NodeHandle>, result: Out<u32>,
+    ) {
+        let failure = call.lock()?.update_exec(exec, graph)?;
+        failed_node.offer(failure.map_or(NodeHandle::default(), |(_, node)| node));
+        result.set(failure.map_or(0, |(reason, _)| reason as u32))?;
         failure.map_or(Ok(()), |_| Err(Code::GRAPH_UPDATE_FAILURE.into()))
     }
     fn cudaGraphUpload | cuGraphUpload(call, exec: ExecHandle, stream: StreamHandle) {

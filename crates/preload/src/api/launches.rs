@@ -137,6 +137,7 @@ impl Config {
         let implied = if form.is_cooperative { LaunchAttributes::cooperative() } else { LaunchAttributes::default() };
         let attributes = self.attributes(implied)?;
         let kernel = self.kernel_call(call, function, attributes.mode(), form.is_from_cuda_12);
+        super::texture_references::follow_changes(call)?;
         call.on_stream(self.stream)?
             .launch(self.stream, kernel, &attributes, |places, buffer| arguments.read(places, buffer))
     }

@@ -22,6 +22,7 @@ mod properties;
 mod registration;
 mod shaped_copies;
 mod streams;
+mod texture_references;
 mod textures;
 mod virtual_memory;
 
@@ -30,6 +31,9 @@ pub use launches::{Arguments as KernelArguments, Config};
 pub use node_parameters::{KernelNode, LibraryKernelNode};
 
 use crate::abi::{Entry, last_error};
+
+/// The length of an attribute's value before CUDA 11.8, which padded it.
+const ATTRIBUTE_WORDS_IN_11: usize = 8;
 
 pub fn entries() -> Vec<Entry> {
     [
@@ -52,6 +56,7 @@ pub fn entries() -> Vec<Entry> {
         registration::entries(),
         shaped_copies::entries(),
         streams::entries(),
+        texture_references::entries(),
         textures::entries(),
         virtual_memory::entries(),
         irregular(),

@@ -6,6 +6,8 @@ use hardware::Attribute;
 
 const NAME_BYTES: usize = 256;
 const MEMORY_OFFSET: usize = 288;
+/// CUDA 11's is the start of CUDA 12's.
+pub const BYTES_IN_11: usize = 728;
 const BYTES_IN_12: usize = 1032;
 const BYTES_IN_13: usize = 1008;
 

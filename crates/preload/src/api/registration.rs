@@ -35,6 +35,7 @@ api! {
         Ok(())
     }
     fn __cudaUnregisterFatBinary(_call, code: ModuleHandle) {
+        super::texture_references::forget(code);
         REGISTRY.remove_code(code);
         Ok(())
     }

@@ -74,6 +74,9 @@ api! {
     fn cudaStreamGetAttribute | cuStreamGetAttribute(call, stream: StreamHandle, id: u32, value: Out<AttributeValue>) {
         value.set(call.on_stream(stream)?.stream_attribute(stream, id)?)
     }
+    fn cudaStreamGetAttribute__11(call, stream: StreamHandle, id: u32, value: Out<u32>) {
+        value.set_all(&call.on_stream(stream)?.stream_attribute(stream, id)?[..super::ATTRIBUTE_WORDS_IN_11])
+    }
     fn cudaStreamCopyAttributes | cuStreamCopyAttributes(call, to: StreamHandle, from: StreamHandle) {
         call.on_stream(to)?.copy_stream_attributes(to, from)
     }

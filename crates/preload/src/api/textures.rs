@@ -31,7 +31,7 @@ struct ResourceDescription<Format> {
 /// `cudaTextureDesc`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Sampling {
+pub struct Sampling {
     address_modes: [Choice; 3],
     filter: Choice,
     read_mode: u32,
@@ -98,7 +98,23 @@ fn sampler(
 }
 
 impl Sampling {
-    fn sampler(self) -> Result<Sampler> {
+    /// From the start of a `textureReference`, which has no border colour and no read mode.
+    pub fn of_reference(reference: In<u32>, reads_normalized: bool) -> Result<Sampling> {
+        let choice = |word| reference.cast::<Choice>().at(word);
+        Ok(Sampling {
+            normalized_coordinates: reference.at(0)?,
+            filter: choice(1)?,
+            address_modes: [choice(2)?, choice(3)?, choice(4)?],
+            srgb: reference.at(10)?,
+            mipmapping: Mipmapping { anisotropy: reference.at(11)?, filter: choice(12)?, levels: [0.0; 3] },
+            read_mode: reads_normalized.into(),
+            border: [0; 4],
+            has_plain_trilinear_filter: 0,
+            seamless_cubemap: 0,
+        })
+    }
+
+    pub fn sampler(self) -> Result<Sampler> {
         let switches = [
             (self.read_mode == 0, READ_AS_INTEGER),
             (self.normalized_coordinates != 0, NORMALIZED_COORDINATES),
@@ -123,6 +139,26 @@ fn refuse_view(view: u64) -> Result {
     if view == 0 { Ok(()) } else { Err(Error::Unsupported("resource views")) }
 }
 
+fn create(
+    call: &Call,
+    texture: Out<TextureHandle>,
+    resource: In<ResourceDescription<Channels>>,
+    sampling: In<Sampling>,
+    view: u64,
+) -> Result {
+    refuse_view(view)?;
+    let (resource, sampler) = (resource.get()?.resource(Channels::format)?, sampling.get()?.sampler()?);
+    texture.make(|| call.enter()?.create_texture(resource, sampler, sampling.cast().slice(SAMPLING_WORDS)?))
+}
+
+fn sampling_of(call: &Call, handle: TextureHandle) -> Result<Vec<u32>> {
+    let words = call.enter()?.texture_description(handle)?.to_vec();
+    if words.len() != if call.is_driver() { DRIVER_SAMPLING_WORDS } else { SAMPLING_WORDS } {
+        return Err(Error::Unsupported("describing a texture that the other API made"));
+    }
+    Ok(words)
+}
+
 fn describe<Format: Copy>(
     call: &Call,
     handle: TextureHandle,
@@ -140,13 +176,18 @@ fn describe<Format: Copy>(
 }
 
 api! {
-    fn cudaCreateTextureObject(
+    fn cudaCreateTextureObject | cudaCreateTextureObject_v2(
         call, texture: Out<TextureHandle>, resource: In<ResourceDescription<Channels>>, sampling: In<Sampling>,
         view: u64,
     ) {
-        refuse_view(view)?;
-        let (resource, sampler) = (resource.get()?.resource(Channels::format)?, sampling.get()?.sampler()?);
-        texture.make(|| call.enter()?.create_texture(resource, sampler, sampling.cast().slice(SAMPLING_WORDS)?))
+        create(call, texture, resource, sampling, view)
+    }
+    // Its description lacks the last word.
+    fn cudaCreateTextureObject__11(
+        call, texture: Out<TextureHandle>, resource: In<ResourceDescription<Channels>>, sampling: In<u32>, view: u64,
+    ) {
+        let words = [sampling.slice(SAMPLING_WORDS - 1)?, &[0]].concat();
+        create(call, texture, resource, In::lend(&words).cast(), view)
     }
     fn cuTexObjectCreate(
         call, texture: Out<TextureHandle>, resource: In<ResourceDescription<DriverFormat>>,
@@ -174,13 +215,13 @@ api! {
     ) {
         describe(call, handle, description, Channels::of)
     }
-    fn cudaGetTextureObjectTextureDesc | cuTexObjectGetTextureDesc(call, sampling: Out<u32>, handle: TextureHandle) {
-        let session = call.enter()?;
-        let words = session.texture_description(handle)?;
-        if words.len() != if call.is_driver() { DRIVER_SAMPLING_WORDS } else { SAMPLING_WORDS } {
-            return Err(Error::Unsupported("describing a texture that the other API made"));
-        }
-        sampling.set_all(words)
+    fn cudaGetTextureObjectTextureDesc | cudaGetTextureObjectTextureDesc_v2 | cuTexObjectGetTextureDesc(
+        call, sampling: Out<u32>, handle: TextureHandle,
+    ) {
+        sampling.set_all(&sampling_of(call, handle)?)
+    }
+    fn cudaGetTextureObjectTextureDesc__11(call, sampling: Out<u32>, handle: TextureHandle) {
+        sampling.set_all(&sampling_of(call, handle)?[..SAMPLING_WORDS - 1])
     }
     fn cuTexObjectGetResourceDesc | cuSurfObjectGetResourceDesc(
         call, description: Out<ResourceDescription<DriverFormat>>, handle: TextureHandle,

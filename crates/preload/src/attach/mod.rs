@@ -18,6 +18,8 @@ use crate::{libraries, process};
 use findings::{Backend, FatalError, LoadedObject};
 use parking_lot::Mutex;
 
+const NEW_IN_11: &str = "cudaCtxResetPersistingL2Cache";
+
 struct Seen {
     generation: [u64; 2],
     starts: Vec<u64>,
@@ -125,14 +127,16 @@ fn flavor_of(file: &ElfFile) -> Option<Flavor> {
     }
     let shared_major =
         name.strip_prefix("libcudart").and_then(|rest| rest.split(".so.").nth(1)?.split('.').next()?.parse().ok());
-    let functions =
-        file.runtime_functions(&["__cudaRegisterFatBinary", "cudaGetDeviceProperties_v2", "cudaThreadSynchronize"]);
+    let telling = ["__cudaRegisterFatBinary", "cudaGetDeviceProperties_v2", "cudaThreadSynchronize", NEW_IN_11];
+    let functions = file.runtime_functions(&telling);
     let defines = |name: &str| functions.iter().any(|function| function.name == name);
     match shared_major {
         _ if !defines("__cudaRegisterFatBinary") => None,
         Some(13..) => Some(Flavor::Runtime13),
+        Some(11) => Some(Flavor::Runtime11),
         _ if defines("cudaGetDeviceProperties_v2") => Some(Flavor::Runtime12),
         None if !defines("cudaThreadSynchronize") => Some(Flavor::Runtime13),
+        None if defines(NEW_IN_11) => Some(Flavor::Runtime11),
         major => process::stop(FatalError::OldRuntime { object: file.object.path.clone(), major }),
     }
 }

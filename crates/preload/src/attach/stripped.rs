@@ -18,7 +18,7 @@ pub fn recover(file: &ElfFile) {
     if file.may_define("__cudaRegisterFatBinary") || Library::of_file(file.name()).is_some() {
         return;
     }
-    let Some(runtime) = StaticRuntime::in_file(&file.bytes).filter(|it| it.release.is_none_or(|it| it >= (12, 0)))
+    let Some(runtime) = StaticRuntime::in_file(&file.bytes).filter(|it| it.release.is_none_or(|it| it >= (11, 0)))
     else {
         return;
     };

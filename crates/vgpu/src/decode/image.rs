@@ -4,10 +4,10 @@ use super::builder::Builder;
 use super::hints::take_level_of_detail;
 use super::operands::width;
 use super::parts::Parts;
-use super::{Decoded, Unsupported, unsupported};
+use super::{Decoded, unsupported};
 use crate::code::{Kind, Reg, Transfer, Width};
 use crate::texture::{Fetch, Geometry, Lookup, Texture};
-use ptx::{Base, Modifier, Opcode, Operand, Type};
+use ptx::{Base, Modifier, Opcode, Operand, Space, Symbol, Type};
 
 const WORDS: usize = Texture::WORDS;
 
@@ -26,12 +26,29 @@ fn geometry(it: &Parts) -> Decoded<Geometry> {
 }
 
 impl Builder<'_> {
+    pub(super) fn is_image_reference(&self, symbol: Symbol) -> bool {
+        let variable = self.module.code.variable_of(self.function, symbol);
+        variable.is_some_and(|it| it.space == Space::Global && matches!(it.ty, Type::Texref | Type::Surfref))
+    }
+
+    /// A reference is a variable that holds the handle of an object.
+    pub(super) fn bound_image(&mut self, reference: Symbol) -> Decoded<Reg> {
+        let (address, handle) = (self.symbol_address(reference, 0, Width::Double)?, self.temporary(Width::Double));
+        self.emit_load(Transfer::global(8, 1), &[handle], address);
+        Ok(handle)
+    }
+
     fn descriptor(&mut self, handle: &Operand) -> Decoded<[Reg; WORDS]> {
         let handle = match *handle {
             Operand::Register(register) | Operand::Address(ptx::Address { base: Base::Register(register), .. }) => {
                 self.source(&Operand::Register(register), Type::B64)?
             }
-            _ => return Err(Unsupported(Some("a texture or surface reference (as opposed to an object)".into()))),
+            Operand::Symbol { symbol, .. } | Operand::Address(ptx::Address { base: Base::Symbol(symbol), .. })
+                if self.is_image_reference(symbol) =>
+            {
+                self.bound_image(symbol)?
+            }
+            _ => return unsupported(),
         };
         let words = [(); WORDS].map(|()| self.temporary(Width::Double));
         for (offset, pair) in (0..).step_by(16).zip(words.chunks(2)) {

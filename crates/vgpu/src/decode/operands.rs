@@ -81,6 +81,7 @@ impl Builder<'_> {
                 self.emit(Kind::Special(special), &[reg], &[]);
                 reg
             }
+            Operand::Symbol { symbol, .. } if self.is_image_reference(symbol) => self.bound_image(symbol)?,
             Operand::Symbol { symbol, offset } => self.symbol_address(symbol, offset, width)?,
             _ => return unsupported(),
         };

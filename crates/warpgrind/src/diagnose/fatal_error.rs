@@ -21,9 +21,9 @@ fn shown(path: &Path) -> String {
 }
 
 pub fn old_runtime(object: &Path, major: Option<u32>) -> Explanation {
-    let version = major.map_or("a CUDA runtime older than 12".into(), |major| format!("CUDA {major}"));
+    let version = major.map_or("a CUDA runtime older than 11".into(), |major| format!("CUDA {major}"));
     failure(
-        format!("`{}` was built with {version}, and warpgrind needs CUDA 12 or later", shown(object)),
+        format!("`{}` was built with {version}, and warpgrind needs CUDA 11 or later", shown(object)),
         "rebuild it with a newer nvcc; `warpgrind --fetch-nvcc SOURCE.cu` fetches one and does that",
     )
 }

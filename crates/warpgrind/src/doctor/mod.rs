@@ -69,8 +69,10 @@ fn describe_toolkit(driver: Option<&Driver>, sheet: &mut Sheet) {
         return sheet.fact("toolkit", format!("{} does not run", toolchain.nvcc.display()));
     };
     sheet.fact("toolkit", format!("CUDA {major}.{minor}, {}", toolchain.nvcc.display()));
-    if major < 12 {
-        sheet.remedy("warpgrind needs CUDA 12 or later; --fetch-nvcc installs a newer nvcc into your cache");
+    if (major, minor) < (11, 8) {
+        sheet.remedy(
+            "to build sources, warpgrind needs CUDA 11.8 or later; --fetch-nvcc installs a newer nvcc into your cache",
+        );
     }
     if which::which("g++").is_err() {
         sheet.remedy("nvcc needs g++, which is not on PATH");

@@ -46,13 +46,13 @@ pub fn describe(program: &Program, driver: Option<&Driver>, sheet: &mut Sheet) {
         Some("its device code is damaged")
     } else if code.modules > 0 && code.modules_with_ptx == 0 {
         Some("it has no PTX")
-    } else if matches!(binary.runtime, Runtime::Shared(..12)) {
+    } else if matches!(binary.runtime, Runtime::Shared(..11)) {
         Some("its runtime is too old")
     } else {
         None
     };
     let stripped = match &program.stripped {
-        _ if release.is_some_and(|(major, _)| major < 12) => Some("its runtime is too old"),
+        _ if release.is_some_and(|(major, _)| major < 11) => Some("its runtime is too old"),
         Some(StrippedRuntime { source: None, .. }) => Some("its stripped runtime is not recognised"),
         _ => None,
     };
@@ -92,8 +92,8 @@ fn describe_runtime(program: &Program, sheet: &mut Sheet) {
         }
         Runtime::Shared(major) => {
             sheet.fact("runtime", format!("shared, CUDA {major}"));
-            if major < 12 {
-                sheet.remedy("rebuild it with CUDA 12 or later");
+            if major < 11 {
+                sheet.remedy("rebuild it with CUDA 11 or later");
             }
         }
     }

@@ -86,7 +86,7 @@ pub fn explain_silence(program: &OsStr, report: &mut Report) {
     let path = locate(program).unwrap_or_else(|| program.into());
     let name = program.display();
     match Binary::read(&path) {
-        Ok(Binary { runtime: Runtime::Shared(major), .. }) if major < 12 => {
+        Ok(Binary { runtime: Runtime::Shared(major), .. }) if major < 11 => {
             report.failures.push(old_runtime(&path, Some(major)).into())
         }
         Ok(binary) if (binary.has_device_code() || binary.runtime != Runtime::None) && !binary.accepts_preload => {

@@ -130,6 +130,16 @@ fn cuda_12s_runtime_gets_its_own_layouts_and_signatures() {
 }
 
 #[test]
+fn cuda_11s_runtime_gets_its_own_layouts_and_its_texture_references() {
+    let wheel = toolchain::fetch_file("cudart-11.8.89", &["nvidia-cuda-runtime-cu11==11.8.89"], "nvidia/cuda_runtime");
+    let wheel = wheel.unwrap().display().to_string();
+    let (headers, library) = (format!("-I{wheel}/include"), format!("-Xlinker={wheel}/lib/libcudart.so.11.0"));
+    let program = build("programs/cuda_11.cpp", &["-cudart=none", &headers, &library]);
+    program.check(&[], &[]).assert_clean();
+    assert_eq!(program.check(&[], &["overrun"]).kinds(), ["out-of-bounds"]);
+}
+
+#[test]
 fn getters_give_what_was_set() {
     build("programs/getters.cu", &[]).check(&[], &[]).assert_clean();
 }

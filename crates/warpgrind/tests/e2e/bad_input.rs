@@ -84,13 +84,13 @@ fn a_damaged_fatbin() {
 }
 
 #[test]
-fn a_runtime_older_than_cuda_12() {
+fn a_runtime_older_than_cuda_11() {
     let folder = scratch();
     fs::write(folder.path().join("main.cpp"), "int main() {}").unwrap();
     let build =
-        "g++ -shared -o old.so -Wl,-soname,libcudart.so.11.0 main.cpp && g++ -o app main.cpp -Wl,--no-as-needed old.so";
+        "g++ -shared -o old.so -Wl,-soname,libcudart.so.10.2 main.cpp && g++ -o app main.cpp -Wl,--no-as-needed old.so";
     assert!(Command::new("sh").current_dir(&folder).args(["-c", build]).status().unwrap().success());
-    assert_refused(folder.path(), &["./app"], 87, &["was built with CUDA 11", "CUDA 12 or later"]);
+    assert_refused(folder.path(), &["./app"], 87, &["was built with CUDA 10", "CUDA 11 or later"]);
 }
 
 #[test]
