@@ -27,6 +27,11 @@ pub(super) fn describe(kind: ObjectKind, address: u64, size: u64, stack: finding
 }
 
 impl Allocation {
+    /// What a pool gives can be freed like device memory, wherever it lies.
+    fn is_freed_as(&self, kind: ObjectKind) -> bool {
+        kind == self.description.kind || kind == ObjectKind::Device && self.pool.is_some()
+    }
+
     pub fn goes_with(&self, context: ContextHandle) -> bool {
         self.context == context && self.pool.is_none()
     }
@@ -191,7 +196,7 @@ impl Session<'_> {
             .state
             .allocations
             .get(&address)
-            .is_some_and(|allocation| accepted.contains(&allocation.description.kind))
+            .is_some_and(|allocation| accepted.iter().any(|&kind| allocation.is_freed_as(kind)))
         {
             return Ok(());
         }

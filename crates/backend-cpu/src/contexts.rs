@@ -6,7 +6,7 @@ use super::handles::{
     CodeId, ContextHandle, EventHandle, FunctionHandle, Handle, Handled, Handles, ModuleHandle, NameId, PoolHandle,
     StreamHandle, fresh_number,
 };
-use super::pools::{Pool, PoolOptions};
+use super::pools::{Pool, PoolLocation, PoolOptions};
 use super::{Runtime, Session, State};
 use findings::{Event, HandleKind};
 use hardware::Attribute;
@@ -111,7 +111,8 @@ impl Handled for Context {
 impl State {
     pub(super) fn add_device(&mut self, device: u32) {
         let primary = self.contexts.add(Context { device, ..Context::default() });
-        let [default_pool, graph_pool] = [(); 2].map(|()| self.pools.add(Pool::new(PoolOptions::on(device))));
+        let [default_pool, graph_pool] =
+            [(); 2].map(|()| self.pools.add(Pool::new(PoolOptions::on(PoolLocation::Device(device)))));
         let current_pool = default_pool;
         self.devices.push(Device {
             primary,

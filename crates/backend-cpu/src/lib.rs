@@ -59,7 +59,7 @@ pub use host_memory::LentBytes;
 pub use launch::KernelCall;
 pub use managed::{Advice, Location, PageAdvice};
 pub use pointers::{PointerAttribute, PointerAttributes};
-pub use pools::PoolOptions;
+pub use pools::{PoolLocation, PoolOptions};
 pub use registry::Registry;
 use rules::{AttributeValue, LaunchAttributes};
 pub use streams::StreamOptions;
@@ -121,6 +121,8 @@ struct State {
     host_pages: host_pages::HostPages,
     leaks: leaks::Leaks,
     pools: Handles<pools::Pool>,
+    /// The default pools of the host, which are made when they are first asked for.
+    host_pools: BTreeMap<PoolLocation, PoolHandle>,
     storages: storages::Storages,
     arrays: Handles<arrays::Array>,
     /// Textures and surfaces.

@@ -54,7 +54,10 @@ impl State {
             _ if allocation.description.kind != ObjectKind::Device => return None,
             // The devices that a graph's allocation is granted to are not kept.
             Some(pool) if self.devices.iter().any(|device| device.graph_pool == pool) => return None,
-            Some(pool) => self.pools.get(pool).map(|pool| (pool.device, pool.admits(context.device))).ok()?,
+            Some(pool) => {
+                let pool = self.pools.find(pool)?;
+                (pool.location.device()?, pool.admits(context.device))
+            }
             None => {
                 let owner = self.contexts[allocation.context].device;
                 (owner, owner == context.device || context.peers.contains(&owner))

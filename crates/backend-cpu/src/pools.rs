@@ -1,11 +1,13 @@
 //! Stream-ordered allocation. A pool only keeps the accounts: addresses are not reused, so stale ones are noticed.
 
 use super::allocations::describe;
-use super::handles::{Handled, PoolHandle, StreamHandle};
+use super::handles::{ContextHandle, Handled, PoolHandle, StreamHandle};
+use super::host_memory::mapped_object;
 use super::work::Work;
-use super::{Runtime, Session};
-use findings::{ApiMisuse, HandleKind, HostStack, ObjectKind};
+use super::{Runtime, Session, State};
+use findings::{ApiMisuse, HandleKind, HostStack, MemoryObject, ObjectKind};
 use host::order::Access;
+use rules::options::DEVICE_MAP;
 use rules::{Code, Error, Result};
 use rustc_hash::FxHashMap;
 use vgpu::Object;
@@ -27,22 +29,45 @@ const LOCALITY_DOMAIN: usize = 15;
 const READ_ONLY: u32 = 1;
 const READ_WRITE: u32 = 3;
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PoolLocation {
+    Device(u32),
+    Host,
+    /// A NUMA node of the host.
+    HostNode(u32),
+}
+
+impl PoolLocation {
+    pub fn device(self) -> Option<u32> {
+        if let PoolLocation::Device(device) = self { Some(device) } else { None }
+    }
+
+    /// The two fields of a `cudaMemLocation`.
+    fn type_and_id(self) -> (u64, u64) {
+        match self {
+            PoolLocation::Device(device) => (1, device.into()),
+            PoolLocation::Host => (2, 0),
+            PoolLocation::HostNode(node) => (3, node.into()),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct PoolOptions {
-    pub device: u32,
+    pub location: PoolLocation,
     pub handle_types: u32,
     /// 0 for no limit.
     pub max_size: u64,
 }
 
 impl PoolOptions {
-    pub(super) fn on(device: u32) -> PoolOptions {
-        PoolOptions { device, handle_types: 0, max_size: 0 }
+    pub(super) fn on(location: PoolLocation) -> PoolOptions {
+        PoolOptions { location, handle_types: 0, max_size: 0 }
     }
 }
 
 pub(super) struct Pool {
-    pub device: u32,
+    pub location: PoolLocation,
     attributes: [u64; 16],
     /// The `cudaMemAccessFlags` of each device.
     access: FxHashMap<u32, u32>,
@@ -55,17 +80,20 @@ impl Handled for Pool {
 }
 
 impl Pool {
-    pub fn new(PoolOptions { device, handle_types, max_size }: PoolOptions) -> Pool {
-        let (pinned, on_a_device, none) = (1, 1, u64::MAX);
+    pub fn new(PoolOptions { location, handle_types, max_size }: PoolOptions) -> Pool {
+        let (pinned, none) = (1, u64::MAX);
         let mut attributes = [0; 16];
         attributes[1..RELEASE_THRESHOLD].fill(1);
         attributes[ALLOCATION_TYPE] = pinned;
         attributes[HANDLE_TYPES] = handle_types.into();
-        attributes[LOCATION_ID] = device.into();
-        attributes[LOCATION_TYPE] = on_a_device;
+        (attributes[LOCATION_TYPE], attributes[LOCATION_ID]) = location.type_and_id();
         attributes[MAX_SIZE] = max_size.checked_next_multiple_of(CHUNK).unwrap_or(max_size);
         attributes[LOCALITY_DOMAIN] = none;
-        Pool { device, attributes, access: [(device, READ_WRITE)].into_iter().collect() }
+        Pool {
+            location,
+            attributes,
+            access: location.device().into_iter().map(|device| (device, READ_WRITE)).collect(),
+        }
     }
 
     fn room(&self) -> u64 {
@@ -120,19 +148,31 @@ impl Runtime {
     }
 }
 
+impl State {
+    /// Gives back the pages of pinned memory that a stream has freed, once nothing guards them.
+    pub(super) fn release_pool_pages(&mut self, freed: &MemoryObject) {
+        if freed.kind == ObjectKind::Pinned {
+            self.host_pages.give_back(freed.address, freed.size);
+        }
+    }
+}
+
 impl Session<'_> {
     /// Without a pool, it takes the current one of the stream's device.
     pub fn allocate_on_stream(&mut self, size: u64, pool: Option<PoolHandle>, stream: StreamHandle) -> Result<u64> {
         let stream = self.stream_for_work(stream)?;
         let context = self.state.streams[stream].context;
         let pool = pool.unwrap_or(self.state.devices[self.state.contexts[context].device as usize].current_pool);
-        let room = self.state.pools.get(pool)?.room();
+        let (room, is_on_host) = self.state.pools.get(pool).map(|it| (it.room(), it.location.device().is_none()))?;
         if size == 0 {
             return Ok(0);
         }
         // A plain free of this memory waits for no launch.
         self.state.may_run_concurrently = true;
         if self.state.streams[stream].capture.is_some() {
+            if is_on_host {
+                return Err(Error::Unsupported("capturing an allocation from a pool on the host"));
+            }
             let address = self.reserve_device_memory(size)?;
             return self.submit_to(stream, Work::Allocate { address, size }).map(|_| address);
         }
@@ -140,11 +180,25 @@ impl Session<'_> {
         if size > room {
             return Err(Code::OUT_OF_MEMORY.misuse(ApiMisuse::OutOfMemory { requested: size, free: room }));
         }
+        if is_on_host {
+            return self.allocate_on_host(size, pool, context);
+        }
         let (address, stack) = (self.reserve_device_memory(size)?, self.call.stack());
         self.runtime.search_for_lost_memory(&mut self.state, self.call);
         self.runtime.create_pool_object(address, size, &stack)?;
         self.state.add_allocation(describe(ObjectKind::Device, address, size, stack), context, 0, Some(pool));
         self.submit_to(stream, Work::Allocate { address, size }).map(|_| address)
+    }
+
+    /// The memory is ready at once, so the allocation is no work on its stream.
+    fn allocate_on_host(&mut self, size: u64, pool: PoolHandle, context: ContextHandle) -> Result<u64> {
+        self.runtime.search_for_lost_memory(&mut self.state, self.call);
+        let pages = self.state.host_pages.take(&self.runtime.memory, size);
+        let (address, mapping) = pages.ok_or_else(|| self.out_of_memory(size))?;
+        let description = describe(ObjectKind::Pinned, address, size, self.call.stack());
+        self.runtime.memory.insert(mapped_object(&mapping, description.clone()));
+        self.state.add_allocation(description, context, DEVICE_MAP, Some(pool));
+        Ok(address)
     }
 
     pub fn free_on_stream(&mut self, address: u64, stream: StreamHandle) -> Result {
@@ -166,30 +220,41 @@ impl Session<'_> {
 
     pub fn create_pool(&mut self, options: PoolOptions) -> Result<PoolHandle> {
         self.forbid_during_capture()?;
+        Error::require(options.location != PoolLocation::Host || options.handle_types == 0, "handleTypes")?;
         Ok(self.state.pools.add(Pool::new(options)))
     }
 
     /// The pool's allocations stay valid.
     pub fn destroy_pool(&mut self, pool: PoolHandle) -> Result {
         let state = &mut *self.state;
-        let device = &mut state.devices[state.pools.get(pool)?.device as usize];
-        Error::require(pool != device.default_pool, "memPool")?;
-        if device.current_pool == pool {
-            device.current_pool = device.default_pool;
+        let location = state.pools.get(pool)?.location;
+        Error::require(state.host_pools.get(&location) != Some(&pool), "memPool")?;
+        if let Some(device) = location.device().map(|device| &mut state.devices[device as usize]) {
+            Error::require(pool != device.default_pool, "memPool")?;
+            if device.current_pool == pool {
+                device.current_pool = device.default_pool;
+            }
         }
         state.pools.destroy(pool, self.call, self.runtime.reporter).map(drop)
     }
 
-    pub fn default_pool(&self, device: u32) -> PoolHandle {
-        self.state.devices[device as usize].default_pool
+    pub fn default_pool(&mut self, location: PoolLocation) -> PoolHandle {
+        let State { devices, pools, host_pools, .. } = &mut *self.state;
+        match location.device() {
+            Some(device) => devices[device as usize].default_pool,
+            None => *host_pools.entry(location).or_insert_with(|| pools.add(Pool::new(PoolOptions::on(location)))),
+        }
     }
 
-    pub fn current_pool(&self, device: u32) -> PoolHandle {
-        self.state.devices[device as usize].current_pool
+    pub fn current_pool(&mut self, location: PoolLocation) -> PoolHandle {
+        match location.device() {
+            Some(device) => self.state.devices[device as usize].current_pool,
+            None => self.default_pool(location),
+        }
     }
 
     pub fn set_current_pool(&mut self, device: u32, pool: PoolHandle) -> Result {
-        Error::require(self.state.pools.get(pool)?.device == device, "memPool")?;
+        Error::require(self.state.pools.get(pool)?.location.device() == Some(device), "memPool")?;
         self.state.devices[device as usize].current_pool = pool;
         Ok(())
     }
@@ -241,8 +306,13 @@ impl Session<'_> {
         self.state.pools.get_mut(pool).map(|pool| pool.trim(keep))
     }
 
-    pub fn pool_access(&self, pool: PoolHandle, device: u32) -> Result<u32> {
-        Ok(self.state.pools.get(pool)?.access.get(&device).copied().unwrap_or(0))
+    pub fn pool_access(&self, pool: PoolHandle, from: PoolLocation) -> Result<u32> {
+        let pool = self.state.pools.get(pool)?;
+        Ok(match from.device() {
+            Some(device) => pool.access.get(&device).copied().unwrap_or(0),
+            None if pool.location.device().is_none() => READ_WRITE,
+            None => 0,
+        })
     }
 
     /// A pool's own device always has full access, and no device can have leave only to read.
@@ -250,7 +320,7 @@ impl Session<'_> {
         let pool = self.state.pools.get_mut(pool)?;
         if access == READ_ONLY {
             return Err(Code::NOT_SUPPORTED.into());
-        } else if device == pool.device && access != READ_WRITE {
+        } else if pool.location.device() == Some(device) && access != READ_WRITE {
             return Err(Code::INVALID_DEVICE.into());
         }
         pool.access.insert(device, access);

@@ -181,6 +181,9 @@ impl Runtime {
         {
             // Only a graph allocates one address again, so any later access here is a use after the free.
             self.races.lock().forget(address);
+            if let Some(freed) = self.memory.find(address).filter(|object| object.is_freed()) {
+                state.release_pool_pages(freed.description());
+            }
         }
         debug_assert!(!state.queue.done.holds(job.operation.stamp), "a job ends once");
         state.queue.done.add(job.operation.stamp);

@@ -3,18 +3,18 @@
 //! Mappings that touch form a *run*, which is one object, since a pointer may run from one into the next. A mapping
 //! that no device has access to does not join those that some device has. The bytes of all runs lie in
 //! one lazy block for the reservation, so a run changes its bounds without moving them. As on hardware, no call here
-//! waits for any work.
+//! waits for any work, but for one that maps memory a second time and so must move it to shared pages.
 
 use super::Session;
 use super::allocations::describe;
 use super::handles::{Handle, PhysicalHandle};
-use findings::{AccessKind, ApiMisuse, Grant, MemoryOwner, ObjectKind};
+use findings::{AccessKind, ApiMisuse, Check, Grant, MemoryOwner, ObjectKind, UncheckedReason, UncheckedSubject};
 use rules::{Code, Error, Result};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use vgpu::Object;
+use vgpu::{Object, SharedPages};
 
 pub const GRANULARITY: u64 = 2 << 20;
 
@@ -36,6 +36,8 @@ struct Physical {
     size: u64,
     /// What it held when it was last unmapped.
     saved: OnceLock<Object>,
+    /// Where it is instead, once it has been mapped at two addresses.
+    shared: OnceLock<SharedPages>,
     device: u32,
     /// As the program gave them, for the getter.
     properties: [u8; 32],
@@ -54,6 +56,8 @@ struct Run {
     device: u32,
     /// The devices that have access to any of its mappings.
     granted: BTreeSet<u32>,
+    /// Whether any of its mappings has shared pages.
+    is_aliased: bool,
 }
 
 impl VirtualMemory {
@@ -66,6 +70,13 @@ impl VirtualMemory {
         let overlap =
             |(&start, it): (&u64, &Mapping)| (start + it.size).min(range.end).saturating_sub(start.max(range.start));
         self.mappings.range(..range.end).rev().map(overlap).take_while(|&bytes| bytes > 0).sum()
+    }
+
+    /// Where the memory is mapped, unless it has shared pages already.
+    fn sole_mapping_of(&self, handle: PhysicalHandle) -> Option<Range<u64>> {
+        let physical = self.physical.get(&handle).filter(|physical| physical.shared.get().is_none())?;
+        let (&start, mapping) = self.mappings.iter().find(|(_, mapping)| Arc::ptr_eq(&mapping.physical, physical))?;
+        Some(start..start + mapping.size)
     }
 
     /// The start and the owner of each run that the device's kernels cannot touch.
@@ -103,8 +114,11 @@ impl Session<'_> {
         if size > self.runtime.model.memory {
             return Err(Code::OUT_OF_MEMORY.into());
         }
-        let (handle, saved) = (PhysicalHandle::fresh(), OnceLock::new());
-        self.state.virtual_memory.physical.insert(handle, Arc::new(Physical { size, saved, device, properties }));
+        let (handle, (saved, shared)) = (PhysicalHandle::fresh(), Default::default());
+        self.state
+            .virtual_memory
+            .physical
+            .insert(handle, Arc::new(Physical { size, saved, shared, device, properties }));
         Ok(handle)
     }
 
@@ -119,6 +133,9 @@ impl Session<'_> {
 
     pub fn map(&mut self, address: u64, size: u64, offset: u64, handle: PhysicalHandle) -> Result {
         Error::require(offset == 0, "offset")?;
+        if self.state.virtual_memory.sole_mapping_of(handle).is_some() {
+            self.wait_without_ordering(&self.state.contexts.all_work());
+        }
         require_whole_units(size)?;
         let memory = &self.state.virtual_memory;
         let reservation = memory.reservation_of(address, size)?;
@@ -128,16 +145,37 @@ impl Session<'_> {
         )?;
         let physical = memory.physical.get(&handle).filter(|physical| size <= physical.size);
         let physical = physical.ok_or_else(|| Error::bad_argument("handle"))?.clone();
-        if memory.mappings.values().any(|mapping| Arc::ptr_eq(&mapping.physical, &physical)) {
-            return Err(Error::Unsupported("mapping the same memory at two addresses"));
+        if let Some(first) = memory.sole_mapping_of(handle) {
+            self.move_to_shared_pages(&physical, first)?;
         }
         let bytes = self.bytes_of(&reservation)?;
-        if let Some(saved) = physical.saved.get() {
+        if let Some(pages) = physical.shared.get() {
+            bytes.share(address - reservation.start, size, Some(pages)).ok_or(Code::OUT_OF_MEMORY)?;
+        } else if let Some(saved) = physical.saved.get() {
             bytes.copy_from(address - reservation.start, saved, 0, size);
             bytes.write_back(0);
         }
         self.state.virtual_memory.mappings.insert(address, Mapping { size, physical, granted: BTreeSet::new() });
         self.update_runs(&bytes);
+        Ok(())
+    }
+
+    /// `mapped` is the memory's only mapping.
+    fn move_to_shared_pages(&mut self, physical: &Physical, mapped: Range<u64>) -> Result {
+        let size = mapped.end - mapped.start;
+        let bytes = self.bytes_of(&self.state.virtual_memory.reservation_of(mapped.start, size)?)?;
+        let (offset, view) = (mapped.start - bytes.address(), self.fresh_bytes(0, physical.size)?);
+        let pages = SharedPages::new(physical.size).ok_or(Code::OUT_OF_MEMORY)?;
+        view.share(0, physical.size, Some(&pages)).ok_or(Code::OUT_OF_MEMORY)?;
+        if let Some(saved) = physical.saved.get() {
+            view.copy_from(0, saved, 0, physical.size);
+        }
+        view.copy_from(0, &bytes, offset, size);
+        bytes.share(offset, size, Some(&pages)).ok_or(Code::OUT_OF_MEMORY)?;
+        physical.shared.get_or_init(|| pages);
+        self.update_runs(&bytes);
+        let checks = [Check::Init, Check::Race];
+        self.runtime.reporter.unchecked(UncheckedSubject::AliasedMemory, UncheckedReason::MappedTwice, &checks);
         Ok(())
     }
 
@@ -177,7 +215,9 @@ impl Session<'_> {
         self.update_runs(&bytes);
         for (start, Mapping { size, physical, .. }) in gone {
             let is_released = Arc::strong_count(&physical) == 1;
-            if !is_released {
+            if physical.shared.get().is_some() {
+                bytes.share(start - reservation.start, size, None).ok_or(Code::OUT_OF_MEMORY)?;
+            } else if !is_released {
                 let fresh = self.fresh_bytes(0, physical.size)?;
                 physical.saved.get_or_init(|| fresh).copy_from(0, &bytes, start - reservation.start, size);
             }
@@ -225,9 +265,16 @@ impl Session<'_> {
         let new_runs = runs_in(mappings, reservation.clone());
         let mut predecessors = FxHashMap::default();
         for (start, old) in remove_range(runs, reservation) {
-            let end = new_runs.get(&start).map_or(start, |run| run.end);
-            if end != old.end {
-                let object = space.withdraw(start).expect("each run has an object");
+            let (end, is_aliased) = new_runs.get(&start).map_or((start, false), |run| (run.end, run.is_aliased));
+            if (end, is_aliased) == (old.end, old.is_aliased) {
+                continue;
+            }
+            let object = space.withdraw(start).expect("each run has an object");
+            if old.is_aliased {
+                // It has kept no account of what was written.
+                bytes.define(start - bytes.address(), object.size());
+                bytes.write_back(0);
+            } else {
                 object.write_back(end - start);
                 predecessors.insert(start, object);
             }
@@ -235,7 +282,10 @@ impl Session<'_> {
         for (&start, run) in &new_runs {
             let object = space.find(start).filter(|object| !object.is_freed()).unwrap_or_else(|| {
                 let description = describe(ObjectKind::Device, start, run.end - start, self.call.stack());
-                space.insert(Object::window(description, bytes, predecessors.get(&start).map(|it| &**it)))
+                space.insert(match run.is_aliased {
+                    true => Object::defined_window(description, bytes),
+                    false => Object::window(description, bytes, predecessors.get(&start).map(|it| &**it)),
+                })
             });
             object.set_has_siblings(new_runs.len() > 1);
         }
@@ -252,12 +302,19 @@ fn remove_range<T>(map: &mut BTreeMap<u64, T>, keys: Range<u64>) -> Vec<(u64, T)
 fn runs_in(mappings: &BTreeMap<u64, Mapping>, within: Range<u64>) -> BTreeMap<u64, Run> {
     let mut runs: BTreeMap<u64, Run> = BTreeMap::new();
     for (&start, Mapping { size, physical, granted }) in mappings.range(within) {
+        let is_aliased = physical.shared.get().is_some();
         match runs.values_mut().next_back() {
             Some(run) if run.end == start && run.granted.is_empty() == granted.is_empty() => {
                 run.end += size;
+                run.is_aliased |= is_aliased;
                 run.granted.extend(granted);
             }
-            _ => _ = runs.insert(start, Run { end: start + size, device: physical.device, granted: granted.clone() }),
+            _ => {
+                _ = runs.insert(
+                    start,
+                    Run { end: start + size, device: physical.device, granted: granted.clone(), is_aliased },
+                )
+            }
         }
     }
     runs

@@ -23,6 +23,8 @@ pub enum UncheckedSubject {
     /// The host's own accesses to memory given to `cudaHostRegister`.
     RegisteredMemory,
     ConditionalNode,
+    /// Memory that `cuMemMap` has put at two addresses, and the mappings that touch it.
+    AliasedMemory,
     /// The host's own accesses to the pinned or managed memory that this kernel, mangled, or this call was using.
     HostAccesses(String),
     /// Tensors that have the bounds and the history of their pool's memory, not their own.
@@ -34,6 +36,8 @@ pub enum UncheckedReason {
     NoPtx,
     /// The pages are the program's, so they cannot be protected.
     ForeignPages,
+    /// Accesses through one address are not known at the other.
+    MappedTwice,
     /// Pending work is not known to use all of a page, so the page cannot be protected.
     PartOfPage,
     /// The program blocks `SIGSEGV`, so no page can be protected.

@@ -26,6 +26,6 @@ pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 pub use launch::{
     Ended, Failure, Geometry, Launch, LaunchControl, LaunchRequest, LaunchState, Progress, Reach, StalledLaunch, Stuck,
 };
-pub use memory::{AddressSpace, Journal, Object, Spread};
+pub use memory::{AddressSpace, Journal, Object, SharedPages, Spread};
 pub use module::{AllocateManaged, Kernel, LoadError, Module};
 pub use texture::{AddressMode, ChannelKind, Sampler, Texture};

@@ -1,7 +1,7 @@
 //! Advice on managed memory, and the locations that it names.
 
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use backend_cpu::{Advice, Location, StreamHandle};
+use backend_cpu::{Advice, Location, PoolLocation, StreamHandle};
 use host::Call;
 use rules::options::{self, NO_FLAGS};
 use rules::{Error, Result};
@@ -11,6 +11,7 @@ pub const INVALID_ID: i32 = -2;
 /// Among `cudaMemLocationType`. The others are parts of the host.
 const ON_DEVICE: u32 = 1;
 const ON_HOST: u32 = 2;
+const ON_HOST_NODE: u32 = 3;
 const ACCESSED_BY: u32 = 3;
 const ATTACH_SINGLE: u32 = 4;
 
@@ -27,6 +28,15 @@ impl MemLocation {
         match self.kind.of(&options::LOCATION)? {
             ON_DEVICE => call.device(self.id).map(Location::Device),
             _ => Ok(Location::Host),
+        }
+    }
+
+    pub fn of_pool(self, call: &Call) -> Result<PoolLocation> {
+        match self.kind.of(&options::LOCATION)? {
+            ON_DEVICE => call.device(self.id).map(PoolLocation::Device),
+            ON_HOST => Ok(PoolLocation::Host),
+            ON_HOST_NODE if self.id >= 0 => Ok(PoolLocation::HostNode(self.id as u32)),
+            _ => Err(Error::bad_argument("location")),
         }
     }
 

@@ -194,7 +194,12 @@ impl Target {
 
     pub fn allocate(self, call: &Call, parameters: Out<AllocationNode>) -> Result {
         let asked = parameters.input().get()?;
-        asked.properties.options(call)?;
+        asked
+            .properties
+            .options(call)?
+            .location
+            .device()
+            .ok_or(Error::Unsupported("a node that allocates on the host"))?;
         // Every device reaches what a graph allocates.
         asked.accesses.slice(asked.access_count)?.iter().try_for_each(|access| access.read(call).map(drop))?;
         self.put(call, |session| {

@@ -2,7 +2,7 @@
 
 use super::managed::MemLocation;
 use crate::abi::{Bits, Choice, In, Out, Served, api};
-use backend_cpu::{PoolHandle, PoolOptions, Session, StreamHandle};
+use backend_cpu::{PoolHandle, PoolLocation, PoolOptions, Session, StreamHandle};
 use host::Call;
 use rules::Result;
 use rules::options::{self, ALLOCATION_TYPE, GRAPH_MEMORY_ATTRIBUTE, POOL_ATTRIBUTE};
@@ -31,7 +31,11 @@ impl PoolProperties {
     pub fn options(&self, call: &Call) -> Result<PoolOptions> {
         self.usage.of(&options::USAGE)?;
         let handle_types = self.handle_types.of(&options::HANDLE_TYPES)?;
-        Ok(PoolOptions { device: device_for(call, self.kind, self.location)?, handle_types, max_size: self.max_size })
+        Ok(PoolOptions {
+            location: location_for(call, self.kind, self.location)?,
+            handle_types,
+            max_size: self.max_size,
+        })
     }
 }
 
@@ -42,9 +46,9 @@ impl AccessDescription {
     }
 }
 
-fn device_for(call: &Call, kind: Choice, location: MemLocation) -> Result<u32> {
+fn location_for(call: &Call, kind: Choice, location: MemLocation) -> Result<PoolLocation> {
     kind.of(&ALLOCATION_TYPE)?;
-    location.device(call)
+    location.of_pool(call)
 }
 
 api! {
@@ -66,22 +70,22 @@ api! {
         call.lock()?.destroy_pool(pool)
     }
     fn cudaDeviceGetDefaultMemPool | cuDeviceGetDefaultMemPool(call, pool: Out<PoolHandle>, device: i32) {
-        pool.set(call.lock()?.default_pool(call.device(device)?))
+        pool.set(call.lock()?.default_pool(PoolLocation::Device(call.device(device)?)))
     }
     fn cudaMemGetDefaultMemPool | cuMemGetDefaultMemPool(
         call, pool: Out<PoolHandle>, location: In<MemLocation>, kind: Choice,
     ) {
-        let device = device_for(call, kind, location.get()?)?;
-        pool.set(call.lock()?.default_pool(device))
+        let location = location_for(call, kind, location.get()?)?;
+        pool.set(call.lock()?.default_pool(location))
     }
     fn cudaDeviceGetMemPool | cuDeviceGetMemPool(call, pool: Out<PoolHandle>, device: i32) {
-        pool.set(call.lock()?.current_pool(call.device(device)?))
+        pool.set(call.lock()?.current_pool(PoolLocation::Device(call.device(device)?)))
     }
     fn cudaMemGetMemPool | cuMemGetMemPool(
         call, pool: Out<PoolHandle>, location: In<MemLocation>, kind: Choice,
     ) {
-        let device = device_for(call, kind, location.get()?)?;
-        pool.set(call.lock()?.current_pool(device))
+        let location = location_for(call, kind, location.get()?)?;
+        pool.set(call.lock()?.current_pool(location))
     }
     fn cudaDeviceSetMemPool | cuDeviceSetMemPool(call, device: i32, pool: PoolHandle) {
         call.lock()?.set_current_pool(call.device(device)?, pool)
@@ -100,7 +104,7 @@ api! {
         call.lock()?.trim_pool(pool, keep)
     }
     fn cudaMemPoolGetAccess | cuMemPoolGetAccess(call, flags: Out<u32>, pool: PoolHandle, location: In<MemLocation>) {
-        flags.set(call.lock()?.pool_access(pool, location.get()?.device(call)?)?)
+        flags.set(call.lock()?.pool_access(pool, location.get()?.of_pool(call)?)?)
     }
     fn cudaMemPoolSetAccess | cuMemPoolSetAccess(
         call, pool: PoolHandle, accesses: In<AccessDescription>, count: usize,

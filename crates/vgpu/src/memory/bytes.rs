@@ -5,7 +5,9 @@
 
 use super::spread::{CHUNK, Spread, chunk_mask};
 use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
+use std::fs::File;
 use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 
@@ -92,6 +94,19 @@ impl Bytes {
         // SAFETY: `at` checked the range, which lies in our own private mapping and is never borrowed.
         let status = unsafe { libc::madvise(self.at(offset, len).cast(), len, libc::MADV_DONTNEED) };
         assert_eq!(status, 0, "the range starts on a page");
+    }
+
+    /// Replaces whole pages of a mapping by the first pages of a file or, without one, by fresh pages.
+    pub fn remap(&self, offset: usize, len: usize, file: Option<&File>) -> Option<()> {
+        assert!(matches!(self.owner, Owner::Mapping), "only a mapping has pages of its own");
+        let (flags, descriptor) = match file {
+            Some(file) => (libc::MAP_SHARED, file.as_raw_fd()),
+            None => (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1),
+        };
+        let (start, protection) = (self.at(offset, len).cast(), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: `at` checked the range, which lies in our own mapping, is never borrowed, and stays accessible.
+        let mapped = unsafe { libc::mmap(start, len, protection, flags | libc::MAP_FIXED, descriptor, 0) };
+        if mapped == start { Some(()) } else { None }
     }
 
     pub fn empty() -> Bytes {
@@ -357,6 +372,19 @@ fn map(hint: usize, len: usize, protection: i32) -> Option<NonNull<u8>> {
     // SAFETY: without MAP_FIXED, a new anonymous mapping replaces nothing.
     let start = unsafe { libc::mmap(ptr::without_provenance_mut(hint), len, protection, flags, -1, 0) };
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
+/// Zeroed memory that can be mapped more than once.
+pub(super) fn memory_file(len: u64) -> Option<File> {
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(c"warpgrind".as_ptr(), libc::MFD_CLOEXEC) };
+    if descriptor < 0 {
+        return None;
+    }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let file = unsafe { File::from_raw_fd(descriptor) };
+    file.set_len(len).ok()?;
+    Some(file)
 }
 
 /// Takes `len` addresses away from the host for the life of the process.

@@ -11,7 +11,7 @@ mod storage;
 pub(crate) use bytes::{Bytes, Targets};
 pub(crate) use heap::Heap;
 pub use journal::Journal;
-pub use object::Object;
+pub use object::{Object, SharedPages};
 pub use space::AddressSpace;
 pub(crate) use space::WINDOW_BYTES;
 pub use spread::Spread;

@@ -14,6 +14,18 @@ pub struct Object {
     pub(crate) storage: Storage,
 }
 
+/// Memory that several objects can have as their data.
+pub struct SharedPages {
+    file: std::fs::File,
+    len: u64,
+}
+
+impl SharedPages {
+    pub fn new(len: u64) -> Option<SharedPages> {
+        Some(SharedPages { file: super::bytes::memory_file(len)?, len })
+    }
+}
+
 impl Object {
     /// Lazily backed, with undefined contents. `None` if the host has no room.
     pub fn device(description: MemoryObject) -> Option<Object> {
@@ -85,6 +97,18 @@ impl Object {
         debug_assert!(defined_prefix as u64 <= description.size);
         let storage = Storage::new(part(&whole.storage.data), part(&whole.storage.shadow), defined_prefix);
         Object { description, freed: false.into(), has_siblings: false.into(), storage }
+    }
+
+    /// The same without a shadow, for bytes that may be written through another address. They count as defined.
+    pub fn defined_window(description: MemoryObject, whole: &Arc<Object>) -> Object {
+        let window = Object::window(description, whole, None);
+        Object { storage: Storage::always_defined(window.storage.data), ..window }
+    }
+
+    /// Makes whole pages of its data the first of `pages` or, without those, its own again.
+    pub fn share(&self, offset: u64, len: u64, pages: Option<&SharedPages>) -> Option<()> {
+        assert!(pages.is_none_or(|pages| len <= pages.len), "an access past a file's end would fault");
+        self.storage.data.remap(offset as usize, len as usize, pages.map(|pages| &pages.file))
     }
 
     /// Lets other windows see which bytes are defined, from `offset` on.

@@ -15,6 +15,7 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         UncheckedSubject::Program => "the program".into(),
         UncheckedSubject::StreamRaces => "some races between streams".into(),
         UncheckedSubject::RegisteredMemory => "host accesses to registered memory".into(),
+        UncheckedSubject::AliasedMemory => "memory that is mapped twice".into(),
         UncheckedSubject::ConditionalNode => "a conditional node of a graph".into(),
         UncheckedSubject::HostAccesses(user) => {
             format!("host accesses to memory that {} was using", names::readable(&names::demangle(user)))
@@ -37,6 +38,9 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
         ),
         UncheckedReason::ForeignPages => {
             ("foreign-pages", "its pages belong to the program and cannot be watched".into())
+        }
+        UncheckedReason::MappedTwice => {
+            ("mapped-twice", "it counts as written, and accesses through different addresses are not compared".into())
         }
         UncheckedReason::PartOfPage => {
             ("part-of-page", "on a page that pending work uses only in part, not every access can be seen".into())

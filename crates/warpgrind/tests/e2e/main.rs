@@ -4,6 +4,7 @@ mod hangs;
 mod harmless;
 mod harness;
 mod host_pages;
+mod host_pools;
 mod idioms;
 
 mod api;

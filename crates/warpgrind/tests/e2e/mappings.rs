@@ -44,3 +44,12 @@ fn a_reservation_may_have_holes() {
     assert_eq!(run("sparse-stale").kinds(), ["use-after-free"]);
     assert_eq!(run("sparse-fresh").kinds(), ["uninitialized-read"]);
 }
+
+#[test]
+fn memory_at_two_addresses_is_one_and_is_listed() {
+    for run in ["ring", "ring-apart"].map(run) {
+        run.assert_clean();
+        assert_has(&run.stderr, &["not checked for init and race: memory that is mapped twice"]);
+    }
+    assert_eq!(run("ring-overrun").kinds(), ["out-of-bounds"]);
+}

@@ -67,6 +67,26 @@ bool sparse(const std::string &scenario, CUdeviceptr address) {
   return was_stored(bytes);
 }
 
+// A ring buffer, whose second unit is its first again. It may lie in two reservations.
+bool ring(const std::string &scenario, CUdeviceptr neighbour) {
+  CUdeviceptr first = neighbour + UNIT, second = first + UNIT;
+  if (scenario == "ring-apart") cuMemAddressReserve(&second, UNIT, 0, 0, 0);
+  char *one = (char *)first, *other = (char *)second;
+  CUmemGenericAllocationHandle memory = create();
+  cuMemMap(first, UNIT, 0, memory, 0), grant(first, 0);
+  store<<<1, 1>>>(one, 0);
+  cuMemMap(second, UNIT, 0, memory, 0), grant(second, 0), cuMemRelease(memory);
+  cudaMemset(one + 1, 5, 1);
+  increment<<<1, 1>>>(other, 1), increment<<<1, 1>>>(one, 1), store<<<1, 1>>>((char *)neighbour, 0);
+  if (scenario == "ring-overrun") store<<<1, 1>>>(one, 2 * UNIT);
+  bool is_shared = was_stored(other) && was_stored(one + 1);
+  cuMemUnmap(first, UNIT), map(first), grant(first, 0), cudaMemset(one, 0, 1);
+  bool has_outlived = was_stored(other);
+  cuMemUnmap(second, UNIT);
+  increment<<<1, 1>>>((char *)neighbour, 0);
+  return is_shared && has_outlived;
+}
+
 int main(int, char **argv) {
   std::string scenario = argv[1];
   cudaFree(nullptr);
@@ -79,6 +99,7 @@ int main(int, char **argv) {
   if (scenario != "no-access") grant(address, 0);
   if (!scenario.find("busy")) return puts(while_kernels_run(scenario, address) ? "ok" : "wrong"), 0;
   if (!scenario.find("sparse")) return puts(sparse(scenario, address) ? "ok" : "wrong"), 0;
+  if (!scenario.find("ring")) return puts(ring(scenario, address) ? "ok" : "wrong"), 0;
   if (scenario == "revoked") grant(address, 0, CU_MEM_ACCESS_FLAGS_PROT_NONE);
   if (scenario == "remapped") cuMemUnmap(address, UNIT), map(address);
   if (scenario == "both-devices") grant(address, 1);
