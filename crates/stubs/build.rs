@@ -27,7 +27,11 @@ fn build(library: &str, names: &str, version: u32) {
         };
         format!("__attribute__((aligned(32))) int {name}{rest}\n")
     };
-    let source: String = names.lines().filter_map(|line| line.split(' ').next()).map(define).collect();
+    // Room for the names of functions that are newer than these.
+    let spare_count = if library.starts_with("libcudart") { 256 } else { 0 };
+    let spares: Vec<_> = (0..spare_count).map(|number| format!("spare_{number:090}")).collect();
+    let names = names.lines().filter_map(|line| line.split(' ').next()).chain(spares.iter().map(String::as_str));
+    let source: String = names.map(define).collect();
     fs::write(folder.join("stub.c"), source).expect("OUT_DIR is writable");
     // The runtime's symbols have its file's name as their version. NVML's have none.
     let symbol_version = if library.starts_with("libcuda") { library } else { "" };
@@ -35,6 +39,8 @@ fn build(library: &str, names: &str, version: u32) {
     let status = Command::new(env::var_os("CC").unwrap_or("cc".into()))
         .current_dir(folder)
         .args(["-shared", "-fPIC", "-s", "-fno-asynchronous-unwind-tables", "-Wl,--version-script=stub.map"])
+        // Unlike GNU's table, this one does not fix the order of the symbols, so they can be renamed.
+        .args(if spares.is_empty() { None } else { Some("-Wl,--hash-style=sysv") })
         .args([&format!("-Wl,-soname,{library}"), "-o", library, "stub.c"])
         .status()
         .expect("a C compiler is on PATH");

@@ -12,6 +12,7 @@ mod files;
 mod lists;
 mod machine;
 mod merge;
+mod newer_functions;
 mod occupancy;
 mod options;
 mod output;

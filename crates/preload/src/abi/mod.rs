@@ -8,7 +8,9 @@ mod transfers;
 
 pub use options::{Bits, Choice, Hint, Label, Redundant};
 pub use pointers::{In, Out, Text};
-pub use table::{Entry, Flavor, address_of, is_refused, refusal_of, refuse, symbol_in_version, transfer_of};
+pub use table::{
+    Entry, Flavor, address_of, is_refused, refusal_by_name, refusal_of, refuse, symbol_in_version, transfer_of,
+};
 pub(crate) use transfers::transfers;
 pub use transfers::{Describe, FromWords, NamedMemory, Queue};
 

@@ -4,6 +4,7 @@ use super::last_error::RuntimeCopy;
 use super::{FromWords, public_name, serve};
 use crate::arch::{REFUSAL_BYTES, REFUSALS, refusals};
 use findings::FatalError;
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -91,6 +92,18 @@ pub fn refusal_of(symbol: &str) -> Option<usize> {
 pub extern "C" fn refuse(number: u32, copy: RuntimeCopy) -> u32 {
     let name = all_names().nth(number as usize).map_or("", public_name);
     serve(name, false, Some(copy), &|_| Err(FatalError::UnsupportedCall { name: name.into(), detail: None }.into()))
+}
+
+/// Code that refuses a function of the runtime which is newer than our list.
+pub fn refusal_by_name(symbol: &str) -> Option<usize> {
+    static NAMES: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+    extern "C" fn refuse_newer(index: f64) -> u32 {
+        let name = NAMES.lock()[index.to_bits() as usize];
+        serve(name, false, None, &|_| Err(FatalError::UnsupportedCall { name: name.into(), detail: None }.into()))
+    }
+    let mut names = NAMES.lock();
+    names.push(String::from(public_name(symbol)).leak());
+    crate::attach::tagged_jump(names.len() as u64 - 1, refuse_newer as *const () as usize)
 }
 
 #[cfg(test)]

@@ -108,6 +108,11 @@ pub fn attach_virtual_gpu(file: &ElfFile) -> std::io::Result<()> {
         if flavor == Flavor::Driver { file.functions(&["cu"]) } else { file.runtime_functions(&["cuda", "__cuda"]) };
     let mut jumps = Vec::new();
     for function in &functions {
+        // Beside a static runtime, such a name may be the program's own.
+        if file.name().starts_with("libcudart") && abi::refusal_of(function.name).is_none() {
+            let is_public = file.exported(function.name).is_some();
+            jumps.extend(abi::refusal_by_name(function.name).filter(|_| is_public).map(|refusal| (function, refusal)));
+        }
         let Some(mut target) = abi::address_of(function.name, flavor) else { continue };
         if flavor != Flavor::Driver {
             // The object's address tells its copy of the runtime from the others.

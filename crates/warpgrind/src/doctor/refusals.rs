@@ -5,7 +5,7 @@ use super::program::Program;
 use crate::lists::unique;
 use crate::source::names;
 use crate::text::{counted, listed};
-use crate::{binary, cache};
+use crate::{binary, cache, newer_functions};
 use anyhow::{Result, anyhow, ensure};
 use findings::{SETTINGS_VARIABLE, SURVEY_VARIABLE, Settings, Survey, SurveyAnswer};
 use object::{Architecture, Object, ObjectSection, ObjectSymbol};
@@ -32,6 +32,7 @@ pub fn find(program: &Program) -> Result<Vec<String>> {
     let libraries = program.binary.libraries.iter().filter_map(|name| Library::of_file(name));
     let refused = libraries.filter(|library| library.support == Support::Refused);
     let mut lines = unique(refused.map(|library| format!("the calls of {}", library.name)));
+    answer.calls.extend(newer_functions::imported_by(&program.path));
     answer.calls.sort();
     lines.extend(unique(answer.calls).chunks(3).map(|calls| listed(calls.iter().map(|call| format!("`{call}`")))));
     let mut users: BTreeMap<String, Vec<String>> = BTreeMap::new();
@@ -79,7 +80,7 @@ fn called_in_static_runtime(program: &Program, file: &object::File) -> Vec<Strin
 
 /// Any program can carry the preloaded library, which answers and exits before `main`.
 fn ask(survey: &Survey, settings: &mut Settings) -> Result<SurveyAnswer> {
-    let _libraries = cache::provide_libraries(settings).map_err(|explanation| anyhow!(explanation.message))?;
+    let _libraries = cache::provide_libraries(settings, None).map_err(|explanation| anyhow!(explanation.message))?;
     let mut question = tempfile::tempfile()?;
     question.write_all(&serde_json::to_vec(survey)?)?;
     question.rewind()?;

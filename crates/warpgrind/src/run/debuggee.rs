@@ -57,7 +57,8 @@ impl Debuggee {
         // There is one for the life of the process.
         let options = Box::leak(Box::new(options));
         let mut settings = Settings { is_debugged: true, ..settings(options, replayed.as_ref())?.0 };
-        let _libraries = cache::provide_libraries(&mut settings).map_err(refusal)?;
+        let program = options.command.first().and_then(|program| preflight::locate(program));
+        let _libraries = cache::provide_libraries(&mut settings, program.as_deref()).map_err(refusal)?;
         let session = Session {
             blank: blank_report(options, &settings),
             suppressions: Suppressions::load(&options.output.suppressions)?,

@@ -174,7 +174,8 @@ fn prepare_and_run(session: &mut Session) -> Result<Report, Explanation> {
         preflight::require_gpu()?;
     }
     let scratch = files::scratch_folder().map_err(no_scratch)?;
-    let _libraries = cache::provide_libraries(&mut session.settings)?;
+    let program = session.options.command.first().and_then(|program| preflight::locate(program));
+    let _libraries = cache::provide_libraries(&mut session.settings, program.as_deref())?;
     log::info!("the library is {}", session.settings.library.display());
     let command = runnable_command(session, scratch.path())?;
     match session.options.virtual_gpu.schedules {

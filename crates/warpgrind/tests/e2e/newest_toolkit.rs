@@ -1,6 +1,7 @@
 //! Programs built with the newest toolkit, which is newer than the virtual GPU's driver and the simulated one.
 
 use crate::harness::*;
+use std::process::Command;
 use std::sync::LazyLock;
 use toolchain::Toolchain;
 
@@ -55,6 +56,34 @@ fn a_new_function_stops_only_the_run_that_calls_it() {
     let run = program.check(&[], &["call"]);
     assert_eq!(run.code, 87);
     assert_has(&run.stderr, &["`cudaGraphGetId` is not supported"]);
+}
+
+#[test]
+fn so_does_a_function_that_no_toolkit_has_yet() {
+    let folder = scratch();
+    let files = [
+        ("runtime.cpp", "extern \"C\" { void cudaFree() {} void cudaForetell() {} }"),
+        ("versions", "libcudart.so.13 { global: *; };"),
+        (
+            "user.cpp",
+            "extern \"C\" int cudaFree(void *), cudaForetell(), puts(const char *);
+             int main(int count, char **) { if (count > 1) cudaForetell(); puts(cudaFree(0) ? \"wrong\" : \"ok\"); }",
+        ),
+    ];
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    let build = "mkdir lib && touch lib/libcudart_static.a \
+        && g++ -shared -o lib/libcudart.so.13 -Wl,-soname,libcudart.so.13,--version-script=versions runtime.cpp \
+        && g++ -o app user.cpp lib/libcudart.so.13 -Wl,-z,now";
+    assert!(Command::new("sh").current_dir(&folder).args(["-c", build]).status().unwrap().success());
+
+    check(folder.path(), &["./app"]).assert_clean();
+    let run = check(folder.path(), &["./app", "call"]);
+    assert_eq!(run.code, 87);
+    assert_has(&run.stderr, &["`cudaForetell` is not supported"]);
+    let tool = |words: &[&str]| finish(warpgrind().current_dir(&folder).env("CUDA_HOME", folder.path()).args(words));
+    assert_has(&tool(&["doctor", "./app"]).stdout, &["refused       `cudaForetell`"]);
+    // Behind a script, only the installed runtime tells the name.
+    assert_eq!(tool(&["sh", "-c", "./app"]).stdout, "ok\n");
 }
 
 #[test]
