@@ -52,8 +52,11 @@ impl<'a> StaticRuntime<'a> {
     pub(crate) fn functions_from(&self, archive: &Path) -> Option<Vec<Function>> {
         let bytes = std::fs::read(archive).ok()?;
         let mut members = ArchiveFile::parse(&*bytes).ok()?.members().map_while(Result::ok);
-        // An archive does not align its members.
-        members.find_map(|member| self.functions_of_object(&member.data(&*bytes).ok()?.to_owned()))
+        members.find_map(|member| {
+            // An archive does not align its members.
+            let aligned = member.data(&*bytes).ok()?.to_vec();
+            self.functions_of_object(&aligned)
+        })
     }
 
     fn functions_of_object(&self, bytes: &[u8]) -> Option<Vec<Function>> {
