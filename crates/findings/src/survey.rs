@@ -9,6 +9,8 @@ pub const SURVEY_VARIABLE: &str = "WARPGRIND_SURVEY";
 pub struct Survey {
     /// The functions that the program refers to, which need not be CUDA's.
     pub symbols: Vec<String>,
+    /// The files of the shared libraries that it links.
+    pub libraries: Vec<String>,
     /// For each module, the PTX of the objects that it is linked from.
     pub modules: Vec<Vec<String>>,
 }
@@ -16,6 +18,8 @@ pub struct Survey {
 /// What the virtual GPU would refuse.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SurveyAnswer {
+    /// Those of which no call is served.
+    pub libraries: Vec<String>,
     pub calls: Vec<String>,
     /// A kernel's mangled name, and something in it that cannot run.
     pub in_kernels: Vec<(String, String)>,

@@ -1,7 +1,9 @@
 //! Answers `doctor`, from the same tables and decoders that a run would use.
 
 use crate::abi::{is_refused, public_name};
+use ::libraries::{Library, Service};
 use findings::{FatalError, SURVEY_VARIABLE, Survey, SurveyAnswer};
+use rules::libraries::{Support, name_of};
 use std::io;
 
 /// Ends the process if it was started for a survey.
@@ -16,6 +18,15 @@ pub fn answer_if_asked() {
 fn answer(survey: Survey) -> SurveyAnswer {
     let calls = survey.symbols.iter().filter(|symbol| is_refused(symbol)).map(|symbol| public_name(symbol).into());
     let mut answer = SurveyAnswer { calls: calls.collect(), ..SurveyAnswer::default() };
+    for file in &survey.libraries {
+        if let Some(library) = Library::named(name_of(file.as_ref())) {
+            answer.calls.extend(refused_calls(library, &survey.symbols));
+        } else if let Some(library) = rules::libraries::Library::of_file(file)
+            && library.support == Support::Refused
+        {
+            answer.libraries.push(library.name.into());
+        }
+    }
     for texts in survey.modules {
         match backend_cpu::unsupported_in(texts) {
             Ok(found) => answer.in_kernels.extend(found),
@@ -24,4 +35,14 @@ fn answer(survey: Survey) -> SurveyAnswer {
         }
     }
     answer
+}
+
+fn refused_calls(library: Library, symbols: &[String]) -> Vec<String> {
+    let is_its_own = |symbol: &&String| {
+        symbol.starts_with(library.prefix()) && symbol.starts_with("cublasLt") == (library == Library::BlasLt)
+    };
+    // The library is not loaded, so all that is known of its exports is what the program imports.
+    let is_exported = |name: &str| symbols.iter().any(|symbol| symbol == name);
+    let is_refused = |symbol: &&String| matches!(library.service(symbol, &is_exported), Service::Refused);
+    symbols.iter().filter(is_its_own).filter(is_refused).map(|symbol| public_name(symbol).into()).collect()
 }

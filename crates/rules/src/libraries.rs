@@ -14,6 +14,7 @@ pub enum Support {
     Compiler,
     /// Its calls are answered without a GPU.
     Served,
+    /// At most its handles can be made.
     Refused,
 }
 
@@ -32,8 +33,8 @@ const LIBRARIES: [(&str, &str, Support); 24] = [
     ("libnvvm", "NVVM", Support::Compiler),
     ("libnvfatbin", "nvFatbin", Support::Compiler),
     ("libcurand", "cuRAND", Support::Served),
-    ("libcublas", "cuBLAS", Support::Refused),
-    ("libcufft", "cuFFT", Support::Refused),
+    ("libcublas", "cuBLAS", Support::Served),
+    ("libcufft", "cuFFT", Support::Served),
     ("libcudnn", "cuDNN", Support::Refused),
     ("libcusparse", "cuSPARSE", Support::Refused),
     ("libcusolver", "cuSOLVER", Support::Refused),

@@ -9,7 +9,6 @@ use crate::{binary, cache, newer_functions};
 use anyhow::{Result, anyhow, ensure};
 use findings::{SETTINGS_VARIABLE, SURVEY_VARIABLE, Settings, Survey, SurveyAnswer};
 use object::{Architecture, Object, ObjectSection, ObjectSymbol};
-use rules::libraries::{Library, Support};
 use std::collections::{BTreeMap, HashMap};
 use std::io::{Seek, Write};
 use std::process::Command;
@@ -27,11 +26,9 @@ pub fn find(program: &Program) -> Result<Vec<String>> {
     };
     let imports = file.dynamic_symbols().filter(|symbol| symbol.is_undefined()).filter_map(|symbol| symbol.name().ok());
     let symbols = imports.map(String::from).chain(called_in_static_runtime(program, &file)).collect();
-    let mut answer = ask(&Survey { symbols, modules }, &mut settings)?;
+    let mut answer = ask(&Survey { symbols, libraries: program.binary.libraries.clone(), modules }, &mut settings)?;
 
-    let libraries = program.binary.libraries.iter().filter_map(|name| Library::of_file(name));
-    let refused = libraries.filter(|library| library.support == Support::Refused);
-    let mut lines = unique(refused.map(|library| format!("the calls of {}", library.name)));
+    let mut lines = unique(answer.libraries.iter().map(|name| format!("the calls of {name}")));
     answer.calls.extend(newer_functions::imported_by(&program.path));
     answer.calls.sort();
     lines.extend(unique(answer.calls).chunks(3).map(|calls| listed(calls.iter().map(|call| format!("`{call}`")))));

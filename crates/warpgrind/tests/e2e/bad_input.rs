@@ -115,13 +115,16 @@ fn doctor_lists_what_would_be_refused() {
 }
 
 #[test]
-fn doctor_names_the_closed_libraries_that_are_not_served() {
+fn doctor_names_what_is_not_served_of_closed_libraries() {
     let folder = scratch();
-    fs::write(folder.path().join("main.cpp"), "int main() {}").unwrap();
-    let build = "for name in libnppc.so.13 libcurand.so.10; do g++ -shared -o $name -Wl,-soname,$name main.cpp; done \
-        && g++ -o app main.cpp -Wl,--no-as-needed lib*";
+    let calls = "cublasSgemm_v2(), cublasLtMatmul(), cufftExecC2C(), cusparseCreate(), cusparseSpMV()";
+    fs::write(folder.path().join("main.c"), format!("int {calls}; int main() {{ {calls}; }}")).unwrap();
+    fs::write(folder.path().join("empty.c"), "").unwrap();
+    let build = "for name in nppc curand cublas cublasLt cufft cusparse; do gcc -shared -o lib$name.so.13 empty.c; done \
+        && gcc -shared -fPIC -o app main.c -Wl,--no-as-needed lib*";
     assert!(Command::new("sh").current_dir(&folder).args(["-c", build]).status().unwrap().success());
-    assert_has(&doctor(&folder.path().join("app")), &["refused       the calls of NPP\n  real GPU"]);
+    let expected = "refused       the calls of NPP\n                `cusparseSpMV`\n  real GPU";
+    assert_has(&doctor(&folder.path().join("app")), &[expected]);
 }
 
 #[test]
