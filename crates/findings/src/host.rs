@@ -165,6 +165,10 @@ pub enum ApiMisuse {
     BadArgument {
         parameter: String,
     },
+    /// A library's call writes this array over one that it reads, or writes it twice.
+    OverlappingResult {
+        parameter: String,
+    },
     /// The handle was never created or has been destroyed.
     BadHandle {
         kind: HandleKind,
@@ -260,6 +264,8 @@ pub struct OperandShape {
     pub element_size: u32,
     /// The parameter that gives its leading dimension or its increment, and its value.
     pub stride: Option<(String, i64)>,
+    /// The value that would leave no gaps.
+    pub dense_stride: Option<u64>,
 }
 
 /// A framework's pool has handed a freed object's memory to another, and nothing orders their work.

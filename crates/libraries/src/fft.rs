@@ -10,6 +10,9 @@ use rustfft::{FftDirection, FftPlanner};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+/// Each is listed before its bounds are known, so a wild count must be refused.
+const MAX_PLANES: usize = 1 << 20;
+
 const INVALID_PLAN: u32 = 1;
 const INVALID_TYPE: u32 = 3;
 const INVALID_VALUE: u32 = 4;
@@ -232,11 +235,15 @@ fn execute(program: &dyn Program, words: &[u64], types: Option<[Type; 2]>) -> Re
     if types.is_some_and(|types| types != transform.types) {
         program.report_invalid("plan");
     }
-    let plan = move |_: crate::work::Peek| {
+    let outer = &transform.shape(0)[..transform.lengths.len() - 1];
+    if outer.iter().fold(1usize, |planes, &count| planes.saturating_mul(count)) > MAX_PLANES {
+        return crate::unsupported("a transform of over 1,048,576 planes");
+    }
+    let plan = move |_: crate::work::Peek, _| {
         let (transform, [inputs, outputs]) = (transform.clone(), [0, 1].map(|side| transform.planes(side, addresses)));
-        Ok(vec![Job::new(inputs, outputs, move |planes| transform.compute(planes, direction))])
+        Ok(Some(Job::new(inputs, outputs, move |planes| transform.compute(planes, direction))))
     };
-    program.submit(stream, Work::new(program, INVALID_VALUE, plan)?)
+    program.submit(stream, Work::new(program, INVALID_VALUE, 1, plan)?)
 }
 
 /// The CPU needs no work area.

@@ -142,9 +142,9 @@ impl Library {
             (Library::Nccl, _) => Service::Refused,
             (_, "Create") => Function::served(1, move |program, words| make(program, words[0])),
             // No work will ever go to the stream.
-            (_, "Destroy" | "SetStream" | "SetPointerMode") => Function::served(1, |_, _| Ok(())),
+            (_, "Destroy" | "SetStream" | "SetPointerMode" | "SetMathMode") => Function::served(1, |_, _| Ok(())),
             _ if only_describes
-                && !["Backend", "Dropout", "Permutation", "Plan"].iter().any(|it| name.contains(it)) =>
+                && !["Backend", "MathMode", "Dropout", "Permutation", "Plan"].iter().any(|it| name.contains(it)) =>
             {
                 Service::Native
             }

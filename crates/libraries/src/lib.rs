@@ -59,6 +59,9 @@ pub trait Program: Reader {
     fn write(&self, address: u64, from: &[u8]) -> bool;
     /// For a mistake that the real library lets pass.
     fn report_invalid(&self, parameter: &str);
+    fn report_overlap(&self, result: &str);
+    /// Waits for the device, if it can.
+    fn synchronize(&self);
     /// Fails if there is no context to work in.
     fn enter(&self) -> Result;
     fn submit(&self, stream: u64, work: Work) -> Result;

@@ -10,6 +10,8 @@ pub const ONE: Number = Number::ONE;
 pub struct Matrix {
     pub real: Array2<f64>,
     pub imaginary: Option<Array2<f64>>,
+    /// Its zeros may stand for elements that are not stored, which make no NaN of an infinity.
+    pub has_gaps: bool,
 }
 
 /// Unlike complex arithmetic, these keep a real infinity from making a NaN of the other part.
@@ -24,7 +26,7 @@ pub fn over(a: Number, b: Number) -> Number {
 impl Matrix {
     pub fn zeros(rows: usize, columns: usize, is_complex: bool) -> Matrix {
         let part = || Array2::zeros((rows, columns).f());
-        Matrix { real: part(), imaginary: is_complex.then(part) }
+        Matrix { real: part(), imaginary: is_complex.then(part), has_gaps: false }
     }
 
     pub fn from_fn(
@@ -94,17 +96,26 @@ impl Matrix {
 
     pub fn transposed(self, conjugates: bool) -> Matrix {
         let imaginary = self.imaginary.map(|part| if conjugates { -part } else { part }.reversed_axes());
-        Matrix { real: self.real.reversed_axes(), imaginary }
+        Matrix { real: self.real.reversed_axes(), imaginary, ..self }
     }
 
     pub fn times(&self, other: &Matrix) -> Matrix {
-        let real = self.real.dot(&other.real);
-        match (&self.imaginary, &other.imaginary) {
-            (Some(mine), Some(theirs)) => {
-                Matrix { real: real - mine.dot(theirs), imaginary: Some(self.real.dot(theirs) + mine.dot(&other.real)) }
-            }
-            _ => Matrix { real, imaginary: None },
+        let is_finite = |matrix: &Matrix| matrix.numbers().all(Number::is_finite);
+        if self.has_gaps && !is_finite(other) || other.has_gaps && !is_finite(self) {
+            return Matrix::from_fn(self.rows(), other.columns(), self.is_complex(), |row, column| {
+                let pairs = (0..self.columns()).map(|place| (self.get(row, place), other.get(place, column)));
+                let stored = pairs.filter(|&(a, b)| !(self.has_gaps && a == ZERO || other.has_gaps && b == ZERO));
+                stored.map(|(a, b)| times(a, b)).sum()
+            });
         }
+        let real = self.real.dot(&other.real);
+        let (real, imaginary) = match (&self.imaginary, &other.imaginary) {
+            (Some(mine), Some(theirs)) => {
+                (real - mine.dot(theirs), Some(self.real.dot(theirs) + mine.dot(&other.real)))
+            }
+            _ => (real, None),
+        };
+        Matrix { real, imaginary, has_gaps: false }
     }
 
     pub fn swap_rows(&mut self, one: usize, other: usize) {
@@ -124,7 +135,7 @@ impl Matrix {
                     if is_lower { (step, step + 1..order) } else { (order - 1 - step, 0..order - 1 - step) };
                 let solved = over(right.get(pivot, column), self.get(pivot, pivot));
                 right.set(pivot, column, solved);
-                for row in rest {
+                for row in rest.filter(|&row| self.get(row, pivot) != ZERO) {
                     right.set(row, column, right.get(row, column) - times(self.get(row, pivot), solved));
                 }
             }

@@ -1,7 +1,7 @@
 //! Where the elements of a vector or a matrix lie.
 
 use crate::matrix::{Matrix, ONE};
-use crate::numbers::Type;
+use crate::numbers::{Real, Type};
 use findings::{HostProblem, OperandShape};
 use rules::elements::{Elements, Operand, Reading};
 use std::ops::Range;
@@ -24,6 +24,8 @@ pub struct View {
     pub(crate) transposition: Option<bool>,
     /// The parameter that gives its stride, for a report.
     pub(crate) stride: Option<(&'static str, i64)>,
+    /// Its bits are only moved, so they need not be defined.
+    pub(crate) is_moved: bool,
 }
 
 /// In elements.
@@ -67,11 +69,29 @@ impl View {
             completion: Completion::Zeros,
             transposition: None,
             stride: None,
+            is_moved: false,
         }
     }
 
     pub(crate) fn vector(name: &'static str, address: u64, ty: Type, count: usize) -> View {
         View::strided(name, address, ty, [count, 1], [1, 0])
+    }
+
+    /// A vector with each element as a row of integers, which keep every bit on their way through a double.
+    pub(crate) fn moved(self) -> View {
+        let part = if self.ty.size().is_multiple_of(4) { Real::I32 } else { Real::U8 };
+        let (words, step) = (self.ty.size() / part.size(), self.stride.map_or(1, |(_, step)| step));
+        let steps = [step.saturating_mul(words as i64), 1];
+        let view = View::strided(self.name, self.address, part.real(), [self.rows, words], steps);
+        View { stride: self.stride, is_moved: true, ..view }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows == 0 || self.columns == 0
+    }
+
+    pub(crate) fn is_aligned(&self) -> bool {
+        self.is_on_host || self.is_empty() || self.address.is_multiple_of(self.ty.part.size() as u64)
     }
 
     fn stored_rows(&self, column: usize) -> Range<usize> {
@@ -97,7 +117,11 @@ impl View {
     }
 
     pub fn operand(&self, writes: bool) -> Operand<'static> {
-        let reading = if writes { Reading::Nothing } else { Reading::Uses };
+        let reading = match (writes, self.is_moved) {
+            (true, _) => Reading::Nothing,
+            (false, true) => Reading::Moves,
+            (false, false) => Reading::Uses,
+        };
         let size = self.ty.size() as u64;
         let elements = match self.layout {
             Layout::Strided { row, column, .. } if self.band == WHOLE => {
@@ -122,6 +146,12 @@ impl View {
             columns: self.columns as u64,
             element_size: self.ty.size() as u32,
             stride: self.stride.map(|(name, value)| (name.into(), value)),
+            dense_stride: match self.layout {
+                _ if self.band != WHOLE => None,
+                _ if self.stride.is_some_and(|(name, _)| name.starts_with("inc")) => Some(1),
+                Layout::Strided { row: 1, .. } => Some(self.rows as u64),
+                Layout::Strided { .. } | Layout::Packed { .. } => Some(self.columns as u64),
+            },
         };
         HostProblem::InOperand { operand, problem }
     }
@@ -141,6 +171,7 @@ impl View {
                 Completion::Zeros | Completion::UnitDiagonal => {}
             }
         });
+        matrix.has_gaps = self.band != WHOLE;
         if self.completion == Completion::UnitDiagonal {
             (0..self.rows).for_each(|place| matrix.set(place, place, ONE));
         }

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 /// A band or a packed triangle is computed as a full matrix, so it may have this many elements.
 const MAX_FILLED_ELEMENTS: usize = 1 << 28;
+/// Listing the arrays of a larger batch would cost more than a GPU's work on them.
+pub(crate) const MAX_LISTED_ENTRIES: u64 = 1024;
 
 pub(crate) struct Job {
     inputs: Vec<View>,
@@ -17,13 +19,15 @@ pub(crate) struct Job {
 
 /// Reads what decides the jobs, such as `beta` or a table of pointers. `None` if that is not known yet.
 pub(crate) type Peek<'a> = &'a dyn Fn(View) -> Result<Option<Matrix>>;
-type Plan = Box<dyn Fn(Peek) -> Result<Vec<Job>> + Send + Sync>;
+/// Gives the job for one entry of a batch, unless there is nothing to do.
+type Plan = Box<dyn Fn(Peek, u64) -> Result<Option<Job>> + Send + Sync>;
 
 pub struct Work {
     plan: Plan,
+    entries: u64,
     /// The host's scalars as they were at the call, by their parameters.
     scalars: BTreeMap<&'static str, Matrix>,
-    /// What is known at the call to be touched on the device, and whether it is written.
+    /// What the first entries are known at the call to touch on the device, and whether they write it.
     pub views: Vec<(View, bool)>,
     /// The call returns a result to the host, so it waits for its stream.
     pub returns_result: bool,
@@ -54,10 +58,11 @@ impl Work {
     pub(crate) fn new(
         program: &dyn Reader,
         invalid: u32,
-        plan: impl Fn(Peek) -> Result<Vec<Job>> + Send + Sync + 'static,
+        entries: u64,
+        plan: impl Fn(Peek, u64) -> Result<Option<Job>> + Send + Sync + 'static,
     ) -> Result<Work> {
         let (scalars, views) = (RefCell::new(BTreeMap::new()), RefCell::new(Vec::new()));
-        let jobs = plan(&|view| {
+        let peek = |view: View| {
             if !view.is_on_host {
                 views.borrow_mut().push((view, false));
                 return Ok(None);
@@ -65,7 +70,9 @@ impl Work {
             let mut bytes = vec![0; view.operand(false).elements.hull().end as usize];
             require(program.read(view.address, &mut bytes), invalid, view.name)?;
             Ok(Some(scalars.borrow_mut().entry(view.name).or_insert(view.load(&bytes)).clone()))
-        })?;
+        };
+        let listed = 0..entries.min(MAX_LISTED_ENTRIES);
+        let jobs: Vec<Job> = listed.filter_map(|entry| plan(&peek, entry).transpose()).collect::<Result<_>>()?;
         let (mut views, mut returns_result) = (views.into_inner(), false);
         for (view, writes) in jobs.iter().flat_map(Job::views) {
             if view.filled_elements() > MAX_FILLED_ELEMENTS {
@@ -77,7 +84,7 @@ impl Work {
                 views.push((view.clone(), writes));
             }
         }
-        Ok(Work { plan: Box::new(plan), scalars: scalars.into_inner(), views, returns_result })
+        Ok(Work { plan: Box::new(plan), entries, scalars: scalars.into_inner(), views, returns_result })
     }
 
     /// Returns all that it has touched on the device.
@@ -98,12 +105,16 @@ impl Work {
         };
         let peek =
             |view: View| if view.is_on_host { Ok(self.scalars.get(view.name).cloned()) } else { load(&view).map(Some) };
-        let jobs = (self.plan)(&peek)?;
         // Nothing is computed, or allocated, for a call that has a bad array.
-        for (view, writes) in jobs.iter().flat_map(Job::views) {
-            memory.with_bytes(view, &view.operand(writes), &mut |_| {})?;
+        for entry in 0..self.entries {
+            for (view, writes) in (self.plan)(&peek, entry)?.iter().flat_map(Job::views) {
+                memory.with_bytes(view, &view.operand(writes), &mut |_| {})?;
+                require(view.is_aligned(), 0, view.name)?;
+            }
         }
-        for Job { inputs, outputs, compute } in jobs {
+        operands.borrow_mut().clear();
+        for entry in 0..self.entries {
+            let Some(Job { inputs, outputs, compute }) = (self.plan)(&peek, entry)? else { continue };
             let results = compute(inputs.iter().map(load).collect::<Result<_>>()?);
             for (view, result) in outputs.iter().zip(results) {
                 touch(view, true, &mut |bytes| view.store(&result, bytes))?;

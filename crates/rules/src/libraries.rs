@@ -12,7 +12,7 @@ const INSTALLED: [&str; 3] = ["/site-packages/", "/dist-packages/", "/usr/lib/"]
 pub enum Support {
     /// It needs no GPU, and works although the driver's private tables are refused to it.
     Compiler,
-    /// Its calls are answered without a GPU.
+    /// Its calls are answered without a GPU, but for a few.
     Served,
     /// At most its handles can be made.
     Refused,
@@ -85,8 +85,7 @@ pub fn is_installed(object: &Path) -> bool {
     is_closed(name) || is_pytorch(name) || INSTALLED.iter().any(|folder| path.contains(folder))
 }
 
-/// Asking what a library supports is a probe, and programs try one algorithm after another. Any other failure of a
-/// library's call loses work or a setting.
-pub fn is_failure_an_error(call: &str, is_unsupported: bool) -> bool {
-    !is_unsupported && !["MatmulAlgo", "GetAttribute", "GetSize", "Estimate"].iter().any(|part| call.contains(part))
+/// Asking what a library supports is a probe. Any other failure of its calls loses work or a setting.
+pub fn is_failure_an_error(call: &str) -> bool {
+    !["MatmulAlgo", "GetAttribute", "GetSize", "Estimate"].iter().any(|part| call.contains(part))
 }

@@ -54,6 +54,8 @@ const MODES: [Mode; 4] = [
     ("EmulationStrategy", |strategy| strategy < 3),
 ];
 
+type Getter = Box<dyn Fn(&Handle) -> Vec<u8> + Send + Sync>;
+
 static HANDLES: Mutex<BTreeMap<u64, Handle>> = Mutex::new(BTreeMap::new());
 
 fn with_handle<T>(handle: u64, action: impl FnOnce(&mut Handle) -> Result<T>) -> Result<T> {
@@ -76,6 +78,9 @@ pub fn routine_service(routine: Routine) -> Service {
     Function::served(routine.arity(), move |program, words| {
         let handle = with_handle(words[0], |handle| Ok(*handle))?;
         let work = routine.work(program, handle, words)?;
+        if let Some(result) = routine.overlapping(&work.views) {
+            program.report_overlap(result);
+        }
         // Unlike the others, this routine gives its verdict on the arguments to the host, at once.
         if let Some(info) = routine.word(words, "info").filter(|_| routine.name == "getrsBatched") {
             put(program, info, &[0; 4], (INVALID_VALUE, "info"))?;
@@ -87,7 +92,7 @@ pub fn routine_service(routine: Routine) -> Service {
 /// For the functions that are no routines. `name` follows `cublas`.
 pub fn service(name: &str) -> Service {
     let (name, is_wide) = name.strip_suffix("_64").map_or((name, false), |name| (name, true));
-    let get = |value: Box<dyn Fn(&Handle) -> Vec<u8> + Send + Sync>| {
+    let get = |value: Getter| {
         Function::served(2, move |program, words| {
             put(program, words[1], &with_handle(words[0], |handle| Ok(value(handle)))?, (INVALID_VALUE, "mode"))
         })
@@ -99,8 +104,10 @@ pub fn service(name: &str) -> Service {
             HANDLES.lock().insert(handle, Handle::default());
             Ok(())
         }),
-        ("Destroy", _) => Function::served(1, |_, words| {
-            require(HANDLES.lock().remove(&words[0]).is_some(), NOT_INITIALIZED, "handle")
+        ("Destroy", _) => Function::served(1, |program, words| {
+            require(HANDLES.lock().remove(&words[0]).is_some(), NOT_INITIALIZED, "handle")?;
+            program.synchronize();
+            Ok(())
         }),
         ("SetStream", _) => Function::served(2, |_, words| {
             with_handle(words[0], |handle| {

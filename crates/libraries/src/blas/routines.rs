@@ -4,11 +4,10 @@ use super::arguments::Arguments;
 use super::{Handle, INVALID_VALUE, factors, products, rotations, vectors};
 use crate::numbers::Real::{F16, F32, F64};
 use crate::numbers::Type;
-use crate::work::Job;
-use crate::{Reader, Result, View, Work};
+use crate::work::{Job, MAX_LISTED_ENTRIES};
+use crate::{Failure, Reader, Result, View, Work};
 
-/// Listing the arrays of a larger batch, or the elements of a larger triangle, would cost more than a GPU's work on them.
-const MAX_FORESEEN_BATCH: i32 = 1024;
+/// Listing the elements of a larger triangle would cost more than a GPU's work on them.
 const MAX_FORESEEN_ELEMENTS: usize = 1 << 16;
 
 /// Gives the job for one entry of a batch, unless there is nothing to do.
@@ -131,37 +130,39 @@ impl Routine {
     /// All that a call touches on the device, and whether it writes it, if the arguments tell that cheaply.
     pub fn foreseen(self, program: &dyn Reader, handle: Handle, words: &[u64]) -> Result<Option<Vec<(View, bool)>>> {
         let has_tables = self.name.contains("Batched") && !self.name.contains("Strided");
-        if has_tables || self.word(words, "batchCount").is_some_and(|count| count as i32 > MAX_FORESEEN_BATCH) {
+        if has_tables
+            || self.word(words, "batchCount").is_some_and(|count| u64::from(count as u32) > MAX_LISTED_ENTRIES)
+        {
             return Ok(None);
         }
         let views = self.work(program, handle, words)?.views;
         Ok(views.iter().all(|(view, _)| view.filled_elements() <= MAX_FORESEEN_ELEMENTS).then_some(views))
     }
 
+    /// The result of a product that starts where a factor does, or where another entry's result does. The library
+    /// does not notice that, and its threads then race.
+    pub fn overlapping(&self, views: &[(View, bool)]) -> Option<&'static str> {
+        self.parameters().find(|&name| name == "beta" && self.name != "geam")?;
+        let mut seen = std::collections::BTreeSet::new();
+        let views = || views.iter().filter(|(view, _)| !view.is_empty());
+        let is_result = |name: &str| matches!(name, "C" | "y");
+        seen.extend(views().filter(|(view, _)| !is_result(view.name)).map(|(view, _)| view.address));
+        views().find(|(view, writes)| *writes && !seen.insert(view.address)).map(|(view, _)| view.name)
+    }
+
     pub(super) fn work(self, program: &dyn Reader, handle: Handle, words: &[u64]) -> Result<Work> {
         // The library copies a result to the host, which works just as well for memory of CUDA's.
         let has_result_on_device = self.word(words, "result").is_some_and(|address| program.is_allocated(address));
+        let count = |word: u64| if self.is_wide { word as i64 } else { (word as i32).into() };
+        let entries = u64::try_from(self.word(words, "batchCount").map_or(1, count));
+        let entries = entries.map_err(|_| Failure::Status(INVALID_VALUE, "batchCount"))?;
         let words: Vec<_> = self.parameters().zip(words[1..].iter().copied()).collect();
-        let mut work = Work::new(program, INVALID_VALUE, move |peek| {
-            let has_scalars_on_device = handle.has_scalars_on_device;
-            let mut arguments = Arguments {
-                routine: self,
-                words: &words,
-                has_scalars_on_device,
-                has_result_on_device,
-                peek,
-                entry: None,
-            };
-            let count = if arguments.has("batchCount") { arguments.count("batchCount")? } else { 1 };
-            if count == 0 {
-                return (self.planner)(&arguments).map(|_| Vec::new());
-            }
-            let mut jobs = Vec::new();
-            for entry in 0..count as u64 {
-                arguments.entry = Some(entry);
-                jobs.extend((self.planner)(&arguments)?);
-            }
-            Ok(jobs)
+        let has_scalars_on_device = handle.has_scalars_on_device;
+        let mut work = Work::new(program, INVALID_VALUE, entries.max(1), move |peek, entry| {
+            let entry = (entries > 0).then_some(entry);
+            let arguments =
+                Arguments { routine: self, words: &words, has_scalars_on_device, has_result_on_device, peek, entry };
+            Ok((self.planner)(&arguments)?.filter(|_| entries > 0))
         })?;
         work.returns_result |= has_result_on_device && !handle.has_scalars_on_device;
         Ok(work)

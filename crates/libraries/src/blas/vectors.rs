@@ -27,7 +27,8 @@ pub fn scale(given: &Arguments) -> Result<Option<Job>> {
 }
 
 pub fn copy_or_swap(given: &Arguments) -> Result<Option<Job>> {
-    let [x, y] = pair(given)?;
+    let vectors = pair(given)?;
+    let [x, y] = if vectors[0].ty == vectors[1].ty { vectors.map(View::moved) } else { vectors };
     Ok(Some(if given.is("wap") {
         Job::new([x.clone(), y.clone()], [y, x], |it| it)
     } else {

@@ -66,7 +66,7 @@ fn matrix(layout: &Descriptor, [name, parameter]: [&'static str; 2], operation: 
         return unsupported("a tiled order, planar complex numbers or a table of pointers");
     }
     let (steps, length) = if order == 0 { ([1, leading as i64], rows) } else { ([leading as i64, 1], columns) };
-    require(leading as i64 >= 0 && leading >= length && operation < 3, INVALID_VALUE, parameter)?;
+    require(leading as i64 >= 0 && leading >= length && operation < 3 && count as i32 >= 0, INVALID_VALUE, parameter)?;
     let view = View::strided(name, 0, type_numbered(ty, parameter)?, [rows as usize, columns as usize], steps);
     let transposition = if operation == 0 { None } else { Some(operation == 2) };
     Ok((View { transposition, stride: Some(("ld", leading as i64)), ..view }, stride, count))
@@ -135,9 +135,7 @@ impl Product {
         let is_known = EPILOGUES.contains(&(get(attribute::EPILOGUE) & !1)) && get(attribute::POINTER_MODE) < 5;
         require(fits && is_known, INVALID_VALUE, "computeDesc")?;
         require(![2, 3].contains(&get(attribute::POINTER_MODE)), NOT_SUPPORTED, "computeDesc")?;
-        Work::new(program, INVALID_VALUE, move |peek| {
-            (0..self.batch).map(|entry| self.job(peek, pointers, entry)).collect()
-        })
+        Work::new(program, INVALID_VALUE, self.batch, move |peek, entry| self.job(peek, pointers, entry).map(Some))
     }
 
     /// The type that an attribute gives, or else that of the result, or of C if the result's is too narrow.
@@ -193,17 +191,23 @@ impl Product {
         let maximum = View::vector("D's maximum", get(attribute::MAXIMUM), Real::F32.real(), 1);
 
         let reads_aux = self.has(RELU_GRADIENT | GELU_GRADIENT);
-        let is_read = [true, true, beta.iter().any(|it| *it != ZERO), self.has(BIAS), reads_aux];
+        let reads_factors = alpha.iter().any(|it| *it != ZERO) || self.has(GRADIENT_FROM_A | GRADIENT_FROM_B);
+        let is_read = [reads_factors, reads_factors, beta.iter().any(|it| *it != ZERO), self.has(BIAS), reads_aux];
         let has_gradient = self.has(BIAS_GRADIENT | GRADIENT_FROM_A | GRADIENT_FROM_B);
         let is_written = [true, has_gradient, self.has(AUX) && !reads_aux, maximum.address != 0];
         // What is not touched stays in its place as an empty view.
         let only =
             |(view, is_touched): (View, bool)| if is_touched { view } else { View { rows: 0, columns: 0, ..view } };
-        let scales_result = d.ty.part.is_fp8();
+        let (scales_result, is_complex) = (d.ty.part.is_fp8(), d.ty.is_complex);
         let inputs: Vec<_> = [a, b, c, bias.clone(), aux.clone()].into_iter().zip(is_read).map(only).collect();
         let outputs: Vec<_> = [d, bias, aux, maximum].into_iter().zip(is_written).map(only).collect();
         let epilogue = get(attribute::EPILOGUE);
-        Ok(Job::new(inputs, outputs, move |it| compute(&it, [alpha, beta], scales, epilogue, scales_result)))
+        Ok(Job::new(inputs, outputs, move |mut it| {
+            if !reads_factors {
+                (it[0], it[1]) = (Matrix::zeros(m, 0, is_complex), Matrix::zeros(0, n, is_complex));
+            }
+            compute(&it, [alpha, beta], scales, epilogue, scales_result)
+        }))
     }
 }
 

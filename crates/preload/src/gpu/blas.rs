@@ -3,7 +3,7 @@
 use super::backend;
 use super::driver::RealDriver;
 use crate::attach::ElfFile;
-use crate::libraries::served::report_status;
+use crate::libraries::served::{report_overlap, report_status};
 use crate::libraries::{Wrapper, entries};
 use crate::process::{Process, reporter};
 use ::libraries::{BlasHandle, BlasRoutine, Failure, Library, Reader, View};
@@ -58,6 +58,9 @@ impl Queries {
 fn observe(call: &Call, routine: BlasRoutine, handle: BlasHandle, words: &[u64], run: impl FnOnce() -> u32) -> u32 {
     let foreseen = crate::spare_stack::with_room(|| {
         let views = routine.foreseen(&RealMemory, handle, words)?;
+        if let Some(result) = views.as_ref().and_then(|views| routine.overlapping(views)) {
+            report_overlap(call, result);
+        }
         Ok(views.filter(|views| are_in_bounds(call, views)))
     });
     let is_observed = matches!(foreseen, Ok(Some(_))) && backend_gpu::begin_operation();

@@ -66,8 +66,12 @@ pub fn report_status(library: Library, call: &Call, status: u32, parameter: &str
         stack: call.stack(),
         call: Some(call.name.into()),
         code: Some(ErrorCode { number: status, name: library.status_name(status) }),
-        is_error: rules::libraries::is_failure_an_error(call.name, status == library.statuses()[0]),
+        is_error: rules::libraries::is_failure_an_error(call.name),
     });
+}
+
+pub fn report_overlap(call: &Call, result: &str) {
+    reporter().error_in_call(call, HostProblem::ApiError(ApiMisuse::OverlappingResult { parameter: result.into() }));
 }
 
 struct Caller<'a>(&'a Call);
@@ -103,6 +107,15 @@ impl Program for Caller<'_> {
         reporter().error_in_call(self.0, HostProblem::ApiError(ApiMisuse::BadArgument { parameter: parameter.into() }));
     }
 
+    fn report_overlap(&self, result: &str) {
+        report_overlap(self.0, result);
+    }
+
+    fn synchronize(&self) {
+        // An earlier fault, or a runtime that has shut down, does not keep a handle from being destroyed.
+        let _ = self.0.enter().and_then(|mut session| session.synchronize_context(backend_cpu::ContextHandle::NULL));
+    }
+
     fn enter(&self) -> ::libraries::Result {
         Ok(self.0.enter().map(drop)?)
     }
@@ -111,12 +124,19 @@ impl Program for Caller<'_> {
         let (name, stream) = (self.0.name, StreamHandle(stream));
         let (waits, is_on_host) = (work.returns_result, work.views.is_empty());
         let compute = move |stack: &HostStack| {
-            let operands = work.run(&VirtualMemory).map_err(|failure| match failure {
-                Failure::Cuda(error) => error,
-                Failure::Status(_, parameter) => Error::bad_argument(parameter),
-            })?;
+            let run = |memory| {
+                work.run(&memory).map_err(|failure| match failure {
+                    Failure::Cuda(error) => error,
+                    Failure::Status(_, parameter) => Error::bad_argument(parameter),
+                })
+            };
             let call = Call::new(name, Api::Library, false, &Process).made_at(stack.clone());
-            Ok(runtime().effects_of(&call, operands)?.accesses)
+            let effects = runtime().effects_of(&call, run(VirtualMemory::Values)?)?;
+            // The same moves carry the shadow along.
+            if effects.moves_undefined {
+                run(VirtualMemory::Shadow)?;
+            }
+            Ok(effects.accesses)
         };
         if is_on_host {
             return Ok(compute(&self.0.stack()).map(drop)?);
@@ -138,7 +158,10 @@ impl Program for Caller<'_> {
     }
 }
 
-struct VirtualMemory;
+enum VirtualMemory {
+    Values,
+    Shadow,
+}
 
 impl Memory for VirtualMemory {
     fn with_bytes(&self, view: &View, operand: &Operand, action: &mut dyn FnMut(&mut [u8])) -> ::libraries::Result {
@@ -153,7 +176,15 @@ impl Memory for VirtualMemory {
                 Error::Refused(code, problem) => code.because(view.blamed_for(problem)),
                 other => other,
             })?;
-            platform::with_host_bytes_mut(address, len, action);
+            let place = match self {
+                VirtualMemory::Values => Some(address),
+                VirtualMemory::Shadow => runtime().shadow_address_of(view.address),
+            };
+            match place {
+                Some(place) => platform::with_host_bytes_mut(place, len, action),
+                // Memory without a shadow counts as defined.
+                None => action(&mut vec![0xff; len as usize]),
+            }
         }
         Ok(())
     }

@@ -17,6 +17,8 @@ pub fn describe(at: &CallScene, misuse: &ApiMisuse) -> Draft {
     match misuse {
         ApiMisuse::Unexplained => failed("fails".into()),
         ApiMisuse::BadArgument { parameter } => failed(format!("is given an invalid `{parameter}`")),
+        ApiMisuse::OverlappingResult { parameter } => failed(format!("writes `{parameter}` over a factor, or over another result of its batch"))
+            .help("a product cannot be computed in place; give each result memory of its own".to_owned()),
         ApiMisuse::BadHandle { kind, destroyed: Some(stack) } => {
             failed(format!("is given {} that was destroyed", handle(*kind))).places([earlier(stack, "Destroy", "it was destroyed here")])
         }

@@ -15,15 +15,15 @@ pub fn undefined_operand(at: &CallScene, object: &MemoryObject, offset: u64, par
     let mut draft = Draft::new(Kind::UninitializedRead, message, at.blamed().labelled(label))
         .places(at.scene.history(Some(object), &memory))
         .note(format!("it is the argument `{parameter}`"))
-        .help(if at.call().starts_with("aten::") { FILL_IT } else { library_help(parameter) }.to_owned())
+        .help(if at.call().starts_with("aten::") { FILL_IT } else { library_help(at.call(), parameter) }.to_owned())
         .about(Some(object), name);
     draft.finding.facts.space = Some(MemorySpace::Global);
     draft.finding.facts.address = Some(object.address + offset);
     draft
 }
 
-fn library_help(parameter: &str) -> &'static str {
-    if matches!(parameter, "C" | "y") {
+fn library_help(call: &str, parameter: &str) -> &'static str {
+    if parameter == "C" || parameter == "y" && call.contains("mv") {
         "the call adds to what is there unless `beta` is 0; write it first, or pass a `beta` of 0"
     } else {
         "`cudaMalloc` does not clear memory; fill it first with `cudaMemset`, a copy or a kernel"
@@ -32,7 +32,7 @@ fn library_help(parameter: &str) -> &'static str {
 
 /// Adds to the draft of `problem` which array it is about.
 pub fn in_operand(mut draft: Draft, operand: &OperandShape, problem: &HostProblem) -> Draft {
-    let OperandShape { parameter, rows, columns, element_size, stride } = operand;
+    let OperandShape { parameter, rows, columns, element_size, stride, dense_stride } = operand;
     if let HostProblem::ApiError(ApiMisuse::NotDeviceMemory { address, .. }) = problem {
         let (call, what) = (
             draft.finding.facts.call.clone().unwrap_or_default(),
@@ -53,9 +53,12 @@ pub fn in_operand(mut draft: Draft, operand: &OperandShape, problem: &HostProble
     let note = format!("it is the argument `{parameter}`: {shape} elements of {element_size} bytes{spacing}");
     let fits_if_dense = matches!(problem, HostProblem::OutOfBounds { object, bytes, .. }
         if bytes.start >= 0 && (rows * columns * u64::from(*element_size)).saturating_add(bytes.start as u64) <= object.size);
-    if let Some((name, _)) = stride.as_ref().filter(|_| fits_if_dense) {
-        let (dense, meaning) =
-            if name.starts_with("inc") { (1, "its elements") } else { (*rows, "its columns, as they are stored") };
+    if let Some(((name, _), dense)) = stride.as_ref().zip(*dense_stride).filter(|_| fits_if_dense) {
+        let meaning = match dense {
+            _ if name.starts_with("inc") => "its elements",
+            _ if dense == *rows => "its columns, as they are stored",
+            _ => "its rows",
+        };
         draft.finding.explanation.help =
             vec![format!("`{name}` is the distance between {meaning}; without padding it is {dense}")];
     }

@@ -4,6 +4,7 @@ use super::names::{demangle, last_name};
 use super::{is_library_file, is_library_function};
 use addr2line::Loader;
 use findings::{HostStack, LIBRARY_SCRIPT_FRAMES, LoadedObject, SourceFrame};
+use rules::libraries::Library;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -90,6 +91,14 @@ impl AddressMap {
 }
 
 impl AddressMap {
+    /// The outermost of NVIDIA's libraries on the stack, which is the one that the program called.
+    pub fn library(&self, stack: &HostStack) -> Option<Library> {
+        stack.0.iter().rev().find_map(|address| {
+            let object = self.objects.iter().find(|object| object.addresses.contains(&address.saturating_sub(1)))?;
+            Library::of_file(rules::libraries::name_of(&object.path))
+        })
+    }
+
     /// The innermost of PyTorch's operations on the stack, such as `aten::add`.
     pub fn operation(&self, stack: &HostStack, symboliser: &Symboliser) -> Option<String> {
         stack.0.iter().find_map(|address| {

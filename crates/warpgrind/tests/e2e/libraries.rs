@@ -68,13 +68,23 @@ fn a_mistake_in_a_call_is_named_by_its_argument() {
         ("undefined", "uninitialized-read", "the argument `B`"),
         ("beta", "uninitialized-read", "pass a `beta` of 0"),
         ("stream", "stream-race", "`cublasSetStream`"),
+        ("in-place", "api-error", "`cublasSgemm` writes `C` over"),
+        ("misaligned", "api-error", "invalid `x`"),
+        ("count", "out-of-bounds", "`cublasSgemmStridedBatched` writes past the end"),
+        ("moved", "uninitialized-read", "`cublasSscal` uses a value"),
         ("spectrum", "out-of-bounds", "the argument `odata`: 65 elements of 8 bytes"),
     ] {
         let run = program.check(&[], &[mistake]);
         assert!(run.kinds().iter().all(|it| *it == kind) && run.code == 86, "{mistake}: {}", run.stderr);
         assert_has(&run.stderr, &[words]);
     }
-    for (variant, printed) in [("right", "48\n"), ("right-captured", "48\n"), ("right-pinned", "48 48\n")] {
+    for (variant, printed) in [
+        ("right", "48\n"),
+        ("right-captured", "48\n"),
+        ("right-pinned", "48 48\n"),
+        ("right-moved", "7f800001 48\n"),
+        ("right-destroyed", "1 inf 48\n"),
+    ] {
         let run = program.check(&[], &[variant]);
         assert_eq!((run.kinds(), run.code, run.stdout.as_str()), (vec![], 0, printed), "{}", run.stderr);
     }

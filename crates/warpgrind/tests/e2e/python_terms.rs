@@ -140,7 +140,7 @@ fn compiled_graphs_and_extensions_are_blamed_at_the_users_lines() {
         "in the generated kernel",
         "`out` is float32[10, 10]",
         "`at::cuda::getCurrentCUDAStream()`",
-        "not checked: kernel mm: its autotuner took `mm`",
+        "not checked: the other configurations of",
     ];
     assert_has(&run.stderr, &parts);
     let findings = format!("{:?}", run.report.findings);

@@ -42,6 +42,31 @@ int main(int, char **arguments) {
     cublasSdot(blas, K, a, 1, b, 1, pinned);
     printf("%g ", *pinned);
   }
+  if (mistake == "in-place") cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, M, N, N, &one, c, M, b, K, &zero, c, M);
+  if (mistake == "misaligned") cublasSscal(blas, N, &one, (float *)((char *)c + 1), 1);
+  if (mistake == "count") {
+    cublasSgemmStridedBatched(blas, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, a, 2, 4, b, 2, 4, &zero, c, 2, 4, 1 << 30);
+  }
+  if (mistake == "moved" || mistake == "right-moved") {
+    // Only the first of these is defined, and it is a signalling NaN.
+    float *few;
+    unsigned bits = 0x7f800001;
+    cudaMalloc(&few, 8), cudaMemcpyAsync(few, &bits, 4, cudaMemcpyHostToDevice, stream);
+    cublasScopy(blas, 2, few, 1, c, -1);
+    if (mistake == "moved") cublasSscal(blas, 1, &one, c, 1);
+    cudaMemcpyAsync(&bits, c + 1, 4, cudaMemcpyDeviceToHost, stream), cudaFree(few);
+    printf("%x ", bits);
+  }
+  if (mistake == "right-destroyed") {
+    // Destroying a handle waits for the device. The triangle's absent half makes no NaN of the infinity.
+    float *vector;
+    cudaMallocManaged(&vector, 8);
+    vector[0] = 1, vector[1] = INFINITY;
+    cublasStrmv(blas, CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_N, CUBLAS_DIAG_NON_UNIT, 2, a, M, vector, 1);
+    cublasDestroy(blas);
+    printf("%g %g ", vector[0], vector[1]);
+    cudaFree(vector), cublasCreate(&blas);
+  }
   if (mistake == "spectrum") {
     // The spectrum of 128 real numbers has 65 complex ones.
     cufftHandle plan;
