@@ -81,6 +81,16 @@ impl Allocator {
         Ok(())
     }
 
+    /// What a memory pool has in use only because of the checks.
+    pub fn own_bytes_in(&self, pool: Handle) -> u64 {
+        let held: Vec<_> = {
+            let objects = self.objects.all.read();
+            objects.live().chain(objects.quarantined()).filter(|object| object.is_from_stream()).cloned().collect()
+        };
+        let in_pool = held.iter().filter(|object| self.driver.pool_of(object.description.address) == Some(pool));
+        in_pool.map(|object| object.padding + if object.is_freed() { object.description.size } else { 0 }).sum()
+    }
+
     fn padding(&self, kind: ObjectKind, size: u64) -> u64 {
         let is_for_a_pool = self.objects.all.read().has_pools && size.is_multiple_of(LARGE_PAGE);
         if size == 0 || size.checked_add(PADDING + PAGE).is_none() || kind == ObjectKind::Registered || is_for_a_pool {

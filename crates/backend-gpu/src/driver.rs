@@ -60,6 +60,8 @@ pub trait Driver: Sync {
     fn read(&self, stream: Handle, address: u64, bytes: &mut [u8]) -> Status;
     /// The allocation or mapping that holds the address, if the driver knows one.
     fn range(&self, address: u64) -> Option<Range<u64>>;
+    /// The memory pool that gave the allocation at the address.
+    fn pool_of(&self, address: u64) -> Option<Handle>;
     /// Whether the host can read the address.
     fn is_host_memory(&self, address: u64) -> bool;
 

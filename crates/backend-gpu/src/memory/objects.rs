@@ -221,6 +221,10 @@ impl Objects {
         self.abandoned.extend(gone.into_iter().filter(|object| !object.is_freed()));
     }
 
+    pub fn quarantined(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.quarantine.iter()
+    }
+
     pub fn live(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.allocations.0.values().filter(|object| !object.is_freed())
     }

@@ -20,6 +20,7 @@ const LIMIT_STACK_SIZE: u64 = 0;
 const REGISTER_PORTABLE_AND_MAPPED: u64 = 3;
 const POINTER_RANGE_START: u32 = 11;
 const POINTER_RANGE_SIZE: u32 = 12;
+const POINTER_POOL: u32 = 17;
 const JIT_ERROR_LOG: u32 = 5;
 const JIT_ERROR_LOG_BYTES: u32 = 6;
 
@@ -241,6 +242,13 @@ impl Driver for RealDriver {
         let (attributes, mut results) = ([POINTER_RANGE_START, POINTER_RANGE_SIZE], [&raw mut start, &raw mut size]);
         cu!("cuPointerGetAttributes", attributes.len(), attributes.as_ptr(), results.as_mut_ptr(), address).ok()?;
         Some(start..start + size).filter(|range| range.contains(&address))
+    }
+
+    fn pool_of(&self, address: u64) -> Option<Handle> {
+        let mut pool = 0u64;
+        let (attributes, mut results) = ([POINTER_POOL], [&raw mut pool]);
+        cu!("cuPointerGetAttributes", attributes.len(), attributes.as_ptr(), results.as_mut_ptr(), address).ok()?;
+        (pool != 0).then_some(Handle(pool))
     }
 
     fn is_host_memory(&self, address: u64) -> bool {

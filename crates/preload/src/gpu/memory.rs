@@ -33,6 +33,7 @@ pub fn handler(name: &str) -> Option<Handler> {
         "cuMemHostUnregister" => |hook, arguments| free(hook, arguments, &[Registered], None),
         "cuMemGetAddressRange" => address_range,
         "cuMemGetInfo" => memory_info,
+        "cuMemPoolGetAttribute" => pool_attribute,
         _ => return None,
     })
 }
@@ -108,5 +109,15 @@ fn address_range(hook: &'static Hook, arguments: &Arguments) -> Status {
 fn memory_info(hook: &'static Hook, arguments: &Arguments) -> Status {
     plain(hook, arguments)?;
     arguments.update(0, |free: u64| free + backend().allocator.reclaimable_bytes());
+    Ok(())
+}
+
+/// Hides the padding and the quarantine from what a pool has in use.
+fn pool_attribute(hook: &'static Hook, arguments: &Arguments) -> Status {
+    const USED_NOW: u32 = 7;
+    plain(hook, arguments)?;
+    if arguments.0[1] as u32 == USED_NOW {
+        arguments.update(2, |used: u64| used.saturating_sub(backend().allocator.own_bytes_in(Handle(arguments.0[0]))));
+    }
     Ok(())
 }

@@ -7,6 +7,11 @@ fn run(scenario: &str) -> Run {
 }
 
 #[test]
+fn on_a_gpu_the_padding_does_not_count_as_a_pools_use() {
+    build("programs/pool_use.cpp", &[&driver_flag()]).check_on_gpu(&[], &[]).assert_clean();
+}
+
+#[test]
 fn the_host_and_kernels_share_what_a_pool_gives() {
     for scenario in ["created", "node", "default", "plain-free"] {
         run(scenario).assert_clean();
