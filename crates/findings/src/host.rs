@@ -169,6 +169,8 @@ pub enum ApiMisuse {
     OverlappingResult {
         parameter: String,
     },
+    /// A kernel is called like a function, which the compiler allows through a pointer.
+    NoLaunchConfiguration,
     /// The handle was never created or has been destroyed.
     BadHandle {
         kind: HandleKind,

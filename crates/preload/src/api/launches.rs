@@ -149,7 +149,8 @@ api! {
         Ok(())
     }
     fn __cudaPopCallConfiguration(_call, grid: Out<Dim>, block: Out<Dim>, shared: Out<u64>, stream: Out<StreamHandle>) {
-        let config = PUSHED.with(|pushed| pushed.borrow_mut().pop()).ok_or(Code::MISSING_CONFIGURATION)?;
+        let config = PUSHED.with(|pushed| pushed.borrow_mut().pop());
+        let config = config.ok_or_else(|| Code::MISSING_CONFIGURATION.misuse(findings::ApiMisuse::NoLaunchConfiguration))?;
         grid.set(config.grid).and(block.set(config.block)).and(shared.set(config.dynamic_shared))?;
         stream.set(config.stream)
     }

@@ -19,6 +19,8 @@ pub fn describe(at: &CallScene, misuse: &ApiMisuse) -> Draft {
         ApiMisuse::BadArgument { parameter } => failed(format!("is given an invalid `{parameter}`")),
         ApiMisuse::OverlappingResult { parameter } => failed(format!("writes `{parameter}` over a factor, or over another result of its batch"))
             .help("a product cannot be computed in place; give each result memory of its own".to_owned()),
+        ApiMisuse::NoLaunchConfiguration => Draft::new(Kind::ApiError, "a kernel is called without `<<<...>>>`, so it does not run".to_owned(), at.blamed())
+            .help("a pointer to a kernel needs a grid and a block too, as in `pointer<<<grid, block>>>(...)`".to_owned()),
         ApiMisuse::BadHandle { kind, destroyed: Some(stack) } => {
             failed(format!("is given {} that was destroyed", handle(*kind))).places([earlier(stack, "Destroy", "it was destroyed here")])
         }

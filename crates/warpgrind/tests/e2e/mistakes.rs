@@ -42,3 +42,10 @@ fn each_is_one_finding_that_names_its_cause() {
         program.check(OPTIONS, &[twin]).assert_clean();
     }
 }
+
+#[test]
+fn a_kernel_that_is_called_like_a_function_is_a_lost_launch() {
+    let run = build("programs/plain_call.cu", &[]).check(&[], &[]);
+    assert_eq!((run.kinds(), run.code), (vec!["api-error"], 86), "{}", run.stderr);
+    assert_has(&run.stderr, &["called without `<<<...>>>`", "plain_call.cu:"]);
+}
