@@ -27,6 +27,7 @@ ADAPTERS = [
     ("torch._inductor.select_algorithm", "autotuners.inductor.adapt_templates"),
     ("triton.backends.nvidia.compiler", "triton.keep_lines"),
     ("triton.runtime.autotuner", "autotuners.triton.adapt"),
+    ("triton.runtime.jit", "triton.keep_files"),
     ("warp", "warp.keep_lines"),
 ]
 

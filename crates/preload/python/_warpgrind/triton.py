@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import re
 from typing import Any
 
@@ -20,6 +22,20 @@ def keep_lines(compiler: Any) -> None:
         return without_lines_in_assembly(make_ptx(*arguments, **options))
 
     backend.make_ptx = make_ptx_with_true_lines
+
+
+def keep_files(jit: Any) -> None:
+    """Triton's cache ignores where a function's source lies, so a moved script would be blamed at its old place."""
+    owner = next((it for it in jit.JITFunction.__mro__ if isinstance(vars(it).get("cache_key"), property)), None)
+    if owner is None:
+        return
+    key_of = vars(owner)["cache_key"].fget
+
+    def key_with_file(function: Any) -> str:
+        file = os.fsencode(os.path.abspath(function.fn.__code__.co_filename))
+        return hashlib.sha256(key_of(function).encode() + file).hexdigest()
+
+    owner.cache_key = property(key_with_file)
 
 
 def without_lines_in_assembly(ptx: str) -> str:

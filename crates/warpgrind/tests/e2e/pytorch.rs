@@ -62,3 +62,15 @@ fn the_readmes_example_is_true() {
         assert!(!run.stderr.contains("<warpgrind>"), "{}", run.stderr);
     }
 }
+
+#[test]
+fn a_copy_of_a_script_is_blamed_at_its_own_path() {
+    if python_package("torch").is_some() {
+        for folder in [scratch(), scratch()] {
+            let script = folder.path().canonicalize().unwrap().join("moved.py");
+            std::fs::copy(fixture("python/store_without_mask.py"), &script).unwrap();
+            let run = check(&fixture("python"), &["python3", script.to_str().unwrap()]);
+            assert_eq!(run.report.findings[0].explanation.locations[0].frame.file.as_deref(), script.to_str());
+        }
+    }
+}
