@@ -2,7 +2,7 @@
 
 use crate::functions::{Function, Service, put};
 use crate::matrix::{Matrix, Number};
-use crate::numbers::{Real, Type};
+use crate::numbers::{Real, Type, integer};
 use crate::work::Job;
 use crate::{Failure, Program, Result, View, Work, require};
 use parking_lot::Mutex;
@@ -94,7 +94,7 @@ impl Form {
 
     fn read(self, program: &dyn Program, words: &[u64]) -> Result<Transform> {
         let is_wide = matches!(self, Form::WideMany | Form::Typed);
-        let number = |word: u64| if is_wide { word as i64 } else { (word as i32).into() };
+        let number = |word: u64| integer(word, is_wide);
         if let Form::Dense(rank) = self {
             let lengths = words[..rank].iter().map(|&word| positive(number(word), "nx")).collect::<Result<_>>()?;
             let batch = if rank == 1 { positive(number(words[2]), "batch")? } else { 1 };

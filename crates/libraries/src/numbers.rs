@@ -130,6 +130,11 @@ impl Type {
     }
 }
 
+/// An integer argument. The upper half of a 32-bit one's word is arbitrary.
+pub fn integer(word: u64, is_wide: bool) -> i64 {
+    if is_wide { word as i64 } else { (word as i32).into() }
+}
+
 /// The precision of a `cublasComputeType_t`, or of the `cudaDataType` that older programs give for one.
 pub fn precision_of(compute_type: u32) -> Option<Real> {
     match compute_type {

@@ -3,7 +3,7 @@
 use super::routines::Routine;
 use super::{INVALID_VALUE, NOT_SUPPORTED};
 use crate::matrix::Number;
-use crate::numbers::{Real, Type};
+use crate::numbers::{Real, Type, integer};
 use crate::view::{Completion, Layout, WHOLE};
 use crate::work::Peek;
 use crate::{Failure, Result, View, require};
@@ -49,7 +49,7 @@ impl Arguments<'_> {
     }
 
     pub fn number(&self, name: &str) -> i64 {
-        if self.routine.is_wide { self.word(name) as i64 } else { (self.word(name) as i32).into() }
+        integer(self.word(name), self.routine.is_wide)
     }
 
     pub fn count(&self, name: &'static str) -> Result<usize> {

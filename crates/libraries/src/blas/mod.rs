@@ -8,6 +8,7 @@ mod routines;
 mod vectors;
 
 use crate::functions::{Function, Service, put};
+use crate::numbers::integer;
 use crate::{Failure, Program, Result, require};
 use parking_lot::Mutex;
 pub use routines::Routine;
@@ -146,7 +147,7 @@ fn copy_service(name: &str, is_wide: bool) -> Service {
     }
     let (is_upload, is_matrix) = (name.starts_with("Set"), name.ends_with("Matrix"));
     Function::served(6 + usize::from(is_matrix) + usize::from(has_stream), move |program, words| {
-        let number = |word: u64| if is_wide { word as i64 } else { (word as i32).into() };
+        let number = |word: u64| integer(word, is_wide);
         // A vector is a matrix of one row.
         let (rows, words) = if is_matrix { (number(words[0]), &words[1..]) } else { (1, words) };
         let [columns, size, from_step, to_step] = [0, 1, 3, 5].map(|place| number(words[place]));

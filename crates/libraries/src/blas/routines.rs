@@ -3,7 +3,7 @@
 use super::arguments::Arguments;
 use super::{Handle, INVALID_VALUE, factors, products, rotations, vectors};
 use crate::numbers::Real::{F16, F32, F64};
-use crate::numbers::Type;
+use crate::numbers::{Type, integer};
 use crate::work::{Job, MAX_LISTED_ENTRIES};
 use crate::{Failure, Reader, Result, View, Work};
 
@@ -153,7 +153,7 @@ impl Routine {
     pub(super) fn work(self, program: &dyn Reader, handle: Handle, words: &[u64]) -> Result<Work> {
         // The library copies a result to the host, which works just as well for memory of CUDA's.
         let has_result_on_device = self.word(words, "result").is_some_and(|address| program.is_allocated(address));
-        let count = |word: u64| if self.is_wide { word as i64 } else { (word as i32).into() };
+        let count = |word: u64| integer(word, self.is_wide);
         let entries = u64::try_from(self.word(words, "batchCount").map_or(1, count));
         let entries = entries.map_err(|_| Failure::Status(INVALID_VALUE, "batchCount"))?;
         let words: Vec<_> = self.parameters().zip(words[1..].iter().copied()).collect();
