@@ -4,7 +4,7 @@ use byte_set::ByteSet;
 use findings::{AccessKind, DevicePlace};
 use std::ops::Range;
 use std::sync::Arc;
-use vgpu::observer::{Access, Memory};
+use vgpu::observer::{Access, AsyncAccess, Memory};
 use vgpu::{LaunchState, Object, Scope, Site};
 
 const LANE_COST: u64 = 5;
@@ -60,6 +60,19 @@ struct Part {
     sites: Vec<(Site, Range<u64>)>,
 }
 
+impl Part {
+    #[inline]
+    fn note_site(&mut self, site: Site, reach: Range<u64>) {
+        match self.sites.binary_search_by_key(&site, |(site, _)| *site) {
+            Ok(known) => {
+                let hull = &mut self.sites[known].1;
+                *hull = hull.start.min(reach.start)..hull.end.max(reach.end)
+            }
+            Err(place) => self.sites.insert(place, (site, reach)),
+        }
+    }
+}
+
 pub(crate) struct Recorder {
     which: Footprints,
     /// By the object's index.
@@ -80,12 +93,41 @@ impl Recorder {
     #[inline]
     pub fn record(&mut self, access: &Access<'_>) {
         if let Memory::Global { object, index, .. } = access.memory
-            && self.which != Footprints::None
-            && (self.which != Footprints::HostVisible || object.is_host_visible())
+            && self.wants(object)
             && !(access.partial && access.kind == AccessKind::Read)
         {
             self.record_global(access, object, index);
         }
+    }
+
+    #[inline]
+    fn wants(&self, object: &Object) -> bool {
+        self.which != Footprints::None && (self.which != Footprints::HostVisible || object.is_host_visible())
+    }
+
+    pub fn record_ranges(&mut self, access: &AsyncAccess<'_>) {
+        if let Memory::Global { object, index, .. } = access.memory
+            && self.wants(object)
+        {
+            let (writes, strong) = (access.kind != AccessKind::Read, access.kind == AccessKind::Atomic);
+            let part = self.part(object, index, Attributes { writes, strong, system: false });
+            for range in access.ranges {
+                part.bytes.insert(range.clone());
+                part.note_site(access.site, range.clone());
+            }
+            self.cost += RUN_COST * access.ranges.len() as u64;
+        }
+    }
+
+    #[inline]
+    fn part(&mut self, object: &Arc<Object>, index: usize, attributes: Attributes) -> &mut Part {
+        self.parts.resize_with(self.parts.len().max(index + 1), Vec::new);
+        let parts = &mut self.parts[index];
+        let position = parts.iter().position(|part| part.attributes == attributes).unwrap_or_else(|| {
+            parts.push(Part { object: object.clone(), attributes, bytes: ByteSet::default(), sites: Vec::new() });
+            parts.len() - 1
+        });
+        &mut parts[position]
     }
 
     #[inline(never)]
@@ -96,13 +138,7 @@ impl Recorder {
             strong,
             system: strong && access.scope == Scope::System,
         };
-        self.parts.resize_with(self.parts.len().max(index + 1), Vec::new);
-        let parts = &mut self.parts[index];
-        let position = parts.iter().position(|part| part.attributes == attributes).unwrap_or_else(|| {
-            parts.push(Part { object: object.clone(), attributes, bytes: ByteSet::default(), sites: Vec::new() });
-            parts.len() - 1
-        });
-        let (part, size, mut last) = (&mut parts[position], u64::from(access.size), 0..0);
+        let (part, size, mut last) = (self.part(object, index, attributes), u64::from(access.size), 0..0);
         let (reach, mut cost) = (access.reach(), RUN_COST);
         if reach.end - reach.start == size {
             part.bytes.insert(reach.clone());
@@ -123,13 +159,8 @@ impl Recorder {
                 cost += RUN_COST;
             });
         }
+        part.note_site(access.site, reach);
         self.cost += cost;
-        match part.sites.binary_search_by_key(&access.site, |(site, _)| *site) {
-            Ok(known) => {
-                part.sites[known].1 = part.sites[known].1.start.min(reach.start)..part.sites[known].1.end.max(reach.end)
-            }
-            Err(place) => part.sites.insert(place, (access.site, reach)),
-        }
     }
 }
 

@@ -12,10 +12,14 @@ const MAX_PLACES: usize = 8;
 fn blame(activity: &Activity) -> u8 {
     match activity {
         Activity::Running => 0,
-        Activity::Polling { .. } => 1,
-        Activity::AtWarpOperation { .. } => 2,
-        Activity::AtBarrier { .. } => 3,
-        Activity::Reconverging => 4,
+        // Of several mbarriers, the one whose counts do not add up is the cause.
+        Activity::AtMbarrier(state) if state.is_inconsistent() => 1,
+        Activity::Polling { .. } => 2,
+        Activity::AtMbarrier(state) if state.missing_arrivals < state.count.into() => 3,
+        Activity::AtMbarrier(_) => 4,
+        Activity::AtWarpOperation { .. } => 5,
+        Activity::AtBarrier { .. } => 6,
+        Activity::Reconverging => 7,
     }
 }
 

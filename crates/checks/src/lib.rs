@@ -159,7 +159,10 @@ impl CheckedLaunch {
         }
         let stalled =
             ended.stalled.filter(|_| self.selection.hang || ended.failure == Some(Failure::Fault(Fault::Interrupted)));
-        defects.extend(stalled.and_then(|stalled| hang::defect(&ended.state, stalled)));
+        if let Some(stall) = stalled.and_then(|stalled| hang::defect(&ended.state, stalled)) {
+            defects.retain(|defect| !rules::causes::is_told_by_stall(defect, &stall));
+            defects.push(stall);
+        }
         let footprints = footprint::merge(&ended.state, recorders);
         Outcome {
             gaps: gaps(&ended.state, race_limits, &defects),

@@ -6,7 +6,10 @@ use crate::tally::{DefectKind, Event, Tally};
 use crate::{ParentLog, Selection, api, init, memory, race, sync};
 use findings::{AccessKind, BadAccess};
 use std::sync::Arc;
-use vgpu::observer::{Access, Arrival, BarrierId, BlockId, CopyStep, Effect, Observer, Threads, Violation};
+use vgpu::observer::{
+    Access, Arrival, AsyncAccess, BarrierId, BlockId, Effect, GroupStep, MbarrierId, MbarrierStep, Observer, Queue,
+    SpecialFence, Threads, Violation,
+};
 use vgpu::{Lanes, LaunchState, Scope, Site};
 
 pub(crate) struct CheckObserver {
@@ -57,6 +60,9 @@ impl Observer for CheckObserver {
     }
 
     fn block_finished(&mut self, block: BlockId) {
+        if let Some(races) = &mut self.races {
+            races.block_finished(block, &mut self.tally);
+        }
         self.tally.block_finished(block);
         self.with_parent_log(|log| log.block_finished(block));
     }
@@ -98,9 +104,27 @@ impl Observer for CheckObserver {
         self.with_races(|races| races.fence(threads, scope));
     }
 
-    fn copy_step(&mut self, threads: &Threads, step: CopyStep) {
+    fn special_fence(&mut self, threads: &Threads, fence: SpecialFence) {
+        self.with_races(|races| races.special_fence(threads, fence));
+    }
+
+    fn async_access(&mut self, access: &AsyncAccess<'_>) {
+        self.footprints.record_ranges(access);
+        self.with_parent_log(|log| access.for_each_piece(|piece| log.access(piece)));
         if let Some(races) = &mut self.races {
-            races.copy_step(threads, step, &mut self.tally);
+            races.async_access(access, &mut self.tally);
+        }
+    }
+
+    fn group_step(&mut self, site: Site, threads: &Threads, queue: Queue, step: GroupStep) {
+        if let Some(races) = &mut self.races {
+            races.group_step(site, threads, queue, step, &mut self.tally);
+        }
+    }
+
+    fn mbarrier(&mut self, site: Site, threads: &Threads, barrier: MbarrierId, step: MbarrierStep) {
+        if let Some(races) = &mut self.races {
+            races.mbarrier(site, threads, barrier, step, &mut self.tally);
         }
     }
 
@@ -121,8 +145,8 @@ impl Observer for CheckObserver {
         self.with_parent_log(|log| log.block_synced(block));
     }
 
-    fn arrived(&mut self, threads: &Threads, at: BarrierId) {
-        self.with_races(|races| races.arrived(threads, at));
+    fn arrived(&mut self, threads: &Threads, at: BarrierId, releases: bool) {
+        self.with_races(|races| races.arrived(threads, at, releases));
         self.with_parent_log(|log| log.arrived(threads));
     }
 

@@ -35,6 +35,13 @@ pub(crate) enum DefectKind {
         other: Site,
         is_excused: bool,
     },
+    Unfinished {
+        other: Site,
+    },
+    ProxyFence {
+        other: Site,
+    },
+    ExitedBlock,
     BarrierDivergence,
     CallerNotInMask,
     LanesNeverArrive,

@@ -95,12 +95,16 @@ pub struct Race {
     pub missing: MissingOrder,
     /// Set when the race is only a warning.
     pub excuse: Option<RaceExcuse>,
+    /// For [`MissingOrder::AsyncWait`].
+    pub unfinished: Option<crate::Unfinished>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RacingAccess {
     pub kind: AccessKind,
     pub volatile: bool,
+    /// Set if the thread only issued the access.
+    pub work: Option<crate::AsyncWork>,
     pub place: DevicePlace,
     pub thread: ThreadId,
 }
@@ -120,8 +124,18 @@ pub enum MissingOrder {
     WiderScope,
     /// Two blocks with nothing between them.
     GridSync,
-    /// An asynchronous copy was not waited for.
+    /// An asynchronous copy or product was not waited for.
     AsyncWait,
+    /// An asynchronous read follows an ordinary store with no proxy fence in between.
+    ProxyFence,
+    /// Threads that use mbarriers have none between these accesses.
+    Handover,
+    /// The arrival between the accesses is relaxed.
+    Release,
+    /// Another lane arrived for the thread's warp.
+    WarpArrival,
+    /// One access is an `mbarrier.init`.
+    MbarrierInit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -197,6 +211,7 @@ pub enum Activity {
         arrived: u32,
         expected: u32,
     },
+    AtMbarrier(Box<crate::MbarrierState>),
     AtWarpOperation {
         mask: u32,
     },

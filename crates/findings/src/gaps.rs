@@ -111,6 +111,8 @@ pub enum Limit {
     UnmatchedFlag,
     /// The kernel has instructions that order more on the virtual GPU than they must.
     StrongerOrder,
+    /// A wait could have passed on a phase that is too long ago to be kept.
+    MbarrierPhases,
     /// The kernel printed more than is kept.
     PrintedOutput,
     /// The kernel has so many chains of calls that some findings lack their callers.

@@ -1,6 +1,7 @@
 //! The data types of findings and profiles. Nothing here knows how they are found or printed.
 
 mod any_path;
+mod asynchronous;
 mod device;
 mod event;
 mod gaps;
@@ -14,6 +15,7 @@ mod settings;
 mod survey;
 mod threads;
 
+pub use asynchronous::*;
 pub use device::*;
 pub use event::*;
 pub use gaps::*;

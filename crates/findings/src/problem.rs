@@ -24,6 +24,7 @@ macro_rules! with_kinds {
             SharedRace "shared-race" Race,
             GlobalRace "global-race" Race,
             StreamRace "stream-race" Race,
+            ProxyFence "proxy-fence" Race,
             BarrierDivergence "barrier-divergence" Sync,
             WarpMask "warp-mask" Sync,
             Hang "hang" Hang,
@@ -133,6 +134,27 @@ pub enum DeviceProblem {
         source_lane: u32,
         used: ValueUse,
     },
+    /// An arrival or a copy on something that is no valid mbarrier.
+    InvalidMbarrier {
+        mbarrier: crate::MbarrierName,
+        life: crate::MbarrierLife,
+    },
+    /// A bulk copy's size is no multiple of 16.
+    BulkSize {
+        bytes: u32,
+    },
+    /// The mask names blocks beyond those of the cluster.
+    MulticastMask {
+        mask: u16,
+        blocks: u32,
+    },
+    /// Nothing keeps the block `owner` from exiting before its shared memory is used.
+    ExitedBlock {
+        hazard: crate::ExitHazard,
+        kind: crate::AccessKind,
+        object: Option<MemoryObject>,
+        owner: crate::Dim3,
+    },
     /// The blamed place is `accesses[0]`'s.
     Race(Box<Race>),
     /// The blamed threads wait at one aligned barrier while the others wait at other ones.
@@ -226,6 +248,11 @@ impl DeviceProblem {
             FailedCall { .. } => (Kind::ApiError, None),
             UninitializedRead { .. } => (Kind::UninitializedRead, None),
             AbsentLaneValue { .. } | CallerNotInMask { .. } | LanesNeverArrive { .. } => (Kind::WarpMask, None),
+            InvalidMbarrier { .. } => (Kind::UninitializedRead, None),
+            BulkSize { .. } => (Kind::Misaligned, Some(Fault::Misaligned)),
+            MulticastMask { .. } => (Kind::InvalidPointer, Some(Fault::IllegalAddress)),
+            ExitedBlock { .. } => (Kind::UseAfterFree, None),
+            Race(race) if race.missing == crate::MissingOrder::ProxyFence => (Kind::ProxyFence, None),
             Race(race) if race.space == MemorySpace::Shared => (Kind::SharedRace, None),
             Race(_) => (Kind::GlobalRace, None),
             BarrierDivergence { .. } => (Kind::BarrierDivergence, None),

@@ -1,7 +1,7 @@
 //! Separates a launch's bugs from what merely follows from them.
 
 use crate::race::is_redundant_layout;
-use findings::{DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, Kind, MissingOrder, Race, RaceExcuse};
+use findings::{Activity, DeviceDefect, DeviceFrame, DevicePlace, DeviceProblem, Kind, MissingOrder, Race, RaceExcuse};
 use rustc_hash::FxHashMap;
 use std::mem::discriminant;
 
@@ -20,6 +20,7 @@ pub fn possible_causes(effect: Kind) -> &'static [Kind] {
         Kind::UninitializedRead => &[Kind::OutOfBounds, Kind::BarrierDivergence],
         Kind::OutOfBounds | Kind::Misaligned | Kind::InvalidPointer => &[Kind::UninitializedRead],
         Kind::SharedRace | Kind::GlobalRace => &[Kind::BarrierDivergence],
+        Kind::ProxyFence => &[Kind::BarrierDivergence],
         Kind::Hang | Kind::Deadlock => &[Kind::BarrierDivergence, Kind::WarpMask],
         _ => &[],
     }
@@ -54,6 +55,14 @@ pub fn in_order_of_cause(observed: Vec<Observed>, earlier_races: &[Race]) -> Vec
     };
     defects.extend(fatal.iter().map(|it| &it.defect).filter(is_first_fault).cloned());
     defects
+}
+
+/// A deadlock at an mbarrier says itself that signals were lost there.
+pub fn is_told_by_stall(defect: &DeviceDefect, stall: &DeviceDefect) -> bool {
+    let (DeviceProblem::InvalidMbarrier { .. }, DeviceProblem::Stall(stall)) = (&defect.problem, &stall.problem) else {
+        return false;
+    };
+    stall.stuck.iter().any(|stuck| matches!(&stuck.activity, Activity::AtMbarrier(state) if state.is_inconsistent()))
 }
 
 /// A launch's races by their places, since an unrolled kernel may have very many.
@@ -109,6 +118,7 @@ fn is_consequence(
         }
         DeviceProblem::Race(race) if race.excuse == Some(RaceExcuse::Discarded) => errors_at(&race.accesses[1].place)
             .any(|other| race.accesses.iter().all(|access| involves(other, &access.place))),
+        DeviceProblem::InvalidMbarrier { .. } if !is_late => errors_at(&defect.place).next().is_some(),
         DeviceProblem::UninitializedRead { space, .. } if !is_late => {
             listed(&races.by_line, line_number(&defect.place)).any(|race| {
                 let may_change_value = race.excuse != Some(RaceExcuse::SameValue) || involves(race, &defect.place);
@@ -150,8 +160,10 @@ pub fn is_same_line(one: &DevicePlace, other: &DevicePlace) -> bool {
 /// Whether several threads run the race's very store on one location, which no barrier between lines can mend.
 fn is_contended_update(race: &Race, races: &Races<'_>) -> bool {
     let [write, other] = &race.accesses;
-    matches!(race.missing, MissingOrder::SyncWarp | MissingOrder::Barrier | MissingOrder::GridSync)
-        && is_same_line(&write.place, &other.place)
+    matches!(
+        race.missing,
+        MissingOrder::SyncWarp | MissingOrder::Barrier | MissingOrder::Handover | MissingOrder::GridSync
+    ) && is_same_line(&write.place, &other.place)
         && listed(&races.within_instruction, write.place.ptx_line)
             .any(|race| race.accesses.iter().all(|access| is_same_instruction(&access.place, &write.place)))
 }

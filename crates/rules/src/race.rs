@@ -110,9 +110,16 @@ pub fn lockstep_excuse(target: u32) -> Option<RaceExcuse> {
 pub fn urgency(missing: MissingOrder) -> u8 {
     match missing {
         MissingOrder::SyncWarp => 0,
-        MissingOrder::Barrier => 1,
+        MissingOrder::Barrier | MissingOrder::Handover => 1,
         MissingOrder::GridSync => 2,
-        MissingOrder::Atomic | MissingOrder::Fence | MissingOrder::WiderScope | MissingOrder::AsyncWait => 3,
+        MissingOrder::Atomic
+        | MissingOrder::Fence
+        | MissingOrder::WiderScope
+        | MissingOrder::AsyncWait
+        | MissingOrder::ProxyFence
+        | MissingOrder::Release
+        | MissingOrder::WarpArrival
+        | MissingOrder::MbarrierInit => 3,
     }
 }
 

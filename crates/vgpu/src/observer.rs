@@ -175,16 +175,123 @@ pub enum BarrierId {
     Cluster,
 }
 
-/// What threads do with their `cp.async` copies.
+/// The asynchronous operations that a thread commits to groups, and waits for group by group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Queue {
+    /// `cp.async`.
+    Copies,
+    /// `cp.async.bulk`.
+    Bulk,
+    /// The same groups, for a wait that covers only their reads.
+    BulkReads,
+    /// `wgmma.mma_async`.
+    Products,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CopyStep {
-    /// Their next store is such a copy.
+pub enum GroupStep {
+    /// Their next store is a `cp.async`.
     Issue,
     Commit,
     Wait {
         groups_left: u32,
     },
     WaitAll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MbarrierId {
+    pub owner: BlockId,
+    pub offset: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MbarrierStep {
+    Init,
+    /// A change to the count of bytes alone.
+    Count,
+    Arrive {
+        releases: bool,
+    },
+    /// The arrival that follows waits for the threads' `cp.async` copies so far.
+    CoverCopies,
+    /// A copy whose accesses have just been told is to complete here.
+    Issue {
+        bytes: u32,
+    },
+    /// The oldest copy in flight completes. No threads take part.
+    Land,
+    /// The phase, which expected `bytes`, is over. The threads are those whose arrival ended it, if any did.
+    Complete {
+        bytes: u64,
+        expected: Option<Site>,
+    },
+    /// A wait has seen the latest phase end. One `by_parity` would have been content with any of that parity.
+    Pass {
+        by_parity: bool,
+    },
+    /// An arrival or a copy finds no valid barrier there.
+    Lose,
+}
+
+/// What tells that an asynchronous operation is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    Group(Queue),
+    Mbarrier(MbarrierId),
+}
+
+/// What an asynchronous operation reads or writes of one object, at any time from now until its completion.
+#[derive(Clone, Copy)]
+pub struct AsyncAccess<'a> {
+    pub site: Site,
+    /// Those that issue it. Whatever precedes a lane of each of their warps precedes the operation.
+    pub threads: Threads,
+    pub kind: AccessKind,
+    pub memory: Memory<'a>,
+    /// In any order, counted from the start of the object or of the block's shared memory.
+    pub ranges: &'a [std::ops::Range<u64>],
+    pub completion: Completion,
+}
+
+impl AsyncAccess<'_> {
+    /// The same bytes as ordinary accesses of the first issuing thread.
+    pub fn for_each_piece(&self, mut visit: impl FnMut(&Access<'_>)) {
+        const MAX_BYTES: u64 = 32;
+        let (spread, lane) = (&Spread::new(&[0; GROUP_LANES]), Lanes::only(self.threads.lanes.first().unwrap_or(0)));
+        let order = if self.kind == AccessKind::Atomic { Order::Relaxed } else { Order::Weak };
+        let start = if let Memory::Global { object, .. } = self.memory { object.address() } else { 0 };
+        for range in self.ranges {
+            let mut offset = range.start;
+            while offset < range.end {
+                let size = 1 << ((start + offset) | MAX_BYTES).trailing_zeros().min((range.end - offset).ilog2());
+                visit(&Access {
+                    site: self.site,
+                    threads: self.threads.with(lane),
+                    kind: self.kind,
+                    order,
+                    scope: Scope::Device,
+                    memory: self.memory,
+                    base: offset as i64,
+                    spread,
+                    size,
+                    pattern: None,
+                    result_used: false,
+                    partial: false,
+                });
+                offset += u64::from(size);
+            }
+        }
+    }
+}
+
+/// A fence that orders only some things.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpecialFence {
+    /// Shows ordinary stores to asynchronous reads.
+    Proxy { shared: bool, global: bool },
+    /// Lets a relaxed arrival publish `mbarrier.init`.
+    MbarrierInit,
 }
 
 /// Something that a correct program does not do.
@@ -268,14 +375,17 @@ pub trait Observer: Send {
     /// guard, which holds for the lanes in `enabled`.
     fn executed(&mut self, basic_block: Site, threads: &Threads, enabled: &Lanes) {}
     fn fence(&mut self, threads: &Threads, scope: Scope) {}
-    fn copy_step(&mut self, threads: &Threads, step: CopyStep) {}
+    fn special_fence(&mut self, threads: &Threads, fence: SpecialFence) {}
+    fn async_access(&mut self, access: &AsyncAccess<'_>) {}
+    fn group_step(&mut self, site: Site, threads: &Threads, queue: Queue, step: GroupStep) {}
+    fn mbarrier(&mut self, site: Site, threads: &Threads, barrier: MbarrierId, step: MbarrierStep) {}
     /// Within each warp, these lanes have met.
     fn warp_synced(&mut self, threads: &Threads) {}
     /// Within each warp, these lanes have exchanged values, which by itself orders none of their accesses.
     fn warp_exchanged(&mut self, threads: &Threads) {}
     /// Every thread of the block that has not exited has met.
     fn block_synced(&mut self, block: BlockId, arrivals: &[Arrival]) {}
-    fn arrived(&mut self, threads: &Threads, at: BarrierId) {}
+    fn arrived(&mut self, threads: &Threads, at: BarrierId, releases: bool) {}
     /// Everyone has arrived. For a cluster's barrier, `block` is any of its blocks.
     fn completed(&mut self, block: BlockId, at: BarrierId) {}
     /// The threads go on after the latest completion.

@@ -164,6 +164,7 @@ impl Evidence<'_> {
         let describe = |cell: Cell, attributes: &AccessAttributes, call| RacingAccess {
             kind: attributes.kind,
             volatile: attributes.strength == Strength::Volatile,
+            work: None,
             place: self.instrumented.place_of(cell.site().unwrap_or(0) as u32, call),
             thread: ThreadId { block: cell.block(grid), thread: coordinates(cell.thread().into(), self.shape.block) },
         };
@@ -175,7 +176,7 @@ impl Evidence<'_> {
         let relies_on_lockstep = missing == MissingOrder::SyncWarp && accesses.iter().all(|it| it.volatile);
         let excuse = if relies_on_lockstep { race::lockstep_excuse(self.instrumented.target) } else { None };
         let (space, object, offset) = self.memory_at(Some(&later.memory), pair.address);
-        let mut race = Race { space, object, offset, accesses, missing, excuse };
+        let mut race = Race { space, object, offset, accesses, missing, excuse, unfinished: None };
 
         let agrees = pair.agrees && [earlier, later].iter().all(|it| it.kind == AccessKind::Write && !it.updates);
         let leniency = if agrees {

@@ -1,5 +1,6 @@
 //! The exact history of a page of memory: for every byte and class of access, the latest accesses.
 
+use super::agents::Issuers;
 use super::spill::Spill;
 use super::stamp::{Class, Stamp};
 use parking_lot::Mutex;
@@ -15,6 +16,14 @@ const SHADOW_SLOTS: usize = 2;
 
 /// Plain reads, writes and silent writes.
 const PLAIN_CLASSES: u32 = 0b111;
+
+/// The pages that `bytes` reach, each with its part of them.
+pub(super) fn pages(bytes: &Range<u64>) -> impl Iterator<Item = (u64, Range<usize>)> {
+    const SIZE: u64 = PAGE_BYTES as u64;
+    let part =
+        |page: u64| bytes.start.saturating_sub(page * SIZE) as usize..(bytes.end - page * SIZE).min(SIZE) as usize;
+    (bytes.start / SIZE..bytes.end.div_ceil(SIZE)).map(move |page| (page, part(page)))
+}
 
 type Plane = Box<[Stamp]>;
 
@@ -185,6 +194,47 @@ impl Cells {
                 }
             }
         }
+    }
+
+    /// Calls `visit` for the accesses of `classes` to `bytes` that do not precede one of the issuers: with that thread and
+    /// the byte. False if some were dropped that may be such.
+    pub fn for_each_unordered(
+        &mut self,
+        bytes: Range<usize>,
+        classes: u32,
+        issuers: &Issuers<'_>,
+        mut visit: impl FnMut(Class, Stamp, u32, usize),
+    ) -> bool {
+        let mut is_whole = true;
+        if classes & self.classes == 0 {
+            return is_whole;
+        }
+        for cell in self.touching(bytes.clone()) {
+            let byte = bytes.start.max(cell << self.shift);
+            self.for_each(cell, classes, |class, earlier| {
+                if let Some(&thread) = issuers.threads().iter().find(|&&thread| !issuers.follows(earlier, thread)) {
+                    visit(class, earlier, thread, byte);
+                }
+            });
+            let Some((spill, spilled)) = self.spill(classes) else { continue };
+            for class in Bits(spilled & classes).map(Class::at) {
+                for &thread in issuers.threads() {
+                    spill.list(class, cell).for_each_unordered(issuers.order(), thread, |earlier| {
+                        if !issuers.follows(earlier, thread) {
+                            visit(class, earlier, thread, byte);
+                        }
+                        std::ops::ControlFlow::Continue(())
+                    });
+                    is_whole &= !spill.has_dropped_unordered(class, cell, issuers.order(), thread);
+                }
+            }
+        }
+        is_whole
+    }
+
+    /// The cells that hold some of `bytes`.
+    pub fn touching(&self, bytes: Range<usize>) -> Range<usize> {
+        bytes.start >> self.shift..bytes.end.div_ceil(1 << self.shift)
     }
 
     /// The commonest case in one go: records an access of a whole cell, on a page where only plain accesses conflict

@@ -4,55 +4,12 @@
 //! share their unchanged parts: copying one is free, and joining two costs only as much as they differ.
 
 use super::stamp::Stamp;
+use super::view::{Aspect, Mark, View};
 use std::sync::Arc;
-use vgpu::{Bits, WARP};
+use vgpu::Bits;
 
 const FANOUT_BITS: u32 = 4;
 const FANOUT: usize = 1 << FANOUT_BITS;
-/// Members from this one on are warps; those below are threads.
-const FIRST_WARP: u16 = 1024;
-
-/// What is known of one block. An access is known if it was made before a time that applies to its thread.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct View {
-    floor: u32,
-    /// Sorted, and all above `floor`.
-    members: Vec<(u16, u32)>,
-}
-
-impl View {
-    pub fn new(
-        floor: u32,
-        threads: impl IntoIterator<Item = (u32, u32)>,
-        warps: impl IntoIterator<Item = (usize, u32)>,
-    ) -> View {
-        let threads = threads.into_iter().map(|(thread, time)| {
-            debug_assert!(thread < FIRST_WARP.into());
-            (thread as u16, time)
-        });
-        View::tidy(
-            floor,
-            threads.chain(warps.into_iter().map(|(warp, time)| (FIRST_WARP + warp as u16, time))).collect(),
-        )
-    }
-
-    fn tidy(floor: u32, mut members: Vec<(u16, u32)>) -> View {
-        members.retain(|&(_, time)| time > floor);
-        members.sort_by_key(|&(member, time)| (member, !time));
-        members.dedup_by_key(|(member, _)| *member);
-        View { floor, members }
-    }
-
-    fn time_of(&self, member: u16) -> u32 {
-        self.members
-            .binary_search_by_key(&member, |&(member, _)| member)
-            .map_or(self.floor, |index| self.members[index].1)
-    }
-
-    fn includes(&self, other: &View) -> bool {
-        self.floor >= other.floor && other.members.iter().all(|&(member, time)| self.time_of(member) >= time)
-    }
-}
 
 /// Which step in the growth of one flag's clock made a node. Each step includes all earlier ones, so two nodes of
 /// one flag are compared without looking inside. Flag 0 is none.
@@ -113,19 +70,38 @@ impl VectorClock {
     }
 
     #[inline]
-    pub fn knows(&self, block: u32, thread: u32, time: u32) -> bool {
-        self.view(block).is_some_and(|view| {
-            time < view.floor || time < view.time_of(thread as u16).max(view.time_of(FIRST_WARP + thread as u16 / 32))
-        })
+    pub fn knows(&self, access: Stamp) -> bool {
+        self.view(access.block).is_some_and(|view| view.ordered.has(access))
+    }
+
+    pub fn knows_as(&self, aspect: Aspect, access: Stamp) -> bool {
+        self.view(access.block).is_some_and(|view| view.has(aspect, access))
+    }
+
+    pub fn mark(&self, block: u32, mark: Mark) -> u32 {
+        self.view(block).map_or(0, |view| view.mark(mark))
+    }
+
+    /// With each block's view changed.
+    pub fn mapped(&self, change: &impl Fn(&View) -> View) -> VectorClock {
+        VectorClock(self.0.as_deref().map(|node| {
+            Arc::new(match node {
+                Node::Leaf(view) => Node::Leaf(change(view)),
+                Node::Branch { shift, children, .. } => {
+                    let children = children.each_ref().map(|child| child.mapped(change));
+                    Node::Branch { shift: *shift, version: Version::default(), children }
+                }
+            })
+        }))
     }
 
     /// Of `lanes`, which made the access that `first` stands for in lane 0 of their warp, those whose access is not known.
     pub fn unknown_lanes(&self, first: Stamp, lanes: u32) -> u32 {
         let Some(view) = self.view(first.block) else { return lanes };
-        if first.time() < view.time_of(FIRST_WARP + first.warp() as u16) {
+        if view.ordered.has_warp(first) {
             return 0;
         }
-        let is_unknown = |&lane: &usize| first.time() >= view.time_of((first.warp() * WARP + lane) as u16);
+        let is_unknown = |&lane: &usize| !view.ordered.has(first.shifted(lane));
         Bits(lanes).filter(is_unknown).fold(0, |unknown, lane| unknown | 1 << lane)
     }
 
@@ -149,7 +125,7 @@ impl VectorClock {
             (Some(Node::Leaf(a)), Some(Node::Leaf(b))) => match (b.includes(a), a.includes(b)) {
                 (true, _) => return other.clone(),
                 (_, true) => return self.clone(),
-                _ => Node::Leaf(View::tidy(a.floor.max(b.floor), [&a.members[..], &b.members[..]].concat())),
+                _ => Node::Leaf(a.joined(b)),
             },
             (Some(Node::Branch { version: a, .. }), Some(Node::Branch { version: b, .. }))
                 if a.flag == b.flag && a.flag != 0 =>

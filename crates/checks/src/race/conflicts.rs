@@ -1,11 +1,16 @@
 //! Turns unordered accesses into findings. A race that cannot change a value is only a warning.
 
+use super::LaunchHistory;
 use super::order::BlockOrder;
 use super::serial::PairLog;
 use super::stamp::{Class, Stamp};
+use super::view::Aspect;
 use crate::tally::{DefectKind, Key, Tally};
-use findings::{DeviceProblem, Limit, MemorySpace, MissingOrder, Race, RaceExcuse, RacingAccess, ThreadId};
-use rules::race::{Leniency, ReadAndWrite, Strength, Unexcused, urgency};
+use findings::{
+    AccessKind, AsyncWork, DeviceProblem, Lack, Limit, MemorySpace, MissingOrder, Race, RaceExcuse, RacingAccess,
+    ThreadId, Unfinished,
+};
+use rules::race::{Distance, Leniency, ReadAndWrite, Strength, Unexcused, urgency};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use vgpu::observer::{Access, Memory, Threads};
@@ -26,16 +31,10 @@ pub(super) struct Conflict {
 }
 
 impl Conflict {
-    pub fn with_pending_copy(earlier: Stamp, later: Stamp, offset: u64, lanes: Lanes) -> Conflict {
-        Conflict {
-            earlier,
-            later,
-            class: Class::WEAK_WRITE,
-            offset,
-            missing: MissingOrder::AsyncWait,
-            excuse: None,
-            lanes,
-        }
+    /// `earlier` issued an operation of this kind, which may not be complete.
+    pub fn with_agent(earlier: Stamp, kind: AccessKind, later: Stamp, offset: u64, lanes: Lanes) -> Conflict {
+        let (class, missing) = (Class::of_agent(kind), MissingOrder::AsyncWait);
+        Conflict { earlier, later, class, offset, missing, excuse: None, lanes }
     }
 
     /// The writer, which is blamed, and then the other. Of two writers, the first is blamed.
@@ -46,6 +45,9 @@ impl Conflict {
 
     pub fn key(&self) -> Key {
         let [blamed, other] = self.sites();
+        if self.missing == MissingOrder::ProxyFence {
+            return DefectKind::ProxyFence { other }.at(blamed);
+        }
         DefectKind::Race { other, is_excused: self.excuse.is_some() }.at(blamed)
     }
 
@@ -59,6 +61,50 @@ impl Conflict {
             *problem = describe(&launch);
         }
     }
+
+    /// For one that [`Self::with_agent`] made.
+    pub fn note_unfinished(
+        &self,
+        threads: &Threads,
+        later: LaterAccess<'_>,
+        lack: impl FnOnce(&LaunchState) -> Lack,
+        tally: &mut Tally,
+    ) {
+        let kind = DefectKind::Unfinished { other: self.sites()[1] };
+        tally.note(kind.at(self.sites()[0]), threads, false, |launch| {
+            let unfinished = Some(Unfinished { side: usize::from(!self.class.writes), lack: lack(launch) });
+            DeviceProblem::Race(Box::new(Race { unfinished, ..race(launch, self, later) }))
+        });
+    }
+}
+
+/// What would have ordered two accesses that nothing does, short of flags. `None` if the earlier one is a read that is
+/// known to be over.
+pub(super) fn missing_between(
+    common: &LaunchHistory,
+    order: &BlockOrder,
+    earlier: Stamp,
+    class: Class,
+    later: Stamp,
+    is_shared: bool,
+) -> Option<MissingOrder> {
+    let knows_as = |aspect| order.knows(later.thread(), |clock| clock.knows_as(aspect, earlier));
+    let (is_relaxed, distance) = (knows_as(Aspect::Relaxed), earlier.distance(later));
+    if !class.writes && (is_relaxed || knows_as(Aspect::BeforeProduct)) {
+        return None;
+    }
+    let is_in_reach = earlier.block / common.cluster_blocks == later.block / common.cluster_blocks;
+    let uses_mbarriers = common.has_mbarriers && is_in_reach && distance != Distance::Lanes;
+    let knows_lane = |lane| order.knows(later.thread(), |clock| clock.knows(earlier.of_first_lane().shifted(lane)));
+    Some(if is_relaxed {
+        MissingOrder::Release
+    } else if uses_mbarriers && (0..WARP).any(knows_lane) {
+        MissingOrder::WarpArrival
+    } else if uses_mbarriers && is_shared {
+        MissingOrder::Handover
+    } else {
+        distance.missing_barrier()
+    })
 }
 
 /// What a finding needs to know of the later access of a [`Conflict`].
@@ -67,15 +113,21 @@ pub(super) struct LaterAccess<'a> {
     /// `None` for shared memory.
     pub object: Option<&'a Object>,
     pub is_volatile: bool,
+    /// Where its instruction does not tell.
+    pub kind: Option<AccessKind>,
 }
 
 impl<'a> LaterAccess<'a> {
-    fn of(access: &Access<'a>) -> LaterAccess<'a> {
+    pub fn of_agent(object: Option<&'a Object>, kind: AccessKind) -> LaterAccess<'a> {
+        LaterAccess { object, is_volatile: false, kind: Some(kind) }
+    }
+
+    pub fn of(access: &Access<'a>) -> LaterAccess<'a> {
         let object = match access.memory {
             Memory::Global { object, .. } => Some(&**object),
             Memory::Shared { .. } => None,
         };
-        LaterAccess { object, is_volatile: Class::of(access).strength == Strength::Volatile }
+        LaterAccess { object, is_volatile: Class::of(access).strength == Strength::Volatile, kind: None }
     }
 }
 
@@ -189,7 +241,7 @@ impl Conflicts {
         let (Some(read_instruction), Some(write_instruction), false) = (
             launch.instruction(read),
             launch.instruction(write),
-            is_between_writes || conflict.missing == MissingOrder::AsyncWait,
+            is_between_writes || launch.async_work(read) == Some(AsyncWork::BulkCopy),
         ) else {
             return Some(conflict);
         };
@@ -224,18 +276,23 @@ impl Conflicts {
 }
 
 fn race(launch: &LaunchState, conflict: &Conflict, later: LaterAccess<'_>) -> Race {
-    let describe = |stamp: Stamp, volatile: bool| RacingAccess {
-        kind: launch.access_kind(stamp.site()),
+    let describe = |stamp: Stamp, volatile: bool, kind: Option<AccessKind>| RacingAccess {
+        kind: kind.unwrap_or_else(|| launch.access_kind(stamp.site())),
         volatile,
+        work: launch.async_work(stamp.site()),
         place: launch.place(stamp.site()),
         thread: ThreadId {
             block: launch.geometry.block_coordinates(stamp.block.into()),
             thread: launch.geometry.thread_coordinates(stamp.thread()),
         },
     };
+    // An operation's instruction may both read and write.
+    let is_of_agent = matches!(conflict.missing, MissingOrder::AsyncWait | MissingOrder::MbarrierInit);
+    let kinds = [AccessKind::Read, AccessKind::Write, AccessKind::Atomic].into_iter();
+    let kind = kinds.filter(|_| is_of_agent).find(|&kind| Class::of_agent(kind) == conflict.class);
     let mut accesses = [
-        describe(conflict.earlier, conflict.class.strength == Strength::Volatile),
-        describe(conflict.later, later.is_volatile),
+        describe(conflict.earlier, conflict.class.strength == Strength::Volatile, kind),
+        describe(conflict.later, later.is_volatile, later.kind),
     ];
     if !conflict.class.writes {
         accesses.reverse();
@@ -255,5 +312,6 @@ fn race(launch: &LaunchState, conflict: &Conflict, later: LaterAccess<'_>) -> Ra
         accesses,
         missing: conflict.missing,
         excuse: conflict.excuse,
+        unfinished: None,
     }
 }

@@ -3,15 +3,17 @@
 //! The engine copies at once, but on hardware the bytes may land at any time until the wait. So reading them before
 //! it is a race, even in the same thread, and at the wait the copy counts as a write once more.
 
-use super::conflicts::{Conflict, Conflicts};
+use super::conflicts::{Conflict, LaterAccess};
+use super::operations::Operation;
 use super::stamp::Stamp;
+use crate::tally::Tally;
 use byte_set::ByteSet;
-use findings::AccessKind;
+use findings::{AccessKind, Lack};
 use rustc_hash::FxHashSet;
 use std::cell::OnceCell;
 use std::ops::Range;
-use vgpu::observer::{Access, CopyStep, Effect, Memory, Threads};
-use vgpu::{Lanes, Order, Scope, Spread};
+use vgpu::observer::{Access, Effect, GroupStep, Memory, Threads};
+use vgpu::{Lanes, LaunchState, Order, Scope, Site, Spread};
 
 /// From this many pending copies on, they are searched for ones that a later copy repeats.
 const LONG_LIST: usize = 512;
@@ -28,7 +30,9 @@ pub(super) struct Copy {
     reach: Range<u64>,
     bytes: OnceCell<ByteSet>,
     /// How many groups its threads have committed since, its own included.
-    commits: u32,
+    pub commits: u32,
+    /// The latest wait that left it pending: its site, its count, and `commits` at that time.
+    passed_by: Option<(Site, u32, u32)>,
 }
 
 /// The landing of a copy that the engine has already made.
@@ -58,6 +62,34 @@ impl Copy {
             result_used: false,
             partial: false,
         }
+    }
+
+    /// Each warp's threads, the stamp of its first, and their bytes.
+    pub fn by_warp(&self) -> impl Iterator<Item = (Threads, Stamp, Vec<Range<u64>>)> {
+        self.threads.lanes.warps().map(|warp| {
+            let lanes = Lanes::in_warp(warp, self.threads.lanes.0[warp]);
+            let stamp = self.stamp.shifted(lanes.first().unwrap_or(0));
+            (self.threads.with(lanes), stamp, lanes.iter().map(|lane| self.bytes_of(lane)).collect())
+        })
+    }
+
+    fn lack(&self, launch: &LaunchState) -> Lack {
+        match (self.passed_by, self.commits) {
+            (Some((site, _, 0)), _) => Lack::Commit { wait: Some(launch.place(site)) },
+            (Some((site, left, commits)), _) => {
+                Lack::GroupWait { newer_groups: commits - 1, wait: Some((launch.place(site), left)) }
+            }
+            (None, 0) => Lack::Commit { wait: None },
+            (None, commits) => Lack::GroupWait { newer_groups: commits - 1, wait: None },
+        }
+    }
+
+    /// `later` is the stamp of the first of `threads`, which touches the byte at `offset` too early.
+    fn note(&self, offset: u64, later: Stamp, threads: &Threads, access: LaterAccess<'_>, tally: &mut Tally) {
+        let copier = self.threads.lanes.iter().find(|&copier| self.bytes_of(copier).contains(&offset)).unwrap_or(0);
+        let conflict =
+            Conflict::with_agent(self.stamp.shifted(copier), AccessKind::Write, later, offset, threads.lanes);
+        conflict.note_unfinished(threads, access, |launch| self.lack(launch), tally);
     }
 
     fn bytes_of(&self, lane: usize) -> Range<u64> {
@@ -91,9 +123,18 @@ impl Copies {
         self.pending.is_empty() && !self.is_issuing
     }
 
+    /// Whether the store in progress is a copy.
+    pub fn is_issuing(&self) -> bool {
+        self.is_issuing
+    }
+
+    pub fn take_all(&mut self, threads: &Threads) -> Vec<Copy> {
+        self.step(Site(0), threads, GroupStep::WaitAll)
+    }
+
     /// Returns the copies that the step completes.
-    pub fn step(&mut self, threads: &Threads, step: CopyStep) -> Vec<Copy> {
-        self.is_issuing = step == CopyStep::Issue;
+    pub fn step(&mut self, site: Site, threads: &Threads, step: GroupStep) -> Vec<Copy> {
+        self.is_issuing = step == GroupStep::Issue;
         if self.is_issuing {
             return Vec::new();
         }
@@ -110,9 +151,12 @@ impl Copies {
         }
         let is_complete = |copy: &mut Copy| match step {
             _ if !is_concerned(copy) => false,
-            CopyStep::Wait { groups_left } => copy.commits > groups_left,
-            CopyStep::WaitAll => true,
-            CopyStep::Commit | CopyStep::Issue => {
+            GroupStep::Wait { groups_left } => {
+                copy.passed_by = Some((site, groups_left, copy.commits));
+                copy.commits > groups_left
+            }
+            GroupStep::WaitAll => true,
+            GroupStep::Commit | GroupStep::Issue => {
                 copy.commits += 1;
                 false
             }
@@ -140,15 +184,26 @@ impl Copies {
         self.compacted_len = self.pending.len();
     }
 
-    /// Remembers a store that is a copy, and adds a conflict for each pending copy that a read touches.
-    pub fn access(&mut self, access: &Access<'_>, stamp: Stamp, conflicts: &mut Conflicts) {
+    /// Remembers a store that is a copy, and reports each pending copy that a read touches.
+    pub fn access(&mut self, access: &Access<'_>, stamp: Stamp, tally: &mut Tally) {
         let (reach, &Access { threads, base, pattern, size, .. }) = (access.reach(), access);
         if std::mem::take(&mut self.is_issuing) && access.kind == AccessKind::Write {
             let (spread, bytes) = (Box::new(access.spread.clone()), OnceCell::new());
             if self.pending.len() >= LONG_LIST.max(2 * self.compacted_len) {
                 self.compact();
             }
-            return self.pending.push(Copy { threads, stamp, base, spread, pattern, size, reach, bytes, commits: 0 });
+            return self.pending.push(Copy {
+                threads,
+                stamp,
+                base,
+                spread,
+                pattern,
+                size,
+                reach,
+                bytes,
+                commits: 0,
+                passed_by: None,
+            });
         }
         let is_near = |copy: &&Copy| {
             access.kind != AccessKind::Write
@@ -161,14 +216,17 @@ impl Copies {
                 |lane: usize| copy.bytes().first_in(access.offset(lane)..access.offset(lane) + u64::from(size));
             let lanes = threads.lanes.filter(|lane| early_byte(lane).is_some());
             if let Some((lane, offset)) = lanes.first().and_then(|lane| Some((lane, early_byte(lane)?))) {
-                let copier =
-                    copy.threads.lanes.iter().find(|&copier| copy.bytes_of(copier).contains(&offset)).unwrap_or(0);
-                conflicts.add(Conflict::with_pending_copy(
-                    copy.stamp.shifted(copier),
-                    stamp.shifted(lane),
-                    offset,
-                    lanes,
-                ));
+                copy.note(offset, stamp.shifted(lane), &threads.with(lanes), LaterAccess::of(access), tally);
+            }
+        }
+    }
+
+    /// Reports each pending copy whose bytes another asynchronous operation touches.
+    pub fn check_operation(&self, operation: &Operation, access: LaterAccess<'_>, tally: &mut Tally) {
+        let hull = operation.hull();
+        for copy in self.pending.iter().filter(|copy| copy.reach.start < hull.end && hull.start < copy.reach.end) {
+            if let Some(offset) = copy.bytes().first_common(operation.bytes()) {
+                copy.note(offset, operation.stamp, &operation.threads, access, tally);
             }
         }
     }

@@ -12,6 +12,7 @@ use super::order::BlockOrder;
 use super::stamp::{AccessMode, Class, Stamp};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use vgpu::observer::Unchanged;
 use vgpu::{Lanes, WARP};
 
@@ -250,6 +251,28 @@ impl Stripe {
         }
         self.indexes.insert(number, index);
         index
+    }
+
+    /// Calls `visit` with each store that is on record as having changed some of `bytes`, and a byte of it.
+    pub fn for_each_write(&self, page: u64, bytes: Range<usize>, mut visit: impl FnMut(Stamp, usize)) {
+        let Some(page) = self.indexes.get(&page).map(|&index| &self.pages[index]) else { return };
+        for run in page.runs.iter().filter(|run| run.class.writes) {
+            let (start, size) = (usize::from(run.start), usize::from(run.size));
+            let common = bytes.start.max(start)..bytes.end.min(run.end.into());
+            for byte in common.step_by(size) {
+                let store = run.stamp.shifted((byte - start) / size);
+                if run.silent_lanes >> (store.thread() as usize % WARP) & 1 == 0 {
+                    visit(store, byte);
+                }
+            }
+        }
+        if let Some(cells) = &page.cells {
+            for cell in cells.touching(bytes) {
+                cells.for_each(cell, Class::WEAK_READ.conflicting(false), |_, store| {
+                    visit(store, cells.bytes(cell).start)
+                });
+            }
+        }
     }
 
     /// Records elements of one page that are known to race with nothing so far.

@@ -2,7 +2,7 @@
 
 use super::LaunchHistory;
 use super::cells::{Cells, PAGE_BYTES};
-use super::conflicts::{Conflict, Conflicts};
+use super::conflicts::{Conflict, Conflicts, missing_between};
 use super::flags::Flags;
 use super::order::{BlockOrder, Observed};
 use super::stamp::{Class, Stamp};
@@ -157,7 +157,10 @@ impl Judge<'_> {
                 if (signal.is_some() || has_met) && !class.writes {
                     return false;
                 }
-                signal.unwrap_or(distance.missing_barrier())
+                let Some(missing) = missing_between(self.common, order, earlier, class, later, self.is_shared()) else {
+                    return false;
+                };
+                signal.unwrap_or(missing)
             }
             Hazard::NarrowScope => MissingOrder::WiderScope,
             Hazard::Lockstep => {

@@ -20,6 +20,8 @@
 //! - [`cells`] is the shadow memory. For each byte it holds the last plain write, and two accesses of each other class.
 //!   Two are enough while only whole blocks and warps synchronise. In other kernels the rest go to [`spill`].
 //! - [`judge`] compares an access with its shadow, and [`conflicts`] turns the unordered pairs into findings.
+//! - [`agents`] has the asynchronous copies and products, [`mbarriers`] the order that their barriers give, and [`exits`]
+//!   the shared memory of blocks that may have ended.
 //! - [`serial`] makes those pairs independent of the workers' timing.
 //!
 //! Most accesses never reach the cells, because a cheaper argument shows that they cannot race: [`filter`] and
@@ -34,25 +36,34 @@
 //! - Locks order what they happened to order in this run. `--schedules` tries other orders.
 //! - What lies beyond a cap, which [`finish`] then names.
 
+mod agents;
 mod cells;
 mod clock;
 mod conflicts;
 mod copies;
+mod exits;
 mod filter;
 mod flags;
 mod global;
+mod groups;
 mod judge;
+mod mbarriers;
 mod observed;
+mod operations;
 mod order;
 mod owners;
+mod proxy;
 mod route;
 mod serial;
 mod shapes;
 mod shared;
 mod spill;
 mod stamp;
+mod steps;
+mod view;
 
 use crate::tally::Tally;
+use agents::BlockAgents;
 use cells::{PAGE_BYTES, Retention};
 use conflicts::Conflicts;
 use copies::Copies;
@@ -68,9 +79,10 @@ use rustc_hash::FxHashMap;
 use shapes::Shapes;
 use shared::SharedHistory;
 use stamp::{Class, Stamp};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use vgpu::observer::{Access, BarrierId, BlockId, CopyStep, Effect, Memory, Threads, Unchanged};
+use vgpu::observer::{Access, BarrierId, BlockId, Effect, Memory, Threads, Unchanged};
 use vgpu::{Lanes, LaunchState, Scope};
 
 const LANE_COST: u64 = 20;
@@ -92,6 +104,11 @@ pub(crate) struct LaunchHistory {
     polls: bool,
     /// Flags order nothing in a kernel that neither fences nor releases, though they still excuse some accesses.
     releases: bool,
+    has_mbarriers: bool,
+    /// Bulk copies or products.
+    has_agents: bool,
+    /// Either of those, or a cluster.
+    has_asynchrony: bool,
     /// The filter of each object, by its address and size.
     filters: Mutex<FxHashMap<(u64, u64), Arc<ExclusiveFilter>>>,
     /// The history of global memory, split by address. The number of stripes is a power of two.
@@ -121,12 +138,28 @@ impl LaunchHistory {
             target: launch.target(),
             polls: launch.polls(),
             releases: launch.releases(),
+            has_mbarriers: launch.has_mbarriers(),
+            has_agents: launch.has_agents(),
+            has_asynchrony: launch.has_mbarriers() || launch.has_agents() || launch.geometry.cluster_blocks() > 1,
             filters: Mutex::default(),
             stripes: stripes.into_iter().map(|stripe| Padded(stripe.into())).collect(),
             publications: Publications::new(if launch.polls() { block_count } else { 0 }),
             released_flags: AtomicU64::new(0),
             retention,
         })
+    }
+
+    /// Calls `visit` with each store to `ranges` of the object at `start` that the pages hold, and an offset in it.
+    fn for_each_write(&self, start: u64, ranges: &[Range<u64>], mut visit: impl FnMut(Stamp, u64)) {
+        for range in ranges {
+            for (page, bytes) in cells::pages(&(start + range.start..start + range.end)) {
+                let address = page * PAGE_BYTES as u64;
+                let stripe = self.stripes[self.stripe_of(address)].0.lock();
+                stripe.for_each_write(page, bytes, |store, byte| {
+                    visit(store, (address + byte as u64).saturating_sub(start))
+                });
+            }
+        }
     }
 
     #[inline]
@@ -148,12 +181,13 @@ struct BarrierClocks {
     completed: ClockSet,
 }
 
-/// One worker's part of the detector. The first four lists are indexed by a block's slot.
+/// One worker's part of the detector. The first five lists are indexed by a block's slot.
 pub(crate) struct Detector {
     common: Arc<LaunchHistory>,
     orders: Vec<BlockOrder>,
     shared: Vec<SharedHistory>,
     copies: Vec<Copies>,
+    agents: Vec<BlockAgents>,
     barriers: Vec<FxHashMap<BarrierId, BarrierClocks>>,
     shapes: Shapes,
     /// By the engine's index of an object.
@@ -173,6 +207,7 @@ impl Detector {
             orders: Vec::new(),
             shared: Vec::new(),
             copies: Vec::new(),
+            agents: Vec::new(),
             barriers: Vec::new(),
             routes: Vec::new(),
             conflicts: Conflicts::default(),
@@ -186,6 +221,7 @@ impl Detector {
             self.orders.resize_with(block.slot + 1, BlockOrder::default);
             self.shared.resize_with(block.slot + 1, SharedHistory::default);
             self.copies.resize_with(block.slot + 1, Copies::default);
+            self.agents.resize_with(block.slot + 1, BlockAgents::default);
             self.barriers.resize_with(block.slot + 1, FxHashMap::default);
         }
         self.conflicts.forget_block(self.orders[block.slot].number);
@@ -193,18 +229,27 @@ impl Detector {
         self.shared[block.slot].start(self.common.cluster_blocks > 1);
         self.copies[block.slot] = Copies::default();
         self.barriers[block.slot].clear();
-    }
-
-    pub fn fence(&mut self, threads: &Threads, scope: Scope) {
-        if self.common.polls {
-            self.cost += CLOCK_COST + FLAG_LANE_COST * u64::from(threads.lanes.count());
-            self.orders[threads.block.slot].fence(threads, scope);
+        if self.common.has_asynchrony {
+            self.agents[block.slot] = BlockAgents::default();
         }
     }
 
-    pub fn copy_step(&mut self, threads: &Threads, step: CopyStep, tally: &mut Tally) {
-        for copy in self.copies[threads.block.slot].step(threads, step) {
-            self.check(&copy.as_access(), &mut copies::Landing, tally);
+    /// The engine tells of a cluster's blocks together, the first one first.
+    #[inline]
+    pub fn block_finished(&mut self, first: BlockId, tally: &mut Tally) {
+        if self.common.has_asynchrony && first.number.is_multiple_of(self.common.cluster_blocks.into()) {
+            for rank in 0..self.common.cluster_blocks as usize {
+                let block = BlockId { number: first.number + rank as u64, slot: first.slot + rank };
+                self.land_global_writes(block, None, tally);
+                self.check_exit(block, tally);
+            }
+        }
+    }
+
+    pub fn fence(&mut self, threads: &Threads, scope: Scope) {
+        if self.common.polls || self.common.has_asynchrony {
+            self.cost += CLOCK_COST + FLAG_LANE_COST * u64::from(threads.lanes.count());
+            self.orders[threads.block.slot].fence(threads, scope);
         }
     }
 
@@ -231,9 +276,11 @@ impl Detector {
         self.barriers[block.slot - rank as usize].entry(at).or_default()
     }
 
-    pub fn arrived(&mut self, threads: &Threads, at: BarrierId) {
+    pub fn arrived(&mut self, threads: &Threads, at: BarrierId, releases: bool) {
         self.cost += 2 * CLOCK_COST;
-        let released = self.orders[threads.block.slot].release_at_barrier(threads);
+        let order = &mut self.orders[threads.block.slot];
+        let released =
+            if releases { order.release_at_barrier(threads) } else { order.relaxed_release(threads, Scope::Cluster) };
         self.barrier(threads.block, at).gathering.join(&released);
     }
 
@@ -249,6 +296,9 @@ impl Detector {
 
     #[inline(always)]
     pub fn access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, tally: &mut Tally) {
+        if self.common.has_asynchrony {
+            self.meet_agents(access, effect, tally);
+        }
         let is_plain_read = access.kind == AccessKind::Read && !access.order.is_strong();
         let is_settled = match access.memory {
             _ if access.partial && is_plain_read => true,
@@ -270,7 +320,7 @@ impl Detector {
     fn check(&mut self, access: &Access<'_>, effect: &mut dyn Effect, tally: &mut Tally) {
         match access.memory {
             Memory::Global { object, index, .. } => self.global_access(access, effect, object, index),
-            Memory::Shared { owner } => self.shared_access(access, effect, owner),
+            Memory::Shared { owner } => self.shared_access(access, effect, owner, tally),
         }
         if !self.conflicts.is_empty() {
             self.conflicts.report(access, tally);
@@ -278,11 +328,11 @@ impl Detector {
     }
 
     #[inline]
-    fn shared_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, owner: BlockId) {
+    fn shared_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, owner: BlockId, tally: &mut Tally) {
         let (common, order, history) =
             (&*self.common, &mut self.orders[access.threads.block.slot], &mut self.shared[owner.slot]);
         if owner == access.threads.block && !self.copies[owner.slot].is_idle() {
-            self.copies[owner.slot].access(access, stamp(order, access), &mut self.conflicts);
+            self.copies[owner.slot].access(access, stamp(order, access), tally);
         }
         let is_logged = history.log(access, stamp(order, access), &mut self.shapes);
         let is_flag = common.polls && access.order.is_strong();

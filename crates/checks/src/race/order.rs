@@ -5,11 +5,12 @@
 
 use super::LaunchHistory;
 use super::cells::Retention;
-use super::clock::{VectorClock, View};
+use super::clock::VectorClock;
 use super::observed::FlagReads;
 use super::stamp::Stamp;
+use super::view::{Mark, Times, View};
 use vgpu::observer::Threads;
-use vgpu::{Bits, Scope, Site, WARP};
+use vgpu::{Bits, Lanes, Scope, Site, WARP};
 
 const MAX_WARPS: usize = 32;
 /// A release reaches the block, the cluster or the device.
@@ -137,8 +138,42 @@ impl BlockOrder {
     }
 
     fn has_acquired(&self, earlier: Stamp, thread: u32) -> bool {
-        let knows = |clocks: &ClockSet| clocks.seen.knows(earlier.block, earlier.thread(), earlier.time());
-        knows(&self.common) || self.threads.get(thread as usize).is_some_and(|own| knows(&own.clocks))
+        self.knows(thread, |clock| clock.knows(earlier))
+    }
+
+    /// Whether a clock that `thread` has acquired passes the test.
+    #[inline]
+    pub fn knows(&self, thread: u32, test: impl Fn(&VectorClock) -> bool) -> bool {
+        test(&self.common.seen) || self.own_clock(thread).is_some_and(test)
+    }
+
+    /// The lanes for which [`Self::knows`] holds.
+    pub fn lanes_that_know(&self, threads: &Threads, test: impl Fn(&VectorClock) -> bool) -> Lanes {
+        if test(&self.common.seen) {
+            return threads.lanes;
+        }
+        // Neighbours mostly hold the very same clock.
+        let mut last: Option<(&VectorClock, bool)> = None;
+        threads.lanes.filter(|lane| match (self.own_clock(threads.first + lane as u32), last) {
+            (None, _) => false,
+            (Some(own), Some((clock, answer))) if own.is_same(clock) => answer,
+            (Some(own), _) => last.insert((own, test(own))).1,
+        })
+    }
+
+    /// How far `thread` knows a mark of `block` to have risen.
+    pub fn mark(&self, thread: u32, block: u32, mark: Mark) -> u32 {
+        self.common.seen.mark(block, mark).max(self.own_clock(thread).map_or(0, |own| own.mark(block, mark)))
+    }
+
+    pub fn known_to_all(&self) -> &VectorClock {
+        &self.common.seen
+    }
+
+    pub fn known_to_any(&self) -> VectorClock {
+        let mut known = self.pool(0..self.thread_count).seen;
+        known.join(&self.common.seen);
+        known
     }
 
     /// What `thread` has acquired beyond what its whole block has.
@@ -154,8 +189,12 @@ impl BlockOrder {
         own.unknown_lanes(first, self.common.seen.unknown_lanes(first, lanes))
     }
 
-    fn clock(&self, view: View) -> VectorClock {
-        VectorClock::of_block(self.number, self.block_count, view)
+    pub fn clock(&self, view: impl Into<View>) -> VectorClock {
+        self.clock_of(self.number, view.into())
+    }
+
+    pub fn clock_of(&self, block: u32, view: View) -> VectorClock {
+        VectorClock::of_block(block, self.block_count, view)
     }
 
     fn thread_mut(&mut self, thread: u32) -> &mut Thread {
@@ -243,17 +282,17 @@ impl BlockOrder {
                 .filter_map(|thread| Some((thread, self.threads.get(thread as usize)?.fenced_at[level])));
             let times: Vec<_> = times.filter(|&(_, time)| time > 0).collect();
             if !times.is_empty() {
-                fenced.join(&self.clock(self.view_of(0, &times)));
+                fenced.join(&self.clock(self.times_of(0, &times)));
             }
         }
         pooled
     }
 
     /// `times` are sorted by thread. A whole warp with one time takes one entry.
-    fn view_of(&self, floor: u32, times: &[(u32, u32)]) -> View {
+    fn times_of(&self, floor: u32, times: &[(u32, u32)]) -> Times {
         let runs = || times.chunk_by(|a, b| (a.0 / WARP as u32, a.1) == (b.0 / WARP as u32, b.1));
         let warps = runs().filter(|run| run.len() == WARP).map(|run| (run[0].0 as usize / WARP, run[0].1));
-        View::new(floor, runs().filter(|run| run.len() < WARP).flatten().copied(), warps)
+        Times::new(floor, runs().filter(|run| run.len() < WARP).flatten().copied(), warps)
     }
 
     /// What `thread` knows of its own warp through partial synchronisations.
@@ -269,19 +308,41 @@ impl BlockOrder {
         let mut released = self.pool(members.iter().copied());
         released.join(&self.common);
         released.seen.join(
-            &self.clock(self.view_of(self.floor, &members.iter().map(|&thread| (thread, now)).collect::<Vec<_>>())),
+            &self.clock(self.times_of(self.floor, &members.iter().map(|&thread| (thread, now)).collect::<Vec<_>>())),
         );
         let warps = threads
             .lanes
             .warps()
             .map(|warp| threads.first as usize / WARP + warp)
             .map(|warp| (warp, self.warp_floors[warp]));
-        released.seen.join(&self.clock(View::new(
+        released.seen.join(&self.clock(Times::new(
             self.floor,
             members.iter().flat_map(|&thread| self.lane_times(thread)),
             warps,
         )));
         released
+    }
+
+    /// The same for a relaxed arrival, which releases only what a fence that reaches `scope` has made ready.
+    pub fn relaxed_release(&mut self, threads: &Threads, scope: Scope) -> ClockSet {
+        let mut released = self.release_at_barrier(threads);
+        released.seen = released.seen.mapped(&View::relaxed);
+        let fenced = released.fenced[scope_level(scope)].clone();
+        released.seen.join(&fenced);
+        released
+    }
+
+    /// `fence.mbarrier_init`.
+    pub fn fence_initializations(&mut self, threads: &Threads) {
+        let known = self.release_at_barrier(threads).seen.mapped(&View::initializations);
+        let fenced = std::array::from_fn(|level| {
+            if level <= scope_level(Scope::Cluster) { known.clone() } else { VectorClock::default() }
+        });
+        self.acquire_at_barrier(threads, &ClockSet { fenced, ..ClockSet::default() });
+    }
+
+    pub fn learn(&mut self, threads: &Threads, seen: VectorClock) {
+        self.acquire_at_barrier(threads, &ClockSet { seen, ..ClockSet::default() });
     }
 
     pub fn acquire_at_barrier(&mut self, threads: &Threads, acquired: &ClockSet) {
@@ -317,14 +378,14 @@ impl BlockOrder {
     }
 
     fn known_in_warp(&self, warp: usize) -> VectorClock {
-        let mut known = self.clock(View::new(self.floor, [], [(warp, self.warp_floors[warp])]));
+        let mut known = self.clock(Times::new(self.floor, [], [(warp, self.warp_floors[warp])]));
         known.join(&self.common.seen);
         known
     }
 
     fn add_own_clock(&self, known: &mut VectorClock, thread: u32) {
         if self.lane_times(thread).next().is_some() {
-            known.join(&self.clock(View::new(0, self.lane_times(thread), [])));
+            known.join(&self.clock(Times::new(0, self.lane_times(thread), [])));
         }
         if let Some(own) = self.threads.get(thread as usize) {
             known.join(&own.clocks.seen);
@@ -351,7 +412,7 @@ impl BlockOrder {
     /// is a release. Call after a tick.
     pub fn published(&self, thread: u32, releases: Option<Scope>) -> [VectorClock; SCOPES] {
         let mut published = self.common.fenced.clone();
-        let own_accesses = |time: u32| self.clock(View::new(0, [(thread, time)], []));
+        let own_accesses = |time: u32| self.clock(Times::new(0, [(thread, time)], []));
         if let Some(own) = self.threads.get(thread as usize) {
             for level in (0..SCOPES).rev() {
                 published[level].join(&own.clocks.fenced[level]);

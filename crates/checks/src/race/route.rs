@@ -24,6 +24,13 @@ pub(super) enum Route {
     Paged,
 }
 
+impl Route {
+    /// Otherwise no word of the object has been both read and written.
+    pub fn is_paged(&self) -> bool {
+        matches!(self, Route::Paged)
+    }
+}
+
 /// Splits `count` lanes from `lane` on, whose elements start at `address`, at the ends of pages.
 #[inline(always)]
 fn for_each_page(mut address: u64, size: u32, mut lane: usize, count: usize, mut visit: impl FnMut(u64, usize, usize)) {

@@ -138,7 +138,11 @@ pub(super) fn reorder(launch: &Arc<LaunchState>, logs: Vec<PairLog>, tallies: &m
         let block = BlockId { number: later.block.into(), slot: 0 };
         let threads =
             Threads { block, first: later.thread() - later.thread() % GROUP_LANES as u32, lanes: conflict.lanes };
-        conflict.note(&threads, LaterAccess { object: Some(&objects[&pair.place.0]), is_volatile: false }, &mut tally);
+        conflict.note(
+            &threads,
+            LaterAccess { object: Some(&objects[&pair.place.0]), is_volatile: false, kind: None },
+            &mut tally,
+        );
     }
     tallies.push(tally);
 }

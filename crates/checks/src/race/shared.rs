@@ -5,8 +5,10 @@
 //! barrier then drops the log unread. When no argument serves, the log is entered into exact cells, and those are used
 //! until the next barrier.
 
-use super::cells::{Cells, PAGE_BYTES};
+use super::agents::Issuers;
+use super::cells::{self, Cells, PAGE_BYTES};
 use super::flags::Flags;
+use super::operations::Operation;
 use super::order::BlockOrder;
 use super::owners::{Owners, Touches};
 use super::shapes::{Layout, Shape, Shapes};
@@ -247,6 +249,43 @@ impl SharedHistory {
             }
         }
         entered
+    }
+
+    /// As [`Cells::for_each_unordered`], for all that an asynchronous operation conflicts with.
+    pub fn for_each_unordered(
+        &mut self,
+        operation: &Operation,
+        issuers: &Issuers<'_>,
+        shapes: &Shapes,
+        mut visit: impl FnMut(Class, Stamp, u32, u64),
+    ) -> bool {
+        let (hull, class) = (operation.hull(), Class::of_agent(operation.kind));
+        let (classes, mut is_whole) = (class.conflicting(true), true);
+        if !self.is_exact {
+            let is_near = |entry: &Entry| {
+                classes >> entry.class.index() & 1 != 0
+                    && u64::from(entry.start) < hull.end
+                    && hull.start < entry.end.into()
+            };
+            if !self.logs.iter().flat_map(|log| &log.entries).any(is_near) {
+                return is_whole;
+            }
+            self.make_exact(shapes, issuers.order());
+        }
+        for (number, bytes) in operation.ranges.iter().flat_map(cells::pages) {
+            let (Some(cells), start) = (self.pages.get_mut(number as usize), number * PAGE_BYTES as u64) else {
+                continue;
+            };
+            let is_replaced = class == Class::WEAK_WRITE && bytes.len() == PAGE_BYTES;
+            is_whole &= cells.for_each_unordered(bytes, classes, issuers, |class, earlier, thread, byte| {
+                visit(class, earlier, thread, start + byte as u64)
+            });
+            // Whatever comes later is checked against the operation, which stands for the page's history.
+            if is_replaced {
+                *cells = Cells::new(issuers.order().retention);
+            }
+        }
+        is_whole
     }
 
     /// Records a plain access lane by lane for as long as each keeps to cells of its own, and gives the lanes left.

@@ -1,5 +1,6 @@
 //! What is remembered of an access.
 
+use findings::AccessKind;
 use rules::race::{Distance, Strength};
 use vgpu::observer::Access;
 use vgpu::{Site, WARP};
@@ -111,7 +112,13 @@ impl Class {
     #[inline]
     pub fn of(access: &Access<'_>) -> Class {
         let strength = Strength::of(access.order, access.scope);
-        Class { writes: access.kind != findings::AccessKind::Read, is_silent: false, strength }
+        Class { writes: access.kind != AccessKind::Read, is_silent: false, strength }
+    }
+
+    /// A copy is weak, and a reduction is atomic for the device.
+    pub fn of_agent(kind: AccessKind) -> Class {
+        let strength = if kind == AccessKind::Atomic { Strength::Device } else { Strength::Weak };
+        Class { writes: kind != AccessKind::Read, is_silent: false, strength }
     }
 
     #[inline]

@@ -5,6 +5,8 @@
 pub const MAX_SPILLED_ACCESSES: usize = 1 << 16;
 /// `DroppedReads`: of the rest, the latest time is kept for so many warps.
 pub const MAX_DROPPED_WARPS: usize = 1 << 20;
+/// `MbarrierPhases`: the order that each of an mbarrier's latest phases gives is kept.
+pub const MAX_MBARRIER_PHASES: usize = 1 << 10;
 /// `PrintedOutput`: what one launch may print.
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 /// `PrintedOutput`: what one conversion of a `printf` may print. It keeps a wild `%*d` from exhausting memory.

@@ -44,8 +44,11 @@ pub(crate) enum Kind {
         scope: Scope,
         releases: bool,
     },
-    /// Only for observers: the copies themselves are plain loads and stores.
-    CopyStep(crate::observer::CopyStep),
+    /// Only for observers.
+    SpecialFence(crate::observer::SpecialFence),
+    /// Only for observers: asynchronous work is done when it is issued.
+    GroupStep(crate::observer::Queue, crate::observer::GroupStep),
+    Bulk(Box<BulkCopy>),
     /// Only for observers: stands before the last of these instructions, whose guard is the source.
     BasicBlock {
         instructions: Box<[super::SourceRef]>,
@@ -71,7 +74,9 @@ pub(crate) enum Kind {
     },
     /// How many threads voted at the barrier just passed, and how many of them for it.
     BarrierVotes,
-    ClusterArrive,
+    ClusterArrive {
+        releases: bool,
+    },
     ClusterWait,
     /// The first source is the mask of the lanes that meet. Every operand has 32 bits.
     Warp(WarpOp),
@@ -175,6 +180,79 @@ pub(crate) enum Update {
     Read,
     /// From the old value and the two operands to the new value.
     Other(Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>),
+    Mbarrier(MbarrierOp),
+}
+
+impl Update {
+    /// The new value, which may have stray bits above its size.
+    #[inline(always)]
+    pub fn applied(&self, old: u64, a: u64, b: u64) -> u64 {
+        match self {
+            Update::Add => old.wrapping_add(a),
+            Update::Exchange => a,
+            Update::CompareAndSwap if old == a => b,
+            Update::CompareAndSwap | Update::Read | Update::Mbarrier(_) => old,
+            Update::Other(function) => function(old, a, b),
+        }
+    }
+}
+
+/// The first operand counts arrivals and the second bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MbarrierOp {
+    Init,
+    Invalidate,
+    Expect,
+    Complete,
+    /// `leaves`: it takes no part in later phases. `covers_copies`: it comes once the thread's `cp.async` have landed.
+    Arrive {
+        releases: bool,
+        leaves: bool,
+        covers_copies: bool,
+    },
+    /// The first operand is a parity, or else the state that an arrival returned.
+    Test {
+        by_parity: bool,
+    },
+}
+
+/// How an address register is to be read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Addressing {
+    /// `None` for a generic address.
+    pub space: Option<MemorySpace>,
+    pub offset: i64,
+}
+
+impl From<Transfer> for Addressing {
+    fn from(Transfer { space, offset, .. }: Transfer) -> Addressing {
+        Addressing { space, offset }
+    }
+}
+
+pub(crate) struct BulkCopy {
+    pub to: Addressing,
+    pub from: Addressing,
+    pub source: BulkSource,
+    /// Without one, the copy joins a bulk group.
+    pub mbarrier: Option<Addressing>,
+    pub is_multicast: bool,
+    /// With the bytes of an element.
+    pub reduction: Option<(Update, u32)>,
+}
+
+/// What a bulk copy takes, and the further sources that its op has for that.
+#[derive(Clone, Copy)]
+pub(crate) enum BulkSource {
+    Memory,
+    /// How many bytes to leave out at the start and at the end.
+    Trimmed,
+    /// One bit for each byte of every sixteen.
+    Masked,
+    /// The elements.
+    Registers {
+        element: u32,
+    },
 }
 
 pub(crate) enum WarpOp {

@@ -82,7 +82,10 @@ pub(crate) struct Traits {
     pub releases: bool,
     /// Has a barrier for a cluster, for a count of threads or for part of a warp.
     pub has_partial_barriers: bool,
-    /// Has a bulk copy or a fence for one state space, which order more here than the PTX ISA promises.
+    pub has_mbarriers: bool,
+    /// Has bulk copies or asynchronous products.
+    pub has_agents: bool,
+    /// Has a fence for one state space, which orders more here than the PTX ISA promises.
     pub has_stronger_order: bool,
     pub compares_and_swaps: bool,
     pub takes_parameter_address: bool,

@@ -1,46 +1,46 @@
-//! Asynchronous copies, stores and reductions. Each is carried out when it is issued, by the thread that issues it.
+//! Asynchronous copies, stores and reductions.
 
 use super::builder::Builder;
 use super::hints::{take_bulk_hint, take_cache_policy};
-use super::mbarrier::Step;
 use super::memory::update;
 use super::operands::width;
 use super::parts::Parts;
 use super::{Decoded, unsupported};
-use crate::code::{Kind, Order, Reg, Scope, Transfer, Width};
-use crate::observer::CopyStep;
+use crate::code::{Addressing, BulkCopy, BulkSource, Kind, MbarrierOp, Reg, Transfer, Width};
+use crate::observer::{GroupStep, Queue};
 use ptx::{Modifier, Opcode, Operand, Type};
-
-const BULK_BYTES: u32 = 16;
 
 /// An address, and the transfer of words through it.
 type Side = (Reg, Transfer);
 
 impl Builder<'_> {
     pub(super) fn asynchronous_copy(&mut self, it: &Parts) -> Decoded {
-        use Modifier::{Arrive, Async, Bulk, CommitGroup, Mbarrier, Noinc, WaitAll, WaitGroup};
+        use Modifier::{Arrive, Async, Bulk, CommitGroup, Mbarrier, Noinc, Read, WaitAll, WaitGroup};
         it.require(Async)?;
-        if it.take(Bulk) {
-            return self.bulk_copy(it);
-        }
-        let action = it.one_of(&[CommitGroup, WaitGroup, WaitAll, Mbarrier]);
-        let step = match action {
+        let is_bulk = it.take(Bulk);
+        let step = match it.one_of(&[CommitGroup, WaitGroup, WaitAll, Mbarrier]) {
+            None if is_bulk => return self.bulk_copy(it),
             None => return self.small_copy(it),
-            Some(CommitGroup) => CopyStep::Commit,
+            Some(CommitGroup) => GroupStep::Commit,
             Some(WaitGroup) => {
                 let &Operand::Int(left) = it.operand(0)? else { return unsupported() };
-                CopyStep::Wait { groups_left: left as u32 }
+                GroupStep::Wait { groups_left: left as u32 }
             }
-            // Whoever then passes the mbarrier is ordered after this thread, and so after its copies.
-            _ => CopyStep::WaitAll,
+            Some(WaitAll) => GroupStep::WaitAll,
+            _ => {
+                it.require(Arrive)?;
+                it.require_type(Type::B64)?;
+                let amounts = [self.word(it.take(Noinc).into()), self.word(0)];
+                let step = MbarrierOp::Arrive { releases: true, leaves: false, covers_copies: true };
+                return self.step_barrier(it, it.operand(0)?, step, &[], amounts);
+            }
         };
-        self.emit(Kind::CopyStep(step), &[], &[]);
-        if action == Some(Mbarrier) {
-            it.require(Arrive)?;
-            it.require_type(Type::B64)?;
-            let amounts = [self.word(it.take(Noinc).into()), self.word(0)];
-            self.step_barrier(it.operand(0)?, it.space(), Step::Arrive, Order::Release, amounts)?;
-        }
+        let queue = match is_bulk {
+            true if it.take(Read) => Queue::BulkReads,
+            true => Queue::Bulk,
+            false => Queue::Copies,
+        };
+        self.emit(Kind::GroupStep(queue, step), &[], &[]);
         Ok(())
     }
 
@@ -52,70 +52,53 @@ impl Builder<'_> {
     }
 
     fn bulk_copy(&mut self, it: &Parts) -> Decoded {
-        use Modifier::{BulkGroup, CommitGroup, Prefetch, Reduce, Tensor, WaitGroup};
+        use Modifier::{BulkGroup, CpMask, IgnoreOob, MulticastCluster, Prefetch, Reduce, Relaxed, Tensor};
         if it.take(Tensor) {
             return unsupported();
         }
-        if it.one_of(&[CommitGroup, WaitGroup, Prefetch]).is_some() {
+        if it.take(Prefetch) {
             take_bulk_hint(it);
             return Ok(());
         }
-        take_cache_policy(it);
-        self.linker.traits.has_stronger_order = true;
-        let (to, from, size) = self.copy_operands(it)?;
-        if it.take(Modifier::IgnoreOob) {
-            // The ISA leaves the ignored bytes of the destination indeterminate. Here they stay as they were.
-            let (left, right) = (self.source_at(it, 3, Type::U32)?, self.source_at(it, 4, Type::U32)?);
-            self.masked_copy(to, from, size, |builder, chunk| {
-                builder.derived(Width::Word, [chunk, size, left, right], |[chunk, size, left, right]| {
-                    let is_wanted = |byte: &u64| chunk + byte >= left && chunk + byte + right < size;
-                    (0..BULK_BYTES.into()).filter(is_wanted).map(|byte| 1 << byte).sum()
-                })
-            })?;
-            return self.deliver(it, 5, size);
+        let ((to, target), (from, source), size) = self.copy_operands(it)?;
+        let (mut next, mut rest, mut shape) = (3, Vec::new(), BulkSource::Memory);
+        if it.take(IgnoreOob) {
+            rest = vec![self.source_at(it, 3, Type::U32)?, self.source_at(it, 4, Type::U32)?];
+            (next, shape) = (5, BulkSource::Trimmed);
         }
-        if it.take(Modifier::CpMask) {
+        if it.take(CpMask) {
             // The mask comes after any cache policy.
-            let mask = self.source_at(it, it.operand_count().max(4) - 1, Type::B16)?;
+            rest = vec![self.source_at(it, it.operand_count().max(4) - 1, Type::B16)?];
+            shape = BulkSource::Masked;
             it.drop_operands(3);
-            it.require(BulkGroup)?;
-            return self.masked_copy(to, from, size, |_, _| mask);
         }
-        self.repeat(size, BULK_BYTES, |builder, offset| {
-            let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
-            if it.take(Reduce) {
-                builder.reduce_chunk(it, to, from)?
-            } else {
-                builder.move_bytes(to, from, BULK_BYTES, false)
-            }
-            Ok(())
-        })?;
-        if it.take(BulkGroup) { Ok(()) } else { self.deliver(it, 3, size) }
+        take_cache_policy(it);
+        let (barrier, mbarrier) = self.completion(it, next)?;
+        if mbarrier.is_none() {
+            it.require(BulkGroup)?;
+        }
+        let is_multicast = it.take(MulticastCluster);
+        let blocks = if is_multicast { self.source_at(it, next + 1, Type::B16)? } else { self.word(0) };
+        let mut reduction = None;
+        if it.take(Reduce) {
+            let ty = it.ty(|ty| matches!(ty.bytes(), 2 | 4 | 8))?;
+            // Its elements are atomic for the whole device, which is the widest scope of one launch.
+            _ = it.take(Relaxed).then(|| it.scope());
+            reduction = Some((update(it, ty, target.space)?, ty.bytes()));
+        }
+        let copy =
+            BulkCopy { to: target.into(), from: source.into(), source: shape, mbarrier, is_multicast, reduction };
+        self.emit(Kind::Bulk(Box::new(copy)), &[], &[&[to, from, size, barrier, blocks], &rest[..]].concat());
+        Ok(())
     }
 
-    /// `mask_at` takes the offset of a chunk, and gives a bit for each of its bytes that is to be copied.
-    fn masked_copy(&mut self, to: Side, from: Side, size: Reg, mask_at: impl Fn(&mut Self, Reg) -> Reg) -> Decoded {
-        let copy = |builder: &mut Self, offset, bytes| {
-            let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
-            builder.move_bytes(to, from, bytes, false);
-            Ok(())
-        };
-        self.repeat(size, BULK_BYTES, |builder, chunk| {
-            let mask = mask_at(builder, chunk);
-            let is_whole = builder.derived(Width::Predicate, [mask], |[mask]| (mask as u16 == u16::MAX).into());
-            builder.either(is_whole, |builder, is_whole| {
-                if is_whole {
-                    return copy(builder, chunk, BULK_BYTES);
-                }
-                let length = builder.word(BULK_BYTES);
-                builder.repeat(length, 1, |builder, byte| {
-                    let is_set =
-                        builder.derived(Width::Predicate, [mask, byte], |[mask, byte]| mask >> (byte % 16) & 1);
-                    let offset = builder.advanced(chunk, byte)?;
-                    builder.when(is_set, |builder| copy(builder, offset, 1))
-                })
-            })
-        })
+    /// The barrier at operand `index`, if the instruction completes on one.
+    pub(super) fn completion(&mut self, it: &Parts, index: usize) -> Decoded<(Reg, Option<Addressing>)> {
+        if !it.take(Modifier::MbarrierCompleteTxBytes) {
+            return Ok((self.word(0), None));
+        }
+        let (barrier, transfer) = self.transfer(it.operand(index)?, it.space(), Type::B64)?;
+        Ok((barrier, Some(transfer.into())))
     }
 
     fn small_copy(&mut self, it: &Parts) -> Decoded {
@@ -123,7 +106,7 @@ impl Builder<'_> {
         let (to, from, size) = self.copy_operands(it)?;
         let Some(size @ (4 | 8 | 16)) = self.known(size).map(|size| size as u32) else { return unsupported() };
         if operands == 3 {
-            self.move_bytes(to, from, size, true);
+            self.move_bytes(to, from, size);
             return Ok(());
         }
         let wanted = match *it.operand(3)? {
@@ -145,15 +128,16 @@ impl Builder<'_> {
         let is_whole = self.derived(Width::Predicate, [wanted], move |[wanted]| (wanted >= size.into()).into());
         self.either(is_whole, |builder, is_whole| {
             if is_whole {
-                builder.move_bytes(to, from, size, true);
+                builder.move_bytes(to, from, size);
                 return Ok(());
             }
             let mut sources = vec![builder.word(0); 1 + size as usize / 4];
             sources[0] = to.0;
+            builder.emit(Kind::GroupStep(Queue::Copies, GroupStep::Issue), &[], &[]);
             builder.emit(Kind::Store(Transfer { count: size / 4, ..to.1 }), &[], &sources);
             builder.repeat(wanted, 1, |builder, offset| {
                 let (to, from) = (builder.side_at(to, offset)?, builder.side_at(from, offset)?);
-                builder.move_bytes(to, from, 1, true);
+                builder.move_bytes(to, from, 1);
                 Ok(())
             })
         })
@@ -163,42 +147,24 @@ impl Builder<'_> {
         Ok((self.advanced(address, offset)?, transfer))
     }
 
-    /// `is_grouped`: the copy is completed by `cp.async.wait_group` and its kin.
-    fn move_bytes(&mut self, to: Side, from: Side, size: u32, is_grouped: bool) {
+    fn move_bytes(&mut self, to: Side, from: Side, size: u32) {
         let (element, count) = (size.min(4), size.div_ceil(4));
         let words: Vec<Reg> = (0..count).map(|_| self.temporary(Width::Word)).collect();
         self.emit_load(Transfer { element, count, ..from.1 }, &words, from.0);
-        if is_grouped {
-            self.emit(Kind::CopyStep(CopyStep::Issue), &[], &[]);
-        }
+        self.emit(Kind::GroupStep(Queue::Copies, GroupStep::Issue), &[], &[]);
         self.emit(Kind::Store(Transfer { element, count, ..to.1 }), &[], &[&[to.0], &words[..]].concat());
-    }
-
-    fn reduce_chunk(&mut self, it: &Parts, to: Side, from: Side) -> Decoded {
-        let ty = it.ty(|ty| matches!(ty.bytes(), 2 | 4 | 8))?;
-        let scope = if it.take(Modifier::Relaxed) { it.scope() } else { Scope::Device };
-        let (element, unused) = (ty.bytes(), self.constant(0, width(ty)));
-        let values: Vec<Reg> = (0..BULK_BYTES / element).map(|_| self.temporary(width(ty))).collect();
-        self.emit_load(Transfer { element, count: values.len() as u32, ..from.1 }, &values, from.0);
-        for (offset, value) in (to.1.offset..).step_by(element as usize).zip(values) {
-            let transfer = Transfer { element, offset, order: Order::Relaxed, scope, ..to.1 };
-            self.emit(Kind::Atomic(transfer, update(it, ty, transfer.space)?), &[], &[to.0, value, unused]);
-        }
-        Ok(())
     }
 
     /// A request to cancel another cluster may always fail, and here it does: the response is all zeros.
     pub(super) fn cluster_launch_control(&mut self, it: &Parts) -> Decoded {
         use Modifier::{GetFirstCtaid, GetFirstCtaidX, GetFirstCtaidY, GetFirstCtaidZ, IsCanceled};
-        const RESPONSE_BYTES: u32 = 16;
         let zero = self.word(0);
         if it.take(Modifier::TryCancel) {
             it.require(Modifier::Async)?;
             it.require_type(Type::B128)?;
-            let (address, transfer) = self.transfer(it.operand(0)?, it.space(), Type::B32)?;
-            self.emit(Kind::Store(Transfer { count: 4, ..transfer }), &[], &[address, zero, zero, zero, zero]);
-            let bytes = self.word(RESPONSE_BYTES);
-            return self.deliver(it, 1, bytes);
+            // Each block of the cluster gets the response.
+            let blocks = it.take(Modifier::MulticastClusterAll).then(|| self.all_blocks());
+            return self.write_on_barrier(it, Type::B32, &[zero; 4], 1, blocks);
         }
         it.require(Modifier::QueryCancel)?;
         it.type_at(1, |ty| ty == Type::B128)?;
@@ -214,14 +180,43 @@ impl Builder<'_> {
         it.vector(0)?.iter().try_for_each(|result| self.assign(result, answer, ty))
     }
 
+    fn all_blocks(&mut self) -> Reg {
+        let count = self.temporary(Width::Word);
+        self.emit(Kind::Special(ptx::Special::ClusterNctarank), &[count], &[]);
+        self.derived(Width::Word, [count], |[count]| (1 << count) - 1)
+    }
+
     /// `st.async` and `red.async`.
     pub(super) fn asynchronous_write(&mut self, it: &Parts, ty: Type) -> Decoded {
-        if it.opcode == Opcode::St {
-            self.store(it, ty)?
-        } else {
-            self.atomic(it, ty)?
+        // The forms for global memory signal nothing.
+        if it.operand_count() == 2 {
+            return if it.opcode == Opcode::St { self.store(it, ty) } else { self.atomic(it, ty) };
         }
-        let bytes = self.word(ty.bytes() * it.vector(1)?.len() as u32);
-        self.deliver(it, 2, bytes)
+        _ = (it.order(), it.scope());
+        let (values, ty) = match (ty, it.vector(1)?) {
+            (Type::B128, [value]) => (self.wide_halves(value, false)?.to_vec(), Type::B64),
+            (_, values) => (values.iter().map(|value| self.source(value, ty)).collect::<Decoded<_>>()?, ty),
+        };
+        self.write_on_barrier(it, ty, &values, 2, None)
+    }
+
+    /// Writes `values` to the address in operand 0, and signals the barrier in operand `barrier`.
+    fn write_on_barrier(
+        &mut self,
+        it: &Parts,
+        ty: Type,
+        values: &[Reg],
+        barrier: usize,
+        blocks: Option<Reg>,
+    ) -> Decoded {
+        let (address, transfer) = self.transfer(it.operand(0)?, it.space(), ty)?;
+        let (barrier, mbarrier @ Some(_)) = self.completion(it, barrier)? else { return unsupported() };
+        let (to, element) = (transfer.into(), transfer.element);
+        let reduction = if it.opcode == Opcode::Red { Some((update(it, ty, transfer.space)?, element)) } else { None };
+        let source = BulkSource::Registers { element };
+        let copy = BulkCopy { to, from: to, source, mbarrier, is_multicast: blocks.is_some(), reduction };
+        let (size, blocks) = (self.word(element * values.len() as u32), blocks.unwrap_or_else(|| self.word(0)));
+        self.emit(Kind::Bulk(Box::new(copy)), &[], &[&[address, address, size, barrier, blocks], values].concat());
+        Ok(())
     }
 }

@@ -35,8 +35,6 @@ fn ignored_modifiers(opcode: Opcode) -> &'static [&'static [Modifier]] {
         Opcode::Mbarrier => &[&[NoComplete, Cta, Cluster]],
         // The lanes of a warp always meet at these.
         Opcode::Wmma | Opcode::Mma | Opcode::Ldmatrix | Opcode::Stmatrix | Opcode::Movmatrix => &[&[Sync, Aligned]],
-        // This fence orders only `mbarrier.init`. It runs as an ordinary one, which can only hide a race.
-        Opcode::Fence => &[&[MbarrierInit]],
         // These instructions are hints as a whole.
         Opcode::Prefetch | Opcode::Prefetchu | Opcode::Applypriority | Opcode::Discard => {
             &[EVICTION, &[L1, L2, Tensormap]]
@@ -95,20 +93,34 @@ pub(super) fn take_layouts(it: &Parts) {
     take_modifiers(it, &[Row, Col]);
 }
 
-/// A cluster's barrier always releases and acquires, which can only hide a race, and its warps need not be aligned.
+/// A cluster's barrier always acquires, as every strong read does here, and its warps need not be aligned.
 pub(super) fn take_cluster_barrier_order(it: &Parts) {
-    take_modifiers(it, &[Release, Relaxed, Acquire, Aligned]);
+    take_modifiers(it, &[Acquire, Aligned]);
 }
 
-/// Proxy fences order the paths by which one thread reaches memory, and here there is only one.
+/// The other proxy fences order paths to memory that are one here.
 pub(super) fn take_proxy_fence(it: &Parts) {
-    take_modifiers(it, &[Alias, Async, AsyncGeneric, TensormapGeneric, Acquire, Release, Cta, Cluster, Gpu, Sys]);
+    take_modifiers(
+        it,
+        &[
+            Alias,
+            SyncRestrictSharedCta,
+            SyncRestrictSharedCluster,
+            TensormapGeneric,
+            Acquire,
+            Release,
+            Cta,
+            Cluster,
+            Gpu,
+            Sys,
+        ],
+    );
     take_rest(it, 0);
 }
 
-/// Prefetching only affects speed, and a bulk copy is complete once it is issued, so its groups need no waiting.
+/// Prefetching only affects speed.
 pub(super) fn take_bulk_hint(it: &Parts) {
-    take_modifiers(it, &[Read, L2, L2CacheHint]);
+    take_modifiers(it, &[L2, L2CacheHint]);
     take_modifiers(it, EVICTION);
     take_rest(it, 0);
 }

@@ -2,10 +2,12 @@
 
 use super::allocate::Allocation;
 use super::builder::Draft;
+use super::roots::Direction;
 use super::{Decoded, Unsupported, allocate, builder, hoist, layout, limits, prune, roots};
 use crate::code::*;
 use crate::memory::Object;
 use crate::module::Module;
+use crate::observer::Queue;
 use findings::MemorySpace;
 use ptx::{FunctionId, Opcode, Symbol};
 use rustc_hash::FxHashMap;
@@ -114,8 +116,8 @@ pub(crate) fn program(module: &Module, kernel: FunctionId, decode_mode: DecodeMo
 fn arrange(program: &mut Program, mut draft: Draft, has_preamble: bool) -> Decoded<(Draft, Vec<u32>, Allocation)> {
     let (mut order, is_stepped) = (layout::order(&mut draft)?, program.decode_mode == DecodeMode::Stepped);
     prune::prune(&mut draft, &order, is_stepped);
-    roots::find_roots(&draft, &order, |kind| !matches!(kind, Kind::Store(_)), &mut program.read);
-    roots::find_roots(&draft, &order, |kind| !matches!(kind, Kind::Load(_)), &mut program.written);
+    roots::find_roots(&draft, &order, Direction::Reads, &mut program.read);
+    roots::find_roots(&draft, &order, Direction::Writes, &mut program.written);
     if has_preamble {
         hoist::hoist(&mut draft, &mut order);
     }
@@ -209,7 +211,10 @@ fn mark_recursion(program: &mut Program) {
 
 fn traits(ops: &[Op], mut traits: Traits) -> Traits {
     for op in ops {
-        if let Kind::Load(transfer) | Kind::Atomic(transfer, _) = &op.kind {
+        traits.has_agents |= matches!(op.kind, Kind::Bulk(_) | Kind::GroupStep(Queue::Products, _));
+        if let Kind::Atomic(_, Update::Mbarrier(_)) = op.kind {
+            (traits.has_mbarriers, traits.has_partial_barriers) = (true, true);
+        } else if let Kind::Load(transfer) | Kind::Atomic(transfer, _) = &op.kind {
             traits.polls |=
                 transfer.order.is_strong() && transfer.space != Some(MemorySpace::Local) && !op.results.is_empty();
         }

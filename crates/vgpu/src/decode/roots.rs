@@ -2,23 +2,41 @@
 //! race within it, and no read can tell whether a store changed an object that it only writes.
 
 use super::builder::{CONSTANT, Draft};
-use crate::code::{Kind, Op, OpClass, Origin, Roots, Width};
+use crate::code::{Kind, Op, OpClass, Origin, Reg, Roots, Width};
 use findings::MemorySpace;
 
-/// Finds where the addresses can come from, for the accesses that `counts` picks.
-pub(super) fn find_roots(draft: &Draft, order: &[u32], counts: fn(&Kind) -> bool, roots: &mut Roots) {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Reads,
+    Writes,
+}
+
+/// The pointers through which the op goes in that direction, with their spaces.
+fn pointers_of(op: &Op, direction: Direction) -> Vec<(Reg, Option<MemorySpace>)> {
+    match (&op.kind, direction) {
+        (Kind::Load(transfer), Direction::Reads)
+        | (Kind::Store(transfer), Direction::Writes)
+        | (Kind::Atomic(transfer, _), _) => vec![(op.sources[0], transfer.space)],
+        (Kind::Bulk(copy), Direction::Writes) => vec![(op.sources[0], copy.to.space)],
+        (Kind::Bulk(copy), Direction::Reads) => {
+            let reduced = copy.reduction.as_ref().map(|_| (op.sources[0], copy.to.space));
+            reduced.into_iter().chain([(op.sources[1], copy.from.space)]).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Finds where the addresses of the accesses in one direction can come from.
+pub(super) fn find_roots(draft: &Draft, order: &[u32], direction: Direction, roots: &mut Roots) {
     let mut definitions: Vec<Vec<&Op>> = vec![Vec::new(); draft.widths.len()];
     let mut pointers = Vec::new();
     for (op, _) in order.iter().flat_map(|&block| &draft.blocks[block as usize].ops) {
         for result in &op.results {
             definitions[result.slot as usize].push(op);
         }
-        if let Kind::Load(transfer) | Kind::Store(transfer) | Kind::Atomic(transfer, _) = &op.kind
-            && counts(&op.kind)
-            && matches!(transfer.space, None | Some(MemorySpace::Global))
-        {
-            pointers.push(op.sources[0]);
-        }
+        let global =
+            pointers_of(op, direction).into_iter().filter(|it| matches!(it.1, None | Some(MemorySpace::Global)));
+        pointers.extend(global.map(|(pointer, _)| pointer));
     }
     let mut is_seen = vec![false; draft.widths.len()];
     while let Some(pointer) = pointers.pop() {

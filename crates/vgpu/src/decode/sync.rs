@@ -6,11 +6,12 @@ use super::operands::{is_word, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Service, WarpOp, Width};
-use ptx::{Modifier, Opcode, Synchronization, Type};
+use crate::observer::SpecialFence;
+use ptx::{Modifier, Opcode, Space, Synchronization, Type};
 
 impl Builder<'_> {
     pub(super) fn barrier(&mut self, it: &Parts) -> Decoded {
-        use Modifier::{Aligned, And, Arrive, Cluster, Cta, Or, Popc, Red, Sync, Wait, Warp};
+        use Modifier::{Aligned, And, Arrive, Cluster, Cta, Or, Popc, Red, Relaxed, Release, Sync, Wait, Warp};
         match it.one_of(&[Warp, Cta, Cluster]) {
             Some(Warp) => {
                 it.require(Sync)?;
@@ -21,9 +22,10 @@ impl Builder<'_> {
             }
             Some(Cluster) => {
                 take_cluster_barrier_order(it);
+                let releases = it.one_of(&[Release, Relaxed]) != Some(Relaxed);
                 self.linker.traits.has_partial_barriers = true;
                 let Some(step) = it.one_of(&[Arrive, Wait]) else { return unsupported() };
-                self.emit(if step == Arrive { Kind::ClusterArrive } else { Kind::ClusterWait }, &[], &[]);
+                self.emit(if step == Arrive { Kind::ClusterArrive { releases } } else { Kind::ClusterWait }, &[], &[]);
                 return Ok(());
             }
             _ => {}
@@ -58,9 +60,22 @@ impl Builder<'_> {
     }
 
     pub(super) fn fence(&mut self, it: &Parts) -> Decoded {
-        use Modifier::{AcqRel, Acquire, Proxy, Release, Sc, SyncRestrictSharedCluster, SyncRestrictSharedCta};
+        use Modifier::{
+            AcqRel, Acquire, Async, AsyncGeneric, MbarrierInit, Proxy, Release, Sc, SyncRestrictSharedCluster,
+            SyncRestrictSharedCta,
+        };
         if it.take(Proxy) {
+            if it.one_of(&[Async, AsyncGeneric]).is_some() {
+                let space = it.space().map(Space::unqualified);
+                let (shared, global) = (space != Some(Space::Global), space != Some(Space::Shared));
+                self.emit(Kind::SpecialFence(SpecialFence::Proxy { shared, global }), &[], &[]);
+            }
             take_proxy_fence(it);
+            return Ok(());
+        }
+        if it.take(MbarrierInit) {
+            _ = (it.take(Release), it.scope());
+            self.emit(Kind::SpecialFence(SpecialFence::MbarrierInit), &[], &[]);
             return Ok(());
         }
         let Synchronization::Fence { releases, .. } = it.effects().synchronization else { return unsupported() };

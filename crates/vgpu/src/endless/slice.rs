@@ -133,6 +133,7 @@ impl Slicer<'_> {
                     Kind::Load(it) | Kind::Store(it) | Kind::Atomic(it, _) => {
                         Some(regions.get(&pc).cloned().unwrap_or(Region { space: it.space, root: None, bytes: None }))
                     }
+                    Kind::Bulk(_) => Some(Region { space: None, root: None, bytes: None }),
                     Kind::Fetch(_) => Some(Region::GLOBAL),
                     _ => None,
                 };
@@ -194,7 +195,7 @@ impl Slicer<'_> {
     fn is_effective(&self, pc: u32, op: &Op) -> bool {
         let is_read = |region: &Region| self.slice.loads.iter().any(|load| load.common(region).is_some());
         match op.kind {
-            Kind::Exit | Kind::Barrier { .. } | Kind::ClusterArrive | Kind::ClusterWait | Kind::Warp(_) => true,
+            Kind::Exit | Kind::Barrier { .. } | Kind::ClusterArrive { .. } | Kind::ClusterWait | Kind::Warp(_) => true,
             Kind::Call(_) => callees(self.program, op).iter().any(|callee| self.effective.contains(callee)),
             _ => writes(op) && self.slice.facts[&pc].region.as_ref().is_some_and(is_read),
         }
@@ -312,7 +313,7 @@ fn is_read_elsewhere(launch: &LaunchState, slice: &Slice, regions: &Regions) -> 
 }
 
 fn writes(op: &Op) -> bool {
-    matches!(op.kind, Kind::Store(_) | Kind::Atomic(..))
+    matches!(op.kind, Kind::Store(_) | Kind::Atomic(..) | Kind::Bulk(_))
 }
 
 fn is_writable(region: &Region) -> bool {

@@ -161,7 +161,7 @@ impl<'a> Exec<'a> {
     }
 
     #[inline]
-    fn permits(&self, home: Home, kind: AccessKind) -> bool {
+    pub(super) fn permits(&self, home: Home, kind: AccessKind) -> bool {
         match home {
             _ if kind == AccessKind::Read => true,
             Home::Object(index) => !self.worker_state.objects[index].object.is_read_only(),
@@ -247,7 +247,8 @@ impl<'a> Exec<'a> {
             }
         }
         for (bounds, lanes) in invalid {
-            self.refuse(request, bounds, lanes, &addresses);
+            let (space, size) = (request.transfer.space, request.transfer.size());
+            self.refuse(request.kind, space, size, bounds, lanes, &addresses, size);
         }
         before(self);
         let region = |&(bounds, lane): &(Bounds, usize)| (bounds.home, bounds.position(addresses[lane]) >> 30);
@@ -268,59 +269,56 @@ impl<'a> Exec<'a> {
         }
     }
 
-    fn refuse(
+    #[expect(clippy::too_many_arguments, reason = "a bulk copy has no request, and its size is not its alignment")]
+    #[cold]
+    pub(super) fn refuse(
         &mut self,
-        request: &Request<'_>,
+        kind: AccessKind,
+        space: Option<MemorySpace>,
+        size: u32,
         bounds: Option<Bounds>,
         mut lanes: Lanes,
         addresses: &[u64; GROUP_LANES],
+        alignment: u32,
     ) {
-        let (transfer, size) = (request.transfer, request.transfer.size());
         let is_misaligned = |lane: usize| {
-            !addresses[lane].is_multiple_of(size.into())
+            !addresses[lane].is_multiple_of(alignment.into())
                 && bounds.is_some_and(|bounds| bounds.holds(bounds.position(addresses[lane]), 1))
         };
         while let Some(first) = lanes.first() {
             let alike = lanes.filter(|lane| is_misaligned(lane) == is_misaligned(first));
-            let (why, failure) = match bounds {
-                None => (
-                    Refusal::Unmapped(self.nearest(transfer.space, addresses[first])),
-                    Failure::Fault(Fault::IllegalAddress),
-                ),
+            let (why, fault) = match bounds {
+                None => (Refusal::Unmapped(self.nearest(space, addresses[first])), Fault::IllegalAddress),
                 Some(bounds @ Bounds { home: Home::Object(index), .. })
                     if self.worker_state.objects[index].object.is_freed() =>
                 {
                     let tombstone =
                         self.launch.gpu.memory.find(bounds.zero).map(|object| self.launch.describe(&object));
-                    (
-                        Refusal::Freed(tombstone.unwrap_or_else(|| self.describe(&bounds))),
-                        Failure::Fault(Fault::IllegalAddress),
-                    )
+                    (Refusal::Freed(tombstone.unwrap_or_else(|| self.describe(&bounds))), Fault::IllegalAddress)
                 }
-                Some(bounds) if !self.permits(bounds.home, request.kind) => {
-                    (Refusal::WrongSpace, Failure::Fault(Fault::WrongAddressSpace))
-                }
+                Some(bounds) if !self.permits(bounds.home, kind) => (Refusal::WrongSpace, Fault::WrongAddressSpace),
                 Some(bounds) if is_misaligned(first) => {
-                    (Refusal::Misaligned(self.describe(&bounds)), Failure::Fault(Fault::Misaligned))
+                    (Refusal::Misaligned(self.describe(&bounds)), Fault::Misaligned)
                 }
-                Some(bounds) if bounds.by_origin => {
-                    (Refusal::Outside(self.describe(&bounds)), Failure::Fault(Fault::IllegalAddress))
-                }
-                Some(bounds) => {
-                    (Refusal::Unmapped(Some(self.describe(&bounds))), Failure::Fault(Fault::IllegalAddress))
-                }
+                Some(bounds) if bounds.by_origin => (Refusal::Outside(self.describe(&bounds)), Fault::IllegalAddress),
+                Some(bounds) => (Refusal::Unmapped(Some(self.describe(&bounds))), Fault::IllegalAddress),
             };
             let space = match bounds {
-                Some(bounds) if transfer.space.is_none() => bounds.home.space(),
-                _ => self.space_of(transfer.space, addresses[first]),
+                Some(bounds) if space.is_none() => bounds.home.space(),
+                _ => self.space_of(space, addresses[first]),
             };
-            let violation = Violation::Refused { kind: request.kind, space, size, addresses, why: &why };
-            if self.launch.gpu.options.keep_going {
-                self.report(alike, &violation);
-            } else {
-                self.fail(alike, &violation, failure);
-            }
+            let violation = Violation::Refused { kind, space, size, addresses, why: &why };
+            self.report_refusal(alike, &violation, fault);
             lanes &= !alike;
+        }
+    }
+
+    /// With `--keep-going` the lanes survive an access that is not carried out.
+    pub(super) fn report_refusal(&mut self, lanes: Lanes, violation: &Violation<'_>, fault: Fault) {
+        if self.launch.gpu.options.keep_going {
+            self.report(lanes, violation);
+        } else {
+            self.fail(lanes, violation, Failure::Fault(fault));
         }
     }
 

@@ -29,14 +29,7 @@ struct Atomic<'a, 'b> {
 impl Atomic<'_, '_> {
     #[inline(always)]
     fn new_value(&self, lane: usize, old: u64) -> u64 {
-        let (a, b) = (self.operands[0][lane], self.operands[1][lane]);
-        match self.update {
-            Update::Add => old.wrapping_add(a),
-            Update::Exchange => a,
-            Update::CompareAndSwap if old == a => b,
-            Update::CompareAndSwap | Update::Read => old,
-            Update::Other(function) => function(old, a, b),
-        }
+        self.update.applied(old, self.operands[0][lane], self.operands[1][lane])
     }
 
     #[inline(always)]

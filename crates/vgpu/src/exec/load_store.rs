@@ -393,15 +393,17 @@ impl Exec<'_> {
             }
             let distance = self.element_distance(piece, index * transfer.element as usize);
             for lane in piece.lanes.iter() {
-                let (position, state) = (self.position(piece, lane) + distance, shadows[lane]);
-                self.storage(home).set_undefined_bits(position, transfer.element, state.bits);
-                // Only the first undefined byte of each half is a likely place for a later load to look.
-                for half in [state.bits & 0xffff_ffff, state.bits & !0xffff_ffff].into_iter().filter(|&bits| bits != 0)
-                {
-                    let key = self.origin_key(piece, position + half.trailing_zeros() as usize / 8);
-                    self.blocks[self.group.rank].origins.insert(key, state.origin);
-                }
+                self.set_state(piece, self.position(piece, lane) + distance, transfer.element, shadows[lane]);
             }
+        }
+    }
+
+    pub(super) fn set_state(&mut self, piece: &Piece, position: usize, size: u32, state: Undefined) {
+        self.storage(piece.bounds.home).set_undefined_bits(position, size, state.bits);
+        // Only the first undefined byte of each half is a likely place for a later load to look.
+        for half in [state.bits & 0xffff_ffff, state.bits & !0xffff_ffff].into_iter().filter(|&bits| bits != 0) {
+            let key = self.origin_key(piece, position + half.trailing_zeros() as usize / 8);
+            self.blocks[self.group.rank].origins.insert(key, state.origin);
         }
     }
 

@@ -2,12 +2,14 @@
 
 mod access;
 mod atomic;
+mod bulk;
 mod compute;
 mod direct;
 mod fetch;
 mod implicit_flow;
 mod load_store;
 mod locate;
+mod mbarrier;
 mod patterns;
 mod printf;
 mod provenance;
@@ -20,11 +22,12 @@ mod undefined;
 pub(crate) mod warp;
 
 pub(crate) use locate::SHARED_RANK_SHIFT;
+pub(crate) use mbarrier::{Mbarrier, pending_count};
 pub(crate) use patterns::Patterns;
 pub(crate) use registers::{Registers, SCRATCH_UNITS, Write};
 pub(crate) use state::*;
 
-use crate::code::{Kind, Op, Reg, Site, Value};
+use crate::code::{Kind, Op, Reg, Site, Update, Value};
 use crate::lanes::{Bits, Lanes};
 use crate::launch::{Failure, LaunchState};
 use crate::observer::{Arrival, Observer, Threads, Violation};
@@ -132,6 +135,8 @@ impl Exec<'_> {
         match &op.kind {
             Kind::Peek(transfer) => self.load_unchecked(op, transfer),
             Kind::Store(transfer) => self.store(op, transfer),
+            Kind::Atomic(transfer, Update::Mbarrier(action)) => self.mbarrier(op, transfer, *action),
+            Kind::Bulk(copy) => self.bulk_copy(op, copy),
             Kind::Atomic(transfer, update) => self.atomic(&op.sources, op.results.first().copied(), transfer, update),
             Kind::Fetch(fetch) => self.fetch(op, fetch),
             Kind::General(function) => self.general(op, function),
@@ -156,7 +161,10 @@ impl Exec<'_> {
                 let enabled = self.active & if *is_negated { !set } else { set };
                 self.observer.executed(self.site(), &self.threads(self.active), &enabled);
             }
-            Kind::CopyStep(step) => self.observer.copy_step(&self.threads(self.active), *step),
+            Kind::GroupStep(queue, step) => {
+                self.observer.group_step(self.site(), &self.threads(self.active), *queue, *step)
+            }
+            Kind::SpecialFence(fence) => self.observer.special_fence(&self.threads(self.active), *fence),
             Kind::Service(service) => {
                 self.count_steps(std::mem::take(steps));
                 self.service(op, *service);

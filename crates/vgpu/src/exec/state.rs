@@ -98,6 +98,8 @@ pub(crate) struct Block {
     pub shared: Storage,
     /// Where the undefined values that this block stored came from, by the address of their word.
     pub origins: FxHashMap<u64, UndefinedOrigin>,
+    /// By their offsets.
+    pub mbarriers: FxHashMap<u32, super::Mbarrier>,
     /// Virtual time: one step of any group is a few cycles, and waiting adds more.
     pub cycles: u64,
     pub clock_reads: u64,
@@ -106,13 +108,15 @@ pub(crate) struct Block {
 impl Block {
     pub fn new() -> Block {
         let (id, shared) = (BlockId::default(), storage(0));
-        Block { id, coordinates: [0; 3], shared, origins: FxHashMap::default(), cycles: 0, clock_reads: 0 }
+        let (origins, mbarriers) = Default::default();
+        Block { id, coordinates: [0; 3], shared, origins, mbarriers, cycles: 0, clock_reads: 0 }
     }
 
     pub fn start(&mut self, launch: &LaunchState, id: BlockId) {
         (self.id, self.coordinates) = (id, launch.geometry.block_coordinates(id.number));
         (self.cycles, self.clock_reads) = (0, 0);
         self.origins.clear();
+        self.mbarriers.clear();
         let variables = launch.program.shared.variables.iter().map(|variable| variable.range(launch.dynamic_shared));
         let ranges = variables.map(|range| range.start as usize..range.end as usize).filter(|range| !range.is_empty());
         let needed = ranges.clone().next_back().map_or(RESERVED_SHARED_BYTES as usize, |last| last.end + SHARED_SLACK);

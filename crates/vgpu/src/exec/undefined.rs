@@ -177,7 +177,7 @@ impl Exec<'_> {
     }
 
     #[cold]
-    pub(super) fn report_use(&mut self, mut lanes: Lanes, shadows: &Shadows, usage: UseKind) {
+    pub(super) fn report_use(&mut self, mut lanes: Lanes, shadows: &[Undefined; GROUP_LANES], usage: UseKind) {
         while let Some(first) = lanes.first() {
             let origin = shadows[first].origin;
             let alike = lanes.filter(|lane| shadows[lane].origin.source() == origin.source());

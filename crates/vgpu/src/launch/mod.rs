@@ -109,7 +109,11 @@ pub struct StalledLaunch {
 impl StalledLaunch {
     /// Where some threads are proven to wait for a write.
     fn polling_site(&self) -> Option<Site> {
-        let polling = self.causes.iter().chain(&self.others).find(|it| matches!(it.activity, Activity::Polling { .. }));
+        let polling = self
+            .causes
+            .iter()
+            .chain(&self.others)
+            .find(|it| matches!(it.activity, Activity::Polling { .. } | Activity::AtMbarrier(_)));
         polling.filter(|_| self.evidence == StallEvidence::Proof).map(|stuck| stuck.site)
     }
 }

@@ -8,8 +8,9 @@ use crate::memory::Object;
 use crate::module::Kernel;
 use crate::observer::Tracking;
 use crate::schedule::Dispatch;
-use findings::{AccessKind, DevicePlace, MemoryObject, ObjectKind, StallEvidence};
+use findings::{AccessKind, AsyncWork, DevicePlace, MemoryObject, ObjectKind, StallEvidence};
 use parking_lot::Mutex;
+use ptx::{Modifier, Opcode, Space};
 use rules::limits::kernels::MAX_OUTPUT_BYTES;
 use std::mem::discriminant;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -182,7 +183,26 @@ impl LaunchState {
         match self.program.ops[self.program.position(site) as usize].kind {
             Kind::Store(_) => AccessKind::Write,
             Kind::Atomic(..) => AccessKind::Atomic,
-            _ => AccessKind::Read,
+            // For a bulk copy, this is what it does to global memory.
+            _ => match self.instruction(site) {
+                Some(it) if it.opcode != Opcode::Cp || !it.has(Modifier::Bulk) || it.space() != Some(Space::Global) => {
+                    AccessKind::Read
+                }
+                Some(it) if it.has(Modifier::Reduce) => AccessKind::Atomic,
+                Some(_) => AccessKind::Write,
+                None => AccessKind::Read,
+            },
+        }
+    }
+
+    /// What the instruction at `site` issues, if it is asynchronous.
+    pub fn async_work(&self, site: Site) -> Option<AsyncWork> {
+        let it = self.instruction(site)?;
+        match it.opcode {
+            Opcode::Wgmma => Some(AsyncWork::Product),
+            _ if !it.has(Modifier::Async) || it.has(Modifier::Mbarrier) => None,
+            Opcode::Cp if !it.has(Modifier::Bulk) => Some(AsyncWork::Copy),
+            _ => Some(AsyncWork::BulkCopy),
         }
     }
 
@@ -194,6 +214,27 @@ impl LaunchState {
     /// Whether the kernel ever looks at the result of an atomic or volatile read, as it must to follow a flag.
     pub fn polls(&self) -> bool {
         self.program.traits.polls
+    }
+
+    pub fn has_mbarriers(&self) -> bool {
+        self.program.traits.has_mbarriers
+    }
+
+    /// Whether the kernel has bulk copies or asynchronous products.
+    pub fn has_agents(&self) -> bool {
+        self.program.traits.has_agents
+    }
+
+    pub(crate) fn is_mbarrier_step(&self, site: Site) -> bool {
+        matches!(
+            self.program.ops[self.program.position(site) as usize].kind,
+            Kind::Atomic(_, crate::code::Update::Mbarrier(_))
+        )
+    }
+
+    pub fn mbarrier_name(&self, offset: u32) -> findings::MbarrierName {
+        let object = self.shared_variable(offset.into());
+        findings::MbarrierName { offset: u64::from(offset) - object.as_ref().map_or(0, |it| it.address), object }
     }
 
     /// Whether the kernel can launch other grids.

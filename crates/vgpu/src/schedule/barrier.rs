@@ -91,7 +91,7 @@ impl Barriers {
             }
             match request.count {
                 0 => barrier.arrivals.push(request.arrival),
-                _ => observer.arrived(&threads.with(lanes), BarrierId::Counted(request.number)),
+                _ => observer.arrived(&threads.with(lanes), BarrierId::Counted(request.number), true),
             }
             barriers.in_use |= 1 << request.number;
             barriers.complete_if_due(request.number, observer);
@@ -176,10 +176,10 @@ impl Barriers {
     }
 }
 
-pub(super) fn arrive_in_cluster(context: &mut Context<'_>, rank: usize, threads: &Threads) {
+pub(super) fn arrive_in_cluster(context: &mut Context<'_>, rank: usize, threads: &Threads, releases: bool) {
     context.barriers.iter_mut().for_each(|barriers| barriers.uses_cluster = true);
     context.barriers[rank].cluster_arrived[group_of(threads)] |= threads.lanes;
-    context.observer.arrived(threads, BarrierId::Cluster);
+    context.observer.arrived(threads, BarrierId::Cluster, releases);
     complete_cluster_if_due(context);
 }
 

@@ -327,6 +327,11 @@ impl Cluster {
                 };
                 let in_loop = group.state.spin.outer_loop.filter(is_in).map_or(group.site(path), |(_, _, site)| site);
                 let (site, activity) = match path.status {
+                    Status::Yielded { poll: Some((poll, _)), .. } if launch.is_mbarrier_step(poll.site) => {
+                        let (offset, block) = (poll.position as u32, &self.blocks[group.state.rank]);
+                        let barrier = block.mbarriers.get(&offset).cloned().unwrap_or_default();
+                        (poll.site, Activity::AtMbarrier(Box::new(barrier.describe(launch, offset))))
+                    }
                     Status::Yielded { poll: Some((poll, _)), .. } => {
                         let object = match poll.object {
                             Some(index) => Some((launch.describe(&worker_state.objects[index].object), 0)),

@@ -347,9 +347,9 @@ impl Group {
             Kind::Return => self.leave(context, path, op),
             Kind::Barrier { waits, aligned, .. } => self.barrier(context, path, op, waits, aligned),
             Kind::Warp(_) => self.arrive_at_warp_op(context, path),
-            Kind::ClusterArrive => {
+            Kind::ClusterArrive { releases } => {
                 self.state.spin.note_write();
-                super::barrier::arrive_in_cluster(context, rank, &threads);
+                super::barrier::arrive_in_cluster(context, rank, &threads, releases);
                 self.park(context, path.ready_at(path.pc + 1, path.lanes));
             }
             Kind::ClusterWait => {

@@ -2,7 +2,9 @@
 
 mod api_error;
 mod assert;
+mod asynchronous;
 mod barrier_divergence;
+mod bulk_copy;
 mod device_call;
 mod dialect;
 mod draft;
@@ -15,6 +17,7 @@ mod invalid_free;
 mod invalid_pointer;
 mod launch_config;
 mod leak;
+mod mbarrier;
 mod misaligned;
 mod naming;
 mod numbering;
@@ -73,6 +76,12 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
         DeviceProblem::CallerNotInMask { mask, lane } => warp_mask::caller_left_out(at, *mask, *lane),
         DeviceProblem::LanesNeverArrive { mask, missing, missing_at } => {
             warp_mask::lanes_never_arrive(at, *mask, *missing, missing_at.as_ref())
+        }
+        DeviceProblem::InvalidMbarrier { mbarrier, life } => mbarrier::invalid(at, mbarrier, *life),
+        DeviceProblem::BulkSize { bytes } => bulk_copy::odd_size(at, *bytes),
+        DeviceProblem::MulticastMask { mask, blocks } => bulk_copy::multicast_mask(at, *mask, *blocks),
+        DeviceProblem::ExitedBlock { hazard, kind, object, owner } => {
+            bulk_copy::exited_block(at, *hazard, *kind, object.as_ref(), *owner)
         }
         DeviceProblem::Race(race) => race::describe(at, race),
         DeviceProblem::BarrierDivergence { others } => barrier_divergence::describe(at, others),

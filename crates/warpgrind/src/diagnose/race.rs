@@ -1,11 +1,12 @@
 //! Two threads of a launch that touch the same bytes with nothing to order them.
 
 use super::Draft;
+use super::asynchronous::{self, Account};
 use super::dialect::{Dialect, Language};
 use super::naming::MemoryName;
 use super::phrases::verb;
 use super::scene::{KernelScene, Worded};
-use findings::{AccessKind, MemorySpace, MissingOrder, ObjectKind, Race, RaceExcuse, RacingAccess, Role};
+use findings::{AccessKind, AsyncWork, MemorySpace, MissingOrder, ObjectKind, Race, RaceExcuse, RacingAccess, Role};
 
 pub fn describe(at: &KernelScene, race: &Race) -> Draft {
     let [first, second] = &race.accesses;
@@ -26,28 +27,18 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
             (false, true) => format!("thread {}", numbering.triple(access.thread.thread)),
             (false, false) => numbering.thread(access.thread),
         };
-        let label = format!("{who} {}s {what}", verb(access.kind));
+        let label = match access.work {
+            Some(work) => format!("{who} issues {} that {}s {what}", asynchronous::noun(work), verb(access.kind)),
+            None => format!("{who} {}s {what}", verb(access.kind)),
+        };
         at.scene.device(role, &access.place, memory.focus(access.kind)).labelled(label)
     };
     let is_dynamic = race.object.as_ref().is_some_and(|object| object.kind == ObjectKind::DynamicShared);
     let byte =
         format!("{} of {}", memory.position(race.offset), if is_dynamic { "dynamic shared memory" } else { name });
-    let actions = if [first.kind, second.kind].contains(&AccessKind::Read) { "read and write" } else { "write" };
     let same = if memory.element_size().is_some() { "the same element" } else { "the same byte" };
-    let (who, lack, remedy) = cause(race);
-    let who = if !is_triton {
-        who
-    } else if one_block {
-        "threads of one program"
-    } else {
-        "different programs"
-    };
-    let lack = if dialect.language == Language::Numba { &lack.replace("__syncwarp", "cuda.syncwarp") } else { lack };
-    let remedy = match dialect.language {
-        Language::Cuda => Some(remedy.to_owned()),
-        Language::Triton => in_triton(race).map(str::to_owned),
-        Language::Numba | Language::TileLang => in_python(dialect, race),
-    };
+    let Account { message, places, note, help } =
+        asynchronous::account(at, race, name).unwrap_or_else(|| between_threads(dialect, race, name));
     let block = if is_triton { "program" } else { "block" };
     let kind = at.defect.problem.kind();
     let excuse = race.excuse.map(|excuse| match excuse {
@@ -60,39 +51,61 @@ pub fn describe(at: &KernelScene, race: &Race) -> Draft {
             "this works where warps run in lockstep, but not when built for sm_70 or later".into()
         }
     });
-    let mut draft =
-        Draft::new(kind, format!("{who} {actions} {name} {lack}"), side(Role::Access, first, &memory, &byte))
-            .places([side(Role::OtherAccess, second, alias.as_ref().unwrap_or(&memory), same)])
-            .places(at.scene.history(race.object.as_ref(), &memory))
-            .places(at.launched())
-            .note(one_block.then(|| format!("both threads are in {block} {}", numbering.triple(first.thread.block))))
-            .note(alias.as_ref().map(|alias| {
-                let reason = if is_dynamic && dialect.language == Language::Numba {
-                    "all shared arrays of size 0 start at one address"
-                } else if is_dynamic {
-                    "all `extern __shared__` arrays start at one address"
-                } else {
-                    "they share an allocation"
-                };
-                format!("{name} and {} overlap; {reason}", alias.phrase)
-            }))
-            .note(excuse)
-            .help(match race.excuse {
-                Some(RaceExcuse::SameValue) => None,
-                Some(RaceExcuse::Discarded) => {
-                    Some("make the read only under the condition that its use has".to_owned())
-                }
-                _ => remedy,
-            })
-            .about(race.object.as_ref(), name);
+    let mut draft = Draft::new(kind, message, side(Role::Access, first, &memory, &byte))
+        .places([side(Role::OtherAccess, second, alias.as_ref().unwrap_or(&memory), same)])
+        .places(places)
+        .places(at.scene.history(race.object.as_ref(), &memory))
+        .places(at.launched())
+        .note(one_block.then(|| format!("both threads are in {block} {}", numbering.triple(first.thread.block))))
+        .note(alias.as_ref().map(|alias| {
+            let reason = if is_dynamic && dialect.language == Language::Numba {
+                "all shared arrays of size 0 start at one address"
+            } else if is_dynamic {
+                "all `extern __shared__` arrays start at one address"
+            } else {
+                "they share an allocation"
+            };
+            format!("{name} and {} overlap; {reason}", alias.phrase)
+        }))
+        .note(note)
+        .note(excuse)
+        .help(match race.excuse {
+            Some(RaceExcuse::SameValue) => None,
+            Some(RaceExcuse::Discarded) => Some("make the read only under the condition that its use has".to_owned()),
+            _ => help,
+        })
+        .about(race.object.as_ref(), name);
     // Whether the two threads share a warp or a block is chance; a missing fence, scope or wait is another bug.
+    let has_agent = race.accesses.iter().any(|access| access.work.is_some_and(|work| work != AsyncWork::Copy));
     draft.missing_order = match race.missing {
-        MissingOrder::Fence | MissingOrder::WiderScope | MissingOrder::AsyncWait => Some(race.missing),
-        MissingOrder::Barrier | MissingOrder::SyncWarp | MissingOrder::Atomic | MissingOrder::GridSync => None,
+        MissingOrder::Fence
+        | MissingOrder::WiderScope
+        | MissingOrder::AsyncWait
+        | MissingOrder::Release
+        | MissingOrder::MbarrierInit => Some(race.missing),
+        _ => has_agent.then_some(MissingOrder::AsyncWait),
     };
     (draft.finding.facts.access, draft.finding.facts.space) = (Some(first.kind), Some(race.space));
     draft.finding.facts.thread = Some(first.thread);
     draft
+}
+
+fn between_threads(dialect: Dialect, race: &Race, name: &str) -> Account {
+    let [first, second] = &race.accesses;
+    let actions = if [first.kind, second.kind].contains(&AccessKind::Read) { "read and write" } else { "write" };
+    let (who, lack, remedy) = cause(race);
+    let who = match (dialect.language, first.thread.block == second.thread.block) {
+        (Language::Triton, true) => "threads of one program",
+        (Language::Triton, false) => "different programs",
+        _ => who,
+    };
+    let lack = if dialect.language == Language::Numba { &lack.replace("__syncwarp", "cuda.syncwarp") } else { lack };
+    let help = match dialect.language {
+        Language::Cuda => Some(remedy.to_owned()),
+        Language::Triton => in_triton(race).map(str::to_owned),
+        Language::Numba | Language::TileLang => in_python(dialect, race),
+    };
+    Account { message: format!("{who} {actions} {name} {lack}"), help, ..Account::default() }
 }
 
 /// Who races, what they lack, and the remedy in C++.
@@ -114,11 +127,6 @@ fn cause(race: &Race) -> (&'static str, &'static str, &'static str) {
                 "if the read must see the result, put a barrier or the end of the kernel in between; if any value will do, read through a `volatile` pointer",
             )
         }
-        MissingOrder::Barrier => (
-            "threads of a block",
-            "with no barrier in between",
-            "put `__syncthreads()` between the two accesses, or give each thread its own element",
-        ),
         MissingOrder::SyncWarp if race.accesses.iter().any(|access| access.volatile) => (
             "lanes of a warp",
             "with no `__syncwarp()` in between",
@@ -149,10 +157,11 @@ fn cause(race: &Race) -> (&'static str, &'static str, &'static str) {
             "with nothing to order them",
             "`__syncthreads()` orders only one block; write to a separate buffer, split the kernel in two, or use `grid.sync()`",
         ),
-        MissingOrder::AsyncWait => (
-            "a thread and an asynchronous copy",
-            "with no wait in between",
-            "wait for the copy, on its pipeline or barrier, before touching the data",
+        // The other orders have their own accounts, which come first.
+        _ => (
+            "threads of a block",
+            "with no barrier in between",
+            "put `__syncthreads()` between the two accesses, or give each thread its own element",
         ),
     }
 }
@@ -166,7 +175,6 @@ fn in_triton(race: &Race) -> Option<&'static str> {
     Some(match race.missing {
         // The compiler manages shared memory and its copies.
         _ if race.space != MemorySpace::Global => return None,
-        MissingOrder::AsyncWait => return None,
         MissingOrder::Barrier | MissingOrder::SyncWarp
             if (first.kind, &first.place.frames) == (second.kind, &second.place.frames) =>
         {
@@ -185,6 +193,7 @@ fn in_triton(race: &Race) -> Option<&'static str> {
         MissingOrder::GridSync => {
             "programs run in no order; give each its own elements, write to a separate tensor, or split the kernel in two"
         }
+        _ => return None,
     })
 }
 
@@ -211,6 +220,6 @@ fn in_python(dialect: Dialect, race: &Race) -> Option<String> {
             "the flag can become visible before the data; call `cuda.threadfence()` between writing the data and raising the flag".into()
         }
         MissingOrder::WiderScope if is_numba => "use `cuda.threadfence()` rather than `cuda.threadfence_block()`".into(),
-        MissingOrder::Fence | MissingOrder::WiderScope | MissingOrder::AsyncWait => return None,
+        _ => return None,
     })
 }

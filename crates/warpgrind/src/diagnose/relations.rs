@@ -42,7 +42,9 @@ pub fn all_links<'a>(draft: &'a Draft, sites: &'a [String]) -> Vec<Link<'a>> {
 /// Whether a later defect of the same kind and missing order is the same bug as `first` if the two share `link`.
 pub fn makes_one_bug(first: &Draft, link: Link) -> bool {
     match first.finding.kind {
-        Kind::SharedRace | Kind::GlobalRace => matches!(link, Link::Line(_) | Link::ObjectInLaunch(..)),
+        Kind::SharedRace | Kind::GlobalRace | Kind::ProxyFence => {
+            matches!(link, Link::Line(_) | Link::ObjectInLaunch(..))
+        }
         Kind::StreamRace => matches!(link, Link::Line(_) | Link::Object(_)),
         Kind::UninitializedRead if first.finding.facts.space != Some(MemorySpace::Global) => {
             matches!(link, Link::ObjectInLaunch(..))

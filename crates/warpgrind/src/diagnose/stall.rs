@@ -25,7 +25,16 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
         (_, false) => format!("{} in `{kernel}` without ending", at.threads_do("loop")),
     };
     let message = position(&format!("`{kernel}`"), stall.evidence).unwrap_or_else(verdict);
-    let starved = stall.deadlock && stall.unstarted_blocks > 0 && stall.evidence != StallEvidence::Interrupted;
+    let mbarrier = stall.stuck.first().and_then(|first| match &first.activity {
+        Activity::AtMbarrier(state) => Some(state),
+        _ => None,
+    });
+    let is_verdict = !matches!(stall.evidence, StallEvidence::Interrupted | StallEvidence::Running);
+    // No block outside the cluster can reach an mbarrier.
+    let starved = mbarrier.is_none()
+        && stall.deadlock
+        && stall.unstarted_blocks > 0
+        && stall.evidence != StallEvidence::Interrupted;
     let (resident, unstarted) = (stall.resident_blocks, stall.unstarted_blocks);
     let no_room = format!(
         "the device holds {}, so the other {unstarted} cannot start until one ends",
@@ -43,8 +52,11 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
         format!("if blocks wait for each other, launch at most {resident} {cooperatively}, or split the kernel");
     let mut places = stall.stuck.iter().take(MAX_PLACES).map(|stuck| place(at, stuck));
     let blamed = places.next().unwrap_or_else(|| at.blamed(Focus::Statement));
-    Draft::new(at.defect.problem.kind(), message, blamed)
-        .places(places)
+    let mut draft = Draft::new(at.defect.problem.kind(), message, blamed).places(places);
+    if let (Some(state), true) = (mbarrier, is_verdict) {
+        draft = super::mbarrier::explain(at, state, draft);
+    }
+    draft
         .places(at.launched())
         .note(stall.stuck.first().and_then(|stuck| at.scene.numbering.which_threads(&stuck.threads, &at.launch.shape)))
         .note(starved.then_some(no_room))
@@ -106,6 +118,7 @@ fn place(at: &KernelScene, stuck: &StuckThreads) -> Location {
         Activity::AtBarrier { arrived, expected, .. } => {
             format!("{} at this barrier; {arrived} of {expected} have come", doing("wait"))
         }
+        Activity::AtMbarrier(state) => format!("{} {}", doing("wait"), super::mbarrier::awaited(at, state)),
         Activity::AtWarpOperation { mask } => format!("{} for the lanes in mask {mask:#010x}", doing("wait")),
         Activity::Reconverging => format!("{} for the rest of the warp", doing("wait")),
     };

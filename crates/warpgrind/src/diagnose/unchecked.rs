@@ -135,9 +135,12 @@ fn describe_limit(limit: Limit) -> (&'static str, String) {
             "unmatched-flag",
             "a plain access after an atomic was excused, though its thread may not have seen that atomic",
         ),
-        Limit::StrongerOrder => (
-            "stronger-order",
-            "its bulk copies or restricted fences order more here than on a GPU, so a missing wait or fence may go unseen",
+        Limit::StrongerOrder => {
+            ("stronger-order", "its restricted fences order more here than on a GPU, so a missing fence may go unseen")
+        }
+        Limit::MbarrierPhases => (
+            "mbarrier-phases",
+            "a thread waited on an mbarrier that had run far ahead of it, and was ordered after a later phase than it is sure to see",
         ),
         Limit::PrintedOutput => ("printed-output", "it printed more than is kept, and the rest is lost"),
         Limit::CallChains => ("call-chains", "it has so many chains of calls that findings may lack their callers"),
