@@ -4,6 +4,8 @@ use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, Not};
 
 pub const WARP: usize = 32;
 pub const GROUP_WARPS: usize = 8;
+/// The warps that issue a `wgmma` together.
+pub const WARP_GROUP_WARPS: usize = 4;
 pub const GROUP_LANES: usize = WARP * GROUP_WARPS;
 
 /// One bit for each lane of a group, one word for each warp.
@@ -74,6 +76,12 @@ impl Lanes {
     #[inline]
     pub fn warps(&self) -> Bits {
         Bits(self.0.iter().enumerate().fold(0, |bits, (warp, &mask)| bits | u32::from(mask != 0) << warp))
+    }
+
+    /// Every lane of the warp groups that have a lane in the set.
+    pub fn whole_warp_groups(&self) -> Lanes {
+        let groups = self.0.as_chunks::<WARP_GROUP_WARPS>().0;
+        Lanes(std::array::from_fn(|warp| if groups[warp / WARP_GROUP_WARPS] == [0; _] { 0 } else { !0 }))
     }
 
     #[inline]

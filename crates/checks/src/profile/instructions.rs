@@ -100,7 +100,12 @@ impl Work {
             _ => [0; 3],
         };
         let converts = |types: [Type; 2]| it.opcode == Cvt && it.types().eq(types);
-        let multiplies_matrices = it.opcode == Mma || it.opcode == Wmma && it.has(Modifier::Mma);
+        let multiplications = match it.opcode {
+            Mma => shape_volume(it),
+            Wmma if it.has(Modifier::Mma) => shape_volume(it),
+            Wgmma => shape_volume(it) / vgpu::WARP_GROUP_WARPS as u32,
+            _ => 0,
+        };
         Work {
             // The assembler folds most of these into their neighbours, or unrolls them away.
             is_arithmetic: !matches!(it.opcode, Mov | Cvt | Cvta | Ld | St | Setp | Bra | Call | Ret | Exit),
@@ -110,7 +115,7 @@ impl Work {
             widens: converts([Type::F64, Type::F32]),
             narrows: converts([Type::F32, Type::F64]),
             flops,
-            tensor_flops: if multiplies_matrices { 2 * shape_volume(it) } else { 0 },
+            tensor_flops: 2 * multiplications,
         }
     }
 

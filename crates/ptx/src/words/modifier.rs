@@ -66,6 +66,10 @@ words! {
         M8n8 = "m8n8", M8n8k4 = "m8n8k4", M8n8k16 = "m8n8k16", M8n8k32 = "m8n8k32", M8n8k128 = "m8n8k128",
         M8n32k16 = "m8n32k16", M16n8k4 = "m16n8k4", M16n8k8 = "m16n8k8", M16n8k16 = "m16n8k16", M16n8k32 = "m16n8k32",
         M16n8k64 = "m16n8k64", M16n8k128 = "m16n8k128", M16n8k256 = "m16n8k256", M16n16k8 = "m16n16k8",
-        M16n16k16 = "m16n16k16", M32n8k16 = "m32n8k16",
+        M16n16k16 = "m16n16k16", M32n8k16 = "m32n8k16", M8n16 = "m8n16", M16n8 = "m16n8", M16n16 = "m16n16",
+        B8x16 = "b8x16", B6x16P32 = "b6x16_p32", B4x16P64 = "b4x16_p64", KindF8f6f4 = "kind::f8f6f4",
+        KindMxf8f6f4 = "kind::mxf8f6f4", KindMxf4 = "kind::mxf4", KindMxf4nvf4 = "kind::mxf4nvf4",
+        BlockScale = "block_scale", ScaleVec1X = "scale_vec::1X", ScaleVec2X = "scale_vec::2X",
+        ScaleVec4X = "scale_vec::4X",
     }
 }

@@ -5,7 +5,9 @@ words! {
         U16 = "u16", U32 = "u32", U64 = "u64", S4 = "s4", S8 = "s8", S16 = "s16", S32 = "s32", S64 = "s64", U2 = "u2",
         S2 = "s2", U16x2 = "u16x2", S16x2 = "s16x2", F16 = "f16", F16x2 = "f16x2", Bf16 = "bf16", Bf16x2 = "bf16x2",
         Tf32 = "tf32", F32 = "f32", F32x2 = "f32x2", F64 = "f64", E4m3 = "e4m3", E5m2 = "e5m2", E4m3x2 = "e4m3x2",
-        E5m2x2 = "e5m2x2", Texref = "texref", Samplerref = "samplerref", Surfref = "surfref",
+        E5m2x2 = "e5m2x2", E3m2 = "e3m2", E2m3 = "e2m3", E2m1 = "e2m1", E3m2x2 = "e3m2x2", E2m3x2 = "e2m3x2",
+        E2m1x2 = "e2m1x2", Ue8m0 = "ue8m0", Ue8m0x2 = "ue8m0x2", Ue4m3 = "ue4m3",
+        Texref = "texref", Samplerref = "samplerref", Surfref = "surfref",
     }
 }
 
@@ -18,15 +20,16 @@ words! {
 }
 
 impl Type {
-    /// The width in bits: 1 for a predicate, 64 for a texture or surface handle, 0 for an unknown type.
+    /// The width in bits: 1 for a predicate, 8 for a float of six bits, 64 for a texture or surface handle,
+    /// 0 for an unknown type.
     pub fn bits(self) -> u32 {
         use Type::*;
         match self {
             Pred | B1 => 1,
             U2 | S2 => 2,
-            U4 | S4 => 4,
-            B8 | U8 | S8 | E4m3 | E5m2 => 8,
-            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 => 16,
+            U4 | S4 | E2m1 => 4,
+            B8 | U8 | S8 | E4m3 | E5m2 | E3m2 | E2m3 | E2m1x2 | Ue8m0 | Ue4m3 => 8,
+            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 | E3m2x2 | E2m3x2 | Ue8m0x2 => 16,
             B32 | U32 | S32 | U16x2 | S16x2 | F16x2 | Bf16x2 | Tf32 | F32 => 32,
             B64 | U64 | S64 | F32x2 | F64 | Texref | Samplerref | Surfref => 64,
             B128 => 128,
@@ -46,6 +49,7 @@ impl Type {
     pub fn is_float(self) -> bool {
         use Type::*;
         matches!(self, F16 | F16x2 | Bf16 | Bf16x2 | Tf32 | F32 | F32x2 | F64 | E4m3 | E5m2 | E4m3x2 | E5m2x2)
+            || matches!(self, E3m2 | E2m3 | E2m1 | E3m2x2 | E2m3x2 | E2m1x2 | Ue8m0 | Ue8m0x2 | Ue4m3)
     }
 
     /// Whether this is a texture, sampler or surface reference.

@@ -267,6 +267,14 @@ pub(crate) enum WarpOp {
         moves_bits: bool,
         function: WarpFunction,
     },
+    /// At an asynchronous one, the warps of a warp group meet.
+    Product(Box<crate::product::Product>),
+}
+
+impl WarpOp {
+    pub fn spans_warp_group(&self) -> bool {
+        matches!(self, WarpOp::Product(product) if product.is_asynchronous())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,77 +1,20 @@
-//! How a matrix is spread over the registers of a warp, and the instructions that move it to and from memory.
+//! The instructions that move a matrix between memory and the registers of a warp.
 
 use super::builder::Builder;
 use super::parts::Parts;
-use super::{Decoded, unsupported};
+use super::{Decoded, Unsupported, unsupported};
 use crate::code::{Kind, Reg, ShuffleMode, Transfer, WarpOp, Width};
-use crate::lanes::WARP;
+use crate::product::{Fragment, Role};
 use ptx::{Modifier, Opcode, Operand, Special, Type};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    A,
-    B,
-    Accumulator,
-}
-
-/// A matrix is cut into tiles of eight rows, with four lanes to a row. B counts as `n` rows of `k` columns.
-#[derive(Clone, Copy)]
-pub(super) struct Fragment {
-    pub ty: Type,
-    pub rows: usize,
-    pub columns: usize,
-    /// How many neighbouring elements a lane holds in each tile.
-    run: usize,
-    /// How many tiles follow each other downwards before the next one to the right.
-    band: usize,
-    is_transposed: bool,
-}
-
 /// `m`, `n` and `k`.
-fn shape(it: &Parts) -> Option<[usize; 3]> {
-    it.choice(|modifier| {
+pub(super) fn shape(it: &Parts) -> Decoded<[usize; 3]> {
+    let shape = it.choice(|modifier| {
         let sizes: Option<Vec<usize>> =
             modifier.as_str().strip_prefix('m')?.split(['n', 'k']).map(|size| size.parse().ok()).collect();
         sizes?.try_into().ok()
-    })
-}
-
-impl Fragment {
-    pub fn of(it: &Parts, role: Role, ty: Type) -> Decoded<Fragment> {
-        let Some([m, n, k]) = shape(it) else { return unsupported() };
-        // Hardware computes a wide product as the transpose of a tall one.
-        let is_wide = n > m;
-        let packed = (32 / ty.bits().max(1) as usize).max(1);
-        let (rows, columns, run, is_banded) = match role {
-            Role::A => (m, k, packed, !is_wide),
-            Role::B => (n, k, packed, is_wide),
-            Role::Accumulator => (m, n, 2, true),
-        };
-        let is_transposed = is_wide && role == Role::Accumulator;
-        let band = if is_banded && m.max(n) > 8 { 2 } else { 1 };
-        if !columns.is_multiple_of(4 * run) || ty.bits() > 64 {
-            return unsupported();
-        }
-        Ok(Fragment { ty, rows, columns, run, band, is_transposed })
-    }
-
-    /// In each lane.
-    pub fn elements(&self) -> usize {
-        self.rows * self.columns / WARP
-    }
-
-    pub fn words(&self) -> usize {
-        self.elements() * self.ty.bits() as usize / 32
-    }
-
-    /// The row and the column of a lane's element. They are the sums of those of `(lane, 0)` and `(0, element)`.
-    pub fn place(&self, lane: usize, element: usize) -> [usize; 2] {
-        let tiles_across = if self.is_transposed { self.rows } else { self.columns } / (4 * self.run);
-        let (tile, band_tiles) = (element / self.run, self.band * tiles_across);
-        let row = 8 * (tile / band_tiles * self.band + tile % self.band) + lane / 4;
-        let column = (4 * (tile % band_tiles / self.band) + lane % 4) * self.run + element % self.run;
-        if self.is_transposed { [column, row] } else { [row, column] }
-    }
+    });
+    shape.ok_or_else(Unsupported::default)
 }
 
 impl Builder<'_> {
@@ -115,11 +58,18 @@ impl Builder<'_> {
             Some(Modifier::B) => Role::B,
             _ => Role::Accumulator,
         };
-        let (fragment, bits) = (Fragment::of(it, role, ty)?, ty.bits() as usize);
+        let ([m, n, k], bits) = (shape(it)?, ty.bits() as usize);
+        let tall_role = match role {
+            Role::A if n > m => Role::B,
+            Role::B if n > m => Role::A,
+            _ => role,
+        };
+        let fragment = Fragment::new([m.max(n), m.min(n), k], tall_role, bits).ok_or_else(Unsupported::default)?;
+        let is_transposed = role == Role::B || role == Role::Accumulator && n > m;
         let registers = it.operand(stores.into())?.elements();
         let unit = if bits == 64 { Type::B64 } else { Type::B32 };
         let (base, transfer) = self.transfer(it.operand((!stores).into())?, it.space(), unit)?;
-        let by_rows = (it.one_of(&[Modifier::Row, Modifier::Col]) == Some(Modifier::Row)) != (role == Role::B);
+        let by_rows = (it.one_of(&[Modifier::Row, Modifier::Col]) == Some(Modifier::Row)) != is_transposed;
         let dense = self.word(if by_rows { fragment.columns } else { fragment.rows } as u32);
         let stride = it.optional_operand(2).map_or(Ok(dense), |stride| self.source(stride, Type::U32))?;
         let offset = move |[row, column]: [usize; 2], stride: u64| {
@@ -132,7 +82,7 @@ impl Builder<'_> {
         });
         let start = self.advanced(base, start)?;
         let per_register = unit.bits() as usize / bits;
-        let parts = if by_rows != fragment.is_transposed { 1 } else { per_register };
+        let parts = if by_rows { 1 } else { per_register };
         if parts > 4 {
             return unsupported();
         }

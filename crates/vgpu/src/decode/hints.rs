@@ -34,7 +34,9 @@ fn ignored_modifiers(opcode: Opcode) -> &'static [&'static [Modifier]] {
         // The scope of an mbarrier is always the cluster, which is the wider one. `.noComplete` is a promise.
         Opcode::Mbarrier => &[&[NoComplete, Cta, Cluster]],
         // The lanes of a warp always meet at these.
-        Opcode::Wmma | Opcode::Mma | Opcode::Ldmatrix | Opcode::Stmatrix | Opcode::Movmatrix => &[&[Sync, Aligned]],
+        Opcode::Wmma | Opcode::Mma | Opcode::Wgmma | Opcode::Ldmatrix | Opcode::Stmatrix | Opcode::Movmatrix => {
+            &[&[Sync, Aligned]]
+        }
         // These instructions are hints as a whole.
         Opcode::Prefetch | Opcode::Prefetchu | Opcode::Applypriority | Opcode::Discard => {
             &[EVICTION, &[L1, L2, Tensormap]]

@@ -8,8 +8,7 @@ use super::{Decoded, unsupported};
 use ptx::{Category, Instruction, Modifier, Opcode, Type};
 
 /// The virtual GPU runs no form of these.
-pub const REFUSED_OPCODES: [Opcode; 5] =
-    [Opcode::Istypep, Opcode::Multimem, Opcode::Sured, Opcode::Tensormap, Opcode::Wgmma];
+pub const REFUSED_OPCODES: [Opcode; 4] = [Opcode::Istypep, Opcode::Multimem, Opcode::Sured, Opcode::Tensormap];
 
 impl Builder<'_> {
     pub(super) fn instruction(&mut self, instruction: &Instruction) -> Decoded {
@@ -55,6 +54,7 @@ impl Builder<'_> {
             Barrier => self.barrier(it),
             Fence => self.fence(it),
             WarpExchange | ActiveMask => self.warp(it),
+            Matrix if it.opcode == Opcode::Wgmma => self.warp_group(it),
             Matrix if it.opcode == Opcode::Movmatrix => self.transpose(it),
             Matrix if it.opcode == Opcode::Wmma && !it.take(Modifier::Mma) => self.move_fragment(it, any_type()?),
             Matrix => self.matrix(it),

@@ -7,7 +7,6 @@ use super::{Decoded, Unsupported, allocate, builder, hoist, layout, limits, prun
 use crate::code::*;
 use crate::memory::Object;
 use crate::module::Module;
-use crate::observer::Queue;
 use findings::MemorySpace;
 use ptx::{FunctionId, Opcode, Symbol};
 use rustc_hash::FxHashMap;
@@ -15,6 +14,8 @@ use std::sync::Arc;
 
 /// Between shared variables, so that a small overrun whose origin was lost does not land in the next one.
 const SHARED_GAP: u32 = 256;
+/// Swizzles go by the bits of an address. Hardware leaves no gaps, so tiles often start on this boundary unasked.
+const SWIZZLE_PERIOD: u32 = 1024;
 /// Far above any device's limit, which the runtime enforces.
 const MAX_SHARED_BYTES: u64 = 1 << 22;
 /// Marks the dynamic shared variable until the static ones before it are all known.
@@ -26,6 +27,7 @@ pub(super) struct Linker {
     pub decode_mode: DecodeMode,
     pub traits: Traits,
     pub has_indirect_calls: bool,
+    may_swizzle: bool,
     functions: Vec<FunctionId>,
     routines: FxHashMap<FunctionId, u32>,
     variables: Vec<Arc<Object>>,
@@ -63,7 +65,8 @@ impl Linker {
             let size = variable.size.min(MAX_SHARED_BYTES.saturating_sub(shared.static_bytes)) as u32;
             shared.static_bytes =
                 shared.static_bytes.next_multiple_of(variable.align.into()).saturating_add(variable.size);
-            add_shared(shared, Some(variable.name.clone()), Some(size), variable.align.clamp(128, 1 << 16))
+            let least_align = if self.may_swizzle && size >= SWIZZLE_PERIOD / 4 { SWIZZLE_PERIOD } else { 128 };
+            add_shared(shared, Some(variable.name.clone()), Some(size), variable.align.clamp(least_align, 1 << 16))
         });
         Value::pointer(self.shared.variables[index as usize].start.into(), Origin::Shared(index))
     }
@@ -76,7 +79,7 @@ fn add_shared(shared: &mut SharedLayout, name: Option<String>, size: Option<u32>
 }
 
 pub(crate) fn program(module: &Module, kernel: FunctionId, decode_mode: DecodeMode) -> Program {
-    let mut linker = Linker { decode_mode, ..Linker::default() };
+    let mut linker = Linker { decode_mode, may_swizzle: module.code.target.suffix.is_some(), ..Linker::default() };
     add_shared(&mut linker.shared, None, Some(RESERVED_SHARED_BYTES), 1);
     linker.routine(kernel);
     let mut program = Program { decode_mode, module: module.code.clone(), ..Program::default() };
@@ -90,7 +93,7 @@ pub(crate) fn program(module: &Module, kernel: FunctionId, decode_mode: DecodeMo
         program.routine_by_address =
             addressed_functions(&module.code).map(|id| (module.function_address(id), linker.routine(id))).collect();
     }
-    let dynamic = add_shared(&mut linker.shared, linker.dynamic_shared_name, None, 1024);
+    let dynamic = add_shared(&mut linker.shared, linker.dynamic_shared_name, None, SWIZZLE_PERIOD);
     let start = u64::from(linker.shared.variables[dynamic as usize].start);
     for value in program
         .routines
@@ -211,7 +214,7 @@ fn mark_recursion(program: &mut Program) {
 
 fn traits(ops: &[Op], mut traits: Traits) -> Traits {
     for op in ops {
-        traits.has_agents |= matches!(op.kind, Kind::Bulk(_) | Kind::GroupStep(Queue::Products, _));
+        traits.has_agents |= matches!(op.kind, Kind::Bulk(_));
         if let Kind::Atomic(_, Update::Mbarrier(_)) = op.kind {
             (traits.has_mbarriers, traits.has_partial_barriers) = (true, true);
         } else if let Kind::Load(transfer) | Kind::Atomic(transfer, _) = &op.kind {

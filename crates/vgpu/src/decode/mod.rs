@@ -36,6 +36,7 @@ mod roots;
 mod sync;
 mod video;
 mod warp;
+mod wgmma;
 
 pub use instruction::REFUSED_OPCODES;
 pub use limits::MAX_KERNEL_OPS;

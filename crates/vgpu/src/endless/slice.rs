@@ -135,6 +135,9 @@ impl Slicer<'_> {
                     }
                     Kind::Bulk(_) => Some(Region { space: None, root: None, bytes: None }),
                     Kind::Fetch(_) => Some(Region::GLOBAL),
+                    Kind::Warp(it) if it.spans_warp_group() => {
+                        Some(Region { space: Some(MemorySpace::Shared), root: None, bytes: None })
+                    }
                     _ => None,
                 };
                 let is_global = region.as_ref().is_some_and(|it| it.may_be_in(MemorySpace::Global));

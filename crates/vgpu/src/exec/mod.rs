@@ -12,6 +12,7 @@ mod locate;
 mod mbarrier;
 mod patterns;
 mod printf;
+mod product;
 mod provenance;
 mod registers;
 mod service;

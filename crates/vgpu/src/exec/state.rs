@@ -38,6 +38,7 @@ pub(crate) struct WorkerState {
     pub columns: Vec<[u64; crate::lanes::GROUP_LANES]>,
     pub warp_rows: [Vec<Row>; 2],
     pub fetch_space: Option<Box<super::fetch::FetchSpace>>,
+    pub product_space: Option<Box<super::product::ProductSpace>>,
     /// Counts the launches that this worker has served.
     pub launches: u64,
     pub cost: u64,

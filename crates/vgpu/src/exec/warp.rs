@@ -1,9 +1,10 @@
 //! Operations among the lanes of a warp. The lanes may come from different instructions and calls, so operands
 //! are collected first, then combined, and then handed back.
 
-use super::undefined::{Undefined, UndefinedOrigin};
+use super::product::{LoadedB, Offer};
+use super::undefined::{Shadows, Undefined, UndefinedOrigin};
 use super::{Exec, Registers, WorkerState, Write};
-use crate::code::{Op, Reg, ShuffleMode, Tag, WarpOp, Width};
+use crate::code::{Kind, Op, Reg, ShuffleMode, Tag, WarpOp, Width};
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 use crate::observer::UndefinedSource;
 use crate::simd::{Row, vectorised};
@@ -20,7 +21,10 @@ pub(crate) struct Exchange {
     result_count: usize,
     /// Allocated only when a value is undefined: the first source's bits, and what spoils the whole lane.
     undefined: Option<Box<[[Undefined; 2]; GROUP_LANES]>>,
-    undefined_results: Option<Box<[Undefined; GROUP_LANES]>>,
+    undefined_results: Option<Shadows>,
+    /// A product keeps those of each source and each result apart.
+    source_shadows: Vec<Option<Shadows>>,
+    product_shadows: Vec<Option<Shadows>>,
 }
 
 impl Exchange {
@@ -32,7 +36,17 @@ impl Exchange {
         results.resize(results.len().max(result_count * GROUP_WARPS), Row::default());
         worker_state.cost +=
             OPERAND_COST * (operand_count + result_count) as u64 * u64::from(lanes.warps().0.count_ones());
-        Exchange { lanes, operands, results, operand_count, result_count, undefined: None, undefined_results: None }
+        Exchange {
+            lanes,
+            operands,
+            results,
+            operand_count,
+            result_count,
+            undefined: None,
+            undefined_results: None,
+            source_shadows: Vec::new(),
+            product_shadows: Vec::new(),
+        }
     }
 
     pub fn recycle(self, worker_state: &mut WorkerState) {
@@ -85,7 +99,16 @@ impl Exec<'_> {
                     mask => Bits(mask).for_each(|lane| to.0[lane] = from.0[lane]),
                 }
             }
-            if self.registers.value(source).is_undefined() {
+            if !self.registers.value(source).is_undefined() {
+                continue;
+            }
+            if let Kind::Warp(WarpOp::Product(_)) = op.kind {
+                exchange.source_shadows.resize_with(op.sources.len(), || None);
+                let shadows = exchange.source_shadows[index].get_or_insert_with(|| Box::new([Undefined::NONE; _]));
+                for lane in self.active.iter() {
+                    shadows[lane] = self.registers.undefined(source, lane);
+                }
+            } else {
                 let states = exchange.undefined.get_or_insert_with(|| Box::new([[Undefined::NONE; 2]; GROUP_LANES]));
                 for lane in self.active.iter() {
                     let state = &mut states[lane][usize::from(index != 1)];
@@ -97,9 +120,17 @@ impl Exec<'_> {
 
     /// Works out every lane's results.
     pub fn combine(&mut self, op: &WarpOp, exchange: &mut Exchange) {
+        let mut loaded = LoadedB::default();
         for warp in exchange.lanes.warps() {
             match op {
                 WarpOp::Sync => {}
+                WarpOp::Product(product) => {
+                    let operands = &exchange.operands[warp * exchange.operand_count..][1..exchange.operand_count];
+                    let shadows = exchange.source_shadows.get(1..).unwrap_or_default();
+                    let offer = Offer { warp, lanes: exchange.lanes, operands, shadows };
+                    let results = &mut exchange.results[warp * exchange.result_count..][..exchange.result_count];
+                    self.multiply(product, &offer, &mut loaded, results, &mut exchange.product_shadows);
+                }
                 WarpOp::Shuffle(mode) => self.shuffle(*mode, exchange, warp),
                 WarpOp::Combine { function, moves_bits, .. } => {
                     for team in exchange.teams(warp) {
@@ -183,8 +214,9 @@ impl Exec<'_> {
                 self.registers.rows[start + warp] = exchange.results[warp * exchange.result_count + index];
             }
             self.registers.commit(result, Tag::NONE, &write);
-            let is_range_flag = index == 1 && matches!(op.kind, crate::code::Kind::Warp(WarpOp::Shuffle(_)));
-            if let Some(shadows) = exchange.undefined_results.as_ref().filter(|_| !is_range_flag) {
+            let is_range_flag = index == 1 && matches!(op.kind, Kind::Warp(WarpOp::Shuffle(_)));
+            let shadows = exchange.product_shadows.get(index).unwrap_or(&exchange.undefined_results);
+            if let Some(shadows) = shadows.as_ref().filter(|_| !is_range_flag) {
                 self.registers.set_undefined(result, &self.active, |lane| shadows[lane]);
             }
         }

@@ -7,8 +7,8 @@ use ptx::Type;
 pub(crate) struct Format {
     exponent_bits: u32,
     fraction_bits: u32,
-    /// Without infinities, the highest exponent holds ordinary numbers and a single NaN.
-    has_infinity: bool,
+    /// How many of the highest magnitudes are no ordinary numbers: a whole exponent's, a single NaN, or none.
+    specials: u32,
 }
 
 #[inline(always)]
@@ -16,14 +16,26 @@ pub(super) fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
+/// A `ue8m0`, which is all exponent. Higher bits are ignored.
+pub(crate) fn decode_scale(bits: u32) -> f64 {
+    if bits as u8 == u8::MAX { f64::NAN } else { power_of_two(i32::from(bits as u8) - 127) }
+}
+
 impl Format {
-    pub const F32: Format = Format { exponent_bits: 8, fraction_bits: 23, has_infinity: true };
+    pub const F32: Format = Format::ieee(8, 23);
     /// This format's 19 bits stand at the top of a 32-bit register.
-    pub const TF32: Format = Format { exponent_bits: 8, fraction_bits: 10, has_infinity: true };
-    pub const BF16: Format = Format { exponent_bits: 8, fraction_bits: 7, has_infinity: true };
-    pub const F16: Format = Format { exponent_bits: 5, fraction_bits: 10, has_infinity: true };
-    pub const E5M2: Format = Format { exponent_bits: 5, fraction_bits: 2, has_infinity: true };
-    pub const E4M3: Format = Format { exponent_bits: 4, fraction_bits: 3, has_infinity: false };
+    pub const TF32: Format = Format::ieee(8, 10);
+    pub const BF16: Format = Format::ieee(8, 7);
+    pub const F16: Format = Format::ieee(5, 10);
+    pub const E5M2: Format = Format::ieee(5, 2);
+    pub const E4M3: Format = Format { exponent_bits: 4, fraction_bits: 3, specials: 1 };
+    pub const E3M2: Format = Format { exponent_bits: 3, fraction_bits: 2, specials: 0 };
+    pub const E2M3: Format = Format { exponent_bits: 2, fraction_bits: 3, specials: 0 };
+    pub const E2M1: Format = Format { exponent_bits: 2, fraction_bits: 1, specials: 0 };
+
+    const fn ieee(exponent_bits: u32, fraction_bits: u32) -> Format {
+        Format { exponent_bits, fraction_bits, specials: 1 << fraction_bits }
+    }
 
     /// The format of a type, or of each element of a pair.
     pub fn of(ty: Type) -> Option<Format> {
@@ -34,6 +46,9 @@ impl Format {
             Type::F16 | Type::F16x2 => Some(Format::F16),
             Type::E5m2 | Type::E5m2x2 => Some(Format::E5M2),
             Type::E4m3 | Type::E4m3x2 => Some(Format::E4M3),
+            Type::E3m2 | Type::E3m2x2 => Some(Format::E3M2),
+            Type::E2m3 | Type::E2m3x2 => Some(Format::E2M3),
+            Type::E2m1 | Type::E2m1x2 => Some(Format::E2M1),
             _ => None,
         }
     }
@@ -48,7 +63,7 @@ impl Format {
         1 << (self.bits() - 1)
     }
 
-    /// The NaN that arithmetic gives.
+    /// The NaN that arithmetic gives. In a format that has none, it is the largest number.
     #[inline(always)]
     pub fn nan(self) -> u32 {
         self.sign() - 1
@@ -56,7 +71,7 @@ impl Format {
 
     #[inline(always)]
     fn largest(self) -> u32 {
-        self.nan() - if self.has_infinity { 1 << self.fraction_bits } else { 1 }
+        self.nan() - self.specials
     }
 
     pub fn largest_value(self) -> f64 {
@@ -109,9 +124,18 @@ impl Format {
         let steps = magnitude - (binade << self.fraction_bits);
         let finite =
             f64::from(steps as i32) * power_of_two(binade as i32 + self.least_exponent() - self.fraction_bits as i32);
-        let other = if self.has_infinity & (magnitude == self.largest() + 1) { f64::INFINITY } else { f64::NAN };
+        let other = if (self.specials > 1) & (magnitude == self.largest() + 1) { f64::INFINITY } else { f64::NAN };
         let value = if magnitude <= self.largest() { finite } else { other };
         f64::from_bits(value.to_bits() | u64::from(bits >> (self.bits() - 1)) << 63)
+    }
+
+    /// The same as [`Self::decode`] but for a NaN's bits, with most of the work done in 32-bit lanes.
+    #[inline(always)]
+    pub fn decode_through_single(self, bits: u32) -> f64 {
+        let magnitude = bits & self.nan();
+        let special = if magnitude > self.largest() { f32::INFINITY.to_bits() } else { 0 };
+        let single = bits >> (self.bits() - 1) << 31 | magnitude << (23 - self.fraction_bits) | special;
+        f64::from(f32::from_bits(single)) * power_of_two(self.least_exponent() - Format::F32.least_exponent())
     }
 
     /// Like [`Self::decode`], it has no branch, so that it vectorises.

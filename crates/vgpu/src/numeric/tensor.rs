@@ -1,45 +1,79 @@
-//! The dot product of an sm_90 tensor core. It is no chain of fused multiply-adds: the exact products and the addend
-//! are aligned to the largest exponent among them, cut off there, and added at once.
+//! The dot products of an sm_90 tensor core, for sixteen rows at once. A float one is no chain of fused multiply-adds:
+//! the exact products and the addend are aligned to the largest exponent among them, cut off there, and added at once.
+//!
+//! Everything here is inlined into one vectorised function, in which a row is a SIMD lane.
 
 use super::format::power_of_two;
-use super::{Format, Rounding};
-use ptx::Type;
+use super::{Format, Rounding, canonical, double_multiply_add, low_integer_bits};
 
-const KEPT_FRACTION_BITS: i32 = 25;
+pub(crate) const BAND: usize = 16;
+/// One item for each row of a band.
+pub(crate) type Column<T> = [T; BAND];
+
 const MIN_EXPONENT: i32 = -133;
+/// So low that no other factor lifts the product above [`MIN_EXPONENT`].
+const EXPONENT_OF_ZERO: i32 = 4 * MIN_EXPONENT;
 
-/// A number and the exponent that it is aligned by, which for a product is the sum of its factors' exponents.
+/// Like `array::from_fn`, which the compiler does not always inline into a function for wider instructions.
+#[inline(always)]
+pub(crate) fn column<T: Copy + Default>(item: impl Fn(usize) -> T) -> Column<T> {
+    let mut column = [T::default(); BAND];
+    for (row, place) in column.iter_mut().enumerate() {
+        *place = item(row);
+    }
+    column
+}
+
+/// Numbers and the exponents that they are aligned by. That of a product is the sum of its factors'.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Term {
-    value: f64,
-    exponent: i32,
+#[repr(align(64))]
+pub(crate) struct Terms {
+    pub values: Column<f64>,
+    pub exponents: Column<i32>,
 }
 
-impl Term {
-    pub fn new(bits: u64, ty: Type) -> Term {
-        let format = Format::of(ty).unwrap_or(Format::F32);
-        let value = format.decode(bits as u32 >> (ty.bits() - format.bits()));
-        // Eight-bit floats are widened first.
-        Term::of(value, if format.bits() == 8 { Format::F16 } else { format })
+impl Terms {
+    #[inline(always)]
+    pub fn exact(values: Column<f64>) -> Terms {
+        Terms { values, exponents: [0; BAND] }
     }
 
-    fn of(value: f64, format: Format) -> Term {
-        Term { value, exponent: if value == 0.0 { 4 * MIN_EXPONENT } else { format.exponent_of(value) } }
+    /// Subnormal numbers of `format` share one exponent.
+    #[inline(always)]
+    pub fn aligned(values: Column<f64>, format: Format) -> Terms {
+        let exponents = column(
+            #[inline(always)]
+            |row| if values[row] == 0.0 { EXPONENT_OF_ZERO } else { format.exponent_of(values[row]) },
+        );
+        Terms { values, exponents }
     }
-}
 
-fn fused<'a>(factors: impl Iterator<Item = (&'a Term, &'a Term)> + Clone, addend: Term, format: Format) -> u32 {
-    let products = factors.map(|(a, b)| Term { value: a.value * b.value, exponent: a.exponent + b.exponent });
-    let largest = products.clone().fold(addend.exponent.max(MIN_EXPONENT), |largest, term| largest.max(term.exponent));
-    let scale = power_of_two(KEPT_FRACTION_BITS - largest);
-    let sum =
-        products.fold(0.0 + (addend.value * scale).trunc(), |sum, term| sum + (term.value * scale).trunc()) / scale;
-    let overflows = sum.abs() >= power_of_two(128);
-    format.encode(sum, if format == Format::F32 && !overflows { Rounding::TowardZero } else { Rounding::Nearest })
+    #[inline(always)]
+    pub fn decoded(bits: &Column<u32>, format: Format, aligned_as: Format) -> Terms {
+        let values = column(
+            #[inline(always)]
+            |row| format.decode_through_single(bits[row]),
+        );
+        Terms::aligned(values, aligned_as)
+    }
+
+    /// One row's term, in every row.
+    #[inline(always)]
+    pub fn broadcast(&self, row: usize) -> Terms {
+        Terms { values: [self.values[row % BAND]; BAND], exponents: [self.exponents[row % BAND]; BAND] }
+    }
+
+    #[inline(always)]
+    pub fn times(&self, other: &Terms) -> Terms {
+        Terms {
+            values: column(|row| self.values[row] * other.values[row]),
+            exponents: column(|row| self.exponents[row] + other.exponents[row]),
+        }
+    }
 }
 
 /// How the products are divided among fused sums.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Passes {
     One,
     Halves,
@@ -47,16 +81,128 @@ pub(crate) enum Passes {
     AlternatePairs,
 }
 
-pub(crate) fn tensor_sum(a: &[Term], b: &[Term], addend: Term, format: Format, passes: Passes) -> u32 {
-    let two_passes = |start: f64, index_bit: usize| {
-        [0, index_bit].into_iter().fold(start, |sum, pass| {
-            let factors = a.iter().zip(b).enumerate().filter(move |(index, _)| index & index_bit == pass);
-            format.decode(fused(factors.map(|(_, pair)| pair), Term::of(sum, format), format))
-        })
-    };
-    match passes {
-        Passes::One => fused(a.iter().zip(b), addend, format),
-        Passes::Halves => format.encode(two_passes(addend.value, a.len() / 2), Rounding::Nearest),
-        Passes::AlternatePairs => format.encode(two_passes(0.0, 2) + addend.value, Rounding::Nearest),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FloatSum {
+    /// Of the result: single or half precision.
+    pub format: Format,
+    /// How many bits below the largest exponent take part.
+    pub fraction_bits: i32,
+    pub passes: Passes,
+}
+
+impl FloatSum {
+    pub const FRACTION_BITS: i32 = 25;
+    /// Of `wgmma` on eight-bit floats.
+    pub const FEW_FRACTION_BITS: i32 = 13;
+
+    /// Takes the products that are `in_pass`.
+    #[inline(always)]
+    fn fused(self, a: &[Terms], b: &impl Factors, addend: &Terms, in_pass: impl Fn(usize) -> bool) -> Column<u32> {
+        let mut largest = column(|row| addend.exponents[row].max(MIN_EXPONENT));
+        for (index, a) in a.iter().enumerate() {
+            if in_pass(index) {
+                let exponents = a.times(&b.at(index)).exponents;
+                largest = column(|row| largest[row].max(exponents[row]));
+            }
+        }
+        let scales = column(|row| power_of_two(self.fraction_bits - largest[row]));
+        let mut sums = column(|row| 0.0 + (addend.values[row] * scales[row]).trunc());
+        for (index, a) in a.iter().enumerate() {
+            if in_pass(index) {
+                let values = a.times(&b.at(index)).values;
+                sums = column(|row| sums[row] + (values[row] * scales[row]).trunc());
+            }
+        }
+        let sums = column(|row| sums[row] * power_of_two(largest[row] - self.fraction_bits));
+        if self.format == Format::F16 {
+            let halves = nearest_halves(&sums);
+            return column(|row| if halves[row] == Format::F16.sign() { 0 } else { halves[row] });
+        }
+        let kept = !0 << (23 - self.fraction_bits).max(0);
+        column(
+            #[inline(always)]
+            |row| {
+                let (sum, nearest) = (sums[row], sums[row] as f32);
+                let went_away = (f64::from(nearest).abs() > sum.abs()) & (sum.abs() < power_of_two(128));
+                let toward_zero = (nearest.to_bits() - u32::from(went_away)) & kept;
+                if nearest.is_nan() { Format::F32.nan() } else { toward_zero }
+            },
+        )
     }
+
+    #[inline(always)]
+    fn of(self, a: &[Terms], b: &impl Factors, addend: &Terms) -> Column<u32> {
+        let (mut sums, index_bit) = match self.passes {
+            Passes::One => return self.fused(a, b, addend, |_| true),
+            Passes::Halves => (*addend, a.len() / 2),
+            Passes::AlternatePairs => (Terms::aligned([0.0; BAND], self.format), 2),
+        };
+        let mut bits = [0; BAND];
+        for pass in [0, index_bit] {
+            bits = self.fused(a, b, &sums, |index| index & index_bit == pass);
+            sums = Terms::decoded(&bits, self.format, self.format);
+        }
+        let totals = column(|row| sums.values[row] + addend.values[row]);
+        match self.passes {
+            Passes::AlternatePairs if self.format == Format::F16 => nearest_halves(&totals),
+            Passes::AlternatePairs => column(|row| canonical(totals[row] as f32).to_bits()),
+            _ => bits,
+        }
+    }
+}
+
+#[inline(always)]
+fn nearest_halves(values: &Column<f64>) -> Column<u32> {
+    column(
+        #[inline(always)]
+        |row| Format::F16.encode(values[row], Rounding::Nearest),
+    )
+}
+
+/// For each term of a dot product, what the rows of A are multiplied by.
+pub(crate) trait Factors {
+    fn at(&self, index: usize) -> Terms;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DotProduct {
+    Float(FloatSum),
+    Double(Rounding),
+    Integer {
+        saturates: bool,
+    },
+    /// Counts the bits that differ.
+    Distance,
+}
+
+impl DotProduct {
+    /// The bits of the results: the low words and, for doubles, the high ones.
+    #[inline(always)]
+    pub fn of(self, a: &[Terms], b: &impl Factors, addend: &Terms) -> [Column<u32>; 2] {
+        let sums = match self {
+            DotProduct::Float(sum) => return [sum.of(a, b, addend), [0; BAND]],
+            DotProduct::Double(Rounding::Nearest) => chain(a, b, addend, |a, b, sum| a.mul_add(b, sum)),
+            DotProduct::Double(rounding) => chain(a, b, addend, |a, b, sum| double_multiply_add(a, b, sum, rounding)),
+            DotProduct::Integer { .. } => chain(a, b, addend, |a, b, sum| sum + a * b),
+            DotProduct::Distance => chain(a, b, addend, |a, b, sum| sum + (a - b).abs()),
+        };
+        let sums = match self {
+            DotProduct::Double(_) => {
+                return [column(|row| sums[row].to_bits() as u32), column(|row| (sums[row].to_bits() >> 32) as u32)];
+            }
+            DotProduct::Integer { saturates: true } => column(|row| sums[row].clamp(i32::MIN.into(), i32::MAX.into())),
+            _ => sums,
+        };
+        [column(|row| low_integer_bits(sums[row])), [0; BAND]]
+    }
+}
+
+#[inline(always)]
+fn chain(a: &[Terms], b: &impl Factors, addend: &Terms, step: impl Fn(f64, f64, f64) -> f64) -> Column<f64> {
+    let mut sums = addend.values;
+    for (index, a) in a.iter().enumerate() {
+        let b = b.at(index);
+        sums = column(|row| step(a.values[row], b.values[row], sums[row]));
+    }
+    sums
 }

@@ -17,13 +17,15 @@ fn can_meet(a: &WarpOp, b: &WarpOp) -> bool {
         (WarpOp::Sync, WarpOp::Sync) => true,
         (WarpOp::Shuffle(a), WarpOp::Shuffle(b)) => a == b,
         (WarpOp::Combine { name: a, .. }, WarpOp::Combine { name: b, .. }) => a == b,
+        (WarpOp::Product(a), WarpOp::Product(b)) => a == b,
         _ => false,
     }
 }
 
 impl Group {
     pub(super) fn arrive_at_warp_op(&mut self, context: &mut Context<'_>, path: Path) {
-        let mask = context.launch.program.ops[path.pc as usize].sources[0];
+        let op = &context.launch.program.ops[path.pc as usize];
+        let (mask, spans_warp_group) = (op.sources[0], matches!(&op.kind, Kind::Warp(kind) if kind.spans_warp_group()));
         let mut exec = self.exec(context, &path);
         let uniform_mask = exec.registers.uniform_mask(mask);
         let strangers = match uniform_mask {
@@ -35,7 +37,8 @@ impl Group {
         }
         let elsewhere = self.state.live & !path.lanes;
         self.paths.push(Path { status: Status::AtWarpOp, ..path });
-        if path.lanes.warps().all(|warp| elsewhere.0[warp] & uniform_mask.unwrap_or(!0) == 0) {
+        let awaited = if spans_warp_group { path.lanes.whole_warp_groups() } else { path.lanes };
+        if awaited.warps().all(|warp| elsewhere.0[warp] & uniform_mask.unwrap_or(!0) == 0) {
             self.meet(context, path.lanes);
         } else {
             self.may_meet = true;
@@ -85,6 +88,9 @@ impl Group {
                     rest &= !team;
                 }
             }
+            if kind.spans_warp_group() {
+                complete &= !(self.state.live & !complete).whole_warp_groups();
+            }
             if !complete.is_empty() {
                 if self.paths.iter().all(|path| path.lanes != complete) {
                     self.state.spin.note_write();
@@ -100,17 +106,23 @@ impl Group {
     /// When nothing else can run: reports a warp operation that waits in vain, and lets it go ahead.
     pub(super) fn force_meeting(&mut self, context: &mut Context<'_>) -> bool {
         let program = &*context.launch.program;
-        let waiting = self.paths.iter().filter_map(|path| Some((*path, warp_op(program, path)?.0)));
-        let Some((path, op)) = waiting.min_by_key(|(path, _)| path.pc) else { return false };
+        let waiting = self.paths.iter().filter_map(|path| Some((*path, warp_op(program, path)?)));
+        let Some((mut path, (op, kind))) = waiting.min_by_key(|(path, _)| path.pc) else { return false };
         let first = path.lanes.first().unwrap_or(0);
         let mask = self.registers[path.frame].lane(op.sources[0], first, &context.worker_state.patterns) as u32;
-        let missing = Lanes::in_warp(first / WARP, mask) & self.state.live & !path.lanes;
+        let mut named = Lanes::in_warp(first / WARP, mask);
+        if kind.spans_warp_group() {
+            named = named.whole_warp_groups();
+            path.lanes = self.waiting_for(context, kind).0 & named;
+        }
+        let missing = named & self.state.live & !path.lanes;
         let missing_at =
             self.paths.iter().find(|other| !(other.lanes & missing).is_empty()).map(|other| match other.status {
                 Status::AtBarrier { site, .. } => site,
                 _ => self.site(other),
             });
-        let violation = Violation::LanesNeverArrive { mask, missing: missing.0[first / WARP], missing_at };
+        let missing = missing.0[missing.first().unwrap_or(first) / WARP];
+        let violation = Violation::LanesNeverArrive { mask, missing, missing_at };
         context.observer.violation(self.site(&path), &self.state.threads(path.lanes), &violation, false);
         self.state.spin.note_write();
         self.meet(context, path.lanes);
@@ -134,7 +146,9 @@ impl Group {
                 self.exec(context, &part).offer(&program.ops[part.pc as usize], &mut exchange);
             }
         }
-        self.exec(context, &first).combine(kind, &mut exchange);
+        let mut exec = self.exec(context, &first);
+        exec.combine(kind, &mut exchange);
+        let killed = exec.killed.unwrap_or_default();
         if let WarpOp::Sync = kind {
             exchange.for_each_team(|team| context.observer.warp_synced(&self.state.threads(team)));
         } else {
@@ -145,7 +159,10 @@ impl Group {
         {
             let part = self.split_off(index, lanes);
             self.exec(context, &part).accept(&program.ops[part.pc as usize], &exchange);
-            self.park(context, part.ready_at(part.pc + 1, part.lanes));
+            self.park(context, part.ready_at(part.pc + 1, part.lanes & !killed));
+            if !(part.lanes & killed).is_empty() {
+                self.retire(context, part.frame, part.lanes & killed);
+            }
         }
         exchange.recycle(context.worker_state);
     }

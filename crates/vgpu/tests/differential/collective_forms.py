@@ -17,6 +17,7 @@ m16n8k{8,16}.row.col.{f16.f16.f16.f16,f32.f16.f16.f32,f32.bf16.bf16.f32} m16n8k{
 {m8n8k16,m16n8k16,m16n8k32}.row.col{,.satfinite}.s32.{s8.s8,u8.s8}.s32
 {m8n8k32,m16n8k32,m16n8k64}.row.col.s32.{s4.u4,u4.s4}.s32 m16n8k32.row.col.f32.{e4m3.e4m3,e5m2.e4m3}.f32
 {m8n8k128,m16n8k128,m16n8k256}.row.col.s32.b1.b1.s32.{xor,and}.popc
+m16n8k16.row.col.f32.e4m3.e5m2.f32 m16n8k{16,32}.row.col.f16.e5m2.e4m3.f16
 """
 WMMA = [
     ("{m16n16k16,m32n8k16,m8n32k16}", "f16:f16 f16:f32 bf16:f32 s8:s32 u8:s32"),
@@ -84,6 +85,11 @@ def mma() -> Iterator[Form]:
         body = f".reg .b64 %x<24>; {a.load(0)} {b.load(1)} {c.load(2)} mma.sync.aligned.{name} {c}, {a}, {b}, {c};"
         for pools in dict.fromkeys(matrix_pools(kinds, style) for style in ("tame", "rough")):
             yield Form(f"{body} {c.store()}", pools, c.bytes, 32 if kinds[0] == "f64" else 128)
+    for layouts, (total, addend) in product(expand("{row,col}.{row,col}"), [(16, 16), (32, 16), (32, 32)]):
+        a, b, c, d = Registers(0, 2), Registers(2, 2), Registers(8, addend // 4), Registers(16, total // 4)
+        body = f"{a.load(0)} {b.load(1)} {c.load(2)} mma.sync.aligned.m8n8k4.{layouts}.f{total}.f16.f16.f{addend}"
+        pools = matrix_pools(["f16", "f16", f"f{addend}"], "rough" if layouts == "row.col" else "tame")
+        yield Form(f"{body} {d}, {a}, {b}, {c}; {d.store()}", pools, d.bytes, 32)
     fill = "mad.lo.u32 %r8, %t, 16, %tile; mad.wide.u32 %i, %t, 16, %in; ld.v4.b32 {%r0,%r1,%r2,%r3}, [%i];"
     fill += " st.shared.v4.b32 [%r8], {%r0,%r1,%r2,%r3}; bar.sync 0; xor.b32 %r9, %r8, 80;"
     for count, transposed in product([1, 2, 4], ["", ".trans"]):
@@ -209,6 +215,11 @@ def textures() -> Iterator[Form]:
             yield Form(f"{place} suld.b.{shape}.b32.{mode} {load}", BITS, 4, 64, image=image)
         store = f"sust.b.{shape}.b32.zero [%image, {{{at}}}], {{%r8}}; membar.gl; bar.sync 0;"
         yield Form(f"{place} {store} suld.b.{shape}.b32.clamp {load}", BITS, 4, 64, image=image)
+    for operation in expand("{add,min,max}.{u32,s32}") + expand("{and,or}.b32"):
+        at = "[%image, {%r8,%r9}]"
+        body = f"{place} sured.b.{operation.replace('.', '.2d.')}.zero {at}, %a32; membar.gl; bar.sync 0;"
+        body += f" suld.b.2d.b32.clamp {{%d32}}, {at}; st.b32 [%o], %d32;"
+        yield Form(body, BITS, 4, 64, image="u32 1 7 5 0 1 surface")
     place, quad = "rem.u32 %r8, %t, 8; div.u32 %r9, %t, 8;", Registers(0, 4)
     body = f"{place} shl.b32 %r8, %r8, 4; suld.b.2d.v4.b32.zero {quad}, [%image, {{%r8,%r9}}]; {quad.store()}"
     yield Form(body, BITS, 16, 64, image="u32 4 7 5 0 1 surface")

@@ -96,7 +96,20 @@ macro_rules! families {
     };
 }
 
-families!(arithmetic, conversion, approximate, atomic, video, warp, mma, wmma, asynchronous, texture);
+families!(
+    arithmetic,
+    conversion,
+    approximate,
+    atomic,
+    video,
+    warp,
+    mma,
+    wmma,
+    sparse_mma,
+    wgmma,
+    asynchronous,
+    texture
+);
 
 #[test]
 fn the_narrower_simd_paths_match_too() {

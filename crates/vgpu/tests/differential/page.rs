@@ -15,10 +15,6 @@ const REFUSED_FORMS: &[(&str, &str)] = &[
     ),
     ("128-bit atomics", "atom.exch.b128 %a64, [%in], %b64"),
     (
-        "Sparse matrices",
-        "mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0,%r1}, {%r2,%r3}, {%r4,%r5}, {%r0,%r1}, %t, 0",
-    ),
-    (
         "Volta's `mma` shape for `f16`",
         "mma.sync.aligned.m8n8k4.row.col.f16.f16.f16.f16 {%r0,%r1,%r2,%r3}, {%r4,%r5}, {%r6,%r7}, {%r0,%r1,%r2,%r3}",
     ),

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import collective_forms
+import product_forms
 import scalar_forms
 from pools import POOL_BYTES, Form, pool
 
@@ -99,7 +100,7 @@ def run_family(forms: list[Form]) -> list[bytes | None]:
 
 
 def main() -> None:
-    families = scalar_forms.families() | collective_forms.families()
+    families = scalar_forms.families() | collective_forms.families() | product_forms.families()
     with multiprocessing.Pool(len(families), maxtasksperchild=1) as workers:
         recorded = workers.map(run_family, families.values(), chunksize=1)
     data, lines = bytearray(), []

@@ -15,6 +15,7 @@ WHOLE = "{rni,rzi,rmi,rpi}"
 INTEGERS = "{u16,s16,u32,s32,u64,s64}"
 WORDS = "{u32,s32,u64,s64}"
 SIGNS = "{u32,s32}"
+PLACES = [("global", "%o"), ("shared", "%r0")]
 
 # A mnemonic with alternatives in braces, and the types of its result and sources. T is the mnemonic's last type,
 # S the one before it, and W is twice as wide as T.
@@ -163,6 +164,15 @@ def sequences() -> Iterator[Form]:
     yield computed(f"{body} @%q add.u32 %d32, %d32, 2;", "b32", "f16", "f16", "s32")
 
 
+def out_of_bounds_nans() -> Iterator[Form]:
+    """A tensor copy fills with this NaN. It takes the place of each operand in turn, with either sign."""
+    for kind, relu in product(["f16", "f16x2", "bf16", "bf16x2"], ["", ".relu"]):
+        n, body = bits(kind), "rem.u32 %r0, %t, 12;"
+        for index, (operand, nan) in enumerate(product("abc", ["0x7ff7", "0xfff7"])):
+            body += f" setp.eq.u32 %p, %r0, {index}; @%p mov.b{n} %{operand}{n}, {nan};"
+        yield computed(f"{body} fma.rn.oob{relu}.{kind} %d{n}, %a{n}, %b{n}, %c{n};", kind, kind, kind, kind)
+
+
 def atomics() -> Iterator[Form]:
     operations = "{and,or,xor,exch,cas}.{b32,b64} {inc,dec}.u32 {min,max}." + WORDS
     operations += " cas.b16 add.{u32,u64,f32,f64} add.noftz.{f16,f16x2,bf16,bf16x2}"
@@ -170,10 +180,18 @@ def atomics() -> Iterator[Form]:
         kind = operation.split(".")[-1]
         n = bits(kind)
         operands = f"%b{n}, %c{n}" if "cas" in operation else f"%b{n}"
-        for space, at in [("global", "%o"), ("shared", "%r0")]:
+        for space, at in PLACES:
             body = f"mad.lo.u32 %r0, %t, 8, %tile; st.{space}.b{n} [{at}], %a{n};"
             body += f" atom.{space}.{operation} %a{n}, [{at}], {operands}; ld.{space}.b{n} %d{n}, [{at}];"
             yield computed(body, kind, kind, kind, kind)
+    # Each half of the compared value is right in every other thread.
+    start = ".reg .b128 old, new, seen; mad.lo.u32 %r0, %t, 16, %tile; mov.b128 old, {%a64,%b64};"
+    start += " mov.b128 new, {%c64,%a64}; bfe.u32 %r1, %t, 0, 1; mad.wide.u32 %a64, %r1, 1, %a64;"
+    start += " bfe.u32 %r1, %t, 1, 1; mad.wide.u32 %b64, %r1, 1, %b64; mov.b128 seen, {%a64,%b64};"
+    for (operation, operands), (space, at) in product([("exch", "new"), ("cas", "seen, new")], PLACES):
+        body = f"{start} st.{space}.b128 [{at}], old; atom.{space}.{operation}.b128 seen, [{at}], {operands};"
+        body += f" ld.{space}.b128 new, [{at}]; st.b128 [%o], new; st.b128 [%o+16], seen;"
+        yield Form(body, ("bits:a", "bits:b", "bits:c"), 32, 32)
 
 
 def video() -> Iterator[Form]:
@@ -211,7 +229,8 @@ def video() -> Iterator[Form]:
 def families() -> dict[str, list[Form]]:
     exact = [plain(name, signature) for pattern, signature in TABLE for name in expand(pattern)]
     return {
-        "arithmetic": [form for form in exact if not form.body.startswith("cvt")] + list(sequences()),
+        "arithmetic": [form for form in exact if not form.body.startswith("cvt")]
+        + [*sequences(), *out_of_bounds_nans()],
         "conversion": [form for form in exact if form.body.startswith("cvt")],
         "approximate": [
             plain(name, signature, f"{relative} {absolute}")

@@ -1,0 +1,88 @@
+//! How the bits of a matrix's elements become numbers.
+
+use crate::numeric::{Column, Format, Terms, column};
+use ptx::Type;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Element {
+    /// The room that it takes.
+    pub bits: usize,
+    number: Number,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Number {
+    /// `padding` bits lie below it.
+    Float {
+        format: Format,
+        padding: usize,
+        aligned_as: Format,
+    },
+    Double,
+    Integer {
+        signed: bool,
+    },
+}
+
+impl Element {
+    pub fn of(ty: Type) -> Option<Element> {
+        use Type::*;
+        let number = match ty {
+            F64 => Number::Double,
+            B1 | U4 | S4 | U8 | S8 | S32 => Number::Integer { signed: ty.is_signed() },
+            F32 | Tf32 | F16 | Bf16 | E4m3 | E5m2 | E3m2 | E2m3 | E2m1 => {
+                let format = Format::of(ty)?;
+                Number::Float { format, padding: if ty == Tf32 { 13 } else { 0 }, aligned_as: format }
+            }
+            _ => return None,
+        };
+        Some(Element { bits: ty.bits() as usize, number })
+    }
+
+    /// Four bits in the middle of a byte.
+    pub fn in_byte(mut self) -> Element {
+        if let (4, Number::Float { padding, .. }) = (self.bits, &mut self.number) {
+            (self.bits, *padding) = (8, 2);
+        }
+        self
+    }
+
+    /// Converted to half precision before it is used.
+    pub fn widened(mut self) -> Element {
+        if let Number::Float { aligned_as, .. } = &mut self.number {
+            *aligned_as = Format::F16;
+        }
+        self
+    }
+
+    /// The words of a row that hold an element, and its bits in each.
+    #[inline(always)]
+    pub fn field(self, index: usize) -> (std::ops::Range<usize>, u32) {
+        let (word, shift) = (index * self.bits / 32, index * self.bits % 32);
+        let mask = match self.number {
+            Number::Float { format, padding, .. } => (u32::MAX >> (32 - format.bits())) << padding,
+            _ => u32::MAX >> (32 - self.bits.min(32)),
+        };
+        (word..word + self.bits.div_ceil(32), mask << shift)
+    }
+
+    /// One column of a band.
+    #[inline(always)]
+    pub fn terms(self, band: &[Column<u32>], index: usize) -> Terms {
+        let (words, mask) = self.field(index);
+        let (low, shift) = (&band[words.start], mask.trailing_zeros());
+        match self.number {
+            Number::Float { format, aligned_as, .. } => {
+                Terms::decoded(&column(|row| low[row] >> shift), format, aligned_as)
+            }
+            Number::Double => {
+                let high = &band[words.start + 1];
+                Terms::exact(column(|row| f64::from_bits(u64::from(high[row]) << 32 | u64::from(low[row]))))
+            }
+            Number::Integer { signed } => {
+                let (above, extended) = (mask.leading_zeros(), if signed { -1 } else { (mask >> shift) as i32 });
+                Terms::exact(column(|row| (((low[row] << above) as i32) >> (above + shift) & extended).into()))
+            }
+        }
+    }
+}
