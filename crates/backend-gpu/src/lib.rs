@@ -17,6 +17,7 @@
 //! | [`Allocator`] | Nothing. It pads, poisons and quarantines. |
 //! | [`LogReader`] | The thread that watches the log. |
 //! | [`Launcher`] | Nothing. It chooses a variant and launches it. |
+//! | [`LibraryCall`] | The arrays of one call of a closed library. |
 //!
 //! # Lock order
 //!
@@ -42,6 +43,7 @@ mod driver;
 mod history;
 mod kernels;
 mod launch;
+mod library_calls;
 mod log;
 mod memory;
 mod streams;
@@ -52,6 +54,7 @@ pub use driver::{ContextId, Driver, Handle, Owner, Status};
 pub use history::{Destination, Request};
 pub use kernels::{Image, Kernels};
 pub use launch::{LaunchCall, Launcher};
+pub use library_calls::LibraryCall;
 pub use log::LogReader;
 pub use memory::ObjectTable;
 pub use streams::{Awaited, Streams, begin_operation, forget_results, is_in_operation, result_allocated};

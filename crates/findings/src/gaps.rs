@@ -16,6 +16,8 @@ pub enum UncheckedSubject {
     Kernel(String),
     /// The kernels that an installed library launches, by the name of its file.
     Library(String),
+    /// The arrays that a function of a library is given.
+    Arrays(String),
     LaterLaunches,
     /// All that the process does.
     Program,
@@ -91,6 +93,8 @@ pub enum UncheckedReason {
         /// Absent for a search, which makes up configurations as it goes.
         others: Option<u32>,
     },
+    /// A library's call has a form for which it is not known what it touches.
+    UnknownForm,
     Limit(Limit),
 }
 
@@ -135,4 +139,6 @@ pub enum Limit {
     LargeFrame,
     /// The kernel is recursive, and has more stack than it would have unchecked.
     StackAllowance,
+    /// The inputs of a library's call, or its tables of pointers, were not read from the device.
+    LibraryReads,
 }

@@ -4,7 +4,7 @@ use crate::functions::{Function, Service, put};
 use crate::matrix::{Matrix, Number};
 use crate::numbers::{Real, Type, integer};
 use crate::work::Job;
-use crate::{Failure, Program, Result, View, Work, require};
+use crate::{Failure, Observer, Program, Reader, Result, View, Work, require, unsupported};
 use parking_lot::Mutex;
 use rustfft::{FftDirection, FftPlanner};
 use std::collections::BTreeMap;
@@ -47,6 +47,9 @@ struct Transform {
 struct Plan {
     transform: Option<Transform>,
     stream: u64,
+    /// These two are kept only on a real GPU. The CPU needs no work area, and refuses callbacks.
+    work_area: u64,
+    has_callback: bool,
 }
 
 static PLANS: Mutex<BTreeMap<u32, Plan>> = Mutex::new(BTreeMap::new());
@@ -60,7 +63,7 @@ fn create(program: &dyn Program, place: u64, transform: Option<Transform>) -> Re
     program.enter()?;
     let handle = NEXT.fetch_add(1, Relaxed);
     put(program, place, &handle.to_le_bytes(), (INVALID_VALUE, "plan"))?;
-    PLANS.lock().insert(handle, Plan { transform, stream: 0 });
+    PLANS.lock().insert(handle, Plan { transform, ..Plan::default() });
     Ok(())
 }
 
@@ -84,6 +87,19 @@ enum Form {
 }
 
 impl Form {
+    /// What a function does with a description, and the form of that.
+    fn of_function(name: &str) -> Option<(&str, Form)> {
+        let forms = [
+            ("1d", Form::Dense(1)),
+            ("2d", Form::Dense(2)),
+            ("3d", Form::Dense(3)),
+            ("Many", Form::Many),
+            ("Many64", Form::WideMany),
+        ];
+        let (action, form) = forms.iter().find_map(|&(ending, form)| Some((name.strip_suffix(ending)?, form)))?;
+        Some(action.strip_prefix("Xt").map_or((action, form), |action| (action, Form::Typed)))
+    }
+
     fn arity(self) -> usize {
         match self {
             Form::Dense(rank) => rank.max(2) + 1,
@@ -92,7 +108,7 @@ impl Form {
         }
     }
 
-    fn read(self, program: &dyn Program, words: &[u64]) -> Result<Transform> {
+    fn read(self, program: &dyn Reader, words: &[u64]) -> Result<Transform> {
         let is_wide = matches!(self, Form::WideMany | Form::Typed);
         let number = |word: u64| integer(word, is_wide);
         if let Form::Dense(rank) = self {
@@ -149,8 +165,13 @@ impl Transform {
         shape
     }
 
-    /// One side's array, in planes of its last two dimensions.
-    fn planes(&self, side: usize, addresses: [u64; 2]) -> Vec<View> {
+    /// A batch of one dimension is a single plane, and so a single job.
+    fn jobs(&self) -> usize {
+        if self.lengths.len() == 1 { 1 } else { self.batch }
+    }
+
+    /// One side's array for one job, in planes of its last two dimensions.
+    fn planes(&self, side: usize, addresses: [u64; 2], job: u64) -> Vec<View> {
         let (shape, ty, rank) = (self.shape(side), self.types[side], self.lengths.len());
         let mut room: Vec<i64> = shape[1..].iter().map(|&count| count as i64).collect();
         // In place, each real row has room for its spectrum.
@@ -158,13 +179,9 @@ impl Transform {
             room[rank - 1] = 2 * (room[rank - 1] / 2 + 1);
         }
         let steps = self.steps.as_ref().map_or_else(|| steps_of(&room, 1, None), |steps| steps[side].clone());
-        let mut offsets = vec![0u64];
-        for (&count, &step) in shape.iter().zip(&steps).take(rank - 1) {
-            offsets = offsets
-                .iter()
-                .flat_map(|at| (0..count as u64).map(move |n| at.wrapping_add(n.wrapping_mul(step as u64))))
-                .collect();
-        }
+        let first = job.wrapping_mul(steps[0] as u64);
+        let offsets =
+            (0..self.plane_count() as u64).map(|plane| first.wrapping_add(plane.wrapping_mul(steps[1] as u64)));
         let plane = |offset: u64| {
             let address = addresses[side].wrapping_add(offset.wrapping_mul(ty.size() as u64));
             View::strided(
@@ -175,7 +192,11 @@ impl Transform {
                 [steps[rank], steps[rank - 1]],
             )
         };
-        offsets.into_iter().map(plane).collect()
+        offsets.map(plane).collect()
+    }
+
+    fn plane_count(&self) -> usize {
+        if self.lengths.len() == 3 { self.lengths[0] } else { 1 }
     }
 
     fn compute(&self, planes: Vec<Matrix>, direction: FftDirection) -> Vec<Matrix> {
@@ -219,10 +240,17 @@ impl Transform {
     }
 }
 
-/// `types` are those that the function's name gives. `words` end with the direction, if the function takes one.
-fn execute(program: &dyn Program, words: &[u64], types: Option<[Type; 2]>) -> Result {
-    let Plan { transform, stream } = with_plan(words[0], |plan| Ok(plan.clone()))?;
-    let transform = transform.ok_or(Failure::Status(INVALID_PLAN, "plan"))?;
+/// For a function that transforms: its arity, and the types that its name gives.
+fn execution(name: &str) -> Option<(usize, Option<[Type; 2]>)> {
+    let known = KINDS.iter().find(|(kind, ..)| name.strip_prefix("Exec") == Some(kind));
+    match known {
+        Some(&(.., types)) => Some((3 + usize::from(types[0] == types[1]), Some(types))),
+        None => (name == "XtExec").then_some((4, None)),
+    }
+}
+
+/// `words` end with the direction, if the function takes one.
+fn work(program: &dyn Reader, transform: Transform, words: &[u64], types: Option<[Type; 2]>) -> Result<Work> {
     let direction = match (transform.types.map(|ty| ty.is_complex), words.get(3).map(|&word| word as i32)) {
         ([false, _], _) | ([true, true], Some(-1) | None) => FftDirection::Forward,
         ([_, false], _) | (_, Some(1)) => FftDirection::Inverse,
@@ -235,15 +263,58 @@ fn execute(program: &dyn Program, words: &[u64], types: Option<[Type; 2]>) -> Re
     if types.is_some_and(|types| types != transform.types) {
         program.report_invalid("plan");
     }
-    let outer = &transform.shape(0)[..transform.lengths.len() - 1];
-    if outer.iter().fold(1usize, |planes, &count| planes.saturating_mul(count)) > MAX_PLANES {
-        return crate::unsupported("a transform of over 1,048,576 planes");
+    if transform.plane_count() > MAX_PLANES {
+        return unsupported("a transform of over 1,048,576 planes");
     }
-    let plan = move |_: crate::work::Peek, _| {
-        let (transform, [inputs, outputs]) = (transform.clone(), [0, 1].map(|side| transform.planes(side, addresses)));
+    Work::new(program, INVALID_VALUE, transform.jobs() as u64, move |_, job| {
+        let (transform, [inputs, outputs]) =
+            (transform.clone(), [0, 1].map(|side| transform.planes(side, addresses, job)));
         Ok(Some(Job::new(inputs, outputs, move |planes| transform.compute(planes, direction))))
+    })
+}
+
+pub fn observer(name: &str) -> Option<(usize, Observer)> {
+    if let Some((arity, types)) = execution(name) {
+        return Observer::work(arity, move |library, words| {
+            let plan = with_plan(words[0], |plan| Ok(plan.clone()))?;
+            let Some(transform) = plan.transform.filter(|_| !plan.has_callback) else {
+                return unsupported("this plan");
+            };
+            let mut work = work(library, transform, words, types)?;
+            if plan.work_area != 0 {
+                let size = library.answer("cufftGetSize", words[0]).unwrap_or(0);
+                work.workspace = View::workspace("work area", plan.work_area, size);
+            }
+            Ok((plan.stream, work))
+        });
+    }
+    fn change(handle: u64, action: impl FnOnce(&mut Plan)) {
+        action(PLANS.lock().entry(handle as u32).or_default());
+    }
+    let setter = |arity, set: fn(&mut Plan, u64)| {
+        Observer::setting(arity, move |_, words| change(words[0], |plan| set(plan, words[1])))
     };
-    program.submit(stream, Work::new(program, INVALID_VALUE, 1, plan)?)
+    match (name, Form::of_function(name)) {
+        (_, Some(("Plan", form))) => Observer::setting(1 + form.arity(), move |library, words| {
+            let (mut handle, transform) = ([0; 4], form.read(library, &words[1..]).ok());
+            if library.read(words[0], &mut handle) {
+                PLANS.lock().insert(u32::from_le_bytes(handle), Plan { transform, ..Plan::default() });
+            }
+        }),
+        (_, Some(("MakePlan", form))) => {
+            // The type of the work follows the size.
+            Observer::setting(2 + form.arity() + usize::from(form == Form::Typed), move |library, words| {
+                let transform = form.read(library, &words[1..]).ok();
+                change(words[0], |plan| plan.transform = transform);
+            })
+        }
+        ("Destroy", _) => Observer::setting(1, |_, words| _ = PLANS.lock().remove(&(words[0] as u32))),
+        ("SetStream", _) => setter(2, |plan, stream| plan.stream = stream),
+        ("SetWorkArea", _) => setter(2, |plan, address| plan.work_area = address),
+        ("XtSetCallback", _) => setter(4, |plan, _| plan.has_callback = true),
+        ("XtSetJITCallback", _) => setter(6, |plan, _| plan.has_callback = true),
+        _ => None,
+    }
 }
 
 /// The CPU needs no work area.
@@ -252,22 +323,14 @@ fn put_no_size(program: &dyn Program, address: u64) -> Result {
 }
 
 pub fn service(name: &str) -> Service {
-    if let Some(&(.., types)) = KINDS.iter().find(|(kind, ..)| name.strip_prefix("Exec") == Some(kind)) {
-        return Function::served(3 + usize::from(types[0] == types[1]), move |at, words| {
-            execute(at, words, Some(types))
+    if let Some((arity, types)) = execution(name) {
+        return Function::served(arity, move |program, words| {
+            let Plan { transform, stream, .. } = with_plan(words[0], |plan| Ok(plan.clone()))?;
+            let transform = transform.ok_or(Failure::Status(INVALID_PLAN, "plan"))?;
+            program.submit(stream, work(program, transform, words, types)?)
         });
     }
-    let forms = [
-        ("1d", Form::Dense(1)),
-        ("2d", Form::Dense(2)),
-        ("3d", Form::Dense(3)),
-        ("Many", Form::Many),
-        ("Many64", Form::WideMany),
-    ];
-    let described = forms.iter().find_map(|&(ending, form)| Some((name.strip_suffix(ending)?, form)));
-    let described =
-        described.map(|(action, form)| action.strip_prefix("Xt").map_or((action, form), |it| (it, Form::Typed)));
-    match (name, described) {
+    match (name, Form::of_function(name)) {
         (_, Some(("Plan", form))) => {
             Function::served(1 + form.arity(), move |at, words| create(at, words[0], Some(form.read(at, &words[1..])?)))
         }
@@ -288,7 +351,6 @@ pub fn service(name: &str) -> Service {
         ("Destroy", _) => Function::served(1, |_, words| {
             require(PLANS.lock().remove(&(words[0] as u32)).is_some(), INVALID_PLAN, "plan")
         }),
-        ("XtExec", _) => Function::served(4, |program, words| execute(program, words, None)),
         ("GetSize", _) => Function::served(2, |program, words| {
             with_plan(words[0], |plan| require(plan.transform.is_some(), INVALID_PLAN, "plan"))?;
             put_no_size(program, words[1])

@@ -11,13 +11,14 @@ mod functions;
 mod lt;
 mod matrix;
 mod numbers;
+mod observers;
 mod view;
 mod work;
 
-pub use blas::{Handle as BlasHandle, Routine as BlasRoutine};
 pub use functions::{Function, Library, Service};
+pub use observers::{Observer, RealLibrary};
 pub use view::View;
-pub use work::{Memory, Work};
+pub use work::{Footprint, Memory, Work};
 
 use rules::transfers::Transfer;
 
@@ -46,20 +47,20 @@ fn unsupported<T>(what: &'static str) -> Result<T> {
     Err(rules::Error::Unsupported(what).into())
 }
 
-/// The checked program's memory, during one call.
+/// The checked program, during one call.
 pub trait Reader {
     /// False if the address is not the host's.
     fn read(&self, address: u64, into: &mut [u8]) -> bool;
     /// Whether it lies in memory that CUDA has allocated.
     fn is_allocated(&self, address: u64) -> bool;
+    /// For a mistake that the real library lets pass.
+    fn report_invalid(&self, parameter: &str);
+    fn report_overlap(&self, result: &str);
 }
 
 /// What a call that is served may do to the program besides.
 pub trait Program: Reader {
     fn write(&self, address: u64, from: &[u8]) -> bool;
-    /// For a mistake that the real library lets pass.
-    fn report_invalid(&self, parameter: &str);
-    fn report_overlap(&self, result: &str);
     /// Waits for the device, if it can.
     fn synchronize(&self);
     /// Fails if there is no context to work in.

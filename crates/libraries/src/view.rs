@@ -77,6 +77,11 @@ impl View {
         View::strided(name, address, ty, [count, 1], [1, 0])
     }
 
+    /// Memory that the program lends to the library.
+    pub(crate) fn workspace(name: &'static str, address: u64, bytes: u64) -> Option<View> {
+        (address != 0 && bytes != 0).then(|| View::vector(name, address, Real::U8.real(), bytes as usize))
+    }
+
     /// A vector with each element as a row of integers, which keep every bit on their way through a double.
     pub(crate) fn moved(self) -> View {
         let part = if self.ty.size().is_multiple_of(4) { Real::I32 } else { Real::U8 };
@@ -90,7 +95,7 @@ impl View {
         self.rows == 0 || self.columns == 0
     }
 
-    pub(crate) fn is_aligned(&self) -> bool {
+    pub fn is_aligned(&self) -> bool {
         self.is_on_host || self.is_empty() || self.address.is_multiple_of(self.ty.part.size() as u64)
     }
 
@@ -128,14 +133,19 @@ impl View {
                 let steps = [(self.rows, row), (self.columns, column)];
                 Elements::strided(size, steps.map(|(count, step)| (count as u64, step.unsigned_abs())))
             }
-            _ => Elements::strided(size, []).at_each(self.places().map(|(.., offset)| offset as u64)),
+            // The stored part of a column is contiguous.
+            _ => Elements::listed((0..self.columns).map(|column| {
+                let rows = self.stored_rows(column);
+                let start = if rows.is_empty() { 0 } else { self.offset(rows.start, column) as u64 };
+                start..start + rows.len() as u64 * size
+            })),
         };
         Operand { name: self.name, address: self.address, elements, element: ("", 0), shape: &[], reading, writes }
     }
 
-    /// For a band or a triangle, the elements of the whole matrix. Otherwise 0.
-    pub(crate) fn filled_elements(&self) -> usize {
-        if self.band == WHOLE { 0 } else { self.rows.saturating_mul(self.columns) }
+    /// For a band or a triangle, the longer side of the whole matrix. Otherwise 0.
+    pub(crate) fn filled_order(&self) -> usize {
+        if self.band == WHOLE { 0 } else { self.rows.max(self.columns) }
     }
 
     /// Says which of a call's arrays the problem is about.

@@ -1,15 +1,11 @@
 //! What one call does on its stream.
 
 use crate::matrix::Matrix;
-use crate::{Reader, Result, View, require, unsupported};
-use rules::elements::Operand;
-use std::cell::RefCell;
+use crate::{Reader, Result, View, require};
+use rules::elements::{Entries, Operand};
+use rules::limits::gpu::MAX_TABLE_ENTRIES;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-
-/// A band or a packed triangle is computed as a full matrix, so it may have this many elements.
-const MAX_FILLED_ELEMENTS: usize = 1 << 28;
-/// Listing the arrays of a larger batch would cost more than a GPU's work on them.
-pub(crate) const MAX_LISTED_ENTRIES: u64 = 1024;
 
 pub(crate) struct Job {
     inputs: Vec<View>,
@@ -27,10 +23,22 @@ pub struct Work {
     entries: u64,
     /// The host's scalars as they were at the call, by their parameters.
     scalars: BTreeMap<&'static str, Matrix>,
-    /// What the first entries are known at the call to touch on the device, and whether they write it.
+    /// What the first two entries are known at the call to touch on the device, and whether they write it.
     pub views: Vec<(View, bool)>,
+    /// Tables of pointers give each entry's arrays. Otherwise the entries lie at equal distances.
+    pub(crate) has_tables: bool,
+    /// It must be valid, but which of its bytes the library uses is not known.
+    pub workspace: Option<View>,
     /// The call returns a result to the host, so it waits for its stream.
     pub returns_result: bool,
+}
+
+/// What a call touches on the device.
+pub struct Footprint {
+    /// The lowest entry of each array, and whether it is written.
+    pub arrays: Vec<(View, Entries, bool)>,
+    /// False if arrays are missing, since a table of pointers was not read to its end.
+    pub is_complete: bool,
 }
 
 /// The bytes of views, when the work runs.
@@ -71,20 +79,55 @@ impl Work {
             require(program.read(view.address, &mut bytes), invalid, view.name)?;
             Ok(Some(scalars.borrow_mut().entry(view.name).or_insert(view.load(&bytes)).clone()))
         };
-        let listed = 0..entries.min(MAX_LISTED_ENTRIES);
+        let listed = 0..entries.min(2);
         let jobs: Vec<Job> = listed.filter_map(|entry| plan(&peek, entry).transpose()).collect::<Result<_>>()?;
         let (mut views, mut returns_result) = (views.into_inner(), false);
         for (view, writes) in jobs.iter().flat_map(Job::views) {
-            if view.filled_elements() > MAX_FILLED_ELEMENTS {
-                return unsupported("a band or a triangle of a matrix with over 16,384 rows");
-            }
             if view.is_on_host {
                 returns_result |= writes;
             } else {
                 views.push((view.clone(), writes));
             }
         }
-        Ok(Work { plan: Box::new(plan), entries, scalars: scalars.into_inner(), views, returns_result })
+        let (plan, scalars) = (Box::new(plan), scalars.into_inner());
+        Ok(Work { plan, entries, scalars, views, has_tables: false, workspace: None, returns_result })
+    }
+
+    /// For a call that the real library computes. `read` fills a buffer from the device, if it can.
+    pub fn footprint(&self, read: &dyn Fn(u64, &mut [u8]) -> bool) -> Result<Footprint> {
+        let (peeked, has_read_all) = (RefCell::new(Vec::new()), Cell::new(true));
+        let peek = |view: View| {
+            if view.is_on_host {
+                return Ok(self.scalars.get(view.name).cloned());
+            }
+            let len = view.operand(false).elements.hull().end;
+            let mut bytes = vec![0; len.min(rules::limits::gpu::MAX_READ_LIBRARY_BYTES) as usize];
+            let matrix = (bytes.len() as u64 == len && read(view.address, &mut bytes)).then(|| view.load(&bytes));
+            has_read_all.set(has_read_all.get() && matrix.is_some());
+            peeked.borrow_mut().push((view, false));
+            Ok(matrix)
+        };
+        let views_of = |entry| {
+            let job = (self.plan)(&peek, entry)?;
+            let on_device = job.iter().flat_map(Job::views).filter(|(view, _)| !view.is_on_host);
+            peeked.borrow_mut().extend(on_device.map(|(view, writes)| (view.clone(), writes)));
+            Result::Ok(peeked.take().into_iter())
+        };
+        let mut arrays = Vec::new();
+        if self.has_tables || self.entries == 1 {
+            for entry in (0..self.entries.min(MAX_TABLE_ENTRIES)).take_while(|_| has_read_all.get()) {
+                arrays.extend(views_of(entry)?.map(|(view, writes)| (view, Entries::ONE, writes)));
+            }
+        } else if self.entries > 1 {
+            arrays.extend(views_of(0)?.zip(views_of(1)?).map(|((first, writes), (second, _))| {
+                let step = second.address.wrapping_sub(first.address) as i64;
+                let address = first.address.wrapping_add((step.min(0) as u64).wrapping_mul(self.entries - 1));
+                (View { address, ..first }, Entries { count: self.entries, stride: step.unsigned_abs() }, writes)
+            }));
+        }
+        arrays.retain(|(view, ..)| !view.is_empty());
+        let is_complete = !self.has_tables || (has_read_all.get() && self.entries <= MAX_TABLE_ENTRIES);
+        Ok(Footprint { arrays, is_complete })
     }
 
     /// Returns all that it has touched on the device.
@@ -106,6 +149,9 @@ impl Work {
         let peek =
             |view: View| if view.is_on_host { Ok(self.scalars.get(view.name).cloned()) } else { load(&view).map(Some) };
         // Nothing is computed, or allocated, for a call that has a bad array.
+        if let Some(view) = &self.workspace {
+            memory.with_bytes(view, &view.operand(true), &mut |_| {})?;
+        }
         for entry in 0..self.entries {
             for (view, writes) in (self.plan)(&peek, entry)?.iter().flat_map(Job::views) {
                 memory.with_bytes(view, &view.operand(writes), &mut |_| {})?;

@@ -66,6 +66,11 @@ pub fn of_script() -> HostStack {
     python::script_lines(false).map_or_else(capture, |(lines, _)| HostStack::new(lines[..].into()))
 }
 
+/// Where the program has called us from.
+pub fn caller() -> Option<u64> {
+    native_stack(&NOWHERE).0.first().copied()
+}
+
 /// From inside the handler of a signal that came at `interrupted`. The stack starts with `first`.
 pub fn capture_in_handler(interrupted: u64, first: u64) -> HostStack {
     let (lines, interpreter) = python::script_lines(true).unwrap_or((Default::default(), &NOWHERE));

@@ -1,6 +1,6 @@
 //! What is wrong with an address that a kernel uses, or that the program passes to a copy, a fill or a free.
 
-use findings::{AccessKind, BadFree, BadPointer, HostProblem, MemoryObject, ObjectKind};
+use findings::{AccessKind, ApiMisuse, BadFree, BadPointer, HostProblem, MemoryObject, ObjectKind};
 
 /// An index added to a null pointer rarely gets further than this.
 const NULL_REACH: u64 = 1 << 32;
@@ -15,6 +15,11 @@ pub fn bad_pointer(address: u64, is_host_memory: bool) -> BadPointer {
     } else {
         BadPointer::Wild
     }
+}
+
+/// For an array of a library's call.
+pub fn not_device_memory(access: AccessKind, address: u64) -> HostProblem {
+    HostProblem::ApiError(ApiMisuse::NotDeviceMemory { access, address, variable: None, reversed_fits: false })
 }
 
 /// Judges `len` bytes at `address` against the object that holds the address or is nearest to it.

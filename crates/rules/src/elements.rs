@@ -3,13 +3,12 @@
 use findings::{AccessKind, ArrayType};
 use std::ops::Range;
 
-/// A strided array of bytes, repeated at one or more offsets.
+/// Some runs of bytes, repeated along each of several dimensions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Elements {
-    starts: Vec<u64>,
-    /// So many bytes lie side by side.
-    run: u64,
-    /// The count and the stride in bytes of each dimension that has gaps, by rising stride.
+    /// None is empty.
+    runs: Vec<Range<u64>>,
+    /// The count and the stride in bytes of each dimension that has gaps.
     dimensions: Vec<(u64, u64)>,
 }
 
@@ -26,6 +25,18 @@ pub struct Operand<'a> {
     pub shape: &'a [u64],
     pub reading: Reading,
     pub writes: bool,
+}
+
+/// The entries of a batch, which lie at equal distances.
+#[derive(Clone, Copy, Debug)]
+pub struct Entries {
+    pub count: u64,
+    /// In bytes.
+    pub stride: u64,
+}
+
+impl Entries {
+    pub const ONE: Entries = Entries { count: 1, stride: 0 };
 }
 
 /// What a call does with the values that an operand holds before it.
@@ -59,62 +70,67 @@ impl Elements {
     /// `dimensions` gives the count and the stride of each, in elements of `size` bytes.
     pub fn strided(size: u64, dimensions: impl IntoIterator<Item = (u64, u64)>) -> Elements {
         let mut dimensions: Vec<_> = dimensions.into_iter().map(|(n, step)| (n, step.saturating_mul(size))).collect();
-        if dimensions.iter().any(|&(count, _)| count == 0) {
-            return Elements { starts: Vec::new(), run: 0, dimensions: Vec::new() };
-        }
         dimensions.sort_unstable_by_key(|&(_, stride)| stride);
-        let mut run = size;
-        dimensions.retain(|&(count, stride)| {
-            let has_gaps = count > 1 && stride > run;
-            if !has_gaps {
-                run = run.saturating_add(stride.saturating_mul(count - 1));
+        let one = Elements::listed(std::iter::once(0..size));
+        dimensions.into_iter().fold(one, |elements, (count, stride)| elements.repeated(count, stride))
+    }
+
+    pub fn listed(runs: impl IntoIterator<Item = Range<u64>>) -> Elements {
+        Elements { runs: runs.into_iter().filter(|run| !run.is_empty()).collect(), dimensions: Vec::new() }
+    }
+
+    /// `count` copies of these elements, each `stride` bytes after the one before.
+    pub fn repeated(mut self, count: u64, stride: u64) -> Elements {
+        match &mut self.runs[..] {
+            _ if count == 0 => return Elements::listed([]),
+            [run] if stride <= run.end - run.start => {
+                run.end = run.end.saturating_add(stride.saturating_mul(count - 1))
             }
-            has_gaps
-        });
-        Elements { starts: vec![0], run, dimensions }
-    }
-
-    /// These elements at each of the offsets, as when an index picks rows.
-    pub fn at_each(self, offsets: impl IntoIterator<Item = u64>) -> Elements {
-        let offsets = offsets.into_iter();
-        let starts = offsets.flat_map(|offset| self.starts.iter().map(move |start| start + offset)).collect();
-        Elements { starts, ..self }
-    }
-
-    pub fn shifted(mut self, offset: u64) -> Elements {
-        for start in &mut self.starts {
-            *start += offset;
+            _ if count > 1 && stride > 0 => self.dimensions.push((count, stride)),
+            _ => {}
         }
         self
     }
 
+    /// These elements at each of the offsets, as when an index picks rows.
+    pub fn at_each(self, offsets: impl IntoIterator<Item = u64>) -> Elements {
+        let at = |offset| self.runs.iter().map(move |run| run.start + offset..run.end.saturating_add(offset));
+        Elements { runs: offsets.into_iter().flat_map(at).collect(), ..self }
+    }
+
+    pub fn shifted(self, offset: u64) -> Elements {
+        self.at_each([offset])
+    }
+
     /// From the first byte to the last.
     pub fn hull(&self) -> Range<u64> {
-        let (Some(&first), Some(&last)) = (self.starts.iter().min(), self.starts.iter().max()) else { return 0..0 };
+        let (starts, ends) = (self.runs.iter().map(|run| run.start), self.runs.iter().map(|run| run.end));
+        let (Some(first), Some(end)) = (starts.min(), ends.max()) else { return 0..0 };
         let reaches = self.dimensions.iter().map(|&(count, stride)| stride.saturating_mul(count - 1));
-        first..reaches.fold(last.saturating_add(self.run), u64::saturating_add)
+        first..reaches.fold(end, u64::saturating_add)
     }
 
     /// Whether they are known to fill their hull.
     pub fn is_dense(&self) -> bool {
-        self.starts.len() <= 1 && self.dimensions.is_empty()
+        self.runs.len() <= 1 && self.dimensions.is_empty()
     }
 
     /// Sorted and disjoint.
     pub fn ranges(&self) -> Vec<Range<u64>> {
-        let mut starts = self.starts.clone();
+        let mut runs = self.runs.clone();
         for &(count, stride) in self.dimensions.iter().rev() {
-            starts = starts.iter().flat_map(|start| (0..count).map(move |index| start + index * stride)).collect();
+            let copies = |run: Range<u64>| (0..count).map(move |n| run.start + n * stride..run.end + n * stride);
+            runs = runs.into_iter().flat_map(copies).collect();
         }
-        starts.sort_unstable();
-        let mut ranges: Vec<Range<u64>> = Vec::new();
-        for start in starts {
-            match ranges.last_mut() {
-                Some(last) if start <= last.end => last.end = start + self.run,
-                _ => ranges.push(start..start + self.run),
+        runs.sort_unstable_by_key(|run| run.start);
+        runs.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            if touches {
+                last.end = last.end.max(next.end);
             }
-        }
-        ranges
+            touches
+        });
+        runs
     }
 }
 
@@ -130,12 +146,14 @@ mod tests {
             size in 1..5u64,
             dimensions in vec((0..5u64, 0..12u64), 0..4),
             offsets in vec(0..40u64, 0..4),
+            (copies, distance) in (0..4u64, 0..30u64),
         ) {
             let mut expected: BTreeSet<u64> = offsets.iter().flat_map(|&offset| offset..offset + size).collect();
             for &(count, stride) in &dimensions {
                 expected = expected.iter().flat_map(|byte| (0..count).map(move |i| byte + i * stride * size)).collect();
             }
-            let elements = Elements::strided(size, dimensions).at_each(offsets);
+            expected = expected.iter().flat_map(|byte| (0..copies).map(move |i| byte + i * distance)).collect();
+            let elements = Elements::strided(size, dimensions).at_each(offsets).repeated(copies, distance);
             let ranges = elements.ranges();
             assert!(ranges.windows(2).all(|pair| pair[0].end < pair[1].start));
             assert!(!elements.is_dense() || ranges.len() <= 1);

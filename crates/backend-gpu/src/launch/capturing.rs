@@ -54,14 +54,8 @@ impl capture::Memory for DeviceMemory<'_> {
 
     fn read(&self, object: &MemoryObject, offset: u64, data: &mut [u8], defined: &mut [u8]) -> Result<(), String> {
         self.driver.read(self.stream, object.address + offset, data).map_err(refused)?;
-        // One word of poison could be chance.
-        let is_poison = |word: &[u8; 4]| u64::from(u32::from_le_bytes(*word)) == instrument::abi::POISON;
-        let mut start = 0;
-        for run in data.as_chunks().0.chunk_by(|one, next| is_poison(one) && is_poison(next)) {
-            if run.len() > 1 {
-                defined[start..][..4 * run.len()].fill(0);
-            }
-            start += 4 * run.len();
+        for run in crate::memory::poisoned_runs(data) {
+            defined[run].fill(0);
         }
         Ok(())
     }

@@ -58,12 +58,18 @@ impl ObjectTable {
         })
     }
 
+    fn is_unreadable_host(&self, model: &DeviceModel, address: u64) -> bool {
+        model.limit(READS_PAGEABLE_MEMORY) == 0 && self.driver.is_host_memory(address)
+    }
+
+    /// Whether an address in no known object is null, or in host memory that the device cannot use.
+    pub(crate) fn is_out_of_reach(&self, model: &DeviceModel, address: u64) -> bool {
+        address < NULL_PAGE_BYTES || (self.driver.range(address).is_none() && self.is_unreadable_host(model, address))
+    }
+
     fn unknown(&self, model: &DeviceModel, value: u64) -> Pointer {
         let mapping = if value >= NULL_PAGE_BYTES { self.driver.range(value) } else { None };
-        let is_out_of_reach = mapping.is_none()
-            && value >= NULL_PAGE_BYTES
-            && model.limit(READS_PAGEABLE_MEMORY) == 0
-            && self.driver.is_host_memory(value);
+        let is_out_of_reach = mapping.is_none() && value >= NULL_PAGE_BYTES && self.is_unreadable_host(model, value);
         let policy = if is_out_of_reach { Policy::KnownObjects } else { Policy::Address };
         Pointer { value, object: None, bounds: mapping.unwrap_or(NO_BOUNDS), policy }
     }

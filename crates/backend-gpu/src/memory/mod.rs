@@ -7,11 +7,11 @@ pub(crate) use arguments::Pointer;
 pub(crate) use objects::{Freed, Object, Objects};
 
 use crate::Driver;
-use findings::{AccessKind, Check, Counter, HostStack, Limit, MemoryObject, ObjectKind, UncheckedSubject};
-use host::{Call, Reporter};
+use findings::{AccessKind, Check, HostStack, Limit, MemoryObject, ObjectKind, UncheckedSubject};
+use host::Reporter;
 use parking_lot::RwLock;
 use rules::transfers::{Residence, Side};
-use rules::{Code, Error, Result};
+use rules::{Code, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,6 +22,17 @@ pub struct ObjectTable {
     reporter: &'static Reporter,
     pub(crate) all: RwLock<Objects>,
     has_guarded: AtomicBool,
+}
+
+/// Where bytes that were read from the device are undefined. One word of poison could be chance.
+pub(crate) fn poisoned_runs(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let (words, poison) = (bytes.as_chunks::<4>().0, (instrument::abi::POISON as u32).to_le_bytes());
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let start = end + words[end..].windows(2).position(|pair| pair == [poison; 2])?;
+        end = start + words[start..].iter().take_while(|&&word| word == poison).count();
+        Some(4 * start..4 * end)
+    })
 }
 
 impl ObjectTable {
@@ -66,30 +77,19 @@ impl ObjectTable {
 
     /// Judges one side of a copy or a fill. The driver cannot, since it takes the padding for part of the object.
     pub fn check_range(&self, access: AccessKind, address: u64, bytes: u64) -> Result {
-        if let Some(object) = self.around(address)
-            && bytes > 0
-            && object.description.kind != ObjectKind::Registered
-            && let Some(problem) =
-                rules::access::judge_range(&object.describe(), object.is_freed(), access, address, bytes)
-        {
-            return Err(Code::INVALID_VALUE.because(problem));
-        }
-        Ok(())
+        let problem = self.around(address).and_then(|object| object.judge(access, address, bytes));
+        problem.map_or(Ok(()), |problem| Err(Code::INVALID_VALUE.because(problem)))
     }
 
-    pub fn knows(&self, address: u64) -> bool {
-        self.around(address).is_some()
+    /// The tensor or the array at the address, or else the allocation.
+    pub(crate) fn origin_of(&self, address: u64) -> Option<Arc<Object>> {
+        let pooled = self.all.read().pooled.around(address).cloned();
+        pooled.or_else(|| self.around(address))
     }
 
-    /// Reports an output that a closed library's kernels would overrun. Looking at it counts as a checked launch.
-    pub fn accepts_library_output(&self, call: &Call, address: u64, bytes: u64) -> bool {
-        if self.knows(address) {
-            self.reporter.count(Counter::LaunchesSeen);
-            self.reporter.count(Counter::LaunchesChecked);
-        }
-        let Err(Error::Refused(_, problem)) = self.check_range(AccessKind::Write, address, bytes) else { return true };
-        self.reporter.error_in_call(call, *problem);
-        false
+    /// Whether the host may touch the address, if CUDA has allocated it.
+    pub fn is_host_visible(&self, address: u64) -> Option<bool> {
+        self.around(address).map(|object| object.description.kind != ObjectKind::Device && !object.is_freed())
     }
 
     /// The size that the program asked for, of the allocation that starts at the address.

@@ -1,7 +1,7 @@
 //! The program's allocations, by address.
 
 use crate::{ContextId, Handle};
-use findings::{HostStack, MemoryObject, ObjectKind};
+use findings::{AccessKind, HostProblem, HostStack, MemoryObject, ObjectKind};
 use instrument::abi::Row;
 use parking_lot::Mutex;
 use platform::PAGE;
@@ -74,6 +74,14 @@ impl Object {
 
     pub fn is_guarded(&self) -> bool {
         matches!(self.description.kind, ObjectKind::Managed | ObjectKind::Pinned)
+    }
+
+    /// Registered memory is part of a buffer of the program's, which may go on beyond it.
+    pub fn judge(&self, access: AccessKind, address: u64, bytes: u64) -> Option<HostProblem> {
+        if bytes == 0 || self.description.kind == ObjectKind::Registered {
+            return None;
+        }
+        rules::access::judge_range(&self.describe(), self.is_freed(), access, address, bytes)
     }
 
     /// As it is now.

@@ -104,6 +104,23 @@ impl Streams {
         self.add_work(&mut self.timeline.lock(), stream, Actor::Call(call.name), || stack, accesses);
     }
 
+    pub(crate) fn add_library_call(&self, call: &Call, handle: Handle, operands: Vec<Operand>) {
+        let access = |Operand { address, elements, writes, .. }| self.access_to((address, writes, elements));
+        let accesses: Vec<_> = operands.into_iter().map(access).collect();
+        let (stream, stack) = (self.contexts.stream(handle), call.stack());
+        let mut timeline = self.timeline.lock();
+        if accesses.iter().any(Option::is_none) {
+            self.list_unfollowed_work(&timeline);
+        }
+        self.add_work(
+            &mut timeline,
+            stream,
+            Actor::Call(call.name),
+            || stack,
+            accesses.into_iter().flatten().collect(),
+        );
+    }
+
     pub(crate) fn list_unobserved_operations(&self) {
         self.reporter.unchecked(UncheckedSubject::StreamRaces, UncheckedReason::UnobservedOperations, &[Check::Race]);
     }

@@ -9,12 +9,17 @@ mod vectors;
 
 use crate::functions::{Function, Service, put};
 use crate::numbers::integer;
-use crate::{Failure, Program, Result, require};
+use crate::{Failure, Observer, Program, Result, require};
 use parking_lot::Mutex;
 pub use routines::Routine;
 use rules::transfers::{Side, Transfer};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A band or a triangle is computed as a full matrix.
+const MAX_FILLED_ORDER: usize = 1 << 14;
+/// Each of its columns is listed, so a wild count must not be taken at its word.
+const MAX_LISTED_ORDER: usize = 1 << 20;
 
 pub const NOT_INITIALIZED: u32 = 1;
 pub const INVALID_VALUE: u32 = 7;
@@ -35,14 +40,10 @@ pub const STATUS_NAMES: [(u32, &str); 8] = [
 pub struct Handle {
     pub stream: u64,
     pub has_scalars_on_device: bool,
+    /// The address and the size of the program's own, or zeros.
+    pub workspace: [u64; 2],
     /// These choose among kernels, which changes nothing here.
     modes: [u32; MODES.len()],
-}
-
-impl Handle {
-    pub fn new(stream: u64, has_scalars_on_device: bool) -> Handle {
-        Handle { stream, has_scalars_on_device, ..Handle::default() }
-    }
 }
 
 /// A setting's name, and whether it may have a value.
@@ -75,13 +76,39 @@ pub fn is_without_handle(symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> bo
     is_exported(&format!("{symbol}_v2"))
 }
 
+fn within_order(work: crate::Work, limit: usize) -> Result<crate::Work> {
+    if work.views.iter().any(|(view, _)| view.filled_order() > limit) {
+        return crate::unsupported("a band or a triangle of a matrix with over 16,384 rows");
+    }
+    Ok(work)
+}
+
+pub fn observer(symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> Option<(usize, Observer)> {
+    if let Some(routine) = Routine::exported_as(symbol, is_exported) {
+        return Observer::work(routine.arity(), move |library, words| {
+            let ask = |query| library.answer(query, words[0]).ok_or(Failure::Status(NOT_INITIALIZED, "handle"));
+            let (stream, mode) = (ask("cublasGetStream_v2")?, ask("cublasGetPointerMode_v2")?);
+            let known = HANDLES.lock().get(&words[0]).copied().unwrap_or_default();
+            let handle = Handle { has_scalars_on_device: mode == 1, ..known };
+            Ok((stream, within_order(routine.work(library, handle, words)?, MAX_LISTED_ORDER)?))
+        });
+    }
+    match symbol {
+        "cublasSetWorkspace_v2" => Observer::setting(3, |_, words| {
+            HANDLES.lock().entry(words[0]).or_default().workspace = [words[1], words[2]];
+        }),
+        "cublasSetStream_v2" => {
+            Observer::setting(2, |_, words| HANDLES.lock().entry(words[0]).or_default().workspace = [0; 2])
+        }
+        "cublasDestroy_v2" => Observer::setting(1, |_, words| _ = HANDLES.lock().remove(&words[0])),
+        _ => None,
+    }
+}
+
 pub fn routine_service(routine: Routine) -> Service {
     Function::served(routine.arity(), move |program, words| {
         let handle = with_handle(words[0], |handle| Ok(*handle))?;
-        let work = routine.work(program, handle, words)?;
-        if let Some(result) = routine.overlapping(&work.views) {
-            program.report_overlap(result);
-        }
+        let work = within_order(routine.work(program, handle, words)?, MAX_FILLED_ORDER)?;
         // Unlike the others, this routine gives its verdict on the arguments to the host, at once.
         if let Some(info) = routine.word(words, "info").filter(|_| routine.name == "getrsBatched") {
             put(program, info, &[0; 4], (INVALID_VALUE, "info"))?;
@@ -112,7 +139,8 @@ pub fn service(name: &str) -> Service {
         }),
         ("SetStream", _) => Function::served(2, |_, words| {
             with_handle(words[0], |handle| {
-                handle.stream = words[1];
+                // It also brings back the library's own workspace.
+                (handle.stream, handle.workspace) = (words[1], [0; 2]);
                 Ok(())
             })
         }),
@@ -123,8 +151,12 @@ pub fn service(name: &str) -> Service {
                 Ok(())
             })
         }),
-        // The CPU needs no workspace.
-        ("SetWorkspace", _) => Function::served(1, |_, words| with_handle(words[0], |_| Ok(()))),
+        ("SetWorkspace", _) => Function::served(3, |_, words| {
+            with_handle(words[0], |handle| {
+                handle.workspace = [words[1], words[2]];
+                Ok(())
+            })
+        }),
         ("GetStream", _) => get(Box::new(|handle| handle.stream.to_le_bytes().into())),
         ("GetPointerMode", _) => get(Box::new(|handle| u32::from(handle.has_scalars_on_device).to_le_bytes().into())),
         (name, Some(mode)) if name.starts_with("Get") => get(Box::new(move |it| it.modes[mode].to_le_bytes().into())),

@@ -4,11 +4,8 @@ use super::arguments::Arguments;
 use super::{Handle, INVALID_VALUE, factors, products, rotations, vectors};
 use crate::numbers::Real::{F16, F32, F64};
 use crate::numbers::{Type, integer};
-use crate::work::{Job, MAX_LISTED_ENTRIES};
+use crate::work::Job;
 use crate::{Failure, Reader, Result, View, Work};
-
-/// Listing the elements of a larger triangle would cost more than a GPU's work on them.
-const MAX_FORESEEN_ELEMENTS: usize = 1 << 16;
 
 /// Gives the job for one entry of a batch, unless there is nothing to do.
 type Planner = fn(&Arguments) -> Result<Option<Job>>;
@@ -127,21 +124,9 @@ impl Routine {
         Some(words[1 + self.parameters().position(|name| name == parameter)?])
     }
 
-    /// All that a call touches on the device, and whether it writes it, if the arguments tell that cheaply.
-    pub fn foreseen(self, program: &dyn Reader, handle: Handle, words: &[u64]) -> Result<Option<Vec<(View, bool)>>> {
-        let has_tables = self.name.contains("Batched") && !self.name.contains("Strided");
-        if has_tables
-            || self.word(words, "batchCount").is_some_and(|count| u64::from(count as u32) > MAX_LISTED_ENTRIES)
-        {
-            return Ok(None);
-        }
-        let views = self.work(program, handle, words)?.views;
-        Ok(views.iter().all(|(view, _)| view.filled_elements() <= MAX_FORESEEN_ELEMENTS).then_some(views))
-    }
-
     /// The result of a product that starts where a factor does, or where another entry's result does. The library
     /// does not notice that, and its threads then race.
-    pub fn overlapping(&self, views: &[(View, bool)]) -> Option<&'static str> {
+    fn overlapping(&self, views: &[(View, bool)]) -> Option<&'static str> {
         self.parameters().find(|&name| name == "beta" && self.name != "geam")?;
         let mut seen = std::collections::BTreeSet::new();
         let views = || views.iter().filter(|(view, _)| !view.is_empty());
@@ -164,7 +149,15 @@ impl Routine {
                 Arguments { routine: self, words: &words, has_scalars_on_device, has_result_on_device, peek, entry };
             Ok((self.planner)(&arguments)?.filter(|_| entries > 0))
         })?;
+        work.has_tables = self.name.contains("Batched") && !self.name.contains("Strided");
+        // Other routines may well do without it.
+        if self.name.to_ascii_lowercase().starts_with("gemm") && !work.views.is_empty() {
+            work.workspace = View::workspace("workspace", handle.workspace[0], handle.workspace[1]);
+        }
         work.returns_result |= has_result_on_device && !handle.has_scalars_on_device;
+        if let Some(result) = self.overlapping(&work.views) {
+            program.report_overlap(result);
+        }
         Ok(work)
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::blas::INVALID_VALUE;
 use crate::functions::{Function, Service, put};
-use crate::{Failure, Program, Result, require};
+use crate::{Failure, Reader, RealLibrary, Result, require};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -74,13 +74,30 @@ impl Sort {
         bytes
     }
 
-    pub fn read(self, program: &dyn Program, address: u64, parameter: &'static str) -> Result<Descriptor> {
+    pub fn read(self, program: &dyn Reader, address: u64, parameter: &'static str) -> Result<Descriptor> {
         if let Some(bytes) = MADE.lock().get(&address) {
             require(bytes.len() == self.sizes().iter().sum(), INVALID_VALUE, parameter)?;
             return Ok(Descriptor { sort: self, bytes: bytes.clone() });
         }
         let mut bytes = self.fresh(&[]);
         require(program.read(address, &mut bytes), INVALID_VALUE, parameter).map(|()| Descriptor { sort: self, bytes })
+    }
+
+    /// One that the real library keeps. An attribute that its version lacks has its default.
+    pub fn ask(self, library: &dyn RealLibrary, address: u64, parameter: &'static str) -> Result<Descriptor> {
+        require(address != 0, INVALID_VALUE, parameter)?;
+        let getter = match self {
+            Sort::Operation => "cublasLtMatmulDescGetAttribute",
+            Sort::Layout => "cublasLtMatrixLayoutGetAttribute",
+            Sort::Preference => "cublasLtMatmulPreferenceGetAttribute",
+        };
+        let (mut bytes, mut start, mut written) = (self.fresh(&[]), 0, 0u64);
+        for (attribute, &size) in self.sizes().iter().enumerate().filter(|(_, size)| **size > 0) {
+            let value = bytes[start..][..size].as_mut_ptr() as u64;
+            library.ask(getter, &[address, attribute as u64, value, size as u64, &raw mut written as u64]);
+            start += size;
+        }
+        Ok(Descriptor { sort: self, bytes })
     }
 
     pub fn service(self, action: &str) -> Service {

@@ -5,7 +5,7 @@ use crate::blas::{INVALID_VALUE, NOT_SUPPORTED};
 use crate::matrix::{Matrix, Number, ONE, ZERO, times};
 use crate::numbers::{Real, Type, has_product, precision_of};
 use crate::work::{Job, Peek};
-use crate::{Failure, Program, Result, View, Work, require, unsupported};
+use crate::{Failure, Reader, Result, View, Work, require, unsupported};
 
 /// The attributes of an operation.
 mod attribute {
@@ -47,6 +47,9 @@ const EPILOGUES: [u64; 16] = [0, 2, 130, 4, 6, 134, 136, 152, 32, 160, 36, 164, 
 /// The mode of a scale that has a number for each row of A or column of B.
 const SCALE_VECTOR: u64 = 3;
 
+/// Gives the descriptor at an address, or blames its parameter.
+pub type Descriptors<'a> = &'a dyn Fn(Sort, u64, &'static str) -> Result<Descriptor>;
+
 pub struct Product {
     operation: Descriptor,
     /// A, B, C and D at address 0, each with the elements between the entries of its batch.
@@ -77,13 +80,13 @@ fn shape(view: &View) -> [usize; 2] {
 }
 
 impl Product {
-    pub fn read(program: &dyn Program, operation: u64, mut layouts: [u64; 4]) -> Result<Product> {
-        let operation = Sort::Operation.read(program, operation, "computeDesc")?;
+    pub fn read(descriptor: Descriptors, operation: u64, mut layouts: [u64; 4]) -> Result<Product> {
+        let operation = descriptor(Sort::Operation, operation, "computeDesc")?;
         layouts[2] = if layouts[2] == 0 { layouts[3] } else { layouts[2] };
         let names = [["A", "Adesc"], ["B", "Bdesc"], ["C", "Cdesc"], ["D", "Ddesc"]];
         let read = |place: usize| {
             let transposition = if place < 3 { operation.get(attribute::TRANSPOSITION + place) } else { 0 };
-            matrix(&Sort::Layout.read(program, layouts[place], names[place][1])?, names[place], transposition)
+            matrix(&descriptor(Sort::Layout, layouts[place], names[place][1])?, names[place], transposition)
         };
         let all = [read(0)?, read(1)?, read(2)?, read(3)?];
         let ([[m, k], [depth, n], of_c, of_d], batch) = (all.each_ref().map(|it| shape(&it.0)), all[3].2);
@@ -128,7 +131,7 @@ impl Product {
     }
 
     /// `pointers` are those of alpha, beta, A, B, C and D.
-    pub fn work(self, program: &dyn Program, pointers: [u64; 6]) -> Result<Work> {
+    pub fn work(self, program: &dyn Reader, pointers: [u64; 6]) -> Result<Work> {
         let get = |attribute| self.operation.get(attribute);
         let has_bias = self.has(BIAS | BIAS_GRADIENT | GRADIENT_FROM_A | GRADIENT_FROM_B);
         let fits = has_bias == (get(attribute::BIAS) != 0) && (!self.has(AUX) || get(attribute::AUX) != 0);

@@ -1,10 +1,10 @@
 //! The way into the back end for a real GPU: the driver's functions are wrapped, and the real ones do the work.
 
-mod blas;
 mod driver;
 mod driver_api;
 mod hooks;
 mod launches;
+pub mod libraries;
 mod memory;
 pub mod messages;
 mod modules;
@@ -19,7 +19,7 @@ pub use runtime_api::is_under_the_runtime;
 
 use crate::attach::{self, ElfFile};
 use crate::libraries::Wrapper;
-use crate::process::{Process, reporter};
+use crate::process::reporter;
 use crate::signals;
 use backend_gpu::Backend;
 use host::order::HostWatcher;
@@ -49,9 +49,11 @@ pub fn wrappers_for(file: &ElfFile) -> Vec<Wrapper> {
             };
             functions.iter().filter_map(wrapper).collect()
         }
-        name if name.starts_with("libcublas.so") => blas::wrappers(file),
         "libc10.so" => torch::wrappers(file),
-        _ => Vec::new(),
+        _ => match ::libraries::Library::named(rules::libraries::name_of(&file.object.path)) {
+            Some(library) => libraries::wrappers(library, file),
+            None => Vec::new(),
+        },
     }
 }
 
@@ -69,12 +71,6 @@ pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     let functions = file.functions(&["cuda", "__cuda"]);
     let watched = functions.iter().filter(|function| runtime_api::is_watched(function));
     attach::redirect(watched.filter_map(|function| Some((function, runtime_api::detour(function)?))).collect())
-}
-
-/// Checks the range that a closed library is about to fill, which counts as a checked launch.
-pub fn accepts_library_output(name: &'static str, address: u64, bytes: u64) -> bool {
-    let call = host::Call::new(name, rules::Api::Library, false, &Process);
-    crate::python::with_lines_noted(&call, || backend().objects.accepts_library_output(&call, address, bytes))
 }
 
 /// A framework's pool has handed out an array.

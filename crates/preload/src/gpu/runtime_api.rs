@@ -61,7 +61,7 @@ pub fn is_under_the_runtime() -> bool {
 /// The program's call that a driver function runs for.
 pub fn current_call(hook: &'static Hook) -> Call {
     let (name, api) = CURRENT.get().map_or((hook.name, Api::Driver), |name| (name, Api::Runtime));
-    Call::new(name, api, hook.per_thread, &super::Process)
+    Call::new(name, api, hook.per_thread, &crate::process::Process)
 }
 
 /// Under the runtime, a refusal is reported once the code that the program gets is known.

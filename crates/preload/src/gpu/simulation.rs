@@ -39,6 +39,7 @@ pub fn attach(file: &ElfFile) -> std::io::Result<()> {
         let functions = file.functions(&["cuLogs", "cuModuleLoadDataEx"]);
         return attach::redirect(functions.iter().filter_map(|it| Some((it, simulated(it.name)?))).collect());
     }
+    crate::libraries::served::attach(file)?;
     if !file.may_define("__cudaRegisterFatBinary") {
         return Ok(());
     }

@@ -37,10 +37,6 @@ pub fn notice(file: &ElfFile) {
     }
 }
 
-pub fn is_loaded() -> bool {
-    ALLOCATOR.load(Relaxed) != 0
-}
-
 /// Wraps `allocate` once the library's constructors have made the allocator, which is before the next object loads.
 pub fn wrap_allocator() {
     let variable = ALLOCATOR.load(Relaxed) as *const *const *mut usize;

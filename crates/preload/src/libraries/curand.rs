@@ -1,5 +1,5 @@
 //! cuRAND's host API. Its generators for the CPU give the numbers that those for the GPU do, so one of them stands in
-//! for each, and its numbers are delivered in stream order. On a real GPU, only the range of the output is checked.
+//! for each, and its numbers are delivered in stream order. On a real GPU, the library does the work.
 
 use super::wrappers;
 use crate::abi::{Out, Served, report_failure};
@@ -26,16 +26,12 @@ fn generate(
     [count, size]: [u64; 2],
     fill: impl Fn(u64) -> u32,
 ) -> u32 {
-    if is_on_a_real_gpu() {
-        return if crate::gpu::accepts_library_output(name, output, count.saturating_mul(size)) {
-            fill(output)
-        } else {
-            LAUNCH_FAILURE
-        };
-    }
     let Some(stream) = STREAMS.lock().get(&generator).copied() else { return fill(output) };
-    let call = Call::new(name, Api::Library, false, &Process);
     let len = count.saturating_mul(size);
+    if is_on_a_real_gpu() {
+        return crate::gpu::libraries::fill(name, stream, [output, len], || fill(output)).unwrap_or(LAUNCH_FAILURE);
+    }
+    let call = Call::new(name, Api::Library, false, &Process);
     let deliver = || {
         call.enter()?.check_library_output(output, len)?;
         let mut bytes = vec![0; len.max(1) as usize];
@@ -67,10 +63,9 @@ macro_rules! generate {
 wrappers! {
     fn curandCreateGeneratorHost(generator: Out<u64>, kind: u32);
     fn curandCreateGenerator(generator: Out<u64>, kind: u32) {
-        if is_on_a_real_gpu() {
-return original::curandCreateGenerator(generator, kind);
-}
-let status = original::curandCreateGeneratorHost(generator, kind);
+        let create =
+            if is_on_a_real_gpu() { original::curandCreateGenerator } else { original::curandCreateGeneratorHost };
+        let status = create(generator, kind);
         if let (0, Ok(generator)) = (status, generator.input().get()) {
             STREAMS.lock().insert(generator, 0);
         }
@@ -82,7 +77,7 @@ let status = original::curandCreateGeneratorHost(generator, kind);
     };
     fn curandSetStream(generator: u64, stream: u64) {
         let replaced = STREAMS.lock().get_mut(&generator).map(|kept| *kept = stream);
-        replaced.map_or_else(|| original::curandSetStream(generator, stream), |()| 0)
+        if replaced.is_some() && !is_on_a_real_gpu() { 0 } else { original::curandSetStream(generator, stream) }
     };
     fn curandGenerate(generator: u64, output: u64, count: u64) {
         generate!(curandGenerate::<u32>(generator, output, count))

@@ -70,6 +70,10 @@ pub fn report_status(library: Library, call: &Call, status: u32, parameter: &str
     });
 }
 
+pub fn report_invalid(call: &Call, parameter: &str) {
+    reporter().error_in_call(call, HostProblem::ApiError(ApiMisuse::BadArgument { parameter: parameter.into() }));
+}
+
 pub fn report_overlap(call: &Call, result: &str) {
     reporter().error_in_call(call, HostProblem::ApiError(ApiMisuse::OverlappingResult { parameter: result.into() }));
 }
@@ -92,6 +96,14 @@ impl Reader for Caller<'_> {
     fn is_allocated(&self, address: u64) -> bool {
         runtime().host_address_at(address).is_some()
     }
+
+    fn report_invalid(&self, parameter: &str) {
+        report_invalid(self.0, parameter);
+    }
+
+    fn report_overlap(&self, result: &str) {
+        report_overlap(self.0, result);
+    }
 }
 
 impl Program for Caller<'_> {
@@ -101,14 +113,6 @@ impl Program for Caller<'_> {
             platform::with_host_bytes_mut(address, from.len() as u64, |bytes| bytes.copy_from_slice(from));
         }
         is_valid
-    }
-
-    fn report_invalid(&self, parameter: &str) {
-        reporter().error_in_call(self.0, HostProblem::ApiError(ApiMisuse::BadArgument { parameter: parameter.into() }));
-    }
-
-    fn report_overlap(&self, result: &str) {
-        report_overlap(self.0, result);
     }
 
     fn synchronize(&self) {

@@ -24,3 +24,8 @@ pub const STACK_ALLOWANCE: u64 = 2;
 /// `UnfollowedValue` and `KernelShape`: ptxas takes a second or two for a function of this many instructions, and four
 /// times as long for twice as many.
 pub const LARGE_FUNCTION: usize = 7000;
+/// `LibraryReads`: looking into the arrays of a library's call means waiting for the device, and copying them.
+pub const MAX_READ_LIBRARY_CALLS: u64 = 256;
+pub const MAX_READ_LIBRARY_BYTES: u64 = 256 << 20;
+/// `LibraryReads`: each entry of a batch with tables of pointers is judged on its own.
+pub const MAX_TABLE_ENTRIES: u64 = 4096;

@@ -10,6 +10,7 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
     let what = match &item.subject {
         UncheckedSubject::Kernel(name) => format!("kernel {}", names::readable(&names::demangle(name))),
         UncheckedSubject::Library(name) => format!("the kernels of {name}"),
+        UncheckedSubject::Arrays(call) => format!("some arrays of `{call}`"),
         UncheckedSubject::LaterLaunches => "later launches".into(),
         UncheckedSubject::PooledTensors => "the bounds and the lifetimes of some tensors".into(),
         UncheckedSubject::Program => "the program".into(),
@@ -107,6 +108,9 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
                 others.map_or("the configurations near it".into(), |count| counted(count, "other configuration"));
             ("other-configs", format!("its autotuner took {chosen} without trying {others}; --all-configs checks each"))
         }
+        UncheckedReason::UnknownForm => {
+            ("unknown-form", "warpgrind does not know which elements this form of the call touches".into())
+        }
         UncheckedReason::Limit(limit) => describe_limit(*limit),
     };
     let checks = item.checks.iter().map(|&check| check.name().into()).collect();
@@ -171,6 +175,10 @@ fn describe_limit(limit: Limit) -> (&'static str, String) {
         Limit::ReusedAddresses => (
             "reused-addresses",
             "the address of freed memory was allocated again, so a later use of the old pointer looks valid; try --backend cpu",
+        ),
+        Limit::LibraryReads => (
+            "library-reads",
+            "inputs and tables of pointers are read back only for the first calls, and not in a graph; try --backend cpu",
         ),
         Limit::LargeFrame => {
             return ("large-frame", format!("its local arrays are too large to be marked as undefined; {REPLAY}"));

@@ -54,6 +54,23 @@ fn cufft_answers_as_on_hardware() {
 
 #[test]
 fn a_mistake_in_a_call_is_named_by_its_argument() {
+    check_mistakes(|program, scenario| program.check(&[], &[scenario]));
+}
+
+#[test]
+fn a_real_gpu_finds_the_same_mistakes() {
+    check_mistakes(|program, scenario| program.check_on_gpu(&[], &[scenario]));
+}
+
+#[test]
+fn a_real_gpu_says_when_it_has_not_read_the_inputs() {
+    let Some(program) = build_with_libraries("mistakes.cu") else { return };
+    let run = program.check_on_gpu(&[], &["right-captured"]);
+    assert_has(&run.stderr, &["some arrays of `cublasSgemm`"]);
+    assert!(!program.check_on_gpu(&[], &["right-tables"]).stderr.contains("some arrays"));
+}
+
+fn check_mistakes(check: impl Fn(&Program, &str) -> Run) {
     let Some(program) = build_with_libraries("mistakes.cu") else { return };
     for (mistake, kind, words) in [
         (
@@ -73,8 +90,16 @@ fn a_mistake_in_a_call_is_named_by_its_argument() {
         ("count", "out-of-bounds", "`cublasSgemmStridedBatched` writes past the end"),
         ("moved", "uninitialized-read", "`cublasSscal` uses a value"),
         ("spectrum", "out-of-bounds", "the argument `odata`: 65 elements of 8 bytes"),
+        ("planes", "out-of-bounds", "`cufftExecR2C` reads past the end"),
+        ("plan-stream", "stream-race", "`cufftExecC2C`"),
+        ("workspace", "use-after-free", "the argument `workspace`"),
+        ("pinned-beta", "uninitialized-read", "pass a `beta` of 0"),
+        ("tables", "out-of-bounds", "the argument `C`: 16 × 8 elements of 4 bytes"),
+        ("triangle", "out-of-bounds", "the argument `A`: 600 × 600"),
+        ("bias", "out-of-bounds", "the argument `bias`: 16 elements"),
+        ("lt-room", "out-of-bounds", "the argument `workspace`"),
     ] {
-        let run = program.check(&[], &[mistake]);
+        let run = check(&program, mistake);
         assert!(run.kinds().iter().all(|it| *it == kind) && run.code == 86, "{mistake}: {}", run.stderr);
         assert_has(&run.stderr, &[words]);
     }
@@ -84,8 +109,14 @@ fn a_mistake_in_a_call_is_named_by_its_argument() {
         ("right-pinned", "48 48\n"),
         ("right-moved", "7f800001 48\n"),
         ("right-destroyed", "1 inf 48\n"),
+        ("right-workspace", "48\n"),
+        ("right-planes", "48\n"),
+        ("right-tables", "48\n"),
+        ("right-triangle", "48\n"),
+        ("right-apart", "48\n"),
+        ("right-lt", "49\n"),
     ] {
-        let run = program.check(&[], &[variant]);
+        let run = check(&program, variant);
         assert_eq!((run.kinds(), run.code, run.stdout.as_str()), (vec![], 0, printed), "{}", run.stderr);
     }
 }
