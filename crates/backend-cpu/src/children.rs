@@ -31,7 +31,12 @@ impl vgpu::Device for Device {
         let limits = built_limits(model, kernel, self.runtime.resources_of(self.code.as_deref(), kernel));
         // The host may have opted in for this kernel.
         let (shared_memory, cluster_size) = (Portability::Waived, Portability::Waived);
-        rules::check_launch(model, &limits, shape, LaunchMode { shared_memory, cluster_size, ..LaunchMode::default() })
+        let mode = LaunchMode { shared_memory, cluster_size, ..LaunchMode::default() };
+        rules::check_launch(model, &limits, shape, mode).map_err(|(code, limit)| match limit {
+            // The host's launch gets another code for this.
+            LaunchLimit::SharedMemory { .. } => (Code::INVALID_CONFIGURATION, limit),
+            _ => (code, limit),
+        })
     }
 
     fn attribute(&self, attribute: u32) -> Option<i32> {

@@ -95,8 +95,7 @@ impl Library {
         known.map_or_else(|| format!("a status of {}", self.prefix()), |(_, name)| (*name).into())
     }
 
-    /// `is_exported` tells whether the library has another function of some name.
-    pub fn service(self, symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> Service {
+    pub fn service(self, symbol: &str) -> Service {
         let name = symbol.strip_prefix(self.prefix()).unwrap_or(symbol);
         let is_about_library =
             ["Version", "GetProperty", "ErrorString", "ErrorName", "GetStatus", "GetLastError", "Logger"];
@@ -105,11 +104,9 @@ impl Library {
             return Service::Native;
         }
         match self {
-            Library::Blas => match blas::Routine::exported_as(symbol, is_exported) {
-                Some(routine) => blas::routine_service(routine),
-                None if blas::is_without_handle(symbol, is_exported) => Service::Refused,
-                None => blas::service(name),
-            },
+            Library::Blas => {
+                blas::Routine::exported_as(symbol).map_or_else(|| blas::service(name), blas::routine_service)
+            }
             Library::BlasLt => lt::service(name.strip_prefix("Lt").unwrap_or(name)),
             Library::Fft => fft::service(name),
             Library::Sparse | Library::Solver | Library::Dnn | Library::Nccl => self.handle_service(name),

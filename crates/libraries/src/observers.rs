@@ -40,9 +40,9 @@ impl Observer {
 
 impl Library {
     /// With the number of all of the function's parameters, which are integers or pointers.
-    pub fn observer(self, symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> Option<(usize, Observer)> {
+    pub fn observer(self, symbol: &str) -> Option<(usize, Observer)> {
         match self {
-            Library::Blas => blas::observer(symbol, is_exported),
+            Library::Blas => blas::observer(symbol),
             Library::BlasLt => lt::observer(symbol),
             Library::Fft => fft::observer(symbol.strip_prefix(self.prefix())?),
             Library::Sparse | Library::Solver | Library::Dnn | Library::Nccl => None,

@@ -41,8 +41,6 @@ fn refused_calls(library: Library, symbols: &[String]) -> Vec<String> {
     let is_its_own = |symbol: &&String| {
         symbol.starts_with(library.prefix()) && symbol.starts_with("cublasLt") == (library == Library::BlasLt)
     };
-    // The library is not loaded, so all that is known of its exports is what the program imports.
-    let is_exported = |name: &str| symbols.iter().any(|symbol| symbol == name);
-    let is_refused = |symbol: &&String| matches!(library.service(symbol, &is_exported), Service::Refused);
+    let is_refused = |symbol: &&String| matches!(library.service(symbol), Service::Refused);
     symbols.iter().filter(is_its_own).filter(is_refused).map(|symbol| public_name(symbol).into()).collect()
 }

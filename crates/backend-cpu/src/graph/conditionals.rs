@@ -60,6 +60,16 @@ impl Graphs {
         self.graphs[graph].nodes.iter().flat_map(|&node| self.nodes[node].task.work.body_graphs()).copied()
     }
 
+    /// Whether a node of the graph, or of a body within it, depends on the condition.
+    pub(super) fn is_tested(&self, graph: GraphHandle, condition: ConditionHandle) -> bool {
+        self.graphs[graph].nodes.iter().any(|&node| match &self.nodes[node].task.work {
+            Work::Conditional(it) => {
+                it.condition == condition || it.graphs.iter().any(|&body| self.is_tested(body, condition))
+            }
+            _ => false,
+        })
+    }
+
     /// The conditions of a graph and of all bodies within it, as each launch finds them.
     pub(super) fn default_conditions(&self, graph: GraphHandle) -> Conditions {
         let mut conditions = self.graphs[graph].conditions.clone();
@@ -100,8 +110,10 @@ impl Session<'_> {
         size: u32,
     ) -> Result<NodeHandle> {
         let graphs = &self.state.graphs.graphs;
-        let mut outwards = std::iter::successors(Some(graphs.get(graph)?), |inner| Some(&graphs[inner.owner?]));
-        Error::require(outwards.any(|graph| graph.conditions.contains_key(&condition)), "handle")?;
+        graphs.get(graph)?;
+        let mut outwards = std::iter::successors(Some(graph), |&inner| graphs[inner].owner);
+        let maker = outwards.find(|&graph| graphs[graph].conditions.contains_key(&condition));
+        Error::require(maker.is_some_and(|maker| !self.state.graphs.is_tested(maker, condition)), "handle")?;
         let most = match kind {
             ConditionalKind::If => 2,
             ConditionalKind::While => 1,

@@ -154,7 +154,9 @@ impl Session<'_> {
     pub fn instantiate(&mut self, graph: GraphHandle, flags: u32) -> Result<ExecHandle> {
         self.forbid_during_capture()?;
         let steps = self.snapshot(graph)?;
-        Error::require(self.state.graphs.graphs[graph].owner.is_none(), "graph")?;
+        self.state.graphs.require_no_body(graph)?;
+        let conditions = self.state.graphs.default_conditions(graph);
+        Error::require(conditions.keys().all(|&it| self.state.graphs.is_tested(graph, it)), "graph")?;
         if let Err(error) = self.state.graphs.require_copyable(graph)
             && self.state.graphs.execs.iter().any(|(_, exec)| exec.graph == graph)
         {
@@ -163,7 +165,6 @@ impl Session<'_> {
         self.state.may_run_concurrently = true;
         let references = self.state.graphs.graphs[graph].references.clone();
         let step_of = steps.iter().enumerate().map(|(index, step)| (step.node, index)).collect();
-        let conditions = self.state.graphs.default_conditions(graph);
         Ok(self.state.graphs.execs.add(Exec {
             conditions,
             steps,

@@ -119,6 +119,11 @@ impl Graphs {
         if self.bodies_in(graph).next().is_some() { Err(Code::NOT_SUPPORTED.into()) } else { Ok(()) }
     }
 
+    /// The body of a conditional node is of no use on its own.
+    fn require_no_body(&self, graph: GraphHandle) -> Result {
+        if self.graphs.get(graph)?.owner.is_some() { Err(Code::NOT_SUPPORTED.into()) } else { Ok(()) }
+    }
+
     fn check_members(&self, graph: GraphHandle, nodes: &[NodeHandle]) -> Result {
         nodes.iter().try_for_each(|&node| Error::require(self.nodes.get(node)?.graph == graph, "dependencies"))
     }
@@ -146,6 +151,7 @@ impl Session<'_> {
 
     pub fn clone_graph(&mut self, original: GraphHandle) -> Result<GraphHandle> {
         self.state.graphs.require_copyable(original)?;
+        self.state.graphs.require_no_body(original)?;
         let originals = self.graph_nodes(original)?;
         let graph = self.create_graph();
         let graphs = &mut self.state.graphs;

@@ -71,11 +71,6 @@ pub fn new_handle(program: &dyn Program, place: u64) -> Result<u64> {
     put(program, place, &handle.to_le_bytes(), (INVALID_VALUE, "handle")).map(|()| handle)
 }
 
-/// The first cuBLAS had no handles. Its functions kept their names, and the new ones have a suffix.
-pub fn is_without_handle(symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> bool {
-    is_exported(&format!("{symbol}_v2"))
-}
-
 fn within_order(work: crate::Work, limit: usize) -> Result<crate::Work> {
     if work.views.iter().any(|(view, _)| view.filled_order() > limit) {
         return crate::unsupported("a band or a triangle of a matrix with over 16,384 rows");
@@ -83,8 +78,8 @@ fn within_order(work: crate::Work, limit: usize) -> Result<crate::Work> {
     Ok(work)
 }
 
-pub fn observer(symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> Option<(usize, Observer)> {
-    if let Some(routine) = Routine::exported_as(symbol, is_exported) {
+pub fn observer(symbol: &str) -> Option<(usize, Observer)> {
+    if let Some(routine) = Routine::exported_as(symbol) {
         return Observer::work(routine.arity(), move |library, words| {
             let ask = |query| library.answer(query, words[0]).ok_or(Failure::Status(NOT_INITIALIZED, "handle"));
             let (stream, mode) = (ask("cublasGetStream_v2")?, ask("cublasGetPointerMode_v2")?);

@@ -95,9 +95,11 @@ pub struct Routine {
 }
 
 impl Routine {
-    /// `is_exported` tells whether the library has another function of some name.
-    pub fn exported_as(symbol: &str, is_exported: &dyn Fn(&str) -> bool) -> Option<Routine> {
-        Routine::named(symbol.strip_prefix("cublas")?).filter(|_| !super::is_without_handle(symbol, is_exported))
+    pub fn exported_as(symbol: &str) -> Option<Routine> {
+        // The first cuBLAS had no handles. Its functions kept their names, and their successors have a suffix.
+        let later = ["Ex", "Batched", "3m", "kx", "geam", "dgmm", "Hgemm"];
+        let has_handle = symbol.contains("_v2") || later.iter().any(|it| symbol.trim_end_matches("_64").ends_with(it));
+        Routine::named(symbol.strip_prefix("cublas")?).filter(|_| has_handle)
     }
 
     fn named(function: &str) -> Option<Routine> {

@@ -27,7 +27,7 @@ pub fn wrappers(library: Library, file: &ElfFile) -> Vec<Wrapper> {
     let functions = file.functions(&[library.prefix()]);
     let exports: &Exports = Box::leak(Box::new(functions.iter().map(|it| (it.name.to_owned(), it.address)).collect()));
     let wrapper = |function: &attach::Function| {
-        let (arity, observer) = library.observer(function.name, &|name| exports.contains_key(name))?;
+        let (arity, observer) = library.observer(function.name)?;
         let (name, real) = (crate::abi::public_name(String::from(function.name).leak()), function.address);
         let handler = move |words: &[u64]| {
             // SAFETY: these are the words that the program has given to the function.

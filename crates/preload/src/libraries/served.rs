@@ -11,8 +11,8 @@ use host::Call;
 use rules::elements::Operand;
 use rules::transfers::{Blocking, Request, Transfer};
 use rules::{Api, Error};
-use rustc_hash::FxHashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// What cuBLAS returns when one of its copies fails.
 const FAILED_COPY: u32 = 11;
@@ -20,23 +20,28 @@ const FAILED_COPY: u32 = 11;
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     let Some(library) = Library::named(rules::libraries::name_of(&file.object.path)) else { return Ok(()) };
     let functions = file.functions(&[library.prefix()]);
-    let names: FxHashSet<&str> = functions.iter().map(|function| function.name).collect();
     let mut jumps = Vec::new();
     for function in &functions {
         let name = public_name(String::from(function.name).leak());
-        let target = match library.service(function.name, &|name| names.contains(name)) {
+        let target = match library.service(function.name) {
             Service::Native => continue,
             Service::Served(it) => {
                 entry(it.arity, Box::new(move |words| serve(library, name, &|at| it.call(at, words))))?
             }
-            Service::Refused => {
-                let fatal = move || FatalError::UnsupportedCall { name: name.into(), detail: None };
-                entry(0, Box::new(move |_| serve(library, name, &|_| Err(Error::from(fatal()).into()))))?
-            }
+            Service::Refused => entry(0, Box::new(move |_| refuse(library, name)))?,
         };
         jumps.push((function, target));
     }
     attach::redirect(jumps)
+}
+
+fn refuse(library: Library, name: &'static str) -> u32 {
+    static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
+    // Clearing up after a refused call tells nothing new.
+    if HAS_REFUSED.swap(true, Relaxed) && ["Destroy", "Free", "Deregister"].iter().any(|it| name.contains(it)) {
+        return library.statuses()[0];
+    }
+    serve(library, name, &|_| Err(Error::from(FatalError::UnsupportedCall { name: name.into(), detail: None }).into()))
 }
 
 fn serve(library: Library, name: &'static str, body: &dyn Fn(&dyn Program) -> ::libraries::Result) -> u32 {

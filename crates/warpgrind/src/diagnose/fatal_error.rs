@@ -91,6 +91,7 @@ pub fn describe(scene: Scene, fatal: &FatalError, stack: &HostStack) -> Explanat
                 .as_deref()
                 .map_or("the program".into(), |name| format!("`{}`", names::readable(&names::demangle(name))));
             let built_for = listed(architectures.iter().map(|number| format!("sm_{number}")));
+            let built_for = if built_for.is_empty() { built_for } else { format!(" ({built_for})") };
             let number = architectures.iter().max().unwrap_or(&90);
             let help = if subject.starts_with("`at::") {
                 "PyTorch launches this kernel by itself, so the CPU cannot stand in; with a GPU, use --backend gpu"
@@ -100,7 +101,7 @@ pub fn describe(scene: Scene, fatal: &FatalError, stack: &HostStack) -> Explanat
                     "build with `-arch=sm_{number}`, which embeds both; in CMake, write `{number}` rather than `{number}-real`"
                 )
             };
-            failure(format!("{subject} has only machine code ({built_for}), and warpgrind needs PTX"), help)
+            failure(format!("{subject} has only machine code{built_for}, and warpgrind needs PTX"), help)
         }
         FatalError::DamagedFatbin { detail } => {
             failure(format!("the program's device code is damaged: {detail}"), "rebuild the program, or copy it again")

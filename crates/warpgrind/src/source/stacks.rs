@@ -160,17 +160,10 @@ fn is_system_binary(path: &Path) -> bool {
         "libpthread",
         "ld-linux",
         "libcuda",
-        "libcurand",
-        "libcublas",
-        "libcudnn",
-        "libcufft",
-        "libcusolver",
-        "libcusparse",
-        "libnccl",
         "libwarpgrind",
     ];
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || rules::libraries::is_closed(&name)
 }
 
 #[cfg(test)]

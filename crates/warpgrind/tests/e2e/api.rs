@@ -32,6 +32,12 @@ fn calls_that_rely_on_the_headers_answer_as_on_hardware() {
     replay(&build("api/documented_codes.cu", &["-arch=sm_90", &driver_flag()]), "api/h100/documented_codes.txt");
 }
 
+#[test]
+fn calls_in_device_code_and_on_conditional_nodes_answer_as_on_hardware() {
+    let run = build("api/nested_codes.cu", &["-arch=sm_90", "-rdc=true"]).check(&[], &[]);
+    assert_eq!(run.stdout, fs::read_to_string(fixture("api/h100/nested_codes.txt")).unwrap());
+}
+
 /// The answers in lines such as `call -> 0=0 1=0,9`, by call and value. A later one replaces an earlier one.
 fn answers(text: &str) -> BTreeMap<(&str, &str), &str> {
     let rows = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(" ->"));

@@ -4,11 +4,11 @@ use crate::harness::{Program, assert_blessed, build, fixture};
 use findings::{Kind, Severity};
 use std::fs;
 
-fn source(name: &str) -> String {
+pub fn source(name: &str) -> String {
     fs::read_to_string(fixture(&format!("cases/{name}.cu"))).unwrap()
 }
 
-fn header<'a>(text: &'a str, key: &str) -> &'a str {
+pub fn header<'a>(text: &'a str, key: &str) -> &'a str {
     text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default()
 }
 

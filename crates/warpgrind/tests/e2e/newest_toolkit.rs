@@ -1,5 +1,6 @@
 //! Programs built with the newest toolkit, which is newer than the virtual GPU's driver and the simulated one.
 
+use crate::cases;
 use crate::harness::*;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -88,6 +89,18 @@ fn so_does_a_function_that_no_toolkit_has_yet() {
 
 #[test]
 fn cases_keep_their_kinds() {
+    // cuRAND is not among this toolkit's wheels.
+    for name in cases::NAMES.iter().filter(|name| **name != "random_fill_short") {
+        let text = cases::source(name);
+        let flags = ["-g", "-lineinfo"].into_iter().chain(cases::header(&text, "// flags: ").split_whitespace());
+        let run = build_with(&NEWEST, &format!("cases/{name}.cu"), &flags.collect::<Vec<_>>()).check(&[], &[]);
+        let kinds: Vec<_> = cases::header(&text, "// kind: ").split('|').collect();
+        assert!(matches!(run.kinds()[..], [kind] if kinds.contains(&kind)), "{name}: {}", run.stderr);
+    }
+}
+
+#[test]
+fn so_do_they_on_blackwell() {
     for (name, kind) in [("tile_overrun_hidden", "out-of-bounds"), ("dot_last_warp_no_syncwarp", "shared-race")] {
         let program = build_with(&NEWEST, &format!("cases/{name}.cu"), &["-g", "-lineinfo", "-arch=sm_120"]);
         assert_eq!(program.check(&["--model", "rtx5090"], &[]).kinds(), [kind]);
