@@ -136,6 +136,8 @@ impl Library {
                 Function::served(2, move |at, words| put(at, words[1], &[0; 4], invalid))
             }
             (Library::Nccl, "GetUniqueId" | "GroupStart" | "GroupEnd") => Service::Native,
+            // The library reads its own settings through these.
+            (Library::Nccl, _) if name.starts_with("Param") || name.starts_with("ResetDebug") => Service::Native,
             (Library::Nccl, _) => Service::Refused,
             (_, "Create") => Function::served(1, move |program, words| make(program, words[0])),
             // No work will ever go to the stream.

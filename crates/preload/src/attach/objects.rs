@@ -114,6 +114,14 @@ impl<'a> ElfFile<'a> {
         Some(self.object.bias + symbol.st_value(NativeEndian))
     }
 
+    /// A library that is not stripped may have functions of its own whose names start as the public ones do.
+    pub fn public_functions(&self, prefix: &str) -> Vec<Function<'_>> {
+        let symbols = self.table(elf::SHT_DYNSYM);
+        let public: rustc_hash::FxHashSet<_> =
+            symbols.iter().flat_map(|it| symbols.symbol_name(NativeEndian, it)).collect();
+        self.functions(&[prefix]).into_iter().filter(|function| public.contains(function.name.as_bytes())).collect()
+    }
+
     /// The addresses in the process of a variable, which need not be exported.
     pub fn variable(&self, name: &str) -> Option<std::ops::Range<u64>> {
         let symbols = self.symbols();

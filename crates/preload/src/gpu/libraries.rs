@@ -24,7 +24,7 @@ const CHECKS: [Check; 3] = [Check::Memory, Check::Init, Check::Race];
 type Exports = FxHashMap<String, u64>;
 
 pub fn wrappers(library: Library, file: &ElfFile) -> Vec<Wrapper> {
-    let functions = file.functions(&[library.prefix()]);
+    let functions = file.public_functions(library.prefix());
     let exports: &Exports = Box::leak(Box::new(functions.iter().map(|it| (it.name.to_owned(), it.address)).collect()));
     let wrapper = |function: &attach::Function| {
         let (arity, observer) = library.observer(function.name)?;

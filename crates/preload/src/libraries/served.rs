@@ -19,7 +19,7 @@ const FAILED_COPY: u32 = 11;
 
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     let Some(library) = Library::named(rules::libraries::name_of(&file.object.path)) else { return Ok(()) };
-    let functions = file.functions(&[library.prefix()]);
+    let functions = file.public_functions(library.prefix());
     let mut jumps = Vec::new();
     for function in &functions {
         let name = public_name(String::from(function.name).leak());

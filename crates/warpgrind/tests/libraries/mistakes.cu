@@ -102,7 +102,7 @@ int main(int, char **arguments) {
     printf("%x ", bits);
   }
   if (mistake == "right-destroyed") {
-    // Destroying a handle waits for the device. The triangle's absent half makes no NaN of the infinity.
+    // Destroying a handle waits for the device. On the CPU, the triangle's absent half makes no NaN of the infinity.
     float *vector;
     cudaMallocManaged(&vector, 8);
     vector[0] = 1, vector[1] = INFINITY;
