@@ -78,6 +78,7 @@ impl Runtime {
             matches_filter: self.filter.matches(kernel.name()),
             may_use_heap: parent.may_use_heap,
             profiled: Profiled::new(&kernel, resources),
+            starts_early: false,
             launched_by: ancestry(DeviceLaunch { parent: parent.shape(), place }, &parent.launched_by),
             kernel,
         };

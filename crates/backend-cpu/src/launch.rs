@@ -3,6 +3,7 @@
 use super::contexts::{Fault, HEAP_LIMIT, PENDING_LAUNCH_LIMIT, STACK_LIMIT};
 use super::counting::Profiled;
 use super::debugged::Driven;
+use super::dependent::Ended;
 use super::handles::{ContextHandle, EventHandle, FunctionHandle, StreamHandle};
 use super::nested::Nest;
 use super::queue::{Job, Locked};
@@ -35,6 +36,7 @@ pub struct KernelCall {
 }
 
 /// A launch that is within the device's limits.
+#[derive(Clone)]
 pub struct Launch {
     pub asked: KernelCall,
     /// The same, but with the grid and the block that really run, which `__block_size__` changes.
@@ -51,6 +53,8 @@ pub struct Launch {
     pub(super) resident_blocks: u32,
     pub(super) matches_filter: bool,
     pub(super) may_use_heap: bool,
+    /// It may start before the kernel that precedes it has ended.
+    pub(super) starts_early: bool,
     pub(super) profiled: Arc<Profiled>,
     /// Empty unless it is a child grid.
     pub(super) launched_by: Arc<[DeviceLaunch]>,
@@ -174,6 +178,7 @@ impl Session<'_> {
             matches_filter: function.matches_filter,
             may_use_heap: function.may_use_heap,
             profiled: function.profiled.clone(),
+            starts_early: false,
             launched_by: Arc::default(),
         })))
     }
@@ -210,7 +215,7 @@ impl Session<'_> {
         if work.is_err() {
             self.invalidate_capture_of(stream);
         }
-        match self.submit_to(stream, work?)? {
+        match self.submit_to(stream, work?.starting_early(attributes.may_start_early()))? {
             Some(work) => self.tell_of_dropped_launches(&work)?,
             None => self.annotate_captured_launch(stream, attributes),
         }
@@ -303,6 +308,7 @@ impl Runtime {
             true if launch.kernel.launches() || state.queue.nests.contains_key(&job.operation.stamp.chain) => {
                 Footprints::All
             }
+            true if launch.starts_early || launch.kernel.triggers() => Footprints::All,
             true if self.reporter.platform.may_make_unordered_stream() => Footprints::All,
             true if state.has_host_visible => Footprints::HostVisible,
             _ => Footprints::None,
@@ -310,7 +316,7 @@ impl Runtime {
         let [memory, init, race, sync, hang] =
             [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang].map(has);
         let counting = if is_chosen { self.counting() } else { Counting::Nothing };
-        Selection { memory, init, race, sync, hang, footprints, counting }
+        Selection { memory, init, race, sync, hang, footprints, starts_early: launch.starts_early, counting }
     }
 
     pub(super) fn finish_launch(
@@ -368,6 +374,13 @@ impl Runtime {
         context.printed.extend(outcome.printed);
         let Some(failure) = outcome.failure else {
             self.compare_with_ancestors(state, &job, &launch, &outcome.footprints);
+            let (starts_early, triggers) = (launch.starts_early, launch.kernel.triggers());
+            let (has_waited_first, footprints) = (outcome.has_waited_first, &outcome.footprints);
+            self.compare_with_prerequisites(
+                state,
+                &job,
+                &Ended { starts_early, triggers, has_waited_first, footprints },
+            );
             return self.finish(state, &job, outcome.footprints.into_iter().map(access_of).collect());
         };
         match sticky_code(failure, described) {
@@ -384,7 +397,7 @@ impl Runtime {
     }
 }
 
-fn access_of(Footprint { object, writes, strong, system, bytes, sites }: Footprint) -> Access {
+fn access_of(Footprint { object, writes, strong, system, bytes, sites, .. }: Footprint) -> Access {
     let bytes = Bytes::Kernel(bytes, Arc::new(move |offset| sites.place_of(offset)));
     Access { object: object.description().clone(), writes, strong, signals: system, bytes }
 }

@@ -15,6 +15,7 @@ mod code;
 mod contexts;
 mod counting;
 mod debugged;
+mod dependent;
 mod events;
 mod fills;
 mod function_attributes;

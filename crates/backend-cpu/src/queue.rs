@@ -42,6 +42,8 @@ pub(super) struct Queue {
     /// Pieces for the thread of callbacks, since a long loop may be waiting for the thread that began it.
     handed_over: VecDeque<Job>,
     pub parked: Parked,
+    /// By chain: its latest kernel that lets the next start early, after those that the next may overlap too.
+    pub triggered: BTreeMap<usize, Vec<Arc<super::dependent::Prerequisite>>>,
     has_callback_thread: bool,
 }
 

@@ -177,6 +177,7 @@ impl Session<'_> {
             cluster: capture.cluster,
             resident_blocks: capture.resident_blocks,
             may_use_heap: false,
+            starts_early: false,
             launched_by: Arc::default(),
         };
         let (context, stream) = (self.context, self.stream(StreamHandle::DEFAULT)?);

@@ -69,6 +69,16 @@ pub(super) struct Task {
 }
 
 impl Work {
+    /// For a launch, sets whether it may start before the kernel that precedes it has ended.
+    pub(super) fn starting_early(mut self, starts_early: bool) -> Work {
+        if let Work::Launch(launch) = &mut self
+            && launch.starts_early != starts_early
+        {
+            Arc::make_mut(launch).starts_early = starts_early;
+        }
+        self
+    }
+
     /// As `cudaGraphNodeType` numbers them.
     pub fn node_type(&self) -> u32 {
         match self {

@@ -1,5 +1,6 @@
 //! Records which bytes a launch touches, so that the runtime can find races between streams and with the host.
 
+use crate::overlap::{Overlap, Stage};
 use byte_set::ByteSet;
 use findings::{AccessKind, DevicePlace};
 use std::ops::Range;
@@ -20,6 +21,7 @@ pub enum Footprints {
 }
 
 /// The bytes of one object that a launch accessed with one set of attributes.
+#[derive(Clone)]
 pub struct Footprint {
     pub object: Arc<Object>,
     pub writes: bool,
@@ -27,11 +29,13 @@ pub struct Footprint {
     pub strong: bool,
     /// Strong, and meant for the host to see: volatile, of system scope, or in a launch with a system fence.
     pub system: bool,
+    pub stage: Stage,
     pub bytes: ByteSet,
     pub sites: Sites,
 }
 
 /// The instructions that made a footprint, each with the hull of its accesses.
+#[derive(Clone)]
 pub struct Sites {
     sites: Vec<(Site, Range<u64>)>,
     launch: Arc<LaunchState>,
@@ -46,11 +50,12 @@ impl Sites {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Attributes {
     writes: bool,
     strong: bool,
     system: bool,
+    stage: Stage,
 }
 
 struct Part {
@@ -78,12 +83,13 @@ pub(crate) struct Recorder {
     /// By the object's index.
     parts: Vec<Vec<Part>>,
     has_system_fence: bool,
+    pub overlap: Option<Overlap>,
     pub cost: u64,
 }
 
 impl Recorder {
-    pub fn new(which: Footprints) -> Recorder {
-        Recorder { which, parts: Vec::new(), has_system_fence: false, cost: 0 }
+    pub fn new(which: Footprints, overlap: Option<Overlap>) -> Recorder {
+        Recorder { which, parts: Vec::new(), has_system_fence: false, overlap, cost: 0 }
     }
 
     pub fn note_fence(&mut self, scope: Scope) {
@@ -96,8 +102,23 @@ impl Recorder {
             && self.wants(object)
             && !(access.partial && access.kind == AccessKind::Read)
         {
-            self.record_global(access, object, index);
+            match self.overlap {
+                None => self.record_global(access, object, index, Stage::default()),
+                Some(_) => self.record_by_stage(access, object, index),
+            }
         }
+    }
+
+    #[cold]
+    fn record_by_stage(&mut self, access: &Access<'_>, object: &Arc<Object>, index: usize) {
+        let Some(mut overlap) = self.overlap.take() else { return };
+        for (threads, stage) in overlap.stages(&access.threads) {
+            self.record_global(&Access { threads, ..*access }, object, index, stage);
+        }
+        if access.order.is_strong() && access.result_used {
+            overlap.read_flag(&access.threads);
+        }
+        self.overlap = Some(overlap);
     }
 
     #[inline]
@@ -110,7 +131,9 @@ impl Recorder {
             && self.wants(object)
         {
             let (writes, strong) = (access.kind != AccessKind::Read, access.kind == AccessKind::Atomic);
-            let part = self.part(object, index, Attributes { writes, strong, system: false });
+            let stage = self.overlap.as_ref().and_then(|overlap| overlap.stages(&access.threads).next());
+            let stage = stage.map_or(Stage::default(), |(_, stage)| stage);
+            let part = self.part(object, index, Attributes { writes, strong, system: false, stage });
             for range in access.ranges {
                 part.bytes.insert(range.clone());
                 part.note_site(access.site, range.clone());
@@ -131,12 +154,13 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn record_global(&mut self, access: &Access<'_>, object: &Arc<Object>, index: usize) {
+    fn record_global(&mut self, access: &Access<'_>, object: &Arc<Object>, index: usize, stage: Stage) {
         let strong = access.order.is_strong();
         let attributes = Attributes {
             writes: access.kind != AccessKind::Read,
             strong,
             system: strong && access.scope == Scope::System,
+            stage,
         };
         let (part, size, mut last) = (self.part(object, index, attributes), u64::from(access.size), 0..0);
         let (reach, mut cost) = (access.reach(), RUN_COST);
@@ -167,8 +191,7 @@ impl Recorder {
 pub(crate) fn merge(launch: &Arc<LaunchState>, recorders: Vec<Recorder>) -> Vec<Footprint> {
     let has_system_fence = recorders.iter().any(|recorder| recorder.has_system_fence);
     let mut parts: Vec<Part> = recorders.into_iter().flat_map(|recorder| recorder.parts).flatten().collect();
-    let key =
-        |part: &Part| (part.object.address(), part.attributes.writes, part.attributes.strong, part.attributes.system);
+    let key = |part: &Part| (part.object.address(), part.attributes);
     parts.sort_by_key(key);
     parts.dedup_by(|later, earlier| {
         let is_same = key(later) == key(earlier);
@@ -178,13 +201,15 @@ pub(crate) fn merge(launch: &Arc<LaunchState>, recorders: Vec<Recorder>) -> Vec<
         }
         is_same
     });
-    let footprint = |Part { object, attributes: Attributes { writes, strong, system }, bytes, sites }| Footprint {
-        object,
-        writes,
-        strong,
-        system: system || strong && has_system_fence,
-        bytes,
-        sites: Sites { sites, launch: launch.clone() },
-    };
+    let footprint =
+        |Part { object, attributes: Attributes { writes, strong, system, stage }, bytes, sites }| Footprint {
+            object,
+            writes,
+            strong,
+            system: system || strong && has_system_fence,
+            stage,
+            bytes,
+            sites: Sites { sites, launch: launch.clone() },
+        };
     parts.into_iter().map(footprint).collect()
 }

@@ -9,6 +9,7 @@ mod hang;
 mod init;
 mod memory;
 mod observer;
+mod overlap;
 mod profile;
 mod race;
 mod stepped;
@@ -18,6 +19,7 @@ mod tally;
 pub use children::{ParentLog, ParentRace};
 pub use footprint::{Footprint, Footprints};
 pub use hang::position;
+pub use overlap::Stage;
 pub use profile::{Counting, Counts, PlaceNumbers, SiteCache};
 
 use findings::{Check, DeviceDefect, Fault, Limit};
@@ -36,6 +38,8 @@ pub struct Selection {
     pub sync: bool,
     pub hang: bool,
     pub footprints: Footprints,
+    /// The launch may start before the kernel that precedes it has ended.
+    pub starts_early: bool,
     pub counting: Counting,
 }
 
@@ -47,6 +51,7 @@ impl Selection {
         sync: true,
         hang: true,
         footprints: Footprints::None,
+        starts_early: false,
         counting: Counting::Nothing,
     };
 
@@ -80,6 +85,8 @@ pub struct Outcome {
     /// For its standard error.
     pub assert_messages: Vec<u8>,
     pub footprints: Vec<Footprint>,
+    /// Some block waited for the kernel before this one before it let the next one start.
+    pub has_waited_first: bool,
     pub counts: Option<Counts>,
     pub children: Option<Children>,
     /// The values that the kernel gave to conditions of its graph, by handle.
@@ -163,6 +170,7 @@ impl CheckedLaunch {
             defects.retain(|defect| !rules::causes::is_told_by_stall(defect, &stall));
             defects.push(stall);
         }
+        let has_waited_first = recorders.iter().filter_map(|it| it.overlap.as_ref()).any(|it| it.has_waited_first);
         let footprints = footprint::merge(&ended.state, recorders);
         Outcome {
             gaps: gaps(&ended.state, race_limits, &defects),
@@ -171,6 +179,7 @@ impl CheckedLaunch {
             printed: ended.printed,
             assert_messages: ended.assert_messages,
             footprints,
+            has_waited_first,
             counts,
             children,
             conditions: ended.requests.conditions,

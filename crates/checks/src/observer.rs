@@ -1,14 +1,15 @@
 //! One worker's observer. It passes each event to the checks that are on.
 
 use crate::footprint::Recorder;
+use crate::overlap::Overlap;
 use crate::profile::Counter;
 use crate::tally::{DefectKind, Event, Tally};
 use crate::{ParentLog, Selection, api, init, memory, race, sync};
 use findings::{AccessKind, BadAccess};
 use std::sync::Arc;
 use vgpu::observer::{
-    Access, Arrival, AsyncAccess, BarrierId, BlockId, Effect, GroupStep, MbarrierId, MbarrierStep, Observer, Queue,
-    SpecialFence, Threads, Violation,
+    Access, Arrival, AsyncAccess, BarrierId, BlockId, Effect, GridStep, GroupStep, MbarrierId, MbarrierStep, Observer,
+    Queue, SpecialFence, Threads, Violation,
 };
 use vgpu::{Lanes, LaunchState, Scope, Site};
 
@@ -27,13 +28,14 @@ impl CheckObserver {
         selection: Selection,
         race_state: Option<Arc<race::LaunchHistory>>,
     ) -> CheckObserver {
+        let overlap = Overlap::new(&launch, selection.starts_early).filter(|_| selection.race);
         CheckObserver {
             selection,
             counter: Counter::new(&launch, selection.counting),
             parent_log: (selection.race && launch.launches()).then(|| Box::new(ParentLog::new(launch.clone()))),
             tally: Tally::new(launch),
             races: race_state.map(race::Detector::new),
-            footprints: Recorder::new(selection.footprints),
+            footprints: Recorder::new(selection.footprints, overlap),
         }
     }
 
@@ -47,6 +49,12 @@ impl CheckObserver {
         }
     }
 
+    fn with_overlap(&mut self, event: impl FnOnce(&mut Overlap)) {
+        if let Some(overlap) = &mut self.footprints.overlap {
+            event(overlap);
+        }
+    }
+
     fn with_races(&mut self, event: impl FnOnce(&mut race::Detector)) {
         if let Some(races) = &mut self.races {
             event(races);
@@ -57,6 +65,7 @@ impl CheckObserver {
 impl Observer for CheckObserver {
     fn block_started(&mut self, block: BlockId) {
         self.with_races(|races| races.block_started(block));
+        self.with_overlap(|overlap| overlap.block_started(block));
     }
 
     fn block_finished(&mut self, block: BlockId) {
@@ -108,8 +117,15 @@ impl Observer for CheckObserver {
         self.with_races(|races| races.special_fence(threads, fence));
     }
 
+    fn grid_step(&mut self, threads: &Threads, step: GridStep) {
+        self.with_overlap(|overlap| overlap.step(threads, step));
+    }
+
     fn async_access(&mut self, access: &AsyncAccess<'_>) {
         self.footprints.record_ranges(access);
+        if let Some(Counter { accesses: Some(accesses), .. }) = &mut self.counter {
+            accesses.record_agent(access);
+        }
         self.with_parent_log(|log| access.for_each_piece(|piece| log.access(piece)));
         if let Some(races) = &mut self.races {
             races.async_access(access, &mut self.tally);
@@ -123,6 +139,9 @@ impl Observer for CheckObserver {
     }
 
     fn mbarrier(&mut self, site: Site, threads: &Threads, barrier: MbarrierId, step: MbarrierStep) {
+        if let MbarrierStep::Pass { .. } = step {
+            self.with_overlap(|overlap| overlap.met(threads));
+        }
         if let Some(races) = &mut self.races {
             races.mbarrier(site, threads, barrier, step, &mut self.tally);
         }
@@ -130,11 +149,13 @@ impl Observer for CheckObserver {
 
     fn warp_synced(&mut self, threads: &Threads) {
         self.with_races(|races| races.warp_synced(threads));
+        self.with_overlap(|overlap| overlap.met_in_warps(threads));
         self.with_parent_log(|log| log.warp_synced(threads));
     }
 
     fn warp_exchanged(&mut self, threads: &Threads) {
         self.with_races(|races| races.warp_exchanged(threads));
+        self.with_overlap(|overlap| overlap.met_in_warps(threads));
     }
 
     fn block_synced(&mut self, block: BlockId, arrivals: &[Arrival]) {
@@ -142,6 +163,7 @@ impl Observer for CheckObserver {
             sync::check_barrier(&mut self.tally, arrivals);
         }
         self.with_races(|races| races.block_synced(block));
+        self.with_overlap(|overlap| overlap.block_synced(block));
         self.with_parent_log(|log| log.block_synced(block));
     }
 
@@ -156,6 +178,7 @@ impl Observer for CheckObserver {
 
     fn passed(&mut self, threads: &Threads, at: BarrierId) {
         self.with_races(|races| races.passed(threads, at));
+        self.with_overlap(|overlap| overlap.met(threads));
     }
 
     fn launched(&mut self, block: BlockId, thread: u32, child: usize) {

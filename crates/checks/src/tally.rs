@@ -35,9 +35,6 @@ pub(crate) enum DefectKind {
         other: Site,
         is_excused: bool,
     },
-    Unfinished {
-        other: Site,
-    },
     ProxyFence {
         other: Site,
     },

@@ -29,6 +29,7 @@ impl Session<'_> {
             (Question::Threads, _) => Ok(Answer::Threads(self.survey())),
             (Question::Watch(id), place) => self.bind_watch(id, place).map(|()| Answer::Text(String::new())),
             (Question::Frames, Some((thread, _))) => Ok(Answer::Frames(self.frames(thread))),
+            (Question::Async, Some((thread, _))) => Ok(self.asynchronous(thread)),
             (Question::Instructions, Some((_, level))) => Ok(self.instructions(&level)),
             (Question::Lanes { expression, letter }, Some((thread, level))) => {
                 self.lanes(thread, &level, &expression, letter)
@@ -41,6 +42,19 @@ impl Session<'_> {
                 })
             }
         }
+    }
+
+    fn asynchronous(&mut self, thread: Thread) -> Answer {
+        let scene = self.timeline.scene();
+        let (mbarriers, block) = (scene.mbarriers(thread), scene.position(thread).map(|it| it.threads.block));
+        let operations = block.and_then(|block| self.timeline.in_flight(block));
+        let launch = self.timeline.state();
+        let placed = |(operation, site)| {
+            let levels: Vec<Level> = Level::all_at(self.symbols, launch.point(site), 0).collect();
+            let own = levels.iter().find(|level| level.is_users(self.symbols)).or(levels.first())?;
+            Some((operation, own.describe(self.symbols)))
+        };
+        Answer::Async { mbarriers, operations: operations.map(|all| all.into_iter().filter_map(placed).collect()) }
     }
 
     fn instructions(&self, level: &Level) -> Answer {

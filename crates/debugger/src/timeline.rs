@@ -84,6 +84,10 @@ impl Timeline {
         self.checked.stall()
     }
 
+    pub fn in_flight(&mut self, block: vgpu::observer::BlockId) -> Option<Vec<(findings::InFlight, vgpu::Site)>> {
+        self.checked.in_flight(block)
+    }
+
     pub fn arm(&mut self, points: FxHashSet<Point>) {
         self.checked.engine().scene().arm(|point| points.contains(&point));
         self.armed = points;

@@ -71,6 +71,18 @@ pub enum AsyncWork {
     Product,
 }
 
+/// What an operation that nobody has waited for does to one object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InFlight {
+    pub work: AsyncWork,
+    pub kind: crate::AccessKind,
+    pub object: Option<MemoryObject>,
+    /// Of its first byte.
+    pub offset: u64,
+    pub bytes: u64,
+    pub thread: crate::ThreadId,
+}
+
 /// An asynchronous operation that an access is not ordered after.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unfinished {

@@ -330,4 +330,8 @@ pub enum StreamName {
     Child,
     /// A grid that races with one that descends from it.
     Parent,
+    /// A kernel that may start early, before it has waited for the one that precedes it.
+    Dependent,
+    /// A kernel that lets the next one start early.
+    Prerequisite,
 }

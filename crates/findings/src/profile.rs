@@ -63,6 +63,10 @@ counters! {
     float_to_double,
     /// Conversions, counted for each warp.
     double_to_float,
+    /// Bulk and tensor copies, counted for each block that they write to.
+    bulk_copies,
+    /// What they write.
+    bulk_bytes,
 }
 
 /// The path that an access takes through the hardware, which decides its cost.

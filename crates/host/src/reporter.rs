@@ -158,7 +158,7 @@ impl Reporter {
         }
         let ends_context = problems::fault_in_run(&defect.problem, self.settings.keep_going).is_some();
         let partner = match &defect.problem {
-            DeviceProblem::Race(race) => Some((&race.accesses[1].place, race.excuse)),
+            DeviceProblem::Race(race) => Some((&race.accesses[1].place, race.excuse, defect.problem.kind())),
             _ => None,
         };
         let identity = (&launch.shape.kernel, &launch.stack, &defect.place, partner, discriminant(&defect.problem));

@@ -139,6 +139,8 @@ pub enum Question {
     Frames,
     Threads,
     Instructions,
+    /// About the block of the thread.
+    Async,
     /// Ties the watchpoint with this number to what its expression means now.
     Watch(u32),
 }
@@ -154,6 +156,11 @@ pub enum Answer {
     Bytes(Vec<u8>),
     Frames(Vec<Frame>),
     Threads(ThreadSurvey),
+    /// Each operation with the place of its issue. They are known only while races are checked.
+    Async {
+        mbarriers: Vec<findings::MbarrierState>,
+        operations: Option<Vec<(findings::InFlight, Frame)>>,
+    },
     /// The function's PTX, with the index of the one that is next.
     Instructions(Vec<InstructionLine>, usize),
 }

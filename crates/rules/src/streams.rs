@@ -34,7 +34,9 @@ impl StreamKind {
             StreamName::Created { non_blocking: true, .. }
             | StreamName::Graph
             | StreamName::Child
-            | StreamName::Parent => StreamKind::NonBlocking,
+            | StreamName::Parent
+            | StreamName::Dependent
+            | StreamName::Prerequisite => StreamKind::NonBlocking,
         }
     }
 }

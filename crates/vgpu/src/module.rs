@@ -186,6 +186,11 @@ impl Kernel {
         self.program().traits.launches
     }
 
+    /// Whether it can let a dependent kernel start early.
+    pub fn triggers(&self) -> bool {
+        self.program().traits.triggers
+    }
+
     /// Whether its launches need a [`crate::Device`].
     pub fn calls_device_runtime(&self) -> bool {
         self.program().traits.calls_device_runtime

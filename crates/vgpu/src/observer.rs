@@ -285,6 +285,15 @@ impl AsyncAccess<'_> {
     }
 }
 
+/// `griddepcontrol`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GridStep {
+    /// The block lets the next kernel start.
+    Trigger,
+    /// The threads wait for the kernel before.
+    Wait,
+}
+
 /// A fence that orders only some things.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpecialFence {
@@ -376,6 +385,7 @@ pub trait Observer: Send {
     fn executed(&mut self, basic_block: Site, threads: &Threads, enabled: &Lanes) {}
     fn fence(&mut self, threads: &Threads, scope: Scope) {}
     fn special_fence(&mut self, threads: &Threads, fence: SpecialFence) {}
+    fn grid_step(&mut self, threads: &Threads, step: GridStep) {}
     fn async_access(&mut self, access: &AsyncAccess<'_>) {}
     fn group_step(&mut self, site: Site, threads: &Threads, queue: Queue, step: GroupStep) {}
     fn mbarrier(&mut self, site: Site, threads: &Threads, barrier: MbarrierId, step: MbarrierStep) {}

@@ -27,6 +27,11 @@ impl Dependencies {
         self.nodes.iter().copied().zip(self.data.iter().copied())
     }
 
+    /// Whether a kernel may start before the ones that it depends on have ended.
+    pub(super) fn are_programmatic(&self) -> bool {
+        !self.data.is_empty() && self.data.iter().all(|&data| data == PROGRAMMATIC)
+    }
+
     /// Adds an edge. Returns false if the node has one already.
     pub(super) fn add(&mut self, node: NodeHandle, data: u64) -> bool {
         let is_new = !self.nodes.contains(&node);

@@ -140,6 +140,11 @@ impl Session<'_> {
             if let Work::Conditional(conditional) = &nodes[node].task.work {
                 Arc::make_mut(&mut task).work = Work::Conditional(self.with_bodies(conditional)?);
             }
+            if let Work::Launch(launch) = &nodes[node].task.work
+                && launch.starts_early != nodes[node].dependencies.are_programmatic()
+            {
+                Arc::make_mut(&mut task).work = Work::Launch(launch.clone()).starting_early(!launch.starts_early);
+            }
             steps.push(Step { node, task, dependencies, is_enabled: true });
             for dependent in dependents.remove(&node).unwrap_or_default() {
                 let count = missing.entry(dependent).and_modify(|count| *count -= 1).or_default();

@@ -6,13 +6,14 @@ use hardware::access::{Request, SECTOR_BYTES};
 use ptx::{Instruction, Modifier, Opcode, Operand};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use vgpu::observer::{Access, Memory};
+use vgpu::observer::{Access, AsyncAccess, Memory};
 use vgpu::{GROUP_LANES, Lanes, LaunchState, Site, WARP};
 
 /// Data decides the masks of some accesses, which then never recur.
 const MAX_REMEMBERED: usize = 1 << 14;
 /// With fewer lanes than this, a stride is a halo's column or the like, which nothing can mend.
 const MIN_STRIDED_LANES: u32 = 16;
+const WAVEFRONT_BYTES: u64 = 128;
 
 type Offsets = [u32; GROUP_LANES];
 
@@ -95,7 +96,8 @@ pub(crate) struct AccessCounter {
     launch: Arc<LaunchState>,
     /// Global and shared: a generic access can be both.
     tallies: [BySite<SiteTally>; 2],
-    local: BySite<Counters>,
+    /// For local memory and asynchronous operations, which have no lane patterns to show.
+    plain: BySite<Counters>,
     remembered: FxHashMap<(Attributes, Key), GroupCost>,
     /// By the object's index.
     spans: Vec<Span>,
@@ -104,8 +106,8 @@ pub(crate) struct AccessCounter {
 
 impl AccessCounter {
     pub fn new(launch: Arc<LaunchState>) -> AccessCounter {
-        let (tallies, local, remembered) = Default::default();
-        AccessCounter { launch, tallies, local, remembered, spans: Vec::new(), first_half: None }
+        let (tallies, plain, remembered) = Default::default();
+        AccessCounter { launch, tallies, plain, remembered, spans: Vec::new(), first_half: None }
     }
 
     pub fn record(&mut self, access: &Access<'_>) {
@@ -162,6 +164,28 @@ impl AccessCounter {
         }
     }
 
+    /// An agent moves whole sectors of global memory, and a row of the banks at a time in shared memory.
+    pub fn record_agent(&mut self, access: &AsyncAccess<'_>) {
+        let counters = self.plain.entry(access.site, Counters::default);
+        let bytes: u64 = access.ranges.iter().map(|range| range.end - range.start).sum();
+        if access.kind != AccessKind::Read {
+            (counters.bulk_copies, counters.bulk_bytes) = (counters.bulk_copies + 1, counters.bulk_bytes + bytes);
+        }
+        let Memory::Global { object, index, .. } = access.memory else {
+            counters.shared_wavefronts += bytes.div_ceil(WAVEFRONT_BYTES);
+            counters.shared_wavefronts_ideal += bytes.div_ceil(WAVEFRONT_BYTES);
+            return;
+        };
+        self.spans.resize(self.spans.len().max(index + 1), Span::EMPTY);
+        let address = object.address();
+        for &std::ops::Range { start, end } in access.ranges {
+            let sectors = (address + end).div_ceil(SECTOR_BYTES) - (address + start) / SECTOR_BYTES;
+            counters.global_sectors += sectors;
+            self.spans[index] = self.spans[index].join(Span { address, start, end, sectors });
+        }
+        counters.global_sectors_ideal += bytes.div_ceil(SECTOR_BYTES);
+    }
+
     /// `offset_of` gives each lane's offset in its own frame, unless all have the same.
     pub fn record_local(
         &mut self,
@@ -171,7 +195,7 @@ impl AccessCounter {
         size: u32,
         offset_of: Option<&dyn Fn(usize) -> u32>,
     ) {
-        let counters = self.local.entry(site, Counters::default);
+        let counters = self.plain.entry(site, Counters::default);
         for warp in lanes.warps() {
             let mask = lanes.0[warp];
             *if kind == AccessKind::Read { &mut counters.local_loads } else { &mut counters.local_stores } += 1;
@@ -190,9 +214,9 @@ impl AccessCounter {
         for span in self.spans.into_iter().filter(|span| span.sectors > 0) {
             spans.entry(span.address).and_modify(|known| *known = known.join(span)).or_insert(span);
         }
-        let local = self.local.entries.into_iter().map(|(site, counters)| (site, counters, None));
+        let plain = self.plain.entries.into_iter().map(|(site, counters)| (site, counters, None));
         let tallies = self.tallies.into_iter().flat_map(|tallies| tallies.entries);
-        tallies.map(|(site, tally)| (site, tally.counters(), tally.profile())).chain(local).collect()
+        tallies.map(|(site, tally)| (site, tally.counters(), tally.profile())).chain(plain).collect()
     }
 }
 

@@ -52,6 +52,15 @@ pub(super) struct BlockAgents {
     pub visits: Visits,
 }
 
+impl BlockAgents {
+    /// Each with its object, unless that is in shared memory.
+    pub fn operations(&self) -> impl Iterator<Item = (&Operation, Option<&Object>)> {
+        let global =
+            self.global.values().flat_map(|it| it.operations.iter().map(|operation| (operation, Some(&*it.object))));
+        self.shared.iter().map(|operation| (operation, None)).chain(global)
+    }
+}
+
 /// An access that came too early, with the list that held the operation let go.
 struct Hit {
     conflict: Conflict,

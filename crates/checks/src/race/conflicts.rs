@@ -53,13 +53,7 @@ impl Conflict {
 
     /// `threads` are those that made the later access.
     pub fn note(&self, threads: &Threads, later: LaterAccess<'_>, tally: &mut Tally) {
-        let launch = tally.launch.clone();
-        let describe = |launch: &LaunchState| DeviceProblem::Race(Box::new(race(launch, self, later)));
-        let problem = tally.note(self.key(), threads, false, describe);
-        // A barrier would mend the race between lanes too, so the widest case gives the advice.
-        if matches!(problem, DeviceProblem::Race(race) if urgency(self.missing) > urgency(race.missing)) {
-            *problem = describe(&launch);
-        }
+        self.note_as(threads, |launch| race(launch, self, later), tally);
     }
 
     /// For one that [`Self::with_agent`] made.
@@ -67,14 +61,26 @@ impl Conflict {
         &self,
         threads: &Threads,
         later: LaterAccess<'_>,
-        lack: impl FnOnce(&LaunchState) -> Lack,
+        lack: impl Fn(&LaunchState) -> Lack,
         tally: &mut Tally,
     ) {
-        let kind = DefectKind::Unfinished { other: self.sites()[1] };
-        tally.note(kind.at(self.sites()[0]), threads, false, |launch| {
-            let unfinished = Some(Unfinished { side: usize::from(!self.class.writes), lack: lack(launch) });
-            DeviceProblem::Race(Box::new(Race { unfinished, ..race(launch, self, later) }))
-        });
+        let unfinished =
+            |launch: &LaunchState| Unfinished { side: usize::from(!self.class.writes), lack: lack(launch) };
+        self.note_as(
+            threads,
+            |launch| Race { unfinished: Some(unfinished(launch)), ..race(launch, self, later) },
+            tally,
+        );
+    }
+
+    fn note_as(&self, threads: &Threads, race: impl Fn(&LaunchState) -> Race, tally: &mut Tally) {
+        let launch = tally.launch.clone();
+        let describe = |launch: &LaunchState| DeviceProblem::Race(Box::new(race(launch)));
+        let problem = tally.note(self.key(), threads, false, describe);
+        // A barrier would mend the race between lanes too, so the widest case gives the advice.
+        if matches!(problem, DeviceProblem::Race(race) if urgency(self.missing) > urgency(race.missing)) {
+            *problem = describe(&launch);
+        }
     }
 }
 

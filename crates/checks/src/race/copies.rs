@@ -4,8 +4,9 @@
 //! it is a race, even in the same thread, and at the wait the copy counts as a write once more.
 
 use super::conflicts::{Conflict, LaterAccess};
-use super::operations::Operation;
+use super::operations::{Agent, Operation};
 use super::stamp::Stamp;
+use super::view::Mark;
 use crate::tally::Tally;
 use byte_set::ByteSet;
 use findings::{AccessKind, Lack};
@@ -126,6 +127,21 @@ impl Copies {
     /// Whether the store in progress is a copy.
     pub fn is_issuing(&self) -> bool {
         self.is_issuing
+    }
+
+    /// For showing them: their agents are never known to have finished.
+    pub fn as_operations(&self) -> impl Iterator<Item = Operation> {
+        self.pending.iter().map(|copy| {
+            let (lanes, never) = (copy.threads.lanes, Agent { block: 0, mark: Mark::Seen(0), number: u32::MAX });
+            let ranges = lanes.iter().map(|lane| copy.bytes_of(lane)).collect();
+            Operation::new(
+                copy.threads,
+                copy.stamp.shifted(lanes.first().unwrap_or(0)),
+                AccessKind::Write,
+                never,
+                ranges,
+            )
+        })
     }
 
     pub fn take_all(&mut self, threads: &Threads) -> Vec<Copy> {

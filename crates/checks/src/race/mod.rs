@@ -46,6 +46,7 @@ mod filter;
 mod flags;
 mod global;
 mod groups;
+mod in_flight;
 mod judge;
 mod mbarriers;
 mod observed;

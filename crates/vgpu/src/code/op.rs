@@ -48,6 +48,8 @@ pub(crate) enum Kind {
     SpecialFence(crate::observer::SpecialFence),
     /// Only for observers: asynchronous work is done when it is issued.
     GroupStep(crate::observer::Queue, crate::observer::GroupStep),
+    /// Only for observers: kernels run one after the other.
+    GridStep(crate::observer::GridStep),
     Bulk(Box<BulkCopy>),
     /// Only for observers: stands before the last of these instructions, whose guard is the source.
     BasicBlock {

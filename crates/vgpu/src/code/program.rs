@@ -82,6 +82,8 @@ pub(crate) struct Traits {
     pub releases: bool,
     /// Has a barrier for a cluster, for a count of threads or for part of a warp.
     pub has_partial_barriers: bool,
+    /// Lets a dependent kernel start before it has ended.
+    pub triggers: bool,
     pub has_mbarriers: bool,
     /// Has bulk copies or asynchronous products.
     pub has_agents: bool,

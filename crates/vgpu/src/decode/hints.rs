@@ -44,7 +44,6 @@ fn ignored_modifiers(opcode: Opcode) -> &'static [&'static [Modifier]] {
         Opcode::Createpolicy => &[EVICTION, &[L2EvictUnchanged, Fractional, Range, Cvt, L2]],
         Opcode::Pmevent => &[&[Mask]],
         Opcode::Setmaxnreg => &[&[Inc, Dec, Sync, Aligned]],
-        Opcode::Griddepcontrol => &[&[Wait, LaunchDependents]],
         _ => &[],
     }
 }

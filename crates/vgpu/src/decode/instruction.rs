@@ -62,8 +62,8 @@ impl Builder<'_> {
             ClusterLaunch => self.cluster_launch_control(it),
             Sleep => self.sleep(it),
             CachePolicy => self.cache_policy(it),
-            // These change no result. Launches do not overlap their predecessors here, so there is nothing for
-            // `griddepcontrol` to wait for.
+            Hint if it.opcode == Opcode::Griddepcontrol => self.grid_dependency(it),
+            // These change no result.
             Hint | Discard => {
                 take_rest(it, 0);
                 Ok(())

@@ -6,7 +6,7 @@ use super::operands::{is_word, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, Service, WarpOp, Width};
-use crate::observer::SpecialFence;
+use crate::observer::{GridStep, SpecialFence};
 use ptx::{Modifier, Opcode, Space, Synchronization, Type};
 
 impl Builder<'_> {
@@ -84,6 +84,17 @@ impl Builder<'_> {
         let is_restricted = it.one_of(&[SyncRestrictSharedCta, SyncRestrictSharedCluster]).is_some();
         self.linker.traits.has_stronger_order |= is_restricted && releases;
         self.emit(Kind::Fence { scope: it.scope(), releases }, &[], &[]);
+        Ok(())
+    }
+
+    pub(super) fn grid_dependency(&mut self, it: &Parts) -> Decoded {
+        let step = match it.one_of(&[Modifier::Wait, Modifier::LaunchDependents]) {
+            Some(Modifier::Wait) => GridStep::Wait,
+            Some(_) => GridStep::Trigger,
+            None => return unsupported(),
+        };
+        self.linker.traits.triggers |= step == GridStep::Trigger;
+        self.emit(Kind::GridStep(step), &[], &[]);
         Ok(())
     }
 

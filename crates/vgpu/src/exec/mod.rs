@@ -165,6 +165,7 @@ impl Exec<'_> {
             Kind::GroupStep(queue, step) => {
                 self.observer.group_step(self.site(), &self.threads(self.active), *queue, *step)
             }
+            Kind::GridStep(step) => self.observer.grid_step(&self.threads(self.active), *step),
             Kind::SpecialFence(fence) => self.observer.special_fence(&self.threads(self.active), *fence),
             Kind::Service(service) => {
                 self.count_steps(std::mem::take(steps));

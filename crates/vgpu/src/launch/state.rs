@@ -216,6 +216,11 @@ impl LaunchState {
         self.program.traits.polls
     }
 
+    /// Whether the kernel can let a dependent one start early.
+    pub fn triggers(&self) -> bool {
+        self.program.traits.triggers
+    }
+
     pub fn has_mbarriers(&self) -> bool {
         self.program.traits.has_mbarriers
     }

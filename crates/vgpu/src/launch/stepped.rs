@@ -32,6 +32,10 @@ impl<O: Observer> Launch<O> {
         stepper.scene(worker, state)
     }
 
+    pub fn observer(&mut self) -> &O {
+        &self.parts().1.observer
+    }
+
     pub fn time(&self) -> u64 {
         self.worker_set.state.clock.time.load(Relaxed)
     }

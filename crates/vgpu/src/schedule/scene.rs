@@ -94,6 +94,15 @@ impl<'a> Scene<'a> {
         Some(group.position(self.launch, path, is_halted))
     }
 
+    /// The mbarriers of the thread's block, by address.
+    pub fn mbarriers(&self, thread: Thread) -> Vec<findings::MbarrierState> {
+        let Some((cluster, group)) = self.find(thread) else { return Vec::new() };
+        let Cluster { groups, blocks, .. } = &*self.clusters[cluster];
+        let mut barriers: Vec<_> = blocks[groups[group].state.rank].mbarriers.iter().collect();
+        barriers.sort_by_key(|&(&offset, _)| offset);
+        barriers.into_iter().map(|(&offset, barrier)| barrier.describe(self.launch, offset)).collect()
+    }
+
     /// Where the thread is in each of its calls, innermost first.
     pub fn calls(&self, thread: Thread) -> Vec<Point> {
         let Some((cluster, group)) = self.find(thread) else { return Vec::new() };

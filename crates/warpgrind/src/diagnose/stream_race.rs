@@ -12,6 +12,8 @@ use findings::{Kind, Location, Role, StreamAccess, StreamActor, StreamName, Stre
 const AFTER_UPLOAD: &str =
     "copy with `cudaMemcpyAsync` on the stream that uses the data, or call `cudaDeviceSynchronize` after the copy";
 
+const BEFORE_WAIT: &str = "call `cudaGridDependencySynchronize()` (`griddepcontrol.wait`) before this access; the trigger alone makes no write visible";
+
 pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
     let race = &with_operations_named(at, race.clone());
     let memory = at.scene.memory_in(&race.object, race.accesses.iter().map(|access| &access.stack));
@@ -43,6 +45,7 @@ pub fn describe(at: &CallScene, race: &StreamRace) -> Draft {
         .note(unordered_by_default(race, framework))
         .note(is_upload.then(|| "a copy from pageable memory can return before its last bytes have landed".to_owned()))
         .help(match framework {
+            _ if later.stream == Some(StreamName::Dependent) => BEFORE_WAIT.into(),
             Some(framework) => in_script(at, framework, race),
             None if is_upload => AFTER_UPLOAD.into(),
             None => stream_of_handle(race).unwrap_or_else(|| remedy(later).into()),
@@ -70,7 +73,11 @@ fn kernel_of(access: &StreamAccess) -> Option<&str> {
 
 pub(super) fn launches(at: &CallScene, accesses: [&StreamAccess; 2]) -> Vec<Location> {
     let launch = |access: &StreamAccess| {
-        let title = format!("{} was launched here{}", actor(access), on_stream(access));
+        let how = match access.stream {
+            Some(StreamName::Dependent) => ", and may start early".into(),
+            _ => on_stream(access),
+        };
+        let title = format!("{} was launched here{how}", actor(access));
         let StreamActor::Kernel { name, launched_by, .. } = &access.actor else { return None };
         let site = launched_by.first().map(|launch| at.scene.device_launch_site(launch));
         Some(site.unwrap_or_else(|| at.scene.launch_site(&access.stack, name)).titled(title))
@@ -103,7 +110,8 @@ pub(super) fn action(access: &StreamAccess) -> String {
 
 fn on_stream(access: &StreamAccess) -> String {
     match &access.stream {
-        None | Some(StreamName::Child | StreamName::Parent) => String::new(),
+        None | Some(StreamName::Child | StreamName::Parent | StreamName::Prerequisite) => String::new(),
+        Some(StreamName::Dependent) => ", before it has waited for the kernel before it".into(),
         Some(StreamName::Legacy) => ", on the default stream".into(),
         Some(StreamName::PerThread) => ", on a per-thread default stream".into(),
         Some(StreamName::Created { number, .. }) => format!(", on stream {number}"),

@@ -66,7 +66,7 @@ const fn column(title: &'static str, meaning: &'static str, is_basic: bool, cell
     Column { title, meaning, is_basic, cell }
 }
 
-static COLUMNS: [Column; 12] = [
+static COLUMNS: [Column; 13] = [
     column("PTX instr.", "PTX instructions, counted once for each warp", true, |it| count(it.warp_instructions)),
     column("lanes", "Active lanes in the average instruction, of 32", true, |it| {
         three_digits(share(it.thread_instructions as f64, it.warp_instructions as f64))
@@ -79,6 +79,7 @@ static COLUMNS: [Column; 12] = [
         against_ideal(it.shared_wavefronts, it.shared_wavefronts_ideal)
     }),
     column("local", "32-byte sectors of local memory, without spills", true, |it| count(it.local_sectors)),
+    column("bulk", "Bytes that bulk and tensor copies write", true, |it| count(it.bulk_bytes)),
     column("atomics", "Atomic operations of threads", false, |it| count(it.atomics)),
     column("collide", "Atomics that wait for another lane of their warp at the same address", false, |it| {
         count(it.atomic_collisions)

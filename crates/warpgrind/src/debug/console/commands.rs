@@ -74,7 +74,7 @@ const GROUPS: &[(&str, &[Command])] = &[
         command(&["down", "dow"], "[N]", "Select the callee", |it, rest| it.move_frame(rest, -1)),
         command(&["list", "l"], "[LOCATION[,LAST] | -]", "Show source lines", Console::list),
         command(&["disassemble"], "", "Show the function's PTX", Console::disassemble),
-        command(&["info", "i"], "TOPIC", "locals, args, registers, breakpoints, shared, cuda threads and more", Console::info),
+        command(&["info", "i"], "TOPIC", "locals, args, registers, breakpoints, shared, async, cuda threads and more", Console::info),
     ]),
     ("Values", &[
         command(&["print", "p", "inspect", "call"], "[/F] EXPR", "Evaluate a C expression; F is one of x, d, u, o, t, z, c, a, f", Console::print),

@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use inspect::VariableClass;
 use inspect::protocol::Question;
 
-pub(super) const TOPICS: [&str; 16] = [
+pub(super) const TOPICS: [&str; 17] = [
     "args",
+    "async",
     "breakpoints",
     "cuda",
     "display",
@@ -28,10 +29,11 @@ pub(super) const TOPICS: [&str; 16] = [
 impl Console {
     pub(super) fn info(&mut self, text: &str) -> Result<()> {
         let (topic, rest) = first_word(text);
-        let short = [("lo", "locals"), ("f", "frame"), ("s", "stack"), ("all-registers", "registers")];
+        let short = [("a", "args"), ("lo", "locals"), ("f", "frame"), ("s", "stack"), ("all-registers", "registers")];
         let topic = short.into_iter().find(|&(word, _)| word == topic).map_or(topic, |(_, full)| full);
         match abbreviated(topic, TOPICS.into_iter(), "info ")? {
             "args" => self.info_variables(VariableClass::Argument, "No arguments.")?,
+            "async" => self.info_async()?,
             "locals" => self.info_variables(VariableClass::Local, "No locals.")?,
             "shared" => self.info_variables(VariableClass::Shared, "No shared variables in this function.")?,
             "variables" => self.info_variables(VariableClass::Global, "No device or constant variables.")?,

@@ -1,5 +1,6 @@
 //! The debugger's console: gdb's commands, with cuda-gdb's words for threads.
 
+mod asynchronous;
 mod commands;
 mod cuda;
 mod data;
