@@ -42,6 +42,7 @@ mod replay;
 mod storages;
 mod streams;
 mod survey;
+mod tensor_maps;
 mod textures;
 mod transfer;
 mod virtual_memory;

@@ -13,6 +13,7 @@
 //! | [`Contexts`] | What each context has on the device, its sticky error, the work that may be in flight, and its marks. |
 //! | [`Streams`] | The order of work, and its races. |
 //! | [`Kernels`] | The program's code, and the instrumented variants of each kernel. |
+//! | [`TensorMaps`] | What the driver's tensor maps say. |
 //! | `History` | The launches that the device's log may name. |
 //! | [`Allocator`] | Nothing. It pads, poisons and quarantines. |
 //! | [`LogReader`] | The thread that watches the log. |
@@ -47,6 +48,7 @@ mod library_calls;
 mod log;
 mod memory;
 mod streams;
+mod tensor_maps;
 
 pub use allocator::Allocator;
 pub use contexts::Contexts;
@@ -58,6 +60,7 @@ pub use library_calls::LibraryCall;
 pub use log::LogReader;
 pub use memory::ObjectTable;
 pub use streams::{Awaited, Streams, begin_operation, forget_results, is_in_operation, result_allocated};
+pub use tensor_maps::TensorMaps;
 
 use findings::HostStack;
 use host::{Call, Reporter};
@@ -68,6 +71,7 @@ pub struct Backend {
     pub contexts: &'static Contexts,
     pub streams: &'static Streams,
     pub kernels: &'static Kernels,
+    pub tensor_maps: &'static TensorMaps,
     pub allocator: Allocator,
     pub log: &'static LogReader,
     pub launcher: Launcher,
@@ -89,12 +93,13 @@ impl Backend {
         let contexts = lasting(Contexts::new(driver, reporter, objects));
         let streams = lasting(Streams::new(driver, reporter, objects, contexts));
         let kernels = lasting(Kernels::new(driver, reporter, contexts));
+        let tensor_maps = lasting(TensorMaps { reporter, objects, known: Default::default() });
         let history = lasting(parking_lot::Mutex::default());
         let allocator = Allocator { driver, reporter, objects, contexts, streams, history };
         let (monitor, assertions) = (std::sync::Once::new(), Default::default());
         let log = lasting(LogReader { driver, reporter, objects, contexts, streams, history, monitor, assertions });
-        let launcher = Launcher { driver, reporter, objects, contexts, streams, kernels, history, log };
-        Backend { objects, contexts, streams, kernels, allocator, log, launcher }
+        let launcher = Launcher { driver, reporter, objects, contexts, streams, kernels, tensor_maps, history, log };
+        Backend { objects, contexts, streams, kernels, tensor_maps, allocator, log, launcher }
     }
 
     /// Runs a call that a failed context would refuse, and reports what kernels have found meanwhile.

@@ -219,6 +219,7 @@ pub enum ApiMisuse {
         writer: usize,
         other: usize,
     },
+    TensorMap(crate::TensorMapRule),
     /// The process was forked after its parent had used CUDA.
     AfterFork,
 }

@@ -13,6 +13,7 @@ mod profile;
 mod report;
 mod settings;
 mod survey;
+mod tensor_map;
 mod threads;
 
 pub use asynchronous::*;
@@ -27,4 +28,5 @@ pub use profile::*;
 pub use report::*;
 pub use settings::*;
 pub use survey::*;
+pub use tensor_map::*;
 pub use threads::*;

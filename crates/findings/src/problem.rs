@@ -98,6 +98,14 @@ pub enum DeviceProblem {
         device: u32,
         owner: MemoryOwner,
     },
+    TensorCopy(crate::TensorCopyFault),
+    /// The copy leaves the object, and ends at byte `end` of it.
+    TensorOverrun {
+        overrun: Box<crate::TensorOverrun>,
+        end: i64,
+    },
+    /// The copy stays inside.
+    OversizedTensor(Box<crate::TensorOverrun>),
     /// `free` in a kernel. `object` holds the address, if any does.
     InvalidFree {
         address: u64,
@@ -201,6 +209,7 @@ pub enum Fault {
     Misaligned,
     WrongAddressSpace,
     InvalidPc,
+    IllegalInstruction,
     StackOverflow,
     Assert,
     Trap,
@@ -224,6 +233,7 @@ impl DeviceProblem {
     pub fn severity(&self) -> Severity {
         match self {
             DeviceProblem::Race(race) if race.excuse.is_some() => Severity::Warning,
+            DeviceProblem::OversizedTensor(_) => Severity::Warning,
             DeviceProblem::WatchdogForecast { .. } => Severity::Warning,
             _ => Severity::Error,
         }
@@ -240,6 +250,15 @@ impl DeviceProblem {
                 (Kind::InvalidPointer, Some(Fault::WrongAddressSpace))
             }
             InvalidPointer { .. } | ForeignMemory { .. } => (Kind::InvalidPointer, Some(Fault::IllegalAddress)),
+            TensorCopy(crate::TensorCopyFault::Misaligned { .. }) => {
+                (Kind::Misaligned, Some(Fault::IllegalInstruction))
+            }
+            TensorCopy(crate::TensorCopyFault::Map(crate::TensorMapRule::AddressAlignment { .. })) => {
+                (Kind::Misaligned, Some(Fault::Misaligned))
+            }
+            TensorCopy(_) => (Kind::ApiError, Some(Fault::IllegalInstruction)),
+            TensorOverrun { .. } => (Kind::OutOfBounds, Some(Fault::IllegalAddress)),
+            OversizedTensor(_) => (Kind::OutOfBounds, None),
             InvalidFree { .. } => (Kind::InvalidFree, None),
             StackOverflow { .. } => (Kind::StackOverflow, Some(Fault::StackOverflow)),
             Assert { .. } => (Kind::Assert, Some(Fault::Assert)),

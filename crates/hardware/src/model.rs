@@ -32,6 +32,7 @@ impl Attribute {
     pub const BLOCKS_PER_MULTIPROCESSOR: Attribute = Attribute(106);
     pub const RESERVED_SHARED_PER_BLOCK: Attribute = Attribute(111);
     pub const CLUSTER_LAUNCH: Attribute = Attribute(120);
+    pub const TENSOR_MAPS: Attribute = Attribute(127);
     pub const PCI_DEVICE_ID: Attribute = Attribute(139);
     pub const PCI_SUBSYSTEM_ID: Attribute = Attribute(140);
     /// One more than the highest id of CUDA 13.0.

@@ -4,12 +4,13 @@ use crate::{Call, Platform};
 use channel::{Channel, Stage};
 use findings::{
     Check, Counter, DeviceDefect, DeviceProblem, Event, FatalError, HostDefect, HostProblem, HostStack, Kind, Launch,
-    Limit, Message, Settings, Severity, UncheckedItem, UncheckedReason, UncheckedSubject,
+    Limit, Message, Settings, Severity, TensorShape, UncheckedItem, UncheckedReason, UncheckedSubject,
 };
 use parking_lot::Mutex;
 use rules::Code;
 use rules::problems;
 use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};
 use std::mem::discriminant;
 use std::os::unix::ffi::OsStrExt;
@@ -19,6 +20,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 /// The exit code with which warpgrind says that it could not do its job.
 pub const CANNOT_CHECK: i32 = 87;
+
+/// An overrun through an older map is blamed on the copy, and not on the call that made the map.
+const REMEMBERED_MAPS: usize = 4096;
 
 pub struct Reporter {
     pub settings: Settings,
@@ -33,6 +37,7 @@ pub struct Reporter {
     has_forgotten_frees: AtomicBool,
     /// A closed library has failed to start, so its later calls write nothing, unseen.
     has_lost_library: AtomicBool,
+    overstating_maps: Mutex<VecDeque<(TensorShape, HostStack)>>,
     error_listener: OnceLock<ErrorListener>,
 }
 
@@ -70,6 +75,7 @@ impl Reporter {
             found_error: false.into(),
             sent: Mutex::default(),
             has_forgotten_frees: false.into(),
+            overstating_maps: Mutex::default(),
             has_lost_library: false.into(),
             error_listener: OnceLock::new(),
         }
@@ -149,7 +155,22 @@ impl Reporter {
         }
     }
 
-    pub fn device_defect(&self, launch: &Launch, defect: DeviceDefect) {
+    /// The call has made a tensor map that overruns its allocation, and is to blame if a copy goes through that.
+    pub fn note_overstating_map(&self, tensor: TensorShape, call: HostStack) {
+        let mut maps = self.overstating_maps.lock();
+        if maps.len() == REMEMBERED_MAPS {
+            maps.pop_front();
+        }
+        maps.push_back((tensor, call));
+    }
+
+    pub fn device_defect(&self, launch: &Launch, mut defect: DeviceDefect) {
+        if let DeviceProblem::TensorOverrun { overrun, .. } | DeviceProblem::OversizedTensor(overrun) =
+            &mut defect.problem
+        {
+            let maps = self.overstating_maps.lock();
+            overrun.made = maps.iter().rfind(|(tensor, _)| *tensor == overrun.tensor).map(|(_, call)| call.clone());
+        }
         if defect.problem.kind() == Kind::UninitializedRead && self.has_lost_library.load(Ordering::Relaxed) {
             return self.unchecked(UncheckedSubject::Program, UncheckedReason::AfterRefusal, &[Check::Init]);
         }

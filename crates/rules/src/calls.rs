@@ -93,7 +93,7 @@ pub fn severity_of_refusal(class: CallClass, code: Code, problem: &HostProblem) 
         HostProblem::ApiError(ApiMisuse::BadHandle { destroyed: Some(_), .. } | ApiMisuse::DuringCapture { .. }) => {
             true
         }
-        HostProblem::ApiError(ApiMisuse::NoLaunchConfiguration) => true,
+        HostProblem::ApiError(ApiMisuse::NoLaunchConfiguration | ApiMisuse::TensorMap(_)) => true,
         // Cleanup code often destroys a handle that it never filled in, and nothing is lost by that.
         HostProblem::ApiError(ApiMisuse::BadHandle { .. }) if class == CallClass::Destroy => false,
         // A call that a capture forbids loses the whole capture.

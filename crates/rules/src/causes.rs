@@ -28,7 +28,9 @@ pub fn possible_causes(effect: Kind) -> &'static [Kind] {
 
 /// `observed` come earliest first. `earlier_races` are those of the same kernel that are not seen again.
 pub fn in_order_of_cause(observed: Vec<Observed>, earlier_races: &[Race]) -> Vec<DeviceDefect> {
+    let has_overrun = observed.iter().any(|it| matches!(it.defect.problem, DeviceProblem::TensorOverrun { .. }));
     let (fatal, mut survived): (Vec<_>, Vec<_>) = observed.into_iter().partition(|it| it.is_fatal);
+    survived.retain(|it| !(has_overrun && matches!(it.defect.problem, DeviceProblem::OversizedTensor(_))));
     let races = survived.iter().filter_map(|it| race_of(&it.defect)).chain(earlier_races).cloned().collect::<Vec<_>>();
     let races = Races::index(&races);
     let mut undefined_reads: FxHashMap<u32, Vec<DevicePlace>> = FxHashMap::default();

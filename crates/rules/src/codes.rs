@@ -50,6 +50,7 @@ impl Code {
     pub const ASSERT: Code = Code(710);
     pub const ALREADY_REGISTERED: Code = Code(712);
     pub const NOT_REGISTERED: Code = Code(713);
+    pub const ILLEGAL_INSTRUCTION: Code = Code(715);
     pub const MISALIGNED_ADDRESS: Code = Code(716);
     pub const INVALID_ADDRESS_SPACE: Code = Code(717);
     pub const INVALID_PC: Code = Code(718);

@@ -19,6 +19,7 @@ pub mod options;
 pub mod problems;
 pub mod race;
 pub mod streams;
+pub mod tensor_map;
 pub mod threads;
 pub mod transfers;
 

@@ -305,3 +305,22 @@ pub const EDGE: Enumeration =
 pub const USER_OBJECT: Enumeration = Enumeration { honoured: &[1], ..Enumeration::named("flags") };
 pub const MOVE_REFERENCES: u32 = 1;
 pub const USER_OBJECT_RETAIN: Flags = Flags { honoured: 1, ..NO_FLAGS };
+
+// Tensor maps.
+
+const PACKED: &str = "tensor maps of packed elements";
+const WIDE_SWIZZLE: &str = "swizzles of more than 16 bytes at a time";
+pub const TENSOR_ELEMENT: Enumeration = Enumeration {
+    honoured: &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12],
+    refused: &[(13, PACKED), (14, PACKED), (15, PACKED)],
+    ..Enumeration::named("tensorDataType")
+};
+pub const TENSOR_INTERLEAVE: Enumeration = Enumeration { honoured: &[0, 1, 2], ..Enumeration::named("interleave") };
+pub const TENSOR_SWIZZLE: Enumeration = Enumeration {
+    honoured: &[0, 1, 2, 3],
+    refused: &[(4, WIDE_SWIZZLE), (5, WIDE_SWIZZLE), (6, WIDE_SWIZZLE)],
+    ..Enumeration::named("swizzle")
+};
+pub const TENSOR_PROMOTION: Enumeration =
+    Enumeration { without_effect: &[0, 1, 2, 3], ..Enumeration::named("l2Promotion") };
+pub const TENSOR_FILL: Enumeration = Enumeration { honoured: &[0, 1], ..Enumeration::named("oobFill") };

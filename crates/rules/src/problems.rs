@@ -31,6 +31,7 @@ pub fn sticky_code(fault: Fault) -> Code {
         Fault::Misaligned => Code::MISALIGNED_ADDRESS,
         Fault::WrongAddressSpace => Code::INVALID_ADDRESS_SPACE,
         Fault::InvalidPc => Code::INVALID_PC,
+        Fault::IllegalInstruction => Code::ILLEGAL_INSTRUCTION,
         Fault::Assert => Code::ASSERT,
         Fault::Trap | Fault::Interrupted => Code::LAUNCH_FAILURE,
         Fault::Timeout => Code::LAUNCH_TIMEOUT,

@@ -183,6 +183,11 @@ impl Contexts {
         self.started.is_completed()
     }
 
+    /// `None` without a current context.
+    pub fn with_model<T>(&self, ask: impl FnOnce(&hardware::DeviceModel) -> T) -> Option<T> {
+        self.current().map(|context| ask(&context.model))
+    }
+
     fn current_device(&self) -> u32 {
         self.current().map_or(0, |context| context.device)
     }

@@ -29,6 +29,7 @@ pub struct Launcher {
     pub(crate) contexts: &'static Contexts,
     pub(crate) streams: &'static Streams,
     pub(crate) kernels: &'static Kernels,
+    pub(crate) tensor_maps: &'static crate::TensorMaps,
     pub(crate) history: &'static Mutex<History>,
     pub(crate) log: &'static LogReader,
 }

@@ -75,6 +75,12 @@ impl ObjectTable {
         if is_current { Some(object.clone()) } else { None }
     }
 
+    /// The tensor or the array that holds the address, or else the allocation.
+    pub(crate) fn holding(&self, address: u64) -> Option<Arc<Object>> {
+        let pooled = self.all.read().pooled.around(address).cloned();
+        pooled.or_else(|| self.around(address)).filter(|object| object.bytes().contains(&address))
+    }
+
     /// Judges one side of a copy or a fill. The driver cannot, since it takes the padding for part of the object.
     pub fn check_range(&self, access: AccessKind, address: u64, bytes: u64) -> Result {
         let problem = self.around(address).and_then(|object| object.judge(access, address, bytes));

@@ -32,3 +32,9 @@ impl<Word: Into<u32>> Choice<Word> {
         enumeration.check(self.0.into())
     }
 }
+
+impl From<u32> for Choice {
+    fn from(number: u32) -> Choice {
+        Choice(number)
+    }
+}

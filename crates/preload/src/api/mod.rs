@@ -22,6 +22,7 @@ mod properties;
 mod registration;
 mod shaped_copies;
 mod streams;
+pub mod tensor_maps;
 mod texture_references;
 mod textures;
 mod virtual_memory;
@@ -56,6 +57,7 @@ pub fn entries() -> Vec<Entry> {
         registration::entries(),
         shaped_copies::entries(),
         streams::entries(),
+        tensor_maps::entries(),
         texture_references::entries(),
         textures::entries(),
         virtual_memory::entries(),

@@ -2,7 +2,7 @@
 
 use super::driver::RealDriver;
 use super::hooks::{Arguments, Handler, Hook};
-use super::{backend, launches, memory, modules, runtime_api, streams, transfers};
+use super::{backend, launches, memory, modules, runtime_api, streams, tensor_maps, transfers};
 use crate::abi::symbol_in_version;
 use backend_gpu::{Handle, Status};
 use findings::HostProblem;
@@ -42,7 +42,7 @@ fn handler(name: &str) -> Option<Handler> {
         "cuCtxDestroy" => destroy_context,
         "cuDevicePrimaryCtxReset" | "cuDevicePrimaryCtxRelease" => end_primary_context,
         _ => {
-            let named = [memory::handler, modules::handler, launches::handler, streams::handler];
+            let named = [memory::handler, modules::handler, launches::handler, streams::handler, tensor_maps::handler];
             return named.iter().find_map(|it| it(name)).or_else(|| handler_of_class(CallClass::of(name, Api::Driver)));
         }
     })

@@ -12,6 +12,7 @@ pub mod operations;
 mod runtime_api;
 pub mod simulation;
 mod streams;
+mod tensor_maps;
 mod torch;
 mod transfers;
 

@@ -49,6 +49,11 @@ words! {
         TestWait = "test_wait", TryWait = "try_wait", Parity = "parity", PendingCount = "pending_count", Tile = "tile",
         Im2col = "im2col", LdReduce = "ld_reduce", St = "st", Replace = "replace", IgnoreOob = "ignore_oob",
         CpMask = "cp_mask",
+        // Tensor maps
+        Im2colNoOffs = "im2col_no_offs", CpFenceproxy = "cp_fenceproxy", B1024 = "b1024", Rank = "rank",
+        GlobalAddress = "global_address", GlobalDim = "global_dim", GlobalStride = "global_stride", BoxDim = "box_dim",
+        ElementStride = "element_stride", Elemtype = "elemtype", InterleaveLayout = "interleave_layout",
+        SwizzleMode = "swizzle_mode", FillMode = "fill_mode",
         // Taking over a cluster's launch
         TryCancel = "try_cancel", QueryCancel = "query_cancel", IsCanceled = "is_canceled",
         GetFirstCtaid = "get_first_ctaid", GetFirstCtaidX = "get_first_ctaid::x", GetFirstCtaidY = "get_first_ctaid::y",

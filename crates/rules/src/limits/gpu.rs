@@ -29,3 +29,5 @@ pub const MAX_READ_LIBRARY_CALLS: u64 = 256;
 pub const MAX_READ_LIBRARY_BYTES: u64 = 256 << 20;
 /// `LibraryReads`: each entry of a batch with tables of pointers is judged on its own.
 pub const MAX_TABLE_ENTRIES: u64 = 4096;
+/// `UnknownMap`. So many tensor maps at least are known by their bytes.
+pub const MAX_REMEMBERED_MAPS: usize = 1 << 16;

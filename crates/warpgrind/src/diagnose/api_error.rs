@@ -65,6 +65,7 @@ pub fn describe(at: &CallScene, misuse: &ApiMisuse) -> Draft {
             .help(outside_capture(at.framework()).to_owned()),
         ApiMisuse::DependentCopies { writer, other } => failed(format!("has copy {writer} write bytes that copy {other} uses too"))
             .help("the copies of one batch run in any order; put them in separate calls".to_owned()),
+        ApiMisuse::TensorMap(rule) => super::tensor_map::refused(at, rule),
         ApiMisuse::AfterFork => failed("is called in a process that was forked after CUDA had started".into())
             .help("fork before the first CUDA call, or start the child with `exec` (in Python, the `spawn` method)".to_owned()),
     }

@@ -31,6 +31,7 @@ mod scene;
 mod stack_overflow;
 pub mod stall;
 mod stream_race;
+mod tensor_map;
 pub mod unchecked;
 mod uninitialized_read;
 mod use_after_free;
@@ -68,6 +69,9 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
             assert::failed(at, expression, file, *line, function)
         }
         DeviceProblem::FailedCall { call, code, misuse } => device_call::describe(at, call, code, misuse),
+        DeviceProblem::TensorCopy(fault) => tensor_map::bad_copy(at, fault),
+        DeviceProblem::TensorOverrun { overrun, end } => tensor_map::overrun(at, overrun, Some(*end)),
+        DeviceProblem::OversizedTensor(overrun) => tensor_map::overrun(at, overrun, None),
         DeviceProblem::Trap => assert::trapped(at),
         DeviceProblem::UninitializedRead { space, object, offset, used } => {
             uninitialized_read::describe(at, *space, object.as_ref(), *offset, used)

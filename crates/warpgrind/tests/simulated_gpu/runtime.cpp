@@ -155,6 +155,8 @@ CALL(cudaFuncSetAttribute, (void *stub, CUfunction_attribute which, int value),
 CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, (int *blocks, void *stub, int threads, size_t shared),
      cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function(stub), threads, shared))
 
+CALL(cudaGetDriverEntryPointByVersion, (const char *name, void **entry, int version, cuuint64_t flags),
+     cuGetProcAddress(name, entry, version, flags, nullptr))
 CALL(cudaSetDevice, (int device), cuCtxSetCurrent(primary_context(device)))
 CALL(cudaDeviceEnablePeerAccess, (int device, unsigned flags), cuCtxEnablePeerAccess(primary_context(device), flags))
 CALL(cudaDeviceSynchronize, (), cuCtxSynchronize())
