@@ -104,6 +104,11 @@ pub enum DeviceProblem {
         overrun: Box<crate::TensorOverrun>,
         end: i64,
     },
+    /// A copy goes through a map that the launch has changed, and its block has not acquired the change.
+    StaleTensorMap {
+        changed: DevicePlace,
+        is_released: bool,
+    },
     /// The copy stays inside.
     OversizedTensor(Box<crate::TensorOverrun>),
     /// `free` in a kernel. `object` holds the address, if any does.
@@ -256,6 +261,7 @@ impl DeviceProblem {
             TensorCopy(crate::TensorCopyFault::Map(crate::TensorMapRule::AddressAlignment { .. })) => {
                 (Kind::Misaligned, Some(Fault::Misaligned))
             }
+            StaleTensorMap { .. } => (Kind::ProxyFence, None),
             TensorCopy(_) => (Kind::ApiError, Some(Fault::IllegalInstruction)),
             TensorOverrun { .. } => (Kind::OutOfBounds, Some(Fault::IllegalAddress)),
             OversizedTensor(_) => (Kind::OutOfBounds, None),

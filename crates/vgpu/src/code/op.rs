@@ -244,7 +244,6 @@ pub(crate) struct BulkCopy {
 }
 
 /// What a bulk copy takes, and the further sources that its op has for that.
-#[derive(Clone, Copy)]
 pub(crate) enum BulkSource {
     Memory,
     /// How many bytes to leave out at the start and at the end.
@@ -255,6 +254,30 @@ pub(crate) enum BulkSource {
     Registers {
         element: u32,
     },
+    /// The map's address, its words, the coordinates and any offsets for im2col.
+    Tensor(Box<TensorAccess>),
+}
+
+pub(crate) struct TensorAccess {
+    pub direction: rules::tensor_map::Direction,
+    pub rank: usize,
+    pub is_im2col: bool,
+    /// The operation, and what it does to each type of element that has it.
+    pub reduction: Option<(ptx::Modifier, [Option<Update>; rules::tensor_map::Element::ALL.len()])>,
+}
+
+impl BulkCopy {
+    pub fn reduces(&self) -> bool {
+        self.reduction.is_some() || matches!(&self.source, BulkSource::Tensor(access) if access.reduction.is_some())
+    }
+}
+
+/// What a kernel does to the tensor map whose address is the source. A release is for all maps, and has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MapStep {
+    Change,
+    Release,
+    Acquire,
 }
 
 pub(crate) enum WarpOp {
@@ -301,6 +324,7 @@ pub(crate) enum Service {
     },
     StackSave,
     StackRestore,
+    Map(MapStep),
     /// Its results are the status and the value.
     Runtime(crate::device_runtime::Call),
 }

@@ -89,6 +89,8 @@ pub(crate) struct Traits {
     pub has_agents: bool,
     /// Has a fence for one state space, which orders more here than the PTX ISA promises.
     pub has_stronger_order: bool,
+    /// Changes tensor maps in global memory.
+    pub changes_maps: bool,
     pub compares_and_swaps: bool,
     pub takes_parameter_address: bool,
     pub calls_device_runtime: bool,

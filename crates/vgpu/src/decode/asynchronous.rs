@@ -53,12 +53,12 @@ impl Builder<'_> {
 
     fn bulk_copy(&mut self, it: &Parts) -> Decoded {
         use Modifier::{BulkGroup, CpMask, IgnoreOob, MulticastCluster, Prefetch, Reduce, Relaxed, Tensor};
-        if it.take(Tensor) {
-            return unsupported();
-        }
         if it.take(Prefetch) {
             take_bulk_hint(it);
             return Ok(());
+        }
+        if it.take(Tensor) {
+            return self.tensor_copy(it);
         }
         let ((to, target), (from, source), size) = self.copy_operands(it)?;
         let (mut next, mut rest, mut shape) = (3, Vec::new(), BulkSource::Memory);

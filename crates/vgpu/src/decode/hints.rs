@@ -103,25 +103,14 @@ pub(super) fn take_cluster_barrier_order(it: &Parts) {
 pub(super) fn take_proxy_fence(it: &Parts) {
     take_modifiers(
         it,
-        &[
-            Alias,
-            SyncRestrictSharedCta,
-            SyncRestrictSharedCluster,
-            TensormapGeneric,
-            Acquire,
-            Release,
-            Cta,
-            Cluster,
-            Gpu,
-            Sys,
-        ],
+        &[Alias, SyncRestrictSharedCta, SyncRestrictSharedCluster, Acquire, Release, Cta, Cluster, Gpu, Sys],
     );
     take_rest(it, 0);
 }
 
 /// Prefetching only affects speed.
 pub(super) fn take_bulk_hint(it: &Parts) {
-    take_modifiers(it, &[L2, L2CacheHint]);
+    take_modifiers(it, &[L2, L2CacheHint, Tensor, Tile, Im2col, Dim1, Dim2, Dim3, Dim4, Dim5]);
     take_modifiers(it, EVICTION);
     take_rest(it, 0);
 }

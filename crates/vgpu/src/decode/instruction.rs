@@ -8,7 +8,7 @@ use super::{Decoded, unsupported};
 use ptx::{Category, Instruction, Modifier, Opcode, Type};
 
 /// The virtual GPU runs no form of these.
-pub const REFUSED_OPCODES: [Opcode; 4] = [Opcode::Istypep, Opcode::Multimem, Opcode::Sured, Opcode::Tensormap];
+pub const REFUSED_OPCODES: [Opcode; 3] = [Opcode::Istypep, Opcode::Multimem, Opcode::Sured];
 
 impl Builder<'_> {
     pub(super) fn instruction(&mut self, instruction: &Instruction) -> Decoded {
@@ -68,7 +68,8 @@ impl Builder<'_> {
                 take_rest(it, 0);
                 Ok(())
             }
-            Multimem | TensorMap | Unknown => unsupported(),
+            TensorMap => self.tensor_map(it),
+            Multimem | Unknown => unsupported(),
         }
     }
 

@@ -116,11 +116,16 @@ pub(crate) fn program(module: &Module, kernel: FunctionId, decode_mode: DecodeMo
 }
 
 /// A function's blocks in their order, with its registers allocated.
-fn arrange(program: &mut Program, mut draft: Draft, has_preamble: bool) -> Decoded<(Draft, Vec<u32>, Allocation)> {
+fn arrange(
+    program: &mut Program,
+    module: &Module,
+    mut draft: Draft,
+    has_preamble: bool,
+) -> Decoded<(Draft, Vec<u32>, Allocation)> {
     let (mut order, is_stepped) = (layout::order(&mut draft)?, program.decode_mode == DecodeMode::Stepped);
     prune::prune(&mut draft, &order, is_stepped);
-    roots::find_roots(&draft, &order, Direction::Reads, &mut program.read);
-    roots::find_roots(&draft, &order, Direction::Writes, &mut program.written);
+    roots::find_roots(&draft, &order, Direction::Reads, module.memory.windows.parameters, &mut program.read);
+    roots::find_roots(&draft, &order, Direction::Writes, module.memory.windows.parameters, &mut program.written);
     if has_preamble {
         hoist::hoist(&mut draft, &mut order);
     }
@@ -132,10 +137,10 @@ fn append(program: &mut Program, module: &Module, linker: &mut Linker, function:
     let has_preamble = program.routines.is_empty() && program.decode_mode != DecodeMode::Stepped;
     let draft = builder::draft(module, linker, &module.code[function], None);
     let ops = program.ops.len() + draft.blocks.iter().map(|block| block.ops.len()).sum::<usize>();
-    let arranged = limits::OPS.admit(ops).and_then(|()| arrange(program, draft, has_preamble));
+    let arranged = limits::OPS.admit(ops).and_then(|()| arrange(program, module, draft, has_preamble));
     let (mut draft, order, allocation) = arranged
         .or_else(|Unsupported(why)| {
-            arrange(program, builder::draft(module, linker, &module.code[function], why), has_preamble)
+            arrange(program, module, builder::draft(module, linker, &module.code[function], why), has_preamble)
         })
         .expect("a refusal is within every limit");
     let (entry, words) = (program.ops.len(), allocation.registers.len().div_ceil(64));

@@ -173,12 +173,22 @@ pub(super) fn update(it: &Parts, ty: Type, space: Option<MemorySpace>) -> Decode
     let Some(operation) = it.one_of(&[And, Or, Xor, Cas, Exch, Add, Inc, Dec, Min, Max]) else {
         return unsupported();
     };
+    let is_half = matches!(ty, Type::F16 | Type::F16x2 | Type::Bf16 | Type::Bf16x2);
+    if is_half && matches!(operation, Add | Min | Max) && !it.take(Noftz) && operation == Add {
+        return unsupported();
+    }
+    // The adder for global memory flushes subnormals.
+    update_of(operation, ty, space, space != Some(MemorySpace::Shared))
+}
+
+/// `flushes` is about sums of singles.
+pub(super) fn update_of(operation: Modifier, ty: Type, space: Option<MemorySpace>, flushes: bool) -> Decoded<Update> {
+    use Modifier::*;
     Ok(match (operation, ty) {
         (Cas, _) => Update::CompareAndSwap,
         (Exch, _) => Update::Exchange,
         (Add, Type::F32) => {
-            // The adder for global memory flushes subnormals.
-            let single = move |bits: u64| flushed_if(space != Some(MemorySpace::Shared), f32::from_bits(bits as u32));
+            let single = move |bits: u64| flushed_if(flushes, f32::from_bits(bits as u32));
             other(move |old, a| single(canonical(single(old) + single(a)).to_bits().into()).to_bits().into())
         }
         // The adder for global memory passes a NaN on unchanged.
@@ -188,9 +198,6 @@ pub(super) fn update(it: &Parts, ty: Type, space: Option<MemorySpace>) -> Decode
                 .unwrap_or((f64::from_bits(old) + f64::from_bits(a)).to_bits())
         }),
         (Add | Min | Max, Type::F16 | Type::F16x2 | Type::Bf16 | Type::Bf16x2) => {
-            if !it.take(Noftz) && operation == Add {
-                return unsupported();
-            }
             let format = Format::of(ty).unwrap_or(Format::F16);
             let half = move |old: u64, a: u64| {
                 let [old, a] = [old, a].map(|bits| format.decode(bits as u32));

@@ -34,6 +34,7 @@ mod parts;
 mod prune;
 mod roots;
 mod sync;
+mod tensor;
 mod video;
 mod warp;
 mod wgmma;

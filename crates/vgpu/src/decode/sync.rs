@@ -65,6 +65,9 @@ impl Builder<'_> {
             SyncRestrictSharedCta,
         };
         if it.take(Proxy) {
+            if it.take(Modifier::TensormapGeneric) {
+                return self.map_fence(it);
+            }
             if it.one_of(&[Async, AsyncGeneric]).is_some() {
                 let space = it.space().map(Space::unqualified);
                 let (shared, global) = (space != Some(Space::Global), space != Some(Space::Shared));

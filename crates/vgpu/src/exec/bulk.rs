@@ -47,7 +47,12 @@ pub(crate) enum RunSource {
 #[derive(Clone, Copy)]
 pub(super) enum Treatment<'a> {
     Move,
-    Reduce { update: &'a Update, element: u32 },
+    /// Of each word that is not a fill.
+    Convert(fn(u32) -> u32),
+    Reduce {
+        update: &'a Update,
+        element: u32,
+    },
 }
 
 /// One issue of a copy, with its addresses worked out.
@@ -83,6 +88,9 @@ impl Exec<'_> {
     /// The sources are the destination, the source, the size, the barrier and the mask of blocks, and then what
     /// [`BulkSource`] says.
     pub(super) fn bulk_copy(&mut self, op: &Op, copy: &BulkCopy) {
+        if let BulkSource::Tensor(access) = &copy.source {
+            return self.tensor_copy(op, copy, access);
+        }
         let &[to, from, size, mbarrier, blocks, ref rest @ ..] = &*op.sources else {
             unreachable!("it has five sources")
         };
@@ -99,6 +107,7 @@ impl Exec<'_> {
             runs.clear();
             let whole = |start: u32, len: u32| Run { from: RunSource::Offset(start.into()), to: start.into(), len };
             match copy.source {
+                BulkSource::Tensor(_) => unreachable!("it has a method of its own"),
                 BulkSource::Memory => runs.push(whole(0, size)),
                 // The ISA leaves the ignored bytes of the destination indeterminate. Here they stay as they were.
                 BulkSource::Trimmed => {
@@ -327,8 +336,15 @@ impl Exec<'_> {
             (Treatment::Move, Ok(from)) => {
                 target.copy_from(to.start, &self.storage(from.bounds.home).data, from.start, len)
             }
-            (Treatment::Move, Err(0)) => target.fill(to.start, len, 0),
-            (Treatment::Move, Err(_)) => (0..len).for_each(|byte| target.store(to.start + byte, 1, element(byte, 1))),
+            (Treatment::Move | Treatment::Convert(_), Err(0)) => target.fill(to.start, len, 0),
+            (Treatment::Move | Treatment::Convert(_), Err(_)) => {
+                (0..len).for_each(|byte| target.store(to.start + byte, 1, element(byte, 1)))
+            }
+            (Treatment::Convert(convert), Ok(_)) => {
+                for offset in (0..len).step_by(4) {
+                    target.store(to.start + offset, 4, convert(element(offset, 4) as u32).into());
+                }
+            }
             (Treatment::Reduce { update, element: size }, _) => {
                 for offset in (0..len).step_by(size as usize) {
                     target.update(to.start + offset, size, |old| update.applied(old, element(offset, size), 0));

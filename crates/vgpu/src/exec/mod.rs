@@ -19,6 +19,7 @@ mod service;
 mod silent;
 mod special;
 mod state;
+mod tensor;
 mod undefined;
 pub(crate) mod warp;
 
@@ -27,6 +28,7 @@ pub(crate) use mbarrier::{Mbarrier, pending_count};
 pub(crate) use patterns::Patterns;
 pub(crate) use registers::{Registers, SCRATCH_UNITS, Write};
 pub(crate) use state::*;
+pub(crate) use tensor::ChangedMaps;
 
 use crate::code::{Kind, Op, Reg, Site, Update, Value};
 use crate::lanes::{Bits, Lanes};

@@ -43,6 +43,7 @@ impl Exec<'_> {
                 }
             }
             Service::Runtime(call) => self.call_runtime(op, call),
+            Service::Map(step) => self.map_step(op, step),
             Service::Trap => {
                 self.fail(self.active, &Violation::Problem(DeviceProblem::Trap), Failure::Fault(Fault::Trap))
             }

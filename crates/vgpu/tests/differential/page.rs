@@ -8,7 +8,10 @@ const MARKER: &str = "<!-- The rest is generated: SNAPSHOTS=overwrite cargo test
 
 /// Forms of otherwise supported instructions, each with an example.
 const REFUSED_FORMS: &[(&str, &str)] = &[
-    ("Copies through tensor maps", "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%in, {%t}], [tile]"),
+    (
+        "Tensor copies that gather or scatter rows",
+        "cp.async.bulk.tensor.2d.global.shared::cta.tile::scatter4.bulk_group [%in, {%t,%t,%t,%t,%t}], [tile]",
+    ),
     (
         "Multicast copies",
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [tile], [%in], 16, [gate], 1",

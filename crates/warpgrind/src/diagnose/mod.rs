@@ -69,6 +69,7 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
             assert::failed(at, expression, file, *line, function)
         }
         DeviceProblem::FailedCall { call, code, misuse } => device_call::describe(at, call, code, misuse),
+        DeviceProblem::StaleTensorMap { changed, is_released } => tensor_map::stale(at, changed, *is_released),
         DeviceProblem::TensorCopy(fault) => tensor_map::bad_copy(at, fault),
         DeviceProblem::TensorOverrun { overrun, end } => tensor_map::overrun(at, overrun, Some(*end)),
         DeviceProblem::OversizedTensor(overrun) => tensor_map::overrun(at, overrun, None),

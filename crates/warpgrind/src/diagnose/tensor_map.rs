@@ -4,7 +4,7 @@ use super::Draft;
 use super::scene::{CallScene, KernelScene, Worded};
 use crate::source::expression::Focus;
 use crate::text::counted;
-use findings::{AccessKind, Kind, Role, TensorCopyFault, TensorMapRule, TensorOverrun};
+use findings::{AccessKind, DevicePlace, Kind, Role, TensorCopyFault, TensorMapRule, TensorOverrun};
 
 pub fn refused(at: &CallScene, rule: &TensorMapRule) -> Draft {
     let (fault, help) = broken(rule);
@@ -115,8 +115,8 @@ pub fn bad_copy(at: &KernelScene, fault: &TensorCopyFault) -> Draft {
             "through a tensor map of another rank",
             format!(
                 "the copy has {}; the map has {}",
-                counted(of_copy as u64, "coordinate"),
-                counted(of_map as u64, "dimension")
+                counted(of_copy, "coordinate"),
+                counted(of_map, "dimension")
             ),
             None,
         ),
@@ -129,7 +129,7 @@ pub fn bad_copy(at: &KernelScene, fault: &TensorCopyFault) -> Draft {
             "a box that does not start on a multiple of 16 bytes",
             format!(
                 "the first coordinate is {coordinate}, and an element has {}",
-                counted(element_size.into(), "byte")
+                counted(element_size, "byte")
             ),
             Some(format!("the first coordinate is the innermost, and must be a multiple of {}", 16 / element_size)),
         ),
@@ -190,4 +190,24 @@ pub fn overrun(at: &KernelScene, overrun: &TensorOverrun, end: Option<i64>) -> D
         .places(at.scene.history(Some(object), &memory))
         .note(format!("from the innermost dimension on, its sizes are {:?} and its strides {:?} bytes", tensor.sizes, tensor.strides))
         .help("a copy is clipped to the map's sizes, not to the allocation; give the map the array's own sizes and strides".to_owned())
+}
+
+pub fn stale(at: &KernelScene, changed: &DevicePlace, is_released: bool) -> Draft {
+    const ACQUIRE: &str =
+        "`fence.proxy.tensormap::generic.acquire.gpu [map], 128` in each block that copies through it";
+    let (label, help) = if is_released {
+        ("this block has not acquired the change", format!("after the map is released, run {ACQUIRE}"))
+    } else {
+        (
+            "the change has not been released",
+            format!("after the change, run `fence.proxy.tensormap::generic.release.gpu`, and then {ACQUIRE}"),
+        )
+    };
+    let message =
+        format!("{} a copy that may still see its tensor map as it was before a change", at.threads_do("issue"));
+    Draft::new(Kind::ProxyFence, message, at.blamed(Focus::Statement).labelled(label))
+        .places([at.scene.device(Role::Access, changed, Focus::Statement).titled("the map was changed here")])
+        .places(at.launched())
+        .note(at.which_threads())
+        .help(help)
 }

@@ -50,5 +50,6 @@ mod shaped_batch;
 mod streams;
 mod stress;
 mod stripped;
+mod tensor_maps;
 mod without_ptx;
 mod wording;
