@@ -62,6 +62,7 @@ fn every_cap_stands_in_its_row() {
         ("later-launches", MAX_TRACED_PAGES.into()),
         ("later-launches", TRACE_PAGE_BYTES),
         ("part-of-range", PAGES_AT_AN_END),
+        ("unknown-map", MAX_REMEMBERED_MAPS as u64),
         ("library-reads", MAX_READ_LIBRARY_CALLS),
         ("library-reads", MAX_READ_LIBRARY_BYTES),
         ("library-reads", MAX_TABLE_ENTRIES),
