@@ -20,8 +20,22 @@ pub fn declared_version(text: &str) -> Option<(u32, u32)> {
 pub fn with_version_at_most(text: &str, newest: (u32, u32)) -> String {
     match declared_version(text) {
         Some((major, minor)) if (major, minor) > newest => {
-            text.replacen(&format!(".version {major}.{minor}"), &format!(".version {}.{}", newest.0, newest.1), 1)
+            let text =
+                text.replacen(&format!(".version {major}.{minor}"), &format!(".version {}.{}", newest.0, newest.1), 1);
+            // Before 9.1, nvcc had no such form, and used plain accesses for a volatile local variable.
+            if newest < (9, 1) { text.replace(".volatile.local", ".local") } else { text }
         }
         _ => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_older_version_has_no_volatile_local_accesses() {
+        let text = ".version 9.5\nld.volatile.local.u32 %r1, [%rd1];\nld.volatile.global.u32 %r2, [%rd2];";
+        let lowered = ".version 9.0\nld.local.u32 %r1, [%rd1];\nld.volatile.global.u32 %r2, [%rd2];";
+        assert_eq!(super::with_version_at_most(text, (9, 0)), lowered);
+        assert_eq!(super::with_version_at_most(text, (9, 1)), text.replace("9.5", "9.1"));
     }
 }
