@@ -11,6 +11,8 @@ use crate::{Failure, Result, View, require};
 pub struct Arguments<'a> {
     pub routine: Routine,
     pub words: &'a [(&'static str, u64)],
+    /// The arrays that lie in the host's own memory.
+    pub on_host: &'a [&'static str],
     pub has_scalars_on_device: bool,
     pub has_result_on_device: bool,
     pub peek: Peek<'a>,
@@ -110,7 +112,10 @@ impl Arguments<'_> {
         if address.is_none() {
             shape = [0, 0];
         }
-        Ok(View::strided(name, address.unwrap_or(0), ty, shape, steps))
+        Ok(View {
+            is_on_host: self.on_host.contains(&name),
+            ..View::strided(name, address.unwrap_or(0), ty, shape, steps)
+        })
     }
 
     /// Its increment may be 0.

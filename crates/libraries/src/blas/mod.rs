@@ -154,6 +154,13 @@ pub fn service(name: &str) -> Service {
         }),
         ("GetStream", _) => get(Box::new(|handle| handle.stream.to_le_bytes().into())),
         ("GetPointerMode", _) => get(Box::new(|handle| u32::from(handle.has_scalars_on_device).to_le_bytes().into())),
+        ("XtCreate", _) => service("Create"),
+        ("XtDestroy", _) => service("Destroy"),
+        // These only say how the work is shared out.
+        ("XtDeviceSelect" | "XtSetBlockDim", _) => Function::served(2, |_, words| {
+            with_handle(words[0], |_| require(words[1] as i32 > 0, INVALID_VALUE, "count"))
+        }),
+        (name, _) if name.starts_with("Xt") => Routine::of_xt(&name[2..]).map_or(Service::Refused, routine_service),
         (name, Some(mode)) if name.starts_with("Get") => get(Box::new(move |it| it.modes[mode].to_le_bytes().into())),
         (_, Some(mode)) => Function::served(2, move |_, words| {
             with_handle(words[0], |handle| {

@@ -92,6 +92,8 @@ pub struct Routine {
     pub has_real_scalars: bool,
     /// Its counts have 64 bits.
     pub is_wide: bool,
+    /// It is cuBLASXt's, so it takes matrices on the host too, and returns when it is done.
+    is_xt: bool,
 }
 
 impl Routine {
@@ -102,13 +104,18 @@ impl Routine {
         Routine::named(symbol.strip_prefix("cublas")?).filter(|_| has_handle)
     }
 
+    /// cuBLASXt has the routines of level 3. `function` follows `cublasXt`.
+    pub fn of_xt(function: &str) -> Option<Routine> {
+        Some(Routine { is_wide: true, is_xt: true, ..Routine::named(function)? })
+    }
+
     fn named(function: &str) -> Option<Routine> {
         let (function, is_wide) = function.strip_suffix("_64").map_or((function, false), |name| (name, true));
         PREFIXES.iter().find_map(|&(prefix, ty, has_real_scalars)| {
             let rest = function.trim_end_matches("_v2").strip_prefix(prefix)?;
             ROUTINES.iter().find_map(|&(names, parameters, planner)| {
                 let name = names.split(' ').find(|name| *name == rest)?;
-                Some(Routine { name, parameters, planner, ty, has_real_scalars, is_wide })
+                Some(Routine { name, parameters, planner, ty, has_real_scalars, is_wide, is_xt: false })
             })
         })
     }
@@ -145,10 +152,19 @@ impl Routine {
         let entries = entries.map_err(|_| Failure::Status(INVALID_VALUE, "batchCount"))?;
         let words: Vec<_> = self.parameters().zip(words[1..].iter().copied()).collect();
         let has_scalars_on_device = handle.has_scalars_on_device;
+        let on_host: Vec<_> =
+            words.iter().filter(|it| self.is_xt && !program.is_allocated(it.1)).map(|&(name, _)| name).collect();
         let mut work = Work::new(program, INVALID_VALUE, entries.max(1), move |peek, entry| {
             let entry = (entries > 0).then_some(entry);
-            let arguments =
-                Arguments { routine: self, words: &words, has_scalars_on_device, has_result_on_device, peek, entry };
+            let arguments = Arguments {
+                routine: self,
+                words: &words,
+                on_host: &on_host,
+                has_scalars_on_device,
+                has_result_on_device,
+                peek,
+                entry,
+            };
             Ok((self.planner)(&arguments)?.filter(|_| entries > 0))
         })?;
         work.has_tables = self.name.contains("Batched") && !self.name.contains("Strided");
@@ -156,7 +172,7 @@ impl Routine {
         if self.name.to_ascii_lowercase().starts_with("gemm") && !work.views.is_empty() {
             work.workspace = View::workspace("workspace", handle.workspace[0], handle.workspace[1]);
         }
-        work.returns_result |= has_result_on_device && !handle.has_scalars_on_device;
+        work.returns_result |= self.is_xt || (has_result_on_device && !handle.has_scalars_on_device);
         if let Some(result) = self.overlapping(&work.views) {
             program.report_overlap(result);
         }

@@ -122,6 +122,14 @@ fn check_mistakes(check: impl Fn(&Program, &str) -> Run) {
 }
 
 #[test]
+fn cublas_xt_takes_matrices_on_either_side() {
+    let Some(program) = build_with_libraries("xt.cpp") else { return };
+    let run = program.check(&[], &[]);
+    assert_eq!((run.kinds(), run.stdout.as_str()), (vec![], "41 74 55 100\n"), "{}", run.stderr);
+    assert_eq!(program.check(&[], &["short"]).kinds(), ["out-of-bounds"]);
+}
+
+#[test]
 fn other_libraries_have_handles_and_refuse_to_compute() {
     let Some(program) = build_with_libraries("handles.cpp") else { return };
     let run = program.check(&[], &[]);
