@@ -19,6 +19,7 @@ use super::{CLOCK_COST, Detector, stamp};
 use crate::tally::Tally;
 use byte_set::ByteSet;
 use findings::{AccessKind, ExitHazard, Lack, Limit, MissingOrder};
+use rules::race::urgency;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use vgpu::observer::{Access, AsyncAccess, BlockId, Completion, Effect, GroupStep, Memory, Queue, Threads};
@@ -186,9 +187,12 @@ impl Detector {
         let issuers = Issuers::of(order, &threads);
         let mut conflicts: Vec<Conflict> = Vec::new();
         let mut note = |earlier: Stamp, class: Class, thread: u32, offset: u64, missing: MissingOrder| {
-            if conflicts.iter().all(|known| known.earlier.site() != earlier.site()) {
-                let later = first.shifted((thread - threads.first) as usize);
-                conflicts.push(Conflict { earlier, later, class, offset, missing, excuse: None, lanes: threads.lanes });
+            let later = first.shifted((thread - threads.first) as usize);
+            let conflict = Conflict { earlier, later, class, offset, missing, excuse: None, lanes: threads.lanes };
+            match conflicts.iter_mut().find(|known| known.key() == conflict.key()) {
+                Some(known) if urgency(missing) > urgency(known.missing) => *known = conflict,
+                Some(_) => {}
+                None => conflicts.push(conflict),
             }
         };
         let history = &mut self.shared[owner.slot];

@@ -200,10 +200,8 @@ fn a_finding_that_lacks_its_callers_is_a_gap() {
 
 #[test]
 fn instructions_that_order_more_than_they_must_are_a_gap() {
-    let bulk_copy = "cp.async.bulk.global.shared::cta.bulk_group [%data], [tile], 16;";
-    for body in [bulk_copy, "fence.release.sync_restrict::shared::cta.cluster;"] {
-        assert_eq!(limits(&Run::new(1, 1).check(body).0), [Limit::StrongerOrder], "{body}");
-    }
+    let body = "fence.release.sync_restrict::shared::cta.cluster;";
+    assert_eq!(limits(&Run::new(1, 1).check(body).0), [Limit::StrongerOrder]);
 }
 
 #[test]

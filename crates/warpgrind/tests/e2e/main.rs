@@ -8,6 +8,7 @@ mod host_pools;
 mod idioms;
 
 mod api;
+mod asynchronous;
 mod attaching;
 mod back_ends;
 mod bad_input;
