@@ -11,7 +11,7 @@ const MAX_PLACES: usize = 8;
 /// Threads that run or poll hold up those that wait for them.
 fn blame(activity: &Activity) -> u8 {
     match activity {
-        Activity::Running => 0,
+        Activity::Running | Activity::AwaitingRegisters(_) => 0,
         // Of several mbarriers, the one whose counts do not add up is the cause.
         Activity::AtMbarrier(state) if state.is_inconsistent() => 1,
         Activity::Polling { .. } => 2,

@@ -212,9 +212,30 @@ pub enum Activity {
         expected: u32,
     },
     AtMbarrier(Box<crate::MbarrierState>),
+    /// At a `setmaxnreg.inc`.
+    AwaitingRegisters(RegisterShortage),
     AtWarpOperation {
         mask: u32,
     },
     /// Parked until the rest of their warp leaves a loop.
     Reconverging,
+}
+
+/// All counts are for one lane.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RegisterShortage {
+    pub at_entry: u32,
+    pub wanted: u32,
+    /// What each warp group holds or waits for.
+    pub shares: Vec<u32>,
+}
+
+/// A thread touches a register of a `wgmma` that it has not waited for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RegisterRace {
+    pub kind: AccessKind,
+    /// Otherwise it holds a fragment of A.
+    pub is_accumulator: bool,
+    pub product: DevicePlace,
+    pub lack: crate::Lack,
 }

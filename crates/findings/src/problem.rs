@@ -170,6 +170,11 @@ pub enum DeviceProblem {
     },
     /// The blamed place is `accesses[0]`'s.
     Race(Box<Race>),
+    RegisterRace(Box<crate::RegisterRace>),
+    /// No `wgmma.fence` follows this `access` to the product's registers or, without one, the start of the kernel.
+    UnfencedProduct {
+        access: Option<DevicePlace>,
+    },
     /// The blamed threads wait at one aligned barrier while the others wait at other ones.
     BarrierDivergence {
         others: Vec<(DevicePlace, ThreadSet)>,
@@ -238,7 +243,7 @@ impl DeviceProblem {
     pub fn severity(&self) -> Severity {
         match self {
             DeviceProblem::Race(race) if race.excuse.is_some() => Severity::Warning,
-            DeviceProblem::OversizedTensor(_) => Severity::Warning,
+            DeviceProblem::OversizedTensor(_) | DeviceProblem::UnfencedProduct { .. } => Severity::Warning,
             DeviceProblem::WatchdogForecast { .. } => Severity::Warning,
             _ => Severity::Error,
         }
@@ -280,6 +285,7 @@ impl DeviceProblem {
             Race(race) if race.missing == crate::MissingOrder::ProxyFence => (Kind::ProxyFence, None),
             Race(race) if race.space == MemorySpace::Shared => (Kind::SharedRace, None),
             Race(_) => (Kind::GlobalRace, None),
+            RegisterRace(_) | UnfencedProduct { .. } => (Kind::SharedRace, None),
             BarrierDivergence { .. } => (Kind::BarrierDivergence, None),
             Stall(stall) => {
                 let fault = match stall.evidence {

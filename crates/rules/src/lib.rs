@@ -18,6 +18,7 @@ pub mod limits;
 pub mod options;
 pub mod problems;
 pub mod race;
+pub mod register_pool;
 pub mod streams;
 pub mod tensor_map;
 pub mod threads;

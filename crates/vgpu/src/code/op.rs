@@ -36,7 +36,7 @@ pub(crate) enum Kind {
     Peek(Transfer),
     /// The address, then a source for each element.
     Store(Transfer),
-    /// The address and two operands. The old value is the result, if there is one.
+    /// The address and two operands. The old value is the result, if there is one. Values of 128 bits come in halves.
     Atomic(Transfer, Update),
     Fetch(crate::texture::Fetch),
     /// One that does not release only keeps the host's processor from moving loads across it.
@@ -51,6 +51,10 @@ pub(crate) enum Kind {
     /// Only for observers: kernels run one after the other.
     GridStep(crate::observer::GridStep),
     Bulk(Box<BulkCopy>),
+    /// Only for the check of a `wgmma`'s registers.
+    Fragments(FragmentStep),
+    /// `setmaxnreg`, which may have to wait.
+    SetRegisters(u32),
     /// Only for observers: stands before the last of these instructions, whose guard is the source.
     BasicBlock {
         instructions: Box<[super::SourceRef]>,
@@ -86,6 +90,14 @@ pub(crate) enum Kind {
     Service(Service),
     /// Stops the run by name when it is reached.
     Unsupported(String),
+}
+
+/// Registers go by their numbers among those of the program that a `wgmma` can claim.
+pub(crate) enum FragmentStep {
+    Fence,
+    Issue { accumulator: Box<[u32]>, factor: Box<[u32]>, shape: Option<ptx::Modifier> },
+    Use { reads: Box<[u32]>, writes: Box<[u32]> },
+    Rename { from: Box<[u32]>, to: Box<[u32]> },
 }
 
 /// What a probe stands before.
@@ -350,7 +362,15 @@ impl Kind {
 
     /// Whether lanes can be left waiting at this instruction, or just after it, while others run.
     pub fn parks_lanes(&self) -> bool {
-        matches!(self, Kind::BranchTable(_) | Kind::Call(_) | Kind::Barrier { .. } | Kind::ClusterWait | Kind::Warp(_))
+        matches!(
+            self,
+            Kind::BranchTable(_)
+                | Kind::Call(_)
+                | Kind::Barrier { .. }
+                | Kind::ClusterWait
+                | Kind::Warp(_)
+                | Kind::SetRegisters(_)
+        )
     }
 
     pub fn ends_block(&self) -> bool {

@@ -44,6 +44,8 @@ pub(crate) struct Program {
     pub read: Roots,
     pub written: Roots,
     pub traits: Traits,
+    /// What each thread starts with, if `setmaxnreg` changes that.
+    pub registers_at_entry: Option<u32>,
     pub sites: SiteTable,
     pub bypasses_caches: std::sync::OnceLock<bool>,
 }

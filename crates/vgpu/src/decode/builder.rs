@@ -2,6 +2,7 @@
 
 use super::Unsupported;
 use super::fresh::FreshRegisters;
+use super::in_flight::FragmentRegisters;
 use super::linker::Linker;
 use super::parameters::Variables;
 use crate::code::{DecodeMode, Kind, Op, OpClass, Probe, Reg, SourceRef, Value, Width};
@@ -47,6 +48,7 @@ pub(super) struct Builder<'a> {
     pub bits_matter: Vec<bool>,
     /// Second halves of 128-bit registers, and the carry flag under `None`.
     pub extra_registers: FxHashMap<Option<ptx::RegisterId>, Reg>,
+    pub fragment_registers: FragmentRegisters,
     constant_slots: FxHashMap<Value, u32>,
     /// `None` after an op that ends a block.
     current: Option<u32>,
@@ -72,6 +74,7 @@ pub(super) fn draft(module: &Module, linker: &mut Linker, function: &ptx::Functi
     let first_location = function.instructions().find_map(|instruction| instruction.location);
     let mut builder = Builder {
         module,
+        fragment_registers: FragmentRegisters::of(function, &mut linker.fragment_registers),
         linker,
         function,
         draft,
@@ -162,6 +165,7 @@ impl Builder<'_> {
         }
         let block = self.current.expect("a block was just started");
         let ops_before = self.draft.blocks[block as usize].ops.len();
+        self.watch_fragments(instruction);
         if let Err(Unsupported(what)) = self.instruction(instruction) {
             // Nothing of a refused instruction may run. The blocks that it began are now out of reach.
             self.draft.blocks[block as usize].ops.truncate(ops_before);

@@ -8,7 +8,8 @@ use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{OpClass, Reg, Width};
 use crate::numeric::{
-    Format, Rounding, canonical, double_from_integer, low_integer_bits, odd_from_integer, quieted, saturated,
+    Format, Rounding, canonical, decode_scale, double_from_integer, encode_scale, low_integer_bits, odd_from_integer,
+    quieted, saturated,
 };
 use crate::simd::{Function, unary};
 use ptx::{Modifier, Type};
@@ -34,13 +35,17 @@ fn element(ty: Type) -> Type {
         Type::Bf16x2 => Type::Bf16,
         Type::E4m3x2 => Type::E4m3,
         Type::E5m2x2 => Type::E5m2,
+        Type::E3m2x2 => Type::E3m2,
+        Type::E2m3x2 => Type::E2m3,
+        Type::E2m1x2 => Type::E2m1,
+        Type::Ue8m0x2 => Type::Ue8m0,
         _ => ty,
     }
 }
 
 fn is_convertible(ty: Type) -> bool {
     use Type::*;
-    is_scalar(ty) || matches!(ty, U8 | S8 | F16 | F16x2 | Bf16 | Bf16x2 | Tf32 | E4m3x2 | E5m2x2)
+    is_scalar(ty) || matches!(ty, U8 | S8 | F16 | Bf16 | Tf32) || element(ty) != ty
 }
 
 impl Builder<'_> {
@@ -67,6 +72,9 @@ impl Builder<'_> {
 
     fn float_conversion(&mut self, it: &Parts, to: Type, from: Type, source: Reg) -> Decoded<Reg> {
         let conversion = Conversion::of(it, element(to), element(from));
+        if conversion.to == Type::Ue8m0 && !matches!(conversion.rounding, Rounding::TowardZero | Rounding::Up) {
+            return unsupported();
+        }
         if element(to) == to {
             if element(from) != from {
                 return unsupported();
@@ -164,7 +172,7 @@ impl Conversion {
             to_whole_number: whole.is_some(),
             flushes: (to == Type::F32 || from == Type::F32) && it.take(Modifier::Ftz),
             saturates,
-            stays_finite: Format::of(to).is_some() && it.take(Modifier::Satfinite),
+            stays_finite: (Format::of(to).is_some() || to == Type::Ue8m0) && it.take(Modifier::Satfinite),
             rectifies: to.is_float() && !saturates && it.take(Modifier::Relu),
             ..Conversion::plain(to, from)
         }
@@ -253,6 +261,7 @@ impl Conversion {
     fn apply(self, bits: u64) -> u64 {
         let mut value = match Format::of(self.from) {
             Some(format) => format.decode(format.flushed_if(self.flushes && self.from == Type::F32, bits as u32)),
+            None if self.from == Type::Ue8m0 => decode_scale(bits as u32),
             None if self.from == Type::F64 => f64::from_bits(bits),
             None if self.to == Type::F64 => double_from_integer(number(bits, self.from), self.rounding),
             None => odd_from_integer(number(bits, self.from)),
@@ -268,6 +277,9 @@ impl Conversion {
         if !self.to.is_float() {
             let (least, greatest) = limits(self.to);
             return if value.is_nan() { self.nan_as_integer() } else { (value as i128).clamp(least, greatest) as u64 };
+        }
+        if self.to == Type::Ue8m0 {
+            return encode_scale(value, self.rounding, self.stays_finite).into();
         }
         if self.saturates {
             value = saturated(value);

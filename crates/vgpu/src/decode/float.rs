@@ -125,12 +125,51 @@ impl Builder<'_> {
         use Opcode::*;
         let (result, sources) = match it.opcode {
             Add | Sub | Fma if ty == Type::F32 && it.type_count() == 2 => self.mixed_operands(it)?,
+            Min | Max if ty == Type::F32 && it.operand_count() == 4 => self.extreme_of_three(it)?,
             Mad | Fma => self.operands::<3>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?,
             Add | Sub | Mul | Div | Min | Max | Copysign => {
                 self.operands::<2>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?
             }
             _ => self.operands::<1>(it, ty).map(|(result, sources)| (result, sources.to_vec()))?,
         };
+        self.float_operation(it, ty, result, &sources)
+    }
+
+    /// The result, and two sources of which the first is the extreme of two more.
+    fn extreme_of_three(&mut self, it: &Parts) -> Decoded<(Reg, Vec<Reg>)> {
+        let (result, mut sources) = self.operands::<3>(it, Type::F32)?;
+        if it.take(Modifier::Abs) {
+            sources = sources.map(|source| self.value(OpClass::Float, unary(f32::abs), Width::Word, &[source]));
+        }
+        let first = self.temporary(Width::Word);
+        self.nearest_single(it, first, &sources[..2])?;
+        Ok((result, vec![first, sources[2]]))
+    }
+
+    /// Arithmetic on `f32x2`.
+    pub(super) fn float_pair(&mut self, it: &Parts) -> Decoded {
+        let count = match it.opcode {
+            Opcode::Add | Opcode::Sub | Opcode::Mul => 2,
+            Opcode::Fma => 3,
+            _ => return unsupported(),
+        };
+        let (mut lows, mut highs) = (Vec::new(), Vec::new());
+        for index in 1..=count {
+            let source = self.source_at(it, index, Type::B64)?;
+            let [low, high] = self.halves(source);
+            lows.push(low);
+            highs.push(high);
+        }
+        let halves = [(); 2].map(|()| self.temporary(Width::Word));
+        self.float_operation(it, Type::F32, halves[0], &lows)?;
+        self.float_operation(it, Type::F32, halves[1], &highs)?;
+        let (result, both) = (self.result(it.operand(0)?, Width::Double)?, self.joined(halves));
+        self.copy(result, both);
+        Ok(())
+    }
+
+    fn float_operation(&mut self, it: &Parts, ty: Type, result: Reg, sources: &[Reg]) -> Decoded {
+        use Opcode::*;
         // Where the ISA allows an error, the nearest result is within it.
         let is_approximate = matches!(it.opcode, Div | Rcp | Sqrt | Rsqrt | Sin | Cos | Lg2 | Ex2 | Tanh)
             && it.take(Modifier::Approx)
@@ -140,12 +179,12 @@ impl Builder<'_> {
             (Copysign, ..) => {
                 let function =
                     by_width!(result.width, T = u32 | u64, binary(|a: T, b: T| a & !(T::MAX >> 1) | b & T::MAX >> 1));
-                self.compute(OpClass::Bitwise, function, result, &sources);
+                self.compute(OpClass::Bitwise, function, result, sources);
             }
-            (_, Type::F64, Rounding::Nearest) => self.compute(OpClass::Float, double(it)?, result, &sources),
-            (_, Type::F64, rounding) => self.directed_double(it.opcode, rounding, result, &sources)?,
-            (_, _, Rounding::Nearest) => self.nearest_single(it, result, &sources)?,
-            (_, _, rounding) => self.directed_single(it, rounding, result, &sources)?,
+            (_, Type::F64, Rounding::Nearest) => self.compute(OpClass::Float, double(it)?, result, sources),
+            (_, Type::F64, rounding) => self.directed_double(it.opcode, rounding, result, sources)?,
+            (_, _, Rounding::Nearest) => self.nearest_single(it, result, sources)?,
+            (_, _, rounding) => self.directed_single(it, rounding, result, sources)?,
         }
         if ty == Type::F32 && it.take(Modifier::Sat) {
             self.saturate(result, result);

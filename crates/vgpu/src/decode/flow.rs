@@ -18,6 +18,16 @@ impl Builder<'_> {
         result
     }
 
+    /// A number made of one word, such as the lane's. Unlike [`Self::derived`], it keeps to patterns and SIMD.
+    pub(super) fn mapped(&mut self, word: Reg, function: impl Fn(u64) -> u64 + Copy + Send + Sync + 'static) -> Reg {
+        self.value(
+            OpClass::Integer,
+            crate::simd::unary(move |word: u32| function(word.into()) as u32),
+            Width::Word,
+            &[word],
+        )
+    }
+
     /// `address` plus an unsigned offset. The pointer keeps its origin.
     pub(super) fn advanced(&mut self, address: Reg, offset: Reg) -> Decoded<Reg> {
         let offset = self.resized(offset, address.width)?;

@@ -9,6 +9,9 @@ use crate::numeric::{Format, Rounding, odd_multiply_add, saturated};
 use crate::simd::{Function, binary, ternary};
 use ptx::{Modifier, Opcode, Type};
 
+/// What a tensor copy can fill with, in both formats.
+const OUT_OF_BOUNDS_NAN: u64 = 0x7ff7;
+
 fn multiply_add(format: Format) -> Function {
     ternary(
         #[inline(always)]
@@ -38,7 +41,11 @@ impl Builder<'_> {
         }
         let (flushes, saturates) = (it.take(Modifier::Ftz), it.take(Modifier::Sat));
         let rectifies = opcode == Fma && !saturates && it.take(Modifier::Relu);
+        let skips_fill = opcode == Fma && it.take(Modifier::Oob);
         let function = move |operands: [u64; 3]| {
+            if skips_fill && operands[..2].iter().any(|bits| bits & 0x7fff == OUT_OF_BOUNDS_NAN) {
+                return 0;
+            }
             let [a, b, c] = operands.map(|bits| format.decode(format.flushed_if(flushes, bits as u32)));
             let value = match opcode {
                 Add => odd_multiply_add(a, 1.0, b, rounding),
@@ -62,7 +69,7 @@ impl Builder<'_> {
                 .encode(if flushes && format.is_tiny(value, rounding) { 0f64.copysign(value) } else { value }, rounding)
                 .into()
         };
-        let is_plain = rounding == Rounding::Nearest && !(flushes || saturates || rectifies);
+        let is_plain = rounding == Rounding::Nearest && !(flushes || saturates || rectifies || skips_fill);
         let operate = |builder: &mut Self, result: Reg, [a, b, c]: [Reg; 3]| {
             let mut constant = |value: f64| builder.constant(format.encode(value, rounding).into(), Width::Half);
             let terms = match opcode {

@@ -43,7 +43,7 @@ fn ignored_modifiers(opcode: Opcode) -> &'static [&'static [Modifier]] {
         }
         Opcode::Createpolicy => &[EVICTION, &[L2EvictUnchanged, Fractional, Range, Cvt, L2]],
         Opcode::Pmevent => &[&[Mask]],
-        Opcode::Setmaxnreg => &[&[Inc, Dec, Sync, Aligned]],
+        Opcode::Setmaxnreg => &[&[Sync, Aligned]],
         _ => &[],
     }
 }

@@ -2,10 +2,11 @@
 
 use super::builder::Builder;
 use super::hints::take_level_of_detail;
+use super::memory::update;
 use super::operands::width;
 use super::parts::Parts;
 use super::{Decoded, unsupported};
-use crate::code::{Kind, Reg, Transfer, Width};
+use crate::code::{Kind, Order, Reg, Transfer, Width};
 use crate::texture::{Fetch, Geometry, Lookup, Texture};
 use ptx::{Base, Modifier, Opcode, Operand, Space, Symbol, Type};
 
@@ -97,9 +98,9 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// `suld.b` and `sust.b`.
+    /// `suld.b`, `sust.b` and `sured.b`.
     pub(super) fn surface(&mut self, it: &Parts, ty: Type) -> Decoded {
-        let (stores, geometry) = (it.opcode == Opcode::Sust, geometry(it)?);
+        let (stores, geometry) = (it.opcode != Opcode::Suld, geometry(it)?);
         let values = it.vector(stores.into())?;
         let transfer = Transfer::global(ty.bytes(), values.len() as u32);
         if !it.take(Modifier::B) || geometry.is_cube || !matches!(transfer.size(), 1 | 2 | 4 | 8 | 16) {
@@ -122,8 +123,16 @@ impl Builder<'_> {
             for value in values {
                 sources.push(self.source(value, ty)?);
             }
+            let mut kind = Kind::Store(transfer);
+            if it.opcode == Opcode::Sured {
+                if transfer.count != 1 || transfer.element < 4 {
+                    return unsupported();
+                }
+                kind = Kind::Atomic(Transfer { order: Order::Relaxed, ..transfer }, update(it, ty, transfer.space)?);
+                sources.push(self.constant(0, width(ty)));
+            }
             return self.when(happens, |builder| {
-                builder.emit(Kind::Store(transfer), &[], &sources);
+                builder.emit(kind, &[], &sources);
                 Ok(())
             });
         }

@@ -8,7 +8,7 @@ use super::{Decoded, unsupported};
 use ptx::{Category, Instruction, Modifier, Opcode, Type};
 
 /// The virtual GPU runs no form of these.
-pub const REFUSED_OPCODES: [Opcode; 3] = [Opcode::Istypep, Opcode::Multimem, Opcode::Sured];
+pub const REFUSED_OPCODES: [Opcode; 2] = [Opcode::Istypep, Opcode::Multimem];
 
 impl Builder<'_> {
     pub(super) fn instruction(&mut self, instruction: &Instruction) -> Decoded {
@@ -42,6 +42,7 @@ impl Builder<'_> {
             Store | Atomic if it.opcode != Opcode::Atom && it.take(Modifier::Async) => {
                 self.asynchronous_write(it, any_type()?)
             }
+            Store if it.take(Modifier::Bulk) => self.clear_bytes(it),
             Store => self.store(it, any_type()?),
             Atomic => self.atomic(it, any_type()?),
             Copy => self.asynchronous_copy(it),
@@ -60,6 +61,7 @@ impl Builder<'_> {
             Matrix => self.matrix(it),
             MatrixLoad | MatrixStore => self.move_rows(it),
             ClusterLaunch => self.cluster_launch_control(it),
+            Hint if it.opcode == Opcode::Setmaxnreg => self.set_registers(it),
             Sleep => self.sleep(it),
             CachePolicy => self.cache_policy(it),
             Hint if it.opcode == Opcode::Griddepcontrol => self.grid_dependency(it),
@@ -77,6 +79,7 @@ impl Builder<'_> {
         use Opcode::{Add, Mad, Max, Min, Sub};
         match it.ty(|ty| ty.bits() != 0)? {
             ty @ (Type::F32 | Type::F64) => self.float(it, ty),
+            Type::F32x2 => self.float_pair(it),
             ty if ty.is_float() => self.half(it, ty),
             ty @ (Type::U16x2 | Type::S16x2) if matches!(it.opcode, Add | Min | Max) => self.integer_pair(it, ty),
             ty if !is_integer(ty) => unsupported(),

@@ -9,6 +9,7 @@ use crate::memory::Object;
 use crate::module::Module;
 use findings::MemorySpace;
 use ptx::{FunctionId, Opcode, Symbol};
+use rules::register_pool::RegisterBounds;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ pub(super) struct Linker {
     pub decode_mode: DecodeMode,
     pub traits: Traits,
     pub has_indirect_calls: bool,
+    pub fragment_registers: u32,
+    pub largest_register_request: Option<u32>,
     may_swizzle: bool,
     functions: Vec<FunctionId>,
     routines: FxHashMap<FunctionId, u32>,
@@ -109,10 +112,17 @@ pub(crate) fn program(module: &Module, kernel: FunctionId, decode_mode: DecodeMo
     mark_recursion(&mut program);
     Program {
         traits: traits(&program.ops, linker.traits),
+        registers_at_entry: registers_at_entry(&module.code[kernel].directives, linker.largest_register_request),
         variables: linker.variables,
         shared: linker.shared,
         ..program
     }
+}
+
+fn registers_at_entry(kernel: &ptx::Directives, largest_request: Option<u32>) -> Option<u32> {
+    let threads = kernel.reqntid.or(kernel.maxntid).map(|block| block.into_iter().fold(1, u32::saturating_mul));
+    let residency = threads.zip(kernel.minnctapersm);
+    RegisterBounds { residency, most: kernel.maxnreg, largest_request: largest_request? }.at_entry()
 }
 
 /// A function's blocks in their order, with its registers allocated.

@@ -58,16 +58,20 @@ impl Operands {
 impl Builder<'_> {
     pub(super) fn matrix(&mut self, it: &Parts) -> Decoded {
         use Modifier::{KindF8f6f4, KindMxf4, KindMxf4nvf4, KindMxf8f6f4};
+        use Type::{F16, F32};
         let ty = |index: usize| it.type_at(index, |_| true);
         let types @ [d, a, b, c] = match it.type_count() {
-            2 => [ty(0)?, Type::F16, Type::F16, ty(1)?],
+            2 => [ty(0)?, F16, F16, ty(1)?],
             _ => [ty(0)?, ty(1)?, ty(2)?, ty(3)?],
         };
         let [m, n, k] = shape(it)?;
         let is_mma = it.opcode == Opcode::Mma;
+        if is_mma && [m, n, k] == [8, 8, 4] && matches!(types, [F32, F16, F16, F32] | [F16 | F32, F16, F16, F16]) {
+            return self.quad_pair_products(it, d, c);
+        }
         if !is_mma {
             take_layouts(it);
-        } else if it.one_of(&[Modifier::Row, Modifier::Col]) != Some(Modifier::Row) || !it.take(Modifier::Col) {
+        } else if it.layouts() != Some([Modifier::Row, Modifier::Col]) {
             return unsupported();
         }
         let is_wide_mma = is_mma && (m, n) == (16, 8);

@@ -137,8 +137,44 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// `st.bulk`.
+    pub(super) fn clear_bytes(&mut self, it: &Parts) -> Decoded {
+        let (base, transfer) = self.ordered_transfer(it, it.operand(0)?, Type::B64, 1)?;
+        let (size, zero) = (self.source_at(it, 1, Type::U32)?, self.constant(0, Width::Double));
+        if *it.operand(2)? != Operand::Int(0) {
+            return unsupported();
+        }
+        self.repeat(size, transfer.element, |builder, offset| {
+            let address = builder.advanced(base, offset)?;
+            builder.emit(Kind::Store(transfer), &[], &[address, zero]);
+            Ok(())
+        })
+    }
+
+    fn wide_atomic(&mut self, it: &Parts) -> Decoded {
+        let (update, operands) = match it.one_of(&[Modifier::Exch, Modifier::Cas]) {
+            Some(Modifier::Exch) => (Update::Exchange, 2..3),
+            Some(_) => (Update::CompareAndSwap, 2..4),
+            None => return unsupported(),
+        };
+        let (base, transfer) = self.ordered_transfer(it, it.operand(1)?, Type::B64, 2)?;
+        let mut sources = vec![base];
+        for index in operands {
+            sources.extend(self.wide_halves(it.operand(index)?, false)?);
+        }
+        let results = match it.operand(0)? {
+            Operand::Sink => Vec::new(),
+            result => self.wide_halves(result, true)?.to_vec(),
+        };
+        self.emit(Kind::Atomic(transfer, update), &results, &sources);
+        Ok(())
+    }
+
     pub(super) fn atomic(&mut self, it: &Parts, ty: Type) -> Decoded {
         take_cache_policy(it);
+        if (it.opcode, ty) == (Opcode::Atom, Type::B128) {
+            return self.wide_atomic(it);
+        }
         let first = usize::from(it.opcode == Opcode::Atom);
         let olds = if it.opcode == Opcode::Atom { it.vector(0)? } else { &[] };
         let (base, transfer) = self.transfer(it.operand(first)?, it.space(), ty)?;

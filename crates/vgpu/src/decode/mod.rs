@@ -19,6 +19,7 @@ mod half;
 mod hints;
 mod hoist;
 mod image;
+mod in_flight;
 mod instruction;
 mod integer;
 mod layout;
@@ -36,6 +37,7 @@ mod roots;
 mod sync;
 mod tensor;
 mod video;
+mod volta;
 mod warp;
 mod wgmma;
 

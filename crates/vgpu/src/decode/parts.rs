@@ -115,6 +115,19 @@ impl<'a> Parts<'a> {
         self.whole.scope()
     }
 
+    /// Takes the layouts of A and of B, each `.row` or `.col`.
+    #[must_use]
+    pub fn layouts(&self) -> Option<[Modifier; 2]> {
+        let layout = |index: usize| {
+            let mut indexes = 0..;
+            self.suffix(|suffix| match suffix {
+                Suffix::Modifier(it @ (Modifier::Row | Modifier::Col)) if indexes.next() == Some(index) => Some(it),
+                _ => None,
+            })
+        };
+        Some([layout(0)?, layout(1)?])
+    }
+
     /// Takes nothing.
     pub fn effects(&self) -> ptx::Effects {
         self.whole.effects()

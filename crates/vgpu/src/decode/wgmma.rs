@@ -1,11 +1,12 @@
-//! `wgmma`. A product is computed when its warp group has met at it; the other instructions only tell the checks.
+//! `wgmma` and `setmaxnreg`. A product is computed when its warp group has met at it, so its fence, commit and wait only
+//! tell the checks.
 
 use super::builder::Builder;
 use super::fragment::shape;
 use super::matrix::{Operands, dot_product, element, is_sparse};
 use super::parts::Parts;
 use super::{Decoded, Unsupported, unsupported};
-use crate::code::Kind;
+use crate::code::{FragmentStep, Kind};
 use crate::lanes::WARP_GROUP_WARPS;
 use crate::numeric::{BAND, DotProduct, FloatSum};
 use crate::observer::{GroupStep, Queue};
@@ -28,7 +29,7 @@ impl Builder<'_> {
         use Modifier::{CommitGroup, Fence, MmaAsync, WaitGroup};
         match it.one_of(&[MmaAsync, Fence, CommitGroup, WaitGroup]) {
             Some(MmaAsync) => return self.asynchronous_product(it),
-            Some(Fence) => {}
+            Some(Fence) => self.emit(Kind::Fragments(FragmentStep::Fence), &[], &[]),
             Some(CommitGroup) => self.emit(Kind::GroupStep(Queue::Products, GroupStep::Commit), &[], &[]),
             Some(_) => {
                 let &Operand::Int(left @ 0..) = it.operand(0)? else { return unsupported() };
@@ -36,6 +37,18 @@ impl Builder<'_> {
             }
             None => return unsupported(),
         }
+        Ok(())
+    }
+
+    pub(super) fn set_registers(&mut self, it: &Parts) -> Decoded {
+        it.require_type(Type::U32)?;
+        // The count tells which way it goes.
+        let (Some(_), &Operand::Int(count @ 24..=256)) = (it.one_of(&[Modifier::Inc, Modifier::Dec]), it.operand(0)?)
+        else {
+            return unsupported();
+        };
+        self.linker.largest_register_request = self.linker.largest_register_request.max(Some(count as u32));
+        self.emit(Kind::SetRegisters(count as u32), &[], &[]);
         Ok(())
     }
 

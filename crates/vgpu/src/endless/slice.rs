@@ -144,7 +144,8 @@ impl Slicer<'_> {
                 slice.listens |= is_poll(op, region.as_ref());
                 slice.may_serve |= is_poll(op, region.as_ref()) && is_global;
                 slice.writes_global |= writes(op) && is_global;
-                slice.has_barrier |= matches!(op.kind, Kind::Barrier { .. } | Kind::ClusterWait | Kind::Warp(_));
+                slice.has_barrier |=
+                    matches!(op.kind, Kind::Barrier { .. } | Kind::ClusterWait | Kind::Warp(_) | Kind::SetRegisters(_));
                 slice.exits_in_call |= matches!(op.kind, Kind::Exit) && called.contains(&routine);
                 slice.facts.insert(pc, Facts { region, ..Facts::default() });
             }
@@ -198,7 +199,12 @@ impl Slicer<'_> {
     fn is_effective(&self, pc: u32, op: &Op) -> bool {
         let is_read = |region: &Region| self.slice.loads.iter().any(|load| load.common(region).is_some());
         match op.kind {
-            Kind::Exit | Kind::Barrier { .. } | Kind::ClusterArrive { .. } | Kind::ClusterWait | Kind::Warp(_) => true,
+            Kind::Exit
+            | Kind::SetRegisters(_)
+            | Kind::Barrier { .. }
+            | Kind::ClusterArrive { .. }
+            | Kind::ClusterWait
+            | Kind::Warp(_) => true,
             Kind::Call(_) => callees(self.program, op).iter().any(|callee| self.effective.contains(callee)),
             _ => writes(op) && self.slice.facts[&pc].region.as_ref().is_some_and(is_read),
         }

@@ -178,7 +178,7 @@ impl Exec<'_> {
     }
 
     /// Reports an update of undefined memory. Afterwards the memory counts as defined.
-    fn check_atomic_target(&mut self, request: &Request<'_>, piece: &Piece, update: &Update) {
+    pub(super) fn check_atomic_target(&mut self, request: &Request<'_>, piece: &Piece, update: &Update) {
         let transfer = request.transfer;
         if request.kind == AccessKind::Read || self.is_surely_defined(piece, transfer) {
             return;

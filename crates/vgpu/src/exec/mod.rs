@@ -7,6 +7,7 @@ mod compute;
 mod direct;
 mod fetch;
 mod implicit_flow;
+mod in_flight;
 mod load_store;
 mod locate;
 mod mbarrier;
@@ -22,6 +23,7 @@ mod state;
 mod tensor;
 mod undefined;
 pub(crate) mod warp;
+mod wide_atomic;
 
 pub(crate) use locate::SHARED_RANK_SHIFT;
 pub(crate) use mbarrier::{Mbarrier, pending_count};
@@ -140,6 +142,7 @@ impl Exec<'_> {
             Kind::Store(transfer) => self.store(op, transfer),
             Kind::Atomic(transfer, Update::Mbarrier(action)) => self.mbarrier(op, transfer, *action),
             Kind::Bulk(copy) => self.bulk_copy(op, copy),
+            Kind::Atomic(transfer, update) if transfer.count == 2 => self.wide_atomic(op, transfer, update),
             Kind::Atomic(transfer, update) => self.atomic(&op.sources, op.results.first().copied(), transfer, update),
             Kind::Fetch(fetch) => self.fetch(op, fetch),
             Kind::General(function) => self.general(op, function),
@@ -164,7 +167,11 @@ impl Exec<'_> {
                 let enabled = self.active & if *is_negated { !set } else { set };
                 self.observer.executed(self.site(), &self.threads(self.active), &enabled);
             }
+            Kind::Fragments(step) => self.check_fragments(step),
             Kind::GroupStep(queue, step) => {
+                if *queue == crate::observer::Queue::Products {
+                    self.note_product_group(*step);
+                }
                 self.observer.group_step(self.site(), &self.threads(self.active), *queue, *step)
             }
             Kind::GridStep(step) => self.observer.grid_step(&self.threads(self.active), *step),

@@ -152,6 +152,7 @@ pub(crate) struct GroupState {
     pub local: Storage,
     pub votes: [Votes; GROUP_WARPS],
     pub undecided: Vec<super::implicit_flow::Undecided>,
+    pub in_flight: Option<Box<super::in_flight::InFlight>>,
     pub spin: SpinDetector,
     pub steps: u64,
     /// How many of `steps` the block's clock has counted.
@@ -170,6 +171,7 @@ impl GroupState {
             local: storage(0),
             votes: Default::default(),
             undecided: Vec::new(),
+            in_flight: None,
             spin: SpinDetector::default(),
             steps: 0,
             clocked_steps: 0,

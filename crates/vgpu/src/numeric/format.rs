@@ -21,6 +21,13 @@ pub(crate) fn decode_scale(bits: u32) -> f64 {
     if bits as u8 == u8::MAX { f64::NAN } else { power_of_two(i32::from(bits as u8) - 127) }
 }
 
+/// The magnitude as a `ue8m0`, rounded up or else down. What is too large becomes NaN, unless it `stays_finite`.
+pub(crate) fn encode_scale(value: f64, rounding: Rounding, stays_finite: bool) -> u32 {
+    let bits = value.abs().to_bits();
+    let exponent = (bits >> 52) as i32 - 1023 + i32::from(rounding == Rounding::Up && bits << 12 != 0);
+    (exponent + 127).clamp(0, if stays_finite && !value.is_nan() { 254 } else { 255 }) as u32
+}
+
 impl Format {
     pub const F32: Format = Format::ieee(8, 23);
     /// This format's 19 bits stand at the top of a 32-bit register.

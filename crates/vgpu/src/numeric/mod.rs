@@ -7,7 +7,7 @@ mod tensor;
 
 pub(crate) use approximate::{cos, exp2, log2, sin};
 pub(crate) use directed::*;
-pub(crate) use format::{Format, decode_scale};
+pub(crate) use format::{Format, decode_scale, encode_scale};
 pub(crate) use tensor::*;
 
 const QUIET_NAN: u64 = 0xfff << 51;

@@ -1,9 +1,10 @@
-//! The sixteen barriers of a block, and its part in its cluster's barrier.
+//! The sixteen barriers of a block, its part in its cluster's barrier, and its warps' waits for registers.
 
 use super::Context;
 use crate::exec::Votes;
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 use crate::observer::{Arrival, BarrierId, BlockId, Observer, Threads};
+use rules::register_pool::RegisterPool;
 
 const MAX_GROUPS: usize = 4;
 
@@ -44,6 +45,8 @@ pub(super) struct Barriers {
     cluster_arrived: Members,
     cluster_waiting: Members,
     uses_cluster: bool,
+    registers: Option<RegisterPool>,
+    awaiting_registers: Members,
 }
 
 fn group_of(threads: &Threads) -> usize {
@@ -51,12 +54,13 @@ fn group_of(threads: &Threads) -> usize {
 }
 
 impl Barriers {
-    pub fn start(&mut self, block: BlockId, threads: u32) {
+    pub fn start(&mut self, block: BlockId, threads: u32, registers_at_entry: Option<u32>) {
         // A block that ran to its end leaves nothing behind.
-        if self.in_use != 0 || self.has_released != 0 || self.uses_cluster {
+        if self.in_use != 0 || self.has_released != 0 || self.uses_cluster || self.registers.is_some() {
             *self = Barriers::default();
         }
         (self.block, self.threads, self.groups) = (block, threads, (threads as usize).div_ceil(GROUP_LANES));
+        self.registers = registers_at_entry.map(|registers| RegisterPool::new(registers, threads));
         for group in 0..self.groups {
             self.live[group] = Lanes::first_n(threads as usize - group * GROUP_LANES);
         }
@@ -165,6 +169,38 @@ impl Barriers {
         }
     }
 
+    /// The lanes that must wait.
+    pub fn request_registers(&mut self, threads: &Threads, count: u32) -> Lanes {
+        let (Some(pool), group) = (&mut self.registers, group_of(threads)) else { return Lanes::NONE };
+        let mut waiting = Lanes::NONE;
+        for warp in threads.lanes.warps().filter(|warp| !pool.request(group * GROUP_WARPS + warp, count)) {
+            waiting.0[warp] = threads.lanes.0[warp];
+        }
+        self.pass_on_registers();
+        self.awaiting_registers[group] |= waiting;
+        waiting
+    }
+
+    fn pass_on_registers(&mut self) {
+        let Some(pool) = &mut self.registers else { return };
+        let warps =
+            || (0..(self.threads as usize).div_ceil(WARP)).map(|warp| (warp, warp / GROUP_WARPS, warp % GROUP_WARPS));
+        for (warp, ..) in warps().filter(|&(_, group, index)| self.live[group].0[index] == 0) {
+            pool.request(warp, 0);
+        }
+        for (warp, group, index) in warps() {
+            if self.awaiting_registers[group].0[index] != 0 && pool.retry(warp) {
+                self.released[group].0[index] |= std::mem::take(&mut self.awaiting_registers[group].0[index]);
+                self.has_released |= 1 << group;
+            }
+        }
+    }
+
+    pub fn register_shortage(&self, threads: &Threads) -> Option<findings::RegisterShortage> {
+        let lane = (self.awaiting_registers[group_of(threads)] & threads.lanes).first()?;
+        Some(self.registers.as_ref()?.shortage((threads.first as usize + lane) / WARP))
+    }
+
     /// The lanes that must wait, because the phase in which they arrived is not complete.
     pub fn wait_for_cluster(&mut self, threads: &Threads, observer: &mut dyn Observer) -> Lanes {
         let waiting = threads.lanes & self.cluster_arrived[group_of(threads)];
@@ -202,6 +238,9 @@ fn complete_cluster_if_due(context: &mut Context<'_>) {
 pub(super) fn note_exits(context: &mut Context<'_>, rank: usize, group: usize, live: Lanes) {
     let barriers = &mut context.barriers[rank];
     barriers.live[group] = live;
+    if barriers.registers.is_some() {
+        barriers.pass_on_registers();
+    }
     Bits(barriers.in_use).for_each(|number| barriers.complete_if_due(number as u32, context.observer));
     if barriers.uses_cluster && context.barriers.iter().any(|barriers| barriers.cluster_arrived != Members::default()) {
         complete_cluster_if_due(context);

@@ -110,7 +110,7 @@ impl Cluster {
         for rank in 0..size {
             let id = BlockId { number: number * size as u64 + rank as u64, slot: self.slot * size + rank };
             self.blocks[rank].start(launch, id);
-            self.barriers[rank].start(id, threads);
+            self.barriers[rank].start(id, threads, launch.program.registers_at_entry);
             observer.block_started(id);
         }
         for (rank, groups) in self.groups.chunks_mut(block_groups).enumerate() {
@@ -346,8 +346,11 @@ impl Cluster {
                     _ if running.is_some_and(|running| running.lanes == path.lanes) => (in_loop, Activity::Running),
                     Status::Ready | Status::HeldBack => (group.site(path), Activity::Reconverging),
                     Status::AtBarrier { number, site } => {
-                        let (arrived, expected) = self.barriers[group.state.rank].tally(number);
-                        (site, Activity::AtBarrier { barrier: number.unwrap_or(0), arrived, expected })
+                        let barriers = &self.barriers[group.state.rank];
+                        let (arrived, expected) = barriers.tally(number);
+                        let at_barrier = Activity::AtBarrier { barrier: number.unwrap_or(0), arrived, expected };
+                        let shortage = barriers.register_shortage(&group.state.threads(path.lanes));
+                        (site, shortage.map_or(at_barrier, Activity::AwaitingRegisters))
                     }
                     Status::AtWarpOp => {
                         let mask = launch.program.ops[path.pc as usize].sources[0];

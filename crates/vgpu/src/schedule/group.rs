@@ -95,6 +95,7 @@ impl Group {
             context.launch.geometry.block_threads() as usize <= GROUP_LANES && context.launch.gpu.options.seed == 0;
         (state.steps, state.clocked_steps, state.spin) = (0, 0, Default::default());
         state.undecided.clear();
+        state.in_flight = None;
         self.paths.clear();
         self.frames.clear();
         self.free_frames.clear();
@@ -356,6 +357,13 @@ impl Group {
                 let waiting = context.barriers[rank].wait_for_cluster(&threads, context.observer);
                 let status = Status::AtBarrier { number: None, site: self.site(&path) };
                 self.park(context, Path { lanes: waiting, status, ..path });
+                self.park(context, path.ready_at(path.pc + 1, path.lanes & !waiting));
+            }
+            Kind::SetRegisters(count) => {
+                self.state.spin.note_write();
+                let waiting = context.barriers[rank].request_registers(&threads, count);
+                let status = Status::AtBarrier { number: None, site: self.site(&path) };
+                self.park(context, Path { lanes: waiting, pc: path.pc + 1, status, ..path });
                 self.park(context, path.ready_at(path.pc + 1, path.lanes & !waiting));
             }
             _ => unreachable!("the executor runs every other op"),

@@ -12,16 +12,7 @@ const REFUSED_FORMS: &[(&str, &str)] = &[
         "Tensor copies that gather or scatter rows",
         "cp.async.bulk.tensor.2d.global.shared::cta.tile::scatter4.bulk_group [%in, {%t,%t,%t,%t,%t}], [tile]",
     ),
-    (
-        "Multicast copies",
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [tile], [%in], 16, [gate], 1",
-    ),
-    ("128-bit atomics", "atom.exch.b128 %a64, [%in], %b64"),
-    (
-        "Volta's `mma` shape for `f16`",
-        "mma.sync.aligned.m8n8k4.row.col.f16.f16.f16.f16 {%r0,%r1,%r2,%r3}, {%r4,%r5}, {%r6,%r7}, {%r0,%r1,%r2,%r3}",
-    ),
-    ("`fma` for out-of-bounds NaNs", "fma.rn.oob.f16 %d16, %a16, %b16, %c16"),
+    ("Surface reductions by sample", "sured.p.add.1d.b32.trap [%image, {%t}], %t"),
     ("Fetches with an offset or a depth comparison", "tex.1d.v4.f32.f32 {%r0,%r1,%r2,%r3}, [%image, {%t}], {1}"),
     ("Fetches with 16-bit results", "tex.1d.v2.f16x2.f32 {%r0,%r1}, [%image, {%t}]"),
     ("Multisampled textures", "tex.2dms.v4.f32.s32 {%r0,%r1,%r2,%r3}, [%image, {%t,%t,%t,%t}]"),

@@ -114,17 +114,30 @@ fn of_unfinished(at: &KernelScene, race: &Race, &Unfinished { side, ref lack }: 
     let who = early.work.map_or("a thread", noun);
     let doing = if agent.kind == AccessKind::Read { "reading" } else { "writing" };
     let message = format!("{who} {}s {name} while {} may still be {doing} it", verb(early.kind), noun(work));
-    let marked =
-        |place: &DevicePlace, label: String| at.scene.device(Role::Barrier, place, Focus::Statement).labelled(label);
-    let it = if work == AsyncWork::Product { "the product" } else { "the copy" };
     let then = match agent.thread == early.thread {
         true => String::new(),
         false => format!("; then tell the other threads, {HAND_OVER}"),
     };
-    let (commit, wait_for) = (commit(work), |groups_left| wait(work, agent.kind, groups_left));
     // Waiting for a load would only make the next load race with the threads that read the first.
     let is_refill = agent.kind != AccessKind::Read && early.work.is_some() && early.kind != AccessKind::Read;
-    let (place, note, help) = match lack {
+    let (place, note, help) = remedy(at, lack, work, agent.kind, &then, is_refill);
+    Account { message, places: place.into_iter().collect(), note, help: Some(help) }
+}
+
+/// A place, a note and the help for `work` that accesses memory by `kind`. `then` is a further step.
+pub fn remedy(
+    at: &KernelScene,
+    lack: &Lack,
+    work: AsyncWork,
+    kind: AccessKind,
+    then: &str,
+    is_refill: bool,
+) -> (Option<Location>, Option<String>, String) {
+    let marked =
+        |place: &DevicePlace, label: String| at.scene.device(Role::Barrier, place, Focus::Statement).labelled(label);
+    let it = if work == AsyncWork::Product { "the product" } else { "the copy" };
+    let (commit, wait_for) = (commit(work), |groups_left| wait(work, kind, groups_left));
+    match lack {
         Lack::ExpectedBytes { mbarrier, expected, copied, place } => (
             place.as_ref().map(|place| marked(place, format!("expects {}", counted(*expected, "byte")))),
             Some(format!(
@@ -167,7 +180,7 @@ fn of_unfinished(at: &KernelScene, race: &Race, &Unfinished { side, ref lack }: 
         Lack::Handover { wait } => (
             Some(marked(wait, format!("{it} is complete only after this wait, and only for the threads that make it"))),
             None,
-            match agent.kind {
+            match kind {
                 AccessKind::Read => format!(
                     "release the buffer only after the wait that covers {it}: tell the other threads then, {HAND_OVER}"
                 ),
@@ -202,8 +215,7 @@ fn of_unfinished(at: &KernelScene, race: &Race, &Unfinished { side, ref lack }: 
             None,
             format!("drop `.read` from the wait{then}"),
         ),
-    };
-    Account { message, places: place.into_iter().collect(), note, help: Some(help) }
+    }
 }
 
 fn were(groups: u32) -> String {

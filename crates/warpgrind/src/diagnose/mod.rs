@@ -26,6 +26,7 @@ mod out_of_bounds;
 pub mod phrases;
 mod pool_reuse;
 mod race;
+mod registers;
 mod relations;
 mod scene;
 mod stack_overflow;
@@ -89,6 +90,8 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
             bulk_copy::exited_block(at, *hazard, *kind, object.as_ref(), *owner)
         }
         DeviceProblem::Race(race) => race::describe(at, race),
+        DeviceProblem::RegisterRace(race) => registers::race(at, race),
+        DeviceProblem::UnfencedProduct { access } => registers::unfenced(at, access.as_ref()),
         DeviceProblem::BarrierDivergence { others } => barrier_divergence::describe(at, others),
         DeviceProblem::Stall(stall) => stall::describe(at, stall),
         DeviceProblem::HardwareFault { code, assertion, others } => {

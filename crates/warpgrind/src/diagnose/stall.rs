@@ -29,9 +29,14 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
         Activity::AtMbarrier(state) => Some(state),
         _ => None,
     });
+    let shortage = stall.stuck.first().and_then(|first| match &first.activity {
+        Activity::AwaitingRegisters(shortage) => Some(shortage),
+        _ => None,
+    });
     let is_verdict = !matches!(stall.evidence, StallEvidence::Interrupted | StallEvidence::Running);
-    // No block outside the cluster can reach an mbarrier.
+    // No block outside the cluster can reach an mbarrier, or a block's registers.
     let starved = mbarrier.is_none()
+        && shortage.is_none()
         && stall.deadlock
         && stall.unstarted_blocks > 0
         && stall.evidence != StallEvidence::Interrupted;
@@ -55,6 +60,9 @@ pub fn describe(at: &KernelScene, stall: &Stall) -> Draft {
     let mut draft = Draft::new(at.defect.problem.kind(), message, blamed).places(places);
     if let (Some(state), true) = (mbarrier, is_verdict) {
         draft = super::mbarrier::explain(at, state, draft);
+    }
+    if let (Some(shortage), true) = (shortage, is_verdict) {
+        draft = super::registers::explain(shortage, draft);
     }
     draft
         .places(at.launched())
@@ -119,6 +127,9 @@ fn place(at: &KernelScene, stuck: &StuckThreads) -> Location {
             format!("{} at this barrier; {arrived} of {expected} have come", doing("wait"))
         }
         Activity::AtMbarrier(state) => format!("{} {}", doing("wait"), super::mbarrier::awaited(at, state)),
+        Activity::AwaitingRegisters(shortage) => {
+            format!("{} to have {} registers each", doing("wait"), shortage.wanted)
+        }
         Activity::AtWarpOperation { mask } => format!("{} for the lanes in mask {mask:#010x}", doing("wait")),
         Activity::Reconverging => format!("{} for the rest of the warp", doing("wait")),
     };

@@ -113,11 +113,7 @@ pub fn bad_copy(at: &KernelScene, fault: &TensorCopyFault) -> Draft {
         }
         Rank { of_map, of_copy } => (
             "through a tensor map of another rank",
-            format!(
-                "the copy has {}; the map has {}",
-                counted(of_copy, "coordinate"),
-                counted(of_map, "dimension")
-            ),
+            format!("the copy has {}; the map has {}", counted(of_copy, "coordinate"), counted(of_map, "dimension")),
             None,
         ),
         Mode { map_is_im2col } => (
@@ -127,10 +123,7 @@ pub fn bad_copy(at: &KernelScene, fault: &TensorCopyFault) -> Draft {
         ),
         Misaligned { coordinate, element_size } => (
             "a box that does not start on a multiple of 16 bytes",
-            format!(
-                "the first coordinate is {coordinate}, and an element has {}",
-                counted(element_size, "byte")
-            ),
+            format!("the first coordinate is {coordinate}, and an element has {}", counted(element_size, "byte")),
             Some(format!("the first coordinate is the innermost, and must be a multiple of {}", 16 / element_size)),
         ),
         NegativeStore { dimension, coordinate } => (

@@ -38,17 +38,29 @@ pub fn caller_left_out(at: &KernelScene, mask: u32, lane: u32) -> Draft {
 }
 
 pub fn lanes_never_arrive(at: &KernelScene, mask: u32, missing: u32, missing_at: Option<&DevicePlace>) -> Draft {
-    let message = format!("{} in a warp operation for lanes that never come", at.threads_do("wait"));
-    let label = format!("the mask {mask:#010x} also names {}", lanes(missing));
-    let elsewhere = missing_at.map(|place| {
-        at.scene.device(Role::Stuck, place, Focus::Statement).labelled(format!("{} went here instead", lanes(missing)))
-    });
     let ballot = if at.dialect().language == Language::Numba { "cuda.ballot_sync" } else { "__ballot_sync" };
+    let (what, label, absent, help) = if at.defect.place.instruction.contains("wgmma.") {
+        (
+            "at a product for warps",
+            "all four warps of a warp group issue this together".into(),
+            "another of its warps".into(),
+            "let whole warp groups take the branch: its condition may depend on `threadIdx.x / 128`, but on nothing finer".into(),
+        )
+    } else {
+        (
+            "in a warp operation for lanes",
+            format!("the mask {mask:#010x} also names {}", lanes(missing)),
+            lanes(missing),
+            format!("compute the mask with `{ballot}` before the branch, so that it names exactly the lanes that come"),
+        )
+    };
+    let message = format!("{} {what} that never come", at.threads_do("wait"));
+    let elsewhere = missing_at.map(|place| {
+        at.scene.device(Role::Stuck, place, Focus::Statement).labelled(format!("{absent} went here instead"))
+    });
     Draft::new(Kind::WarpMask, message, at.blamed(WARP_CALL).labelled(label))
         .places(elsewhere)
         .places(at.launched())
         .note(at.which_threads())
-        .help(format!(
-            "compute the mask with `{ballot}` before the branch, so that it names exactly the lanes that come"
-        ))
+        .help(help)
 }

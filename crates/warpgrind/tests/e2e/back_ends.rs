@@ -46,6 +46,7 @@ const DIFFERENCES: &[Difference] = &[
     missed("race", &[], "One of the two accesses is a compare-and-swap."),
     missed("race", &[], "The race is in memory that warpgrind does not follow, or in another block's shared memory."),
     missed("race", &["short-wait", "late-wait"], "A `cp.async` copy is read before its wait."),
+    missed("race", &["accumulator_read_one_group_early"], "A register of a `wgmma` is used before its wait."),
     missed("race", &["graph_branches"], "Two branches of a graph, or two launches of one, race with each other."),
     missed("race", &[], "A launch races with another stream on an object that is not among its arguments."),
     missed(

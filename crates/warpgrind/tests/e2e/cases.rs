@@ -60,6 +60,7 @@ macro_rules! cases {
 }
 
 cases! {
+    accumulator_read_one_group_early,
     block_shape_from_batch_size,
     countdown_never_ends,
     csr_check_reads_device_pointer,

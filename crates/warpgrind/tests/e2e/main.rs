@@ -40,6 +40,7 @@ mod occupancy;
 mod odd_text;
 mod other_tools;
 mod page;
+mod products;
 mod profile;
 mod promises;
 mod python_terms;
