@@ -54,7 +54,7 @@ fn the_page_is_current() {
         REFUSED_FORMS.iter().map(|(what, example)| format!("| {what} | `{}` |\n", mnemonic(example))).collect();
     let generated = format!(
         "\nThe recording holds {recorded} forms.\n\n## Supported\n\n{supported}.\n\n## Refused\n\n\
-         Every form of {refused}, every other instruction newer than sm_90, and these:\n\n| Forms | Example |\n|---|---|\n{forms}"
+         Every form of {refused}, what is newer than sm_90a and not named above, and these:\n\n| Forms | Example |\n|---|---|\n{forms}"
     );
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/instructions.md");
     let page = std::fs::read_to_string(path).unwrap();

@@ -22,7 +22,7 @@ fn correct_products_are_clean_in_any_order_of_warps() {
 #[test]
 fn each_mistake_is_one_finding_with_its_cure() {
     for (scenario, kind, words) in [
-        ("no-wait", "shared-race", ["read an accumulator", "wait for the product with `wgmma.wait_group 0`"]),
+        ("no-wait", "shared-race", ["may still be", "wait for the product with `wgmma.wait_group 0`"]),
         ("no-commit", "shared-race", ["in none yet", "put `wgmma.commit_group` between"]),
         ("wait-leaves-group", "shared-race", ["leaves the latest 1 group", "wait with `wgmma.wait_group 0`"]),
         ("a-reloaded", "shared-race", ["write a fragment of A", "wait with `wgmma.wait_group 0`"]),
