@@ -120,7 +120,9 @@ fn is_consequence(
         }
         DeviceProblem::Race(race) if race.excuse == Some(RaceExcuse::Discarded) => errors_at(&race.accesses[1].place)
             .any(|other| race.accesses.iter().all(|access| involves(other, &access.place))),
-        DeviceProblem::InvalidMbarrier { .. } | DeviceProblem::ExitedBlock { .. } if !is_late => errors_at(&defect.place).next().is_some(),
+        DeviceProblem::InvalidMbarrier { .. } | DeviceProblem::ExitedBlock { .. } if !is_late => {
+            errors_at(&defect.place).next().is_some()
+        }
         DeviceProblem::UninitializedRead { space, .. } if !is_late => {
             listed(&races.by_line, line_number(&defect.place)).any(|race| {
                 let may_change_value = race.excuse != Some(RaceExcuse::SameValue) || involves(race, &defect.place);

@@ -17,7 +17,7 @@ impl Builder<'_> {
     /// The register that holds an address, and a weak transfer of one `ty` through it.
     pub(super) fn transfer(&mut self, address: &Operand, space: Option<Space>, ty: Type) -> Decoded<(Reg, Transfer)> {
         let (&Operand::Address(address), 1 | 2 | 4 | 8) = (address, ty.bytes()) else { return unsupported() };
-        let (base, space) = match address.base {
+        let (mut base, space) = match address.base {
             Base::Register(register) if self.register(register).width != Width::Predicate => {
                 (self.register(register), space)
             }
@@ -36,6 +36,10 @@ impl Builder<'_> {
             Space::Local | Space::Param => MemorySpace::Local,
             _ => MemorySpace::Global,
         });
+        if space == Some(MemorySpace::Parameter) && base.width == Width::Word {
+            let wide = self.extended(base, Type::U32, Width::Double);
+            base = self.among_arguments(wide);
+        }
         let (element, signed) = (ty.bytes(), ty.is_signed());
         Ok((
             base,

@@ -119,6 +119,17 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// LLVM keeps the address of a kernel's parameter in 32 bits. This gives it its upper half back.
+    pub(super) fn among_arguments(&mut self, address: Reg) -> Reg {
+        let upper = self.module.memory.windows.parameters >> 32 << 32;
+        self.value(
+            OpClass::Readdress,
+            unary(move |address: u64| upper | u64::from(address as u32)),
+            Width::Double,
+            &[address],
+        )
+    }
+
     pub(super) fn address_conversion(&mut self, it: &Parts) -> Decoded {
         let windows = self.module.memory.windows;
         let window = match it.space() {
@@ -134,6 +145,9 @@ impl Builder<'_> {
             Opcode::Cvta => {
                 let (address, is_to_space) = (self.source_at(it, 1, Type::U64)?, it.take(Modifier::To));
                 let converted = match window {
+                    None if self.function.is_kernel && it.space().map(Space::unqualified) == Some(Space::Param) => {
+                        self.among_arguments(address)
+                    }
                     None => address,
                     Some(window) => {
                         let shift =

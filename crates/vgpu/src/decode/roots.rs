@@ -33,12 +33,14 @@ fn argument_offset(draft: &Draft, definitions: &[Vec<&Op>], mut pointer: Reg, st
     // Bounded, since copies can form a cycle.
     for _ in 0..16 {
         if let Some(value) = constant(pointer) {
-            return (value.tag().origin() == Origin::Object(0)).then(|| offset.wrapping_add(value.base));
+            return (value.tag().origin() == Origin::Object(0))
+                .then(|| (offset.wrapping_add(value.base) as u32).into());
         }
         let [op] = definitions[pointer.slot as usize][..] else { return None };
         match op.kind {
             _ if draft.parameters.contains(&pointer) => return None,
-            Kind::Copy => {}
+            // The address may pass through 32 bits.
+            Kind::Copy | Kind::Compute(OpClass::Readdress | OpClass::Widen { .. }, _) => {}
             Kind::Compute(OpClass::Add, _) => offset = offset.wrapping_add(constant(op.sources[1])?.base),
             _ => return None,
         }

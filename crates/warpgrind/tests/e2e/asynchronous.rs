@@ -79,7 +79,8 @@ fn mutations(binary: &[u8]) -> Vec<(Range<usize>, &'static str)> {
         "wgmma.commit_group",
         "wgmma.wait_group",
     ];
-    let replacements = DELETED.map(|start| (start, "")).into_iter().chain([("mbarrier.try_wait", "setp.eq.u32 p, 0, 0;")]);
+    let replacements =
+        DELETED.map(|start| (start, "")).into_iter().chain([("mbarrier.try_wait", "setp.eq.u32 p, 0, 0;")]);
     let mut found = Vec::new();
     for (start, replacement) in replacements {
         let is_start = |&at: &usize| binary[at..].starts_with(start.as_bytes()) && binary[at - 1].is_ascii_whitespace();
