@@ -148,6 +148,7 @@ impl Runtime {
                 seed: settings.seed,
                 max_steps: settings.max_steps,
                 keep_going: settings.keep_going,
+                stays_blocked: settings.simulated_runtime.is_some(),
                 multiprocessors: self.model.limit(Attribute::MULTIPROCESSORS),
                 // Instrumented kernels measure seconds, which a slow clock lets pass quickly.
                 clock_khz: self.model.limit(Attribute::CLOCK_KHZ)

@@ -42,6 +42,8 @@ pub(crate) struct Record {
     pub instrumented: Option<(Arc<Loaded>, Vec<Pointer>)>,
     /// Those of an instrumented kernel, without ours.
     pub arguments: Vec<u8>,
+    /// One for each of its tensor maps.
+    pub maps: Vec<crate::tensor_maps::BoundMap>,
 }
 
 #[derive(Default)]

@@ -54,6 +54,10 @@ pub enum UncheckedReason {
     SparedDisplay,
     /// The kernel orders its threads in a way that a real GPU's checks cannot follow.
     UnfollowedOrder,
+    /// On a real GPU, asynchronous copies and products count as done when they are issued, and mbarriers as in order.
+    AsynchronousWork,
+    /// On a real GPU, accesses to another block's shared memory have only their bounds checked.
+    OtherBlocks,
     /// The kernel may have read an undefined value, and is too large to follow it by default.
     UnfollowedValue,
     /// The kernel is too large for these checks on a real GPU, is recursive, or moves registers between its warps.
@@ -133,6 +137,8 @@ pub enum Limit {
     ForgottenLaunches,
     /// The kernel has more pointers among its arguments than can be given their bounds.
     PointerArguments,
+    /// A tensor map among the arguments comes from no call that is remembered, or its copies cannot be bounded.
+    UnknownMap,
     /// The driver gave the address of freed memory to a new allocation.
     ReusedAddresses,
     /// The kernel has a local frame that is too large to be marked as undefined.

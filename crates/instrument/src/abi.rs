@@ -38,6 +38,12 @@ shared_with_ptx! {
     STATE_LAST_POLL = 36;
     /// u32: the tick, over 256, at which a thread last told its position.
     STATE_LAST_POSITION = 40;
+    /// u32: how many threads have yet to probe an mbarrier, and whether one is doing so.
+    STATE_PROBES = 44;
+    STATE_PROBE_LOCK = 48;
+    /// A probe finds a lack of bytes that is a multiple of the one and at most the other.
+    SWEEP_STEP = 4;
+    SWEEP_BYTES = 256 << 10;
     /// One byte for each captured launch, set once an object among its arguments has been freed.
     STATE_STALE = 128;
     /// One byte for each hash of a place where the program has stored the poison's value as data.
@@ -47,6 +53,10 @@ shared_with_ptx! {
     STATE_HEAP_SLOTS = STATE_DATA_MARKS + (1 << DATA_MARK_BITS);
     HEAP_SLOT_BITS = 16;
     HEAP_SIZE_BITS = 20;
+    /// The rows of [`crate::parking`]. No device holds as many warps at once.
+    STATE_WARPS = STATE_HEAP_SLOTS + (8 << HEAP_SLOT_BITS);
+    WARP_ROWS = 1 << 14;
+    WARP_ROW_BYTES = 128;
     /// u32: set once a kernel without checks may have changed the heap.
     STATE_HEAP_OUTDATED = 28;
     /// Set in the start of an entry's bounds if they are those of a block on the heap.
@@ -148,7 +158,7 @@ pub const LINKS_SYMBOL: &str = "__warpgrind_links";
 pub const SITES_SYMBOL: &str = "__warpgrind_sites";
 pub const MAX_CAPTURED_LAUNCHES: u64 = 1 << 20;
 /// Tables of allocations may stand in the state from here on.
-pub const STATE_TABLES: u64 = STATE_HEAP_SLOTS + (8 << HEAP_SLOT_BITS);
+pub const STATE_TABLES: u64 = STATE_WARPS + WARP_ROWS * WARP_ROW_BYTES;
 pub const LOG_BYTES: u64 = LOG_FLAGS + ENTRY_BYTES;
 pub const ARENA_BYTES: u64 = ARENA_TURN_BYTES + (1 << 20);
 /// A cell has eight bytes, for a word of four.
@@ -311,6 +321,13 @@ impl Entry {
         StackUse { bytes: self.values[0], depth: self.values[1] as u32 }
     }
 
+    /// Of a probe.
+    pub fn mbarrier(&self) -> ProbedMbarrier {
+        let [offset, arrivals, bytes] = self.values;
+        let (missing_arrivals, count) = (arrivals as u32, (arrivals >> 32) as u32);
+        ProbedMbarrier { offset, parity: bytes >> 32, count, missing_arrivals, missing_bytes: bytes as i32 }
+    }
+
     /// Of a warp operation.
     pub fn lanes(&self) -> WarpLanes {
         WarpLanes { mask: self.values[0] as u32, at_barrier: self.values[1] as u32 }
@@ -326,6 +343,16 @@ impl Entry {
 pub struct Bounds {
     pub bytes: Range<u64>,
     pub is_on_heap: bool,
+}
+
+pub struct ProbedMbarrier {
+    /// In its variable, or else in the block's shared memory.
+    pub offset: u64,
+    /// Of the phase that does not complete.
+    pub parity: u64,
+    pub count: u32,
+    pub missing_arrivals: u32,
+    pub missing_bytes: i32,
 }
 
 pub struct StackUse {

@@ -47,6 +47,16 @@ pub struct InstrumentedKernel {
     pub has_unbounded_pointers: bool,
     /// It loads from a frame that is too large to be poisoned.
     pub has_unpoisoned_frame: bool,
+    /// Where among the arguments the maps lie that copies are known to go through. See [`crate::tensor_maps`].
+    pub tensor_maps: Vec<usize>,
+    /// It has asynchronous copies or products, or mbarriers.
+    pub has_asynchronous_work: bool,
+    /// It can reach the shared memory of other blocks.
+    pub reaches_other_blocks: bool,
+    /// Its warps keep the rows of [`crate::parking`].
+    pub parks: bool,
+    /// What each thread starts with, if the kernel hands registers over.
+    pub registers_at_entry: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +66,11 @@ pub struct CallSite {
 }
 
 impl InstrumentedKernel {
+    /// Whether the checks see all that it does to memory.
+    pub fn is_fully_followed(&self) -> bool {
+        self.unchecked.is_empty() && !self.has_asynchronous_work
+    }
+
     /// The value of [`crate::abi::Marking::private`] for a launch.
     pub fn private_objects(&self, grid: Dim3, block: Dim3, arguments: &[u8]) -> u32 {
         let proved = self.formulas.iter().map(|formulas| formulas.are_private(grid, block, arguments));
@@ -123,7 +138,10 @@ impl Site {
     /// Whether its threads go on as if nothing had happened.
     pub fn is_nonfatal(&self) -> bool {
         use SiteKind::*;
-        matches!(self.kind, Recorded(_) | Use(_) | Unfollowed | Barrier | WarpOperation)
+        matches!(
+            self.kind,
+            Recorded(_) | Use(_) | Unfollowed | Barrier | WarpOperation | TensorCopy { leaves: false, .. }
+        )
     }
 }
 
@@ -139,6 +157,18 @@ pub enum SiteKind {
     /// A backward branch. The loop `polls` if it reads what other threads write, and changes nothing itself.
     Loop {
         polls: bool,
+    },
+    /// It follows the site of a loop that waits on an mbarrier in this memory. See [`Entry::mbarrier`].
+    Probe(Memory),
+    /// These two write no entries. See [`crate::parking`].
+    WaitAtBarrier,
+    WaitForRegisters(u32),
+    /// A copy through a map that overruns its object. If it `leaves`, the entry's address is where it ends, counted from
+    /// the map's. `map` is an index into [`InstrumentedKernel::tensor_maps`].
+    TensorCopy {
+        map: usize,
+        kind: AccessKind,
+        leaves: bool,
     },
     RecursiveCall,
     /// A call through a pointer.

@@ -9,9 +9,11 @@ pub mod abi;
 mod analysis;
 mod extract;
 mod kernel;
+pub mod parking;
 pub mod private;
 pub mod race;
 mod rewrite;
+pub mod tensor_maps;
 
 pub use kernel::*;
 pub use race::{AccessAttributes, Memory, ReleaseScope, SyncContext};

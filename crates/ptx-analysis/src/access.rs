@@ -24,14 +24,22 @@ pub struct Unchecked;
 const MATRIX_ROW_BYTES: u32 = 16;
 const MBARRIER_BYTES: u32 = 8;
 
+/// Those that the thread itself makes, in memory other than that of another block.
 pub fn accesses(instruction: &Instruction) -> Result<Vec<Access>, Unchecked> {
+    let is_remote = instruction.spaces().any(|space| space == Space::SharedCluster);
+    let is_elsewhere = is_remote || instruction.has(Modifier::MbarrierCompleteTxBytes);
+    if is_elsewhere && instruction.effects().memory != MemoryEffect::None && instruction.addresses().next().is_some() {
+        return Err(Unchecked);
+    }
+    accesses_in_cluster(instruction)
+}
+
+/// The same, where a shared address may name any block of the cluster and a store may be asynchronous.
+pub fn accesses_in_cluster(instruction: &Instruction) -> Result<Vec<Access>, Unchecked> {
     let (effect, mut addresses) = (instruction.effects().memory, instruction.addresses());
     let Some(address) = addresses.next() else {
         return if effect == MemoryEffect::Unknown { Err(Unchecked) } else { Ok(Vec::new()) };
     };
-    if effect != MemoryEffect::None && instruction.spaces().any(|space| space == Space::SharedCluster) {
-        return Err(Unchecked);
-    }
     let plain =
         |kind, size| Access { address, space: instruction.space(), kind, size, needed: 0..size, cancelled_by: None };
     let typed = |kind| plain(kind, instruction.ty().map_or(0, |ty| ty.bytes()) * instruction.vector_width());

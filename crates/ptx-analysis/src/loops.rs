@@ -8,6 +8,9 @@ use ptx::{
 };
 use rustc_hash::FxHashMap;
 
+/// The weight of a loop that sleeps, calls or uses an mbarrier.
+pub const SLEEPING_WEIGHT: u32 = 256;
+
 #[derive(Clone, Debug)]
 pub struct Loop {
     /// It reads memory in a way that sees other threads' writes.
@@ -20,6 +23,8 @@ pub struct Loop {
     pub weight: u32,
     /// It counts from one constant to another.
     pub is_counted: bool,
+    /// The position of a test of an mbarrier, if the loop polls and does nothing else with mbarriers.
+    pub mbarrier_test: Option<usize>,
 }
 
 /// Running totals over the statements, so that any loop's are one subtraction.
@@ -63,7 +68,7 @@ pub fn loops<'a>(
         };
         let reads_flags = totals.flag_reads > before.flag_reads;
         let weight = match () {
-            _ if totals.sleeps > before.sleeps => 256,
+            _ if totals.sleeps > before.sleeps => SLEEPING_WEIGHT,
             _ if totals.memory > before.memory => 8,
             _ => 1,
         };
@@ -71,9 +76,18 @@ pub fn loops<'a>(
         let polls = reads_flags && totals.stores == before.stores;
         let exits = if polls { exits_if_waiting(&body[head..=position], definitions) } else { None };
         let waits = exits.map(|exits| exits.into_iter().map(|(offset, guard)| (head + offset, guard)).collect());
-        loops.insert(position, Loop { reads_flags, polls, waits, weight, is_counted });
+        let mbarrier_test = if polls { mbarrier_test(&body[head..position]).map(|offset| head + offset) } else { None };
+        loops.insert(position, Loop { reads_flags, polls, waits, weight, is_counted, mbarrier_test });
     }
     loops
+}
+
+fn mbarrier_test(body: &[Statement]) -> Option<usize> {
+    let is_step = |it: &&Instruction| it.opcode == Opcode::Mbarrier;
+    let steps =
+        || body.iter().enumerate().filter_map(|(position, it)| Some((position, it.instruction().filter(is_step)?)));
+    let only_tests = steps().all(|(_, it)| it.has(Modifier::TestWait) || it.has(Modifier::TryWait));
+    if only_tests { steps().next().map(|(position, _)| position) } else { None }
 }
 
 impl Totals {

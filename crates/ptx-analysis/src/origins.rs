@@ -41,12 +41,16 @@ struct Fact {
     value: Value,
     /// Its low bits were cleared, so an access through it may straddle the edge of the object.
     aligned_down: bool,
+    /// It was made from an address that `mapa` has moved to some block of the cluster.
+    is_remote: bool,
 }
 
 /// Where an address comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Provenance {
     pub root: Option<Root>,
+    /// In place of a root, the shared variable that it points into in some block of the cluster.
+    pub remote_root: Option<Symbol>,
     pub aligned_down: bool,
     /// The distance from the root, or else the base itself, is a multiple of this.
     pub stride: u32,
@@ -116,7 +120,7 @@ impl Value {
 impl<'a> Origins<'a> {
     pub fn of(module: &'a Module, function: &'a Function, definitions: &'a Definitions<'a>) -> Self {
         let count = function.registers.len();
-        let facts = vec![Fact { value: Nothing, aligned_down: false }; count];
+        let facts = vec![Fact { value: Nothing, aligned_down: false, is_remote: false }; count];
         let mut origins = Origins { module, function, definitions, facts, zeros: vec![ALL_ZEROS; count] };
         for parameter in &function.params {
             if let Parameter::Register(register) = parameter {
@@ -126,7 +130,8 @@ impl<'a> Origins<'a> {
         }
         origins.settle(|origins, instruction, result| {
             let (old, new) = (origins.facts[result.index()], origins.evaluate(instruction, result));
-            let joined = Fact { value: old.value.join(new.value), aligned_down: old.aligned_down | new.aligned_down };
+            let (aligned_down, is_remote) = (old.aligned_down | new.aligned_down, old.is_remote | new.is_remote);
+            let joined = Fact { value: old.value.join(new.value), aligned_down, is_remote };
             origins.facts[result.index()] = joined;
             joined != old
         });
@@ -157,7 +162,16 @@ impl<'a> Origins<'a> {
             Base::Symbol(symbol) => (self.symbol(symbol).root(), false, ALL_ZEROS),
             Base::Absolute => (None, false, ALL_ZEROS),
         };
-        Provenance { root, aligned_down, stride: 1 << zeros }
+        if matches!(base, Base::Register(register) if self.facts[register.index()].is_remote) {
+            let is_shared =
+                |symbol| self.module.variable_of(self.function, symbol).is_some_and(|it| it.space == Space::Shared);
+            let remote_root = match root {
+                Some(Root::Variable(symbol)) if is_shared(symbol) => Some(symbol),
+                _ => None,
+            };
+            return Provenance { root: None, remote_root, aligned_down, stride: 1 };
+        }
+        Provenance { root, remote_root: None, aligned_down, stride: 1 << zeros }
     }
 
     fn symbol(&self, symbol: Symbol) -> Value {
@@ -222,12 +236,16 @@ impl<'a> Origins<'a> {
                 _ => self.value(source).scrambled().plus(self.value(mask).scrambled()),
             },
             (Opcode::Ld | Opcode::Ldu | Opcode::Atom | Opcode::Call, _) if is_wide => self.loaded(instruction, result),
+            (Opcode::Mapa, [_, source, _]) if matches!(self.value(source), Pointer(_) | Nothing) => self.value(source),
             (Opcode::Mapa | Opcode::Alloca | Opcode::Stacksave, _) => Mixed,
             (Opcode::Shfl, [_, source, ..]) => self.value(source).scrambled(),
             _ => Integer,
         };
         let is_read_from_memory = matches!(value, Likely(Root::Loaded(register)) if register == result);
-        Fact { value, aligned_down: aligned_down && value != Integer && !is_read_from_memory }
+        let is_remote =
+            |operand: &Operand| matches!(operand, Operand::Register(it) if self.facts[it.index()].is_remote);
+        let is_remote = instruction.opcode == Opcode::Mapa || instruction.operands[1..].iter().any(is_remote);
+        Fact { value, aligned_down: aligned_down && value != Integer && !is_read_from_memory, is_remote }
     }
 
     /// The constant, sign-extended from the instruction's width.

@@ -22,6 +22,12 @@ pub struct RegisterBounds {
 }
 
 impl RegisterBounds {
+    pub fn of(kernel: &ptx::Directives, largest_request: u32) -> RegisterBounds {
+        let threads = kernel.reqntid.or(kernel.maxntid).map(|block| block.into_iter().fold(1, u32::saturating_mul));
+        let residency = threads.zip(kernel.minnctapersm);
+        RegisterBounds { residency, most: kernel.maxnreg, largest_request }
+    }
+
     /// What each thread starts with, as ptxas 13.0 decides it. `None` if it ignores `setmaxnreg` for want of a bound.
     pub fn at_entry(&self) -> Option<u32> {
         let resident = self.residency.map(|(threads, blocks)| {

@@ -22,6 +22,8 @@ pub struct GpuOptions {
     pub max_steps: Option<u64>,
     /// Skip an invalid access, instead of ending the context.
     pub keep_going: bool,
+    /// A cluster whose threads are all blocked stays so, as on hardware. Otherwise that ends its launch.
+    pub stays_blocked: bool,
     pub multiprocessors: u32,
     pub clock_khz: u32,
 }

@@ -69,9 +69,12 @@ pub(crate) struct Context {
     pub shadows: Mutex<Shadows>,
     /// Some of its work has been of a sort that may not end until the host does something.
     pub may_wait_for_host: AtomicBool,
+    /// It has run a kernel whose warps the monitor may have to look at.
+    pub has_parking_kernel: AtomicBool,
     errand: Arc<Errand>,
-    /// The monitor has ended its polling threads, since nothing could release them.
-    pub is_deadlocked: AtomicBool,
+    /// The monitor has ended its polling threads, since nothing could release them. These blocks had warps at
+    /// barriers then.
+    pub deadlock: OnceLock<Vec<instrument::parking::Block>>,
     /// Our own stream, which waits for no other.
     stream: OnceLock<Status<Handle>>,
 }
@@ -158,8 +161,9 @@ impl Contexts {
                 stack_limit: Mutex::default(),
                 shadows: Mutex::default(),
                 may_wait_for_host: false.into(),
+                has_parking_kernel: false.into(),
                 errand: Arc::default(),
-                is_deadlocked: false.into(),
+                deadlock: OnceLock::new(),
                 stream: OnceLock::new(),
             };
             contexts.push(Arc::new(context));

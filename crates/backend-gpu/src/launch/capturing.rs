@@ -7,7 +7,7 @@ use crate::{Destination, Driver, Handle, ObjectTable, Request, Status, TensorMap
 use capture::{Capture, Found};
 use findings::{HostStack, MemoryObject, ObjectKind};
 use hardware::Attribute;
-use ptx::{MemoryEffect, Modifier, Space, VariableId};
+use ptx::{MemoryEffect, Space, VariableId};
 use rules::tensor_map::layout;
 use rules::{Code, FunctionAttribute, KernelLimits};
 
@@ -16,8 +16,7 @@ struct DeviceMemory<'a> {
     objects: &'a ObjectTable,
     stream: Handle,
     variables: Vec<(VariableId, MemoryObject)>,
-    /// Set if the kernel's module copies through tensor maps.
-    tensor_maps: Option<&'a TensorMaps>,
+    tensor_maps: &'a TensorMaps,
 }
 
 fn describe(kind: ObjectKind, name: Option<String>, address: u64, size: u64) -> MemoryObject {
@@ -30,14 +29,14 @@ fn refused(code: Code) -> String {
 
 impl DeviceMemory<'_> {
     /// Reads a little more than `data`, since a map may straddle its edges.
-    fn read_with_maps(&self, maps: &TensorMaps, object: &MemoryObject, address: u64, data: &mut [u8]) -> Status {
+    fn read_with_maps(&self, object: &MemoryObject, address: u64, data: &mut [u8]) -> Status {
         let margin = layout::ALIGNMENT as u64;
         let start = (address - address % margin - margin).max(object.address);
         let end = (address + data.len() as u64 + 2 * margin).min(object.address + object.size);
         let mut bytes = vec![0; (end - start) as usize];
         self.driver.read(self.stream, start, &mut bytes)?;
         let first_aligned = (start.next_multiple_of(margin).min(end) - start) as usize;
-        maps.translate(&mut bytes[first_aligned..]);
+        self.tensor_maps.translate(&mut bytes[first_aligned..]);
         data.copy_from_slice(&bytes[(address - start) as usize..][..data.len()]);
         Ok(())
     }
@@ -71,10 +70,7 @@ impl capture::Memory for DeviceMemory<'_> {
     }
 
     fn read(&self, object: &MemoryObject, offset: u64, data: &mut [u8], defined: &mut [u8]) -> Result<(), String> {
-        match self.tensor_maps {
-            Some(maps) => self.read_with_maps(maps, object, object.address + offset, data).map_err(refused)?,
-            None => self.driver.read(self.stream, object.address + offset, data).map_err(refused)?,
-        }
+        self.read_with_maps(object, object.address + offset, data).map_err(refused)?;
         for run in crate::memory::poisoned_runs(data) {
             defined[run].fill(0);
         }
@@ -138,11 +134,7 @@ impl Launcher {
             arguments: launcher.arguments(&module[id].parameter_layout()).ok_or("it was given no arguments")?,
             ..Capture::default()
         };
-        let has_tensor_copies =
-            module.functions.iter().flat_map(|it| it.instructions()).any(|it| it.has(Modifier::Tensor));
-        if has_tensor_copies {
-            self.tensor_maps.translate(&mut capture.arguments);
-        }
+        self.tensor_maps.translate(&mut capture.arguments);
         // Variables that the driver does not list, such as string literals, keep their initial values.
         let locate = |id: VariableId| {
             let variable = &module[id];
@@ -160,7 +152,7 @@ impl Launcher {
             objects: self.objects,
             stream: self.contexts.channel(context).map_err(refused)?.stream,
             variables,
-            tensor_maps: has_tensor_copies.then_some(self.tensor_maps),
+            tensor_maps: self.tensor_maps,
         };
         let roots = capture::reached_variables(&module, id).into_iter().filter_map(locate);
         let roots = roots.map(|(id, object)| Found { object, variable: Some(id), is_freed: false }).collect();

@@ -8,10 +8,11 @@ mod watching;
 
 use crate::contexts::{Context, Unseen};
 use crate::history::{History, Record};
-use crate::kernels::{Kernel, Made};
+use crate::kernels::{Kernel, Loaded, Made};
 use crate::log::DEVICE_CHECKS;
+use crate::tensor_maps::BoundMap;
 use crate::{Contexts, Destination, Driver, Handle, Kernels, LogReader, ObjectTable, Request, Status, Streams};
-use findings::{Check, Counter, HostStack, UncheckedReason, UncheckedSubject};
+use findings::{Check, Counter, HostStack, Limit, UncheckedReason, UncheckedSubject};
 use host::order::Actor;
 use host::{Call, Reporter};
 use instrument::abi;
@@ -64,7 +65,9 @@ impl Launcher {
         self.capture_if_chosen((&context, &kernel), &request, launcher, number, || stack(true));
         // It may wait for an interpreter's lock, so it comes before ours.
         let stack = stack(matches!(choice, Some(Ok(_))));
-        let record = |instrumented, arguments| {
+        let record = |instrumented: Option<(Arc<Loaded>, _)>, arguments: Vec<u8>| {
+            let offsets = instrumented.iter().flat_map(|(loaded, _)| &loaded.instrumented.tensor_maps);
+            let maps = offsets.map(|&offset| self.tensor_maps.bind(&arguments[offset..])).collect();
             Arc::new(Record {
                 kernel: kernel.clone(),
                 request,
@@ -74,6 +77,7 @@ impl Launcher {
                 is_captured,
                 instrumented,
                 arguments,
+                maps,
             })
         };
         self.history.lock().seen += 1;
@@ -170,10 +174,20 @@ impl Launcher {
         let tag = cells.as_ref().map(|(tag, _)| *tag);
         let ours =
             abi::launch_argument(id, table, abi::Marking { tag: tag.map_or(0, |tag| tag.number), private }, &bounds);
+        let maps: Vec<u8> = record.maps.iter().flat_map(BoundMap::describe).collect();
+        if !record.maps.iter().all(BoundMap::is_checked) {
+            self.reporter.limit_hit(
+                UncheckedSubject::Kernel(record.kernel.name.clone()),
+                Limit::UnknownMap,
+                &[Check::Memory],
+            );
+        }
+        let ours = [&*ours, &*maps].into_iter().filter(|argument| !argument.is_empty());
         let theirs = loaded.instrumented.parameters.iter().map(|bytes| &arguments[bytes.clone()]);
         ::log::debug!("launch {}: {:?} is instrumented", record.number, record.request.shape(&record.kernel.name));
+        context.has_parking_kernel.fetch_or(loaded.instrumented.parks, Relaxed);
         let launching = self.contexts.launching.read_recursive();
-        self.contexts.waiting(|| launcher.launch(loaded.function, &theirs.chain([&*ours]).collect::<Vec<_>>()))?;
+        self.contexts.waiting(|| launcher.launch(loaded.function, &theirs.chain(ours).collect::<Vec<_>>()))?;
         drop(cells);
 
         let Destination::Stream(stream) = record.request.destination else { return Ok(()) };

@@ -123,6 +123,12 @@ impl Launcher {
             self.reporter.unchecked(subject(), reason, &[Check::Memory, Check::Init, Check::Race]);
         }
         self.reporter.unchecked(subject(), UncheckedReason::KernelShape, &instrumented.omitted);
+        if instrumented.has_asynchronous_work {
+            self.reporter.unchecked(subject(), UncheckedReason::AsynchronousWork, &[Check::Init, Check::Race]);
+        }
+        if instrumented.reaches_other_blocks {
+            self.reporter.unchecked(subject(), UncheckedReason::OtherBlocks, &[Check::Memory, Check::Race]);
+        }
         self.history.lock().uses_heap |= instrumented.uses_heap;
         for (is_hit, limit, check) in [
             (instrumented.has_unbounded_pointers, Limit::PointerArguments, Check::Memory),

@@ -40,7 +40,7 @@ impl Sharing {
     }
 
     pub fn may_write_host_memory(&self, instrumented: &InstrumentedKernel) -> bool {
-        !instrumented.unchecked.is_empty()
+        !instrumented.is_fully_followed()
             || !instrumented.omitted.is_empty()
             || instrumented.global_uses.iter().any(|(memory, writes)| *writes && memory.is_unknown())
             || self.targets.iter().any(|target| target.writes && target.object.is_guarded())

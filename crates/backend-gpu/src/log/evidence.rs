@@ -2,13 +2,16 @@
 
 use super::KnownRace;
 use crate::memory::{Object, Pointer};
+use crate::tensor_maps::BoundMap;
 use findings::{
-    Activity, BadAccess, BadPointer, Check, DeviceDefect, DeviceProblem, Dim3, LaunchShape, MemoryObject, MemorySpace,
-    Stall, StallEvidence, StuckThreads, ThreadSet, UncheckedReason,
+    AccessKind, BadAccess, BadPointer, Check, DeviceDefect, DeviceProblem, Dim3, LaunchShape, MemoryObject,
+    MemorySpace, StallEvidence, TensorOverrun, ThreadSet, UncheckedReason,
 };
 use instrument::abi::{ENTRIES_FOR_A_SITE, Entry, MAX_NONFATAL_COUNTED, Policy, Tally};
+use instrument::parking::Block;
 use instrument::{InstrumentedKernel, Origin, Site, SiteKind};
 use rules::causes::{Observed, in_order_of_cause};
+use rules::tensor_map::CHUNK_BYTES;
 use rules::threads::{self, ThreadTally};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -22,6 +25,9 @@ pub struct Evidence<'a> {
     pub module: &'a dyn Fn() -> Option<Arc<ptx::Module>>,
     pub arguments: &'a [u8],
     pub pointers: &'a [Pointer],
+    pub maps: &'a [BoundMap],
+    /// The blocks that had warps at barriers when a deadlock was proved.
+    pub parked: &'a [&'a Block],
     pub object_around: &'a dyn Fn(u64) -> Option<Arc<Object>>,
     pub is_host_memory: &'a dyn Fn(u64) -> bool,
     /// Why the threads in loops have told where they are.
@@ -68,7 +74,9 @@ impl Evidence<'_> {
         let earlier_races: Vec<_> = known.iter().map(|known| known.race.clone()).collect();
         let mut gaps = Vec::new();
         let mut observed = self.nonfatal(&nonfatal, known, &mut gaps);
-        let is_loop = |log: &SiteLog<'_>| matches!(log.site.kind, SiteKind::Loop { .. });
+        let oversized = nonfatal.iter().filter(|log| matches!(log.site.kind, SiteKind::TensorCopy { .. }));
+        observed.extend(oversized.map(|log| self.fault(log, keep_going)));
+        let is_loop = |log: &SiteLog<'_>| matches!(log.site.kind, SiteKind::Loop { .. } | SiteKind::Probe(_));
         // What the other threads did once a stall had ended some of them is no bug.
         let is_stall_first = !keep_going && faults.first().is_some_and(is_loop);
         let (loops, faults): (Vec<_>, Vec<_>) = faults.into_iter().partition(is_loop);
@@ -129,12 +137,8 @@ impl Evidence<'_> {
                 self.bad_access(access, origin, first, log)
             }
             SiteKind::IndirectCall => {
-                let access = BadAccess {
-                    kind: findings::AccessKind::Read,
-                    space: MemorySpace::Global,
-                    address: first.address(),
-                    size: 0,
-                };
+                let access =
+                    BadAccess { kind: AccessKind::Read, space: MemorySpace::Global, address: first.address(), size: 0 };
                 DeviceProblem::InvalidPointer { access, pointer: BadPointer::NotAFunction, argument: None }
             }
             SiteKind::RecursiveCall => DeviceProblem::StackOverflow {
@@ -148,10 +152,28 @@ impl Evidence<'_> {
                 line: *line,
                 function: function.clone(),
             },
+            &SiteKind::TensorCopy { map, kind, leaves } => {
+                self.tensor_copy(&self.maps[map], kind, leaves.then(|| first.address() as i64))
+            }
             SiteKind::Trap => DeviceProblem::Trap,
             kind => unreachable!("{kind:?} is no site of a fault"),
         };
         DeviceDefect { problem, place: self.instrumented.place(first), threads: self.threads(log), count: log.count }
+    }
+
+    /// `end` is where the copy ends, from the map's address, if it leaves the object.
+    fn tensor_copy(&self, bound: &BoundMap, kind: AccessKind, end: Option<i64>) -> DeviceProblem {
+        let (map, object) = bound.map.zip(bound.object.as_ref()).expect("the host doubts only a map that it knows");
+        let (object, start) = (self.as_argument(object), (map.address - object.bytes().start) as i64);
+        if bound.was_freed() {
+            let access = BadAccess { kind, space: MemorySpace::Global, address: map.address, size: CHUNK_BYTES };
+            return DeviceProblem::UseAfterFree { access, object };
+        }
+        let overrun = Box::new(TensorOverrun { kind, object, tensor: map.shape(), made: None });
+        match end {
+            Some(end) => DeviceProblem::TensorOverrun { overrun, end: end.saturating_add(start) },
+            None => DeviceProblem::OversizedTensor(overrun),
+        }
     }
 
     fn bad_access(&self, mut access: BadAccess, origin: &Origin, first: &Entry, all: &SiteLog<'_>) -> DeviceProblem {
@@ -229,35 +251,6 @@ impl Evidence<'_> {
         MemoryObject { argument, ..object.describe() }
     }
 
-    /// A loop that polls may only be waiting for one that computes, so those come first.
-    fn stall(&self, mut loops: Vec<SiteLog<'_>>) -> Option<DeviceDefect> {
-        let polls = |log: &SiteLog<'_>| log.site.kind == SiteKind::Loop { polls: true };
-        // A proof covers only the pollers. Other loops are reached afterwards, by threads that their end has let go.
-        if self.stall == StallEvidence::Proof && loops.iter().any(polls) {
-            loops.retain(polls);
-        }
-        loops.sort_by_key(polls);
-        let describe = |log: &SiteLog<'_>| StuckThreads {
-            place: self.instrumented.place(log.entries[0]),
-            threads: self.threads(log),
-            activity: if polls(log) { Activity::Polling { object: None, offset: 0 } } else { Activity::Running },
-        };
-        let (cause, count) = loops.first().map(|log| (describe(log), log.count))?;
-        let stall = Stall {
-            deadlock: loops.iter().all(polls),
-            evidence: self.stall,
-            stuck: loops.iter().map(describe).collect(),
-            resident_blocks: cause.threads.block_count,
-            unstarted_blocks: 0,
-        };
-        Some(DeviceDefect {
-            problem: DeviceProblem::Stall(Box::new(stall)),
-            place: cause.place,
-            threads: cause.threads,
-            count,
-        })
-    }
-
     /// Those that have entries.
     pub fn threads(&self, log: &SiteLog<'_>) -> ThreadSet {
         let mut tally = ThreadTally::default();
@@ -276,7 +269,7 @@ impl Evidence<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use findings::{AccessKind, DeviceFrame, DevicePlace, ObjectKind};
+    use findings::{DeviceFrame, DevicePlace, ObjectKind};
 
     const START: u64 = 1 << 40;
 
@@ -307,6 +300,8 @@ mod tests {
             module: &|| None,
             arguments: &[],
             pointers: &[],
+            maps: &[],
+            parked: &[],
             object_around: &|address| (START..START + 912).contains(&address).then(|| object.clone()),
             is_host_memory: &|_| false,
             stall,

@@ -72,7 +72,7 @@ impl LogReader {
         // A fully checked kernel would have told, unless it was only too slow.
         let could_have = |record: &&Arc<Record>| {
             code == Code::LAUNCH_TIMEOUT
-                || record.instrumented.as_ref().is_none_or(|(loaded, _)| !loaded.instrumented.unchecked.is_empty())
+                || record.instrumented.as_ref().is_none_or(|(loaded, _)| !loaded.instrumented.is_fully_followed())
         };
         // The other work of a stream that is between two marks has ended or has not begun.
         let is_excluded = |record: &Record| {

@@ -5,6 +5,8 @@ mod evidence;
 mod faults;
 mod monitor;
 mod nonfatal;
+mod parked;
+mod stalls;
 mod unfinished;
 
 pub(crate) use nonfatal::KnownRace;
@@ -17,11 +19,11 @@ use evidence::Evidence;
 use findings::{Check, DeviceProblem, Launch, Limit, StallEvidence, UncheckedReason, UncheckedSubject};
 use host::Reporter;
 use instrument::abi::{self, Entry, Tally};
+use instrument::parking::Block;
 use parking_lot::Mutex;
 use rules::Code;
 use rules::problems::{fault_in_run, sticky_code};
 use rustc_hash::FxHashMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
 pub(crate) const DEVICE_CHECKS: [Check; 5] = [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang];
@@ -253,11 +255,16 @@ impl LogReader {
         let is_tally_its_own = self.history.lock().is_latest_of_kernel(record);
         let stack_limit = context.stack_limit.lock().map_or(0, |limit| limit.asked);
         let required_cluster = record.kernel.directives.get().and_then(|it| it.as_ref()?.reqnctapercluster);
+        let is_its_own =
+            |block: &&Block| self.history.lock().by_id(block.launch).is_some_and(|it| it.number == record.number);
+        let parked: Vec<_> = context.deadlock.get().into_iter().flatten().filter(is_its_own).collect();
         let evidence = Evidence {
             instrumented: &loaded.instrumented,
             module: &|| record.kernel.source.as_ref()?.1.module_of(&record.kernel.name, loaded.architectures).ok()?,
             arguments: &record.arguments,
             pointers,
+            maps: &record.maps,
+            parked: &parked,
             object_around: &|address| self.objects.around(address),
             is_host_memory: &|address| self.driver.is_host_memory(address),
             stall,
@@ -281,7 +288,7 @@ impl LogReader {
     ) {
         let Some((loaded, _)) = &record.instrumented else { return };
         let (stall, spares_display) = match self.contexts.budget(context) {
-            Some((budget, spares)) if !context.is_deadlocked.load(Relaxed) => {
+            Some((budget, spares)) if context.deadlock.get().is_none() => {
                 (StallEvidence::Timeout { milliseconds: budget.as_millis() as u64 }, spares)
             }
             _ => (StallEvidence::Proof, false),

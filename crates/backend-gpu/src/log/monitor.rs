@@ -10,7 +10,6 @@ use crate::{Destination, Handle};
 use findings::{Check, Event, ObjectKind, StallEvidence};
 use host::Sleep;
 use rustc_hash::FxHashMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -41,6 +40,7 @@ struct Watched {
     /// The ticks since each long launch, by its number, last told its position.
     long_launches: FxHashMap<u64, u32>,
     unfinished: Vec<Unfinished>,
+    looks: super::parked::Looks,
 }
 
 impl LogReader {
@@ -59,6 +59,9 @@ impl LogReader {
                     self.report_log_unaided(context);
                 }
                 self.follow_long_launches(context, channel, watched);
+                if self.reporter.settings.has(Check::Hang) {
+                    self.look_for_blocked_warps(context, channel, &mut watched.looks);
+                }
                 // Another device could write to what the threads poll.
                 if contexts.len() == 1 && self.reporter.settings.has(Check::Hang) {
                     self.look_for_deadlock(context, channel, watched);
@@ -119,7 +122,7 @@ impl LogReader {
                 return;
             }
             if standstill.first_quiet != quiet {
-                context.is_deadlocked.store(true, Relaxed);
+                context.deadlock.get_or_init(|| self.parked_blocks(context, channel));
                 return channel.end_pollers();
             }
         }

@@ -12,6 +12,7 @@ use rules::options::SYNCHRONOUS_MEMORY_OPERATIONS;
 use rules::transfers::{self, Blocking, Extent, HostWait, Request, Side, Transfer};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A copy of this many bytes that takes seconds is waiting for earlier work.
 const MAX_QUICK_COPY: u64 = 256 << 20;
@@ -64,6 +65,10 @@ impl Streams {
             // Whoever sees the word learns how far the stream has got.
             Request::Word { .. } => return Ok(self.enqueue_opaque(Some(handle), run)?),
         };
+        // While the driver waits inside a copy it makes no other, so the monitor could not look at a stuck kernel.
+        if wait != HostWait::Nothing && self.contexts.current().is_some_and(|it| it.has_parking_kernel.load(Relaxed)) {
+            self.contexts.waiting(|| self.driver.wait(handle))?;
+        }
         let stream = self.contexts.stream(handle);
         self.enqueue(
             || self.run_transfer(&touched, run),

@@ -42,6 +42,7 @@ impl Run {
             seed: self.seed,
             max_steps: None,
             keep_going: false,
+            stays_blocked: false,
             multiprocessors: 4,
             clock_khz: 1_000_000,
         };

@@ -1,5 +1,6 @@
 //! The analyses that only the instrumented checks need. General ones are in `ptx_analysis`.
 
+pub mod bulk;
 pub mod conflicts;
 pub mod formulas;
 pub mod ordering;

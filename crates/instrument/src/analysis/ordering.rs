@@ -51,8 +51,8 @@ pub fn strength(instruction: &Instruction) -> Strength {
     Strength::of(instruction.order(), instruction.scope())
 }
 
-/// The number of a barrier within the block, and whether all threads are to wait at it.
-fn barrier(instruction: &Instruction) -> Option<(&Operand, bool)> {
+/// The number of a barrier within the block, and its count unless all threads are to wait at it.
+pub fn barrier_operands(instruction: &Instruction) -> Option<(&Operand, Option<&Operand>)> {
     let is_barrier = matches!(instruction.opcode, Opcode::Bar | Opcode::Barrier)
         && !(instruction.has(Modifier::Warp) || instruction.has(Modifier::Cluster));
     if !is_barrier {
@@ -60,7 +60,7 @@ fn barrier(instruction: &Instruction) -> Option<(&Operand, bool)> {
     }
     let reduces = usize::from(instruction.has(Modifier::Red));
     let number = instruction.operands.get(reduces)?;
-    Some((number, instruction.operands.len() == 1 + 2 * reduces))
+    Some((number, instruction.operands.get(reduces + 1).filter(|_| instruction.operands.len() > 1 + 2 * reduces)))
 }
 
 fn role(instruction: &Instruction, is_result_used: bool) -> Role {
@@ -68,6 +68,8 @@ fn role(instruction: &Instruction, is_result_used: bool) -> Role {
     let reach = |scope| if scope == Scope::Block { ReleaseScope::Block } else { ReleaseScope::Device };
     let meeting = |release| Role { relays: true, acquires: true, publishes: true, release, ..Role::default() };
     match instruction.effects().synchronization {
+        // Whoever waits for the bytes learns that this thread has sent them.
+        _ if instruction.has(Modifier::MbarrierCompleteTxBytes) => meeting(ReleaseScope::Device),
         Synchronization::None | Synchronization::Fence { releases: false, .. } => Role::default(),
         Synchronization::Warp => Role { is_warp_operation: true, relays: true, ..Role::default() },
         Synchronization::Barrier(scope) => meeting(reach(scope)),
@@ -102,7 +104,9 @@ impl<'a> Ordering<'a> {
                 let is_used = !matches!(instruction.operands.first(),
                     Some(&Operand::Register(it)) if mentions[it.index()] == definitions.all(it).len());
                 roles.extend(Some((node, role(instruction, is_used))).filter(|(_, role)| *role != Role::default()));
-                match barrier(instruction).map(|(number, is_whole)| (definitions.constant(number), is_whole)) {
+                match barrier_operands(instruction)
+                    .map(|(number, count)| (definitions.constant(number), count.is_none()))
+                {
                     Some((Some(0), true)) => whole_barriers.push((node, !is_aligned_barrier(instruction))),
                     Some((Some(0) | None, _)) => is_zero_counted = true,
                     _ => {}

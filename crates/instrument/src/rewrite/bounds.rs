@@ -6,9 +6,11 @@
 use super::code::{IntoOperand, Part, at, in_variable, unless, variable, when};
 use super::emitter::Emitter;
 use super::groups::Group;
+use crate::analysis::bulk::{Length, mbarrier_index};
 use crate::{Origin, PointerArgument, SiteKind, abi};
 use findings::{MemorySpace, ObjectKind};
-use ptx::{Base, Instruction, LabelId, Opcode, Operand, Parameter, RegisterId, Space, Special, Symbol, Type};
+use ptx::{Base, Instruction, LabelId, Modifier, Opcode, Operand, Parameter, RegisterId, Space, Special, Symbol, Type};
+use ptx_analysis::access::Access;
 use ptx_analysis::origins::Root;
 use rustc_hash::FxHashMap;
 
@@ -56,7 +58,7 @@ impl BoundsCheck {
     /// `None` if the group needs no check at run time.
     pub fn plan(&mut self, out: &mut Emitter<'_, '_>, group: &Group<'_>) -> Option<Planned> {
         let reference = self.reference(out, group)?;
-        let is_aligned = self.is_aligned(out, group, reference);
+        let is_aligned = !group.reach.is_tail && self.is_aligned(out, group, reference);
         if is_aligned && self.is_always_inside(out, group, reference) {
             None
         } else {
@@ -75,7 +77,22 @@ impl BoundsCheck {
         let (instruction, access) = &group.members[0];
         // Shared and local addresses have 32 bits, whatever register holds them.
         let is_short = matches!(access.space, Some(Space::Shared | Space::Local));
-        let base = out.base(access.address.base, is_short);
+        let mut base = out.base(access.address.base, is_short);
+        if group.reach.is_remote {
+            base = in_own_block(out, base, is_short);
+        }
+        let length = group.reach.length.map(|length| match length {
+            Length::Register(register) => register,
+            Length::OfMap(map) => {
+                super::tensors::field(out, map, crate::tensor_maps::TILE_BYTES, "ld.param.u32", Type::B32)
+            }
+        });
+        if let Some(length) = length.filter(|_| group.reach.is_tail) {
+            base = match is_short {
+                true => value!(out.code, B32, "add.u32", base, length),
+                false => value!(out.code, B64, "mad.wide.u32", length, 1_i64, base),
+            };
+        }
         let bounds = self.bounds(out, group, reference, is_short);
         let mut failed = self.is_outside(out, base, &bounds, group.span(), is_short);
         if !is_aligned {
@@ -91,7 +108,7 @@ impl BoundsCheck {
                 failed
             );
         }
-        let cancelled = access.cancelled_by.map(|register| match out.original[register].ty {
+        let cancelled = access.cancelled_by.or(length).map(|register| match out.code.function[register].ty {
             Type::Pred => register,
             _ => value!(out.code, Pred, "setp.eq.u32", register, 0_i64),
         });
@@ -130,6 +147,7 @@ impl BoundsCheck {
             emit!(out.code, if is_wrong.and_then(unless); "bra", resume);
             if is_wrong.is_some() {
                 self.clear_results(out, instruction);
+                complete_skipped_copy(out, instruction, access, length);
                 emit!(out.code, "bra", *skipped_to.get_or_insert_with(|| out.code.label()));
             }
         });
@@ -438,5 +456,30 @@ impl BoundsCheck {
             emit!(out.code, "selp.b64", high, abi::NO_BOUNDS.end, passed_high, is_stale);
             emit!(out.code, "selp.b32", policy, abi::POLICY_ADDRESS, passed_policy, is_stale);
         }
+    }
+}
+
+/// The same place in the thread's own shared memory. An address that names no block of the cluster stays outside.
+fn in_own_block(out: &mut Emitter<'_, '_>, address: RegisterId, is_short: bool) -> RegisterId {
+    let (form, ty) = if is_short { ("shared::cluster.u32", Type::B32) } else { ("u64", Type::B64) };
+    let [own, blocks] =
+        [Special::ClusterCtarank, Special::ClusterNctarank].map(|it| value!(out.code, B32, "mov.u32", it));
+    let rank = value!(out.code, B32, &format!("getctarank.{form}"), address);
+    let exists = value!(out.code, Pred, "setp.lt.u32", rank, blocks);
+    let [mapped, chosen] = [ty; 2].map(|ty| out.code.register(ty));
+    emit!(out.code, &format!("mapa.{form}"), mapped, address, own);
+    emit!(out.code, &format!("selp.{ty}"), chosen, mapped, address, exists);
+    chosen
+}
+
+/// So that nobody waits for ever for a bulk copy whose `access` was refused.
+fn complete_skipped_copy(out: &mut Emitter<'_, '_>, copy: &Instruction, access: &Access, length: Option<RegisterId>) {
+    let Some(barrier) = copy.operands.get(mbarrier_index(copy)) else { return };
+    if copy.opcode == Opcode::Cp
+        && copy.has(Modifier::MbarrierCompleteTxBytes)
+        && *barrier != Operand::Address(access.address)
+    {
+        let bytes = length.map_or_else(|| copy.operands[2].clone(), Operand::Register);
+        emit!(out.code, "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64", barrier.clone(), bytes);
     }
 }

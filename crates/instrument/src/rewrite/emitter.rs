@@ -18,6 +18,8 @@ pub struct Emitter<'a, 's> {
     pub code: Code,
     /// A kernel's launch argument, or the first word of it, which every other function is passed.
     pub launch_argument: LocalId,
+    /// A kernel's argument for its tensor maps, if it has any.
+    pub maps_argument: Option<LocalId>,
     /// The latest location that is a real line.
     last_line: Option<LocationId>,
     /// How many registers the checks keep until the segment ends.
@@ -37,7 +39,18 @@ impl<'a, 's> Emitter<'a, 's> {
         let word = ptx::Variable { ty: Type::B64, is_array: false, ..bytes.clone() };
         let launch_argument = code.function.add_variable(if original.is_kernel { bytes } else { word });
         code.function.params.push(Parameter::Variable(launch_argument));
-        Emitter { shared, id, original, definitions, origins, code, launch_argument, last_line: None, kept_words: 0 }
+        Emitter {
+            shared,
+            id,
+            original,
+            definitions,
+            origins,
+            code,
+            launch_argument,
+            maps_argument: None,
+            last_line: None,
+            kept_words: 0,
+        }
     }
 
     /// What follows is for this instruction of the original.

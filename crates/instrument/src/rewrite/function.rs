@@ -8,7 +8,8 @@ use super::groups::{self, Group};
 use super::races::RaceCheck;
 use super::undefined::UndefinedCheck;
 use super::watchdog::Watchdog;
-use super::{Shared, sync};
+use super::{Shared, parking, sync, tensors};
+use crate::analysis::bulk::is_bulk_copy;
 use crate::analysis::ordering::member_mask;
 use crate::analysis::taint::{followed, is_shuffle};
 use crate::{Refusal, ReleaseScope, abi};
@@ -35,7 +36,7 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
     let origins = Origins::of(shared.module, original, &definitions);
     let loops = loops(original, &definitions, &origins);
     let exits: FxHashMap<_, _> = loops.values().filter_map(|found| found.waits.as_ref()).flatten().copied().collect();
-    let mut groups = groups::plan(shared, original, &origins).into_iter().peekable();
+    let mut groups = groups::plan(shared, original, &definitions, &origins).into_iter().peekable();
 
     let mut emitter = Emitter::new(shared, id, &definitions, &origins);
     let out = &mut emitter;
@@ -73,7 +74,8 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         if let Some(found) = loops.get(&position) {
             checks.watchdog.watch(out, instruction, found);
         }
-        next += checks.write(out, node, instruction, &body[next..])?;
+        tensors::check(out, instruction, &mut skipped_to);
+        next += parking::around(out, instruction, |out| checks.write(out, node, instruction, &body[next..]))?;
         checks.races.close_batches(instruction);
         if skipped_to.is_some() || out.is_segment_full() {
             checks.end_segment(out);
@@ -94,10 +96,16 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
 
 impl<'a> Checks<'a> {
     fn start(&mut self, out: &mut Emitter<'a, '_>) {
+        tensors::add_parameter(out);
+        parking::start(out);
         self.calls.track_recursion(out);
         self.watchdog.tell_start(out);
         out.in_part(Part::Prologue, |out| {
             if self.races.start_stamp(out) | self.undefined.poison_variables(out) {
+                // The poison must not land on what a bulk copy brings.
+                if out.shared.plan.ordering.graph.instructions().any(|(_, it)| is_bulk_copy(it)) {
+                    emit!(out.code, "fence.proxy.async");
+                }
                 emit!(out.code, "bar.sync", 0_i64);
             }
         });
@@ -137,7 +145,12 @@ impl<'a> Checks<'a> {
             self.undefined.check_use(out, instruction, UseKind::Branch, &[Operand::Register(guard.predicate)]);
         }
         let tells_others = role.release != ReleaseScope::None || (role.publishes && plan.has_acquires);
-        if instruction.transfers_control() || role.is_block_barrier || role.is_warp_operation || tells_others {
+        if instruction.transfers_control()
+            || role.is_block_barrier
+            || role.is_warp_operation
+            || tells_others
+            || is_bulk_copy(instruction)
+        {
             self.end_segment(out);
         }
         if plan.only_watches && matches!(instruction.opcode, Opcode::Ret | Opcode::Exit) {

@@ -4,16 +4,19 @@
 //! the first, covers the whole span, and the accesses stay free to be reordered and vectorized.
 
 use super::Shared;
+use crate::analysis::bulk::{Reach, checked_accesses, map_offset};
 use crate::analysis::ends_run;
 use ptx::{Base, Function, Guard, Instruction, LabelId, Opcode, Operand, RegisterId, Space, Statement};
-use ptx_analysis::access::{Access, accesses};
-use ptx_analysis::origins::{Origins, Provenance};
+use ptx_analysis::Definitions;
+use ptx_analysis::access::Access;
+use ptx_analysis::origins::{Origins, Provenance, Root};
 use rustc_hash::FxHashMap;
 
 pub struct Group<'a> {
     /// The statement that the check stands before.
     pub position: usize,
     pub provenance: Provenance,
+    pub reach: Reach,
     pub members: Vec<(&'a Instruction, Access)>,
 }
 
@@ -23,6 +26,7 @@ struct Key {
     base: Base,
     guard: Option<Guard>,
     space: Option<Space>,
+    reach: Reach,
     /// The position from which the base and the guard have had their values.
     inputs_from: usize,
 }
@@ -31,7 +35,12 @@ struct Key {
 const MAX_OFFSET: u64 = 1 << 30;
 
 /// The groups in order of position. Accesses that cannot be checked are noted in `shared`.
-pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origins<'_>) -> Vec<Group<'a>> {
+pub fn plan<'a>(
+    shared: &mut Shared<'_>,
+    function: &'a Function,
+    definitions: &Definitions<'a>,
+    origins: &Origins<'_>,
+) -> Vec<Group<'a>> {
     if !shared.options.memory {
         return Vec::new();
     }
@@ -50,27 +59,33 @@ pub fn plan<'a>(shared: &mut Shared<'_>, function: &'a Function, origins: &Origi
             latest_check = None;
             continue;
         };
-        let is_near = |access: &Access| access.address.offset.unsigned_abs() < MAX_OFFSET;
-        let found = accesses(instruction).ok().filter(|all| all.iter().all(is_near));
+        let is_near = |(access, _): &(Access, _)| access.address.offset.unsigned_abs() < MAX_OFFSET;
+        let offset = map_offset(function, definitions, instruction);
+        let map = shared.instrumented.tensor_maps.iter().position(|&it| Some(it) == offset);
+        let found = checked_accesses(instruction, map).ok().filter(|all| all.iter().all(is_near));
         if found.is_none() {
             shared.unchecked.insert(instruction.mnemonic());
         }
-        for access in found.into_iter().flatten() {
+        for (access, mut reach) in found.into_iter().flatten() {
+            let mut provenance = origins.provenance(access.address.base);
+            if let Some(symbol) = provenance.remote_root {
+                (provenance.root, reach.is_remote) = (Some(Root::Variable(symbol)), true);
+            }
             let inputs_from = inputs(instruction, &access).map(|it| valid_from[it.index()]).max().unwrap_or(0);
-            let key = Key { base: access.address.base, guard: instruction.guard, space: access.space, inputs_from };
+            let key =
+                Key { base: access.address.base, guard: instruction.guard, space: access.space, reach, inputs_from };
             // An access that is to be skipped needs a branch of its own, right before it.
-            let is_movable = !shared.options.keep_going && access.cancelled_by.is_none();
+            let is_movable = !shared.options.keep_going && access.cancelled_by.is_none() && reach.length.is_none();
             match open.get(&key).map(|&index| &mut groups[index]) {
                 Some(group) if is_movable && group.aligns_with(&access) => group.members.push((instruction, access)),
                 _ => {
                     let position =
                         latest_check.filter(|&latest| is_movable && inputs_from <= latest).unwrap_or(position);
                     latest_check = Some(position);
-                    let provenance = origins.provenance(key.base);
                     if is_movable {
                         open.insert(key, groups.len());
                     }
-                    groups.push(Group { position, provenance, members: vec![(instruction, access)] });
+                    groups.push(Group { position, provenance, reach, members: vec![(instruction, access)] });
                 }
             }
         }
@@ -108,8 +123,10 @@ fn hoist_out_of_loops(function: &Function, groups: &mut [Group<'_>]) {
     for (position, statement) in body.iter().enumerate() {
         while let Some(group) = remaining.next_if(|group| group.position == position) {
             let (instruction, access) = &group.members[0];
-            let is_invariant =
-                |&head: &usize| inputs(instruction, access).all(|input| last_write[input.index()] < head);
+            let is_invariant = |&head: &usize| {
+                group.reach.length.is_none()
+                    && inputs(instruction, access).all(|input| last_write[input.index()] < head)
+            };
             group.position = head.filter(is_invariant).unwrap_or(position);
         }
         match statement {

@@ -13,6 +13,10 @@ impl Emitter<'_, '_> {
     /// Writes one of the original's instructions.
     pub fn copy(&mut self, original: &Instruction) -> Result<(), Refusal> {
         let mut instruction = original.clone();
+        // The assemblers of those versions took the stride in other units than the driver's does now.
+        if original.has(ptx::Modifier::GlobalStride) && self.shared.module.version <= (8, 5) {
+            return self.refuse(original);
+        }
         let is_constant = instruction.space() == Some(Space::Const);
         if is_constant && !matches!(instruction.opcode, Opcode::Ld | Opcode::Cvta) {
             return self.refuse(original);

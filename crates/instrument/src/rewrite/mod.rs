@@ -8,12 +8,14 @@ mod emitter;
 mod function;
 mod groups;
 mod links;
+mod parking;
 mod plan;
 mod races;
 mod schedule;
 mod segments;
 mod support;
 mod sync;
+mod tensors;
 mod undefined;
 mod watchdog;
 mod written;
@@ -109,7 +111,7 @@ fn add_checks(
         pointees,
         call_graph: &calls,
         is_recursive: is_recursive.into_iter().map(|is_recursive| is_recursive && options.memory).collect(),
-        pointer_capacity: pointer_capacity(&module, instrumented.parameters.last().map_or(0, |last| last.end))?,
+        pointer_capacity: pointer_capacity(&module, &instrumented)?,
         link_indices: FxHashMap::default(),
         site_rows: Vec::new(),
         unchecked: BTreeSet::new(),
@@ -145,12 +147,17 @@ fn add_checks(
     // those.
     let for_residency =
         if instrumented.waits || !instrumented.searches_table { options.resident_registers } else { None };
-    directives.maxnreg = [directives.maxnreg, options.register_limit, for_residency].into_iter().flatten().min();
+    // With `setmaxnreg`, the bounds decide how many registers there are to hand over, and whether it takes effect at all.
+    if !plan.moves_registers {
+        directives.maxnreg = [directives.maxnreg, options.register_limit, for_residency].into_iter().flatten().min();
+    }
     instrumented.unchecked = unchecked.into_iter().collect();
     Ok((module, instrumented))
 }
 
-fn pointer_capacity(module: &Module, parameter_bytes: usize) -> Result<usize, Refusal> {
+fn pointer_capacity(module: &Module, instrumented: &InstrumentedKernel) -> Result<usize, Refusal> {
+    let for_maps = instrumented.tensor_maps.len() * crate::tensor_maps::BYTES;
+    let parameter_bytes = instrumented.parameters.last().map_or(0, |last| last.end) + for_maps;
     let limit = PARAMETER_BYTES[usize::from(module.version >= (8, 1) && module.target.sm >= 70)];
     let fits = |&pointers: &usize| parameter_bytes.next_multiple_of(8) + abi::launch_argument_bytes(pointers) <= limit;
     (0..=MAX_POINTER_ARGUMENTS).rev().find(fits).ok_or(Refusal::TooManyArguments)

@@ -1,9 +1,11 @@
 //! Decides, for the whole instrumented kernel, what the checks of races, undefined values and barriers have to do.
 
+use super::parking::requested_registers;
 use super::sync::BarrierCodes;
+use crate::analysis::bulk::map_offset;
 use crate::analysis::conflicts::{Candidate, candidates, keep_conflicting, memory_of};
 use crate::analysis::formulas::formulas;
-use crate::analysis::ordering::Ordering;
+use crate::analysis::ordering::{Ordering, barrier_operands};
 use crate::analysis::taint::{is_load, may_be_sum};
 use crate::extract::KERNEL;
 use crate::{InstrumentedKernel, Memory, Options, abi};
@@ -14,7 +16,10 @@ use ptx_analysis::access::accesses;
 use ptx_analysis::graph::Node;
 use ptx_analysis::origins::Origins;
 use rules::race::INDEPENDENT_LANES_TARGET;
+use rules::register_pool::RegisterBounds;
 use rustc_hash::FxHashSet;
+
+const FIRST_TARGET_WITH_BYTE_COUNTS: u32 = 90;
 
 pub struct Plan<'a> {
     pub ordering: Ordering<'a>,
@@ -32,6 +37,9 @@ pub struct Plan<'a> {
     /// Functions other than the kernel need the thread's stamp.
     pub passes_stamp: bool,
     pub has_acquires: bool,
+    pub moves_registers: bool,
+    /// Threads that are stuck at an mbarrier find out what it lacks.
+    pub probes_mbarriers: bool,
 }
 
 /// What an instrumented kernel does with the values in shared and local memory.
@@ -68,6 +76,11 @@ impl<'a> Plan<'a> {
             [(Check::Init, options.init), (Check::Race, options.race), (Check::Sync, options.sync)]
                 .map(|(check, is_wanted)| allows(check, is_wanted));
 
+        // ptxas may drop `setmaxnreg` to make room for the remaining checks, and a wait for registers with it.
+        if moves_registers && options.hang {
+            instrumented.omitted.push(Check::Hang);
+        }
+
         let mut recorded = if race { candidates(module, count, &ordering) } else { Vec::new() };
         for attributes in
             recorded.iter().map(|it| &it.attributes).filter(|attributes| attributes.memory.may_be_global())
@@ -86,6 +99,10 @@ impl<'a> Plan<'a> {
             if options.record_all_global { Vec::new() } else { formulas(&module[KERNEL], &recorded) };
         instrumented.has_system_fence = ordering.graph.instructions().any(|(_, it)| it.has(Modifier::Sys));
         instrumented.target = module.target.sm;
+        survey_asynchronous_work(module, &ordering, options, instrumented);
+        let largest_request = ordering.graph.instructions().filter_map(|(_, it)| requested_registers(it)).max();
+        instrumented.registers_at_entry =
+            largest_request.and_then(|most| RegisterBounds::of(&module[KERNEL].directives, most).at_entry());
 
         let first_callee = ordering.graph.node(FunctionId(1), 0);
         let callees_count_time =
@@ -103,6 +120,11 @@ impl<'a> Plan<'a> {
                 && module.target.sm >= INDEPENDENT_LANES_TARGET
                 && ordering.can_skip_warp_operation(),
             has_acquires: ordering.any(|role| role.acquires),
+            moves_registers,
+            probes_mbarriers: options.hang
+                && module.target.sm >= FIRST_TARGET_WITH_BYTE_COUNTS
+                && module.version >= (8, 0)
+                && ordering.graph.instructions().any(|(_, it)| it.opcode == Opcode::Mbarrier),
             ordering,
         }
     }
@@ -118,6 +140,30 @@ impl<'a> Plan<'a> {
         let accesses = self.recorded.iter().filter(|it| is_in_space(&it.attributes.memory));
         let grains = accesses.map(|it| 1 << (it.access.needed.start | it.access.needed.end).trailing_zeros());
         grains.min().unwrap_or(4).clamp(4, 16)
+    }
+}
+
+fn survey_asynchronous_work(
+    module: &Module,
+    ordering: &Ordering<'_>,
+    options: &Options,
+    instrumented: &mut InstrumentedKernel,
+) {
+    for (node, it) in ordering.graph.instructions() {
+        let is_async = it.has(Modifier::Async) && !it.has(Modifier::Proxy) && it.addresses().next().is_some();
+        instrumented.has_asynchronous_work |= is_async || matches!(it.opcode, Opcode::Wgmma | Opcode::Mbarrier);
+        instrumented.reaches_other_blocks |= it.opcode == Opcode::Mapa || it.has(Modifier::MulticastCluster);
+        let is_named = barrier_operands(it).is_some() && !ordering.role(node).is_block_barrier;
+        instrumented.parks |= options.hang
+            && module.target.sm >= INDEPENDENT_LANES_TARGET
+            && (is_named || it.opcode == Opcode::Setmaxnreg);
+    }
+    if options.memory && instrumented.has_asynchronous_work {
+        let (kernel, maps) = (&module[KERNEL], &mut instrumented.tensor_maps);
+        let definitions = Definitions::of(kernel);
+        maps.extend(kernel.instructions().filter_map(|it| map_offset(kernel, &definitions, it)));
+        maps.sort_unstable();
+        maps.dedup();
     }
 }
 

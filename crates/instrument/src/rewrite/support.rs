@@ -23,6 +23,9 @@ pub struct Support {
     pub fail: FunctionId,
     pub assert: FunctionId,
     pub stall: FunctionId,
+    /// Only if the plan probes mbarriers.
+    pub stall_and_probe: Option<FunctionId>,
+    pub record: FunctionId,
     pub look: FunctionId,
     pub set_heap_size: FunctionId,
     pub note: FunctionId,
@@ -57,7 +60,8 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         ("SHARED_GRAIN", plan.grain(Memory::may_be_shared)),
         ("GLOBAL_GRAIN", plan.grain(Memory::may_be_global)),
     ]);
-    let support = ptx::parse(&with_constants(&SOURCES.concat(), &constants)).expect("our PTX is valid");
+    let source = SOURCES.concat() + if plan.probes_mbarriers { include_str!("../mbarriers.ptx") } else { "" };
+    let support = ptx::parse(&with_constants(&source, &constants)).expect("our PTX is valid");
     let module = ptx::link(vec![module, support]).expect("our PTX has names of its own");
     let variable = |name| module.variable_named(name).expect("support.ptx declares it");
     let function = |name| module.function_named(&format!("__warpgrind_{name}")).expect("our PTX defines it");
@@ -70,6 +74,8 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         fail: function("fail"),
         assert: function("assert"),
         stall: function("stall"),
+        stall_and_probe: plan.probes_mbarriers.then(|| function("stall_and_probe")),
+        record: function("record"),
         look: function("look"),
         set_heap_size: function("set_heap_size"),
         note: function("note"),

@@ -8,12 +8,16 @@
 
 use super::code::{Part, at, unless, when};
 use super::emitter::Emitter;
-use crate::{SiteKind, abi};
-use ptx::{Guard, Instruction, LabelId, RegisterId, Special, Type};
-use ptx_analysis::loops::Loop;
+use crate::analysis::conflicts::memory_of;
+use crate::{Memory, SiteKind, abi};
+use ptx::{Address, Base, Guard, Instruction, LabelId, Operand, RegisterId, Space, Special, Type};
+use ptx_analysis::loops::{Loop, SLEEPING_WEIGHT};
+use ptx_analysis::origins::Root;
 
 /// A loop of weight 1 wraps its count every 4096 rounds.
 const STEP: i64 = 1 << 20;
+/// A loop that sleeps, and has waited for this many ticks, looks in every round. Its rounds may be a tick long.
+const LONG_WAIT: i64 = 64;
 
 /// Its registers are made for the first loop that is watched.
 #[derive(Default)]
@@ -26,6 +30,8 @@ struct Registers {
     start: RegisterId,
     stalled: LabelId,
     site: RegisterId,
+    /// The generic addresses of the mbarrier that the stalled loop waits on, and of its variable.
+    mbarrier: [RegisterId; 2],
 }
 
 impl Watchdog {
@@ -37,7 +43,7 @@ impl Watchdog {
             return;
         }
         let only_waits = tells_progress && found.waits.is_some();
-        let Registers { count, start, stalled, site } = self.registers(out);
+        let Registers { count, start, stalled, site, mbarrier } = self.registers(out);
         let (step, cold, resume) = (STEP * i64::from(found.weight), out.code.label(), out.code.label());
         emit!(out.code, "add.u32", count, count, step);
         let has_wrapped = value!(out.code, Pred, "setp.lt.u32", count, step);
@@ -45,6 +51,10 @@ impl Watchdog {
         out.code.place(resume);
 
         let number = out.add_site(branch, SiteKind::Loop { polls: found.polls }, &[]);
+        let test = found.mbarrier_test.filter(|_| out.shared.plan.probes_mbarriers).and_then(|position| {
+            let test = out.original.body.as_ref()?[position].instruction()?;
+            Some((test.addresses().next()?, test.space()))
+        });
         out.in_part(Part::Cold, |out| {
             out.code.place(cold);
             let time = value!(out.code, B64, "mov.u64", Special::Globaltimer);
@@ -65,11 +75,24 @@ impl Watchdog {
                 let must_look = value!(out.code, Pred, "setp.ne.or.u32", stop, 0_i64, is_late);
                 emit!(out.code, if unless(must_look); "bra", resume);
             }
+            if only_waits && found.weight == SLEEPING_WEIGHT {
+                let is_long = value!(out.code, Pred, "setp.gt.s32", elapsed, LONG_WAIT);
+                emit!(out.code, if when(is_long); "mov.b32", count, -step);
+            }
             let arguments = operands![out.context(), number, elapsed, i64::from(only_waits)];
             let verdict = out.code.call_for(Type::B32, out.shared.support.look, arguments);
             let must_stop = value!(out.code, Pred, "setp.ne.u32", verdict, 0_i64);
             emit!(out.code, if unless(must_stop); "bra", resume);
             emit!(out.code, "mov.b32", site, number);
+            let addresses = match test {
+                Some((address, space)) => locate_mbarrier(out, branch, address, space).map(Operand::Register),
+                None => [Operand::Int(0), Operand::Int(0)],
+            };
+            if out.shared.plan.probes_mbarriers {
+                for (register, address) in mbarrier.into_iter().zip(addresses) {
+                    emit!(out.code, "mov.b64", register, address);
+                }
+            }
             emit!(out.code, "bra", stalled);
         });
     }
@@ -77,7 +100,8 @@ impl Watchdog {
     fn registers(&mut self, out: &mut Emitter<'_, '_>) -> Registers {
         *self.0.get_or_insert_with(|| {
             let [count, start, site] = [Type::B32; 3].map(|ty| out.code.register(ty));
-            Registers { count, start, stalled: out.code.label(), site }
+            let mbarrier = [Type::B64; 2].map(|ty| out.code.register(ty));
+            Registers { count, start, stalled: out.code.label(), site, mbarrier }
         })
     }
 
@@ -114,13 +138,38 @@ impl Watchdog {
     }
 
     pub fn finish(&mut self, out: &mut Emitter<'_, '_>) {
-        let Some(Registers { count, start, stalled, site }) = self.0 else { return };
+        let Some(Registers { count, start, stalled, site, mbarrier: [barrier, origin] }) = self.0 else { return };
         out.in_part(Part::Prologue, |out| [count, start].map(|register| emit!(out.code, "mov.b32", register, 0_i64)));
         out.in_part(Part::Cold, |out| {
             out.code.place(stalled);
             let context = out.context();
-            out.code.call(out.shared.support.stall, None, operands![context, site]);
+            match out.shared.support.stall_and_probe {
+                Some(stall) => out.code.call(stall, None, operands![context, site, barrier, origin]),
+                None => out.code.call(out.shared.support.stall, None, operands![context, site]),
+            }
             emit!(out.code, "exit");
         });
     }
+}
+
+/// Adds the site of the loop's probe, and gives the values for [`Registers::mbarrier`].
+fn locate_mbarrier(
+    out: &mut Emitter<'_, '_>,
+    branch: &Instruction,
+    address: Address,
+    space: Option<Space>,
+) -> [RegisterId; 2] {
+    let root = out.origins.provenance(address.base).root;
+    let memory = memory_of(out.shared.module, out.original, root, Some(Space::Shared)).unwrap_or(Memory::AnyShared);
+    let start = match root {
+        Some(Root::Variable(symbol)) if memory != Memory::AnyShared => Base::Symbol(symbol),
+        // In a cluster, the bits from 24 up tell the block.
+        _ => {
+            let dynamic = out.base(Base::Symbol(out.shared.support.dynamic_shared), true);
+            Base::Register(value!(out.code, B32, "and.b32", dynamic, 0xff00_0000_i64))
+        }
+    };
+    out.add_site(branch, SiteKind::Probe(memory), &[]);
+    let origin = out.generic_address(Address { base: start, offset: 0 }, Some(Space::Shared), 0);
+    [out.generic_address(address, space, 0), origin]
 }

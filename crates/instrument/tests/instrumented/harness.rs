@@ -145,6 +145,7 @@ impl Machine {
             seed: 0,
             max_steps: Some(1 << 26),
             keep_going: false,
+            stays_blocked: false,
             multiprocessors: 1,
             clock_khz: 1000,
         };

@@ -134,4 +134,4 @@ KERNEL(count) {
   atomicAdd(out + 1, 1);
 }
 
-KERNEL(bulk) { asm volatile("cp.async.bulk.prefetch.L2.global [%0], 16;" ::"l"(in)); }
+KERNEL(discards) { asm volatile("discard.global.L2 [%0], 128;" ::"l"(in)); }

@@ -163,7 +163,7 @@ fn what_is_proved_gets_no_check_and_neighbours_share_one() {
 #[test]
 fn what_cannot_be_checked_is_named() {
     let options = Options { memory: true, ..Options::default() };
-    assert_eq!(instrument(&KERNELS, "bulk", &options).unwrap().unchecked, ["cp.async.bulk.prefetch.L2.global"]);
+    assert_eq!(instrument(&KERNELS, "discards", &options).unwrap().unchecked, ["discard.global.L2"]);
     let text = ".version 8.0 .target sm_90 .extern .func cudaLaunchDevice(); .entry k() { call cudaLaunchDevice; }";
     assert_eq!(
         instrument(&ptx::parse(text).unwrap(), "k", &options),

@@ -112,17 +112,13 @@ pub(crate) fn program(module: &Module, kernel: FunctionId, decode_mode: DecodeMo
     mark_recursion(&mut program);
     Program {
         traits: traits(&program.ops, linker.traits),
-        registers_at_entry: registers_at_entry(&module.code[kernel].directives, linker.largest_register_request),
+        registers_at_entry: linker
+            .largest_register_request
+            .and_then(|most| RegisterBounds::of(&module.code[kernel].directives, most).at_entry()),
         variables: linker.variables,
         shared: linker.shared,
         ..program
     }
-}
-
-fn registers_at_entry(kernel: &ptx::Directives, largest_request: Option<u32>) -> Option<u32> {
-    let threads = kernel.reqntid.or(kernel.maxntid).map(|block| block.into_iter().fold(1, u32::saturating_mul));
-    let residency = threads.zip(kernel.minnctapersm);
-    RegisterBounds { residency, most: kernel.maxnreg, largest_request: largest_request? }.at_entry()
 }
 
 /// A function's blocks in their order, with its registers allocated.

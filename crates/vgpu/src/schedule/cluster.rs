@@ -205,7 +205,7 @@ impl Cluster {
         let turn = match proof {
             Some(Proof::Endless(evidence)) => Turn::Endless(evidence),
             Some(Proof::Waiting { is_quiet }) => Turn::Waiting { moved: !was_proven, proven: was_proven && is_quiet },
-            None => self.unfinished_turn(is_sliced, has_advanced),
+            None => self.unfinished_turn(launch, is_sliced, has_advanced),
         };
         self.seems_to_wait = turn == Turn::Waiting { moved: false, proven: false };
         turn
@@ -262,7 +262,7 @@ impl Cluster {
         }
     }
 
-    fn unfinished_turn(&mut self, is_sliced: bool, has_advanced: bool) -> Turn {
+    fn unfinished_turn(&mut self, launch: &LaunchState, is_sliced: bool, has_advanced: bool) -> Turn {
         let (mut digest, mut is_waiting) = (FxHasher::default(), false);
         let mut is_proven = !is_sliced && self.groups.iter().all(|group| !group.state.spin.had_effect);
         for path in self.groups.iter().flat_map(|group| &group.paths) {
@@ -278,6 +278,9 @@ impl Cluster {
         match (is_waiting, is_sliced) {
             (true, _) => Turn::Waiting { moved, proven: is_proven && !moved },
             (false, true) => Turn::Busy,
+            (false, false) if launch.gpu.options.stays_blocked && !launch.has_failed() => {
+                Turn::Waiting { moved, proven: false }
+            }
             (false, false) => Turn::Endless(StallEvidence::Proof),
         }
     }

@@ -56,6 +56,7 @@ pub fn run(form: &Form) -> Result<Vec<u8>, String> {
         seed: 0,
         max_steps: Some(200_000),
         keep_going: false,
+        stays_blocked: false,
         multiprocessors: 1,
         clock_khz: 1_000_000,
     };

@@ -75,12 +75,7 @@ pub fn describe(scene: Scene, fatal: &FatalError, stack: &HostStack) -> Explanat
             let blamed =
                 scene.device(Role::Access, place, Focus::Statement).labelled(format!("`{}`", place.instruction.trim()));
             let locations = vec![blamed, scene.launched_here(launch)];
-            let mut explanation = failure(format!("the virtual GPU cannot run {what}"), ON_A_GPU);
-            if ["`wgmma.", "`cp.async.bulk.tensor", "`tensormap."].iter().any(|name| what.contains(name)) {
-                explanation
-                    .help
-                    .push("a kernel that is compiled at run time may do without it under --model a100".into());
-            }
+            let explanation = failure(format!("the virtual GPU cannot run {what}"), ON_A_GPU);
             return Explanation { locations, ..explanation };
         }
         FatalError::ClosedLibrary { library, call } => {

@@ -158,8 +158,10 @@ pub fn bad_copy(at: &KernelScene, fault: &TensorCopyFault) -> Draft {
 /// Hardware clips a copy to the tensor, so the map is to blame and not the coordinates.
 pub fn overrun(at: &KernelScene, overrun: &TensorOverrun, end: Option<i64>) -> Draft {
     let TensorOverrun { kind, object, tensor, made } = overrun;
-    let memory = at.memory(object, *kind);
-    let (name, start) = (&memory.phrase, tensor.address - object.address);
+    // The argument is the map, whose name is not the tensor's.
+    let memory = at.scene.memory_in(object, std::iter::once(&at.launch.stack));
+    let name = if memory.identifier.is_some() { &memory.phrase } else { "its allocation" };
+    let start = tensor.address - object.address;
     let verb = if *kind == AccessKind::Read { "reads" } else { "writes" };
     let claim =
         format!("the tensor spans bytes {start}..{}; {name} has {}", start.saturating_add(tensor.bytes), object.size);

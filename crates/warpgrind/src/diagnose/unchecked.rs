@@ -63,6 +63,16 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
                 "accesses that flags, named barriers, parts of warps or very many barriers may order were not judged; {REPLAY}"
             ),
         ),
+        UncheckedReason::AsynchronousWork => (
+            "asynchronous-work",
+            format!(
+                "its asynchronous copies, products or mbarriers may lack a wait, a release or a proxy fence unseen; {REPLAY}"
+            ),
+        ),
+        UncheckedReason::OtherBlocks => (
+            "other-blocks",
+            format!("its uses of other blocks' shared memory may race, or come after their exit, unseen; {REPLAY}"),
+        ),
         UncheckedReason::UnfollowedValue => (
             "unfollowed-value",
             "it may hold undefined values, which in so large a kernel only `--checks init,sync` follows".into(),
@@ -172,6 +182,9 @@ fn describe_limit(limit: Limit) -> (&'static str, String) {
             "pointer-arguments",
             "it has too many pointer arguments, so an overrun of the last ones into other memory is not seen",
         ),
+        Limit::UnknownMap => {
+            ("unknown-map", "the copies through one of its tensor maps could not be bounded; try --backend cpu")
+        }
         Limit::ReusedAddresses => (
             "reused-addresses",
             "the address of freed memory was allocated again, so a later use of the old pointer looks valid; try --backend cpu",

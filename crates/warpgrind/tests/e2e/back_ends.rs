@@ -7,7 +7,7 @@ use crate::{cases, idioms};
 use std::collections::BTreeSet;
 use std::fs;
 
-/// A sort of bug that a real GPU can miss with no word in its report. The manual's table is made from these.
+/// A sort of bug that a real GPU can miss. The manual's table is made from these.
 struct Difference {
     check: &'static str,
     bug: &'static str,
@@ -28,6 +28,23 @@ const DIFFERENCES: &[Difference] = &[
     missed("memory", &[], "A tensor or an array is used after its framework's pool has taken it back."),
     missed("memory", &[], "A copy to or from an array is wrong in a way that the driver accepts."),
     missed("memory", &[], "A kernel frees a pointer that its `malloc` did not return."),
+    missed(
+        "memory",
+        &[],
+        "It is in the arrays of a function of cuBLAS or cuFFT that the virtual GPU [refuses](libraries.md#without-a-gpu), of cuBLASXt, or of a library that is linked statically.",
+    ),
+    missed(
+        "memory",
+        &[],
+        "An entry of a strided batch starts in another live allocation, and no two entries share one.",
+    ),
+    missed("memory", &[], "A block's shared memory is used after the block has exited. (listed)"),
+    missed(
+        "memory",
+        &[],
+        "It is in a `wgmma`, or in a copy whose [tensor map](tensor-maps.md#on-a-real-gpu) is no argument. (listed)",
+    ),
+    missed("init", &[], "The undefined words in an input of cuBLAS or cuFFT are not next to each other."),
     missed("init", &["unset-field"], "One undefined word lies between defined ones in global memory."),
     missed("init", &[], "Only some bytes or bits of a word are undefined."),
     missed(
@@ -44,15 +61,22 @@ const DIFFERENCES: &[Difference] = &[
     missed("race", &[], "One of the two accesses has been replaced in its [cell](#races) by a third."),
     missed("race", &[], "Two lanes race, with a shuffle, a vote or a partial `__syncwarp` between their accesses."),
     missed("race", &[], "One of the two accesses is a compare-and-swap."),
-    missed("race", &[], "The race is in memory that warpgrind does not follow, or in another block's shared memory."),
-    missed("race", &["short-wait", "late-wait"], "A `cp.async` copy is read before its wait."),
-    missed("race", &["accumulator_read_one_group_early"], "A register of a `wgmma` is used before its wait."),
+    missed("race", &[], "The race is in memory that warpgrind does not follow."),
+    missed("race", &["short-wait", "late-wait"], "A `cp.async` copy is read before its wait. (listed)"),
+    missed("race", &["accumulator_read_one_group_early"], "A register of a `wgmma` is used before its wait. (listed)"),
     missed("race", &["graph_branches"], "Two branches of a graph, or two launches of one, race with each other."),
     missed("race", &[], "A launch races with another stream on an object that is not among its arguments."),
+    missed("race", &[], "A bulk copy, a `wgmma` or an mbarrier lacks a wait, a release or a proxy fence. (listed)"),
+    missed("race", &[], "The race is in another block's shared memory. (listed)"),
     missed(
-        "sync",
+        "hang",
         &[],
-        "Threads are stuck at a counted or named barrier. The kernel hangs, as it does without warpgrind.",
+        "Threads are stuck at a cluster's barrier or a warp operation. The kernel hangs, as it does without warpgrind.",
+    ),
+    missed(
+        "hang",
+        &[],
+        "Warps ask for more registers than there are, and the checks have made the assembler drop `setmaxnreg`. (listed)",
     ),
     missed(
         "hang",

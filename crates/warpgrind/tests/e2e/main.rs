@@ -17,6 +17,7 @@ mod captures;
 mod cases;
 mod child_grids;
 mod children;
+mod clusters_and_barriers;
 mod command_line;
 mod conditional_nodes;
 mod dap;

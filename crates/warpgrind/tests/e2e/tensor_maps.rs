@@ -3,11 +3,11 @@
 use crate::harness::*;
 use std::fs;
 
-const SOURCE: &str = "programs/tensor_maps.cu";
-const HOPPER: &str = "-gencode=arch=compute_90a,code=compute_90a";
+pub const SOURCE: &str = "programs/tensor_maps.cu";
+pub const HOPPER: &str = "-gencode=arch=compute_90a,code=compute_90a";
 
-fn line_of(mark: &str) -> u32 {
-    let text = fs::read_to_string(fixture(SOURCE)).unwrap();
+fn line_of(source: &str, mark: &str) -> u32 {
+    let text = fs::read_to_string(fixture(source)).unwrap();
     text.lines().position(|line| line.ends_with(&format!("// {mark}"))).unwrap() as u32 + 1
 }
 
@@ -34,7 +34,9 @@ fn a_copy_that_hardware_refuses_gives_its_code_and_a_finding() {
 }
 
 /// The scenario, the start of its report, the mark of the line to blame, and words of the report.
-const BUGS: &[(&str, &str, &str, &str)] = &[
+pub type Bug = (&'static str, &'static str, &'static str, &'static str);
+
+const BUGS: &[Bug] = &[
     ("odd_pitch", "error[api-error]", "encode", "is 136 bytes, and must be a multiple of 16"),
     ("load_overruns", "error[out-of-bounds]", "encode", "this copy reads up to byte 2176"),
     ("store_overruns", "error[out-of-bounds]", "encode", "this copy writes up to byte 2176"),
@@ -42,7 +44,7 @@ const BUGS: &[(&str, &str, &str, &str)] = &[
     ("freed_tensor", "error[use-after-free]", "load", "was freed here"),
     ("small_tile", "error[out-of-bounds]", "load", "`tile`"),
 ];
-const BUGS_ON_THE_VIRTUAL_GPU: &[(&str, &str, &str, &str)] = &[
+const BUGS_ON_THE_VIRTUAL_GPU: &[Bug] = &[
     ("odd_column", "error[misaligned]", "load", "must be a multiple of 4"),
     ("blank_map", "error[api-error]", "load", "no tensor map"),
     ("no_release", "error[proxy-fence]", "load", "has not been released"),
@@ -50,19 +52,33 @@ const BUGS_ON_THE_VIRTUAL_GPU: &[(&str, &str, &str, &str)] = &[
 ];
 const CORRECT: &[&str] = &["moved_map", "unbounded", "maps_in_memory", "multicast"];
 
-fn assert_found(run: &Run, &(scenario, start, mark, words): &(&str, &str, &str, &str)) {
+pub fn assert_found(run: &Run, source: &str, &(scenario, start, mark, words): &Bug) {
     assert_has(&run.stderr, &[start, words]);
     let line = run.report.findings[0].explanation.locations[0].frame.line;
-    assert_eq!((run.kinds().len(), line), (1, Some(line_of(mark))), "{scenario}: {}", run.stderr);
+    assert_eq!((run.kinds().len(), line), (1, Some(line_of(source, mark))), "{scenario}: {}", run.stderr);
 }
 
 #[test]
 fn the_virtual_gpu_finds_the_bugs_of_maps() {
     let program = build(SOURCE, &[HOPPER]);
     for bug in BUGS.iter().chain(BUGS_ON_THE_VIRTUAL_GPU) {
-        assert_found(&program.check(&[], &[bug.0]), bug);
+        assert_found(&program.check(&[], &[bug.0]), SOURCE, bug);
     }
     assert_eq!(program.check(&[], &["streams_race"]).kinds(), ["stream-race"]);
+}
+
+#[test]
+fn a_real_gpu_bounds_the_copies_through_maps_among_the_arguments() {
+    let program = build(SOURCE, &[HOPPER]);
+    for bug in BUGS {
+        assert_found(&program.check_on_gpu(&[], &[bug.0]), SOURCE, bug);
+    }
+    for (scenario, reason) in
+        [("maps_in_memory", "instructions"), ("blank_map", "unknown-map"), ("streams_race", "asynchronous-work")]
+    {
+        let run = program.check_on_gpu(&[], &[scenario]);
+        assert!(run.report.unchecked.iter().any(|gap| gap.reason == reason), "{}", run.stderr);
+    }
 }
 
 #[test]
@@ -84,6 +100,7 @@ fn a_launch_with_maps_is_captured_on_both_back_ends() {
         for (scenario, kind) in [("no_acquire", "error[proxy-fence]"), ("load_overruns", "a tensor map overruns")] {
             check(&program, &options, &[scenario]);
             assert_has(&finish(warpgrind().arg("replay").arg(&file)).stderr, &[kind]);
+            fs::remove_file(&file).unwrap();
         }
     }
 }
