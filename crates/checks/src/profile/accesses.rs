@@ -61,8 +61,6 @@ struct SiteTally {
     kind: AccessKind,
     /// Hardware lays out its accesses in its own way, so ours are no ground for advice.
     is_emulated: bool,
-    /// One half of a transposing `ldmatrix` or `stmatrix`.
-    is_half: bool,
     latest: Option<(Key, GroupCost)>,
     /// Requests, cost, ideal, strided excess, atomics and collisions.
     sums: [u64; 6],
@@ -101,13 +99,12 @@ pub(crate) struct AccessCounter {
     remembered: FxHashMap<(Attributes, Key), GroupCost>,
     /// By the object's index.
     spans: Vec<Span>,
-    first_half: Option<Box<Offsets>>,
 }
 
 impl AccessCounter {
     pub fn new(launch: Arc<LaunchState>) -> AccessCounter {
         let (tallies, plain, remembered) = Default::default();
-        AccessCounter { launch, tallies, plain, remembered, spans: Vec::new(), first_half: None }
+        AccessCounter { launch, tallies, plain, remembered, spans: Vec::new() }
     }
 
     pub fn record(&mut self, access: &Access<'_>) {
@@ -125,14 +122,6 @@ impl AccessCounter {
         let period = if address.is_some() { SECTOR_BYTES as u32 } else { attributes.size.max(4) };
         let key = access.pattern.map(|pattern| Key { pattern, place_in_sector: base & (period - 1), lanes });
         let cost = match (key, &tally.latest) {
-            _ if tally.is_half => {
-                let Some(even_rows) = self.first_half.take() else {
-                    return self.first_half = Some(Box::new(offsets()));
-                };
-                let odd_rows = offsets();
-                let whole = std::array::from_fn(|lane| if lane & 4 == 0 { even_rows[lane] } else { odd_rows[lane] });
-                return tally.add(&group_cost(attributes, &lanes, &whole));
-            }
             (Some(key), Some((latest, cost))) if key == *latest => *cost,
             (Some(key), _) => {
                 if self.remembered.len() >= MAX_REMEMBERED {
@@ -277,7 +266,6 @@ impl SiteTally {
             attributes: instruction.and_then(|instruction| Attributes::of(launch, access, instruction)),
             kind: access.kind,
             is_emulated: is(&[Opcode::Wmma, Opcode::Ldmatrix, Opcode::Stmatrix]),
-            is_half: is(&[Opcode::Ldmatrix, Opcode::Stmatrix]) && access.size == 2,
             latest: None,
             sums: [0; 6],
             touched_in_stride: 0,
@@ -338,6 +326,8 @@ impl Attributes {
             it.has(Modifier::Add) && it.operands.last() == Some(&Operand::Int(1)) && size == 4 && !access.result_used;
         let route = match (access.memory, access.kind) {
             (Memory::Global { .. }, _) => Route::Global,
+            // Each matrix takes a turn of its own, as each quarter of a store does.
+            _ if it.opcode == Opcode::Ldmatrix => Route::SharedStore,
             (_, AccessKind::Read) => Route::SharedLoad,
             (_, AccessKind::Write) if it.opcode != Opcode::Cp => Route::SharedStore,
             _ if counts_lanes => Route::SharedStore,

@@ -304,8 +304,20 @@ pub(crate) enum WarpOp {
         moves_bits: bool,
         function: WarpFunction,
     },
+    /// Also orders the lanes' accesses, as `Sync` does.
+    Deal(Box<Deal>),
     /// At an asynchronous one, the warps of a warp group meet.
     Product(Box<crate::product::Product>),
+}
+
+/// Makes each result of fields of the lanes' sources. A lane's sources count as one number, the first lowest.
+#[derive(PartialEq)]
+pub(crate) struct Deal {
+    /// How many fields share a result equally, and the bits of each. Zeros fill the rest.
+    pub parts: usize,
+    pub bits: usize,
+    /// For each field of each lane of each result, the lane that it comes from and its first bit there.
+    pub sources: Vec<[u8; 2]>,
 }
 
 impl WarpOp {

@@ -1,4 +1,4 @@
-//! The instructions that move a matrix between memory and the registers of a warp.
+//! `wmma.load`, `wmma.store` and `movmatrix`.
 
 use super::builder::Builder;
 use super::parts::Parts;
@@ -6,7 +6,7 @@ use super::{Decoded, Unsupported, unsupported};
 use crate::code::{Kind, OpClass, Reg, ShuffleMode, Transfer, WarpOp, Width};
 use crate::product::{Fragment, Role};
 use crate::simd::ternary;
-use ptx::{Modifier, Opcode, Operand, Special, Type};
+use ptx::{Modifier, Operand, Special, Type};
 
 /// `m`, `n` and `k`.
 pub(super) fn shape(it: &Parts) -> Decoded<[usize; 3]> {
@@ -18,49 +18,8 @@ pub(super) fn shape(it: &Parts) -> Decoded<[usize; 3]> {
     shape.ok_or_else(Unsupported::default)
 }
 
-/// How `ldmatrix` or `stmatrix` deals out the rows that the lanes name.
-#[derive(Clone, Copy)]
-struct Rows {
-    per_matrix: u64,
-    transposes: bool,
-    /// How many parts of a register are moved one by one, and the bits of each in memory.
-    parts: u64,
-    bits: u64,
-}
-
-impl Rows {
-    fn of(it: &Parts) -> Decoded<Rows> {
-        use Modifier::{B4x16P64, B6x16P32, B8x16, M8n8, M8n16, M16n8, M16n16};
-        let (shape, transposes) = (it.one_of(&[M8n8, M8n16, M16n8, M16n16]), it.take(Modifier::Trans));
-        let bits = match it.take(B8x16).then(|| it.one_of(&[B4x16P64, B6x16P32])) {
-            Some(Some(B4x16P64)) => 4,
-            Some(Some(_)) => 6,
-            _ => it.ty(|ty| matches!(ty, Type::B8 | Type::B16))?.bits().into(),
-        };
-        let (per_matrix, parts, bits) = match (it.opcode, shape, transposes, bits) {
-            (_, Some(M8n8), false, 16) => (8, 1, 32),
-            (_, Some(M8n8), true, 16) => (8, 2, 16),
-            (Opcode::Ldmatrix, Some(M8n16), false, 4 | 6) | (Opcode::Stmatrix, Some(M16n8), true, 8) => (8, 4, bits),
-            (Opcode::Ldmatrix, Some(M16n16), true, ..=8) => (16, 4, bits),
-            _ => return unsupported(),
-        };
-        Ok(Rows { per_matrix, transposes, parts, bits })
-    }
-
-    /// The lane that names the row of a part, and the part's first bit in that row.
-    fn place(self, lane: u64, register: u64, part: u64) -> (u64, u64) {
-        let (quad, in_quad) = (lane / 4, lane % 4);
-        let (row, column) = match (self.transposes, self.per_matrix) {
-            (false, _) => (8 * register + quad, in_quad * self.parts + part),
-            (true, 8) => (8 * register + 2 * in_quad + part % 2, quad + part / 2 * 8),
-            (true, _) => (register / 2 * 16 + 4 * in_quad + part, quad + register % 2 * 8),
-        };
-        (row, column * self.bits)
-    }
-}
-
 impl Builder<'_> {
-    fn meet_warp(&mut self) {
+    pub(super) fn meet_warp(&mut self) {
         let everyone = self.word(!0);
         self.emit(Kind::Warp(WarpOp::Sync), &[], &[everyone]);
     }
@@ -132,8 +91,14 @@ impl Builder<'_> {
         }
         self.meet_warp();
         for (index, register) in registers.iter().enumerate() {
-            // Fragments of `f16` repeat themselves to fill eight registers.
             let first = index * per_register % fragment.elements();
+            // Fragments of `f16` repeat themselves to fill eight registers.
+            if !stores && first / per_register < index {
+                let (result, same) = (self.result(register, Width::Word)?, &registers[first / per_register]);
+                let same = self.source(same, Type::B32)?;
+                self.copy(result, same);
+                continue;
+            }
             let addresses = (first..first + parts).map(|element| {
                 let place = fragment.place(0, element).map(|index| self.word(index as u32));
                 let offset = distance(self, place);
@@ -143,69 +108,6 @@ impl Builder<'_> {
             self.move_register(register, stores, transfer, &addresses)?;
         }
         self.meet_warp();
-        Ok(())
-    }
-
-    /// `ldmatrix` and `stmatrix`. Each lane names a row of 16 bytes, which other lanes share.
-    pub(super) fn move_rows(&mut self, it: &Parts) -> Decoded {
-        let (stores, rows) = (it.opcode == Opcode::Stmatrix, Rows::of(it)?);
-        let counts = [Modifier::X1, Modifier::X2, Modifier::X4];
-        let doublings = it.choice(|modifier| counts.iter().position(|&count| count == modifier));
-        let count = (rows.per_matrix as usize / 8) << doublings.ok_or_else(Unsupported::default)?;
-        if count > 4 {
-            return unsupported();
-        }
-        let (base, transfer) = self.transfer(it.operand((!stores).into())?, it.space(), Type::B32)?;
-        let lane = self.source(&Operand::Special(Special::Laneid), Type::U32)?;
-        let wide = (base.width == Width::Double).then(|| self.halves(base));
-        let registers = it.elements(stores.into(), count)?;
-        // A result may overwrite the register that holds the address, so all addresses come first.
-        let mut places = Vec::new();
-        for (register, part) in (0..count as u64).flat_map(|it| (0..rows.parts).map(move |part| (it, part))) {
-            let place = move |lane: u64| rows.place(lane, register, part);
-            let owner = self.mapped(lane, move |lane| place(lane).0);
-            let row = match wide.map(|halves| halves.map(|half| self.shuffled(half, owner))) {
-                Some(halves) => self.joined(halves),
-                None => self.shuffled(base, owner),
-            };
-            places.push((row, self.mapped(lane, move |lane| place(lane).1)));
-        }
-        self.meet_warp();
-        for (register, places) in registers.iter().zip(places.chunks(rows.parts as usize)) {
-            if rows.bits < 8 {
-                self.load_packed(register, transfer, places, rows.bits)?;
-                continue;
-            }
-            let addresses = places.iter().map(|&(row, bit)| self.byte_of_row(row, bit, 0));
-            let addresses = addresses.collect::<Decoded<Vec<Reg>>>()?;
-            self.move_register(register, stores, transfer, &addresses)?;
-        }
-        self.meet_warp();
-        Ok(())
-    }
-
-    fn byte_of_row(&mut self, row: Reg, bit: Reg, further_bits: u64) -> Decoded<Reg> {
-        let offset = self.mapped(bit, move |bit| bit.wrapping_add(further_bits) / 8);
-        self.advanced(row, offset)
-    }
-
-    /// Gives each element of four or six `bits` a byte of its own.
-    fn load_packed(&mut self, register: &Operand, transfer: Transfer, places: &[(Reg, Reg)], bits: u64) -> Decoded {
-        let mut whole = self.word(0);
-        for (shift, &(row, bit)) in (0..).step_by(8).zip(places) {
-            let bytes = [(); 2].map(|()| self.temporary(Width::Word));
-            for (byte, further_bits) in bytes.into_iter().zip([0, bits - 1]) {
-                let address = self.byte_of_row(row, bit, further_bits)?;
-                self.emit_load(Transfer { element: 1, ..transfer }, &[byte], address);
-            }
-            let cut = ternary(move |low: u32, high: u32, bit: u32| (low | high << 8) >> (bit % 8) & !(!0 << bits));
-            let element = self.value(OpClass::MovesBits { data: 3 }, cut, Width::Word, &[bytes[0], bytes[1], bit]);
-            let longer = self.temporary(Width::Word);
-            self.pair(longer, [whole, element], shift);
-            whole = longer;
-        }
-        let result = self.result(register, Width::Word)?;
-        self.copy(result, whole);
         Ok(())
     }
 

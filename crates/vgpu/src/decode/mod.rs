@@ -34,6 +34,7 @@ mod parameters;
 mod parts;
 mod prune;
 mod roots;
+mod rows;
 mod sync;
 mod tensor;
 mod video;

@@ -4,7 +4,7 @@
 use super::product::{LoadedB, Offer};
 use super::undefined::{Shadows, Undefined, UndefinedOrigin};
 use super::{Exec, Registers, WorkerState, Write};
-use crate::code::{Kind, Op, Reg, ShuffleMode, Tag, WarpOp, Width};
+use crate::code::{Deal, Kind, Op, Reg, ShuffleMode, Tag, WarpOp, Width};
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 use crate::observer::UndefinedSource;
 use crate::simd::{Row, vectorised};
@@ -22,9 +22,9 @@ pub(crate) struct Exchange {
     /// Allocated only when a value is undefined: the first source's bits, and what spoils the whole lane.
     undefined: Option<Box<[[Undefined; 2]; GROUP_LANES]>>,
     undefined_results: Option<Shadows>,
-    /// A product keeps those of each source and each result apart.
+    /// A product or a deal keeps those of each source and each result apart.
     source_shadows: Vec<Option<Shadows>>,
-    product_shadows: Vec<Option<Shadows>>,
+    result_shadows: Vec<Option<Shadows>>,
 }
 
 impl Exchange {
@@ -45,7 +45,7 @@ impl Exchange {
             undefined: None,
             undefined_results: None,
             source_shadows: Vec::new(),
-            product_shadows: Vec::new(),
+            result_shadows: Vec::new(),
         }
     }
 
@@ -81,7 +81,44 @@ impl Exchange {
         }
     }
 
-    fn result_shadows(&mut self) -> &mut [Undefined; GROUP_LANES] {
+    fn deal(&mut self, deal: &Deal, warp: usize) {
+        let operands = &self.operands[warp * self.operand_count..][1..self.operand_count];
+        let results = &mut self.results[warp * self.result_count..][..self.result_count];
+        let word = |index: usize, lane: usize| operands.get(index).map_or(0, |row| row.0[lane % WARP]);
+        for (result, fields) in results.iter_mut().zip(deal.sources.chunks(WARP * deal.parts)) {
+            match deal.parts {
+                1 => deal_lanes::<1>(fields, 32, word, result),
+                2 => deal_lanes::<2>(fields, 16, word, result),
+                _ => deal_lanes::<4>(fields, deal.bits, word, result),
+            }
+        }
+        if !self.source_shadows.is_empty() {
+            self.deal_undefined(deal, warp);
+        }
+    }
+
+    #[cold]
+    fn deal_undefined(&mut self, deal: &Deal, warp: usize) {
+        let sources = &self.source_shadows[1..];
+        let state = |index: usize, lane: usize| match sources.get(index) {
+            Some(Some(shadows)) => shadows[warp * WARP + lane],
+            _ => Undefined::NONE,
+        };
+        self.result_shadows.resize_with(self.result_count, || None);
+        for (shadows, fields) in self.result_shadows.iter_mut().zip(deal.sources.chunks(WARP * deal.parts)) {
+            let shadows = shadows.get_or_insert_with(|| Box::new([Undefined::NONE; GROUP_LANES]));
+            for (shadow, fields) in shadows[warp * WARP..].iter_mut().zip(fields.chunks(deal.parts)) {
+                for (part, &place) in fields.iter().enumerate() {
+                    let bits = u64::from(field(place, deal.bits, |index, lane| state(index, lane).bits as u32));
+                    let (index, lane) = (usize::from(place[1] / 32), place[0].into());
+                    let cause = Undefined { bits, ..state(index, lane).or(state(index + 1, lane)) };
+                    *shadow = Undefined { bits: shadow.bits | bits << (part * 32 / deal.parts), ..shadow.or(cause) };
+                }
+            }
+        }
+    }
+
+    fn common_shadows(&mut self) -> &mut [Undefined; GROUP_LANES] {
         self.undefined_results.get_or_insert_with(|| Box::new([Undefined::NONE; GROUP_LANES]))
     }
 }
@@ -102,7 +139,7 @@ impl Exec<'_> {
             if !self.registers.value(source).is_undefined() {
                 continue;
             }
-            if let Kind::Warp(WarpOp::Product(_)) = op.kind {
+            if let Kind::Warp(WarpOp::Product(_) | WarpOp::Deal(_)) = op.kind {
                 exchange.source_shadows.resize_with(op.sources.len(), || None);
                 let shadows = exchange.source_shadows[index].get_or_insert_with(|| Box::new([Undefined::NONE; _]));
                 for lane in self.active.iter() {
@@ -124,12 +161,13 @@ impl Exec<'_> {
         for warp in exchange.lanes.warps() {
             match op {
                 WarpOp::Sync => {}
+                WarpOp::Deal(deal) => exchange.deal(deal, warp),
                 WarpOp::Product(product) => {
                     let operands = &exchange.operands[warp * exchange.operand_count..][1..exchange.operand_count];
                     let shadows = exchange.source_shadows.get(1..).unwrap_or_default();
                     let offer = Offer { warp, lanes: exchange.lanes, operands, shadows };
                     let results = &mut exchange.results[warp * exchange.result_count..][..exchange.result_count];
-                    self.multiply(product, &offer, &mut loaded, results, &mut exchange.product_shadows);
+                    self.multiply(product, &offer, &mut loaded, results, &mut exchange.result_shadows);
                 }
                 WarpOp::Shuffle(mode) => self.shuffle(*mode, exchange, warp),
                 WarpOp::Combine { function, moves_bits, .. } => {
@@ -151,7 +189,7 @@ impl Exec<'_> {
                         } else {
                             cause = cause.spoiled();
                         }
-                        Bits(team).for_each(|lane| exchange.result_shadows()[warp * WARP + lane] = cause);
+                        Bits(team).for_each(|lane| exchange.common_shadows()[warp * WARP + lane] = cause);
                     }
                 }
             }
@@ -191,7 +229,7 @@ impl Exec<'_> {
         if let Some(states) = exchange.undefined.take() {
             for lane in Bits(present) {
                 let state = states[warp * WARP + lane][1].spoiled().or(states[warp * WARP + sources[lane] as usize][0]);
-                exchange.result_shadows()[warp * WARP + lane] = state;
+                exchange.common_shadows()[warp * WARP + lane] = state;
             }
             exchange.undefined = Some(states);
         }
@@ -199,7 +237,7 @@ impl Exec<'_> {
             let site = self.site();
             let source = self.worker_state.undefined_sources.index(site, 0, || UndefinedSource { site, memory: None });
             for lane in Bits(absent & present) {
-                exchange.result_shadows()[warp * WARP + lane] =
+                exchange.common_shadows()[warp * WARP + lane] =
                     Undefined { bits: u64::MAX, origin: UndefinedOrigin::new(source, sources[lane].into()) };
             }
         }
@@ -215,7 +253,7 @@ impl Exec<'_> {
             }
             self.registers.commit(result, Tag::NONE, &write);
             let is_range_flag = index == 1 && matches!(op.kind, Kind::Warp(WarpOp::Shuffle(_)));
-            let shadows = exchange.product_shadows.get(index).unwrap_or(&exchange.undefined_results);
+            let shadows = exchange.result_shadows.get(index).unwrap_or(&exchange.undefined_results);
             if let Some(shadows) = shadows.as_ref().filter(|_| !is_range_flag) {
                 self.registers.set_undefined(result, &self.active, |lane| shadows[lane]);
             }
@@ -228,6 +266,25 @@ impl Registers {
     pub fn uniform_mask(&self, reg: Reg) -> Option<u32> {
         let value = self.value(reg);
         (value.is_uniform() && reg.width == Width::Word).then_some(value.base as u32)
+    }
+}
+
+#[inline(always)]
+fn field([lane, first_bit]: [u8; 2], bits: usize, word: impl Fn(usize, usize) -> u32) -> u32 {
+    let (index, lane) = (usize::from(first_bit / 32), lane.into());
+    let next = if bits.is_power_of_two() { 0 } else { word(index + 1, lane) };
+    ((u64::from(next) << 32 | u64::from(word(index, lane))) >> (first_bit % 32)) as u32 & u32::MAX >> (32 - bits)
+}
+
+#[inline(always)]
+fn deal_lanes<const PARTS: usize>(
+    fields: &[[u8; 2]],
+    bits: usize,
+    word: impl Fn(usize, usize) -> u32 + Copy,
+    result: &mut Row,
+) {
+    for (result, fields) in result.0.iter_mut().zip(fields.as_chunks::<PARTS>().0) {
+        *result = (0..PARTS).fold(0, |all, part| all | field(fields[part], bits, word) << (part * 32 / PARTS));
     }
 }
 

@@ -17,6 +17,7 @@ fn can_meet(a: &WarpOp, b: &WarpOp) -> bool {
         (WarpOp::Sync, WarpOp::Sync) => true,
         (WarpOp::Shuffle(a), WarpOp::Shuffle(b)) => a == b,
         (WarpOp::Combine { name: a, .. }, WarpOp::Combine { name: b, .. }) => a == b,
+        (WarpOp::Deal(a), WarpOp::Deal(b)) => a == b,
         (WarpOp::Product(a), WarpOp::Product(b)) => a == b,
         _ => false,
     }
@@ -149,7 +150,7 @@ impl Group {
         let mut exec = self.exec(context, &first);
         exec.combine(kind, &mut exchange);
         let killed = exec.killed.unwrap_or_default();
-        if let WarpOp::Sync = kind {
+        if let WarpOp::Sync | WarpOp::Deal(_) = kind {
             exchange.for_each_team(|team| context.observer.warp_synced(&self.state.threads(team)));
         } else {
             context.observer.warp_exchanged(&self.state.threads(lanes));
