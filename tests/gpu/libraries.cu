@@ -104,12 +104,14 @@ static bool block_algorithms() {
   return out[0] == 50 * 51 / 2;
 }
 
-static bool scale(bool in_bounds) {
+// The arguments of this function are not checked, so its kernel does fault.
+static bool unpack(bool in_bounds) {
   cublasHandle_t blas;
-  float *values, factor = 2;
+  float *values;
+  int order = in_bounds ? 20 : 1 << 15;
   cublasCreate(&blas);
   cudaMalloc(&values, 4000);
-  cublasSscal(blas, in_bounds ? 1000 : 1 << 30, &factor, values, 1);  // closed_fault: invalid-pointer
+  cublasStpttr(blas, CUBLAS_FILL_MODE_LOWER, order, values, values + 500, order);  // closed_fault: invalid-pointer
   bool right = cudaDeviceSynchronize() == (in_bounds ? 0 : 700);
   cudaFree(values);
   cublasDestroy(blas);
@@ -119,7 +121,7 @@ static bool scale(bool in_bounds) {
 #define SCENARIO(name) if (!strcmp(chosen, #name)) return name();
 static bool run(const char *chosen) {
   SCENARIO(algorithms) SCENARIO(sort_records) SCENARIO(by_key) SCENARIO(histogram) SCENARIO(block_algorithms)
-  return scale(!strcmp(chosen, "closed"));
+  return unpack(!strcmp(chosen, "closed"));
 }
 
 // clean: algorithms, sort_records, by_key, histogram, block_algorithms, closed
