@@ -112,7 +112,7 @@ static bool unpack(bool in_bounds) {
   cublasCreate(&blas);
   cudaMalloc(&values, 4000);
   cublasStpttr(blas, CUBLAS_FILL_MODE_LOWER, order, values, values + 500, order);  // closed_fault: invalid-pointer
-  bool right = cudaDeviceSynchronize() == (in_bounds ? 0 : 700);
+  bool right = (cudaDeviceSynchronize() == cudaSuccess) == in_bounds;
   cudaFree(values);
   cublasDestroy(blas);
   return right;

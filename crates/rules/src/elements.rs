@@ -122,16 +122,21 @@ impl Elements {
             let copies = |run: Range<u64>| (0..count).map(move |n| run.start + n * stride..run.end + n * stride);
             runs = runs.into_iter().flat_map(copies).collect();
         }
-        runs.sort_unstable_by_key(|run| run.start);
-        runs.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            if touches {
-                last.end = last.end.max(next.end);
-            }
-            touches
-        });
-        runs
+        merged(runs)
     }
+}
+
+/// Sorts ranges, and joins those that touch.
+pub fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        if touches {
+            last.end = last.end.max(next.end);
+        }
+        touches
+    });
+    ranges
 }
 
 #[cfg(test)]

@@ -52,16 +52,7 @@ impl Pages {
 
 impl FromIterator<Range<u64>> for Pages {
     fn from_iter<I: IntoIterator<Item = Range<u64>>>(ranges: I) -> Pages {
-        let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
-        ranges.sort_by_key(|range| range.start);
-        ranges.dedup_by(|next, kept| {
-            let touches = next.start <= kept.end;
-            if touches {
-                kept.end = kept.end.max(next.end);
-            }
-            touches
-        });
-        Pages(ranges)
+        Pages(rules::elements::merged(ranges.into_iter().filter(|range| !range.is_empty()).collect()))
     }
 }
 

@@ -87,16 +87,19 @@ pub fn fill(name: &'static str, stream: u64, [address, bytes]: [u64; 2], run: im
     let output = Operand { name: "outputPtr", address, elements, element: ("", 0), shape: &[], reading, writes: true };
     let check = || {
         let mut checked = backend().library_call(&call)?;
-        Some(match checked.add(output, Entries::ONE) {
-            Ok(()) => Ok(checked.accept(stream)),
-            Err(problem) => Err(checked.refuse(*problem, false)),
-        })
+        let problem = checked.add(output, Entries::ONE).err();
+        let is_valid = problem.is_none();
+        match problem {
+            None => checked.accept(stream),
+            Some(problem) => checked.refuse(*problem, false),
+        }
+        Some(is_valid)
     };
     if bytes == 0 || !is_checked() {
         return Some(run());
     }
     crate::python::with_lines_noted(&call, || match with_room(|| RealDriver.in_context_of(stream, check)) {
-        Some(verdict) => verdict.ok().map(|()| as_operation(run)),
+        Some(is_valid) => is_valid.then(|| as_operation(run)),
         None => Some(run()),
     })
 }
