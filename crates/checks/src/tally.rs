@@ -38,7 +38,9 @@ pub(crate) enum DefectKind {
     ProxyFence {
         other: Site,
     },
-    ExitedBlock,
+    ExitedBlock {
+        is_own_copy: bool,
+    },
     BarrierDivergence,
     CallerNotInMask,
     LanesNeverArrive,

@@ -167,6 +167,8 @@ pub enum DeviceProblem {
         kind: crate::AccessKind,
         object: Option<MemoryObject>,
         owner: crate::Dim3,
+        /// The copy is the block's own, and involves no other.
+        is_own_copy: bool,
     },
     /// The blamed place is `accesses[0]`'s.
     Race(Box<Race>),
@@ -244,6 +246,7 @@ impl DeviceProblem {
         match self {
             DeviceProblem::Race(race) if race.excuse.is_some() => Severity::Warning,
             DeviceProblem::OversizedTensor(_) | DeviceProblem::UnfencedProduct { .. } => Severity::Warning,
+            DeviceProblem::ExitedBlock { is_own_copy: true, .. } => Severity::Warning,
             DeviceProblem::WatchdogForecast { .. } => Severity::Warning,
             _ => Severity::Error,
         }

@@ -182,7 +182,14 @@ impl Reporter {
             DeviceProblem::Race(race) => Some((&race.accesses[1].place, race.excuse, defect.problem.kind())),
             _ => None,
         };
-        let identity = (&launch.shape.kernel, &launch.stack, &defect.place, partner, discriminant(&defect.problem));
+        let identity = (
+            &launch.shape.kernel,
+            &launch.stack,
+            &defect.place,
+            partner,
+            discriminant(&defect.problem),
+            defect.problem.severity(),
+        );
         let id = FxBuildHasher.hash_one(identity);
         self.found_error.fetch_or(defect.problem.severity() == findings::Severity::Error, Ordering::Relaxed);
         self.once(id, defect.count, || Event::DeviceDefect { id, launch: launch.clone(), defect, ends_context });

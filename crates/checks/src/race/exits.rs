@@ -42,21 +42,23 @@ impl Detector {
                     || [Aspect::Relaxed, Aspect::BeforeProduct].iter().any(|&it| known.knows_as(it, access))
             };
             let lanes = visit.threads.lanes.filter(|lane| !is_known(visit.stamp.shifted(lane)));
-            late.push(Visit { threads: visit.threads.with(lanes), ..*visit });
+            late.push((Visit { threads: visit.threads.with(lanes), ..*visit }, false));
         }
         for operation in block.shared.iter().filter(|operation| !operation.is_known_to(&known)) {
             let (threads, stamp, kind) = (operation.threads, operation.stamp, operation.kind);
             if tally.launch.async_work(stamp.site()) == Some(findings::AsyncWork::BulkCopy) {
                 let hazard = if kind == AccessKind::Read { ExitHazard::CopyOutOf } else { ExitHazard::CopyInto };
-                late.push(Visit { threads, stamp, kind, offset: operation.hull().start, hazard });
+                let is_own_copy = threads.block == owner && operation.agent.block == stamp.block;
+                late.push((Visit { threads, stamp, kind, offset: operation.hull().start, hazard }, is_own_copy));
             }
         }
-        late.sort_by_key(|visit| (visit.stamp.block, visit.stamp.time(), visit.stamp.site(), visit.threads.first));
-        for Visit { threads, stamp, kind, offset, hazard } in late.into_iter().filter(|it| !it.threads.lanes.is_empty())
-        {
-            tally.note(DefectKind::ExitedBlock.at(stamp.site()), &threads, false, |launch| {
+        late.retain(|(visit, _)| !visit.threads.lanes.is_empty());
+        late.sort_by_key(|(visit, _)| (visit.stamp.block, visit.stamp.time(), visit.stamp.site(), visit.threads.first));
+        for (Visit { threads, stamp, kind, offset, hazard }, is_own_copy) in late {
+            tally.note(DefectKind::ExitedBlock { is_own_copy }.at(stamp.site()), &threads, false, |launch| {
                 DeviceProblem::ExitedBlock {
                     hazard,
+                    is_own_copy,
                     kind,
                     object: launch.shared_variable(offset),
                     owner: launch.geometry.block_coordinates(owner.number),

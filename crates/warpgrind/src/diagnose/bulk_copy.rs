@@ -5,7 +5,7 @@ use super::phrases::verb;
 use super::scene::{KernelScene, Worded};
 use crate::source::expression::Focus;
 use crate::text::counted;
-use findings::{AccessKind, Dim3, ExitHazard, Kind, MemoryObject, MemorySpace};
+use findings::{AccessKind, Dim3, ExitHazard, Kind, MemoryObject, MemorySpace, Severity};
 
 pub fn odd_size(at: &KernelScene, bytes: u32) -> Draft {
     let message = format!("{} a bulk copy of {}", at.threads_do("issue"), counted(bytes, "byte"));
@@ -57,11 +57,17 @@ pub fn exited_block(
             "end the issuing thread with `cp.async.bulk.commit_group` and `cp.async.bulk.wait_group.read 0`; for a copy to another block, let that block wait for it and then both call `cluster.sync()`",
         ),
     };
+    let why = match at.defect.problem.severity() {
+        Severity::Error => "a block's shared memory goes to the next block when its last thread exits",
+        Severity::Warning => {
+            "Hopper finishes a block's own copies first, but nothing promises that, so this is only a warning"
+        }
+    };
     let blamed = at.blamed(memory.focus(kind)).labelled("nothing keeps the block alive until this is done");
     let mut draft = Draft::new(Kind::UseAfterFree, message, blamed)
         .places(at.launched())
         .note(at.which_threads())
-        .note("a block's shared memory goes to the next block when its last thread exits".to_owned())
+        .note(why.to_owned())
         .help(help.to_owned())
         .about(object, name);
     (draft.finding.facts.access, draft.finding.facts.space) = (Some(kind), Some(MemorySpace::Shared));

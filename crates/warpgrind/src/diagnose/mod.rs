@@ -86,7 +86,7 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
         DeviceProblem::InvalidMbarrier { mbarrier, life } => mbarrier::invalid(at, mbarrier, *life),
         DeviceProblem::BulkSize { bytes } => bulk_copy::odd_size(at, *bytes),
         DeviceProblem::MulticastMask { mask, blocks } => bulk_copy::multicast_mask(at, *mask, *blocks),
-        DeviceProblem::ExitedBlock { hazard, kind, object, owner } => {
+        DeviceProblem::ExitedBlock { hazard, kind, object, owner, .. } => {
             bulk_copy::exited_block(at, *hazard, *kind, object.as_ref(), *owner)
         }
         DeviceProblem::Race(race) => race::describe(at, race),

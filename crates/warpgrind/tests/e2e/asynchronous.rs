@@ -54,7 +54,11 @@ fn verdicts_do_not_depend_on_the_schedule() {
     for seed in ["1", "2"] {
         program.check(&["--seed", seed], &["correct_idioms"]).assert_clean();
         for &(name, ..) in MISTAKES {
-            assert_eq!(program.check(&["--seed", seed], &[name]).code, 86, "{name} with seed {seed}");
+            assert_eq!(
+                program.check(&["--seed", seed, "--fail-on", "warning"], &[name]).code,
+                86,
+                "{name} with seed {seed}"
+            );
             program.check(&["--seed", seed], &[name, "fixed"]).assert_clean();
         }
     }
@@ -106,7 +110,7 @@ fn deleting_any_wait_fence_or_arrival_of_a_pipeline_is_reported() {
         // The copy brings the permission to execute.
         std::fs::copy(&program.path, &mutant).unwrap();
         std::fs::write(&mutant, mutated).unwrap();
-        let run = check(folder.path(), &["./mutant"]);
+        let run = check(folder.path(), &["--fail-on", "warning", "./mutant"]);
         assert_eq!(run.code, 86, "without `{deleted}`\n{}", run.stderr);
     }
 }

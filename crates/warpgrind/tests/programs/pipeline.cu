@@ -11,7 +11,7 @@ __host__ __device__ int in_cores(int row, int k) { return row / 8 * 128 + k / 8 
 
 __device__ uint32_t address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
-__device__ uint64_t descriptor(const __half *tile) { return address(tile) >> 4 | 8ull << 16 | 16ull << 32; }
+__device__ uint64_t descriptor(const __half *tile) { return (address(tile) & 0x3ffff) >> 4 | 8ull << 16 | 16ull << 32; }
 
 __device__ __forceinline__ void wait(uint64_t *barrier, int parity) {
   for (uint32_t is_over = 0; !is_over;)
