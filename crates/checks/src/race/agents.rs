@@ -21,6 +21,7 @@ use byte_set::ByteSet;
 use findings::{AccessKind, ExitHazard, Lack, Limit, MissingOrder};
 use rules::race::urgency;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use vgpu::observer::{Access, AsyncAccess, BlockId, Completion, Effect, GroupStep, Memory, Queue, Threads};
 use vgpu::{Lanes, LaunchState, Object, Site, WARP};
@@ -51,6 +52,7 @@ pub(super) struct BlockAgents {
     /// By offset.
     pub mbarriers: FxHashMap<u32, Mbarrier>,
     pub visits: Visits,
+    contested: Vec<Contested>,
 }
 
 impl BlockAgents {
@@ -77,6 +79,15 @@ impl Hit {
             operation: Operation::new(operation.threads, operation.stamp, operation.kind, operation.agent, Vec::new()),
         }
     }
+}
+
+/// Two copies race to fill these bytes of shared memory. That matters only once they are read: CUTLASS prefetches into a
+/// scratch buffer.
+struct Contested {
+    hit: Hit,
+    /// The later copy's.
+    threads: Threads,
+    bytes: ByteSet,
 }
 
 /// The threads that an earlier access must precede: one of each warp that issues an operation.
@@ -144,9 +155,14 @@ impl Detector {
                     let stamp = if self.copies[own.slot].is_issuing() { None } else { Some(stamp) };
                     block.stores.record(access, access.threads.lanes & !silent, stamp);
                 }
-                &mut block.shared
+                if access.kind != AccessKind::Write && !block.contested.is_empty() {
+                    let of_lane = |lane: usize| access.offset(lane)..access.offset(lane) + u64::from(access.size);
+                    self.read_contested(owner, &access.threads.lanes.iter().map(of_lane).collect::<Vec<_>>(), tally);
+                }
+                &mut self.agents[owner.slot].shared
             }
         };
+        let order = &self.orders[own.slot];
         let early = operations.unfinished_for_access(order, access, silent);
         let hits: Vec<Hit> = early.iter().map(|early| Hit::new(early, stamp)).collect();
         self.report_hits(hits, &access.threads, LaterAccess::of(access), tally);
@@ -227,9 +243,29 @@ impl Detector {
         }
         self.copies[owner.slot].check_operation(&operation, later, tally);
         let early = block.shared.unfinished_for_operation(order, &operation);
-        let hits: Vec<Hit> = early.iter().map(|early| Hit::new(early, first)).collect();
+        let mut hits: Vec<Hit> = early.iter().map(|early| Hit::new(early, first)).collect();
+        let read = if is_read && !block.contested.is_empty() { operation.ranges.clone() } else { Vec::new() };
+        if !is_read {
+            block.contested.retain(|earlier| !operation.bytes().includes(&earlier.bytes));
+            let overtaken = hits.extract_if(.., |hit| hit.operation.kind != AccessKind::Read);
+            block.contested.extend(overtaken.last().map(|hit| Contested {
+                hit,
+                threads,
+                bytes: operation.bytes().clone(),
+            }));
+        }
         block.shared.replace_with(operation);
         self.report_hits(hits, &threads, later, tally);
+        self.read_contested(owner, &read, tally);
+    }
+
+    fn read_contested(&mut self, owner: BlockId, ranges: &[Range<u64>], tally: &mut Tally) {
+        let is_read = |it: &mut Contested| ranges.iter().any(|range| it.bytes.first_in(range.clone()).is_some());
+        for Contested { hit, threads, .. } in
+            self.agents[owner.slot].contested.extract_if(.., is_read).collect::<Vec<_>>()
+        {
+            self.report_hits(vec![hit], &threads, LaterAccess::of_agent(None, AccessKind::Write), tally);
+        }
     }
 
     fn global_operation(

@@ -65,7 +65,9 @@ impl Groups {
                 self.0.entry(key).or_insert_with(|| Progress { committed: FIRST_GROUP, ..Progress::default() });
             let number = progress.committed + 1;
             if queue == Queue::Products {
-                progress.issued_at.pop_back_if(|(group, _)| *group == number);
+                if progress.issued_at.back().is_some_and(|&(group, _)| group == number) {
+                    progress.issued_at.pop_back();
+                }
                 progress.issued_at.push_back((number, order.time));
             }
             agent.get_or_insert(Agent { block: order.number, mark: mark(queue, key.1), number });

@@ -3,6 +3,7 @@
 //! A wait by parity would have been content with any phase of that parity. So it acquires only the earliest one that its
 //! thread cannot rule out, whichever it happened to see in this run.
 
+use super::clock::VectorClock;
 use super::operations::{Agent, Operation};
 use super::order::{BlockOrder, ClockSet};
 use super::stamp::Stamp;
@@ -13,6 +14,9 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use vgpu::observer::{MbarrierId, Threads};
 use vgpu::{Lanes, LaunchState, Site, WARP};
+
+/// One of the marks of the barrier at an offset.
+type MarkAt = fn(u32) -> Mark;
 
 #[derive(Clone, Default)]
 struct Phase {
@@ -62,11 +66,11 @@ impl Mbarrier {
         Mbarrier { id, initializations: 0, initialized, lost, first_phase: 0, over: 0, past, current, in_flight, waits }
     }
 
-    fn agent(&self, mark: fn(u32) -> Mark, number: u32) -> Agent {
+    fn agent(&self, mark: MarkAt, number: u32) -> Agent {
         Agent { block: self.id.owner.number as u32, mark: mark(self.id.offset), number }
     }
 
-    fn marked(&self, order: &BlockOrder, marks: &[(fn(u32) -> Mark, u32)]) -> super::clock::VectorClock {
+    fn marked(&self, order: &BlockOrder, marks: &[(MarkAt, u32)]) -> VectorClock {
         let view = View::of_marks(marks.iter().map(|&(mark, value)| (mark(self.id.offset), value)));
         order.clock_of(self.id.owner.number as u32, view)
     }

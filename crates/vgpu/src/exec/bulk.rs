@@ -99,7 +99,7 @@ impl Exec<'_> {
             Some((update, element)) => Treatment::Reduce { update, element: *element },
             None => Treatment::Move,
         };
-        let (mut left, mut runs) = (self.active, Vec::new());
+        let (mut left, mut runs) = (self.issuing_lanes(op, copy), Vec::new());
         while let Some(lane) = left.first() {
             let (size, mut lanes) = (self.lane(size, lane) as u32, Lanes::only(lane));
             let (to_pointer, from) = (self.pointer(to, copy.to, lane), self.pointer(from, copy.from, lane));
@@ -147,6 +147,20 @@ impl Exec<'_> {
                 self.issue(&Bulk { lanes, to: to_pointer, from, runs: &runs, treatment, mbarrier, multicast });
             }
         }
+    }
+
+    /// CUTLASS lets every lane of a warp issue the very same store. The first stands for the others, since they all write
+    /// the same bytes. Copies that add up, in memory or on an mbarrier, are all kept.
+    pub(super) fn issuing_lanes(&self, op: &Op, copy: &BulkCopy) -> Lanes {
+        if copy.mbarrier.is_some() || copy.reduces() {
+            return self.active;
+        }
+        let mut last: Option<usize> = None;
+        self.active.filter(|lane| {
+            let is_alike =
+                |other: usize| op.sources.iter().all(|&source| self.lane(source, other) == self.lane(source, lane));
+            !last.replace(lane).is_some_and(is_alike)
+        })
     }
 
     pub(super) fn pointer(&self, register: Reg, Addressing { space, offset }: Addressing, lane: usize) -> Pointer {

@@ -49,7 +49,7 @@ impl Exec<'_> {
         let (words, rest) = rest.split_at(layout::BYTES / 8);
         let (coordinates, offsets) = rest.split_at(access.rank);
         op.sources.iter().for_each(|&source| self.use_value(source, UseKind::Address));
-        for lane in self.active.iter() {
+        for lane in self.issuing_lanes(op, bulk).iter() {
             let (lanes, mut bytes) = (Lanes::only(lane), [0; layout::BYTES]);
             for (place, &word) in bytes.as_chunks_mut().0.iter_mut().zip(words) {
                 *place = self.lane(word, lane).to_le_bytes();

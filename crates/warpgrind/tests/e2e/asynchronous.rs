@@ -9,6 +9,7 @@ const MISTAKES: &[(&str, &str, &[&str])] = &[
     ("parity_never_flips", "shared-race", &["completes in phase 1 of the mbarrier `full`", "the parity flips"]),
     ("leader_waits", "shared-race", &["only for the threads that make it", "tell the others after it"]),
     ("refilled_while_read", "shared-race", &["a thread and a bulk copy", "arrive on an mbarrier afterwards"]),
+    ("loads_overtake", "shared-race", &["a bulk copy writes `tile` while a bulk copy", "must wait for the copy"]),
     ("too_few_bytes", "shared-race", &["expects 128 bytes, but its copies bring 256", "expect all 256 bytes"]),
     ("elements_for_bytes", "deadlock", &["has had 192 bytes too many", "here 256"]),
     ("count_too_large", "deadlock", &["phase 0 of the mbarrier `full`, which lacks 63 arrivals", "here 1"]),
@@ -53,6 +54,7 @@ fn verdicts_do_not_depend_on_the_schedule() {
     let program = scenarios();
     for seed in ["1", "2"] {
         program.check(&["--seed", seed], &["correct_idioms"]).assert_clean();
+        program.check(&["--seed", seed], &["correct_repeats"]).assert_clean();
         for &(name, ..) in MISTAKES {
             assert_eq!(
                 program.check(&["--seed", seed, "--fail-on", "warning"], &[name]).code,
@@ -113,4 +115,32 @@ fn deleting_any_wait_fence_or_arrival_of_a_pipeline_is_reported() {
         let run = check(folder.path(), &["--fail-on", "warning", "./mutant"]);
         assert_eq!(run.code, 86, "without `{deleted}`\n{}", run.stderr);
     }
+}
+
+#[test]
+fn the_debugger_shows_mbarriers_and_what_is_in_flight() {
+    let (program, mut debugger) = (scenarios(), warpgrind());
+    debugger.current_dir(&program.folder).args(["debug", "--batch", "-ex", "run", "-ex", "info async"]);
+    let done = finish(debugger.args(["./asynchronous", "wrong_first_parity"]));
+    let shown = done.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_has(
+        &shown,
+        &["full 0 (parity 0) 1 of 1 256 256", "bulk copy writes 256 bytes at tile (0,0,0) asynchronous.cu:"],
+    );
+}
+
+#[test]
+fn the_profiler_counts_copies_and_products() {
+    let (program, folder) = (pipeline(), scratch());
+    let json = folder.path().join("profile.json");
+    finish(warpgrind().args(["profile", "--json"]).arg(&json).arg(&program.path));
+    let counters = read_report(&json).kernels[0].counters;
+    // Each of 2 blocks, in each of 15 rounds, loads A for itself and half of B for both. It stores 3 tiles.
+    let (loads, a, half_of_b, stores, c) = (2 * 15, 64 * 16 * 2, 8 * 16 * 2, 2 * 3, 64 * 16 * 4);
+    assert_eq!(
+        (counters.bulk_copies, counters.bulk_bytes),
+        (3 * loads + stores, loads * (a + 2 * half_of_b) + stores * c)
+    );
+    assert_eq!(counters.global_sectors, (loads * (a + half_of_b) + stores * c) / 32);
+    assert_eq!(counters.tensor_flops, loads * 2 * 64 * 16 * 16);
 }

@@ -39,6 +39,7 @@ fn every_reason_has_a_row() {
 fn every_cap_stands_in_its_row() {
     let caps = [
         ("forgotten-frees", MAX_TOMBSTONES as u64),
+        ("mbarrier-phases", MAX_MBARRIER_PHASES as u64),
         ("long-queue", MAX_PENDING_ACCESSES as u64),
         ("part-of-page", MAX_PROTECTED_RANGES as u64),
         ("host-buffers", MAX_FALSE_SUSPICIONS.into()),

@@ -287,6 +287,26 @@ KERNEL(correct_idioms) {
   if (t == 0) ptx::cp_reduce_async_bulk(ptx::space_global, ptx::space_shared, ptx::op_add, out + 3 * T, tile, BYTES), finish();
 }
 
+// Correct either way, as CUTLASS has them: loads that only warm the cache, and a store that a whole warp issues.
+KERNEL(correct_repeats) {
+  TILE;
+  __shared__ alignas(128) int scratch[T];
+  start(&full, 2);
+  load(scratch, in + T, &full), load(scratch, in + 2 * T, &full), wait(&full, 0);
+  tile[t] = in[t], publish();
+  if (t < 32) copy_out(out, tile), finish();
+  copy_rest(in, out);
+}
+
+KERNEL(loads_overtake) {
+  TILE;
+  start(&full, 1), start(&empty, 1);
+  load(tile, in + T, &empty);
+  if (fixed) wait(&empty, 0);
+  load(tile, in, &full), wait(&empty, 0), wait(&full, 0);
+  out[t] = tile[t], copy_rest(in, out);
+}
+
 __global__ void produce(const int *in, int *middle, bool waits_first) {
   if (waits_first) cudaGridDependencySynchronize();
   cudaTriggerProgrammaticLaunchCompletion();
@@ -342,6 +362,7 @@ int main(int argc, char **argv) {
   RUN(store_not_committed, 1); RUN(destination_read_early, 1); RUN(exits_during_store, 1); RUN(fence_after_arrival, 1);
   RUN(global_store_unfenced, 1); RUN(relaxed_arrival, 1); RUN(odd_size, 1); RUN(copy_overruns, 1);
   RUN(relaxed_cluster_barrier, 2); RUN(remote_store_not_awaited, 2); RUN(arrival_after_exit, 2); RUN(correct_idioms, 1);
+  RUN(correct_repeats, 1); RUN(loads_overtake, 1);
   if (!strncmp(argv[1], "dependent", 9)) launch_dependents(argv[1], in, out, fixed);
   memset(host, 0, sizeof host);
   int wrong = cudaMemcpy(host, out, sizeof host, cudaMemcpyDeviceToHost);
