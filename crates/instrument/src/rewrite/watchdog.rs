@@ -4,7 +4,8 @@
 //! budget is the time that one thread loops.
 //!
 //! Threads in a loop that only waits add up the time in which they have run ([`abi::STATE_QUIET`]). Every sign of work
-//! sets that to zero: the count of another loop wraps, a thread leaves such a loop, or a block starts.
+//! sets that to zero: the count of another loop wraps, a thread leaves such a loop after a tick or more, or a block
+//! starts. A pipeline waits briefly all the time, so a shorter wait touches no memory of ours.
 
 use super::code::{Part, at, unless, when};
 use super::emitter::Emitter;
@@ -28,6 +29,10 @@ struct Registers {
     count: RegisterId,
     /// The tick of the thread's first look at the clock, or zero.
     start: RegisterId,
+    /// The count of the loops that only wait. With their own, they never take another loop's turn to tell of work.
+    waits: RegisterId,
+    /// The tick at which the thread first looked in its present wait, or zero.
+    waiting_since: RegisterId,
     stalled: LabelId,
     site: RegisterId,
     /// The generic addresses of the mbarrier that the stalled loop waits on, and of its variable.
@@ -43,10 +48,13 @@ impl Watchdog {
             return;
         }
         let only_waits = tells_progress && found.waits.is_some();
-        let Registers { count, start, stalled, site, mbarrier } = self.registers(out);
+        let Registers { count, start, waits, waiting_since, stalled, site, mbarrier } = self.registers(out);
+        // The round that ends a wait is no part of it.
+        let (count, repeats) = if only_waits { (waits, branch.guard) } else { (count, None) };
         let (step, cold, resume) = (STEP * i64::from(found.weight), out.code.label(), out.code.label());
-        emit!(out.code, "add.u32", count, count, step);
+        emit!(out.code, if repeats; "add.u32", count, count, step);
         let has_wrapped = value!(out.code, Pred, "setp.lt.u32", count, step);
+        let has_wrapped = out.and_guard(has_wrapped, repeats);
         emit!(out.code, if when(has_wrapped); "bra", cold);
         out.code.place(resume);
 
@@ -57,9 +65,7 @@ impl Watchdog {
         });
         out.in_part(Part::Cold, |out| {
             out.code.place(cold);
-            let time = value!(out.code, B64, "mov.u64", Special::Globaltimer);
-            let ticks = value!(out.code, B64, "shr.u64", time, 20_i64);
-            let now = value!(out.code, B32, "cvt.u32.u64", ticks);
+            let now = ticks(out);
             let is_first_look = value!(out.code, Pred, "setp.eq.u32", start, 0_i64);
             emit!(out.code, "selp.b32", start, now, start, is_first_look);
             let state = out.state();
@@ -75,9 +81,16 @@ impl Watchdog {
                 let must_look = value!(out.code, Pred, "setp.ne.or.u32", stop, 0_i64, is_late);
                 emit!(out.code, if unless(must_look); "bra", resume);
             }
-            if only_waits && found.weight == SLEEPING_WEIGHT {
-                let is_long = value!(out.code, Pred, "setp.gt.s32", elapsed, LONG_WAIT);
-                emit!(out.code, if when(is_long); "mov.b32", count, -step);
+            if only_waits {
+                let is_first_look = value!(out.code, Pred, "setp.eq.u32", waiting_since, 0_i64);
+                emit!(out.code, "selp.b32", waiting_since, now, waiting_since, is_first_look);
+                let waited = value!(out.code, B32, "sub.s32", now, waiting_since);
+                let is_brief = value!(out.code, Pred, "setp.eq.u32", waited, 0_i64);
+                emit!(out.code, if when(is_brief); "bra", resume);
+                if found.weight == SLEEPING_WEIGHT {
+                    let is_long = value!(out.code, Pred, "setp.gt.s32", waited, LONG_WAIT);
+                    emit!(out.code, if when(is_long); "mov.b32", count, -step);
+                }
             }
             let arguments = operands![out.context(), number, elapsed, i64::from(only_waits)];
             let verdict = out.code.call_for(Type::B32, out.shared.support.look, arguments);
@@ -99,9 +112,9 @@ impl Watchdog {
 
     fn registers(&mut self, out: &mut Emitter<'_, '_>) -> Registers {
         *self.0.get_or_insert_with(|| {
-            let [count, start, site] = [Type::B32; 3].map(|ty| out.code.register(ty));
+            let [count, start, waits, waiting_since, site] = [Type::B32; 5].map(|ty| out.code.register(ty));
             let mbarrier = [Type::B64; 2].map(|ty| out.code.register(ty));
-            Registers { count, start, stalled: out.code.label(), site, mbarrier }
+            Registers { count, start, waits, waiting_since, stalled: out.code.label(), site, mbarrier }
         })
     }
 
@@ -129,17 +142,25 @@ impl Watchdog {
     /// Goes before a way out of a loop that only waits. A thread that has not waited long says nothing.
     pub fn tell_release(&mut self, out: &mut Emitter<'_, '_>, leaves: Option<Guard>) {
         if out.shared.instrumented.tells_progress {
-            let start = self.registers(out).start;
-            out.only_if(leaves, |out| {
-                let has_waited = value!(out.code, Pred, "setp.ne.u32", start, 0_i64);
+            let waiting_since = self.registers(out).waiting_since;
+            let has_looked = value!(out.code, Pred, "setp.ne.u32", waiting_since, 0_i64);
+            let has_looked = out.and_guard(has_looked, leaves);
+            out.out_of_line(when(has_looked), |out| {
+                let has_waited = value!(out.code, Pred, "setp.ne.u32", ticks(out), waiting_since);
                 self.tell_progress(out, when(has_waited));
+                emit!(out.code, "mov.b32", waiting_since, 0_i64);
             });
         }
     }
 
     pub fn finish(&mut self, out: &mut Emitter<'_, '_>) {
-        let Some(Registers { count, start, stalled, site, mbarrier: [barrier, origin] }) = self.0 else { return };
-        out.in_part(Part::Prologue, |out| [count, start].map(|register| emit!(out.code, "mov.b32", register, 0_i64)));
+        let Some(Registers { count, start, waits, waiting_since, stalled, site, mbarrier: [barrier, origin] }) = self.0
+        else {
+            return;
+        };
+        out.in_part(Part::Prologue, |out| {
+            [count, start, waits, waiting_since].map(|register| emit!(out.code, "mov.b32", register, 0_i64))
+        });
         out.in_part(Part::Cold, |out| {
             out.code.place(stalled);
             let context = out.context();
@@ -150,6 +171,13 @@ impl Watchdog {
             emit!(out.code, "exit");
         });
     }
+}
+
+/// The time, in ticks of 2^20 ns.
+fn ticks(out: &mut Emitter<'_, '_>) -> RegisterId {
+    let time = value!(out.code, B64, "mov.u64", Special::Globaltimer);
+    let ticks = value!(out.code, B64, "shr.u64", time, 20_i64);
+    value!(out.code, B32, "cvt.u32.u64", ticks)
 }
 
 /// Adds the site of the loop's probe, and gives the values for [`Registers::mbarrier`].
