@@ -6,7 +6,7 @@ use findings::{AccessKind, DevicePlace};
 use std::ops::Range;
 use std::sync::Arc;
 use vgpu::observer::{Access, AsyncAccess, Memory};
-use vgpu::{LaunchState, Object, Scope, Site};
+use vgpu::{LaunchState, Object, Order, Scope, Site};
 
 const LANE_COST: u64 = 5;
 const RUN_COST: u64 = 15;
@@ -115,7 +115,11 @@ impl Recorder {
         for (threads, stage) in overlap.stages(&access.threads) {
             self.record_global(&Access { threads, ..*access }, object, index, stage);
         }
-        if access.order.is_strong() && access.result_used {
+        // A plain atomic is more often a counter of tiles than a flag.
+        if access.order.is_strong()
+            && access.result_used
+            && (access.kind == AccessKind::Read || access.order != Order::Relaxed)
+        {
             overlap.read_flag(&access.threads);
         }
         self.overlap = Some(overlap);

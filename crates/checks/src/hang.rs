@@ -23,6 +23,11 @@ fn blame(activity: &Activity) -> u8 {
     }
 }
 
+/// A pipeline that never starts is held up by its producer, which waits with fewer threads than its consumers.
+fn waiters(stuck: &Stuck) -> u32 {
+    if let Activity::AtMbarrier(_) = stuck.activity { stuck.threads.lanes.count() } else { 0 }
+}
+
 /// Where the threads of a running launch are, once a worker has answered. Ask again until then.
 pub fn position(launch: &LaunchState) -> Option<DeviceDefect> {
     let (evidence, others) = (StallEvidence::Running, launch.control.position()?);
@@ -32,7 +37,7 @@ pub fn position(launch: &LaunchState) -> Option<DeviceDefect> {
 pub(crate) fn defect(launch: &LaunchState, stalled: StalledLaunch) -> Option<DeviceDefect> {
     let StalledLaunch { evidence, mut causes, mut others, resident_blocks, unstarted_blocks } = stalled;
     for stuck in [&mut causes, &mut others] {
-        stuck.sort_by_key(|stuck| (blame(&stuck.activity), stuck.threads.block.number, stuck.site));
+        stuck.sort_by_key(|stuck| (blame(&stuck.activity), waiters(stuck), stuck.threads.block.number, stuck.site));
     }
     let mut places: Vec<(Site, Activity, ThreadTally)> = Vec::new();
     for Stuck { site, threads, activity } in causes.into_iter().chain(others) {

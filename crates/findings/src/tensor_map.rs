@@ -81,6 +81,8 @@ pub enum TensorMapRule {
 pub enum TensorCopyFault {
     /// The 128 bytes are zeros, or something else than a map.
     NotAMap,
+    /// The map lies in local or shared memory.
+    MapSpace(crate::MemorySpace),
     Map(TensorMapRule),
     Rank {
         of_map: usize,

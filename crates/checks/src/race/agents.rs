@@ -94,7 +94,7 @@ struct Contested {
 pub(super) struct Issuers<'a> {
     order: &'a BlockOrder,
     threads: Vec<u32>,
-    /// Whole warps issue it, having met.
+    /// Whole warps issue it, having met: it is a product.
     is_collective: bool,
 }
 
@@ -152,8 +152,10 @@ impl Detector {
                 }
                 if access.kind != AccessKind::Read && self.common.has_agents {
                     // What `cp.async` writes needs no proxy fence.
-                    let stamp = if self.copies[own.slot].is_issuing() { None } else { Some(stamp) };
-                    block.stores.record(access, access.threads.lanes & !silent, stamp);
+                    match self.copies[own.slot].is_issuing() {
+                        true => block.stores.record(access, access.threads.lanes, None),
+                        false => block.stores.record(access, access.threads.lanes & !silent, Some(stamp)),
+                    }
                 }
                 if access.kind != AccessKind::Write && !block.contested.is_empty() {
                     let of_lane = |lane: usize| access.offset(lane)..access.offset(lane) + u64::from(access.size);
@@ -321,7 +323,9 @@ impl Detector {
         let slot = threads.block.slot;
         if queue == Queue::Copies {
             for copy in self.copies[slot].step(site, threads, step) {
+                self.copies[slot].is_landing = true;
                 self.check(&copy.as_access(), &mut Landing, tally);
+                self.copies[slot].is_landing = false;
             }
         }
         if step != GroupStep::Issue && self.common.has_asynchrony {

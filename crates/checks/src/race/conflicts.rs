@@ -96,7 +96,8 @@ pub(super) fn missing_between(
 ) -> Option<MissingOrder> {
     let knows_as = |aspect| order.knows(later.thread(), |clock| clock.knows_as(aspect, earlier));
     let (is_relaxed, distance) = (knows_as(Aspect::Relaxed), earlier.distance(later));
-    if !class.writes && (is_relaxed || knows_as(Aspect::BeforeProduct)) {
+    let has_met = distance == Distance::Lanes && earlier.time() < order.exchanged_at[earlier.warp()];
+    if !class.writes && (is_relaxed || has_met || knows_as(Aspect::ReadsDone)) {
         return None;
     }
     let is_in_reach = earlier.block / common.cluster_blocks == later.block / common.cluster_blocks;

@@ -1,6 +1,6 @@
 //! `cp.async` copies that their threads have not waited for.
 //!
-//! The engine copies at once, but on hardware the bytes may land at any time until the wait. So reading them before
+//! The engine copies at once, but on hardware the bytes may land at any time until the wait. So using them before
 //! it is a race, even in the same thread, and at the wait the copy counts as a write once more.
 
 use super::conflicts::{Conflict, LaterAccess};
@@ -114,6 +114,8 @@ impl Copy {
 pub(super) struct Copies {
     pending: Vec<Copy>,
     is_issuing: bool,
+    /// The store in progress is the end of a copy.
+    pub is_landing: bool,
     /// How many copies the last search for repeats left.
     compacted_len: usize,
 }
@@ -200,7 +202,7 @@ impl Copies {
         self.compacted_len = self.pending.len();
     }
 
-    /// Remembers a store that is a copy, and reports each pending copy that a read touches.
+    /// Remembers a store that is a copy, and reports each pending copy that another access touches.
     pub fn access(&mut self, access: &Access<'_>, stamp: Stamp, tally: &mut Tally) {
         let (reach, &Access { threads, base, pattern, size, .. }) = (access.reach(), access);
         if std::mem::take(&mut self.is_issuing) && access.kind == AccessKind::Write {
@@ -222,7 +224,7 @@ impl Copies {
             });
         }
         let is_near = |copy: &&Copy| {
-            access.kind != AccessKind::Write
+            !self.is_landing
                 && copy.reach.start < reach.end
                 && reach.start < copy.reach.end
                 && copy.bytes().first_in(reach.clone()).is_some()

@@ -38,8 +38,7 @@ impl Detector {
         let mut late = Vec::new();
         for visit in block.visits.0.values() {
             let is_known = |access: Stamp| {
-                known.knows(access)
-                    || [Aspect::Relaxed, Aspect::BeforeProduct].iter().any(|&it| known.knows_as(it, access))
+                known.knows(access) || [Aspect::Relaxed, Aspect::ReadsDone].iter().any(|&it| known.knows_as(it, access))
             };
             let lanes = visit.threads.lanes.filter(|lane| !is_known(visit.stamp.shifted(lane)));
             late.push((Visit { threads: visit.threads.with(lanes), ..*visit }, false));

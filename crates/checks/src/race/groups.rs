@@ -106,7 +106,7 @@ impl Groups {
             let finished = progress.issued_at.iter().take_while(|(group, _)| *group <= wait.covered()).count();
             if let Some((_, time)) = progress.issued_at.drain(..finished).next_back() {
                 let warps = (0..GROUP_WARPS).map(|warp| ((unit / GROUP_WARPS * GROUP_WARPS + warp) as usize, time));
-                view = view.joined(&View::of_aspect(Aspect::BeforeProduct, Times::new(0, [], warps)));
+                view = view.joined(&View::of_aspect(Aspect::ReadsDone, Times::new(0, [], warps)));
             }
             order.learn(&threads.with(lanes), order.clock(view));
         }

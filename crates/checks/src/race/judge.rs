@@ -7,7 +7,7 @@ use super::flags::Flags;
 use super::order::{BlockOrder, Observed};
 use super::stamp::{Class, Stamp};
 use findings::{AccessKind, Limit, MissingOrder, RaceExcuse};
-use rules::race::{self, Distance, Hazard, Leniency, Strength};
+use rules::race::{self, Hazard, Leniency, Strength};
 use std::ops::ControlFlow;
 use vgpu::observer::{Access, Effect, Memory, Unchanged};
 use vgpu::{Bits, GROUP_LANES, Lanes};
@@ -153,8 +153,7 @@ impl Judge<'_> {
                     }
                 }
                 let signal = self.signal_after(earlier, later, order);
-                let has_met = distance == Distance::Lanes && earlier.time() < order.exchanged_at[earlier.warp()];
-                if (signal.is_some() || has_met) && !class.writes {
+                if signal.is_some() && !class.writes {
                     return false;
                 }
                 let Some(missing) = missing_between(self.common, order, earlier, class, later, self.is_shared()) else {

@@ -39,8 +39,8 @@ pub(super) struct Operation {
     pub stamp: Stamp,
     pub kind: AccessKind,
     pub agent: Agent,
-    /// A `cp.async` that completes on an mbarrier is still in its group.
-    pub group: Option<Agent>,
+    /// A `cp.async` that completes on an mbarrier is still in its group, and its thread's later arrivals wait for it too.
+    pub alternatives: Vec<Agent>,
     pub ranges: Vec<Range<u64>>,
     hull: Range<u64>,
     bytes: OnceCell<ByteSet>,
@@ -51,7 +51,7 @@ pub(super) struct Operation {
 impl Operation {
     pub fn new(threads: Threads, stamp: Stamp, kind: AccessKind, agent: Agent, ranges: Vec<Range<u64>>) -> Operation {
         let (hull, bytes, followers) = (hull(&ranges), OnceCell::new(), Default::default());
-        Operation { threads, stamp, kind, agent, group: None, ranges, hull, bytes, followers }
+        Operation { threads, stamp, kind, agent, alternatives: Vec::new(), ranges, hull, bytes, followers }
     }
 
     pub fn hull(&self) -> Range<u64> {
@@ -67,7 +67,7 @@ impl Operation {
     }
 
     pub fn is_known_to(&self, clock: &VectorClock) -> bool {
-        self.agent.is_known_to(clock) || self.group.is_some_and(|group| group.is_known_to(clock))
+        self.agent.is_known_to(clock) || self.alternatives.iter().any(|agent| agent.is_known_to(clock))
     }
 
     /// Those of `threads` that do not know it to be complete.
@@ -112,6 +112,18 @@ pub(super) struct Operations {
 impl Operations {
     pub fn iter(&self) -> impl Iterator<Item = &Operation> {
         self.lists.iter().flatten()
+    }
+
+    /// Lets `agent` complete the `cp.async` copies of `threads` too.
+    pub fn add_alternative(&mut self, threads: &Threads, agent: Agent) {
+        for copy in self.lists[1].iter_mut().filter(|it| !it.alternatives.is_empty()) {
+            let is_theirs = (copy.threads.block, copy.threads.first) == (threads.block, threads.first)
+                && !(copy.threads.lanes & threads.lanes).is_empty();
+            let is_known = |known: &Agent| (known.block, known.mark) == (agent.block, agent.mark);
+            if is_theirs && !is_known(&copy.agent) && !copy.alternatives.iter().any(is_known) {
+                copy.alternatives.push(agent);
+            }
+        }
     }
 
     pub fn push(&mut self, operation: Operation) {

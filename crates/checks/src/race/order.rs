@@ -8,7 +8,7 @@ use super::cells::Retention;
 use super::clock::VectorClock;
 use super::observed::FlagReads;
 use super::stamp::Stamp;
-use super::view::{Mark, Times, View};
+use super::view::{Aspect, Mark, Times, View};
 use vgpu::observer::Threads;
 use vgpu::{Bits, Lanes, Scope, Site, WARP};
 
@@ -330,6 +330,18 @@ impl BlockOrder {
         let fenced = released.fenced[scope_level(scope)].clone();
         released.seen.join(&fenced);
         released
+    }
+
+    /// A warp whose lanes have all shuffled or voted has finished its earlier reads, so any lane can release those.
+    pub fn finished_reads(&self, threads: &Threads) -> VectorClock {
+        let warps = threads.lanes.warps().map(|warp| threads.first as usize / WARP + warp);
+        let times =
+            Times::new(0, [], warps.map(|warp| (warp, self.exchanged_at[warp])).filter(|&(_, time)| time > self.floor));
+        if times == Times::default() {
+            VectorClock::default()
+        } else {
+            self.clock(View::of_aspect(Aspect::ReadsDone, times))
+        }
     }
 
     /// `fence.mbarrier_init`.

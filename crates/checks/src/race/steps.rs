@@ -54,14 +54,17 @@ impl Detector {
                     block.visits.add(Visit { threads: *threads, stamp: first, kind, offset: id.offset.into(), hazard });
                 }
                 let scope = if is_remote { Scope::Cluster } else { Scope::Block };
-                barrier.arrive(&if releases {
-                    order.release_at_barrier(threads)
-                } else {
-                    order.relaxed_release(threads, scope)
-                });
+                let mut released =
+                    if releases { order.release_at_barrier(threads) } else { order.relaxed_release(threads, scope) };
+                released.seen.join(&order.finished_reads(threads));
+                barrier.arrive(&released);
                 barrier.tell_of_phase(order, threads);
             }
-            MbarrierStep::Issue { bytes } => barrier.issue(order.release_at_barrier(threads), bytes),
+            MbarrierStep::Issue { bytes } => {
+                let mut released = order.release_at_barrier(threads);
+                released.seen.join(&order.finished_reads(threads));
+                barrier.issue(released, bytes)
+            }
             MbarrierStep::Land => barrier.land(),
             MbarrierStep::Complete { bytes, expected } => {
                 barrier.complete(order, bytes, expected);
@@ -79,13 +82,14 @@ impl Detector {
     /// The threads' pending `cp.async` copies become agents that the barrier's current phase waits for.
     fn cover_copies(&mut self, threads: &Threads, id: MbarrierId) {
         let (agent, slot) = (self.mbarrier_mut(id).current_phase(), threads.block.slot);
+        self.agents[slot].shared.add_alternative(threads, agent);
         for copy in self.copies[slot].take_all(threads) {
             for (threads, stamp, ranges) in copy.by_warp() {
                 let block = &mut self.agents[slot];
                 let mut operation = Operation::new(threads, stamp, AccessKind::Write, agent, ranges);
                 let mut group = block.groups.issue(&self.orders[slot], &threads, Queue::Copies);
                 group.number = group.number.saturating_sub(copy.commits).max(1);
-                operation.group = Some(group);
+                operation.alternatives.push(group);
                 block.shared.replace_with(operation);
             }
         }

@@ -75,8 +75,8 @@ fn greatest<K: Ord + Copy>(mut pairs: Vec<(K, u32)>) -> Vec<(K, u32)> {
 pub(super) enum Aspect {
     /// A relaxed arrival followed them. That orders reads, and publishes no write.
     Relaxed,
-    /// A product of their warp group followed them, which likewise orders only reads.
-    BeforeProduct,
+    /// A shuffle of their warp or a product of their warp group followed them, which likewise orders only reads.
+    ReadsDone,
     /// A proxy fence for that space followed them.
     SharedProxy,
     GlobalProxy,

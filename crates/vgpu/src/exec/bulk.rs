@@ -99,9 +99,9 @@ impl Exec<'_> {
             Some((update, element)) => Treatment::Reduce { update, element: *element },
             None => Treatment::Move,
         };
-        let (mut left, mut runs) = (self.issuing_lanes(op, copy), Vec::new());
-        while let Some(lane) = left.first() {
-            let (size, mut lanes) = (self.lane(size, lane) as u32, Lanes::only(lane));
+        let mut runs = Vec::new();
+        for lane in self.issuing_lanes(op, copy).iter() {
+            let (size, lanes) = (self.lane(size, lane) as u32, Lanes::only(lane));
             let (to_pointer, from) = (self.pointer(to, copy.to, lane), self.pointer(from, copy.from, lane));
             let extra = |index: usize| self.lane(rest[index], lane) as u32;
             runs.clear();
@@ -119,21 +119,12 @@ impl Exec<'_> {
                     runs.extend(bytes.map(|byte| whole(byte, 1)));
                 }
                 BulkSource::Registers { element } => {
-                    lanes = left.filter(|other| self.lane(mbarrier, other) == self.lane(mbarrier, lane));
-                    for other in lanes.iter() {
-                        let start = self.pointer(to, copy.to, other).address.wrapping_sub(to_pointer.address) as i64;
-                        let offsets = (start..).step_by(element as usize);
-                        let run =
-                            |(&value, to)| Run { from: RunSource::Fill(self.lane(value, other)), to, len: element };
-                        runs.extend(rest.iter().zip(offsets).map(run));
-                    }
+                    let run = |(&value, to)| Run { from: RunSource::Fill(self.lane(value, lane)), to, len: element };
+                    runs.extend(rest.iter().zip((0..).step_by(element as usize)).map(run));
                 }
             }
-            left &= !lanes;
             let is_aligned = match copy.source {
-                BulkSource::Registers { .. } => lanes.iter().all(|other| {
-                    self.is_aligned(Lanes::only(other), self.pointer(to, copy.to, other), AccessKind::Write, size)
-                }),
+                BulkSource::Registers { .. } => self.is_aligned(lanes, to_pointer, AccessKind::Write, size),
                 _ => {
                     self.is_aligned(lanes, to_pointer, AccessKind::Write, BULK_BYTES)
                         && self.is_aligned(lanes, from, AccessKind::Read, BULK_BYTES)
@@ -141,8 +132,7 @@ impl Exec<'_> {
                 }
             };
             if is_aligned {
-                let bytes = size.wrapping_mul(lanes.count());
-                let mbarrier = copy.mbarrier.map(|addressing| (self.pointer(mbarrier, addressing, lane), bytes));
+                let mbarrier = copy.mbarrier.map(|addressing| (self.pointer(mbarrier, addressing, lane), size));
                 let multicast = copy.is_multicast.then(|| self.lane(blocks, lane) as u16);
                 self.issue(&Bulk { lanes, to: to_pointer, from, runs: &runs, treatment, mbarrier, multicast });
             }
@@ -436,14 +426,7 @@ fn merged(spans: impl Iterator<Item = (Span, usize)>) -> Touched {
         }
     }
     for (_, ranges) in &mut touched {
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges.dedup_by(|later, earlier| {
-            let is_joined = later.start <= earlier.end;
-            if is_joined {
-                earlier.end = earlier.end.max(later.end);
-            }
-            is_joined
-        });
+        *ranges = rules::elements::merged(std::mem::take(ranges));
     }
     touched
 }

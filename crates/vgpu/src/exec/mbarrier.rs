@@ -1,7 +1,7 @@
 //! Carries out the steps of mbarriers (PTX ISA, "Parallel Synchronization and Communication Instructions: mbarrier").
 //!
-//! A copy moves its bytes when it is issued, but tells its barrier as late as it can: when a wait would otherwise fail.
-//! So a wait for the wrong phase passes, as it does on hardware.
+//! A copy moves its bytes when it is issued, but tells its barrier as late as it can: once a test of it has failed.
+//! So a wait for the wrong phase passes, and one without a loop fails, as they do on hardware.
 
 use super::Exec;
 use super::access::{Piece, Request};
@@ -204,11 +204,11 @@ impl Exec<'_> {
     }
 
     fn test(&mut self, place: Place, barrier: &mut Mbarrier, lanes: Lanes, parity: u64, by_parity: bool) -> bool {
-        if !barrier.has_passed(parity) {
-            self.land_copies(place, barrier);
-        }
         let has_passed = barrier.has_passed(parity);
-        if has_passed {
+        if !has_passed {
+            self.land_copies(place, barrier);
+        // A thread that throws the answer away has not waited.
+        } else if !self.launch.program.ops[self.pc as usize].results.is_empty() {
             barrier.is_phase_unseen = false;
             self.tell(place, lanes, MbarrierStep::Pass { by_parity });
         }

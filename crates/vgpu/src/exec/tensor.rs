@@ -7,7 +7,7 @@ use crate::code::{BulkCopy, MapStep, Op, Origin, Site, TensorAccess};
 use crate::lanes::Lanes;
 use crate::launch::Failure;
 use crate::observer::Violation;
-use findings::{AccessKind, DeviceProblem, Fault, TensorCopyFault, TensorOverrun, UseKind};
+use findings::{AccessKind, DeviceProblem, Fault, MemorySpace, TensorCopyFault, TensorOverrun, UseKind};
 use rules::tensor_map::{
     CHUNK_BYTES, Direction, Element, MAX_RANK, Row, TILE_ALIGNMENT, TensorCopy, TensorMap, layout,
 };
@@ -53,6 +53,10 @@ impl Exec<'_> {
             let (lanes, mut bytes) = (Lanes::only(lane), [0; layout::BYTES]);
             for (place, &word) in bytes.as_chunks_mut().0.iter_mut().zip(words) {
                 *place = self.lane(word, lane).to_le_bytes();
+            }
+            if let space @ (MemorySpace::Local | MemorySpace::Shared) = self.space_of(None, self.lane(place, lane)) {
+                self.refuse_copy(lanes, TensorCopyFault::MapSpace(space));
+                continue;
             }
             self.check_fences(lanes, self.lane(place, lane));
             let Some(map) = TensorMap::from_bytes(&bytes) else {

@@ -98,6 +98,12 @@ pub fn account(at: &KernelScene, race: &Race, name: &str) -> Option<Account> {
             None,
             "put a barrier such as `__syncthreads()` between the two, and wait for whichever is asynchronous and comes first".into(),
         ),
+        MissingOrder::GridSync | MissingOrder::Fence
+            if race.space == MemorySpace::Global && race.accesses[0].work == Some(AsyncWork::BulkCopy) => (
+            lacking("with nothing to order them"),
+            Some("no fence, flag or barrier waits for a bulk copy"),
+            "give each block its own elements; or wait with `cp.async.bulk.wait_group 0`, without `.read`, and only then fence and raise the flag".into(),
+        ),
         MissingOrder::GridSync if race.space == MemorySpace::Shared => (
             format!("blocks of a cluster {actions} {name} with no barrier in between"),
             None,
@@ -116,11 +122,25 @@ fn of_unfinished(at: &KernelScene, race: &Race, &Unfinished { side, ref lack }: 
     let message = format!("{who} {}s {name} while {} may still be {doing} it", verb(early.kind), noun(work));
     let then = match agent.thread == early.thread {
         true => String::new(),
-        false => format!("; then tell the other threads, {HAND_OVER}"),
+        false => "; the issuing thread must make the wait, and other threads need a barrier after it".into(),
     };
     // Waiting for a load would only make the next load race with the threads that read the first.
     let is_refill = agent.kind != AccessKind::Read && early.work.is_some() && early.kind != AccessKind::Read;
-    let (place, note, help) = remedy(at, lack, work, agent.kind, &then, is_refill);
+    let is_issued_by_many =
+        agent.place == early.place && agent.thread.block == early.thread.block && agent.thread != early.thread;
+    let only = |help: String| (None, None, help);
+    let (place, note, help) = match lack {
+        _ if is_refill && is_issued_by_many => {
+            only("several threads issue a copy to the same bytes; let one of them issue it, or give each its own part".into())
+        }
+        Lack::PhaseWait { .. } | Lack::Handover { .. } if is_refill => only(format!(
+            "before the buffer is filled again, its readers must wait for the copy, read it, and tell the issuing thread, {HAND_OVER}"
+        )),
+        Lack::PhaseWait { .. } if agent.kind == AccessKind::Read && race.space == MemorySpace::Shared => only(
+            "the copy completes on an mbarrier of the block that it goes to; let that block wait there and then signal back, or both call `cluster.sync()` after its wait".into(),
+        ),
+        _ => remedy(at, lack, work, agent.kind, &then),
+    };
     Account { message, places: place.into_iter().collect(), note, help: Some(help) }
 }
 
@@ -131,7 +151,6 @@ pub fn remedy(
     work: AsyncWork,
     kind: AccessKind,
     then: &str,
-    is_refill: bool,
 ) -> (Option<Location>, Option<String>, String) {
     let marked =
         |place: &DevicePlace, label: String| at.scene.device(Role::Barrier, place, Focus::Statement).labelled(label);
@@ -147,13 +166,6 @@ pub fn remedy(
             )),
             format!(
                 "expect all {copied} bytes, with `mbarrier.expect_tx` before the last arrival or with `mbarrier.arrive.expect_tx`"
-            ),
-        ),
-        Lack::PhaseWait { .. } | Lack::Handover { .. } if is_refill => (
-            None,
-            None,
-            format!(
-                "before the buffer is filled again, its readers must wait for {it}, read it, and tell the issuing thread, {HAND_OVER}"
             ),
         ),
         Lack::PhaseWait { mbarrier, phase, wait } => {

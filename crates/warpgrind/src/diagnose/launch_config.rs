@@ -39,7 +39,9 @@ fn in_script(dialect: Dialect, launch: &LaunchShape, limit: &LaunchLimit) -> Opt
             format!("use blocks of at most {limit} threads, and more of them, or raise `launch_bounds=`")
         }
         LaunchLimit::Registers { fitting_threads, fitting_registers, .. } if language == Language::Numba => {
-            format!("use at most {fitting_threads} threads a block, or `cuda.jit(max_registers={fitting_registers})`")
+            format!(
+                "use at most {fitting_threads} threads a block and more blocks, or `cuda.jit(max_registers={fitting_registers})`"
+            )
         }
         LaunchLimit::SharedMemory { static_bytes, limit, opt_in_limit } if is_launched_in_script => {
             let [room, most] = [limit, opt_in_limit].map(|total| total.saturating_sub(static_bytes));
@@ -128,7 +130,7 @@ pub(super) fn explain(launch: &LaunchShape, limit: &LaunchLimit) -> (&'static st
             (
                 "the block needs too many registers",
                 format!("{threads} threads of {per_thread} registers take {needed}; a block may have {limit}"),
-                format!("use at most {fitting_threads} threads a block, or {bounds}"),
+                format!("use at most {fitting_threads} threads a block and more blocks, or {bounds}"),
             )
         }
         LaunchLimit::SharedMemory { static_bytes, limit, opt_in_limit } => {

@@ -122,7 +122,9 @@ pub fn explain(at: &KernelScene, state: &MbarrierState, draft: Draft) -> Draft {
     } else {
         let (phase, other) = (state.phase, (state.phase + 1) % 2);
         let earlier = match phase {
-            0 => "a first wait that should pass at once, as a producer's for an empty buffer, takes parity 1".into(),
+            0 => {
+                "only if this is a producer's first wait for an empty buffer, let it pass at once with parity 1".into()
+            }
             _ => format!("to wait for the phase that has just ended, use parity {other}"),
         };
         ("no thread has arrived in this phase".into(), format!("some thread must arrive, on every path; {earlier}"))

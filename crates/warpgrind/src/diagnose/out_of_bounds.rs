@@ -143,7 +143,7 @@ fn advice(at: &KernelScene, object: &MemoryObject, bytes: &Range<i64>, element: 
     } else if is_shared && end == block * element {
         format!("a block has {block} threads, more than {name} has elements")
     } else if bytes.start as u64 == size && end == size + element {
-        "only the element just past the end is touched; look for an index or a bound that is one too high".into()
+        "only the element just past the end is touched; look for an index or a bound that is one too high, or an array that is one too short".into()
     } else {
         return None;
     })

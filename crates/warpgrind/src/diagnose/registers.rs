@@ -14,7 +14,7 @@ pub fn race(at: &KernelScene, race: &RegisterRace) -> Draft {
         format!("{} {what} while an asynchronous product may still be {doing} it", at.threads_do(verb(race.kind)));
     let blamed = at.blamed(Focus::Statement).labelled(format!("{}s the register", verb(race.kind)));
     let product = at.scene.device(Role::OtherAccess, &race.product, Focus::Statement);
-    let (place, note, help) = asynchronous::remedy(at, &race.lack, AsyncWork::Product, AccessKind::Write, "", false);
+    let (place, note, help) = asynchronous::remedy(at, &race.lack, AsyncWork::Product, AccessKind::Write, "");
     let mut draft = Draft::new(Kind::SharedRace, message, blamed)
         .places([product.labelled("the product has its registers until a wait covers it")])
         .places(place)

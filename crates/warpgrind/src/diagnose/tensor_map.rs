@@ -101,6 +101,19 @@ pub fn bad_copy(at: &KernelScene, fault: &TensorCopyFault) -> Draft {
             "no call and no kernel has made a map of these 128 bytes".into(),
             Some("check the status of `cuTensorMapEncodeTiled`, and that the map itself reaches the kernel".into()),
         ),
+        MapSpace(findings::MemorySpace::Local) => (
+            "through a tensor map in local memory",
+            "the copy engine cannot reach a thread's own copy of the map".into(),
+            Some(
+                "declare the kernel's parameter `const __grid_constant__ CUtensorMap`, and pass only its address on"
+                    .into(),
+            ),
+        ),
+        MapSpace(_) => (
+            "through a tensor map in shared memory",
+            "the copy engine reads maps only from parameters, constant memory and global memory".into(),
+            Some("copy the map to global memory with `tensormap.cp_fenceproxy`, and use it there".into()),
+        ),
         // A kernel stores sizes less one.
         Map(TensorMapRule::Size { dimension, size: 0x1_0000_0000, limit }) => (
             "through an invalid tensor map",

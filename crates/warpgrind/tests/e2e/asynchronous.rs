@@ -10,6 +10,8 @@ const MISTAKES: &[(&str, &str, &[&str])] = &[
     ("leader_waits", "shared-race", &["only for the threads that make it", "tell the others after it"]),
     ("refilled_while_read", "shared-race", &["a thread and a bulk copy", "arrive on an mbarrier afterwards"]),
     ("loads_overtake", "shared-race", &["a bulk copy writes `tile` while a bulk copy", "must wait for the copy"]),
+    ("wait_without_loop", "shared-race", &["`mbarrier.try_wait` in a loop"]),
+    ("cleared_during_copy", "shared-race", &["a thread writes `tile`", "`cp.async.wait_group 0`"]),
     ("too_few_bytes", "shared-race", &["expects 128 bytes, but its copies bring 256", "expect all 256 bytes"]),
     ("elements_for_bytes", "deadlock", &["has had 192 bytes too many", "here 256"]),
     ("count_too_large", "deadlock", &["phase 0 of the mbarrier `full`, which lacks 63 arrivals", "here 1"]),
@@ -55,6 +57,7 @@ fn verdicts_do_not_depend_on_the_schedule() {
     for seed in ["1", "2"] {
         program.check(&["--seed", seed], &["correct_idioms"]).assert_clean();
         program.check(&["--seed", seed], &["correct_repeats"]).assert_clean();
+        program.check(&["--seed", seed], &["correct_handovers"]).assert_clean();
         for &(name, ..) in MISTAKES {
             assert_eq!(
                 program.check(&["--seed", seed, "--fail-on", "warning"], &[name]).code,
@@ -135,8 +138,8 @@ fn the_profiler_counts_copies_and_products() {
     let json = folder.path().join("profile.json");
     finish(warpgrind().args(["profile", "--json"]).arg(&json).arg(&program.path));
     let counters = read_report(&json).kernels[0].counters;
-    // Each of 2 blocks, in each of 15 rounds, loads A for itself and half of B for both. It stores 3 tiles.
-    let (loads, a, half_of_b, stores, c) = (2 * 15, 64 * 16 * 2, 8 * 16 * 2, 2 * 3, 64 * 16 * 4);
+    // Each of 2 blocks, in each of 10 rounds, loads A for itself and half of B for both. It stores 5 tiles.
+    let (loads, a, half_of_b, stores, c) = (2 * 10, 64 * 16 * 2, 8 * 16 * 2, 2 * 5, 64 * 16 * 4);
     assert_eq!(
         (counters.bulk_copies, counters.bulk_bytes),
         (3 * loads + stores, loads * (a + 2 * half_of_b) + stores * c)

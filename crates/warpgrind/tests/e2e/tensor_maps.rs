@@ -46,6 +46,7 @@ const BUGS: &[Bug] = &[
 ];
 const BUGS_ON_THE_VIRTUAL_GPU: &[Bug] = &[
     ("odd_column", "error[misaligned]", "load", "must be a multiple of 4"),
+    ("map_by_value", "error[api-error]", "load", "`const __grid_constant__ CUtensorMap`"),
     ("blank_map", "error[api-error]", "load", "no tensor map"),
     ("no_release", "error[proxy-fence]", "load", "has not been released"),
     ("no_acquire", "error[proxy-fence]", "load", "has not acquired"),

@@ -298,6 +298,41 @@ KERNEL(correct_repeats) {
   copy_rest(in, out);
 }
 
+// Correct either way: a lane releases what its warp has read into a shuffle, and one arrival covers two `cp.async`.
+KERNEL(correct_handovers) {
+  TILE;
+  __shared__ int pair[2][T];
+  __shared__ uint64_t first, second;
+  start(&full, 1), start(&empty, T / 32), start(&first, T), start(&second, T);
+  for (int round = 0; round < 2; round++) {
+    if (t == 0) wait(&empty, round % 2 ^ 1);
+    load(tile, in + round * T, &full), wait(&full, round % 2);
+    out[round * T + (t ^ 1)] = __shfl_xor_sync(~0u, tile[t], 1);
+    if (t % 32 == 0) ptx::mbarrier_arrive(&empty);
+  }
+  __pipeline_memcpy_async(&pair[0][t], in + 2 * T + t, 4), ptx::cp_async_mbarrier_arrive_noinc(&first);
+  __pipeline_memcpy_async(&pair[1][t], in + 3 * T + t, 4), ptx::cp_async_mbarrier_arrive_noinc(&second);
+  wait(&second, 0);
+  out[2 * T + (t ^ 32)] = pair[0][t ^ 32], out[3 * T + (t ^ 32)] = pair[1][t ^ 32];
+}
+
+KERNEL(wait_without_loop) {
+  TILE;
+  start(&full, 1), load(tile, in, &full);
+  if (fixed) wait(&full, 0);
+  else ptx::mbarrier_try_wait_parity(&full, 0);
+  out[t] = tile[t], copy_rest(in, out);
+}
+
+KERNEL(cleared_during_copy) {
+  TILE;
+  __pipeline_memcpy_async(tile + t, in + t, 4), __pipeline_commit();
+  if (fixed) __pipeline_wait_prior(0);
+  if (t == 0) tile[0] = 1;
+  __pipeline_wait_prior(0);
+  out[t] = tile[t], copy_rest(in, out);
+}
+
 KERNEL(loads_overtake) {
   TILE;
   start(&full, 1), start(&empty, 1);
@@ -362,7 +397,8 @@ int main(int argc, char **argv) {
   RUN(store_not_committed, 1); RUN(destination_read_early, 1); RUN(exits_during_store, 1); RUN(fence_after_arrival, 1);
   RUN(global_store_unfenced, 1); RUN(relaxed_arrival, 1); RUN(odd_size, 1); RUN(copy_overruns, 1);
   RUN(relaxed_cluster_barrier, 2); RUN(remote_store_not_awaited, 2); RUN(arrival_after_exit, 2); RUN(correct_idioms, 1);
-  RUN(correct_repeats, 1); RUN(loads_overtake, 1);
+  RUN(correct_repeats, 1); RUN(loads_overtake, 1); RUN(correct_handovers, 1); RUN(wait_without_loop, 1);
+  RUN(cleared_during_copy, 1);
   if (!strncmp(argv[1], "dependent", 9)) launch_dependents(argv[1], in, out, fixed);
   memset(host, 0, sizeof host);
   int wrong = cudaMemcpy(host, out, sizeof host, cudaMemcpyDeviceToHost);

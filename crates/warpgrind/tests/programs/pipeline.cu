@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cuda_fp16.h>
 
-constexpr int M = 64, N = 16, K = 16, STEPS = 5, TILES = 3, STAGES = 3, BLOCKS = 2, CONSUMERS = 128;
+constexpr int M = 64, N = 16, K = 16, STEPS = 2, TILES = 5, STAGES = 3, BLOCKS = 2, CONSUMERS = 128;
 
 // Matrices lie in cores of 8 rows and 8 columns, which is what `wgmma` reads without a swizzle.
 __host__ __device__ int in_cores(int row, int k) { return row / 8 * 128 + k / 8 * 64 + row % 8 * 8 + k % 8; }

@@ -99,6 +99,13 @@ static void odd_column() { load<<<1, 32>>>(encode(in, ROWS), fixed ? 4 : 2, 0, o
 
 static void blank_map() { load<<<1, 32>>>(fixed ? encode(in, ROWS) : CUtensorMap{}, 0, 0, out); }
 
+__global__ void load_by_value(const CUtensorMap map, int *out) { fetch(&map, 0, 0, out); }
+
+static void map_by_value() {
+  if (fixed) load<<<1, 32>>>(encode(in, ROWS), 0, 0, out);
+  else load_by_value<<<1, 32>>>(encode(in, ROWS), out);
+}
+
 // The placeholder overruns its allocation, and is never used.
 static void moved_map() {
   int *small;
@@ -183,6 +190,7 @@ int main(int argc, char **argv) {
   SCENARIO(odd_pitch) SCENARIO(load_overruns) SCENARIO(store_overruns) SCENARIO(oversized) SCENARIO(freed_tensor)
   SCENARIO(small_tile) SCENARIO(odd_column) SCENARIO(blank_map) SCENARIO(moved_map) SCENARIO(unbounded)
   SCENARIO(maps_in_memory) SCENARIO(no_release) SCENARIO(no_acquire) SCENARIO(multicast) SCENARIO(streams_race)
+  SCENARIO(map_by_value)
   cudaDeviceSynchronize(), cudaFree(in), cudaFree(out);
   puts(cudaGetLastError() == cudaSuccess && !is_wrong ? "ok" : "wrong");
 }
