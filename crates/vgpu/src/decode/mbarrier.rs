@@ -5,6 +5,7 @@ use super::hints::{take_mbarrier_order, take_time_limit};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, MbarrierOp, Order, Reg, Scope, Transfer, Update, Width};
+use findings::MemorySpace;
 use ptx::{Modifier, Operand, Type};
 
 impl Builder<'_> {
@@ -65,7 +66,9 @@ impl Builder<'_> {
         [first, second]: [Reg; 2],
     ) -> Decoded {
         let (base, transfer) = self.transfer(address, it.space(), Type::B64)?;
-        let transfer = Transfer { order: Order::Relaxed, scope: Scope::Cluster, ..transfer };
+        // libcu++ gives `cp.async.mbarrier.arrive` a shared address of 32 bits, and names no space.
+        let space = transfer.space.or((base.width == Width::Word).then_some(MemorySpace::Shared));
+        let transfer = Transfer { order: Order::Relaxed, scope: Scope::Cluster, space, ..transfer };
         self.emit(Kind::Atomic(transfer, Update::Mbarrier(step)), results, &[base, first, second]);
         Ok(())
     }
