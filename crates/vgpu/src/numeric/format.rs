@@ -86,7 +86,7 @@ impl Format {
     }
 
     #[inline(always)]
-    fn least_exponent(self) -> i32 {
+    pub fn least_exponent(self) -> i32 {
         2 - (1 << (self.exponent_bits - 1))
     }
 
@@ -136,13 +136,16 @@ impl Format {
         f64::from_bits(value.to_bits() | u64::from(bits >> (self.bits() - 1)) << 63)
     }
 
-    /// The same as [`Self::decode`] but for a NaN's bits, with most of the work done in 32-bit lanes.
+    /// The same as [`Self::decode`] but for a NaN's bits, in 32-bit lanes. No operand of its arithmetic is subnormal,
+    /// which some processors would take long over.
     #[inline(always)]
-    pub fn decode_through_single(self, bits: u32) -> f64 {
-        let magnitude = bits & self.nan();
+    pub fn decode_single(self, bits: u32) -> f32 {
+        let (magnitude, least_normal) = (bits & self.nan(), ((self.least_exponent() + 127) as u32) << 23);
+        let placed = magnitude << (23 - self.fraction_bits);
+        let subnormal = (f32::from_bits(placed | least_normal) - f32::from_bits(least_normal)).to_bits();
+        let size = if magnitude >> self.fraction_bits == 0 { subnormal } else { placed + least_normal - (1 << 23) };
         let special = if magnitude > self.largest() { f32::INFINITY.to_bits() } else { 0 };
-        let single = bits >> (self.bits() - 1) << 31 | magnitude << (23 - self.fraction_bits) | special;
-        f64::from(f32::from_bits(single)) * power_of_two(self.least_exponent() - Format::F32.least_exponent())
+        f32::from_bits(bits >> (self.bits() - 1) << 31 | size | special)
     }
 
     /// Like [`Self::decode`], it has no branch, so that it vectorises.

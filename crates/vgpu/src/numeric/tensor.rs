@@ -10,9 +10,9 @@ pub(crate) const BAND: usize = 16;
 /// One item for each row of a band.
 pub(crate) type Column<T> = [T; BAND];
 
-const MIN_EXPONENT: i32 = -133;
-/// So low that no other factor lifts the product above [`MIN_EXPONENT`].
-const EXPONENT_OF_ZERO: i32 = 4 * MIN_EXPONENT;
+const MIN_EXPONENT: i16 = -133;
+/// A zero's exponent is so much lower that no other factor lifts the product above [`MIN_EXPONENT`].
+const DROP_OF_ZERO: i32 = -1024;
 
 /// Like `array::from_fn`, which the compiler does not always inline into a function for wider instructions.
 #[inline(always)]
@@ -29,7 +29,7 @@ pub(crate) fn column<T: Copy + Default>(item: impl Fn(usize) -> T) -> Column<T> 
 #[repr(align(64))]
 pub(crate) struct Terms {
     pub values: Column<f64>,
-    pub exponents: Column<i32>,
+    pub exponents: Column<i16>,
 }
 
 impl Terms {
@@ -40,21 +40,22 @@ impl Terms {
 
     /// Subnormal numbers of `format` share one exponent.
     #[inline(always)]
-    pub fn aligned(values: Column<f64>, format: Format) -> Terms {
-        let exponents = column(
-            #[inline(always)]
-            |row| if values[row] == 0.0 { EXPONENT_OF_ZERO } else { format.exponent_of(values[row]) },
-        );
-        Terms { values, exponents }
+    pub fn aligned(singles: &Column<f32>, format: Format) -> Terms {
+        let exponents = column(|row| {
+            let magnitude = singles[row].to_bits() << 1;
+            let exponent = ((magnitude >> 24) as i32 - 127).max(format.least_exponent());
+            (exponent + if magnitude == 0 { DROP_OF_ZERO } else { 0 }) as i16
+        });
+        Terms { values: column(|row| singles[row].into()), exponents }
     }
 
     #[inline(always)]
     pub fn decoded(bits: &Column<u32>, format: Format, aligned_as: Format) -> Terms {
-        let values = column(
-            #[inline(always)]
-            |row| format.decode_through_single(bits[row]),
-        );
-        Terms::aligned(values, aligned_as)
+        let singles = match format {
+            Format::F32 => column(|row| f32::from_bits(bits[row])),
+            _ => column(#[inline(always)] |row| format.decode_single(bits[row])),
+        };
+        Terms::aligned(&singles, aligned_as)
     }
 
     /// One row's term, in every row.
@@ -105,7 +106,7 @@ impl FloatSum {
                 largest = column(|row| largest[row].max(exponents[row]));
             }
         }
-        let scales = column(|row| power_of_two(self.fraction_bits - largest[row]));
+        let scales = column(|row| power_of_two(self.fraction_bits - i32::from(largest[row])));
         let mut sums = column(|row| 0.0 + (addend.values[row] * scales[row]).trunc());
         for (index, a) in a.iter().enumerate() {
             if in_pass(index) {
@@ -113,7 +114,7 @@ impl FloatSum {
                 sums = column(|row| sums[row] + (values[row] * scales[row]).trunc());
             }
         }
-        let sums = column(|row| sums[row] * power_of_two(largest[row] - self.fraction_bits));
+        let sums = column(|row| sums[row] * power_of_two(i32::from(largest[row]) - self.fraction_bits));
         if self.format == Format::F16 {
             let halves = nearest_halves(&sums);
             return column(|row| if halves[row] == Format::F16.sign() { 0 } else { halves[row] });
@@ -135,7 +136,7 @@ impl FloatSum {
         let (mut sums, index_bit) = match self.passes {
             Passes::One => return self.fused(a, b, addend, |_| true),
             Passes::Halves => (*addend, a.len() / 2),
-            Passes::AlternatePairs => (Terms::aligned([0.0; BAND], self.format), 2),
+            Passes::AlternatePairs => (Terms::aligned(&[0.0; BAND], self.format), 2),
         };
         let mut bits = [0; BAND];
         for pass in [0, index_bit] {

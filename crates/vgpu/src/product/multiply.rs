@@ -74,7 +74,7 @@ impl Operand {
                     Format::E4M3.decode(bits).abs()
                 }
             });
-            let factors = Terms::aligned(factors, Format::F32);
+            let factors = Terms::aligned(&factors.map(|factor| factor as f32), Format::F32);
             for terms in terms {
                 *terms = terms.times(&factors);
             }
@@ -142,7 +142,7 @@ impl Workspace {
                         let b = Dense { band: &b_terms[index / BAND * b_columns..][..b_columns], row: index % BAND };
                         let addend = product.c.element.terms(addends, index);
                         let [low, high] = match places {
-                            [] => product.dot_product.of(a, &b, &addend),
+                            [] => product.dot_product.of(a, &Dense { band: &b.band[..a.len()], ..b }, &addend),
                             _ => product.dot_product.of(a, &Sparse(b, places), &addend),
                         };
                         match (d.bits, index % 2) {
