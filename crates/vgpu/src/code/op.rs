@@ -310,7 +310,8 @@ pub(crate) enum WarpOp {
     Product(Box<crate::product::Product>),
 }
 
-/// Makes each result of fields of the lanes' sources. A lane's sources count as one number, the first lowest.
+/// Makes each result of fields of the lanes' sources. A lane's sources, of which there are up to four, count as one
+/// number with the first lowest.
 #[derive(PartialEq)]
 pub(crate) struct Deal {
     /// How many fields share a result equally, and the bits of each. Zeros fill the rest.

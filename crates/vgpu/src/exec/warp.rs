@@ -84,7 +84,8 @@ impl Exchange {
     fn deal(&mut self, deal: &Deal, warp: usize) {
         let operands = &self.operands[warp * self.operand_count..][1..self.operand_count];
         let results = &mut self.results[warp * self.result_count..][..self.result_count];
-        let word = |index: usize, lane: usize| operands.get(index).map_or(0, |row| row.0[lane % WARP]);
+        let rows: [Row; 4] = std::array::from_fn(|index| operands.get(index).copied().unwrap_or_default());
+        let word = |index: usize, lane: usize| rows[index % rows.len()].0[lane % WARP];
         for (result, fields) in results.iter_mut().zip(deal.sources.chunks(WARP * deal.parts)) {
             match deal.parts {
                 1 => deal_lanes::<1>(fields, 32, word, result),
@@ -272,6 +273,9 @@ impl Registers {
 #[inline(always)]
 fn field([lane, first_bit]: [u8; 2], bits: usize, word: impl Fn(usize, usize) -> u32) -> u32 {
     let (index, lane) = (usize::from(first_bit / 32), lane.into());
+    if bits == 32 {
+        return word(index, lane);
+    }
     let next = if bits.is_power_of_two() { 0 } else { word(index + 1, lane) };
     ((u64::from(next) << 32 | u64::from(word(index, lane))) >> (first_bit % 32)) as u32 & u32::MAX >> (32 - bits)
 }

@@ -11,6 +11,8 @@ pub(crate) const BAND: usize = 16;
 pub(crate) type Column<T> = [T; BAND];
 
 const MIN_EXPONENT: i16 = -133;
+/// The exponent of the least single.
+const SINGLE_STEP: i32 = -149;
 /// A zero's exponent is so much lower that no other factor lifts the product above [`MIN_EXPONENT`].
 const DROP_OF_ZERO: i32 = -1024;
 
@@ -53,7 +55,10 @@ impl Terms {
     pub fn decoded(bits: &Column<u32>, format: Format, aligned_as: Format) -> Terms {
         let singles = match format {
             Format::F32 => column(|row| f32::from_bits(bits[row])),
-            _ => column(#[inline(always)] |row| format.decode_single(bits[row])),
+            _ => column(
+                #[inline(always)]
+                |row| format.decode_single(bits[row]),
+            ),
         };
         Terms::aligned(&singles, aligned_as)
     }
@@ -114,19 +119,19 @@ impl FloatSum {
                 sums = column(|row| sums[row] + (values[row] * scales[row]).trunc());
             }
         }
-        let sums = column(|row| sums[row] * power_of_two(i32::from(largest[row]) - self.fraction_bits));
+        let unscaled =
+            |row: usize, shift: i32| sums[row] * power_of_two(i32::from(largest[row]) - self.fraction_bits + shift);
         if self.format == Format::F16 {
-            let halves = nearest_halves(&sums);
+            let halves = nearest_halves(&column(|row| unscaled(row, 0)));
             return column(|row| if halves[row] == Format::F16.sign() { 0 } else { halves[row] });
         }
-        let kept = !0 << (23 - self.fraction_bits).max(0);
+        // Rounds toward zero: first to whole subnormal steps, and then to the bits that the result keeps.
+        let kept = !0 << (52 - self.fraction_bits.min(23));
         column(
             #[inline(always)]
             |row| {
-                let (sum, nearest) = (sums[row], sums[row] as f32);
-                let went_away = (f64::from(nearest).abs() > sum.abs()) & (sum.abs() < power_of_two(128));
-                let toward_zero = (nearest.to_bits() - u32::from(went_away)) & kept;
-                if nearest.is_nan() { Format::F32.nan() } else { toward_zero }
+                let steps = f64::from_bits(unscaled(row, -SINGLE_STEP).trunc().to_bits() & kept);
+                canonical((steps * power_of_two(SINGLE_STEP)) as f32).to_bits()
             },
         )
     }

@@ -25,6 +25,37 @@ enum Number {
 }
 
 impl Element {
+    const fn plain(format: Format, bits: usize) -> Element {
+        Element { bits, number: Number::Float { format, padding: 0, aligned_as: format } }
+    }
+
+    /// Turns the columns of a band into terms. The common types get code of their own.
+    #[inline(always)]
+    pub fn decode(self, band: &[Column<u32>], terms: &mut [Terms]) {
+        const SINGLE: Element = Element::plain(Format::F32, 32);
+        const HALF: Element = Element::plain(Format::F16, 16);
+        const BRAIN: Element = Element::plain(Format::BF16, 16);
+        match self {
+            SINGLE => SINGLE.decode_words::<1>(band, terms),
+            HALF => HALF.decode_words::<2>(band, terms),
+            BRAIN => BRAIN.decode_words::<2>(band, terms),
+            _ => {
+                for (index, terms) in terms.iter_mut().enumerate() {
+                    *terms = self.terms(band, index);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn decode_words<const PER_WORD: usize>(self, band: &[Column<u32>], terms: &mut [Terms]) {
+        for (word, terms) in band.iter().zip(terms.as_chunks_mut::<PER_WORD>().0) {
+            for (index, terms) in terms.iter_mut().enumerate() {
+                *terms = self.terms(std::slice::from_ref(word), index);
+            }
+        }
+    }
+
     pub fn of(ty: Type) -> Option<Element> {
         use Type::*;
         let number = match ty {
@@ -68,7 +99,7 @@ impl Element {
 
     /// One column of a band.
     #[inline(always)]
-    pub fn terms(self, band: &[Column<u32>], index: usize) -> Terms {
+    fn terms(self, band: &[Column<u32>], index: usize) -> Terms {
         let (words, mask) = self.field(index);
         let (low, shift) = (&band[words.start], mask.trailing_zeros());
         match self.number {

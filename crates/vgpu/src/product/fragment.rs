@@ -106,11 +106,10 @@ impl Fragment {
         self.for_each_register(
             #[inline(always)]
             |index, first, step, half| {
-                let mut lanes = [bands[first][0]; WARP];
-                for quad_lane in 0..4 {
-                    for (row, &word) in bands[first + quad_lane * step].as_chunks::<8>().0[half].iter().enumerate() {
-                        lanes[4 * row + quad_lane] = word;
-                    }
+                let rows = |quad_lane: usize| bands[first + quad_lane * step].as_chunks::<8>().0[half];
+                let (columns, mut lanes) = ([rows(0), rows(1), rows(2), rows(3)], [bands[first][0]; WARP]);
+                for (row, quad) in lanes.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+                    *quad = [columns[0][row], columns[1][row], columns[2][row], columns[3][row]];
                 }
                 set_register(index, &lanes);
             },

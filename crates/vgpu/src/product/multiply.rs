@@ -9,7 +9,7 @@ use crate::simd::{Row, vectorised};
 pub(crate) struct Workspace {
     pub a: Operand,
     pub b: Operand,
-    accumulator: Vec<Column<u32>>,
+    c: Operand,
     results: Vec<Column<u32>>,
     /// For each stored column of a sparse A, the columns that it stands for.
     pub places: Vec<Column<u8>>,
@@ -42,9 +42,7 @@ impl Operand {
             || {
                 fill(words);
                 for (band, terms) in words.chunks(fragment.words_per_row()).zip(terms.chunks_mut(fragment.columns)) {
-                    for (index, terms) in terms.iter_mut().enumerate() {
-                        *terms = element.terms(band, index);
-                    }
+                    element.decode(band, terms);
                 }
             },
         );
@@ -125,25 +123,24 @@ impl Workspace {
             self.places.extend((0..a.columns).map(|stored| sparsity.places(&a, &operands[sparsity.operand], stored)));
         }
         let (d, b_columns) = (product.result_fragment(), product.b.fragment.columns);
-        let addends = room(&mut self.accumulator, c.bands() * c.words_per_row());
+        if accumulates {
+            self.c.load_registers(&product.c, operands);
+        } else {
+            self.c.load(&product.c, |bands| bands.fill([0; BAND]));
+        }
+        let addends = &self.c.terms[..];
         let sums = room(&mut self.results, d.bands() * d.words_per_row());
         let (a_terms, b_terms, places) = (&self.a.terms[..], &self.b.terms[..], &self.places[..]);
         vectorised(
             #[inline(always)]
             || {
-                if accumulates {
-                    c.gather(|index| &operands[product.c.first_operand + index].0, addends);
-                } else {
-                    addends.fill([0; BAND]);
-                }
-                let bands = addends.chunks(c.words_per_row()).zip(sums.chunks_mut(d.words_per_row()));
+                let bands = addends.chunks(c.columns).zip(sums.chunks_mut(d.words_per_row()));
                 for ((addends, sums), a) in bands.zip(a_terms.chunks(a.columns)) {
-                    for index in 0..c.columns {
+                    for (index, addend) in addends.iter().enumerate() {
                         let b = Dense { band: &b_terms[index / BAND * b_columns..][..b_columns], row: index % BAND };
-                        let addend = product.c.element.terms(addends, index);
                         let [low, high] = match places {
-                            [] => product.dot_product.of(a, &Dense { band: &b.band[..a.len()], ..b }, &addend),
-                            _ => product.dot_product.of(a, &Sparse(b, places), &addend),
+                            [] => product.dot_product.of(a, &Dense { band: &b.band[..a.len()], ..b }, addend),
+                            _ => product.dot_product.of(a, &Sparse(b, places), addend),
                         };
                         match (d.bits, index % 2) {
                             (16, 0) => sums[index / 2] = low,
