@@ -308,11 +308,9 @@ pub const USER_OBJECT_RETAIN: Flags = Flags { honoured: 1, ..NO_FLAGS };
 
 // Tensor maps.
 
-const PACKED: &str = "tensor maps of packed elements";
 const WIDE_SWIZZLE: &str = "swizzles of more than 16 bytes at a time";
 pub const TENSOR_ELEMENT: Enumeration = Enumeration {
-    honoured: &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12],
-    refused: &[(13, PACKED), (14, PACKED), (15, PACKED)],
+    honoured: &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
     ..Enumeration::named("tensorDataType")
 };
 pub const TENSOR_INTERLEAVE: Enumeration = Enumeration { honoured: &[0, 1, 2], ..Enumeration::named("interleave") };

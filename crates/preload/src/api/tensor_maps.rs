@@ -49,12 +49,16 @@ impl Encoding {
                 other => Code::INVALID_VALUE.because(other),
             },
             Error::Unsupported(_) if model.architecture() < BLACKWELL => {
-                let parameter =
-                    if self.element.of(&options::TENSOR_ELEMENT).is_ok() { "swizzle" } else { "tensorDataType" };
-                refusal(TensorMapRule::Parameter(parameter.into()))
+                refusal(TensorMapRule::Parameter("swizzle".into()))
             }
             other => other,
         })?;
+        if map.element.is_packed() && model.architecture() < BLACKWELL {
+            return Err(refusal(TensorMapRule::Parameter("tensorDataType".into())));
+        }
+        if map.element.is_packed() && map.interleave != 0 {
+            return Err(Error::Unsupported("interleaved tensor maps of packed elements"));
+        }
         map.check_in_call(model.limit(Attribute::SHARED_PER_MULTIPROCESSOR).into()).map_err(refusal)?;
         Ok(map)
     }

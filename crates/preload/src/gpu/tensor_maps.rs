@@ -35,7 +35,8 @@ fn encode(hook: &'static Hook, arguments: &Arguments, tile: Tile, steps: usize) 
         choices: [1, 2, 3, 4].map(|index| choice(steps + index)),
     };
     let Some(map) = backend().contexts.with_model(|model| encoding.map(model)) else { return hook.forward(arguments) };
-    follow(hook, arguments, map.map(Some))
+    // The checks in a kernel count whole bytes.
+    follow(hook, arguments, map.map(|map| Some(map).filter(|map| !map.element.is_packed())))
 }
 
 fn replace_address(hook: &'static Hook, arguments: &Arguments) -> Status {

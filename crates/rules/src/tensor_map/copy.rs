@@ -53,17 +53,20 @@ impl TensorMap {
 
     /// What a load tells its mbarrier.
     pub fn copied_bytes(&self) -> u64 {
-        self.counts().into_iter().map(u64::from).product::<u64>() * self.stride(0)
+        self.rows() * self.element.unpadded(self.row_bytes().into()) as u64
+    }
+
+    fn rows(&self) -> u64 {
+        self.counts().into_iter().skip(1).map(u64::from).product()
     }
 
     /// What a copy spans of shared memory, before the swizzle. That gives narrow rows its own width.
     pub fn tile_bytes(&self) -> u64 {
-        let rows = self.copied_bytes() / u64::from(self.row_bytes());
-        (rows - 1) * u64::from(self.pitch()) + u64::from(self.row_bytes())
+        (self.rows() - 1) * u64::from(self.pitch()) + u64::from(self.row_bytes())
     }
 
     fn row_bytes(&self) -> u32 {
-        self.counts()[0] * self.stride(0) as u32
+        self.in_tile(self.counts()[0].into()) as u32
     }
 
     fn pitch(&self) -> u32 {
@@ -94,7 +97,7 @@ impl TensorCopy<'_> {
             return Err(Fault::Mode { map_is_im2col: map.window.is_some() });
         }
         let (coordinate, element_size) = (self.coordinates[0], map.stride(0) as u32);
-        if !(coordinate as u32).wrapping_mul(element_size).is_multiple_of(CHUNK_BYTES) {
+        if map.in_tile(coordinate.into()) % i64::from(CHUNK_BYTES) != 0 {
             return Err(Fault::Misaligned { coordinate, element_size });
         }
         if is_store && let Some(dimension) = self.coordinates.iter().position(|&coordinate| coordinate < 0) {
@@ -170,16 +173,20 @@ impl TensorCopy<'_> {
         if (1..map.rank).any(|at| position[at] as u64 >= map.sizes[at]) {
             return Row { inside: tile.start..tile.start, tile, offset: 0 };
         }
-        let mut width = map.sizes[0] * map.stride(0);
+        let mut width = map.in_tile(map.sizes[0] as i64) as u64;
         // A store writes whole chunks, and so into the padding after a row.
         if self.direction == Direction::Store {
             width = width.next_multiple_of(CHUNK_BYTES.into());
         }
-        let first = position[0] * map.stride(0) as i64;
+        let first = map.in_tile(position[0]);
         let in_tile = |byte: i64| tile.start + (byte - first).clamp(0, tile.len() as i64) as u32;
         // Triton's ragged maps rely on addresses that wrap.
         let offsets = (1..map.rank).map(|at| position[at].wrapping_mul(map.stride(at) as i64));
-        Row { inside: in_tile(0)..in_tile(width as i64), offset: offsets.fold(first.max(0), i64::wrapping_add), tile }
+        Row {
+            inside: in_tile(0)..in_tile(width as i64),
+            offset: offsets.fold(map.element.unpadded(first.max(0)), i64::wrapping_add),
+            tile,
+        }
     }
 
     /// Whether the copy leaves an object whose bytes are `room`, counted from the map's address. If so, gives where
@@ -187,7 +194,7 @@ impl TensorCopy<'_> {
     pub fn leaves(&self, room: Range<i64>) -> Option<i64> {
         let mut farthest = None;
         TensorCopy { direction: Direction::Load, ..*self }.for_each_row(|Row { inside, offset, .. }| {
-            let end = offset.saturating_add(inside.len() as i64);
+            let end = offset.saturating_add(self.map.element.unpadded(inside.len() as i64));
             if !inside.is_empty() && (offset < room.start || end > room.end) {
                 farthest = farthest.max(Some(end));
             }

@@ -37,24 +37,30 @@ pub enum Element {
     Bf16,
     Tf32,
     Tf32Ftz,
+    /// Blackwell's packed elements, which no recording covers. A tile has two to a byte.
+    U4,
+    /// A tile has sixteen at the start of each chunk.
+    PaddedU4,
+    PaddedU6,
 }
 
 impl Element {
     /// As `tensormap.replace` numbers them.
-    pub const ALL: [Element; 13] = {
+    pub const ALL: [Element; 16] = {
         use Element::*;
-        [U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz]
+        [U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz, U4, PaddedU4, PaddedU6]
     };
     /// As `CUtensorMapDataType` does.
-    pub const OF_DRIVER: [Element; 13] = {
+    pub const OF_DRIVER: [Element; 16] = {
         use Element::*;
-        [U8, U16, U32, S32, U64, S64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz]
+        [U8, U16, U32, S32, U64, S64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz, U4, PaddedU4, PaddedU6]
     };
 
+    /// Rounded up.
     pub fn bytes(self) -> u32 {
         use Element::*;
         match self {
-            U8 => 1,
+            U8 | U4 | PaddedU4 | PaddedU6 => 1,
             U16 | F16 | Bf16 => 2,
             U32 | S32 | F32 | F32Ftz | Tf32 | Tf32Ftz => 4,
             U64 | S64 | F64 => 8,
@@ -63,7 +69,24 @@ impl Element {
 
     pub fn is_float(self) -> bool {
         use Element::*;
-        !matches!(self, U8 | U16 | U32 | S32 | U64 | S64)
+        !matches!(self, U8 | U16 | U32 | S32 | U64 | S64) && !self.is_packed()
+    }
+
+    pub fn is_packed(self) -> bool {
+        self == Element::U4 || self.is_padded()
+    }
+
+    pub fn is_padded(self) -> bool {
+        matches!(self, Element::PaddedU4 | Element::PaddedU6)
+    }
+
+    /// The bytes of the tensor that so many bytes of a tile hold.
+    pub fn unpadded(self, tile_bytes: i64) -> i64 {
+        match self {
+            Element::PaddedU4 => tile_bytes / 2,
+            Element::PaddedU6 => tile_bytes / 4 * 3,
+            _ => tile_bytes,
+        }
     }
 }
 
@@ -106,10 +129,18 @@ impl TensorMap {
         }
     }
 
+    /// The bytes that so many steps along the first dimension take in a tile.
+    fn in_tile(&self, count: i64) -> i64 {
+        if self.element == Element::U4 { count / 2 } else { count * self.stride(0) as i64 }
+    }
+
     /// From the tensor's first byte to its last.
     pub fn bytes(&self) -> u64 {
-        let spans = (0..self.rank).map(|at| self.sizes[at].saturating_sub(1).saturating_mul(self.stride(at)));
-        spans.fold(self.stride(0), u64::saturating_add)
+        let spans = (1..self.rank).map(|at| self.sizes[at].saturating_sub(1).saturating_mul(self.stride(at)));
+        spans.fold(
+            self.element.unpadded(self.in_tile(self.sizes[0].clamp(1, 1 << 40) as i64)) as u64,
+            u64::saturating_add,
+        )
     }
 
     /// Whether it claims an array that does not fit into `room` bytes. That is a mistake only once it is used:

@@ -1,6 +1,6 @@
 //! Which maps the driver makes, and which hardware copies through.
 
-use super::{CHUNK_BYTES, MAX_RANK, TensorMap};
+use super::{CHUNK_BYTES, Element, MAX_RANK, TensorMap};
 use crate::{Code, Error};
 use findings::{ApiMisuse, TensorMapRule as Rule};
 
@@ -44,7 +44,7 @@ impl TensorMap {
             Some(_) => u64::from(self.box_sizes[0] * self.box_sizes[1]),
             None => counts.take(self.rank).map(u64::from).product(),
         };
-        let bytes = elements * u64::from(self.element.bytes());
+        let bytes = elements * u64::from(self.element.bytes()) / if self.element == Element::U4 { 2 } else { 1 };
         require(bytes <= shared_bytes, Rule::BoxBytes { bytes, limit: shared_bytes })
     }
 
@@ -60,7 +60,8 @@ impl TensorMap {
     }
 
     fn check(&self, max_size: u64, has_stride: impl Fn(usize) -> bool) -> Verdict {
-        let alignment = u64::from(CHUNK_BYTES) * u64::from(self.interleave.max(1));
+        let alignment =
+            u64::from(CHUNK_BYTES) * if self.element.is_padded() { 2 } else { u64::from(self.interleave.max(1)) };
         check_address(self.address, alignment)?;
         for dimension in 0..self.rank {
             let (size, stride, step) = (self.sizes[dimension], self.stride(dimension), self.steps[dimension]);
@@ -71,9 +72,21 @@ impl TensorMap {
             }
             require((1..=MAX_STEP).contains(&step), Rule::Step { dimension, step })?;
         }
+        self.check_packing()?;
         self.check_box()?;
         self.check_window()?;
         require(!self.fills_nan || self.element.is_float(), Rule::NanFill)
+    }
+
+    fn check_packing(&self) -> Verdict {
+        let (size_unit, box_fits) = match self.element {
+            Element::U4 => (2, self.box_sizes[0].is_multiple_of(2 * CHUNK_BYTES)),
+            element if element.is_padded() => (128, self.box_sizes[0] == 128),
+            _ => return Ok(()),
+        };
+        require(self.sizes[0].is_multiple_of(size_unit), Rule::Parameter("globalDim".into()))?;
+        require(box_fits, Rule::Parameter("boxDim".into()))?;
+        require(self.interleave == 0, Rule::Parameter("interleave".into()))
     }
 
     fn check_box(&self) -> Verdict {
@@ -86,7 +99,8 @@ impl TensorMap {
         require((elements * element_size).is_multiple_of(CHUNK_BYTES), Rule::RowAlignment { elements, element_size })?;
         match self.swizzle_span() {
             Some(span) if self.interleave == 0 => {
-                require(elements * element_size <= span, Rule::RowWidth { elements, element_size, span })
+                let bytes = self.in_tile(elements.into()) as u32;
+                require(bytes <= span, Rule::RowWidth { elements, element_size, span })
             }
             _ => Ok(()),
         }

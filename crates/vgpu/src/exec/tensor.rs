@@ -63,6 +63,11 @@ impl Exec<'_> {
                 self.refuse_copy(lanes, TensorCopyFault::NotAMap);
                 continue;
             };
+            if map.element.is_padded() && access.direction == Direction::Store {
+                let (what, place) = ("a tensor store of padded elements".into(), self.launch.place(self.site()));
+                self.kill(lanes, Failure::Unsupported { what, place });
+                continue;
+            }
             let value = |source: Option<&_>| source.map_or(0, |&source| self.lane(source, lane));
             let coordinates: [i32; MAX_RANK] = from_fn(|index| value(coordinates.get(index)) as i32);
             let offsets = access.is_im2col.then(|| from_fn(|index| value(offsets.get(index)) as u16));
@@ -206,10 +211,14 @@ fn runs(copy: &TensorCopy<'_>, tile: u32, room: u64) -> Vec<Run> {
     let mut add = |bytes: Range<u32>, offset: Option<i64>| {
         let mut start = bytes.start;
         while start < bytes.end {
-            let end =
-                if map.swizzle == 0 { bytes.end } else { bytes.end.min((start + 1).next_multiple_of(CHUNK_BYTES)) };
+            let end = if map.swizzle == 0 && !map.element.is_padded() {
+                bytes.end
+            } else {
+                bytes.end.min((start + 1).next_multiple_of(CHUNK_BYTES))
+            };
             let shared = i64::from(map.swizzled(tile.wrapping_add(start)).wrapping_sub(tile) as i32);
-            let (global, len) = (offset.map(|it| it.wrapping_add((start - bytes.start).into())), end - start);
+            let global = offset.map(|it| it.wrapping_add(map.element.unpadded((start - bytes.start).into())));
+            let len = map.element.unpadded((end - start).into()) as u32;
             runs.push(match global {
                 None => Run { from: RunSource::Fill(fill), to: shared, len },
                 Some(global) if is_load => Run { from: RunSource::Offset(global), to: shared, len },

@@ -1,4 +1,5 @@
 // What sm_120 adds, against the PTX ISA's formulas and the host's side of CUDA's headers. Prints what differs, or "ok".
+#include <cuda.h>
 #include <cuda_fp4.h>
 #include <cuda_fp6.h>
 #include <cuda_fp8.h>
@@ -153,6 +154,36 @@ void rows() {
   cudaFree(it);
 }
 
+// Loads elements 128 to 255 of rows 2 and 3, of which the second lies outside the tensor.
+__global__ void load_tile(const __grid_constant__ CUtensorMap map, int bytes, uint8_t *out) {
+  __shared__ __align__(128) uint8_t tile[256];
+  __shared__ uint64_t landed;
+  for (uint8_t &byte : tile) byte = 0xee;
+  asm volatile("{.reg .pred p; mbarrier.init.shared.b64 [%0], 1; fence.proxy.async; mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+               "cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes [%2], [%3, {128, 2}], [%0];"
+               "again: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra again;}"
+               :: "l"(__cvta_generic_to_shared(&landed)), "r"(bytes), "l"(__cvta_generic_to_shared(tile)), "l"(&map) : "memory");
+  memcpy(out, tile, 256);
+}
+
+// Each 16 elements take `bytes` in the tensor, and `room` in the tile.
+void packed_tensor(CUtensorMapDataType type, int bytes, int room) {
+  void *encode;
+  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode, 12080, cudaEnableDefault);
+  uint8_t *tensor = managed<uint8_t>(3 * 16 * bytes), *out = managed<uint8_t>(256);
+  cuuint64_t sizes[] = {256, 3}, stride = 16 * bytes;
+  cuuint32_t box[] = {128, 2}, steps[] = {1, 1};
+  CUtensorMap map;
+  expect(!((decltype(&cuTensorMapEncodeTiled))encode)(&map, type, 2, tensor, sizes, &stride, box, steps, {}, {}, {}, {}), "the map");
+  load_tile<<<1, 1>>>(map, 16 * bytes, out);
+  cudaDeviceSynchronize();
+  for (int group = 0; group < 16; group++)
+    for (int i = 0; i < bytes; i++)
+      expect(out[group * room + i] == (group < 8 ? tensor[2 * stride + (8 + group) * bytes + i] : 0), "a packed tile");
+  cudaFree(tensor);
+  cudaFree(out);
+}
+
 struct Scalars { float x[3]; uint32_t results[16]; };
 
 __host__ __device__ uint32_t bits_of(float number) {
@@ -214,6 +245,9 @@ void scalars() {
 int main() {
   products();
   rows();
+  packed_tensor(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B, 8, 8);
+  packed_tensor(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, 8, 16);
+  packed_tensor(CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B, 12, 16);
   scalars();
   if (!failures) puts("ok");
 }
