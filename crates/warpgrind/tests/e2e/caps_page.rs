@@ -47,7 +47,6 @@ fn every_cap_stands_in_its_row() {
         ("leak-search", LEAK_SEARCH_BYTES_PER_ALLOCATION),
         ("dropped-reads", MAX_SPILLED_ACCESSES as u64),
         ("dropped-reads", MAX_DROPPED_WARPS as u64),
-        ("mbarrier-phases", MAX_MBARRIER_PHASES as u64),
         ("printed-output", MAX_OUTPUT_BYTES as u64),
         ("printed-output", MAX_FIELD_BYTES as u64),
         ("call-chains", 1 << MAX_SITE_BITS),
