@@ -140,7 +140,7 @@ impl Builder<'_> {
         a: &Matrix,
         operands: &mut Operands,
     ) -> Decoded<Sparsity> {
-        let (lanes, metadata) = (Sparsity::lanes(&a.fragment), self.source_at(it, index, Type::B32)?);
+        let (lanes, metadata) = (Sparsity::lanes(&a.fragment), self.source(&it.elements(index, 1)?[0], Type::B32)?);
         let is_known = matches!((a.element.bits, lanes), (16 | 32, 1 | 2) | (4 | 8, 2 | 4));
         match *it.operand(index + 1)? {
             Operand::Int(selector @ 0..4) if is_known && (selector as usize) < 4 / lanes => {

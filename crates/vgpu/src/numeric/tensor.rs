@@ -101,7 +101,7 @@ impl FloatSum {
     /// Of `wgmma` on eight-bit floats.
     pub const FEW_FRACTION_BITS: i32 = 13;
 
-    /// Takes the products that are `in_pass`.
+    /// Takes the products that are `in_pass`. A result of zero is never negative.
     #[inline(always)]
     fn fused(self, a: &[Terms], b: &impl Factors, addend: &Terms, in_pass: impl Fn(usize) -> bool) -> Column<u32> {
         let mut largest = column(|row| addend.exponents[row].max(MIN_EXPONENT));
@@ -131,7 +131,7 @@ impl FloatSum {
             #[inline(always)]
             |row| {
                 let steps = f64::from_bits(unscaled(row, -SINGLE_STEP).trunc().to_bits() & kept);
-                canonical((steps * power_of_two(SINGLE_STEP)) as f32).to_bits()
+                canonical((0.0 + steps * power_of_two(SINGLE_STEP)) as f32).to_bits()
             },
         )
     }

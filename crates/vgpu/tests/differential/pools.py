@@ -42,6 +42,8 @@ def floating(kind: str, style: str, index: int, rng: random.Random) -> int:
     ordinary = (bias + rng.randint(-4, 3)) * unit + fraction
     if style == "tame":
         magnitude = ordinary
+    elif style == "tiny":
+        magnitude = (bias - rng.randint(73, 82)) * unit + fraction
     elif style == "angle":
         magnitude = (bias + rng.randint(-8, 0)) * unit + fraction
     elif style == "rough":

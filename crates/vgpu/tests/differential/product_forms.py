@@ -118,6 +118,7 @@ def wgmma() -> Iterator[Wgmma]:
     for types in ("f16.f16.f16", "f32.bf16.bf16", "f32.tf32.tf32", "f32.e4m3.e5m2", "s32.s8.u8"):
         yield Wgmma(types, 24, accumulates=False, signs="-1, 1", style="rough")
         yield Wgmma(types, 8, selector=int("16" in types or "tf32" in types), style="rough")
+    yield Wgmma("f32.bf16.bf16", accumulates=False, style="tiny")
     yield Wgmma("s32.b1.b1.and.popc")
     yield Wgmma("s32.b1.b1.and.popc", a=Tile(32), b=Tile(64))
     yield Wgmma("f32.f16.f16", 256, Tile(128), Tile(128, True))

@@ -46,7 +46,7 @@ struct Product { const char *name; void (*kernel)(Warp *); Element a, b; bool is
           "r"(w->b[l][2]), "r"(w->b[l][3]), "r"(w->metadata[l]), "r"(w->scales[l][0]), "r"(w->scales[l][1]));          \
   }); }; }(), __VA_ARGS__}
 #define DENSE "{%8,%9}, {%0,%1,%2,%3}"
-#define SPARSE "{%8,%9,%10,%11}, {%0,%1,%2,%3}, %12, 0"
+#define SPARSE "{%8,%9,%10,%11}, {%0,%1,%2,%3}, {%12}, 0"
 // The factors are the highest bytes, in the second pair of each four lanes for A and in the last lane for B.
 #define SCALES(byte) ", %13, {" #byte ",1}, %14, {" #byte ",3}"
 
