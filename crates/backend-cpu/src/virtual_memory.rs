@@ -152,7 +152,7 @@ impl Session<'_> {
         if let Some(pages) = physical.shared.get() {
             bytes.share(address - reservation.start, size, Some(pages)).ok_or(Code::OUT_OF_MEMORY)?;
         } else if let Some(saved) = physical.saved.get() {
-            bytes.copy_from(address - reservation.start, saved, 0, size);
+            bytes.copy_written_from(address - reservation.start, saved, 0, size);
             bytes.write_back(0);
         }
         self.state.virtual_memory.mappings.insert(address, Mapping { size, physical, granted: BTreeSet::new() });
@@ -168,9 +168,9 @@ impl Session<'_> {
         let pages = SharedPages::new(physical.size).ok_or(Code::OUT_OF_MEMORY)?;
         view.share(0, physical.size, Some(&pages)).ok_or(Code::OUT_OF_MEMORY)?;
         if let Some(saved) = physical.saved.get() {
-            view.copy_from(0, saved, 0, physical.size);
+            view.copy_written_from(0, saved, 0, physical.size);
         }
-        view.copy_from(0, &bytes, offset, size);
+        view.copy_written_from(0, &bytes, offset, size);
         bytes.share(offset, size, Some(&pages)).ok_or(Code::OUT_OF_MEMORY)?;
         physical.shared.get_or_init(|| pages);
         self.update_runs(&bytes);
@@ -219,7 +219,9 @@ impl Session<'_> {
                 bytes.share(start - reservation.start, size, None).ok_or(Code::OUT_OF_MEMORY)?;
             } else if !is_released {
                 let fresh = self.fresh_bytes(0, physical.size)?;
-                physical.saved.get_or_init(|| fresh).copy_from(0, &bytes, start - reservation.start, size);
+                let saved = physical.saved.get_or_init(|| fresh);
+                saved.discard(0, size);
+                saved.copy_written_from(0, &bytes, start - reservation.start, size);
             }
             bytes.discard(start - reservation.start, size);
             // Its tombstone names the cause of a later use.

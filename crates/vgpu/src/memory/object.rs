@@ -235,6 +235,22 @@ impl Object {
         self.storage.data.copy_from(offset, &source.storage.data, source_offset, len);
         self.storage.copy_definedness(offset, &source.storage, source_offset, len);
     }
+
+    /// Like [`Self::copy_from`], into bytes that are undefined. Pieces that were never written stay without memory.
+    pub fn copy_written_from(&self, offset: u64, source: &Object, source_offset: u64, len: u64) {
+        const PIECE: u64 = 64 << 10;
+        let (mut shadow, nothing) = (vec![0; PIECE as usize], vec![0; PIECE as usize]);
+        for done in (0..len).step_by(PIECE as usize) {
+            let (start, size) = ((source_offset + done) as usize, PIECE.min(len - done) as usize);
+            let is_written = start < source.storage.defined_prefix() || {
+                source.storage.shadow.read(start, &mut shadow[..size]);
+                shadow[..size] != nothing[..size]
+            };
+            if is_written {
+                self.copy_from(offset + done, source, source_offset + done, size as u64);
+            }
+        }
+    }
 }
 
 impl std::fmt::Debug for Object {
