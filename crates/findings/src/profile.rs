@@ -32,6 +32,7 @@ macro_rules! counters {
     };
 }
 
+// Counters that release 0.1.0 did not have are optional, so that its profiles still meet the schema.
 counters! {
     warp_instructions,
     thread_instructions,
@@ -64,8 +65,10 @@ counters! {
     /// Conversions, counted for each warp.
     double_to_float,
     /// Bulk and tensor copies, counted for each block that they write to.
+    #[serde(skip_serializing_if = "crate::report::is_zero")]
     bulk_copies,
     /// What they write.
+    #[serde(skip_serializing_if = "crate::report::is_zero")]
     bulk_bytes,
 }
 

@@ -59,7 +59,7 @@ pub struct Report {
     pub advice: Vec<Advice>,
 }
 
-fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+pub(crate) fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
     *number == T::default()
 }
 
