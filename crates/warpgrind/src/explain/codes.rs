@@ -1,7 +1,9 @@
 //! CUDA's error codes, and the statuses of its libraries.
 
+use super::advice::{Reader, fold};
 use super::answer::Answer;
 use super::kinds;
+use aho_corasick::{AhoCorasick, MatchKind};
 use findings::Kind;
 use std::sync::LazyLock;
 
@@ -53,12 +55,45 @@ pub fn by_name(name: &str) -> Option<&'static Code> {
     CODES.iter().find(|code| code.stem.eq_ignore_ascii_case(stem) || squeezed(code.driver_stem) == stem)
 }
 
-/// The code whose message `text` quotes.
-pub fn by_message(text: &str) -> Option<&'static Code> {
-    CODES
-        .iter()
-        .filter(|code| !code.message.is_empty() && text.contains(code.message))
-        .max_by_key(|code| code.message.len())
+#[derive(Clone, Debug)]
+pub enum Mention {
+    Code(&'static Code),
+    /// By words that other programs print too, such as "out of memory".
+    Vague(&'static Code),
+    Status(Status),
+}
+
+static MENTIONS: LazyLock<(Vec<Mention>, AhoCorasick)> = LazyLock::new(|| {
+    /// A shorter message of the driver's, such as "file not found", could be about anything.
+    const TELLING_LENGTH: usize = 25;
+    let mut known: Vec<(String, Mention)> = Vec::new();
+    for code in CODES.iter() {
+        for stem in [code.stem, code.driver_stem].into_iter().filter(|stem| !stem.is_empty()) {
+            known.push((format!("cudaError{stem}"), Mention::Code(code)));
+        }
+        known.extend(code.message.split_terminator('|').map(|message| match message.strip_prefix('?') {
+            Some(message) => (message.into(), Mention::Vague(code)),
+            None => (message.into(), Mention::Code(code)),
+        }));
+    }
+    for (code, _, message) in rules::Code::all(rules::Api::Runtime) {
+        if let Some(code) = by_number(code.0).filter(|code| code.message.is_empty() && message.len() >= TELLING_LENGTH)
+        {
+            known.push((message.into(), Mention::Vague(code)));
+        }
+    }
+    known.extend(statuses().map(|status| (status.name(), Mention::Status(status))));
+    let searcher = AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostLongest)
+        .build(known.iter().map(|(words, _)| fold(words)))
+        .expect("the tables are small");
+    (known.into_iter().map(|(_, mention)| mention).collect(), searcher)
+});
+
+/// Every name and message in a folded line, from left to right.
+pub fn mentions(folded: &str) -> impl Iterator<Item = &'static Mention> {
+    let (mentions, searcher) = &*MENTIONS;
+    searcher.find_iter(folded).map(|found| &mentions[found.pattern().as_usize()])
 }
 
 pub fn runtime_name(number: u32) -> Option<String> {
@@ -75,69 +110,91 @@ impl Code {
         matches!(self.number, 700 | 702 | 710 | 714..=719)
     }
 
+    pub fn is_common(&self) -> bool {
+        !self.meaning.is_empty()
+    }
+
     /// Empty if the error's meaning says it all.
     pub fn causes(&self) -> Vec<String> {
         let kinds = self.kinds.iter().filter(|_| self.kinds.len() > 1);
         kinds.map(|&kind| format!("{}: {}", kind.name(), kinds::gist(kind))).collect()
     }
 
-    pub fn answer(&self) -> Answer {
+    pub fn answer(&self, reader: Reader) -> Answer {
         let mut answer = Answer::new(format!("{} (error {})", self.name(), self.number));
-        if self.meaning.is_empty() {
-            answer.say("warpgrind knows only the name of this error. driver_types.h in the toolkit describes it.");
+        if !self.is_common() {
+            let mut described = rules::Code::all(rules::Api::Runtime);
+            if let Some((.., message)) = described.find(|(code, ..)| code.0 == self.number) {
+                answer.say(format!("Its message is \"{message}\"."));
+            }
+            answer.say("warpgrind knows no more of this error. driver_types.h in the toolkit describes it.");
             return answer;
         }
         answer.say(self.meaning);
-        if self.is_sticky() {
-            answer.say("The error is sticky: kernels run asynchronously, so the call that returns it is rarely at fault, and every later call returns it too.");
+        if reader.writes_kernels() {
+            answer.causes = self.causes();
+            if self.kinds.contains(&Kind::SharedRace) {
+                answer.say(kinds::RACE_REMEDY);
+            }
         }
-        answer.causes = self.causes();
         match self.number {
-            _ if !self.kinds.is_empty() => answer.suggest(RUN_IT, "names the line; build with -g -lineinfo"),
+            _ if self.is_sticky() => {
+                answer.say("The error is sticky: the call that returns it is rarely at fault, and every later call returns it too.");
+                reader.find_fault(&mut answer);
+            }
+            _ if !self.kinds.is_empty() => reader.check(&mut answer),
             600 | 704 | 4 | 214 => {}
-            _ => answer.suggest("warpgrind doctor ./app", "compares the program with this machine's driver and GPUs"),
+            _ if reader.builds_the_program() => {
+                answer.suggest("warpgrind doctor ./app", "compares the program with this machine's driver and GPUs");
+            }
+            _ => answer.suggest("warpgrind doctor", "shows this machine's driver and GPUs"),
         }
         answer
     }
 }
 
-const KERNEL_DIED: &str = "A kernel failed while the library was running. It is usually an earlier kernel of the \
-    program, or a buffer that is smaller than the call was told; the library itself is rarely at fault. Under a \
-    checker or a debugger, it may also be the display watchdog.";
+/// A status of cuBLAS, cuDNN or another library.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Status {
+    prefix: &'static str,
+    pub ending: &'static str,
+    /// Whether a kernel that died earlier can cause it.
+    after_fault: bool,
+    meaning: &'static str,
+}
 
-/// The endings that cuRAND, cuBLAS, cuDNN, cuFFT and cuSPARSE share.
-const LIBRARY_STATUSES: [(&str, &str); 15] = [
-    ("LAUNCH_FAILURE", KERNEL_DIED),
-    ("EXECUTION_FAILED", KERNEL_DIED),
-    ("EXEC_FAILED", KERNEL_DIED),
-    ("MAPPING_ERROR", KERNEL_DIED),
-    ("INTERNAL_ERROR", KERNEL_DIED),
-    ("PREEXISTING_FAILURE", "An earlier CUDA error was still pending when the library was called. Find that one."),
-    (
-        "NOT_INITIALIZED",
-        "The handle was never created, or its creation failed: memory ran out, or an earlier kernel had ended the context.",
-    ),
-    (
-        "INITIALIZATION_FAILED",
-        "CUDA could not start inside the library: there is no usable GPU, or an earlier kernel had ended the context.",
-    ),
-    ("ALLOC_FAILED", "The library could not allocate: memory ran out, or an earlier kernel had ended the context."),
-    (
-        "ALLOCATION_FAILED",
-        "The library could not allocate: memory ran out, or an earlier kernel had ended the context.",
-    ),
-    ("INVALID_VALUE", "An argument was refused, such as a size or a leading dimension."),
-    (
-        "LENGTH_NOT_MULTIPLE",
-        "The count must be even for normal distributions, and a multiple of the dimensions for quasirandom generators.",
-    ),
-    ("TYPE_ERROR", "The call does not suit this type of generator."),
-    ("OUT_OF_RANGE", "An argument is out of range."),
-    ("ARCH_MISMATCH", "The library has no code for this GPU, or the GPU lacks the feature."),
-];
+fn statuses() -> impl Iterator<Item = Status> {
+    const PREFIXES: [&str; 6] =
+        ["CURAND_STATUS_", "CUBLAS_STATUS_", "CUDNN_STATUS_", "CUSPARSE_STATUS_", "CUSOLVER_STATUS_", "CUFFT_"];
+    let rows = include_str!("statuses.tsv").lines().skip(1);
+    let rows = rows.filter_map(|line| <[&str; 3]>::try_from(line.split('\t').collect::<Vec<_>>()).ok());
+    rows.flat_map(|[endings, died, meaning]| {
+        endings.split(' ').flat_map(move |ending| {
+            PREFIXES.map(|prefix| Status { prefix, ending, after_fault: died == "yes", meaning })
+        })
+    })
+}
 
-pub const LIBRARY_PREFIXES: [&str; 6] =
-    ["CURAND_STATUS_", "CUBLAS_STATUS_", "CUDNN_STATUS_", "CUSPARSE_STATUS_", "CUSOLVER_STATUS_", "CUFFT_"];
+pub fn status_named(name: &str) -> Option<Status> {
+    statuses().find(|status| status.name().eq_ignore_ascii_case(name))
+}
+
+impl Status {
+    pub fn name(&self) -> String {
+        [self.prefix, self.ending].concat()
+    }
+
+    pub fn answer(&self, reader: Reader) -> Answer {
+        let mut answer = Answer::new(self.name());
+        answer.say(self.meaning);
+        if self.after_fault {
+            reader.find_fault(&mut answer);
+        } else {
+            reader.check(&mut answer);
+        }
+        answer
+    }
+}
 
 /// cuRAND's numbers, which programs often print bare.
 pub fn curand_name(number: u32) -> Option<&'static str> {
@@ -151,14 +208,4 @@ pub fn curand_name(number: u32) -> Option<&'static str> {
         204 => "CURAND_STATUS_ARCH_MISMATCH",
         _ => return None,
     })
-}
-
-pub fn library_status(name: &str) -> Option<Answer> {
-    let name = name.to_uppercase();
-    let ending = LIBRARY_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?;
-    let (_, meaning) = LIBRARY_STATUSES.iter().find(|(known, _)| *known == ending)?;
-    let mut answer = Answer::new(name.as_str());
-    answer.say(*meaning);
-    answer.suggest(RUN_IT, "finds the first fault; build with -g -lineinfo");
-    Some(answer)
 }

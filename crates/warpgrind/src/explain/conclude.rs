@@ -1,7 +1,8 @@
 //! From a log's digest to its causes. What merely follows from a cause is listed under it.
 
+use super::advice::Entry;
 use super::answer::Answer;
-use super::codes::{self, RUN_IT};
+use super::codes::{RUN_IT, Status};
 use super::offsets::Resolver;
 use super::scan::{Digest, ErrorSeen, Fault};
 use super::{kinds, xid};
@@ -17,13 +18,24 @@ const NEAR_BYTES: u64 = 32;
 
 /// In order of cause.
 pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
+    let reader = log.sightings.reader();
+    let mut errors: Vec<&ErrorSeen> = log.errors.iter().collect();
+    let mut statuses = log.statuses.clone();
+    let kernel_died =
+        !log.faults.is_empty() || !log.assertions.is_empty() || errors.iter().any(|error| error.code.is_sticky());
+    let (last_resorts, messages): (Vec<_>, Vec<_>) =
+        log.sightings.messages().into_iter().partition(|entry| entry.is_last_resort);
+    let (aftermath, messages): (Vec<_>, Vec<_>) =
+        messages.into_iter().partition(|entry| kernel_died && entry.follows_fault);
+    let mut answers = message_answers(messages, log, &mut errors, &mut statuses);
+
     // A refused call that came before any kernel died stands on its own.
-    let first_sticky = log.errors.iter().position(|error| error.code.is_sticky()).unwrap_or(log.errors.len());
-    let (refusals, mut followers) = log.errors.split_at(first_sticky);
+    let first_sticky = errors.iter().position(|error| error.code.is_sticky()).unwrap_or(errors.len());
+    let (refusals, mut followers) = errors.split_at(first_sticky);
     let refused = |came_first| {
         refusals.iter().filter(move |error| error.came_first == came_first).map(|error| error_answer(error, log))
     };
-    let mut answers: Vec<Answer> = refused(true).collect();
+    answers.extend(refused(true));
 
     let mut fatal_answers: Vec<Answer> =
         log.faults.iter().take(MAX_FAULTS).map(|fault| fault_answer(fault, log, resolver)).collect();
@@ -36,7 +48,7 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
     fatal_answers.extend(log.assertions.iter().take(MAX_FAULTS).map(|failed| {
         let mut answer =
             Answer::new(format!("The assertion `{}` failed in a kernel, at {}", failed.expression, failed.place));
-        next_steps(&mut answer, log);
+        reader.find_fault(&mut answer);
         answer
     }));
     fatal_answers.extend(profiler_answer(log));
@@ -50,16 +62,23 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
 
     match fatal_answers.first_mut() {
         Some(cause) => {
-            cause.consequences.extend(followers.iter().map(consequence));
-            cause
-                .consequences
-                .extend(log.statuses.iter().map(|status| format!("{status}: the library met the same dead context")));
+            cause.consequences.extend(followers.iter().copied().map(consequence));
+            cause.consequences.extend(
+                statuses.iter().map(|status| format!("{}: the library met the same dead context", status.name())),
+            );
+            cause.consequences.extend(aftermath.iter().map(|entry| entry.title.to_owned()));
+            if let Some(seen) = log.xids.iter().find(|seen| xid::is_the_machines(seen.number)) {
+                cause.say(format!(
+                    "The log also has Xid {}, which can end a correct program. Rule that out first.",
+                    seen.number
+                ));
+            }
             if log.leaks > 0 {
                 cause.consequences.push(format!("{}: the program stopped before its clean-up", leaks(log)));
             }
         }
         None => {
-            answers.extend(log.statuses.iter().filter_map(|status| codes::library_status(status)));
+            answers.extend(statuses.iter().map(|status| status.answer(reader)));
             if log.leaks > 0 {
                 answers.push(leak_answer(log));
             }
@@ -67,6 +86,9 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
     }
     answers.extend(fatal_answers.into_iter().chain(refused(false)));
     answers.extend(xid_answers(log));
+    if answers.is_empty() {
+        answers.extend(last_resorts.first().map(|entry| log.sightings.answer(entry)));
+    }
     if answers.is_empty() && log.stated_errors == Some(0) {
         let mut clean = Answer::new("The checker found nothing");
         clean.say("It does not see races in global memory or between streams, nor an overrun that lands in another allocation.");
@@ -74,6 +96,32 @@ pub fn answers(log: &Digest, resolver: &Resolver) -> Vec<Answer> {
         answers.push(clean);
     }
     answers
+}
+
+/// Takes what the messages explain out of `errors` and `statuses`.
+fn message_answers(
+    mut messages: Vec<&Entry>,
+    log: &Digest,
+    errors: &mut Vec<&ErrorSeen>,
+    statuses: &mut Vec<Status>,
+) -> Vec<Answer> {
+    let mut answers = Vec::new();
+    while !messages.is_empty() {
+        let entry = messages.remove(0);
+        let mut answer = log.sightings.answer(entry);
+        let errors = errors.extract_if(.., |error| entry.explains(&error.code.number.to_string()));
+        answer.consequences.extend(errors.map(numbered));
+        let statuses = statuses.extract_if(.., |status| entry.explains(status.ending));
+        answer.consequences.extend(statuses.map(|status| status.name()));
+        let later = messages.extract_if(.., |later| entry.explains(later.id));
+        answer.consequences.extend(later.map(|later| later.title.to_owned()));
+        answers.push(answer);
+    }
+    answers
+}
+
+fn numbered(error: &ErrorSeen) -> String {
+    format!("{} (error {})", error.code.name(), error.number.unwrap_or(error.code.number))
 }
 
 fn leaks(log: &Digest) -> String {
@@ -87,24 +135,11 @@ fn leak_answer(log: &Digest) -> Answer {
 }
 
 fn consequence(error: &ErrorSeen) -> String {
-    let name = format!("{} (error {})", error.code.name(), error.number.unwrap_or(error.code.number));
+    let name = numbered(error);
     match error.calls.as_slice() {
         [] => format!("{name}: whichever call comes next reports the kernel's fault"),
         [call] => format!("{name} from {call}: that call is innocent, and only reports the kernel's fault"),
         calls => format!("{name} from {}: those calls are innocent, and only report the kernel's fault", listed(calls)),
-    }
-}
-
-fn next_steps(answer: &mut Answer, log: &Digest) {
-    if log.from_pytorch {
-        answer.say("In PyTorch this is usually an index, a class label or an embedding id out of range. The Python traceback points at a later call.");
-        answer.suggest(
-            "CUDA_LAUNCH_BLOCKING=1 python script.py",
-            "makes the traceback point at the operation that failed",
-        );
-    } else {
-        let flags = if log.from_fortran { "-g -gpu=lineinfo" } else { "-g -lineinfo" };
-        answer.suggest(RUN_IT, format!("names the line, the variable and the launch; build with {flags}"));
     }
 }
 
@@ -118,15 +153,12 @@ fn old_numbering(error: &ErrorSeen) -> Option<String> {
 }
 
 fn error_answer(error: &ErrorSeen, log: &Digest) -> Answer {
-    let mut answer = error.code.answer();
+    let mut answer = error.code.answer(log.sightings.reader());
     if let Some(statement) = old_numbering(error) {
         answer.say(statement);
     }
     if !error.calls.is_empty() {
         answer.say(format!("The log has it {}, from {}.", counted(error.count, "time"), listed(&error.calls)));
-    }
-    if log.from_pytorch && error.code.is_sticky() {
-        next_steps(&mut answer, log);
     }
     answer
 }
@@ -164,10 +196,16 @@ fn watchdog_answer(error: &ErrorSeen, log: &Digest) -> Option<Answer> {
         answer.causes.push("A fault inside a library's kernel, which the checker cannot see.".into());
     }
     answer.consequences.push(consequence(error));
-    answer.suggest(
-        "warpgrind --backend cpu ./app",
-        "tells a slow kernel from a hung one, and has no watchdog; on Windows, run it under WSL",
-    );
+    let reader = log.sightings.reader();
+    if reader.builds_the_program() {
+        answer.suggest(
+            "warpgrind --backend cpu ./app",
+            "tells a slow kernel from a hung one, and has no watchdog; on Windows, run it under WSL",
+        );
+    } else {
+        answer.say("The error is asynchronous: it comes from an earlier line than the one that reports it.");
+        answer.say("Give each step less work, as with a smaller batch or tile, or use a GPU that drives no display. On Windows, the registry value TdrDelay sets the limit.");
+    }
     Some(answer)
 }
 
@@ -239,6 +277,9 @@ fn fault_answer(fault: &Fault, log: &Digest, resolver: &Resolver) -> Answer {
         _ => kinds::gist(kind),
     };
     answer.causes.push(cause.into());
+    if kind == Kind::SharedRace {
+        answer.say(kinds::RACE_REMEDY);
+    }
     if fault.place.is_none() && fault.kernel.is_some() {
         answer.say(format!(
             "There is no source line because the kernel was built without {}.",
@@ -248,23 +289,16 @@ fn fault_answer(fault: &Fault, log: &Digest, resolver: &Resolver) -> Answer {
     for statement in resolver.describe(&fault.host_frames) {
         answer.say(statement);
     }
-    next_steps(&mut answer, log);
+    log.sightings.reader().check(&mut answer);
     answer
 }
 
 fn profiler_answer(log: &Digest) -> Option<Answer> {
     let kernel = log.profiled_kernel.as_ref().map_or("A kernel".into(), |name| format!("`{name}`"));
     let error = log.profiler_error.as_deref()?;
-    if error == "ERR_NVGPUCTRPERM" {
-        let mut answer = Answer::new("Nsight Compute may not read the GPU's counters");
-        answer.say("The program is not at fault. Profile as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0.");
-        return Some(answer);
-    }
-    if !["LaunchFailed", "UnknownError"].contains(&error) {
-        return None;
-    }
     let mut answer = Answer::new(format!("{kernel} failed under Nsight Compute ({error})"));
     answer.say("If it fails only under the profiler, that is because source counters rewrite the kernel, which moves its memory and changes its timing.");
+    answer.say(kinds::RACE_REMEDY);
     answer.causes = vec![
         "A hidden overrun or race in the kernel, often in shared memory, which the instrumentation exposes.".into(),
         "A fault of the profiler's own with source counters.".into(),
@@ -288,12 +322,27 @@ fn grid_launch_answer() -> Answer {
 
 fn xid_answers(log: &Digest) -> Vec<Answer> {
     let mut answers: Vec<Answer> = Vec::new();
-    for seen in &log.xids {
+    let mut xids: Vec<_> = log.xids.iter().collect();
+    // A log may start with the aftermath, and name its cause only later.
+    if let Some(cause) = xids.iter().position(|seen| !xid::is_aftermath(seen.number)) {
+        xids[..=cause].rotate_right(1);
+    }
+    let mut machine_failed = None;
+    for seen in xids {
         if let Some(cause) = answers.last_mut().filter(|_| xid::is_aftermath(seen.number)) {
-            cause.consequences.push(format!("Xid {}: {}", seen.number, xid::meaning(seen.number).unwrap_or_default()));
+            cause.consequences.push(xid::title(seen.number));
             continue;
         }
-        let mut answer = xid::answer(seen.number, seen.program.as_deref());
+        if let Some(cause) = machine_failed.filter(|_| xid::is_the_programs(seen.number)) {
+            let mut answer = Answer::new(xid::title(seen.number));
+            answer.say(format!("It came after Xid {cause}, so rule that out before you suspect the program."));
+            answers.push(answer);
+            continue;
+        }
+        if xid::is_the_machines(seen.number) {
+            machine_failed = Some(seen.number);
+        }
+        let mut answer = xid::answer(seen.number, seen.program.as_deref(), log.sightings.reader());
         if seen.count > 1 || seen.old_form {
             let old_form = if seen.old_form {
                 "; a line in the form of old drivers gives no detail, but means the same"

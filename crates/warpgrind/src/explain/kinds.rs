@@ -2,6 +2,10 @@
 
 use findings::Kind;
 
+pub const RACE_REMEDY: &str = "To fix a race in shared memory, put __syncthreads() between the write and the other \
+    threads' access, and again before a loop overwrites the data. Within one warp, __syncwarp() is enough. Use an \
+    atomic where several threads update one value.";
+
 macro_rules! define_page {
     ($($variant:ident $name:literal $check:ident,)*) => {
         /// The page as Markdown.

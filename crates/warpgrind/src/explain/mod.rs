@@ -1,5 +1,6 @@
 //! `warpgrind explain`: error codes, kinds of finding and pasted logs.
 
+mod advice;
 mod answer;
 pub mod codes;
 mod conclude;
@@ -12,6 +13,7 @@ mod xid;
 use crate::options::ExplainOptions;
 use crate::text;
 use crate::verdict::Exit;
+use advice::Reader;
 use answer::Answer;
 use anyhow::{Context, Result};
 use findings::Kind;
@@ -50,7 +52,7 @@ pub fn explain(options: &ExplainOptions) -> Result<Exit> {
     if answers.is_empty() {
         println!("warpgrind recognises nothing in {}.", text::visible(&source));
         println!(
-            "It knows CUDA's error numbers, names and messages, `xid N`, the logs of NVIDIA's tools, and these kinds:"
+            "It knows CUDA's error numbers, names and messages, `xid N`, the logs of NVIDIA's tools and of frameworks, and these kinds:"
         );
         println!("{}.", text::listed(Kind::ALL.iter().map(|kind| kind.name())));
         return Ok(NOTHING_RECOGNISED);
@@ -62,29 +64,31 @@ pub fn explain(options: &ExplainOptions) -> Result<Exit> {
 
 /// The meanings of a number or a name. A bare number may have several.
 fn by_code(subject: &str) -> Vec<Answer> {
+    let reader = Reader::default();
     let lower = subject.to_lowercase();
     let number = |prefix: &str| lower.strip_prefix(prefix)?.trim_matches([' ', ':']).parse::<u32>().ok();
     if let Some(number) = number("xid") {
-        return vec![xid::answer(number, None)];
+        return vec![xid::answer(number, None, reader)];
     }
     let Some(number) = number("").or_else(|| number("error")).or_else(|| number("cuda error")) else {
         return codes::by_name(subject)
-            .map(codes::Code::answer)
-            .or_else(|| codes::library_status(subject))
+            .map(|code| code.answer(reader))
+            .or_else(|| codes::status_named(subject).map(|status| status.answer(reader)))
             .into_iter()
             .collect();
     };
     let success = (number == 0).then(|| Answer::new("cudaSuccess (0): the call succeeded"));
     let old = codes::by_old_number(number).map(|code| {
-        let mut answer = code.answer();
+        let mut answer = code.answer(reader);
         answer.say(format!("This is what {number} meant before CUDA 10.1."));
         answer
     });
-    let curand = codes::curand_name(number).and_then(codes::library_status).map(|mut answer| {
+    let curand = codes::curand_name(number).and_then(codes::status_named).map(|status| {
+        let mut answer = status.answer(reader);
         answer.say(format!("This is what {number} means if a cuRAND call returned it."));
         answer
     });
-    [success, codes::by_number(number).map(codes::Code::answer), old, curand].into_iter().flatten().collect()
+    [success, codes::by_number(number).map(|code| code.answer(reader)), old, curand].into_iter().flatten().collect()
 }
 
 #[cfg(test)]
@@ -99,6 +103,7 @@ mod tests {
     fn damaged_logs_are_answered_or_not_but_never_crash() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/logs");
         let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        paths.retain(|path| path.extension().is_some_and(|ending| ending == "txt"));
         paths.sort();
         let logs: Vec<Vec<u8>> = paths.iter().map(|path| std::fs::read(path).unwrap()).collect();
 

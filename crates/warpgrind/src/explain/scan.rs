@@ -2,11 +2,15 @@
 //!
 //! Everything is searched for inside the line, so timestamps, ranks and quote marks before it do not matter.
 
-use super::codes::{self, Code};
+use super::advice::{Sightings, fold};
+use super::codes::{self, Code, Mention, Status};
 use super::xid;
 use crate::lists::push_new;
+use regex_lite::Regex;
+use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 /// A longer line is read in pieces.
 const MAX_LINE: u64 = 16 * 1024;
@@ -32,11 +36,14 @@ const HEADLINES: [(&str, &str); 14] = [
     ("Trace/breakpoint trap", "assert"),
 ];
 
+const PROFILER_ERRORS: [&str; 2] = ["LaunchFailed", "UnknownError"];
+
 #[derive(Debug, Default)]
 pub struct Digest {
     pub faults: Vec<Fault>,
     pub errors: Vec<ErrorSeen>,
-    pub statuses: Vec<String>,
+    pub statuses: Vec<Status>,
+    pub sightings: Sightings,
     pub assertions: Vec<Assertion>,
     pub xids: Vec<Xid>,
     pub leaks: u64,
@@ -46,7 +53,6 @@ pub struct Digest {
     pub profiler_error: Option<String>,
     pub under_checker: bool,
     pub on_windows: bool,
-    pub from_pytorch: bool,
     pub from_fortran: bool,
     pub grid_launch_failed: bool,
     /// The checker's report that is being read.
@@ -164,6 +170,32 @@ fn kernel_and_place(text: &str) -> (String, Option<String>) {
     (kernel, place.split(" [").next().filter(|place| !place.is_empty()).map(str::to_owned))
 }
 
+/// Markdown turns a checker's `__global__` into `global` or `**global**`.
+fn with_underscores(line: &str) -> Cow<'_, str> {
+    static SPACE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r"(Invalid|Uninitialized) [*_\\]*(global|shared|local|constant)[*_\\]* (read|write|atomic|memory read)",
+        )
+        .expect("the pattern is valid")
+    });
+    if line.contains(" of size ") { SPACE.replace(line, "$1 __${2}__ $3") } else { line.into() }
+}
+
+/// The error in "CUDA error 700" or "cuda runtime error (59)".
+fn numbered_error(folded: &str) -> Option<(&'static Code, u32)> {
+    let markers = ["cuda error", "cuda runtime error", "cuda failure", "cudaerror"];
+    let number = markers.iter().find_map(|marker| {
+        let rest = after(folded, marker)?.trim_start_matches(" code");
+        word(rest.trim_start_matches([' ', ':', '=', '(', '#'])).parse().ok()
+    })?;
+    // A number that had another meaning before CUDA 10.1 counts only if one of the two is likely.
+    let codes = [codes::by_number(number), codes::by_old_number(number)];
+    match codes.map(|code| code.filter(|code| code.is_common())) {
+        [Some(_), Some(_)] => None,
+        [new, old] => Some((new.or(old).or(codes[0]).or(codes[1])?, number)),
+    }
+}
+
 fn keep<T>(list: &mut Vec<T>, item: T) {
     if list.len() < MAX_KEPT {
         list.push(item);
@@ -172,7 +204,11 @@ fn keep<T>(list: &mut Vec<T>, item: T) {
 
 impl Digest {
     fn read(&mut self, line: &str) {
-        self.on_windows = self.on_windows || line.contains(".dll") || line.contains(".exe");
+        let line = &*with_underscores(line);
+        let folded = fold(line);
+        self.sightings.read(line, &folded);
+        self.on_windows =
+            self.on_windows || line.contains(".dll") || after(line, ".exe").is_some_and(|rest| word(rest).is_empty());
         // Forums swallow or shorten the nine equals signs, so they are not required.
         let text = after(line, "=====").map_or(line, |rest| rest.trim_start_matches(['=', ' ']));
         if self.open.as_mut().is_some_and(|fault| fault.read(text)) || text.is_empty() || text.contains("Host Frame") {
@@ -185,8 +221,6 @@ impl Digest {
             self.close_fault();
             self.under_checker = true;
             self.open = Some(Fault::new(&text[text.find(start).unwrap_or(0)..], kind));
-        } else if let Some(rest) = after(line, "NVRM: Xid").or_else(|| after(line, "Xid (").map(|_| line)) {
-            self.read_xid(rest);
         } else if let Some(bytes) = after(text, "Leaked ").and_then(number::<u64>) {
             self.close_fault();
             self.leaks += 1;
@@ -196,7 +230,9 @@ impl Digest {
         } else if let Some(kernel) = after(line, "==PROF== Profiling \"") {
             self.profiled_kernel = kernel.split('"').next().map(str::to_owned);
         } else if let Some(error) = after(line, "==ERROR== ") {
-            self.profiler_error.get_or_insert_with(|| word(error).to_owned());
+            if PROFILER_ERRORS.contains(&word(error)) {
+                self.profiler_error.get_or_insert_with(|| word(error).to_owned());
+            }
         } else if line.contains("Assertion `")
             && let Some((before, rest)) = line.split_once("Assertion `")
         {
@@ -204,9 +240,8 @@ impl Digest {
         } else {
             self.under_checker |= from_checker && (text == "COMPUTE-SANITIZER" || text == "CUDA-MEMCHECK");
             self.grid_launch_failed = self.grid_launch_failed || line.contains("CUDA grid launch failed");
-            self.from_pytorch =
-                self.from_pytorch || ["CUDA_LAUNCH_BLOCKING", "torch"].iter().any(|sign| line.contains(sign));
-            self.read_error(text);
+            self.read_errors(text, &folded);
+            self.read_xids(line);
         }
     }
 
@@ -222,9 +257,30 @@ impl Digest {
         known.nearest = known.nearest.take().into_iter().chain(fault.nearest).min();
     }
 
-    fn read_xid(&mut self, rest: &str) {
-        let Some(rest) = after(rest, "): ") else { return };
-        let Ok(number) = word(rest).parse() else { return };
+    /// `Xid (PCI:0000:3b:00): 13, ...` as the kernel logs it, or `Xid 13` as people write it.
+    fn read_xids(&mut self, line: &str) {
+        static XID: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"\b(?:Xid|XID)(?: ?(\([^)]*\)):| [Ee]rrors?:?|[:=])? ?(\d+)\b").expect("the pattern is valid")
+        });
+        if !line.contains("Xid") && !line.contains("XID") {
+            return;
+        }
+        let mut end = line.len();
+        let mut found = Vec::new();
+        for xid in XID.captures_iter(line).collect::<Vec<_>>().iter().rev() {
+            let (Some(whole), Some(digits)) = (xid.get(0), xid.get(2)) else { continue };
+            let is_logged = xid.get(1).is_some();
+            if let Some(number) = digits.as_str().parse().ok().filter(|&n| is_logged || xid::is_known(n)) {
+                found.push((number, &line[digits.end()..end], is_logged));
+            }
+            end = whole.start();
+        }
+        for (number, rest, is_logged) in found.into_iter().rev() {
+            self.read_xid(number, rest, is_logged);
+        }
+    }
+
+    fn read_xid(&mut self, number: u32, rest: &str, is_logged: bool) {
         if !self.xids.iter().any(|known| known.number == number) {
             keep(&mut self.xids, Xid { number, count: 0, program: None, exception: None, old_form: false });
         }
@@ -233,8 +289,10 @@ impl Digest {
             let name =
                 after(rest, "name=").and_then(|name| name.split(',').next()).filter(|name| !name.starts_with('<'));
             known.program = known.program.take().or(name.map(str::to_owned));
-            known.exception = known.exception.or(xid::EXCEPTIONS.into_iter().find(|(text, _)| rest.contains(text)));
-            known.old_form |= rest.chars().all(|letter| letter.is_ascii_hexdigit() || " ,".contains(letter));
+            known.exception = known.exception.or_else(|| xid::detail(rest));
+            known.old_form |= is_logged
+                && !rest.is_empty()
+                && rest.chars().all(|letter| letter.is_ascii_hexdigit() || " ,".contains(letter));
         }
     }
 
@@ -247,7 +305,6 @@ impl Digest {
         });
         let expression = rest.rsplit_once('`').filter(|_| before.contains("thread: ["));
         if let Some((expression, _)) = expression.filter(|_| self.assertions.len() < MAX_KEPT) {
-            self.from_pytorch |= before.contains("ATen");
             push_new(
                 &mut self.assertions,
                 Assertion { expression: expression.into(), place: place.unwrap_or("an unknown line").into() },
@@ -255,27 +312,35 @@ impl Digest {
         }
     }
 
-    fn read_error(&mut self, text: &str) {
-        if !["CU", "cuda", "Cuda", "GPU", "gpu", "FAILED", "rror", "launch", "illegal", "misaligned"]
-            .iter()
-            .any(|sign| text.contains(sign))
-        {
-            return;
-        }
-        let name_at = |prefix: &str| text.find(prefix).map(|at| word(&text[at..]));
-        let status = codes::LIBRARY_PREFIXES.iter().filter(|_| text.contains("CU")).find_map(|prefix| name_at(prefix));
-        if let Some(status) = status.filter(|name| codes::library_status(name).is_some()) {
-            push_new(&mut self.statuses, status.to_owned());
-        }
-        let is_cudas = ["CUDA", "cuda", "Cuda", "GPU", "FAILED: "].iter().any(|sign| text.contains(sign));
-        // Other programs also say "invalid argument" and "out of memory".
-        let quoted =
-            || codes::by_message(text).filter(|code| is_cudas || code.is_sticky() || [9, 701].contains(&code.number));
-        let Some(code) =
-            ["cudaError", "CUDA_ERROR_"].iter().find_map(|prefix| codes::by_name(name_at(prefix)?)).or_else(quoted)
-        else {
-            return;
+    fn read_errors(&mut self, text: &str, folded: &str) {
+        let is_cudas = || {
+            ["cuda", "optix", "in cuctx", "in cumem", "in custream", "in culaunch", "in cumodule"]
+                .iter()
+                .any(|sign| folded.contains(sign))
+                || ["GPU", "FAILED: "].iter().any(|sign| text.contains(sign))
         };
+        let mut found: Vec<&Code> = Vec::new();
+        for mention in codes::mentions(folded) {
+            match *mention {
+                Mention::Status(status) => {
+                    push_new(&mut self.statuses, status);
+                }
+                Mention::Vague(_) if !is_cudas() => {}
+                Mention::Code(code) | Mention::Vague(code) => {
+                    push_new(&mut found, code);
+                }
+            }
+        }
+        let numbered = numbered_error(folded);
+        if found.is_empty() {
+            found.extend(numbered.map(|(code, _)| code));
+        }
+        for code in found {
+            self.read_error(code, text, numbered.map(|(_, number)| number));
+        }
+    }
+
+    fn read_error(&mut self, code: &'static Code, text: &str, number: Option<u32>) {
         self.close_fault();
         // The Fortran runtime writes `0: copyout Memcpy (host=..., size=16) FAILED: 700(...)`.
         let fortran_call = after(text, "FAILED: ").and(
@@ -283,8 +348,11 @@ impl Digest {
         );
         self.from_fortran |= fortran_call.is_some();
         if !self.errors.iter().any(|known| known.code.number == code.number) {
-            let number =
-                ["(error ", "FAILED: ", "code="].iter().find_map(|marker| word(after(text, marker)?).parse().ok());
+            let number = ["(error ", "FAILED: ", "code="]
+                .iter()
+                .find_map(|marker| word(after(text, marker)?).parse().ok())
+                .or(number)
+                .filter(|&number| number == code.number || Some(number) == code.old_number);
             let came_first = self.faults.is_empty() && self.assertions.is_empty();
             self.errors.push(ErrorSeen { code, number, calls: Vec::new(), came_first, count: 0 });
         }

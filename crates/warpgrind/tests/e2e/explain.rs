@@ -42,6 +42,38 @@ fn answer(name: &str) -> String {
 }
 
 #[test]
+fn each_log_meets_the_patterns_beside_it() {
+    let paths = fs::read_dir(fixture("logs")).unwrap().map(|entry| entry.unwrap().path());
+    let paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|ending| ending == "expect")).collect();
+    assert!(paths.len() >= 7);
+    for path in paths {
+        let answer = answer(path.file_stem().unwrap().to_str().unwrap());
+        for pattern in fs::read_to_string(&path).unwrap().lines() {
+            assert!(matches(pattern, &answer), "{path:?} wants {pattern} in: {answer}");
+        }
+    }
+}
+
+fn matches(pattern: &str, answer: &str) -> bool {
+    regex_lite::Regex::new(&format!("(?i){pattern}")).unwrap().is_match(answer)
+}
+
+#[test]
+fn pasted_messages_get_the_advice_that_fits() {
+    let mut failures = Vec::new();
+    for case in fs::read_to_string(fixture("logs/pasted.cases")).unwrap().split("\n\n") {
+        let (wishes, log): (Vec<_>, Vec<_>) = case.lines().partition(|line| line.starts_with(['+', '!']));
+        assert!(!wishes.is_empty(), "{case}");
+        let log = log.join("\n");
+        let answer = explain_bytes(log.as_bytes(), &[]);
+        for wish in wishes.iter().filter(|wish| matches(&wish[2..], &answer) != wish.starts_with('+')) {
+            failures.push(format!("{log}\n{wish}\n{answer}"));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+#[test]
 fn a_flood_is_one_cause() {
     let parts = [
         "at module_table_tail.cu:14",
@@ -143,7 +175,16 @@ fn codes_names_and_kinds() {
 
 #[test]
 fn an_unknown_text_is_said_to_be_so() {
-    let done = finish(warpgrind().args(["explain", "cp: invalid argument"]));
-    assert_eq!(done.code, 1);
-    assert_has(&done.stdout, &["recognises nothing"]);
+    let texts = [
+        "cp: invalid argument",
+        "Illegal instruction (core dumped)",
+        "commit of XID 48213",
+        "import torch",
+        "Connection refused",
+    ];
+    for text in texts {
+        let done = finish(warpgrind().args(["explain", text]));
+        assert_eq!(done.code, 1, "{done:?}");
+        assert_has(&done.stdout, &["recognises nothing"]);
+    }
 }
