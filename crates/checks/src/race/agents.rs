@@ -377,7 +377,11 @@ impl Detector {
         let owner = &self.agents[(block.slot as u64 + u64::from(agent.block) - block.number) as usize];
         match agent.mark {
             Mark::Waited(queue, _) => owner.groups.lack(launch, operation, queue),
-            Mark::Initialized(offset) | Mark::Reached(offset) | Mark::Seen(offset) | Mark::Landed(offset) => {
+            Mark::Initialized(offset)
+            | Mark::InitializedInBlock(offset)
+            | Mark::Reached(offset)
+            | Mark::Seen(offset)
+            | Mark::Landed(offset) => {
                 let thread = (u64::from(agent.block) == block.number).then_some(thread);
                 owner.mbarriers[&offset].lack(launch, operation, thread)
             }

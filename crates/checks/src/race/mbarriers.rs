@@ -85,8 +85,12 @@ impl Mbarrier {
 
     /// Those of `threads` that nothing orders after the initialisation.
     pub fn premature_lanes(&self, order: &BlockOrder, threads: &Threads) -> Lanes {
-        let initialization = self.agent(Mark::Initialized, self.initializations);
-        threads.lanes & !order.lanes_that_know(threads, |clock| initialization.is_known_to(clock))
+        let [for_all, in_block] =
+            [Mark::Initialized, Mark::InitializedInBlock].map(|mark| self.agent(mark, self.initializations));
+        let is_own = threads.block == self.id.owner;
+        threads.lanes
+            & !order
+                .lanes_that_know(threads, |clock| for_all.is_known_to(clock) || is_own && in_block.is_known_to(clock))
     }
 
     /// The agent of the copy that is issued next.

@@ -90,6 +90,8 @@ const ASPECTS: usize = 4;
 pub(super) enum Mark {
     /// How often an mbarrier has been initialised.
     Initialized(u32),
+    /// The same, heard through a relaxed arrival. That serves the barrier's own block: CUB relies on it.
+    InitializedInBlock(u32),
     /// How many of its phases are known to be over, if only by arriving in the next.
     Reached(u32),
     /// How many of its phases a wait has seen end.
@@ -155,7 +157,11 @@ impl View {
         let mut extra = self.extra.as_deref().cloned().unwrap_or_default();
         let relaxed = &mut extra.aspects[Aspect::Relaxed as usize];
         *relaxed = relaxed.joined(&self.ordered);
-        extra.marks.retain(|(mark, _)| !matches!(mark, Mark::Initialized(_)));
+        let weakened = |(mark, value)| match mark {
+            Mark::Initialized(offset) => (Mark::InitializedInBlock(offset), value),
+            _ => (mark, value),
+        };
+        extra.marks = greatest(extra.marks.into_iter().map(weakened).collect());
         View::of_extra(extra)
     }
 

@@ -56,7 +56,7 @@ fn constant_expressions() {
 
 #[test]
 fn newer_instructions_parse_and_print() {
-    let text = "@!p future.cta_group::2.e2m1.f32 {a, _}, [a+-4], %newreg, 0f3F800000";
+    let text = "@!p future.cta_group::2.e9m9.f32 {a, _}, [a+-4], %newreg, 0f3F800000";
     let module = parse(&format!("{HEADER}.entry k() {{ .reg .b32 a; .reg .pred p;\n{text}; }}")).unwrap();
     let instruction = module.functions[0].instructions().next().unwrap();
     assert_eq!((instruction.opcode.as_str(), instruction.ty(), instruction.ptx_line), ("future", Some(Type::F32), 5));

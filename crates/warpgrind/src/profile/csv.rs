@@ -2,14 +2,23 @@
 
 use findings::{Counters, Report};
 
+/// Scripts know the places of so many counters, and of the source after them. Later ones follow, if they are used.
+const FIXED_COUNTERS: usize = 23;
+
 pub fn render(report: &Report) -> String {
-    let mut text = format!("kernel,file,line,ptx_line,cost,{},source\n", Counters::NAMES.join(","));
+    let is_used = |&index: &usize| report.kernels.iter().any(|kernel| kernel.counters.values()[index] > 0);
+    let optional: Vec<usize> = (FIXED_COUNTERS..Counters::NAMES.len()).filter(is_used).collect();
+    let more_names: String = optional.iter().map(|&index| format!(",{}", Counters::NAMES[index])).collect();
+    let mut text =
+        format!("kernel,file,line,ptx_line,cost,{},source{more_names}\n", Counters::NAMES[..FIXED_COUNTERS].join(","));
     for (kernel, line) in report.kernels.iter().flat_map(|kernel| kernel.lines.iter().map(move |line| (kernel, line))) {
         let [name, file, source] = [Some(&kernel.name), line.file.as_ref(), line.source.as_ref()]
             .map(|it| it.map_or(String::new(), |it| field(it)));
         let [number, ptx_line] = [line.line, line.ptx_line].map(|it| it.map_or(String::new(), |it| it.to_string()));
-        let counters = line.counters.values().map(|count| count.to_string()).join(",");
-        text += &format!("{name},{file},{number},{ptx_line},{},{counters},{source}\n", line.cost);
+        let counters = line.counters.values().map(|count| count.to_string());
+        let more: String = optional.iter().map(|&index| format!(",{}", counters[index])).collect();
+        let counters = counters[..FIXED_COUNTERS].join(",");
+        text += &format!("{name},{file},{number},{ptx_line},{},{counters},{source}{more}\n", line.cost);
     }
     text
 }
