@@ -56,6 +56,8 @@ pub enum UncheckedReason {
     UnfollowedOrder,
     /// On a real GPU, asynchronous copies and products count as done when they are issued, and mbarriers as in order.
     AsynchronousWork,
+    /// On a real GPU, a kernel that may start early counts as following the one before it.
+    DependentLaunch,
     /// On a real GPU, accesses to another block's shared memory have only their bounds checked.
     OtherBlocks,
     /// The kernel may have read an undefined value, and is too large to follow it by default.

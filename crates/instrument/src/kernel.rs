@@ -51,6 +51,8 @@ pub struct InstrumentedKernel {
     pub tensor_maps: Vec<usize>,
     /// It has asynchronous copies or products, or mbarriers.
     pub has_asynchronous_work: bool,
+    /// It can let the next kernel start before it has ended.
+    pub triggers: bool,
     /// It can reach the shared memory of other blocks.
     pub reaches_other_blocks: bool,
     /// Its warps keep the rows of [`crate::parking`].

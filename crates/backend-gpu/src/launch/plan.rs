@@ -126,6 +126,9 @@ impl Launcher {
         if instrumented.has_asynchronous_work {
             self.reporter.unchecked(subject(), UncheckedReason::AsynchronousWork, &[Check::Init, Check::Race]);
         }
+        if instrumented.triggers {
+            self.reporter.unchecked(subject(), UncheckedReason::DependentLaunch, &[Check::Race]);
+        }
         if instrumented.reaches_other_blocks {
             self.reporter.unchecked(subject(), UncheckedReason::OtherBlocks, &[Check::Memory, Check::Race]);
         }

@@ -48,7 +48,10 @@ impl Detector {
             if tally.launch.async_work(stamp.site()) == Some(findings::AsyncWork::BulkCopy) {
                 let hazard = if kind == AccessKind::Read { ExitHazard::CopyOutOf } else { ExitHazard::CopyInto };
                 let is_own_copy = threads.block == owner && operation.agent.block == stamp.block;
-                late.push((Visit { threads, stamp, kind, offset: operation.hull().start, hazard }, is_own_copy));
+                // CUTLASS exits with prefetches in flight, whose bytes nobody wants.
+                if !is_own_copy || kind == AccessKind::Read {
+                    late.push((Visit { threads, stamp, kind, offset: operation.hull().start, hazard }, is_own_copy));
+                }
             }
         }
         late.retain(|(visit, _)| !visit.threads.lanes.is_empty());

@@ -152,6 +152,7 @@ fn survey_asynchronous_work(
     for (node, it) in ordering.graph.instructions() {
         let is_async = it.has(Modifier::Async) && !it.has(Modifier::Proxy) && it.addresses().next().is_some();
         instrumented.has_asynchronous_work |= is_async || matches!(it.opcode, Opcode::Wgmma | Opcode::Mbarrier);
+        instrumented.triggers |= it.has(Modifier::LaunchDependents);
         instrumented.reaches_other_blocks |= it.opcode == Opcode::Mapa || it.has(Modifier::MulticastCluster);
         let is_named = barrier_operands(it).is_some() && !ordering.role(node).is_block_barrier;
         instrumented.parks |= options.hang

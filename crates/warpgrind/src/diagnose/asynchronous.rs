@@ -88,6 +88,11 @@ pub fn account(at: &KernelScene, race: &Race, name: &str) -> Option<Account> {
             Some("an arrival releases only what its own thread has done or has been ordered after"),
             "put `__syncwarp()` before the lane arrives for its warp, or let every lane arrive".into(),
         ),
+        MissingOrder::Barrier | MissingOrder::Handover if race.accesses[0].work == Some(AsyncWork::Copy) && agent.is_some() => (
+            lacking("with no barrier in between"),
+            Some("`cp.async.wait_group` covers only the copies of its own thread"),
+            "put `__syncthreads()` after the copy's wait, and before the buffer is filled again".into(),
+        ),
         MissingOrder::Handover => (
             lacking("with no barrier in between"),
             None,

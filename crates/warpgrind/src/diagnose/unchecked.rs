@@ -69,6 +69,10 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
                 "its asynchronous copies, products or mbarriers may lack a wait, a release or a proxy fence unseen; {REPLAY}"
             ),
         ),
+        UncheckedReason::DependentLaunch => (
+            "dependent-launch",
+            "it lets the next kernel start early, and that may touch its memory before it waits unseen; --backend cpu checks this".into(),
+        ),
         UncheckedReason::OtherBlocks => (
             "other-blocks",
             format!("its uses of other blocks' shared memory may race, or come after their exit, unseen; {REPLAY}"),

@@ -69,6 +69,13 @@ fn verdicts_do_not_depend_on_the_schedule() {
     }
 }
 
+#[test]
+fn a_real_gpu_lists_a_kernel_that_lets_the_next_start_early() {
+    let run = scenarios().check_on_gpu(&[], &["trigger"]);
+    run.assert_clean();
+    assert!(run.report.unchecked.iter().any(|gap| gap.reason == "dependent-launch"), "{}", run.stderr);
+}
+
 /// With its PTX as plain text, and no machine code.
 fn pipeline() -> Program {
     build("programs/pipeline.cu", &["-gencode=arch=compute_90a,code=compute_90a", "--no-compress"])

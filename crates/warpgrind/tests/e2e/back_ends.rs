@@ -68,6 +68,7 @@ const DIFFERENCES: &[Difference] = &[
     missed("race", &[], "A launch races with another stream on an object that is not among its arguments."),
     missed("race", &[], "A bulk copy, a `wgmma` or an mbarrier lacks a wait, a release or a proxy fence. (listed)"),
     missed("race", &[], "The race is in another block's shared memory. (listed)"),
+    missed("race", &[], "A dependent launch touches memory before `griddepcontrol.wait`. (listed)"),
     missed(
         "hang",
         &[],

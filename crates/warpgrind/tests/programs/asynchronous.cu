@@ -287,7 +287,8 @@ KERNEL(correct_idioms) {
   if (t == 0) ptx::cp_reduce_async_bulk(ptx::space_global, ptx::space_shared, ptx::op_add, out + 3 * T, tile, BYTES), finish();
 }
 
-// Correct either way, as CUTLASS has them: loads that only warm the cache, and a store that a whole warp issues.
+// Correct either way, as CUTLASS has them: loads that only warm the cache, one of them never awaited, and
+// a store that a whole warp issues.
 KERNEL(correct_repeats) {
   TILE;
   __shared__ alignas(128) int scratch[T];
@@ -295,6 +296,7 @@ KERNEL(correct_repeats) {
   load(scratch, in + T, &full), load(scratch, in + 2 * T, &full), wait(&full, 0);
   tile[t] = in[t], publish();
   if (t < 32) copy_out(out, tile), finish();
+  if (t == 0) copy_in(scratch, in, BYTES, &full);
   copy_rest(in, out);
 }
 
@@ -399,6 +401,7 @@ int main(int argc, char **argv) {
   RUN(relaxed_cluster_barrier, 2); RUN(remote_store_not_awaited, 2); RUN(arrival_after_exit, 2); RUN(correct_idioms, 1);
   RUN(correct_repeats, 1); RUN(loads_overtake, 1); RUN(correct_handovers, 1); RUN(wait_without_loop, 1);
   RUN(cleared_during_copy, 1);
+  if (!strcmp(argv[1], "trigger")) produce<<<1, COUNT>>>(in, out, false);
   if (!strncmp(argv[1], "dependent", 9)) launch_dependents(argv[1], in, out, fixed);
   memset(host, 0, sizeof host);
   int wrong = cudaMemcpy(host, out, sizeof host, cudaMemcpyDeviceToHost);
