@@ -121,6 +121,8 @@ pub enum Limit {
     UnmatchedFlag,
     /// The kernel has instructions that order more on the virtual GPU than they must.
     StrongerOrder,
+    /// The accumulators of asynchronous products lie in local memory.
+    Accumulators,
     /// A wait could have passed on a phase that is too long ago to be kept.
     MbarrierPhases,
     /// The kernel printed more than is kept.

@@ -382,6 +382,9 @@ pub(crate) fn finish(launch: &Arc<LaunchState>, detectors: Vec<Detector>, tallie
         log_slow_paths(launch, &first.common, &detectors);
     }
     let mut limits = Vec::new();
+    if launch.has_unfollowed_accumulators() {
+        limits.push(Limit::Accumulators);
+    }
     if launch.has_stronger_order() {
         limits.push(Limit::StrongerOrder);
     }

@@ -89,6 +89,7 @@ pub(crate) struct Traits {
     pub has_mbarriers: bool,
     /// Has bulk copies or asynchronous products.
     pub has_agents: bool,
+    pub has_products: bool,
     /// Has a fence for one state space, which orders more here than the PTX ISA promises.
     pub has_stronger_order: bool,
     /// Changes tensor maps in global memory.

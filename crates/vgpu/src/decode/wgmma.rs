@@ -53,7 +53,7 @@ impl Builder<'_> {
     }
 
     fn asynchronous_product(&mut self, it: &Parts) -> Decoded {
-        self.linker.traits.has_agents = true;
+        (self.linker.traits.has_agents, self.linker.traits.has_products) = (true, true);
         let ([m, n, k], is_sparse) = (shape(it)?, is_sparse(it));
         let [d, a, b] = [it.type_at(0, |_| true)?, it.type_at(1, |_| true)?, it.type_at(2, |_| true)?];
         let (mut dot_product, bits) = (dot_product(it, [d, a, b, d])?, a.bits() as usize);

@@ -232,6 +232,11 @@ impl LaunchState {
         self.program.traits.has_agents
     }
 
+    /// With `-G`, accumulators live in local memory, where they are not followed to their products' waits.
+    pub fn has_unfollowed_accumulators(&self) -> bool {
+        self.program.traits.has_products && self.program.module.target.debug
+    }
+
     pub(crate) fn is_mbarrier_step(&self, site: Site) -> bool {
         matches!(
             self.program.ops[self.program.position(site) as usize].kind,

@@ -153,6 +153,10 @@ fn describe_limit(limit: Limit) -> (&'static str, String) {
             "unmatched-flag",
             "a plain access after an atomic was excused, though its thread may not have seen that atomic",
         ),
+        Limit::Accumulators => (
+            "accumulators",
+            "with -G, a use of a `wgmma` accumulator before its wait goes unseen; use -lineinfo instead",
+        ),
         Limit::StrongerOrder => {
             ("stronger-order", "its restricted fences order more here than on a GPU, so a missing fence may go unseen")
         }

@@ -20,6 +20,12 @@ fn correct_products_are_clean_in_any_order_of_warps() {
 }
 
 #[test]
+fn accumulators_of_a_debug_build_are_listed_as_unchecked() {
+    let run = build_plain("programs/products.cu", &[HOPPER, "-G"]).check(&[], &["correct"]);
+    assert!(run.report.unchecked.iter().any(|gap| gap.reason == "accumulators"), "{}", run.stderr);
+}
+
+#[test]
 fn each_mistake_is_one_finding_with_its_cure() {
     for (scenario, kind, words) in [
         ("no-wait", "shared-race", ["may still be", "wait for the product with `wgmma.wait_group 0`"]),
