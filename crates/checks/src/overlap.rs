@@ -5,9 +5,7 @@
 //! waited. The meetings are not matched, which can only miss a race.
 
 use vgpu::observer::{BlockId, GridStep, Threads};
-use vgpu::{GROUP_LANES, Lanes, LaunchState};
-
-const MAX_GROUPS: usize = 4;
+use vgpu::{GROUP_LANES, Lanes, LaunchState, MAX_GROUPS};
 
 /// When an access was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

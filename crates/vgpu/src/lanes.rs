@@ -7,6 +7,8 @@ pub const GROUP_WARPS: usize = 8;
 /// The warps that issue a `wgmma` together.
 pub const WARP_GROUP_WARPS: usize = 4;
 pub const GROUP_LANES: usize = WARP * GROUP_WARPS;
+/// The groups of the largest block.
+pub const MAX_GROUPS: usize = 4;
 
 /// One bit for each lane of a group, one word for each warp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -23,7 +23,7 @@ pub use code::{Order, Scope, Site};
 pub use decode::{MAX_KERNEL_OPS, REFUSED_OPCODES};
 pub use device_runtime::{ChildGrid, Device, Requests};
 pub use gpu::{Gpu, GpuOptions};
-pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP, WARP_GROUP_WARPS};
+pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, MAX_GROUPS, WARP, WARP_GROUP_WARPS};
 pub use launch::{
     Ended, Failure, Geometry, Launch, LaunchControl, LaunchRequest, LaunchState, Progress, Reach, StalledLaunch, Stuck,
 };

@@ -77,8 +77,7 @@ impl ObjectTable {
 
     /// The tensor or the array that holds the address, or else the allocation.
     pub(crate) fn holding(&self, address: u64) -> Option<Arc<Object>> {
-        let pooled = self.all.read().pooled.around(address).cloned();
-        pooled.or_else(|| self.around(address)).filter(|object| object.bytes().contains(&address))
+        self.origin_of(address).filter(|object| object.bytes().contains(&address))
     }
 
     /// Judges one side of a copy or a fill. The driver cannot, since it takes the padding for part of the object.

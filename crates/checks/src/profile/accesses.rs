@@ -2,7 +2,7 @@
 
 use super::BySite;
 use findings::{AccessKind, AccessProfile, Counters, MemoryObject, Route, WarpAccess};
-use hardware::access::{Request, SECTOR_BYTES};
+use hardware::access::{Request, SECTOR_BYTES, WAVEFRONT_BYTES};
 use ptx::{Instruction, Modifier, Opcode, Operand};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -13,7 +13,6 @@ use vgpu::{GROUP_LANES, Lanes, LaunchState, Site, WARP};
 const MAX_REMEMBERED: usize = 1 << 14;
 /// With fewer lanes than this, a stride is a halo's column or the like, which nothing can mend.
 const MIN_STRIDED_LANES: u32 = 16;
-const WAVEFRONT_BYTES: u64 = 128;
 
 type Offsets = [u32; GROUP_LANES];
 

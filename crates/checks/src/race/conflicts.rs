@@ -304,21 +304,9 @@ fn race(launch: &LaunchState, conflict: &Conflict, later: LaterAccess<'_>) -> Ra
     if !conflict.class.writes {
         accesses.reverse();
     }
-    let (space, object, start) = match later.object {
-        Some(object) => (MemorySpace::Global, Some(launch.describe(object)), 0),
-        None => {
-            let variable = launch.shared_variable(conflict.offset);
-            let start = variable.as_ref().map_or(0, |variable| variable.address);
-            (MemorySpace::Shared, variable, start)
-        }
+    let (space, (object, offset)) = match later.object {
+        Some(object) => (MemorySpace::Global, (Some(launch.describe(object)), conflict.offset)),
+        None => (MemorySpace::Shared, launch.within_shared_variable(conflict.offset)),
     };
-    Race {
-        space,
-        object,
-        offset: conflict.offset - start,
-        accesses,
-        missing: conflict.missing,
-        excuse: conflict.excuse,
-        unfinished: None,
-    }
+    Race { space, object, offset, accesses, missing: conflict.missing, excuse: conflict.excuse, unfinished: None }
 }

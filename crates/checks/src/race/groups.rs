@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use vgpu::observer::{GroupStep, Queue, Threads};
 use vgpu::{Lanes, LaunchState, Site, WARP};
 
-const GROUP_WARPS: u32 = 4;
+const WARP_GROUP_WARPS: u32 = vgpu::WARP_GROUP_WARPS as u32;
 
 #[derive(Clone, Copy)]
 struct Wait {
@@ -49,7 +49,7 @@ fn key(queue: Queue, thread: u32) -> (Queue, u32) {
 
 /// A wait for products covers those of the whole warp group.
 fn mark(queue: Queue, unit: u32) -> Mark {
-    Mark::Waited(queue, if queue == Queue::Products { unit / GROUP_WARPS } else { unit })
+    Mark::Waited(queue, if queue == Queue::Products { unit / WARP_GROUP_WARPS } else { unit })
 }
 
 #[derive(Default)]
@@ -105,7 +105,8 @@ impl Groups {
             // No product ends before all of its warps have issued it, by when their earlier loads were done.
             let finished = progress.issued_at.iter().take_while(|(group, _)| *group <= wait.covered()).count();
             if let Some((_, time)) = progress.issued_at.drain(..finished).next_back() {
-                let warps = (0..GROUP_WARPS).map(|warp| ((unit / GROUP_WARPS * GROUP_WARPS + warp) as usize, time));
+                let warps = (0..WARP_GROUP_WARPS)
+                    .map(|warp| ((unit / WARP_GROUP_WARPS * WARP_GROUP_WARPS + warp) as usize, time));
                 view = view.joined(&View::of_aspect(Aspect::ReadsDone, Times::new(0, [], warps)));
             }
             order.learn(&threads.with(lanes), order.clock(view));

@@ -20,11 +20,7 @@ impl Detector {
             let (stamp, start) = (operation.stamp, operation.hull().start);
             let (object, offset) = match object {
                 Some(object) => (Some(launch.describe(object)), start),
-                None => {
-                    let variable = launch.shared_variable(start);
-                    let offset = start - variable.as_ref().map_or(0, |variable| variable.address);
-                    (variable, offset)
-                }
+                None => launch.within_shared_variable(start),
             };
             let thread = ThreadId {
                 block: launch.geometry.block_coordinates(stamp.block.into()),

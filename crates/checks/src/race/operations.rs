@@ -9,9 +9,7 @@ use findings::AccessKind;
 use std::cell::OnceCell;
 use std::ops::Range;
 use vgpu::observer::{Access, Threads};
-use vgpu::{GROUP_LANES, Lanes};
-
-const MAX_GROUPS: usize = 4;
+use vgpu::{GROUP_LANES, Lanes, MAX_GROUPS};
 
 /// An operation is complete for whoever knows that this mark of this block has reached `number`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,6 @@ use super::access::Piece;
 use super::undefined::{Shadows, Undefined};
 use crate::code::{Origin, PatternId};
 use crate::lanes::{GROUP_LANES, Lanes, WARP, WARP_GROUP_WARPS};
-use crate::launch::Failure;
 use crate::numeric::{BAND, Column, DotProduct};
 use crate::observer::{AsyncAccess, Completion, Memory, Queue, Refusal, Violation};
 use crate::product::{CHUNK, Matrix, Placement, Product, Role, Tile, Workspace};
@@ -181,11 +180,7 @@ impl Exec<'_> {
         };
         let (kind, space, size) = (AccessKind::Read, MemorySpace::Shared, CHUNK as u32);
         let violation = Violation::Refused { kind, space, size, addresses: &addresses, why: &why };
-        if self.launch.gpu.options.keep_going {
-            self.report(lanes, &violation);
-        } else {
-            self.fail(lanes, &violation, Failure::Fault(Fault::IllegalAddress));
-        }
+        self.report_refusal(lanes, &violation, Fault::IllegalAddress);
         false
     }
 

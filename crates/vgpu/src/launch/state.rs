@@ -245,8 +245,8 @@ impl LaunchState {
     }
 
     pub fn mbarrier_name(&self, offset: u32) -> findings::MbarrierName {
-        let object = self.shared_variable(offset.into());
-        findings::MbarrierName { offset: u64::from(offset) - object.as_ref().map_or(0, |it| it.address), object }
+        let (object, offset) = self.within_shared_variable(offset.into());
+        findings::MbarrierName { object, offset }
     }
 
     /// Whether the kernel can launch other grids.
@@ -305,6 +305,13 @@ impl LaunchState {
         let mut variables = self.program.shared.variables.iter();
         let variable = variables.find(|variable| variable.range(self.dynamic_shared).contains(&(offset as u32)))?;
         Some(variable.describe(self.dynamic_shared))
+    }
+
+    /// The shared variable that holds `offset`, and the offset from its start. With none, `offset` stays as it is.
+    pub fn within_shared_variable(&self, offset: u64) -> (Option<MemoryObject>, u64) {
+        let variable = self.shared_variable(offset);
+        let start = variable.as_ref().map_or(0, |variable| variable.address);
+        (variable, offset - start)
     }
 
     /// The one argument that a stray address most likely came from.

@@ -2,11 +2,9 @@
 
 use super::Context;
 use crate::exec::Votes;
-use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
+use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, MAX_GROUPS, WARP};
 use crate::observer::{Arrival, BarrierId, BlockId, Observer, Threads};
 use rules::register_pool::RegisterPool;
-
-const MAX_GROUPS: usize = 4;
 
 /// Some of a block's threads, group by group.
 type Members = [Lanes; MAX_GROUPS];
