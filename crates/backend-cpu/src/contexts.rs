@@ -168,6 +168,8 @@ impl Runtime {
                 max_steps: settings.max_steps,
                 keep_going: settings.keep_going,
                 stays_blocked: settings.simulated_runtime.is_some(),
+                fast_paths: settings.fast_paths,
+                stats: settings.stats,
                 multiprocessors: self.model.limit(Attribute::MULTIPROCESSORS),
                 // Instrumented kernels measure seconds, which a slow clock lets pass quickly.
                 clock_khz: self.model.limit(Attribute::CLOCK_KHZ)

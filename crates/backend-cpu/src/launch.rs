@@ -13,6 +13,7 @@ use super::{DeviceCode, LaunchAttributes, Runtime, Session, State};
 use checks::{CheckedLaunch, Counting, Footprint, Footprints, Selection};
 use findings::{
     Check, Counter, DeviceDefect, DeviceLaunch, Dim3, FatalError, HostProblem, LaunchLimit, LaunchShape, StallEvidence,
+    Stats,
 };
 use hardware::{Attribute, DeviceModel};
 use host::order::{Access, Bytes};
@@ -289,14 +290,15 @@ impl Runtime {
         let (progress, checked) = MutexGuard::unlocked(state, || {
             let debugged = self.debugged(&gpu, &request, selection, || launch.described(self, number, &job));
             let mut checked = debugged.unwrap_or_else(|| {
-                let checked = CheckedLaunch::new(&gpu, request, selection);
+                let new = || CheckedLaunch::new(&gpu, request, selection);
+                let checked = self.reporter.timed(Some(&launch.name), "decoding kernels and starting launches", new);
                 let (launch, job, state) = (launch.clone(), job.clone(), checked.state().clone());
                 let observed =
                     Observed { runtime: self, launch, number, job, state, is_checked_for_hangs: selection.hang };
                 self.watch.begin(number, Arc::new(observed));
                 Driven::Freely(checked)
             });
-            (checked.run(), checked)
+            (self.reporter.timed(Some(&launch.name), "running kernels", || checked.run()), checked)
         });
         let running = Running { checked, launch, number, job, candidate };
         match progress {
@@ -341,7 +343,9 @@ impl Runtime {
         let described = || launch.described(self, number, &job);
         let mut outcome = MutexGuard::unlocked(state, || {
             let ended = checked.state();
-            let mut outcome = checked.finish();
+            let mut outcome =
+                self.reporter.timed(Some(&launch.name), "finishing launches' checks", || checked.finish());
+            self.reporter.add_stats(Some(&launch.name), Stats { launches: 1, ..std::mem::take(&mut outcome.stats) });
             if let Some(ended) = ended {
                 self.unfilled.note(&ended, &launch, described);
             }

@@ -22,7 +22,7 @@ pub use hang::position;
 pub use overlap::Stage;
 pub use profile::{Counting, Counts, PlaceNumbers, SiteCache};
 
-use findings::{Check, DeviceDefect, Fault, Limit};
+use findings::{Check, DeviceDefect, Fault, Limit, Stats};
 use observer::CheckObserver;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -94,6 +94,7 @@ pub struct Outcome {
     pub children: Option<Children>,
     /// The values that the kernel gave to conditions of its graph, by handle.
     pub conditions: BTreeMap<u64, u32>,
+    pub stats: Stats,
 }
 
 /// The grids that a launch has launched, none of which has run.
@@ -187,6 +188,7 @@ impl CheckedLaunch {
             counts,
             children,
             conditions: ended.requests.conditions,
+            stats: ended.state.take_stats(),
         }
     }
 }

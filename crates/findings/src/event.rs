@@ -123,6 +123,11 @@ pub enum Event {
         failure: Option<String>,
     },
     Profiled(Box<crate::LaunchProfile>),
+    /// Only with `--stats`. `kernel` is a mangled name.
+    Stats {
+        kernel: Option<String>,
+        stats: crate::Stats,
+    },
     /// The call or the launch fails, and the process goes on.
     Refusal {
         fatal: FatalError,

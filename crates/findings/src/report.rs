@@ -57,6 +57,9 @@ pub struct Report {
     /// The most wasteful first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub advice: Vec<Advice>,
+    /// Present if the run had `--stats`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stats: Option<crate::RunStats>,
 }
 
 pub(crate) fn is_zero<T: Default + PartialEq>(number: &T) -> bool {

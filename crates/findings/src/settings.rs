@@ -100,6 +100,14 @@ pub struct Settings {
     /// `launch_skip` and `launch_count` count the launches of one process that match `kernel`.
     pub launch_skip: u64,
     pub launch_count: Option<u64>,
+    /// The run ends once this many launches have been checked, over all processes.
+    pub stop_after: Option<u64>,
+    /// The virtual GPU runs a launch even if it exactly repeats an earlier one.
+    pub run_repeats: bool,
+    /// Without them, every access goes through the plain, exact detectors.
+    pub fast_paths: bool,
+    /// Processes send [`crate::Event::Stats`].
+    pub stats: bool,
     pub keep_going: bool,
     /// On the virtual GPU, autotuners run each of their configurations, and not only one.
     pub all_configs: bool,
@@ -180,6 +188,10 @@ impl Default for Settings {
             kernel: None,
             launch_skip: 0,
             launch_count: None,
+            stop_after: None,
+            run_repeats: false,
+            fast_paths: true,
+            stats: false,
             keep_going: false,
             all_configs: false,
             profile: false,

@@ -4,7 +4,7 @@ use crate::{Call, Platform};
 use channel::{Channel, Stage};
 use findings::{
     Check, Counter, DeviceDefect, DeviceProblem, Event, FatalError, HostDefect, HostProblem, HostStack, Kind, Launch,
-    Limit, Message, Settings, Severity, TensorShape, UncheckedItem, UncheckedReason, UncheckedSubject,
+    Limit, Message, Settings, Severity, Stats, TensorShape, UncheckedItem, UncheckedReason, UncheckedSubject,
 };
 use parking_lot::Mutex;
 use rules::Code;
@@ -145,6 +145,24 @@ impl Reporter {
     /// Adds one to a counter, and returns what it held.
     pub fn count(&self, counter: Counter) -> u64 {
         self.channel.as_ref().map_or(0, |channel| channel.count(counter))
+    }
+
+    /// Adds to what `--stats` shows, for a kernel by its mangled name or for the run as a whole.
+    pub fn add_stats(&self, kernel: Option<&str>, stats: Stats) {
+        if self.settings.stats {
+            self.send(Event::Stats { kernel: kernel.map(Into::into), stats });
+        }
+    }
+
+    /// Does the work, and enters its time in what `--stats` shows. It must hold no other timed work.
+    pub fn timed<T>(&self, kernel: Option<&str>, activity: &'static str, work: impl FnOnce() -> T) -> T {
+        if !self.settings.stats {
+            return work();
+        }
+        let mut stats = Stats::default();
+        let result = stats.timed(activity, work);
+        self.add_stats(kernel, stats);
+        result
     }
 
     pub fn found_error(&self) -> bool {

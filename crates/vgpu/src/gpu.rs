@@ -24,6 +24,10 @@ pub struct GpuOptions {
     pub keep_going: bool,
     /// A cluster whose threads are all blocked stays so, as on hardware. Otherwise that ends its launch.
     pub stays_blocked: bool,
+    /// Without them, every access goes through the plain, exact detectors.
+    pub fast_paths: bool,
+    /// Launches count the fast paths that they leave.
+    pub stats: bool,
     pub multiprocessors: u32,
     pub clock_khz: u32,
 }

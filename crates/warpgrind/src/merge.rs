@@ -152,6 +152,9 @@ fn merge(mut all: Report, next: Report) -> Report {
     all.kernels.extend(next.kernels);
     all.advice.extend(next.advice);
     all.findings.extend(next.findings);
+    if let Some(stats) = next.stats {
+        all.stats.get_or_insert_default().absorb(stats);
+    }
     if all.program.exit_code == Some(0) {
         (all.program.exit_code, all.program.signal) = (next.program.exit_code, next.program.signal);
     }

@@ -158,6 +158,15 @@ pub struct CheckOptions {
     /// Check at most N launches; 0 is no limit
     #[arg(long, short = 'c', value_name = "N", default_value_t = 0)]
     pub launch_count: u64,
+    /// End the program, with its report, after N checked launches
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub stop_after: Option<u64>,
+    /// Say where the run's time went, and which fast paths each kernel left
+    #[arg(long)]
+    pub stats: bool,
+    /// Use only the plain, exact detectors, which are slower; implies --run-repeats
+    #[arg(long)]
+    pub no_fast_paths: bool,
     /// Go on after a fault that would end a real context
     #[arg(long)]
     pub keep_going: bool,
@@ -223,6 +232,9 @@ pub struct VirtualGpuOptions {
     /// Check each of an autotuner's configurations once, and not only one
     #[arg(long)]
     pub all_configs: bool,
+    /// Run a launch even if it exactly repeats an earlier one, as a real GPU always does
+    #[arg(long)]
+    pub run_repeats: bool,
 }
 
 #[derive(Debug, Args)]

@@ -43,6 +43,8 @@ impl Run {
             max_steps: None,
             keep_going: false,
             stays_blocked: false,
+            fast_paths: true,
+            stats: false,
             multiprocessors: 4,
             clock_khz: 1_000_000,
         };

@@ -146,6 +146,8 @@ impl Machine {
             max_steps: Some(1 << 26),
             keep_going: false,
             stays_blocked: false,
+            fast_paths: true,
+            stats: false,
             multiprocessors: 1,
             clock_khz: 1000,
         };

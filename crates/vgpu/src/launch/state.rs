@@ -8,7 +8,7 @@ use crate::memory::Object;
 use crate::module::Kernel;
 use crate::observer::Tracking;
 use crate::schedule::Dispatch;
-use findings::{AccessKind, AsyncWork, DevicePlace, MemoryObject, ObjectKind, StallEvidence};
+use findings::{AccessKind, AsyncWork, DevicePlace, MemoryObject, ObjectKind, StallEvidence, Stats};
 use parking_lot::Mutex;
 use ptx::{Modifier, Opcode, Space};
 use rules::limits::kernels::MAX_OUTPUT_BYTES;
@@ -63,6 +63,7 @@ pub struct LaunchState {
     pub(super) stall: OnceLock<StallEvidence>,
     pub(super) printed: Mutex<Output>,
     pub(super) assertions: Mutex<Output>,
+    stats: Mutex<Stats>,
 }
 
 #[derive(Default)]
@@ -146,6 +147,7 @@ impl LaunchState {
             stall: OnceLock::new(),
             printed: Mutex::default(),
             assertions: Mutex::default(),
+            stats: Mutex::default(),
         }
     }
 
@@ -288,6 +290,24 @@ impl LaunchState {
     /// Whether [`Self::turn_of`] goes by the blocks' numbers.
     pub fn starts_blocks_in_order(&self) -> bool {
         self.gpu.options.seed == 0
+    }
+
+    /// False if the user has asked for the plain, exact detectors.
+    #[inline]
+    pub fn has_fast_paths(&self) -> bool {
+        self.gpu.options.fast_paths
+    }
+
+    /// Counts for `--stats` that a fast path was left. `name` tells the user what was done instead.
+    #[inline]
+    pub fn note_slow_path(&self, name: &'static str, count: u64) {
+        if self.gpu.options.stats {
+            self.stats.lock().add_slow_path(name, count);
+        }
+    }
+
+    pub fn take_stats(&self) -> Stats {
+        std::mem::take(&mut self.stats.lock())
     }
 
     pub fn workers(&self) -> usize {

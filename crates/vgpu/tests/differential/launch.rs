@@ -57,6 +57,8 @@ pub fn run(form: &Form) -> Result<Vec<u8>, String> {
         max_steps: Some(200_000),
         keep_going: false,
         stays_blocked: false,
+        fast_paths: true,
+        stats: false,
         multiprocessors: 1,
         clock_khz: 1_000_000,
     };

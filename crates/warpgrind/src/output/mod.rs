@@ -3,6 +3,7 @@
 mod html;
 pub mod markup;
 mod sarif;
+mod stats;
 pub mod summary;
 pub mod terminal;
 
@@ -168,6 +169,7 @@ impl Outputs {
         if self.quiet
             && report.status == Status::Completed
             && report.advice.is_empty()
+            && report.stats.is_none()
             && report.findings.is_empty()
             && report.failures.is_empty()
             && report.unchecked.is_empty()
@@ -177,6 +179,7 @@ impl Outputs {
         let mut text = self.findings_text(report);
         let mut report = report.clone();
         text += &profile::table::render(&report);
+        text.extend(report.stats.as_ref().map(stats::render));
         report.notes.splice(..0, profile::table::summary(&report));
         for finding in &report.findings {
             if self.shown.get(&heading(finding)).is_some_and(|&count| count < finding.count) {

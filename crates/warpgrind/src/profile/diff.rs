@@ -28,7 +28,7 @@ fn row(name: &str, before: f64, after: f64) -> Vec<String> {
 }
 
 fn label(kernel: &KernelProfile) -> String {
-    clipped(&figures::short_name(kernel))
+    clipped(&figures::short_name(&kernel.name))
 }
 
 /// Each kernel of `own`, with the same kernel in `other` if that has it.

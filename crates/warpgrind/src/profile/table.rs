@@ -83,7 +83,7 @@ fn kernel_table(report: &Report, model: Option<&DeviceModel>, kernels: &[&Kernel
     let whole = figures::total_cost(report);
     for kernel in shown {
         let occupancy = model.map(|model| figures::occupancy_cell(model, kernel));
-        let (name, cost) = (clipped(&figures::short_name(kernel)), percent(kernel.cost, whole));
+        let (name, cost) = (clipped(&figures::short_name(&kernel.name)), percent(kernel.cost, whole));
         let before = [&*name, &kernel.launches.to_string(), &cost];
         rows.push(row(&before, cells(&columns, &kernel.counters), &occupancy.unwrap_or_default()));
     }
@@ -111,7 +111,7 @@ fn costliest_lines(report: &Report) -> String {
 }
 
 fn all_lines(model: Option<&DeviceModel>, kernel: &KernelProfile) -> String {
-    let name = clipped(&figures::short_name(kernel));
+    let name = clipped(&figures::short_name(&kernel.name));
     let launch = format!("{name}<<<{}, {}>>>", extent(kernel.grid), extent(kernel.block));
     let verdict = model.map(|model| format!("  {}\n", occupancy::verdict(model, &figures::occupancy(model, kernel))));
     let lines = line_table(&kernel.lines.iter().collect::<Vec<_>>(), kernel.cost, true);

@@ -12,12 +12,13 @@ use crate::source::stacks::{AddressMap, Symboliser};
 use crate::text::listed;
 use capture::Capture;
 use findings::{
-    DeviceProblem, Event, Explanation, Failure, FatalError, HostDefect, Message, Report, Role, Settings, SourceFrame,
-    StallEvidence, Status, UncheckedItem, UncheckedPart, UncheckedSubject,
+    DeviceProblem, Event, Explanation, Failure, FatalError, HostDefect, Message, Report, Role, RunStats, Settings,
+    SourceFrame, StallEvidence, Status, UncheckedItem, UncheckedPart, UncheckedSubject,
 };
 use hardware::DeviceModel;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::time::Instant;
 
 #[derive(Default)]
 pub struct Collector {
@@ -43,6 +44,8 @@ pub struct Collector {
     /// Where the threads of the long launches are, for the terminal only.
     pub unshown_notes: Vec<Explanation>,
     profiler: Option<Profiler>,
+    /// With `--stats`, the sums so far and the time at which the program started.
+    stats: Option<(RunStats, Instant)>,
     pub progress: Option<Progress>,
     pub interrupted: bool,
     /// An event has come from inside a test.
@@ -76,6 +79,7 @@ impl Collector {
             profiler: DeviceModel::named(&settings.model).filter(|_| settings.profile).map(Profiler::new),
             sources: replayed.map(|capture| Sources::recorded(&capture.sources)).unwrap_or_default(),
             recorded_frames: replayed.iter().flat_map(|capture| capture.frames.clone()).collect(),
+            stats: settings.stats.then(|| (RunStats::default(), Instant::now())),
             capture_paths,
             numbering,
             ..Collector::default()
@@ -203,6 +207,12 @@ impl Collector {
                 }
                 return;
             }
+            Event::Stats { kernel, stats } => {
+                if let Some((sums, _)) = &mut self.stats {
+                    sums.add(kernel, stats);
+                }
+                return;
+            }
             Event::Unchecked(UncheckedItem { subject: UncheckedSubject::Library(name), reason, checks }) => {
                 // All libraries share one entry.
                 let libraries = self.libraries.take().map_or_else(Vec::new, |(names, _)| names);
@@ -265,6 +275,9 @@ impl Collector {
         }
         if let Some(profiler) = &self.profiler {
             profiler.fill(&self.sources, report);
+        }
+        if let Some((sums, start)) = &self.stats {
+            report.stats = Some(RunStats { elapsed_seconds: start.elapsed().as_secs_f64(), ..sums.clone() });
         }
         if report.device.is_empty() {
             report.device = self.device.clone().unwrap_or_default();

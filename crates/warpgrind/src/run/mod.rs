@@ -103,8 +103,10 @@ pub fn check(options: CheckOptions) -> Result<Exit> {
 fn settings(options: &CheckOptions, replayed: Option<&Capture>) -> Result<(Settings, Option<&'static str>)> {
     let virtual_gpu = &options.virtual_gpu;
     let wants_virtual = *virtual_gpu != VirtualGpuOptions::default();
+    // A real GPU runs every launch anyway, so one benchmark's options serve both back ends.
+    let suits_real = *virtual_gpu == VirtualGpuOptions { run_repeats: virtual_gpu.run_repeats, ..Default::default() };
     let (backend, reason) = match options.backend {
-        BackendChoice::Gpu if wants_virtual => {
+        BackendChoice::Gpu if !suits_real => {
             bail!(
                 "--model, --gpu-count, --jobs, --seed, --schedules, --max-steps, --watchdog and --all-configs are for the virtual GPU, not for --backend gpu"
             )
@@ -135,6 +137,10 @@ fn settings(options: &CheckOptions, replayed: Option<&Capture>) -> Result<(Setti
         kernel: options.kernel.clone(),
         launch_skip: options.launch_skip,
         launch_count: if options.launch_count == 0 { None } else { Some(options.launch_count) },
+        stop_after: options.stop_after,
+        run_repeats: virtual_gpu.run_repeats || options.no_fast_paths,
+        fast_paths: !options.no_fast_paths,
+        stats: options.stats,
         capture: captures::request(options),
         replay: replayed.map(|_| options.command[0].clone().into()),
         keep_going: options.keep_going,

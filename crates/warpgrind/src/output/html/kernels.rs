@@ -23,7 +23,7 @@ pub fn render(report: &Report) -> String {
         let occupancy = model.as_ref().map(|model| figures::occupancy_cell(model, kernel));
         format!(
             "<tr><td class=\"name\"><a href=\"#kernel-{index}\">{}</a></td><td>{}</td>{}{}<td>{}</td></tr>\n",
-            escape(&figures::short_name(kernel)),
+            escape(&figures::short_name(&kernel.name)),
             kernel.launches,
             cost_cell(kernel.cost, whole),
             cells(&columns, &kernel.counters),
@@ -59,7 +59,8 @@ fn cost_cell(cost: f64, whole: f64) -> String {
 }
 
 fn details(index: usize, kernel: &KernelProfile, model: Option<&DeviceModel>, whole: f64) -> String {
-    let launch = format!("{}<<<{}, {}>>>", figures::short_name(kernel), extent(kernel.grid), extent(kernel.block));
+    let launch =
+        format!("{}<<<{}, {}>>>", figures::short_name(&kernel.name), extent(kernel.grid), extent(kernel.block));
     let verdict = model.map(|model| format!("; {}", occupancy::verdict(model, &figures::occupancy(model, kernel))));
     let charts = model.map(|model| charts::roofline(model, kernel) + &charts::occupancy_curves(model, kernel));
     format!(
