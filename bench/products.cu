@@ -1,11 +1,9 @@
-// A 1024^3 product of halves on tensor cores, in three common styles. Prints each one's least processor time in ms.
+// A 1024^3 product of halves on tensor cores, in three common styles. Usage: products STYLE 1024 REPEATS
 #include <cuda_fp16.h>
 #include <mma.h>
-#include <algorithm>
 #include <cstdint>
-#include <cstdio>
-#include <ctime>
-#include <vector>
+
+#include "host.h"
 
 // A block of 256 threads makes a square of D, and steps through K. B is stored by columns.
 const int N = 1024, SQUARE = 128, STEP = 64;
@@ -101,7 +99,7 @@ __global__ void with_wgmma(const __half *a, const __half *b, float *d) {
   for (int j = 0; j < 16; j++) store(d, threadIdx.x / 32 * 16, 8 * j, &sums[j / 8][j % 8 * 4]);
 }
 
-int main() {
+static int run(const char *style, void (*kernel)(const __half *, const __half *, float *), int repeats) {
   std::vector<__half> inputs(2 * N * N);
   std::vector<float> result(N * N);
   for (uint32_t i = 0; i < inputs.size(); i++) inputs[i] = int(i * 2654435761u >> 28) - 8;
@@ -111,24 +109,25 @@ int main() {
   cudaMalloc(&d, result.size() * sizeof(float));
   cudaMemcpy(a, inputs.data(), inputs.size() * sizeof(__half), cudaMemcpyHostToDevice);
   int wrong = 0;
-  for (auto [name, kernel] : {std::pair{"wmma", with_wmma}, {"mma", with_mma}, {"wgmma", with_wgmma}}) {
-    double best = 1e30;
-    for (int round = 0; round < 3; round++) {
-      cudaMemset(d, 0, result.size() * sizeof(float));
-      auto start = std::clock();
-      kernel<<<dim3(N / SQUARE, N / SQUARE), 256>>>(a, a + N * N, d);
-      wrong += cudaDeviceSynchronize() != cudaSuccess;
-      best = std::min(best, 1e3 * (std::clock() - start) / CLOCKS_PER_SEC);
-    }
-    cudaMemcpy(result.data(), d, result.size() * sizeof(float), cudaMemcpyDeviceToHost);
-    for (int i = 0; i < N * N; i += 1021) {
-      float sum = 0;
-      for (int k = 0; k < N; k++) sum += float(inputs[i / N * N + k]) * float(inputs[(N + i % N) * N + k]);
-      wrong += result[i] != sum;
-    }
-    printf("%s %.1f\n", name, best);
+  Seconds seconds = time_repeats(repeats, [&] {
+    kernel<<<dim3(N / SQUARE, N / SQUARE), 256>>>(a, a + N * N, d);
+    wrong += cudaDeviceSynchronize() != cudaSuccess;
+  });
+  cudaMemcpy(result.data(), d, result.size() * sizeof(float), cudaMemcpyDeviceToHost);
+  for (int i = 0; i < N * N; i += 1021) {
+    float sum = 0;
+    for (int k = 0; k < N; k++) sum += float(inputs[i / N * N + k]) * float(inputs[(N + i % N) * N + k]);
+    wrong += result[i] != sum;
   }
+  print_result(style, N, seconds, result);
   cudaFree(a);
   cudaFree(d);
   return wrong != 0;
+}
+
+int main(int argc, char **argv) {
+  if (argc == 4 && atoi(argv[2]) == N)
+    for (auto [style, kernel] : {std::pair{"wmma", with_wmma}, {"mma", with_mma}, {"wgmma", with_wgmma}})
+      if (!strcmp(argv[1], style)) return run(style, kernel, atoi(argv[3]));
+  return fprintf(stderr, "usage: %s wmma|mma|wgmma %d REPEATS\n", argv[0], N), 2;
 }
