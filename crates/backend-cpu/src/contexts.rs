@@ -367,6 +367,7 @@ impl Session<'_> {
         for loaded in old.modules.values() {
             loaded.module.unload();
         }
+        state.repeats.forget_launches();
     }
 
     /// The flags of a context, and whether it is in use.

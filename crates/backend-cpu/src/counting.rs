@@ -21,6 +21,14 @@ pub(super) struct Profiled {
     site_cache: Mutex<SiteCache>,
 }
 
+/// What the parent has been told of a launch's counts.
+#[derive(Default)]
+pub(super) struct Told {
+    pub has_forecast: bool,
+    /// As a repeat of the launch would give it.
+    pub profile: Option<Box<LaunchProfile>>,
+}
+
 impl Profiled {
     pub fn new(kernel: &Kernel, assembled: Option<&KernelResources>) -> Arc<Profiled> {
         let resources = Resources {
@@ -50,7 +58,14 @@ impl Runtime {
         }
     }
 
-    pub(super) fn report_counts(&self, kernel: &Profiled, launch: Launch, counts: Counts, ran_to_its_end: bool) {
+    pub(super) fn report_counts(
+        &self,
+        kernel: &Profiled,
+        launch: Launch,
+        counts: Counts,
+        ran_to_its_end: bool,
+    ) -> Told {
+        let mut told = Told::default();
         // Held until the event is out, since a later one may rely on the places that it names.
         let site_cache = &mut *kernel.site_cache.lock();
         if let Some(limit_ms) = self.watchdog_ms().filter(|_| ran_to_its_end) {
@@ -64,6 +79,7 @@ impl Runtime {
                 let problem = DeviceProblem::WatchdogForecast { microseconds, limit_ms, arithmetic, device };
                 let defect = DeviceDefect { problem, place: Default::default(), threads: Default::default(), count: 1 };
                 self.reporter.device_defect(&launch, defect);
+                told.has_forecast = true;
             }
         }
         if self.reporter.settings.profile {
@@ -75,7 +91,9 @@ impl Runtime {
                 is_unoptimised: kernel.is_unoptimised,
                 ..counts.profile(site_cache, &self.place_numbers)
             };
+            told.profile = Some(Box::new(LaunchProfile { new_places: Vec::new(), ..profile.clone() }));
             self.reporter.send_with_stacks(Event::Profiled(Box::new(profile)));
         }
+        told
     }
 }

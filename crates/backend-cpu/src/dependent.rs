@@ -55,7 +55,7 @@ impl Runtime {
         for early in ended.footprints.iter().filter(|it| it.stage.is_before_wait) {
             let race = overlapped.iter().rev().find_map(|kernel| {
                 let conflicts = |old: &&Footprint| {
-                    old.object.address() == early.object.address()
+                    old.object.address == early.object.address
                         && (old.writes || early.writes)
                         && !(old.strong && early.strong)
                 };
@@ -68,7 +68,7 @@ impl Runtime {
                     described(operation, early, offset, StreamName::Dependent),
                     described(&kernel.operation, old, offset, StreamName::Prerequisite),
                 ];
-                Some(StreamRace { object: early.object.description().clone(), offset, accesses })
+                Some(StreamRace { object: early.object.clone(), offset, accesses })
             });
             if let Some(race) = race {
                 report_race(self.reporter, race);

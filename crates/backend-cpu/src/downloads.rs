@@ -10,7 +10,7 @@ use rules::transfers::Transfer;
 use rules::unwritten::Words;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Weak};
-use vgpu::{LaunchState, Object};
+use vgpu::Object;
 
 #[derive(Default)]
 pub(super) struct Unfilled {
@@ -27,8 +27,9 @@ struct Writers {
 }
 
 impl Unfilled {
-    pub fn note(&self, ended: &LaunchState, launch: &Launch, described: impl Fn() -> findings::Launch) {
-        for (offset, object) in ended.unfilled_outputs() {
+    /// `outputs` are as [`vgpu::LaunchState::unfilled_outputs`] gives them.
+    pub fn note(&self, outputs: &[(usize, Weak<Object>)], launch: &Launch, described: impl Fn() -> findings::Launch) {
+        for (offset, object) in outputs.iter().filter_map(|(offset, object)| Some((*offset, object.upgrade()?))) {
             let Some((index, bytes)) = (0..).zip(launch.kernel.parameters()).find(|(_, bytes)| bytes.contains(&offset))
             else {
                 continue;
@@ -40,8 +41,8 @@ impl Unfilled {
                 all.retain(|_, writers| writers.object.strong_count() > 0);
             }
             let writers = all.entry(object.address()).or_default();
-            if writers.object.as_ptr() != Arc::as_ptr(object) {
-                *writers = Writers { object: Arc::downgrade(object), latest: Vec::new() };
+            if writers.object.as_ptr() != Arc::as_ptr(&object) {
+                *writers = Writers { object: Arc::downgrade(&object), latest: Vec::new() };
             }
             writers.latest.retain(|it| (&*it.launch.shape.kernel, it.pointer) != (&*launch.name, pointer));
             writers.latest.push(writer);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use vgpu::Object;
 
 impl Runtime {
-    fn holder_of_fill(&self, fill: &Fill) -> Result<Arc<Object>> {
+    pub(super) fn holder_of_fill(&self, fill: &Fill) -> Result<Arc<Object>> {
         let holder = self.holder(&Side { is_device: true, ..fill.to }, fill.extent, AccessKind::Write)?;
         Ok(holder.expect("device memory has an object"))
     }

@@ -84,6 +84,7 @@ impl State {
         if self.queue.is_idle() {
             for module in self.unloading.drain(..) {
                 module.unload();
+                self.repeats.forget_launches();
             }
         }
     }
@@ -92,13 +93,15 @@ impl State {
 impl Runtime {
     fn parsed<'a>(&self, code: &'a DeviceCode, kernel: Option<&str>) -> Result<&'a Parsed> {
         let parsing = if self.reporter.settings.is_debugged { Parsing::AtOnce } else { Parsing::OnDemand };
-        code.parsed(self.model.architecture(), parsing, kernel)
+        let parse = || code.parsed(self.model.architecture(), parsing, kernel);
+        self.reporter.timed(None, "reading modules", parse)
     }
 
     /// Parses and decodes a kernel, which may take seconds. `call` is the call that needs it.
     fn load_function(&self, call: &str, context: ContextHandle, module: &Arc<Module>, name: &Name) -> Result<Function> {
-        let (Name { id, code, text }, start) = (name, Instant::now());
+        let Name { id, code, text } = name;
         let parsed = self.parsed(code, Some(text))?;
+        let start = Instant::now();
         let &function = parsed.kernels.get(&**text).ok_or_else(|| code.without_ptx(text))?;
         parsed.module.parse_kernel(function, MAX_KERNEL_OPS).map_err(|error| match error {
             KernelError::Syntax(error) => FatalError::BadPtx { detail: error.to_string() },
@@ -114,6 +117,9 @@ impl Runtime {
         let resources = parsed.resources.get(&**text);
         let built = built_limits(&self.model, &kernel, resources);
         log::debug!("parsed {text} in {parse_time:?}, and decoded it in {:?}", start.elapsed() - parse_time);
+        let mut stats = findings::Stats::default();
+        stats.add_time("parsing and decoding kernels", start.elapsed());
+        self.reporter.add_stats(Some(text), stats);
         Ok(Function {
             id: *id,
             context,

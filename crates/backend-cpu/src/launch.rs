@@ -1,19 +1,20 @@
 //! Kernel launches.
 
 use super::contexts::{Fault, HEAP_LIMIT, HostThread, PENDING_LAUNCH_LIMIT, STACK_LIMIT};
-use super::counting::Profiled;
+use super::counting::{Profiled, Told};
 use super::debugged::Driven;
 use super::dependent::Ended;
 use super::handles::{ContextHandle, EventHandle, FunctionHandle, StreamHandle};
 use super::nested::Nest;
 use super::queue::{Job, Locked};
+use super::repeats::{Attempt, Circumstances, Effects, Plan};
 use super::replay::Candidate;
 use super::work::Work;
 use super::{DeviceCode, LaunchAttributes, Runtime, Session, State};
-use checks::{CheckedLaunch, Counting, Footprint, Footprints, Selection};
+use checks::{CheckedLaunch, Counting, Footprint, Footprints, Outcome, Selection};
 use findings::{
-    Check, Counter, DeviceDefect, DeviceLaunch, Dim3, FatalError, HostProblem, LaunchLimit, LaunchShape, StallEvidence,
-    Stats,
+    Check, Counter, DeviceDefect, DeviceLaunch, Dim3, Event, FatalError, HostProblem, LaunchLimit, LaunchProfile,
+    LaunchShape, StallEvidence, Stats,
 };
 use hardware::{Attribute, DeviceModel};
 use host::order::{Access, Bytes};
@@ -22,7 +23,11 @@ use parking_lot::MutexGuard;
 use rules::{Code, Error, KernelLimits, LaunchMode, Result};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 use vgpu::{Failure, Kernel, LaunchRequest, LaunchState, Progress};
+
+const REPEATS: &str = "looking for repeats";
+const HAS_FINDINGS: &str = "has findings, or was not checked in full";
 
 /// A launch as the program asks for it.
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +74,10 @@ pub(super) struct Running {
     job: Job,
     /// Set if the launch is to be captured should it fail.
     candidate: Option<Candidate>,
+    /// Set if later launches may be compared with it. It has the time at which the run began.
+    attempt: Option<(Attempt, Instant)>,
+    /// It counts as checked only once it has ended, since the run stops at that count.
+    counts_at_end: bool,
 }
 
 struct Observed {
@@ -249,7 +258,12 @@ impl Session<'_> {
 impl Runtime {
     pub(super) fn start_launch(&'static self, state: &mut Locked, launch: Arc<Launch>, job: Job) {
         let number = self.reporter.count(Counter::LaunchesSeen);
-        let selection = self.selection(state, &launch, &job);
+        let is_chosen = launch.matches_filter && self.filter.takes_next();
+        let counts_at_end = is_chosen && self.reporter.settings.stop_after.is_some();
+        if !counts_at_end {
+            self.reporter.count(if is_chosen { Counter::LaunchesChecked } else { Counter::LaunchesFiltered });
+        }
+        let selection = self.selection(state, &launch, &job, is_chosen);
         if selection.race && selection.footprints != Footprints::All {
             self.races.lock().not_recorded(job.operation.stamp);
         }
@@ -265,6 +279,25 @@ impl Runtime {
         } else {
             None
         };
+        let (reach, stack_limit) = (state.reach_of(launch.context, launch.thread), limits[0]);
+        let gpu = self.gpu(&mut state.devices[device]);
+        let solitude = state.queue.solitude().filter(|_| self.skips_repeats() && candidate.is_none());
+        let plan = solitude.map(|solitude| {
+            let circumstances = Circumstances { selection, stack_limit, numeric_state: gpu.numeric_state() };
+            let plan = || state.repeats.plan(&launch, circumstances, (&self.memory, &reach), solitude);
+            self.reporter.timed(Some(&launch.name), REPEATS, plan)
+        });
+        let attempt = match plan {
+            Some(Plan::Skip(effects)) => {
+                gpu.skip_launch(effects.cycles);
+                if counts_at_end {
+                    self.reporter.count(Counter::LaunchesChecked);
+                }
+                return self.finish_repeat(state, (&launch, number), &job, &effects);
+            }
+            Some(Plan::Run(attempt)) => Some((attempt, Instant::now())),
+            None => None,
+        };
         let request = LaunchRequest {
             kernel: launch.kernel.clone(),
             grid,
@@ -274,8 +307,8 @@ impl Runtime {
             arguments: launch.arguments.clone(),
             cooperative: mode.cooperative,
             resident_blocks: launch.resident_blocks,
-            stack_limit: context.limits[STACK_LIMIT],
-            reach: state.reach_of(launch.context, launch.thread),
+            stack_limit,
+            reach,
             journal: candidate.as_ref().map(|candidate| candidate.journal.clone()),
             is_stepped: false,
             device: (launch.kernel.calls_device_runtime()).then(|| {
@@ -286,12 +319,11 @@ impl Runtime {
                 }) as _
             }),
         };
-        let gpu = self.gpu(&mut state.devices[device]);
         let (progress, checked) = MutexGuard::unlocked(state, || {
             let debugged = self.debugged(&gpu, &request, selection, || launch.described(self, number, &job));
             let mut checked = debugged.unwrap_or_else(|| {
                 let new = || CheckedLaunch::new(&gpu, request, selection);
-                let checked = self.reporter.timed(Some(&launch.name), "decoding kernels and starting launches", new);
+                let checked = self.reporter.timed(Some(&launch.name), "starting launches", new);
                 let (launch, job, state) = (launch.clone(), job.clone(), checked.state().clone());
                 let observed =
                     Observed { runtime: self, launch, number, job, state, is_checked_for_hangs: selection.hang };
@@ -300,7 +332,8 @@ impl Runtime {
             });
             (self.reporter.timed(Some(&launch.name), "running kernels", || checked.run()), checked)
         });
-        let running = Running { checked, launch, number, job, candidate };
+        let attempt = attempt.filter(|_| progress == Progress::Finished);
+        let running = Running { checked, launch, number, job, candidate, attempt, counts_at_end };
         match progress {
             Progress::Finished => self.finish_launch(state, running),
             Progress::Waiting { host_visible, .. } => {
@@ -314,9 +347,45 @@ impl Runtime {
         }
     }
 
-    fn selection(&self, state: &State, launch: &Launch, job: &Job) -> Selection {
-        let is_chosen = launch.matches_filter && self.filter.takes_next();
-        self.reporter.count(if is_chosen { Counter::LaunchesChecked } else { Counter::LaunchesFiltered });
+    pub(super) fn skips_repeats(&self) -> bool {
+        let settings = &self.reporter.settings;
+        !settings.run_repeats && !settings.is_debugged
+    }
+
+    /// Does all that the launch would have done besides changing memory.
+    fn finish_repeat(&self, state: &mut Locked, (launch, number): (&Launch, u64), job: &Job, effects: &Effects) {
+        log::debug!("launch {number} repeats an earlier one");
+        self.reporter.count(Counter::LaunchesRepeated);
+        self.reporter.add_stats(Some(&launch.name), Stats { repeated: 1, ..Stats::of_launch() });
+        let described = || launch.described(self, number, job);
+        self.unfilled.note(&effects.unfilled, launch, described);
+        if let Some(profile) = &effects.profile {
+            let profile = LaunchProfile { launch: described(), ..(**profile).clone() };
+            self.reporter.send_with_stacks(Event::Profiled(Box::new(profile)));
+        }
+        self.finish_well(state, job, launch, effects.footprints.clone(), effects.has_waited_first);
+    }
+
+    /// Compares what a launch has touched with all other work, and lets later work begin.
+    fn finish_well(
+        &self,
+        state: &mut Locked,
+        job: &Job,
+        launch: &Launch,
+        footprints: Vec<Footprint>,
+        has_waited_first: bool,
+    ) {
+        self.compare_with_ancestors(state, job, launch, &footprints);
+        let (starts_early, triggers) = (launch.starts_early, launch.kernel.triggers());
+        self.compare_with_prerequisites(
+            state,
+            job,
+            &Ended { starts_early, triggers, has_waited_first, footprints: &footprints },
+        );
+        self.finish(state, job, footprints.into_iter().map(access_of).collect());
+    }
+
+    fn selection(&self, state: &State, launch: &Launch, job: &Job, is_chosen: bool) -> Selection {
         let has = |check| is_chosen && self.reporter.settings.has(check);
         let footprints = match has(Check::Race) {
             true if state.may_run_concurrently || state.devices.len() > 1 => Footprints::All,
@@ -338,17 +407,17 @@ impl Runtime {
     pub(super) fn finish_launch(
         &self,
         state: &mut Locked,
-        Running { checked, launch, number, job, candidate }: Running,
+        Running { checked, launch, number, job, candidate, attempt, counts_at_end }: Running,
     ) {
         let described = || launch.described(self, number, &job);
-        let mut outcome = MutexGuard::unlocked(state, || {
+        let (mut outcome, unfilled, mut obstacle, told) = MutexGuard::unlocked(state, || {
             let ended = checked.state();
             let mut outcome =
                 self.reporter.timed(Some(&launch.name), "finishing launches' checks", || checked.finish());
-            self.reporter.add_stats(Some(&launch.name), Stats { launches: 1, ..std::mem::take(&mut outcome.stats) });
-            if let Some(ended) = ended {
-                self.unfilled.note(&ended, &launch, described);
-            }
+            let outputs = ended.iter().flat_map(|ended| ended.unfilled_outputs());
+            let unfilled: Vec<_> = outputs.map(|(offset, object)| (offset, Arc::downgrade(object))).collect();
+            self.unfilled.note(&unfilled, &launch, described);
+            let (obstacle, mut told) = (obstacle_to_skipping(&outcome), Told::default());
             let has_failed =
                 outcome.defects.iter().any(|defect| defect.problem.severity() == findings::Severity::Error);
             if has_failed && let Some(candidate) = &candidate {
@@ -363,12 +432,37 @@ impl Runtime {
                 self.reporter.limit_hit(subject, gap.limit, gap.checks);
             }
             if let Some(counts) = outcome.counts.take() {
-                self.report_counts(&launch.profiled, described(), counts, outcome.failure.is_none());
+                told = self.report_counts(&launch.profiled, described(), counts, outcome.failure.is_none());
             }
             self.watch.end(number);
             log::debug!("launch {number} has ended");
-            outcome
+            (outcome, unfilled, obstacle, told)
         });
+        if counts_at_end {
+            self.reporter.count(Counter::LaunchesChecked);
+        }
+        if let Some((attempt, start)) = attempt {
+            if told.has_forecast {
+                obstacle = Some(HAS_FINDINGS);
+            } else if state.queue.solitude() != Some(attempt.solitude) {
+                obstacle = obstacle.or(Some("overlapped other work"));
+            }
+            if attempt.is_repeat && self.reporter.settings.stats {
+                let why = obstacle.unwrap_or("found memory changed, or not known to be the same");
+                outcome.stats.add_slow_path(format!("a repeated launch was run, since it {why}"), 1);
+            }
+            let effects = obstacle.is_none().then(|| Effects {
+                footprints: outcome.footprints.clone(),
+                has_waited_first: outcome.has_waited_first,
+                profile: told.profile,
+                unfilled,
+                cycles: outcome.usage.cycles,
+                time: start.elapsed(),
+            });
+            let remember = || state.repeats.remember(launch.clone(), attempt, &outcome.usage, effects);
+            self.reporter.timed(Some(&launch.name), REPEATS, remember);
+        }
+        self.reporter.add_stats(Some(&launch.name), Stats { launches: 1, ..std::mem::take(&mut outcome.stats) });
         if !outcome.assert_messages.is_empty() {
             self.reporter.platform.print(Output::Error, &outcome.assert_messages);
         }
@@ -395,15 +489,7 @@ impl Runtime {
         let context = &mut state.contexts[job.context];
         context.printed.extend(outcome.printed);
         let Some(failure) = outcome.failure else {
-            self.compare_with_ancestors(state, &job, &launch, &outcome.footprints);
-            let (starts_early, triggers) = (launch.starts_early, launch.kernel.triggers());
-            let (has_waited_first, footprints) = (outcome.has_waited_first, &outcome.footprints);
-            self.compare_with_prerequisites(
-                state,
-                &job,
-                &Ended { starts_early, triggers, has_waited_first, footprints },
-            );
-            return self.finish(state, &job, outcome.footprints.into_iter().map(access_of).collect());
+            return self.finish_well(state, &job, &launch, outcome.footprints, outcome.has_waited_first);
         };
         match sticky_code(failure, described) {
             Ok(code) => {
@@ -419,9 +505,20 @@ impl Runtime {
     }
 }
 
+/// Why a launch like this one must run again whatever memory holds, in words that can follow "it".
+fn obstacle_to_skipping(outcome: &Outcome) -> Option<&'static str> {
+    if outcome.has_violations || !outcome.defects.is_empty() || !outcome.gaps.is_empty() || outcome.failure.is_some() {
+        Some(HAS_FINDINGS)
+    } else if !outcome.printed.is_empty() {
+        Some("prints")
+    } else {
+        outcome.usage.other_input
+    }
+}
+
 fn access_of(Footprint { object, writes, strong, system, bytes, sites, .. }: Footprint) -> Access {
     let bytes = Bytes::Kernel(bytes, Arc::new(move |offset| sites.place_of(offset)));
-    Access { object: object.description().clone(), writes, strong, signals: system, bytes }
+    Access { object, writes, strong, signals: system, bytes }
 }
 
 fn sticky_code(failure: Failure, launch: impl FnOnce() -> findings::Launch) -> std::result::Result<Code, FatalError> {

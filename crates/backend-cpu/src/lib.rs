@@ -40,6 +40,7 @@ mod pools;
 mod queue;
 mod refusals;
 mod registry;
+mod repeats;
 mod replay;
 mod storages;
 mod streams;
@@ -138,6 +139,7 @@ struct State {
     virtual_memory: virtual_memory::VirtualMemory,
     graphs: graph::Graphs,
     queue: queue::Queue,
+    repeats: repeats::Repeats,
     /// Those that the program has not been told of.
     dropped_launches: Vec<host::order::Stamp>,
     created_streams: u32,

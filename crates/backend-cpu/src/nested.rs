@@ -127,10 +127,7 @@ impl Runtime {
                     access(parent, StreamName::Parent, writes, place),
                     access(launch, StreamName::Child, footprint.writes, footprint.sites.place_of(offset)),
                 ];
-                report_race(
-                    self.reporter,
-                    StreamRace { object: footprint.object.description().clone(), offset, accesses },
-                );
+                report_race(self.reporter, StreamRace { object: footprint.object.clone(), offset, accesses });
             }
         }
     }

@@ -45,7 +45,12 @@ pub(super) struct Queue {
     /// By chain: its latest kernel that lets the next start early, after those that the next may overlap too.
     pub triggered: BTreeMap<usize, Vec<Arc<super::dependent::Prerequisite>>>,
     has_callback_thread: bool,
+    jobs_taken: u64,
 }
+
+/// Stays the same for as long as one job is the only one that runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Solitude(u64);
 
 impl Queue {
     pub fn is_idle(&self) -> bool {
@@ -54,6 +59,11 @@ impl Queue {
 
     pub fn unfinished_tasks(&self) -> impl Iterator<Item = &Arc<Task>> {
         self.begun.iter().map(|(_, task)| task).chain(self.waiting.values().flatten().map(|job| &job.task))
+    }
+
+    /// For a job that is running. `None` if another is too.
+    pub fn solitude(&self) -> Option<Solitude> {
+        if self.begun.len() == 1 { Some(Solitude(self.jobs_taken)) } else { None }
     }
 
     fn ready_chain(&self, is_callback: bool) -> Option<usize> {
@@ -75,6 +85,7 @@ impl Queue {
         if self.waiting[&chain].is_empty() {
             self.waiting.remove(&chain);
         }
+        self.jobs_taken += 1;
         self.begun.push((job.operation.stamp, job.task.clone()));
         Some(job)
     }
@@ -181,7 +192,14 @@ impl Runtime {
     pub(super) fn finish(&self, state: &mut State, job: &Job, accesses: Vec<Access>) {
         if !accesses.is_empty() && self.reporter.settings.has(Check::Race) {
             self.compare_with_pieces(state, job, &accesses);
-            self.races.lock().finished(self.reporter, job.operation.clone(), accesses);
+            let compare = || self.races.lock().finished(self.reporter, job.operation.clone(), accesses);
+            self.reporter.timed(None, "comparing work on streams", compare);
+        }
+        if self.reporter.has_checked_enough() {
+            for context in state.contexts.values_mut() {
+                self.reporter.platform.print(host::Output::Standard, &context.printed);
+            }
+            self.reporter.cut_short();
         }
         if !state.queue.nests.is_empty()
             && let Some(piece) = state.next_piece(job)

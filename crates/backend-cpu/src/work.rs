@@ -19,6 +19,8 @@ use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+const TRANSFERS: &str = "copies and fills";
+
 thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
 
 pub(super) fn is_in_callback() -> bool {
@@ -142,15 +144,17 @@ impl Runtime {
                 Ok(Vec::new())
             }
             Work::Timestamp(time) => {
-                time.get_or_init(Instant::now);
+                time.get_or_init(|| Instant::now() + state.repeats.time_saved);
                 Ok(Vec::new())
             }
             _ if fault.is_some() => Ok(Vec::new()),
             Work::Launch(_) if state.follows_dropped_launch(&job) => return self.drop_launch(state, &job),
             Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
             Work::Operation(compute) => MutexGuard::unlocked(state, || compute(&job.task.stack)),
-            Work::Copy(copy) => MutexGuard::unlocked(state, || copy.perform(self, &job.task)),
-            Work::Fill(fill) => MutexGuard::unlocked(state, || self.fill(fill)),
+            Work::Copy(copy) => {
+                MutexGuard::unlocked(state, || self.reporter.timed(None, TRANSFERS, || copy.perform(self, &job.task)))
+            }
+            Work::Fill(fill) => self.reporter.timed(None, TRANSFERS, || self.fill_unless_repeated(state, fill)),
             Work::Signal(word) => self.signal(word, &job.operation.clock),
             &Work::Allocate { address, size } if job.graph_launch.is_some() => {
                 self.create_pool_object(address, size, &job.task.stack)

@@ -113,6 +113,16 @@ impl Backend {
         Backend { objects, contexts, streams, kernels, tensor_maps, allocator, log, launcher }
     }
 
+    /// Call after a launch. With `--stop-after`, it may wait for the device and end the run.
+    pub fn stop_if_checked_enough(&self) {
+        let reporter = self.launcher.reporter;
+        // A kernel that is being captured counts as checked, but has yet to run.
+        if reporter.has_checked_enough() && !self.contexts.is_capturing() {
+            self.log.finish();
+            reporter.cut_short();
+        }
+    }
+
     /// Runs a call that a failed context would refuse, and reports what kernels have found meanwhile.
     ///
     /// An instrumented kernel ends its offending threads instead of faulting, so the sticky error is ours to give.

@@ -9,10 +9,14 @@ const PAGE_BYTES: u64 = 64 * PAGE_WORDS as u64;
 
 type Page = [u64; PAGE_WORDS];
 
+const ABSENT: u32 = 0;
+/// All whole pages share the first of `ByteSet::pages`, so a long range takes little time and memory.
+const WHOLE: u32 = 1;
+
 #[derive(Clone, Debug, Default)]
 pub struct ByteSet {
-    pages: Vec<(u64, Page)>,
-    /// By page number, from `first_page` on: its index plus one, or zero.
+    pages: Vec<Page>,
+    /// By page number, from `first_page` on: its index plus one, or [`ABSENT`].
     indexes: Vec<u32>,
     first_page: u64,
     hull: Option<Range<u64>>,
@@ -55,14 +59,37 @@ impl ByteSet {
             page[(word + 1) % PAGE_WORDS] |= (bits >> 64) as u64;
             return;
         }
-        for (page, part) in pages(range) {
-            let page = self.page_mut(page);
+        for (number, part) in pages(range) {
+            if part.end - part.start == PAGE_BYTES {
+                self.make_whole(number);
+                continue;
+            }
+            let page = self.page_mut(number);
             if (part.start | part.end).is_multiple_of(64) {
                 page[(part.start % PAGE_BYTES / 64) as usize..][..((part.end - part.start) / 64) as usize].fill(!0);
             } else {
                 for (word, bits) in words(part) {
                     page[word] |= bits;
                 }
+            }
+        }
+    }
+
+    /// Inserts `first` and the ranges like it that follow at intervals of `step`, `count` in all.
+    pub fn insert_every(&mut self, first: Range<u64>, step: u64, count: u64) {
+        let nth = |index: u64| first.start + index * step..first.end + index * step;
+        let len = first.end - first.start;
+        if count < 8 || len == 0 || len >= step || 64 % step != 0 {
+            return (0..count).for_each(|index| self.insert(nth(index)));
+        }
+        // Every word has the same bits.
+        let bits = (u64::MAX / (u64::MAX >> (64 - step)) * ((1 << len) - 1)).rotate_left(first.start as u32 % 64);
+        let hull = first.start..nth(count - 1).end;
+        self.widen_hull(&hull);
+        for (number, part) in pages(hull) {
+            let page = self.page_mut(number);
+            for (word, within) in words(part) {
+                page[word] |= bits & within;
             }
         }
     }
@@ -81,8 +108,12 @@ impl ByteSet {
         if let Some(hull) = &other.hull {
             self.widen_hull(hull);
         }
-        for (number, page) in &other.pages {
-            for (word, bits) in self.page_mut(*number).iter_mut().zip(page) {
+        for (number, index) in other.present() {
+            if index == WHOLE {
+                self.make_whole(number);
+                continue;
+            }
+            for (word, bits) in self.page_mut(number).iter_mut().zip(&other.pages[index as usize - 1]) {
                 *word |= bits;
             }
         }
@@ -100,34 +131,57 @@ impl ByteSet {
             Some(&index @ 1..) => index,
             _ => self.add_page(number),
         };
-        &mut self.pages[index as usize - 1].1
+        // Setting bits in the whole page changes nothing.
+        &mut self.pages[index as usize - 1]
     }
 
     #[cold]
     fn add_page(&mut self, number: u64) -> u32 {
-        self.pages.push((number, [0; PAGE_WORDS]));
+        let place = self.place_for(number);
+        self.pages.push([0; PAGE_WORDS]);
+        self.indexes[place] = self.pages.len() as u32;
+        self.indexes[place]
+    }
+
+    fn make_whole(&mut self, number: u64) {
+        let place = self.place_for(number);
+        self.indexes[place] = WHOLE;
+    }
+
+    /// Makes room for a page in `indexes`.
+    fn place_for(&mut self, number: u64) -> usize {
         if self.indexes.is_empty() {
+            self.pages.reserve_exact(2);
+            self.pages.push([!0; PAGE_WORDS]);
             self.first_page = number;
         } else if number < self.first_page {
             // Doubling keeps a descending sweep linear.
             let first = number.min(self.first_page.saturating_sub(self.indexes.len() as u64));
-            self.indexes.splice(..0, std::iter::repeat_n(0, (self.first_page - first) as usize));
+            self.indexes.splice(..0, std::iter::repeat_n(ABSENT, (self.first_page - first) as usize));
             self.first_page = first;
         }
         let place = (number - self.first_page) as usize;
-        self.indexes.resize(self.indexes.len().max(place + 1), 0);
-        self.indexes[place] = self.pages.len() as u32;
-        self.pages.len() as u32
+        self.indexes.resize(self.indexes.len().max(place + 1), ABSENT);
+        place
+    }
+
+    /// The number of each page that has members, with its entry in `indexes`.
+    fn present(&self) -> impl Iterator<Item = (u64, u32)> {
+        (self.first_page..).zip(self.indexes.iter().copied()).filter(|&(_, index)| index != ABSENT)
+    }
+
+    pub fn memory_size(&self) -> usize {
+        self.pages.capacity() * size_of::<Page>() + self.indexes.capacity() * size_of::<u32>()
     }
 
     fn page(&self, number: u64) -> Option<&Page> {
         let index = self.indexes.get(number.checked_sub(self.first_page)? as usize)?.checked_sub(1)?;
-        Some(&self.pages[index as usize].1)
+        Some(&self.pages[index as usize])
     }
 
     /// The number of each page of 4,096 bytes that has members, with one bit for each of its bytes.
     pub fn pages(&self) -> impl Iterator<Item = (u64, &Page)> {
-        self.pages.iter().map(|(number, page)| (*number, page))
+        self.present().map(|(number, index)| (number, &self.pages[index as usize - 1]))
     }
 
     /// A range that holds every member.
@@ -147,18 +201,17 @@ impl ByteSet {
     }
 
     pub fn includes(&self, other: &ByteSet) -> bool {
-        other.pages.iter().all(|(number, theirs)| {
-            self.page(*number).is_some_and(|mine| mine.iter().zip(theirs).all(|(mine, theirs)| theirs & !mine == 0))
-        })
+        let holds = |mine: &Page, theirs: &Page| {
+            std::ptr::eq(mine, &self.pages[0]) || mine.iter().zip(theirs).fold(0, |more, (a, b)| more | b & !a) == 0
+        };
+        std::ptr::eq(self, other)
+            || other.pages().all(|(number, theirs)| self.page(number).is_some_and(|mine| holds(mine, theirs)))
     }
 
     pub fn first_common(&self, other: &ByteSet) -> Option<u64> {
-        self.clipped(other.hull())?;
-        let (fewer, more) = if self.pages.len() <= other.pages.len() { (self, other) } else { (other, self) };
-        let common = |(number, page): &(u64, Page)| {
-            first_offset(*number, page.iter().zip(more.page(*number)?).map(|(a, b)| a & b).enumerate())
-        };
-        fewer.pages.iter().filter_map(common).min()
+        pages(self.clipped(other.hull())?).find_map(|(number, _)| {
+            first_offset(number, self.page(number)?.iter().zip(other.page(number)?).map(|(a, b)| a & b).enumerate())
+        })
     }
 }
 
@@ -166,6 +219,17 @@ impl ByteSet {
 mod tests {
     use super::*;
     use std::collections::BTreeSet;
+
+    #[test]
+    fn evenly_spaced_ranges_agree_with_single_ones() {
+        for (start, len, step) in (4030..4100).flat_map(|start| (0..70).map(move |len| (start, len, 1 << (start % 8))))
+        {
+            let (mut spaced, mut plain) = (ByteSet::default(), ByteSet::default());
+            spaced.insert_every(start..start + len, step, 9);
+            (0..9).for_each(|index| plain.insert(start + index * step..start + index * step + len));
+            assert!(spaced.pages().eq(plain.pages()) && spaced.hull() == plain.hull(), "{start} {len} {step}");
+        }
+    }
 
     #[test]
     fn agrees_with_a_plain_set() {
@@ -176,7 +240,7 @@ mod tests {
             let unit = if state >> 63 == 0 { 1 } else { 64 };
             start / unit * unit..(start + (state >> 20) % longest) / unit * unit
         };
-        for longest in [3, 70, 6000].into_iter().cycle().take(60) {
+        for longest in [3, 70, 6000, 20_000].into_iter().cycle().take(60) {
             let [(a, plain_a), (b, plain_b)] = [0, 1].map(|_| {
                 let (mut set, mut plain) = (ByteSet::default(), BTreeSet::new());
                 for range in [0; 4].map(|_| range(longest)) {

@@ -173,7 +173,7 @@ impl ParentLog {
                         if self.launch.releases() {
                             return Vec::new();
                         }
-                    } else if races.iter().all(|race| !Arc::ptr_eq(&race.footprint.object, &footprint.object)) {
+                    } else if races.iter().all(|race| race.footprint.object.address != footprint.object.address) {
                         races.push(ParentRace { footprint, offset, writes, place: self.launch.place(run.site) });
                     }
                 }
@@ -184,7 +184,7 @@ impl ParentLog {
 
     /// The parent's reads or writes that meet the footprint and do not come before the launch, with a common byte.
     fn conflicts(&self, point: &LaunchPoint, footprint: &Footprint, writes: bool) -> impl Iterator<Item = (&Run, u64)> {
-        let runs = self.runs.get(&(footprint.object.address(), writes)).map_or(&[][..], Vec::as_slice);
+        let runs = self.runs.get(&(footprint.object.address, writes)).map_or(&[][..], Vec::as_slice);
         let hull = footprint.bytes.hull();
         let first = runs.partition_point(|run| run.start + MAX_RUN_BYTES <= hull.start);
         runs[first..].iter().take_while(move |run| run.start < hull.end).filter_map(move |run| {

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod api;
+mod by_site;
 mod children;
 mod footprint;
 mod hang;
@@ -27,7 +28,7 @@ use observer::CheckObserver;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use vgpu::observer::Tracking;
-use vgpu::{ChildGrid, Failure, Gpu, Launch, LaunchRequest, LaunchState, Progress};
+use vgpu::{ChildGrid, Failure, Gpu, Launch, LaunchRequest, LaunchState, Progress, Usage};
 
 /// Which checks are on. A failed assertion or a trap is always reported, since it is the program's own verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,6 +96,9 @@ pub struct Outcome {
     /// The values that the kernel gave to conditions of its graph, by handle.
     pub conditions: BTreeMap<u64, u32>,
     pub stats: Stats,
+    pub usage: Usage,
+    /// It did something wrong, even if no check that is on reports that.
+    pub has_violations: bool,
 }
 
 /// The grids that a launch has launched, none of which has run.
@@ -157,6 +161,7 @@ impl CheckedLaunch {
             let log = ParentLog::merge(ended.observers.iter_mut().filter_map(|it| Some(*it.parent_log.take()?)));
             Children { parent: parent.clone(), grids, log }
         });
+        let has_violations = ended.observers.iter().any(|observer| observer.has_violations);
         let (mut tallies, recorders): (Vec<_>, Vec<_>) = ended.observers.into_iter().map(CheckObserver::finish).unzip();
         let mut race_limits = race::finish(&ended.state, detectors, &mut tallies);
         if let Some(Children { log: Some(ParentLog { is_incomplete: true, .. }), .. }) = children {
@@ -189,6 +194,8 @@ impl CheckedLaunch {
             children,
             conditions: ended.requests.conditions,
             stats: ended.state.take_stats(),
+            usage: ended.usage,
+            has_violations,
         }
     }
 }

@@ -21,6 +21,7 @@ pub(crate) struct CheckObserver {
     footprints: Recorder,
     pub counter: Option<Counter>,
     pub parent_log: Option<Box<ParentLog>>,
+    pub has_violations: bool,
 }
 
 impl CheckObserver {
@@ -34,10 +35,11 @@ impl CheckObserver {
             selection,
             counter: Counter::new(&launch, selection.counting),
             parent_log: (selection.race && launch.launches()).then(|| Box::new(ParentLog::new(launch.clone()))),
+            footprints: Recorder::new(selection.footprints, overlap, launch.has_fast_paths()),
             tally: Tally::new(launch),
             attendance: sync::Attendance::default(),
             races: race_state.map(race::Detector::new),
-            footprints: Recorder::new(selection.footprints, overlap),
+            has_violations: false,
         }
     }
 
@@ -196,6 +198,7 @@ impl Observer for CheckObserver {
 
     fn violation(&mut self, site: Site, threads: &Threads, violation: &Violation<'_>, is_fatal: bool) {
         use Violation::*;
+        self.has_violations = true;
         let event = Event { tally: &mut self.tally, site, threads, is_fatal };
         match *violation {
             Refused { .. } | BadCall { .. } | BadFree { .. } if !self.selection.memory => {}

@@ -35,6 +35,8 @@ pub enum Counter {
     OperationsOnCpu,
     /// Launches of installed libraries' kernels that have no PTX, and were watched for faults and hangs.
     LaunchesWatched,
+    /// Launches that exactly repeated an earlier one, and were not run.
+    LaunchesRepeated,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,6 +130,8 @@ pub enum Event {
         kernel: Option<String>,
         stats: crate::Stats,
     },
+    /// `--stop-after` has its launches. The process waits for the parent to end the program.
+    CutShort,
     /// The call or the launch fails, and the process goes on.
     Refusal {
         fatal: FatalError,

@@ -93,6 +93,9 @@ pub struct LaunchCounts {
     /// Launches of libraries' kernels that have no PTX, which were only watched for faults and hangs. Absent if 0.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub watched: u64,
+    /// Launches that exactly repeated an earlier one, and so were not run again. Absent if 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub repeated: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

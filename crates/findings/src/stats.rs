@@ -20,6 +20,9 @@ pub struct Stats {
     pub slow_paths: BTreeMap<StatName, u64>,
     #[serde(default, skip_serializing_if = "crate::is_zero")]
     pub launches: u64,
+    /// Those of them that exactly repeated an earlier one, and were not run.
+    #[serde(default, skip_serializing_if = "crate::is_zero")]
+    pub repeated: u64,
 }
 
 impl Stats {
@@ -53,6 +56,7 @@ impl Stats {
             self.add_slow_path(name, count);
         }
         self.launches = self.launches.saturating_add(other.launches);
+        self.repeated = self.repeated.saturating_add(other.repeated);
     }
 
     pub fn total_seconds(&self) -> f64 {

@@ -18,12 +18,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
 
 /// The exit code with which warpgrind says that it could not do its job.
 pub const CANNOT_CHECK: i32 = 87;
 
 /// An overrun through an older map is blamed on the copy, and not on the call that made the map.
 const REMEMBERED_MAPS: usize = 4096;
+
+const PATIENCE_FOR_PARENT: Duration = Duration::from_secs(10);
 
 pub struct Reporter {
     pub settings: Settings,
@@ -163,6 +166,23 @@ impl Reporter {
         let result = stats.timed(activity, work);
         self.add_stats(kernel, stats);
         result
+    }
+
+    /// Whether `--stop-after` has its launches, over all processes.
+    pub fn has_checked_enough(&self) -> bool {
+        let checked = || self.channel.as_ref().map_or(0, |channel| channel.counter(Counter::LaunchesChecked));
+        self.settings.stop_after.is_some_and(|enough| checked() >= enough)
+    }
+
+    /// Has the parent end the whole program. No exit handler runs, so nothing is taken for a leak.
+    pub fn cut_short(&self) -> ! {
+        platform::flush();
+        self.send(Event::CutShort);
+        // If this process ended first, a script that waits for it would go on with its next step.
+        if !self.settings.is_debugged {
+            std::thread::sleep(PATIENCE_FOR_PARENT);
+        }
+        platform::flush_and_exit(0)
     }
 
     pub fn found_error(&self) -> bool {

@@ -14,7 +14,7 @@ pub use host_bytes::{is_any_changed, read_host, with_host_bytes, with_host_bytes
 pub use host_heap::{Fit, HostHeap};
 pub use mapping::{Mapping, PAGE, Protection, discard, forget_touches, protect, unmap, was_touched};
 pub use process::spawn;
-pub use process::{blocks_faults, flush_and_exit, thread_id};
+pub use process::{blocks_faults, flush, flush_and_exit, thread_id};
 pub use scan::for_each_program_word;
 pub use watchpoints::{Watchpoint, Watchpoints};
 

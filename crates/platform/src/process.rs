@@ -20,13 +20,17 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) {
     started.expect("the system refuses another thread");
 }
 
+/// Writes out what the program has printed through the C library.
+pub fn flush() {
+    // SAFETY: a null stream means all streams.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
 /// Exits without running the program's handlers, which would call CUDA again, but keeps what it has printed.
 pub fn flush_and_exit(code: i32) -> ! {
-    // SAFETY: a null stream means all streams.
-    unsafe {
-        libc::fflush(std::ptr::null_mut());
-        libc::_exit(code)
-    }
+    flush();
+    // SAFETY: the call takes only a number.
+    unsafe { libc::_exit(code) }
 }
 
 /// Whether a fault would kill the calling thread instead of reaching a handler.

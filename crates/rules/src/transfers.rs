@@ -8,7 +8,7 @@ use std::ops::Range;
 pub type Extent = [u64; 3];
 
 /// One end of a copy.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Side {
     pub address: u64,
     /// Bytes from one row to the next, and from one slice to the next.
@@ -24,7 +24,7 @@ pub struct Transfer {
     pub extent: Extent,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fill {
     pub to: Side,
     pub extent: Extent,

@@ -47,6 +47,13 @@ pub struct Gpu {
     cycles: AtomicU64,
 }
 
+/// What earlier work has changed about the way in which launches look for wrong numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct NumericState {
+    has_kept_special: bool,
+    has_had_huge_object: bool,
+}
+
 impl Gpu {
     pub fn new(memory: Arc<AddressSpace>, options: GpuOptions) -> Arc<Gpu> {
         let no_arguments = Object::device(describe(ObjectKind::KernelParameters, None, memory.windows.parameters, 0));
@@ -85,6 +92,16 @@ impl Gpu {
     /// The launch's number and the cycle at which it starts.
     pub(crate) fn begin_launch(&self) -> (u64, u64) {
         (self.launches.fetch_add(1, Relaxed), self.cycles.fetch_add(LAUNCH_CYCLES, Relaxed) + LAUNCH_CYCLES)
+    }
+
+    /// Counts a launch that is not run, and lets its time pass.
+    pub fn skip_launch(&self, cycles: u64) {
+        self.advance_clock(self.begin_launch().1 + cycles);
+    }
+
+    pub fn numeric_state(&self) -> NumericState {
+        let has_kept_special = self.has_kept_special.load(Relaxed);
+        NumericState { has_kept_special, has_had_huge_object: self.memory.has_had_huge_object() }
     }
 
     pub(crate) fn advance_clock(&self, cycles: u64) {

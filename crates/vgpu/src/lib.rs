@@ -22,12 +22,13 @@ mod texture;
 pub use code::{Order, Scope, Site};
 pub use decode::{MAX_KERNEL_OPS, REFUSED_OPCODES};
 pub use device_runtime::{ChildGrid, Device, Requests};
-pub use gpu::{Gpu, GpuOptions};
+pub use gpu::{Gpu, GpuOptions, NumericState};
 pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, MAX_GROUPS, WARP, WARP_GROUP_WARPS};
 pub use launch::{
     Ended, Failure, Geometry, Launch, LaunchControl, LaunchRequest, LaunchState, Progress, Reach, StalledLaunch, Stuck,
+    Usage, UsedObject,
 };
 pub use memory::Specials;
-pub use memory::{AddressSpace, Journal, Object, SharedPages, Spread};
+pub use memory::{AddressSpace, Image, Journal, Object, SharedPages, Spread, Version};
 pub use module::{AllocateManaged, Kernel, LoadError, Module};
 pub use texture::{AddressMode, ChannelKind, Sampler, Texture};

@@ -74,7 +74,7 @@ impl Module {
 
     fn initialise(&self, variable: &ptx::Variable, object: &Object) -> Result<(), LoadError> {
         // Fresh memory is zero already; writing it would touch every page.
-        object.storage.define(0..variable.size as usize);
+        object.define(0, variable.size);
         let Some(initializer) = &variable.initializer else { return Ok(()) };
         let write = |offset: u64, bytes: &[u8]| {
             let fits = offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= object.size());

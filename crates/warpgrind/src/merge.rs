@@ -162,6 +162,7 @@ fn merge(mut all: Report, next: Report) -> Report {
     all.status = all.status.max(next.status);
     all.launches.seen = all.launches.seen.saturating_add(next.launches.seen);
     all.launches.watched = all.launches.watched.saturating_add(next.launches.watched);
+    all.launches.repeated = all.launches.repeated.saturating_add(next.launches.repeated);
     all.launches.checked = all.launches.checked.saturating_add(next.launches.checked);
     all.suppressed = all.suppressed.saturating_add(next.suppressed);
     // A check counts as done only if every run had it.

@@ -1,6 +1,6 @@
 //! Counts sectors, wavefronts and collisions. A lane pattern recurs in every block, so its cost is worked out once.
 
-use super::BySite;
+use crate::by_site::BySite;
 use findings::{AccessKind, AccessProfile, Counters, MemoryObject, Route, WarpAccess};
 use hardware::access::{Request, SECTOR_BYTES, WAVEFRONT_BYTES};
 use ptx::{Instruction, Modifier, Opcode, Operand};

@@ -1,6 +1,6 @@
 //! Counts straight runs of instructions, and tells what each instruction of a run adds to the counters.
 
-use super::BySite;
+use crate::by_site::BySite;
 use findings::{Counters, Dim3};
 use ptx::{Category, Instruction, Modifier, Opcode, Type};
 use vgpu::observer::Threads;

@@ -94,7 +94,7 @@ pub enum Bytes {
     /// With their ranges, which are worked out only if another access comes near.
     Strided(Elements, OnceLock<Vec<Range<u64>>>),
     /// With the instruction that touched each.
-    Kernel(ByteSet, Arc<dyn Fn(u64) -> DevicePlace + Send + Sync>),
+    Kernel(Arc<ByteSet>, Arc<dyn Fn(u64) -> DevicePlace + Send + Sync>),
     Traced(Box<dyn Trace>),
 }
 

@@ -27,9 +27,11 @@ pub fn handler(name: &str) -> Option<Handler> {
         "cuGraphKernelNodeGetParams" => get_kernel_node,
         "cuGraphLaunch" => |hook, arguments| {
             let stream = stream(hook, arguments.0[1]);
-            checked_on(hook, stream, |call| {
+            let status = checked_on(hook, stream, |call| {
                 Ok(backend().launcher.launch_graph(call, arguments.handle(0), stream, || hook.forward(arguments))?)
-            })
+            });
+            backend().stop_if_checked_enough();
+            status
         },
         _ => return None,
     })
@@ -89,7 +91,13 @@ fn launch(
         }
     };
     let stream = if let Destination::Stream(stream) = request.destination { stream } else { Handle::default() };
-    checked_on(hook, stream, |call| backend().launcher.launch(request, &site, |is_checked| stack(call, is_checked)))
+    let status = checked_on(hook, stream, |call| {
+        backend().launcher.launch(request, &site, |is_checked| stack(call, is_checked))
+    });
+    if let Destination::Stream(_) = request.destination {
+        backend().stop_if_checked_enough();
+    }
+    status
 }
 
 fn launch_kernel(hook: &'static Hook, arguments: &Arguments, cooperative: bool) -> Status {

@@ -19,6 +19,7 @@ pub fn silent_reporter() -> &'static Reporter {
             backend: Backend::Cpu,
             checks: Vec::new(),
             gpu_count: 2,
+            run_repeats: true,
             channel: "/dev/null".into(),
             simulated_runtime: reporter().settings.simulated_runtime.clone(),
             ..Settings::default()

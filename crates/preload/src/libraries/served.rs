@@ -165,7 +165,7 @@ impl Program for Caller<'_> {
                 })
             };
             let call = Call::new(name, Api::Library, false, &Process).made_at(stack.clone());
-            let done = run(VirtualMemory::Values)?;
+            let done = reporter().timed(None, "library calls on the CPU", || run(VirtualMemory::Values))?;
             let effects = runtime().effects_of(&call, done.operands)?;
             if let Some(bad) = done.bad_result {
                 let (problem, stack) = (HostProblem::BadResult(Box::new(bad)), stack.clone());

@@ -45,6 +45,10 @@ pub fn prepare_environment(settings: &Settings) {
     set("TRITON_DISABLE_LINE_INFO", "0".as_ref());
     set("TILELANG_EMIT_LINE_DIRECTIVES", "2".as_ref());
     set("CUTE_DSL_LINEINFO", "1".as_ref());
+    if settings.stop_after.is_some() {
+        // The interpreter gets no chance to write out its buffers.
+        set("PYTHONUNBUFFERED", "1".as_ref());
+    }
     let flags = std::env::var("PYCUDA_DEFAULT_NVCC_FLAGS").unwrap_or_default();
     if !flags.contains("-lineinfo") {
         set("PYCUDA_DEFAULT_NVCC_FLAGS", format!("{flags} -lineinfo").trim().as_ref());

@@ -12,8 +12,9 @@ use findings::{HostProblem, HostStack};
 use host::Call;
 use host::order::Access;
 use rules::{Code, Result};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::time::Instant;
 
 /// Besides these answers, a call may return one of CUDA's errors.
 const MUST_WAIT: i32 = -1;
@@ -28,6 +29,9 @@ struct Turn {
 }
 
 thread_local!(static TURN: RefCell<Option<Turn>> = const { RefCell::new(None) });
+
+// With `--stats`, when the operation began that this thread is computing.
+thread_local!(static BEGUN: Cell<Option<Instant>> = const { Cell::new(None) });
 
 pub(super) struct Operation {
     pub call: Call,
@@ -79,7 +83,10 @@ pub extern "C" fn warpgrind_begin_operation(words: In<u64>, bytes: usize, host_a
             return Ok(MUST_WAIT);
         }
         match unpack(operation.operands).iter().map(|it| runtime().host_address_of(it)).collect::<Result<Vec<_>>>() {
-            Ok(addresses) => host_addresses.set_all(&addresses).map(|()| 0),
+            Ok(addresses) => {
+                BEGUN.set(crate::process::reporter().settings.stats.then(Instant::now));
+                host_addresses.set_all(&addresses).map(|()| 0)
+            }
             Err(error) => operation.conclude(Err(error)),
         }
     })
@@ -89,6 +96,11 @@ pub extern "C" fn warpgrind_begin_operation(words: In<u64>, bytes: usize, host_a
 pub extern "C" fn warpgrind_finish_operation(words: In<u64>, bytes: usize) -> i32 {
     let operation = Operation::read(words, bytes);
     crate::process::reporter().count(findings::Counter::OperationsOnCpu);
+    if let Some(start) = BEGUN.take() {
+        let mut stats = findings::Stats::default();
+        stats.add_time("PyTorch's operations on the CPU", start.elapsed());
+        crate::process::reporter().add_stats(None, stats);
+    }
     operation.answer(|| match runtime().effects_of(&operation.call, unpack(operation.operands)) {
         Ok(effects) if effects.moves_undefined => operation.conclude(Ok(effects.accesses)).map(|_| MOVES_UNDEFINED),
         effects => operation.conclude(effects.map(|effects| effects.accesses)),

@@ -86,6 +86,9 @@ pub(crate) struct Routine {
 pub(crate) struct Traits {
     /// Uses the result of an atomic or volatile read, so blocks may wait for each other.
     pub polls: bool,
+    /// Has atomic or volatile writes whose order may show in memory: any but additions of integers.
+    pub has_ordered_writes: bool,
+    pub uses_heap: bool,
     /// Has a fence or a release.
     pub releases: bool,
     /// Has a barrier for a cluster, for a count of threads or for part of a warp.

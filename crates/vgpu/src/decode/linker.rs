@@ -240,6 +240,13 @@ fn traits(ops: &[Op], mut traits: Traits) -> Traits {
             traits.polls |=
                 transfer.order.is_strong() && transfer.space != Some(MemorySpace::Local) && !op.results.is_empty();
         }
+        traits.has_ordered_writes |= match &op.kind {
+            Kind::Atomic(_, update) => !matches!(update, Update::Add | Update::Mbarrier(_)),
+            Kind::Store(transfer) => transfer.order.is_strong() && transfer.space != Some(MemorySpace::Local),
+            Kind::Bulk(copy) => copy.reduces(),
+            _ => false,
+        };
+        traits.uses_heap |= matches!(op.kind, Kind::Service(crate::code::Service::Malloc | crate::code::Service::Free));
         traits.releases |= match &op.kind {
             Kind::Store(transfer) | Kind::Atomic(transfer, _) => transfer.order.releases(),
             kind => matches!(kind, Kind::Fence { releases: true, .. }),

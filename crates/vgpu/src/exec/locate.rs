@@ -62,7 +62,7 @@ impl Exec<'_> {
     pub(super) fn locate(&mut self, space: Option<MemorySpace>, origin: Origin, address: u64) -> Option<Bounds> {
         let is_windowed = matches!(space, Some(MemorySpace::Shared | MemorySpace::Local));
         match origin {
-            _ if !self.launch.tracking.origins => self.locate_by_address(space, address),
+            _ if !self.launch.tracking.origins => self.locate_near_origin(space, origin, address),
             Origin::Object(index) if !is_windowed => Some(self.object_bounds(index as usize, true)),
             Origin::Shared(variable) if matches!(space, None | Some(MemorySpace::Shared)) => {
                 Some(self.shared_bounds(space, variable as usize, address, true))
@@ -76,6 +76,21 @@ impl Exec<'_> {
             }
             _ => self.locate_by_address(space, address),
         }
+    }
+
+    /// Judges by the address alone. The origin only spares the search.
+    #[inline(always)]
+    fn locate_near_origin(&mut self, space: Option<MemorySpace>, origin: Origin, address: u64) -> Option<Bounds> {
+        let likely = match (origin, space) {
+            (Origin::Object(index), None | Some(MemorySpace::Global)) => {
+                Some(self.object_bounds(index as usize, false))
+            }
+            (Origin::Shared(variable), Some(MemorySpace::Shared)) => {
+                Some(self.shared_bounds(space, variable as usize, address, false))
+            }
+            _ => None,
+        };
+        likely.filter(|it| it.holds(it.position(address), 1)).or_else(|| self.locate_by_address(space, address))
     }
 
     fn locate_by_address(&mut self, space: Option<MemorySpace>, address: u64) -> Option<Bounds> {
@@ -135,11 +150,12 @@ impl Exec<'_> {
                     may_be_read: true,
                     may_be_written,
                     was_written: false,
+                    was_found_by_address: true,
                 });
                 worker_state.objects.len() - 1
             }))
         })?;
-        worker_state.last_found = index;
+        (worker_state.last_found, worker_state.objects[index].was_found_by_address) = (index, true);
         Some(index)
     }
 

@@ -53,7 +53,10 @@ impl Exec<'_> {
             Smid => block.id.number % u64::from(launch.gpu.options.multiprocessors),
             Nsmid => launch.gpu.options.multiprocessors.into(),
             Nwarpid => WARPS_PER_MULTIPROCESSOR,
-            Gridid => launch.number + 1,
+            Gridid => {
+                self.worker_state.has_read_clock = true;
+                launch.number + 1
+            }
             Clock | Clock64 => self.read_clock(),
             ClockHi => self.read_clock() >> 32,
             Globaltimer | GlobaltimerLo => launch.gpu.nanoseconds(self.read_clock()),
@@ -99,6 +102,7 @@ impl Exec<'_> {
         *clock_reads += 1;
         *cycles += (steps + 1) * CYCLES_PER_STEP + clock_reads.saturating_sub(HONEST_CLOCK_READS) * WARP as u64;
         self.group.spin.note_write();
+        self.worker_state.has_read_clock = true;
         self.launch.start_cycles + *cycles
     }
 

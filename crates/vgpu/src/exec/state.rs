@@ -46,6 +46,8 @@ pub(crate) struct WorkerState {
     pub product_space: Option<Box<super::product::ProductSpace>>,
     /// Counts the launches that this worker has served.
     pub launches: u64,
+    /// In this launch. `%gridid` counts as a clock.
+    pub has_read_clock: bool,
     pub cost: u64,
     pub slice_end: u64,
     /// The first few global addresses of this slice, by site, as evidence of progress.
@@ -63,14 +65,17 @@ pub(crate) struct KnownObject {
     pub object: Arc<Object>,
     pub may_be_read: bool,
     pub may_be_written: bool,
+    /// Every path that writes the object must set this, or a later launch may be skipped as a repeat by mistake.
     pub was_written: bool,
+    /// The kernel's code does not tell what is done through such a pointer.
+    pub was_found_by_address: bool,
 }
 
 impl WorkerState {
     pub fn start_launch(&mut self, launch: &LaunchState, worker: usize) {
         self.patterns.prepare(launch.program.ops.len());
         self.objects.clone_from(&launch.objects);
-        self.last_found = 0;
+        (self.last_found, self.has_read_clock) = (0, false);
         self.notes_passed_nans = launch.follows_special;
         self.launches += 1;
         self.taint_budget.cost_of_earlier_launches += std::mem::take(&mut self.cost);

@@ -4,10 +4,12 @@ mod control;
 mod geometry;
 mod state;
 mod stepped;
+mod usage;
 
 pub use control::LaunchControl;
 pub use geometry::Geometry;
 pub use state::LaunchState;
+pub use usage::{Usage, UsedObject};
 
 use crate::code::Site;
 use crate::gpu::Gpu;
@@ -60,7 +62,7 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub(crate) fn includes(&self, object: &crate::Object) -> bool {
+    pub fn includes(&self, object: &crate::Object) -> bool {
         !self.barred.contains_key(&object.address())
     }
 }
@@ -130,6 +132,7 @@ pub struct Ended<O> {
     pub printed: Vec<u8>,
     pub assert_messages: Vec<u8>,
     pub requests: crate::Requests,
+    pub usage: Usage,
 }
 
 /// Makes a worker's observer.
@@ -280,10 +283,12 @@ impl<O: Observer + 'static> Launch<O> {
             let what = "a kernel that polls memory while the grids that it launched are pending".into();
             (failure, stalled) = (Some(Failure::Unsupported { what, place: state.place(site) }), None);
         }
+        let mut usage = Usage::of(&state, workers.iter().map(|worker| worker.state()));
         let observers = workers.into_iter().map(|worker| {
             let (observer, cache, cycles) = worker.finish(&state);
             state.kernel.return_worker_cache(state.program.decode_mode, cache);
             state.gpu.advance_clock(state.start_cycles + cycles);
+            usage.cycles = usage.cycles.max(cycles);
             observer
         });
         let observers = observers.collect();
@@ -292,7 +297,7 @@ impl<O: Observer + 'static> Launch<O> {
         }
         let (printed, assert_messages) = (state.printed.lock().take(), state.assertions.lock().take());
         let requests = if state.device.is_some() { state.take_requests() } else { Default::default() };
-        Ended { state, observers, failure, stalled, is_cut_short, printed, assert_messages, requests }
+        Ended { state, observers, failure, stalled, is_cut_short, printed, assert_messages, requests, usage }
     }
 }
 

@@ -155,6 +155,12 @@ impl LaunchState {
         self.program.place(site)
     }
 
+    /// Answers as [`Self::place`] does, and keeps none of the launch's objects in memory.
+    pub fn places(&self) -> Arc<dyn Fn(Site) -> DevicePlace + Send + Sync> {
+        let program = self.program.clone();
+        Arc::new(move |site| program.place(site))
+    }
+
     pub fn instruction(&self, site: Site) -> Option<&ptx::Instruction> {
         let pc = self.program.position(site);
         self.program.instruction(pc, self.program.sources[pc as usize])
@@ -500,6 +506,7 @@ fn bind_arguments(gpu: &Gpu, request: &LaunchRequest, program: &Program) -> (Vec
         may_be_read: is_read || read.anywhere,
         may_be_written: (is_root || written.anywhere) && !object.is_read_only(),
         was_written: false,
+        was_found_by_address: false,
         object,
     };
     let size = request.kernel.parameter_bytes();

@@ -153,6 +153,17 @@ impl Bytes {
         unsafe { ptr::copy(source.at(source_offset, len), self.at(offset, len), len) }
     }
 
+    /// Whether the bytes from `offset` on begin with all of `other`.
+    pub fn has_at(&self, offset: usize, other: &Bytes) -> bool {
+        // SAFETY: `at` checked the range here, and the other is all of `other`.
+        unsafe { libc::memcmp(self.at(offset, other.len).cast(), other.start.as_ptr().cast(), other.len) == 0 }
+    }
+
+    /// Whether they belong to the host or to another object.
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.owner, Owner::Foreign { .. })
+    }
+
     #[inline(always)]
     fn get<T: bytemuck::Pod>(&self, offset: usize) -> T {
         // SAFETY: `at` checked the range, and any bits are a valid `T`.

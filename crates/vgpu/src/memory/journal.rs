@@ -145,7 +145,7 @@ impl Journal {
         let mut objects = self.objects.lock();
         objects.retain(|_, before| !before.object.is_freed());
         for Before { object, defined_prefix, pages } in objects.values() {
-            let storage = &object.storage;
+            let storage = object.storage_to_change();
             for (&number, page) in pages {
                 put_back(&storage.data, number, page.data.as_deref());
                 if page_bytes(number, &storage.data).end > *defined_prefix {

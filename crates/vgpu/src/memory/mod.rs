@@ -2,6 +2,7 @@
 
 mod bytes;
 mod heap;
+mod image;
 mod journal;
 mod object;
 mod space;
@@ -11,8 +12,9 @@ mod storage;
 
 pub(crate) use bytes::{Bytes, Targets};
 pub(crate) use heap::Heap;
+pub use image::Image;
 pub use journal::Journal;
-pub use object::{Object, SharedPages};
+pub use object::{Object, SharedPages, Version};
 pub use space::AddressSpace;
 pub(crate) use space::WINDOW_BYTES;
 pub use specials::Specials;

@@ -13,7 +13,27 @@ pub struct Object {
     has_siblings: AtomicBool,
     pub(crate) has_been_an_argument: AtomicBool,
     pub(super) serial: AtomicU64,
+    version: AtomicU64,
+    /// Its bytes can be written without its knowledge: by the host, by a library, or through another object.
+    is_exposed: AtomicBool,
+    /// Whoever changes it goes through [`Object::storage_to_change`], or is a launch that sets `was_written`.
     pub(crate) storage: Storage,
+}
+
+/// One state of one object's bytes and their definedness. Later states of any object have higher versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(u64);
+
+static LATEST_VERSION: AtomicU64 = AtomicU64::new(0);
+
+impl Version {
+    pub fn latest() -> Version {
+        Version(LATEST_VERSION.load(Ordering::Relaxed))
+    }
+
+    fn next() -> u64 {
+        LATEST_VERSION.fetch_add(1, Ordering::Relaxed) + 1
+    }
 }
 
 /// Memory that several objects can have as their data.
@@ -31,7 +51,24 @@ impl SharedPages {
 impl Object {
     fn new(description: MemoryObject, storage: Storage) -> Object {
         let (freed, has_siblings, has_been_an_argument, serial) = Default::default();
-        Object { description, freed, has_siblings, has_been_an_argument, serial, storage }
+        let (version, is_exposed) = (Version::next().into(), storage.data.is_foreign().into());
+        Object { description, freed, has_siblings, has_been_an_argument, serial, version, is_exposed, storage }
+    }
+
+    /// While it stays the same and no launch is running, so do the contents. `None` if they can change unseen.
+    pub fn version(&self) -> Option<Version> {
+        if self.is_exposed.load(Ordering::Relaxed) { None } else { Some(Version(self.version.load(Ordering::Relaxed))) }
+    }
+
+    pub(crate) fn storage_to_change(&self) -> &Storage {
+        self.version.store(Version::next(), Ordering::Relaxed);
+        &self.storage
+    }
+
+    /// For whoever may change the storage at any later time.
+    fn storage_to_expose(&self) -> &Storage {
+        self.is_exposed.store(true, Ordering::Relaxed);
+        &self.storage
     }
 
     /// Lazily backed, with undefined contents. `None` if the host has no room.
@@ -69,7 +106,7 @@ impl Object {
         let shadow = match spare_shadow.filter(|(whole, _)| whole.storage.shadow.len() > 0) {
             // SAFETY: the bytes belong to `whole`, which never replaces them.
             Some((whole, start)) => unsafe {
-                whole.storage.shadow.window(start as usize..start as usize + len, Box::new(whole.clone()))
+                whole.storage_to_expose().shadow.window(start as usize..start as usize + len, Box::new(whole.clone()))
             },
             None => Bytes::zeroed(len)?,
         };
@@ -80,7 +117,7 @@ impl Object {
     pub fn part_of(description: MemoryObject, whole: &Arc<Object>, offset: u64) -> Option<Object> {
         let (start, len) = (offset as usize, description.size as usize);
         // SAFETY: the bytes belong to `whole`, which never replaces them.
-        let data = unsafe { whole.storage.data.window(start..start + len, Box::new(whole.clone())) };
+        let data = unsafe { whole.storage_to_expose().data.window(start..start + len, Box::new(whole.clone())) };
         let storage = Storage::new(data, Bytes::zeroed(len)?, 0);
         Some(Object::new(description, storage))
     }
@@ -97,7 +134,8 @@ impl Object {
         };
         let defined_prefix = predecessor.map_or(0, |object| object.storage.defined_prefix());
         debug_assert!(defined_prefix as u64 <= description.size);
-        let storage = Storage::new(part(&whole.storage.data), part(&whole.storage.shadow), defined_prefix);
+        let Storage { data, shadow, .. } = whole.storage_to_expose();
+        let storage = Storage::new(part(data), part(shadow), defined_prefix);
         Object::new(description, storage)
     }
 
@@ -110,7 +148,7 @@ impl Object {
     /// Makes whole pages of its data the first of `pages` or, without those, its own again.
     pub fn share(&self, offset: u64, len: u64, pages: Option<&SharedPages>) -> Option<()> {
         assert!(pages.is_none_or(|pages| len <= pages.len), "an access past a file's end would fault");
-        self.storage.data.remap(offset as usize, len as usize, pages.map(|pages| &pages.file))
+        self.storage_to_expose().data.remap(offset as usize, len as usize, pages.map(|pages| &pages.file))
     }
 
     /// Lets other windows see which bytes are defined, from `offset` on.
@@ -121,7 +159,8 @@ impl Object {
     /// Makes whole pages undefined again, and gives their memory back to the system.
     pub fn discard(&self, offset: u64, len: u64) {
         self.write_back(offset);
-        for bytes in [&self.storage.data, &self.storage.shadow] {
+        let Storage { data, shadow, .. } = self.storage_to_change();
+        for bytes in [data, shadow] {
             bytes.discard(offset as usize, len as usize);
         }
     }
@@ -145,11 +184,10 @@ impl Object {
         let description = MemoryObject { freed, ..self.description.clone() };
         Object {
             serial: self.serial().into(),
-            description,
             freed: true.into(),
             has_siblings: self.has_siblings().into(),
             has_been_an_argument: self.has_been_an_argument().into(),
-            storage: Storage::always_defined(Bytes::empty()),
+            ..Object::new(description, Storage::always_defined(Bytes::empty()))
         }
     }
 
@@ -201,20 +239,20 @@ impl Object {
     }
 
     pub fn write(&self, offset: u64, from: &[u8]) {
-        self.storage.data.write(offset as usize, from);
+        self.storage_to_change().data.write(offset as usize, from);
         self.storage.define(offset as usize..offset as usize + from.len());
     }
 
     /// `defined` has a set bit for each bit of `from` that holds a value.
     pub fn write_partly_defined(&self, offset: u64, from: &[u8], defined: &[u8]) {
-        self.storage.data.write(offset as usize, from);
+        self.storage_to_change().data.write(offset as usize, from);
         self.storage.rely_on_shadow_from(offset as usize);
         self.storage.shadow.write(offset as usize, defined);
     }
 
     /// Makes bytes count as defined without touching them.
     pub fn define(&self, offset: u64, len: u64) {
-        self.storage.define(offset as usize..(offset + len) as usize);
+        self.storage_to_change().define(offset as usize..(offset + len) as usize);
     }
 
     pub fn is_defined(&self, offset: u64, len: u64) -> bool {
@@ -234,24 +272,24 @@ impl Object {
 
     /// Where the data lies in this process, for code that computes on it in place.
     pub fn host_address(&self) -> u64 {
-        self.storage.data.address()
+        self.storage_to_expose().data.address()
     }
 
     /// The same for the shadow, which from now on holds the whole truth. Memory that the host sees has none.
     pub fn shadow_address(&self) -> Option<u64> {
         self.write_back(0);
-        if self.storage.shadow.len() > 0 { Some(self.storage.shadow.address()) } else { None }
+        if self.storage.shadow.len() > 0 { Some(self.storage_to_expose().shadow.address()) } else { None }
     }
 
     pub fn fill(&self, offset: u64, len: u64, byte: u8) {
-        self.storage.data.fill(offset as usize, len as usize, byte);
+        self.storage_to_change().data.fill(offset as usize, len as usize, byte);
         self.storage.define(offset as usize..(offset + len) as usize);
     }
 
     /// Undefined bits stay undefined in the copy.
     pub fn copy_from(&self, offset: u64, source: &Object, source_offset: u64, len: u64) {
         let (offset, source_offset, len) = (offset as usize, source_offset as usize, len as usize);
-        self.storage.data.copy_from(offset, &source.storage.data, source_offset, len);
+        self.storage_to_change().data.copy_from(offset, &source.storage.data, source_offset, len);
         self.storage.copy_definedness(offset, &source.storage, source_offset, len);
     }
 

@@ -149,6 +149,10 @@ impl<O: Observer> Worker<O> {
         }
     }
 
+    pub fn state(&self) -> &crate::exec::WorkerState {
+        &self.cache.worker_state
+    }
+
     /// Also returns the most cycles that a block's clock has shown.
     pub fn finish(mut self, launch: &LaunchState) -> (O, WorkerCache, u64) {
         self.cache.worker_state.finish_launch();

@@ -2,6 +2,7 @@
 
 use crate::profile::figures::short_name;
 use crate::profile::table::{aligned, clipped};
+use crate::source::names;
 use crate::text::{counted, visible};
 use findings::{RunStats, Stats};
 
@@ -49,14 +50,20 @@ fn kernel_table(stats: &RunStats) -> String {
     let mut kernels: Vec<_> = stats.kernels.iter().collect();
     kernels.sort_by(|a, b| b.1.total_seconds().total_cmp(&a.1.total_seconds()));
     let hidden = kernels.split_off(kernels.len().min(MAX_KERNELS));
-    let mut rows = vec![["kernel", "launches", "time", "most of it"].map(String::from).to_vec()];
+    let mut rows = vec![["kernel", "launches", "skipped", "time", "most of it"].map(String::from).to_vec()];
     for (name, stats) in &kernels {
         let longest = longest_first(stats).first().map(|(name, _)| clipped(name)).unwrap_or_default();
-        let name = clipped(&short_name(name));
-        rows.push(vec![name, stats.launches.to_string(), time(stats.total_seconds()), longest]);
+        let name = clipped(&short_name(&names::demangle(name)));
+        rows.push(vec![
+            name,
+            stats.launches.to_string(),
+            stats.repeated.to_string(),
+            time(stats.total_seconds()),
+            longest,
+        ]);
     }
     let remarks = [String::new()].into_iter().chain(kernels.iter().map(|(_, stats)| slow_paths(stats)));
-    let table = aligned(&rows, &[0, 3]);
+    let table = aligned(&rows, &[0, 4]);
     let mut text: String = table.lines().zip(remarks).map(|(row, remarks)| format!("{row}\n{remarks}")).collect();
     if !hidden.is_empty() {
         text += &format!("and {}, which --json lists\n", counted(hidden.len(), "quicker kernel"));

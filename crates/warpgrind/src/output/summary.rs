@@ -110,6 +110,12 @@ fn remarks(report: &Report) -> Vec<String> {
     if has_sampled_races && report.launches.checked > 0 && report.findings.is_empty() {
         remarks.push("a GPU keeps one access for each word, so a rare race may need --backend cpu to show".into());
     }
+    if let repeated @ 1.. = report.launches.repeated {
+        remarks.push(format!(
+            "skipped: {} of earlier launches; --run-repeats runs them",
+            counted(repeated, "exact repeat")
+        ));
+    }
     if report.suppressed > 0 {
         remarks.push(format!("suppressed: {}", counted(report.suppressed, "finding")));
     }

@@ -97,10 +97,10 @@ pub fn columns<'a>(totals: impl Iterator<Item = &'a Counters> + Clone, all: bool
 }
 
 /// A library's kernels differ only at the end of their long names.
-pub fn short_name(mangled: &str) -> String {
+pub fn short_name(whole: &str) -> String {
     const LONGEST: usize = 48;
-    let name = names::readable(mangled);
-    if name.len() > LONGEST && name.contains("::") { names::last_name(mangled).to_owned() } else { name }
+    let name = names::readable(whole);
+    if name.len() > LONGEST && name.contains("::") { names::last_name(whole).to_owned() } else { name }
 }
 
 /// "app.cu:14", or "PTX 52".

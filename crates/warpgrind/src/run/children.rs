@@ -5,6 +5,7 @@ use crate::binary::{self, Binary};
 use crate::paths::short_path;
 use channel::Stage;
 use findings::{Counter, UncheckedPart};
+use rustix::process::{Pid, Signal, kill_process};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,11 +24,37 @@ pub struct Children {
     unattached: BTreeMap<PathBuf, bool>,
 }
 
-/// A process that only waits to be reaped is not alive.
+/// The process's parent, if it is alive. One that only waits to be reaped is not.
+fn parent_of(pid: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The state and the parent follow the name, which is in parentheses and may hold any.
+    let mut fields = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
+    if ["Z", "X"].contains(&fields.next()?) { None } else { fields.next()?.parse().ok() }
+}
+
 fn is_alive(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    // The state follows the name, which is in parentheses and may hold any.
-    status.rsplit(|&byte| byte == b')').next().and_then(|rest| rest.get(1)).is_some_and(|state| !b"ZX".contains(state))
+    parent_of(pid).is_some()
+}
+
+/// Kills the program if it still runs, the processes that use CUDA, and all that descend from those.
+///
+/// Parents go first, so that none sees a child fail and acts on that.
+pub fn end_all(channel: &Channel, program: Option<u32>) {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let parents: BTreeMap<u32, u32> = ids.filter_map(|pid| Some((pid, parent_of(pid)?))).collect();
+    // The table may list a process that has died, whose id another has got since.
+    let users = channel.processes().list().into_iter().filter(|process| {
+        process.stage == Stage::UsesCuda
+            && fs::read_link(format!("/proc/{}/exe", process.pid)).is_ok_and(|it| it == process.path)
+    });
+    let (mut left, mut ended) = (Vec::from_iter(users.map(|process| process.pid).chain(program)), BTreeSet::new());
+    while let Some(pid) = left.pop() {
+        if let Some(process) = Pid::from_raw(pid as i32).filter(|_| ended.insert(pid)) {
+            let _ = kill_process(process, Signal::KILL);
+            left.extend(parents.iter().filter(|&(_, &parent)| parent == pid).map(|(&child, _)| child));
+        }
+    }
 }
 
 pub fn any_left(channel: &Channel) -> bool {

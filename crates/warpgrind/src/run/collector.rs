@@ -48,6 +48,8 @@ pub struct Collector {
     stats: Option<(RunStats, Instant)>,
     pub progress: Option<Progress>,
     pub interrupted: bool,
+    /// `--stop-after` has its launches.
+    pub is_cut_short: bool,
     /// An event has come from inside a test.
     pub saw_test: bool,
     /// What the made-up addresses in a replayed capture's stacks stand for.
@@ -207,6 +209,7 @@ impl Collector {
                 }
                 return;
             }
+            Event::CutShort => return self.is_cut_short = true,
             Event::Stats { kernel, stats } => {
                 if let Some((sums, _)) = &mut self.stats {
                     sums.add(kernel, stats);

@@ -16,6 +16,7 @@ use crate::suppress::Suppressions;
 use crate::text::counted;
 use capture::Capture;
 use findings::{Backend, Counter, Explanation, Kind, LaunchCounts, Report, Settings, Severity, Status, UncheckedPart};
+use signal_hook::consts::{SIGKILL, SIGSEGV};
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -80,6 +81,9 @@ impl Session<'_> {
                 break status;
             }
             children.sweep(&channel);
+            if collector.is_cut_short {
+                children::end_all(&channel, ended.is_none().then_some(process.id));
+            }
 
             // pytest adds to one line as its tests pass. Findings name their tests, so they can wait for its end.
             let shares_line = collector.saw_test || runs_pytest;
@@ -130,8 +134,8 @@ impl Session<'_> {
                 report.failures.push(failure("the program ended before its first CUDA call", help).into());
             }
         }
-        // An interrupt reaches the children too, and the status already says that the run is not whole.
-        if !collector.interrupted {
+        // An interrupt reaches the children too, as does `--stop-after`, and the report already says that it is not whole.
+        if !collector.interrupted && !collector.is_cut_short {
             report.unchecked.extend(children.unchecked(&channel, process.id, &report.checks));
         }
         if !report.failures.is_empty() {
@@ -144,14 +148,16 @@ impl Session<'_> {
     pub(super) fn report(&self, collector: &Collector, channel: &Channel, status: Option<ExitStatus>) -> Report {
         let mut report = self.blank.clone();
         report.seed = self.settings.seed;
-        report.program.exit_code = status.and_then(|status| status.code());
-        report.program.signal = status.and_then(|status| status.signal());
+        // A program that warpgrind has ended has neither failed nor succeeded.
+        let own_status = status.filter(|status| !(collector.is_cut_short && status.signal() == Some(SIGKILL)));
+        report.program.exit_code = own_status.and_then(|status| status.code());
+        report.program.signal = own_status.and_then(|status| status.signal());
         let stopped_from_outside = report.program.signal.is_some_and(super::process::is_interruption);
         if status.is_none() || collector.interrupted || stopped_from_outside {
             report.status = Status::Interrupted;
         }
         let start = Instant::now();
-        collector.fill(&mut report, status.is_some_and(|status| !status.success()));
+        collector.fill(&mut report, own_status.is_some_and(|status| !status.success()));
         log::debug!("grouping gave {} findings in {:?}", report.findings.len(), start.elapsed());
         for finding in &mut report.findings {
             finding.ranks.clone_from(&self.blank.ranks);
@@ -162,6 +168,11 @@ impl Session<'_> {
         captures::add_hints(self.options, &self.settings, &mut report);
         self.suppressions.apply(&mut report);
         self.count_launches(channel, &mut report);
+        if let Some(count) = self.settings.stop_after.filter(|_| collector.is_cut_short) {
+            let (what, checks) = ("the rest of the run".into(), report.checks.clone());
+            let detail = format!("--stop-after ended the program after {}", counted(count, "checked launch"));
+            report.unchecked.insert(0, UncheckedPart { what, reason: "stopped".into(), checks, detail });
+        }
         explain_unseen_fault(channel, &mut report);
         report
     }
@@ -169,8 +180,8 @@ impl Session<'_> {
     fn count_launches(&self, channel: &Channel, report: &mut Report) {
         let [seen, checked, filtered] = [Counter::LaunchesSeen, Counter::LaunchesChecked, Counter::LaunchesFiltered]
             .map(|counter| channel.counter(counter));
-        let watched = channel.counter(Counter::LaunchesWatched);
-        report.launches = LaunchCounts { seen, checked, watched };
+        let [watched, repeated] = [Counter::LaunchesWatched, Counter::LaunchesRepeated].map(|it| channel.counter(it));
+        report.launches = LaunchCounts { seen, checked, watched, repeated };
         if filtered > 0 {
             report.unchecked.push(UncheckedPart {
                 what: counted(filtered, "launch"),
@@ -207,7 +218,7 @@ fn is_pytest(command: &[OsString]) -> bool {
 fn explain_unseen_fault(channel: &Channel, report: &mut Report) {
     let [begun, ended, seen] = [Counter::ProtectionsBegun, Counter::ProtectionsEnded, Counter::FaultsPassedOn]
         .map(|counter| channel.counter(counter));
-    if report.program.signal == Some(signal_hook::consts::SIGSEGV) && begun > ended && seen == 0 {
+    if report.program.signal == Some(SIGSEGV) && begun > ended && seen == 0 {
         report.notes.push(
             "the fault is probably a stream-race: a thread that blocks SIGSEGV touched pinned or managed memory that \
              pending work uses; unblock it to see the line"

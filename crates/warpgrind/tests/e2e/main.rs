@@ -53,6 +53,7 @@ mod pytorch;
 mod refusals;
 mod released;
 mod results;
+mod running_less;
 mod shaped_batch;
 mod stored_numbers;
 mod streams;

@@ -1,12 +1,16 @@
 //! Records which bytes a launch touches, so that the runtime can find races between streams and with the host.
 
+mod sweep;
+
+use crate::by_site::BySite;
 use crate::overlap::{Overlap, Stage};
 use byte_set::ByteSet;
-use findings::{AccessKind, DevicePlace};
+use findings::{AccessKind, DevicePlace, MemoryObject};
 use std::ops::Range;
 use std::sync::Arc;
+use sweep::Sweep;
 use vgpu::observer::{Access, AsyncAccess, Memory};
-use vgpu::{LaunchState, Object, Order, Scope, Site};
+use vgpu::{Lanes, LaunchState, Object, Order, Scope, Site};
 
 const LANE_COST: u64 = 5;
 const RUN_COST: u64 = 15;
@@ -23,22 +27,22 @@ pub enum Footprints {
 /// The bytes of one object that a launch accessed with one set of attributes.
 #[derive(Clone)]
 pub struct Footprint {
-    pub object: Arc<Object>,
+    pub object: MemoryObject,
     pub writes: bool,
     /// Atomic or volatile.
     pub strong: bool,
     /// Strong, and meant for the host to see: volatile, of system scope, or in a launch with a system fence.
     pub system: bool,
     pub stage: Stage,
-    pub bytes: ByteSet,
+    pub bytes: Arc<ByteSet>,
     pub sites: Sites,
 }
 
 /// The instructions that made a footprint, each with the hull of its accesses.
 #[derive(Clone)]
 pub struct Sites {
-    sites: Vec<(Site, Range<u64>)>,
-    launch: Arc<LaunchState>,
+    sites: Arc<[(Site, Range<u64>)]>,
+    places: Arc<dyn Fn(Site) -> DevicePlace + Send + Sync>,
 }
 
 impl Sites {
@@ -46,7 +50,7 @@ impl Sites {
     pub fn place_of(&self, offset: u64) -> DevicePlace {
         let narrowest =
             self.sites.iter().min_by_key(|(site, reach)| (!reach.contains(&offset), reach.end - reach.start, *site));
-        self.launch.place(narrowest.map_or(Site(0), |(site, _)| *site))
+        (self.places)(narrowest.map_or(Site(0), |(site, _)| *site))
     }
 }
 
@@ -65,15 +69,49 @@ struct Part {
     sites: Vec<(Site, Range<u64>)>,
 }
 
-impl Part {
-    #[inline]
-    fn note_site(&mut self, site: Site, reach: Range<u64>) {
-        match self.sites.binary_search_by_key(&site, |(site, _)| *site) {
-            Ok(known) => {
-                let hull = &mut self.sites[known].1;
-                *hull = hull.start.min(reach.start)..hull.end.max(reach.end)
-            }
-            Err(place) => self.sites.insert(place, (site, reach)),
+#[inline]
+fn note_site(sites: &mut Vec<(Site, Range<u64>)>, site: Site, reach: Range<u64>) {
+    match sites.binary_search_by_key(&site, |(site, _)| *site) {
+        Ok(known) => {
+            let hull = &mut sites[known].1;
+            *hull = hull.start.min(reach.start)..hull.end.max(reach.end)
+        }
+        Err(place) => sites.insert(place, (site, reach)),
+    }
+}
+
+impl Attributes {
+    fn of(access: &Access<'_>, stage: Stage) -> Attributes {
+        let strong = access.order.is_strong();
+        let system = strong && access.scope == Scope::System;
+        Attributes { writes: access.kind != AccessKind::Read, strong, system, stage }
+    }
+}
+
+/// All that tells which bytes an access touches and how, except its base.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Shape {
+    object: usize,
+    pattern: u16,
+    size: u32,
+    kind: AccessKind,
+    lanes: Lanes,
+}
+
+/// The latest accesses of one instruction.
+#[derive(Default)]
+struct Series {
+    shape: Option<Shape>,
+    /// From the second access of that shape on: where in `Recorder::parts` the sweep belongs.
+    part: Option<(usize, usize)>,
+    sweep: Sweep,
+}
+
+impl Series {
+    fn end(&mut self, site: Site, parts: &mut [Vec<Part>]) {
+        if let Some((object, position)) = self.part.take() {
+            let Part { bytes, sites, .. } = &mut parts[object][position];
+            self.sweep.flush(bytes, &mut |reach| note_site(sites, site, reach));
         }
     }
 }
@@ -82,14 +120,28 @@ pub(crate) struct Recorder {
     which: Footprints,
     /// By the object's index.
     parts: Vec<Vec<Part>>,
+    /// Absent if each access is inserted by itself.
+    series: Option<BySite<Series>>,
+    scattered_accesses: u64,
     has_system_fence: bool,
     pub overlap: Option<Overlap>,
     pub cost: u64,
 }
 
+#[inline]
+fn position_of(parts: &mut Vec<Vec<Part>>, object: &Arc<Object>, index: usize, attributes: Attributes) -> usize {
+    parts.resize_with(parts.len().max(index + 1), Vec::new);
+    let parts = &mut parts[index];
+    parts.iter().position(|part| part.attributes == attributes).unwrap_or_else(|| {
+        parts.push(Part { object: object.clone(), attributes, bytes: ByteSet::default(), sites: Vec::new() });
+        parts.len() - 1
+    })
+}
+
 impl Recorder {
-    pub fn new(which: Footprints, overlap: Option<Overlap>) -> Recorder {
-        Recorder { which, parts: Vec::new(), has_system_fence: false, overlap, cost: 0 }
+    pub fn new(which: Footprints, overlap: Option<Overlap>, sweeps: bool) -> Recorder {
+        let (parts, series) = (Vec::new(), sweeps.then(BySite::default));
+        Recorder { which, parts, series, scattered_accesses: 0, has_system_fence: false, overlap, cost: 0 }
     }
 
     pub fn note_fence(&mut self, scope: Scope) {
@@ -102,11 +154,51 @@ impl Recorder {
             && self.wants(object)
             && !(access.partial && access.kind == AccessKind::Read)
         {
-            match self.overlap {
-                None => self.record_global(access, object, index, Stage::default()),
-                Some(_) => self.record_by_stage(access, object, index),
+            if self.overlap.is_some() {
+                self.record_by_stage(access, object, index);
+            } else if !self.sweep(access, object, index) {
+                self.record_global(access, object, index, Stage::default());
             }
         }
+    }
+
+    /// False if the access must be inserted by itself.
+    #[inline(never)]
+    fn sweep(&mut self, access: &Access<'_>, object: &Arc<Object>, index: usize) -> bool {
+        let (Some(all), Some(pattern)) = (&mut self.series, access.pattern) else {
+            self.scattered_accesses += 1;
+            return false;
+        };
+        let (Access { site, size, kind, base, .. }, lanes) = (*access, access.threads.lanes);
+        let (series, shape) =
+            (all.entry(site, Series::default), Some(Shape { object: index, pattern, size, kind, lanes }));
+        if series.shape != shape {
+            series.end(site, &mut self.parts);
+            series.shape = shape;
+            return false;
+        }
+        let &mut (_, position) = series.part.get_or_insert_with(|| {
+            let runs = &mut series.sweep.runs;
+            runs.clear();
+            access.spread.for_each_run(&lanes, size, |lane, count| {
+                let start = i64::from(access.spread.offsets()[lane]);
+                runs.push(start..start + count as i64 * i64::from(size));
+            });
+            // Lanes often share an element.
+            runs.sort_unstable_by_key(|run| run.start);
+            runs.dedup_by(|later, earlier| {
+                let touches = later.start <= earlier.end;
+                earlier.end = if touches { earlier.end.max(later.end) } else { earlier.end };
+                touches
+            });
+            (index, position_of(&mut self.parts, object, index, Attributes::of(access, Stage::default())))
+        });
+        while !series.sweep.add(base) {
+            let Part { bytes, sites, .. } = &mut self.parts[index][position];
+            series.sweep.end_row(bytes, &mut |reach| note_site(sites, site, reach));
+        }
+        self.cost += RUN_COST;
+        true
     }
 
     #[cold]
@@ -140,7 +232,7 @@ impl Recorder {
             let part = self.part(object, index, Attributes { writes, strong, system: false, stage });
             for range in access.ranges {
                 part.bytes.insert(range.clone());
-                part.note_site(access.site, range.clone());
+                note_site(&mut part.sites, access.site, range.clone());
             }
             self.cost += RUN_COST * access.ranges.len() as u64;
         }
@@ -148,24 +240,13 @@ impl Recorder {
 
     #[inline]
     fn part(&mut self, object: &Arc<Object>, index: usize, attributes: Attributes) -> &mut Part {
-        self.parts.resize_with(self.parts.len().max(index + 1), Vec::new);
-        let parts = &mut self.parts[index];
-        let position = parts.iter().position(|part| part.attributes == attributes).unwrap_or_else(|| {
-            parts.push(Part { object: object.clone(), attributes, bytes: ByteSet::default(), sites: Vec::new() });
-            parts.len() - 1
-        });
-        &mut parts[position]
+        let position = position_of(&mut self.parts, object, index, attributes);
+        &mut self.parts[index][position]
     }
 
     #[inline(never)]
     fn record_global(&mut self, access: &Access<'_>, object: &Arc<Object>, index: usize, stage: Stage) {
-        let strong = access.order.is_strong();
-        let attributes = Attributes {
-            writes: access.kind != AccessKind::Read,
-            strong,
-            system: strong && access.scope == Scope::System,
-            stage,
-        };
+        let attributes = Attributes::of(access, stage);
         let (part, size, mut last) = (self.part(object, index, attributes), u64::from(access.size), 0..0);
         let (reach, mut cost) = (access.reach(), RUN_COST);
         if reach.end - reach.start == size {
@@ -187,12 +268,21 @@ impl Recorder {
                 cost += RUN_COST;
             });
         }
-        part.note_site(access.site, reach);
+        note_site(&mut part.sites, access.site, reach);
         self.cost += cost;
     }
 }
 
-pub(crate) fn merge(launch: &Arc<LaunchState>, recorders: Vec<Recorder>) -> Vec<Footprint> {
+pub(crate) fn merge(launch: &Arc<LaunchState>, mut recorders: Vec<Recorder>) -> Vec<Footprint> {
+    for Recorder { series, parts, scattered_accesses, .. } in &mut recorders {
+        launch.note_slow_path(
+            "an irregular access was recorded lane by lane, for races between streams",
+            *scattered_accesses,
+        );
+        for (site, series) in series.iter_mut().flat_map(|all| &mut all.entries) {
+            series.end(*site, parts);
+        }
+    }
     let has_system_fence = recorders.iter().any(|recorder| recorder.has_system_fence);
     let mut parts: Vec<Part> = recorders.into_iter().flat_map(|recorder| recorder.parts).flatten().collect();
     let key = |part: &Part| (part.object.address(), part.attributes);
@@ -207,13 +297,13 @@ pub(crate) fn merge(launch: &Arc<LaunchState>, recorders: Vec<Recorder>) -> Vec<
     });
     let footprint =
         |Part { object, attributes: Attributes { writes, strong, system, stage }, bytes, sites }| Footprint {
-            object,
+            object: object.description().clone(),
             writes,
             strong,
             system: system || strong && has_system_fence,
             stage,
-            bytes,
-            sites: Sites { sites, launch: launch.clone() },
+            bytes: Arc::new(bytes),
+            sites: Sites { sites: sites.into(), places: launch.places() },
         };
     parts.into_iter().map(footprint).collect()
 }
