@@ -96,12 +96,20 @@ impl ByteSet {
 
     /// Inserts `size` bytes at each offset. They are within `hull`, and none crosses a multiple of 64.
     #[inline]
-    pub fn insert_elements(&mut self, offsets: impl Iterator<Item = u64>, size: u32, hull: &Range<u64>) {
+    pub fn insert_elements(&mut self, mut offsets: impl Iterator<Item = u64>, size: u32, hull: &Range<u64>) {
         self.widen_hull(hull);
         let bits = u64::MAX >> (64 - size);
-        offsets.for_each(|offset| {
-            self.page_mut(offset / PAGE_BYTES)[offset as usize / 64 % PAGE_WORDS] |= bits << (offset % 64)
-        });
+        let set = |page: &mut Page, offset: u64| page[offset as usize / 64 % PAGE_WORDS] |= bits << (offset % 64);
+        loop {
+            // This loop adds no page, so it can keep the tables' places in registers.
+            let (indexes, pages, first_page) = (&self.indexes[..], &mut self.pages[..], self.first_page);
+            let missing = offsets.find(|&offset| {
+                let index = indexes.get((offset / PAGE_BYTES).wrapping_sub(first_page) as usize).unwrap_or(&ABSENT);
+                pages.get_mut((*index as usize).wrapping_sub(1)).map(|page| set(page, offset)).is_none()
+            });
+            let Some(offset) = missing else { return };
+            set(self.page_mut(offset / PAGE_BYTES), offset);
+        }
     }
 
     pub fn absorb(&mut self, other: &ByteSet) {
@@ -229,6 +237,18 @@ mod tests {
             (0..9).for_each(|index| plain.insert(start + index * step..start + index * step + len));
             assert!(spaced.pages().eq(plain.pages()) && spaced.hull() == plain.hull(), "{start} {len} {step}");
         }
+    }
+
+    #[test]
+    fn scattered_elements_agree_with_single_ones() {
+        let offsets = || (0..500u64).map(|index| 8000 + index * 7919 % 9000 * 4);
+        let (mut scattered, mut plain) = (ByteSet::default(), ByteSet::default());
+        for set in [&mut scattered, &mut plain] {
+            set.insert(16_000..21_000);
+        }
+        scattered.insert_elements(offsets(), 4, &(8000..44_000));
+        offsets().for_each(|offset| plain.insert(offset..offset + 4));
+        assert!(scattered.pages().eq(plain.pages()));
     }
 
     #[test]

@@ -13,6 +13,8 @@ pub mod lifelines;
 pub mod order;
 mod reporter;
 mod shutdown;
+mod stats;
+mod stopping;
 pub mod unwritten;
 mod watch;
 

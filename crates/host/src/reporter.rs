@@ -4,7 +4,7 @@ use crate::{Call, Platform};
 use channel::{Channel, Stage};
 use findings::{
     Check, Counter, DeviceDefect, DeviceProblem, Event, FatalError, HostDefect, HostProblem, HostStack, Kind, Launch,
-    Limit, Message, Settings, Severity, Stats, TensorShape, UncheckedItem, UncheckedReason, UncheckedSubject,
+    Limit, Message, Settings, Severity, TensorShape, UncheckedItem, UncheckedReason, UncheckedSubject,
 };
 use parking_lot::Mutex;
 use rules::Code;
@@ -18,15 +18,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::time::Duration;
 
 /// The exit code with which warpgrind says that it could not do its job.
 pub const CANNOT_CHECK: i32 = 87;
 
 /// An overrun through an older map is blamed on the copy, and not on the call that made the map.
 const REMEMBERED_MAPS: usize = 4096;
-
-const PATIENCE_FOR_PARENT: Duration = Duration::from_secs(10);
 
 pub struct Reporter {
     pub settings: Settings,
@@ -148,41 +145,6 @@ impl Reporter {
     /// Adds one to a counter, and returns what it held.
     pub fn count(&self, counter: Counter) -> u64 {
         self.channel.as_ref().map_or(0, |channel| channel.count(counter))
-    }
-
-    /// Adds to what `--stats` shows, for a kernel by its mangled name or for the run as a whole.
-    pub fn add_stats(&self, kernel: Option<&str>, stats: Stats) {
-        if self.settings.stats {
-            self.send(Event::Stats { kernel: kernel.map(Into::into), stats });
-        }
-    }
-
-    /// Does the work, and enters its time in what `--stats` shows. It must hold no other timed work.
-    pub fn timed<T>(&self, kernel: Option<&str>, activity: &'static str, work: impl FnOnce() -> T) -> T {
-        if !self.settings.stats {
-            return work();
-        }
-        let mut stats = Stats::default();
-        let result = stats.timed(activity, work);
-        self.add_stats(kernel, stats);
-        result
-    }
-
-    /// Whether `--stop-after` has its launches, over all processes.
-    pub fn has_checked_enough(&self) -> bool {
-        let checked = || self.channel.as_ref().map_or(0, |channel| channel.counter(Counter::LaunchesChecked));
-        self.settings.stop_after.is_some_and(|enough| checked() >= enough)
-    }
-
-    /// Has the parent end the whole program. No exit handler runs, so nothing is taken for a leak.
-    pub fn cut_short(&self) -> ! {
-        platform::flush();
-        self.send(Event::CutShort);
-        // If this process ended first, a script that waits for it would go on with its next step.
-        if !self.settings.is_debugged {
-            std::thread::sleep(PATIENCE_FOR_PARENT);
-        }
-        platform::flush_and_exit(0)
     }
 
     pub fn found_error(&self) -> bool {

@@ -25,7 +25,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use vgpu::{AddressSpace, Object, Reach, Usage};
+use vgpu::{AddressSpace, Object, Reach, Usage, UsedObject, Version};
 
 /// The most bytes that the entries may take, images aside.
 const MAX_WEIGHT: u64 = 64 << 20;
@@ -35,6 +35,12 @@ const ENTRY_WEIGHT: u64 = MAX_WEIGHT / 2048;
 const SAMPLE_COST: u64 = 50_000;
 /// How many bytes can be compared or restored for one unit.
 const BYTES_PER_COST: u64 = 8;
+
+/// To remember a launch that costs less than this takes a noticeable share of its time.
+const CHEAP_COST: u64 = 200_000;
+/// Once this many new launches in a row have gone without a skip, cheap ones are remembered only in bursts as long.
+const BURST: u64 = 4096;
+const BURST_PERIOD: u64 = 32 * BURST;
 
 /// All that a launch depends on besides its [`Launch`] and memory.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +57,8 @@ pub(super) struct Repeats {
     weight: u64,
     /// Counts the launches that were looked up.
     turn: u64,
+    /// The launches with a new key since one was last skipped.
+    novelties: u64,
     images: Images,
     fills: fills::Fills,
     /// How long the skipped work would have taken. Events add it to the time of day.
@@ -64,8 +72,8 @@ struct Entry {
     last_turn: u64,
     weight: u64,
     memo: Option<Memo>,
-    /// What the latest run has named, if it could be repeated.
-    objects: Vec<Weak<Object>>,
+    /// What the latest run has named, if it could be repeated, each with a version in which it needs no image.
+    objects: Vec<(Weak<Object>, Option<Version>)>,
     /// The cost of the runs since the latest sample.
     credit: u64,
     sample: Option<u64>,
@@ -112,13 +120,16 @@ impl Launch {
 }
 
 impl Entry {
-    /// The objects, if it is time to take their images.
+    /// The objects whose versions have not sufficed, if it is time to take their images.
     fn objects_worth_images(&mut self) -> Option<Vec<Arc<Object>>> {
         let price = |bytes: u64| (SAMPLE_COST + bytes).saturating_mul(4u64.saturating_pow(self.disappointments));
         if self.credit < price(0) {
             return None;
         }
-        let objects: Vec<_> = self.objects.iter().filter_map(Weak::upgrade).filter(|it| !it.is_freed()).collect();
+        let in_need = |(object, settled): &(Weak<Object>, Option<Version>)| {
+            object.upgrade().filter(|it| !it.is_freed() && (settled.is_none() || it.version() != *settled))
+        };
+        let objects: Vec<_> = self.objects.iter().filter_map(in_need).collect();
         if self.credit < price(objects.iter().map(|object| object.size()).sum()) {
             return None;
         }
@@ -157,7 +168,7 @@ impl Repeats {
             } else {
                 entry.disappointments = entry.disappointments.saturating_sub(1);
             }
-            self.time_saved += effects.time;
+            (self.time_saved, self.novelties) = (self.time_saved + effects.time, 0);
             return Plan::Skip(effects);
         }
         (entry.memo, attempt.is_repeat) = (None, true);
@@ -174,6 +185,12 @@ impl Repeats {
     /// `effects` is absent if the launch must run again whatever memory holds.
     pub fn remember(&mut self, launch: Arc<Launch>, attempt: Attempt, usage: &Usage, effects: Option<Effects>) {
         let Attempt { key, circumstances, is_repeat, recording, .. } = attempt;
+        if !is_repeat {
+            self.novelties += 1;
+            if usage.cost < CHEAP_COST && self.novelties % BURST_PERIOD > BURST {
+                return;
+            }
+        }
         let new = || Entry {
             launch: launch.clone(),
             circumstances,
@@ -194,7 +211,8 @@ impl Repeats {
         let mut weight = ENTRY_WEIGHT;
         if let Some(effects) = effects.filter(|effects| weight_of(effects) <= MAX_WEIGHT / 2) {
             weight += weight_of(&effects);
-            entry.objects.extend(usage.objects.iter().map(|used| Arc::downgrade(&used.object)));
+            let settled = |used: &UsedObject| used.after.filter(|_| !(used.was_written && used.may_be_read));
+            entry.objects.extend(usage.objects.iter().map(|used| (Arc::downgrade(&used.object), settled(used))));
             entry.credit = entry.credit.saturating_add(usage.cost);
             entry.memo = recording.finish(usage, effects, &mut self.images);
         }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use sweep::Sweep;
 use vgpu::observer::{Access, AsyncAccess, Memory};
-use vgpu::{Lanes, LaunchState, Object, Order, Scope, Site};
+use vgpu::{Bits, Lanes, LaunchState, Object, Order, Scope, Site, WARP};
 
 const LANE_COST: u64 = 5;
 const RUN_COST: u64 = 15;
@@ -253,11 +253,14 @@ impl Recorder {
             part.bytes.insert(reach.clone());
         } else if !access.spread.has_runs(access.size) && object.address().is_multiple_of(size) {
             cost += LANE_COST * u64::from(access.threads.lanes.count());
-            part.bytes.insert_elements(
-                access.threads.lanes.iter().map(|lane| access.offset(lane)),
-                access.size,
-                &reach,
-            );
+            let place = |offset: i32| (access.base + i64::from(offset)) as u64;
+            for (offsets, &lanes) in access.spread.offsets().as_chunks::<WARP>().0.iter().zip(&access.threads.lanes.0) {
+                match lanes {
+                    0 => {}
+                    u32::MAX => part.bytes.insert_elements(offsets.iter().copied().map(place), access.size, &reach),
+                    _ => part.bytes.insert_elements(Bits(lanes).map(|it| place(offsets[it])), access.size, &reach),
+                }
+            }
         } else {
             access.spread.for_each_run(&access.threads.lanes, access.size, |lane, count| {
                 let run = access.offset(lane)..access.offset(lane) + count as u64 * size;

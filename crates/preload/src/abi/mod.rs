@@ -91,7 +91,7 @@ pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, bo
             body(&call).err().map(|error| report_failure(&call, error))
         }
     };
-    let run = || crate::spare_stack::with_room(serve);
+    let run = || crate::spare_stack::with_room(|| process::virtual_gpus_reporter().timed_call(serve));
     let Some(code) = crate::python::with_lines_noted(&call, || crate::python::with_arrays_noted(&call, run)) else {
         return 0;
     };

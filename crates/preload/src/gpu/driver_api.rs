@@ -131,7 +131,7 @@ pub fn checked(hook: &'static Hook, run: impl FnOnce(&Call) -> Result) -> Status
     // Under an allocator's lock, waiting for the interpreter's could deadlock. These calls are made without one.
     let is_a_wait = || matches!(call.class(), CallClass::Wait | CallClass::Transfer);
     let stack = || if is_a_wait() { crate::python::with_lines_noted(&call, || call.stack()) } else { call.stack() };
-    let status = backend().guarded(&call, stack, || match run(&call) {
+    let run = || match run(&call) {
         Ok(()) => Ok(()),
         Err(rules::Error::Refused(code, problem)) => {
             // A kernel that is still running may have made the same mistake first.
@@ -142,7 +142,8 @@ pub fn checked(hook: &'static Hook, run: impl FnOnce(&Call) -> Result) -> Status
         }
         Err(rules::Error::Consequence(code)) => Err(code),
         Err(other) => unreachable!("the real driver supports all of its calls: {other:?}"),
-    });
+    };
+    let status = crate::process::reporter().timed_call(|| backend().guarded(&call, stack, run));
     if let Some((code, problem)) = refusal.filter(|(code, _)| status == Err(*code)) {
         runtime_api::refused(&call, code, problem);
     }

@@ -218,6 +218,11 @@ impl Exec<'_> {
                 place.map_or(Completion::Group(Queue::Bulk), |it| Completion::Mbarrier(self.mbarrier_id(it)));
             let sources = merged(moves.iter().filter_map(|it| Some((it.from.ok()?, it.len))));
             let targets = merged(moves.iter().map(|it| (it.to, it.len)));
+            for (home, _) in &sources {
+                if let Home::Object(index) = *home {
+                    self.worker_state.objects[index].may_be_read = true;
+                }
+            }
             for (home, ranges) in sources.iter().filter(|_| tells_of_source) {
                 self.tell_of_agent(bulk.lanes, AccessKind::Read, *home, ranges, completion);
             }

@@ -29,7 +29,7 @@ fn activity_table(stats: &RunStats) -> String {
     }
     let (spent, elapsed) = (all.total_seconds(), stats.elapsed_seconds);
     if spent < elapsed {
-        all.seconds.insert("the program itself, and its other calls".into(), elapsed - spent);
+        all.seconds.insert("the program itself".into(), elapsed - spent);
     }
     let share = |seconds: f64| format!("{:.0}%", 100.0 * seconds / spent.max(elapsed));
     let mut rows = vec![vec![format!("where {} went", time(elapsed)), "time".into(), "share".into()]];

@@ -36,7 +36,7 @@ fn a_launch_whose_outputs_stand_runs_once() {
 
 #[test]
 fn repeats_are_skipped_where_memory_comes_round_again() {
-    for scenario in ["uploaded", "cleared", "alternating", "in-place", "managed"] {
+    for scenario in ["uploaded", "cleared", "alternating", "in-place", "managed", "graph"] {
         let run = compared(&[], &[scenario]);
         assert_eq!((run.code, run.kinds()), (0, vec![]), "{}", run.stderr);
         assert!(run.report.launches.repeated >= ROUNDS * 2 / 3, "{scenario}: {:?}", run.report.launches);
@@ -45,7 +45,7 @@ fn repeats_are_skipped_where_memory_comes_round_again() {
 
 #[test]
 fn a_launch_that_could_differ_always_runs() {
-    for scenario in ["growing", "clock", "gridid", "printf", "malloc", "exchange", "race"] {
+    for scenario in ["growing", "clock", "gridid", "printf", "malloc", "exchange", "race", "beside-polling"] {
         assert_eq!(compared(&[], &[scenario]).report.launches.repeated, 0, "{scenario}");
     }
     for options in [&["--seed", "1"][..], &["--no-fast-paths"]] {

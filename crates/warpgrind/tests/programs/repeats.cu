@@ -51,6 +51,10 @@ __global__ void allocating(unsigned *out, const unsigned *, int) {
 __global__ void exchanging(unsigned *out, const unsigned *, int) { atomicExch(out, INDEX); }
 __global__ void racing(unsigned *out, const unsigned *, int) { out[0] = INDEX; }
 
+__global__ void raise_and_wait(volatile unsigned *flag) {
+  for (*flag = 1; *flag;) {}
+}
+
 typedef void (*Kernel)(unsigned *, const unsigned *, int);
 
 unsigned *device_buffer(bool is_defined = true) {
@@ -133,7 +137,21 @@ int main(int argc, char **argv) {
   cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
   cudaDeviceSynchronize();
   auto run = [](Kernel kernel, unsigned *to, unsigned *from) { kernel<<<GRID>>>(to, from, N); };
+  cudaGraph_t graph;
+  cudaGraphExec_t replay;
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+  cudaMemsetAsync(out, 0, BYTES, stream);
+  accumulate<<<GRID, 0, stream>>>(out, in, N);
+  cudaStreamEndCapture(stream, &graph);
+  cudaGraphInstantiate(&replay, graph);
   for (int round = 0; round < ROUNDS; round++) {
+    if (scenario == "graph") cudaGraphLaunch(replay, stream);
+    if (scenario == "beside-polling") {
+      // The fill is the same each time, but a kernel that is still running has undone it.
+      cudaMemsetAsync(other, 0, 4, stream), cudaStreamSynchronize(stream);
+      raise_and_wait<<<1, 1>>>(other);
+      cudaMemsetAsync(other, 0, 4, stream), cudaDeviceSynchronize();
+    }
     if (scenario == "same" || scenario == "clock-after" || scenario == "stream-race") run(map, out, in);
     if (scenario == "flushed") cudaMemset(other, 0, BYTES), run(map, out, in);
     if (scenario == "uploaded") cudaMemcpy(in, host.data(), BYTES, cudaMemcpyHostToDevice), run(map, out, in);
