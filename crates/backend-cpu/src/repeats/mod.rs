@@ -59,6 +59,8 @@ pub(super) struct Repeats {
     turn: u64,
     /// The launches with a new key since one was last skipped.
     novelties: u64,
+    /// The entries that were added since those with freed objects were last dropped.
+    additions: usize,
     images: Images,
     fills: fills::Fills,
     /// How long the skipped work would have taken. Events add it to the time of day.
@@ -185,11 +187,8 @@ impl Repeats {
     /// `effects` is absent if the launch must run again whatever memory holds.
     pub fn remember(&mut self, launch: Arc<Launch>, attempt: Attempt, usage: &Usage, effects: Option<Effects>) {
         let Attempt { key, circumstances, is_repeat, recording, .. } = attempt;
-        if !is_repeat {
-            self.novelties += 1;
-            if usage.cost < CHEAP_COST && self.novelties % BURST_PERIOD > BURST {
-                return;
-            }
+        if !is_repeat && !self.make_way_for(key, usage.cost) {
+            return;
         }
         let new = || Entry {
             launch: launch.clone(),
@@ -202,9 +201,6 @@ impl Repeats {
             sample: None,
             disappointments: 0,
         };
-        if !is_repeat && let Some(other) = self.entries.remove(&key) {
-            self.weight -= other.weight;
-        }
         let entry = self.entries.entry(key).or_insert_with(new);
         entry.objects.clear();
         let weight_of = |effects: &Effects| effects.weight() + usage.objects.len() as u64 * memo::PART_WEIGHT;
@@ -224,13 +220,32 @@ impl Repeats {
         }
     }
 
+    /// Prepares for a new entry. False if the launch is not worth one.
+    fn make_way_for(&mut self, key: u64, cost: u64) -> bool {
+        self.novelties += 1;
+        if cost < CHEAP_COST && self.novelties % BURST_PERIOD > BURST {
+            return false;
+        }
+        self.weight -= self.entries.remove(&key).map_or(0, |other| other.weight);
+        self.additions += 1;
+        if self.additions > self.entries.len() / 2 {
+            self.additions = 0;
+            self.retain(|entry| entry.objects.iter().all(|(object, _)| object.strong_count() > 0));
+        }
+        true
+    }
+
     fn forget_before(&mut self, turn: u64) {
-        self.entries.retain(|_, entry| entry.last_turn >= turn);
+        self.retain(|entry| entry.last_turn >= turn);
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
+        self.entries.retain(|_, entry| keep(entry));
         self.weight = self.entries.values().map(|entry| entry.weight).sum();
     }
 
     /// Entries keep their kernels' modules in memory, so call this when a module is unloaded.
     pub fn forget_launches(&mut self) {
-        self.forget_before(u64::MAX);
+        self.retain(|_| false);
     }
 }
