@@ -91,13 +91,14 @@ void random_calls(unsigned seed) {
   cudaStreamCreateWithFlags(&streams[1], cudaStreamNonBlocking);
   std::vector<unsigned> host(N);
 
-  auto choose_call = [&]() -> std::function<void()> {
+  const int HOST_CALLS = 13, ALL_CALLS = 30;
+  auto choose_call = [&](int choices) -> std::function<void()> {
     unsigned to = random() % BUFFERS, from = (to + 1 + random() % (BUFFERS - 1)) % BUFFERS, value = random() % 3;
     unsigned at = random() % N, count = random() % 2 ? N : at;
     cudaStream_t stream = streams[random() % 16 == 0];
     Kernel kernels[] = {map, map, map, copy, accumulate, saturate, count_up, to_table, from_table}, kernel = kernels[random() % 9];
     auto wait = cudaDeviceSynchronize;
-    switch (random() % 26) {
+    switch (random() % choices) {
       case 0: case 1: return [=, &buffers] { cudaMemsetAsync(buffers[to], value, BYTES, stream); };
       case 2: return [=, &buffers] { cudaMemset(buffers[to] + at, value, 1); };
       case 3: return [=, &buffers] { cudaMemset2D(buffers[to], 256, value, 100, BYTES / 256); };
@@ -118,10 +119,13 @@ void random_calls(unsigned seed) {
   };
   for (int phrases = 0; phrases < 25; phrases++) {
     std::vector<std::function<void()>> phrase(1 + random() % 4);
-    for (auto &call : phrase) call = choose_call();
-    for (int rounds = 2 + random() % 12; rounds > 0; rounds--) {
+    for (auto &call : phrase) call = choose_call(ALL_CALLS);
+    for (int rounds = 2 + random() % 24; rounds > 0; rounds--) {
+      bool strays = random() % 3 == 0;
+      if (strays) choose_call(random() % 4 ? HOST_CALLS : ALL_CALLS)();
       for (auto &call : phrase) call();
-      if (random() % 5 == 0) choose_call()();
+      if (strays && random() % 4)
+        for (unsigned *buffer : buffers) show(buffer);
     }
     for (unsigned *buffer : buffers) show(buffer);
   }
