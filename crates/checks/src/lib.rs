@@ -123,6 +123,7 @@ impl CheckedLaunch {
             absent_lanes: selection.sync,
             numbers: selection.numeric,
             global_accesses: selection.race || selection.footprints != Footprints::None || counts_accesses,
+            read_only_objects: selection.footprints != Footprints::None || counts_accesses,
             shared_accesses: selection.race || counts_accesses,
             silent_stores: selection.race,
             endless_loops: selection.hang,

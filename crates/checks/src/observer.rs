@@ -47,6 +47,14 @@ impl CheckObserver {
         (self.tally, self.footprints)
     }
 
+    #[inline(never)]
+    fn log_and_count(&mut self, access: &Access<'_>) {
+        self.with_parent_log(|log| log.access(access));
+        if let Some(Counter { accesses: Some(accesses), .. }) = &mut self.counter {
+            accesses.record(access);
+        }
+    }
+
     fn with_parent_log(&mut self, event: impl FnOnce(&mut ParentLog)) {
         if let Some(log) = &mut self.parent_log {
             event(log);
@@ -82,9 +90,8 @@ impl Observer for CheckObserver {
 
     fn access(&mut self, access: &Access<'_>, effect: &mut dyn Effect) {
         self.footprints.record(access);
-        self.with_parent_log(|log| log.access(access));
-        if let Some(Counter { accesses: Some(accesses), .. }) = &mut self.counter {
-            accesses.record(access);
+        if self.parent_log.is_some() || self.counter.is_some() {
+            self.log_and_count(access);
         }
         match &mut self.races {
             Some(races) => races.access(access, effect, &mut self.tally),

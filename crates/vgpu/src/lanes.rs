@@ -12,6 +12,7 @@ pub const MAX_GROUPS: usize = 4;
 
 /// One bit for each lane of a group, one word for each warp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(align(16))]
 pub struct Lanes(pub [u32; GROUP_WARPS]);
 
 impl Lanes {
@@ -20,10 +21,17 @@ impl Lanes {
 
     #[inline]
     pub fn first_n(count: usize) -> Lanes {
-        if count >= GROUP_LANES {
-            return Lanes::ALL;
-        }
-        Lanes(std::array::from_fn(|warp| ((1u64 << count.saturating_sub(warp * WARP).min(WARP)) - 1) as u32))
+        // Lanes that are put together word by word cannot be read as a whole until those words have reached the cache.
+        static TABLE: [Lanes; GROUP_LANES + 1] = {
+            let (mut table, mut lane) = ([Lanes::NONE; GROUP_LANES + 1], 0);
+            while lane < GROUP_LANES {
+                table[lane + 1] = table[lane];
+                table[lane + 1].0[lane / WARP] |= 1 << (lane % WARP);
+                lane += 1;
+            }
+            table
+        };
+        TABLE[count.min(GROUP_LANES)]
     }
 
     pub fn only(lane: usize) -> Lanes {
@@ -38,11 +46,11 @@ impl Lanes {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.pairs().iter().fold(0, |all, pair| all | pair) == 0
+        self.0 == [0; GROUP_WARPS]
     }
 
     #[inline(always)]
-    fn pairs(&self) -> [u64; GROUP_WARPS / 2] {
+    pub(crate) fn pairs(&self) -> [u64; GROUP_WARPS / 2] {
         bytemuck::cast(self.0)
     }
 

@@ -19,6 +19,8 @@ pub struct Tracking {
     /// Follow NaNs, infinities, quotients of zero and indexes that have wrapped.
     pub numbers: bool,
     pub global_accesses: bool,
+    /// Also those to objects that the kernel's code shows it only to read.
+    pub read_only_objects: bool,
     pub shared_accesses: bool,
     /// Answer [`Effect::unchanged`] for stores.
     pub silent_stores: bool,
@@ -29,6 +31,12 @@ pub struct Tracking {
 }
 
 impl Tracking {
+    /// Whether the observer hears of accesses to a global object.
+    #[inline]
+    pub(crate) fn observes(&self, may_be_written: bool) -> bool {
+        self.global_accesses && (may_be_written || self.read_only_objects)
+    }
+
     /// Whether it matters which bytes of a block's own memory have been written.
     #[inline]
     pub(crate) fn needs_definedness(&self) -> bool {

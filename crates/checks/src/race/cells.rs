@@ -263,16 +263,27 @@ impl Cells {
     }
 
     /// [`Self::record_if_ordered`] for a plain access to memory that only one block can reach, where what precedes it
-    /// is its own thread's or older than `floor`. Data steers which, so it takes no branch on that.
+    /// is its own thread's, or older than the floor of its block or of its own warp. Data steers which, so it takes no branch on that.
     #[inline(always)]
-    pub fn record_own(&mut self, offset: usize, size: u32, class: Class, stamp: Stamp, floor: u32) -> bool {
+    pub fn record_own(
+        &mut self,
+        offset: usize,
+        size: u32,
+        class: Class,
+        stamp: Stamp,
+        [floor, warp_floor]: [u32; 2],
+    ) -> bool {
         let [[reads, more_reads], [written, _], [silent, more_silent], ..] = &mut self.planes;
         let (cell, is_plain) =
             (offset >> self.shift, size == 1 << self.shift && self.classes & !PLAIN_CLASSES | self.spilled == 0);
         let (true, Some(read), Some(written)) = (is_plain, reads.get_mut(cell), written.get_mut(cell)) else {
             return false;
         };
-        let precedes = |old: &Stamp| (old.time() < floor.max(1)) | (old.thread() == stamp.thread());
+        let precedes = |old: &Stamp| {
+            (old.time() < floor.max(1))
+                | (old.thread() == stamp.thread())
+                | (old.warp() == stamp.warp()) & (old.time() < warp_floor)
+        };
         let others_precede =
             || [&*more_reads, silent, more_silent].iter().all(|plane| plane.get(cell).is_none_or(precedes));
         if !(precedes(read) & precedes(written) & (!class.writes || others_precede())) {

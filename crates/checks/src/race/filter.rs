@@ -1,25 +1,21 @@
-//! Most objects are never touched twice in ways that could race: each word has one writer, or only readers, or only
-//! atomics. While that holds, bitmaps that need no lock prove it, and each worker merely logs its accesses. At the
+//! Most objects are never touched twice in ways that could race: each word has one writer, which may also be its only
+//! reader, or it has only readers, or only atomics. While that holds, [`super::marks`] prove it, and each worker merely logs its accesses. At the
 //! first doubt the logs are entered into the pages of [`super::global`], which serve for the rest of the launch.
 
+use super::marks::{CHUNK_BYTES, Marks, READ_AGAIN, Words};
 use super::stamp::{AccessMode, Class, Stamp};
+use findings::AccessKind;
 use parking_lot::{Mutex, MutexGuard};
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use vgpu::observer::{Access, Unchanged};
 use vgpu::{GROUP_LANES, Lanes};
 
-/// A bit stands for this many bytes.
-const WORD_BYTES: u64 = 4;
-const CHUNK_CELLS: usize = 1024;
-const CHUNK_BYTES: u64 = CHUNK_CELLS as u64 * 64 * WORD_BYTES;
+const RECENT_BITS: u32 = 8;
 const MIN_OBJECT_BYTES: u64 = 16 << 10;
 const MIN_THREADS: u64 = 128;
 /// A worker's log may take as many bytes as this, or twice as many as the object has.
 const MIN_LOG_BYTES: u64 = 8 << 20;
-
-type Bitmap = OnceLock<Box<[AtomicU64; CHUNK_CELLS]>>;
 
 struct Logged {
     lanes: Lanes,
@@ -36,24 +32,59 @@ struct Logged {
 }
 
 /// One worker's accesses to one object.
-#[derive(Default)]
 pub(super) struct Log {
     accesses: Vec<Logged>,
     offsets: Vec<i32>,
     unchanged: Vec<Unchanged>,
     /// By pattern: where its offsets start.
     patterns: Vec<Option<u32>>,
+    /// For plain reads and for writes, by a hash of their place: an access that has marked its words.
+    recent: [[u32; 1 << RECENT_BITS]; 2],
+}
+
+impl Default for Log {
+    fn default() -> Log {
+        let (accesses, offsets, unchanged, patterns) = Default::default();
+        Log { accesses, offsets, unchanged, patterns, recent: [[u32::MAX; _]; 2] }
+    }
+}
+
+#[inline(always)]
+fn recent_slot(access: &Access<'_>) -> usize {
+    ((access.base as u32 ^ access.threads.first << 16).wrapping_mul(0x9e37_79b9) >> (u32::BITS - RECENT_BITS)) as usize
 }
 
 impl Log {
+    /// Whether each thread of the access has lately touched the very same bytes in `mode`.
+    #[inline(always)]
+    fn repeats(&self, access: &Access<'_>, stamp: Stamp, mode: AccessMode) -> bool {
+        let Some(old) = self.accesses.get(self.recent[mode as usize][recent_slot(access)] as usize) else {
+            return false;
+        };
+        let (lanes, offsets) = (&access.threads.lanes, access.spread.offsets());
+        (old.base, old.stamp.block, old.stamp.thread(), old.size.into())
+            == (access.base, stamp.block, stamp.thread(), access.size)
+            && (*lanes & !old.lanes).is_empty()
+            && match access.pattern {
+                Some(pattern) => self.patterns.get(usize::from(pattern)) == Some(&Some(old.first_offset)),
+                None if old.is_pattern => false,
+                None => {
+                    let mut pairs = old.lanes.iter().zip(&self.offsets[old.first_offset as usize..]);
+                    pairs.all(|(lane, &offset)| offsets[lane] == offset || !lanes.contains(lane))
+                }
+            }
+    }
+
     /// `lanes` are some of the access's.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, access: &Access<'_>, lanes: Lanes, class: Class, unchanged: &Unchanged, stamp: Stamp) {
         let (offsets, mut first_offset) = (access.spread.offsets(), self.offsets.len() as u32);
         match access.pattern.map(usize::from) {
             None => self.offsets.extend(lanes.iter().map(|lane| offsets[lane])),
             Some(pattern) => {
-                self.patterns.resize(self.patterns.len().max(pattern + 1), None);
+                if self.patterns.len() <= pattern {
+                    self.patterns.resize(pattern + 1, None);
+                }
                 first_offset = *self.patterns[pattern].get_or_insert_with(|| {
                     self.offsets.extend(offsets);
                     first_offset
@@ -106,10 +137,24 @@ pub(super) struct Replayed<'a> {
     pub stamp: Stamp,
 }
 
+/// One worker's way into a filter.
+pub(super) struct Entrance {
+    worker: u32,
+    log: Arc<Mutex<Log>>,
+}
+
+/// Room for the words of one access.
+#[derive(Default)]
+pub(super) struct WordLists {
+    touched: Vec<Words>,
+    read_again: Vec<Words>,
+}
+
 /// What all workers share about one object.
 pub(super) struct ExclusiveFilter {
-    /// For each chunk of the object and each mode of access, the words that have had one.
-    bitmaps: Vec<[Bitmap; AccessMode::COUNT]>,
+    marks: Marks,
+    /// Whether a thread may both read and write a word of its own.
+    allows_updates: bool,
     room: u64,
     has_given_up: AtomicBool,
     logs: Mutex<Vec<Arc<Mutex<Log>>>>,
@@ -121,19 +166,20 @@ impl ExclusiveFilter {
         object_bytes >= MIN_OBJECT_BYTES && threads >= MIN_THREADS.max(object_bytes / CHUNK_BYTES)
     }
 
-    pub fn new(object_bytes: u64) -> ExclusiveFilter {
+    pub fn new(object_bytes: u64, first_size: u32, allows_updates: bool) -> ExclusiveFilter {
         ExclusiveFilter {
-            bitmaps: (0..object_bytes.div_ceil(CHUNK_BYTES)).map(|_| Default::default()).collect(),
+            marks: Marks::new(object_bytes, first_size),
+            allows_updates,
             room: (2 * object_bytes).clamp(MIN_LOG_BYTES, 1 << 30),
             has_given_up: false.into(),
             logs: Mutex::default(),
         }
     }
 
-    pub fn new_log(&self) -> Arc<Mutex<Log>> {
-        let log = Arc::<Mutex<Log>>::default();
-        self.logs.lock().push(log.clone());
-        log
+    pub fn new_entrance(&self) -> Entrance {
+        let (log, mut logs) = (Arc::<Mutex<Log>>::default(), self.logs.lock());
+        logs.push(log.clone());
+        Entrance { worker: logs.len() as u32, log }
     }
 
     #[inline]
@@ -143,34 +189,67 @@ impl ExclusiveFilter {
 
     /// If the access cannot race with any before it, the caller must perform it and log it before letting go.
     #[inline]
-    pub fn admit<'a>(&self, access: &Access<'_>, log: &'a Mutex<Log>) -> Option<MutexGuard<'a, Log>> {
-        let (log, class) = (log.lock(), Class::of(access));
-        let mut is_alone = !self.has_given_up() && log.bytes() < self.room;
-        access.spread.for_each_run(&access.threads.lanes, access.size, |lane, count| {
-            let start = access.offset(lane);
-            is_alone = is_alone && self.mark(start..start + count as u64 * u64::from(access.size), class);
-        });
-        is_alone.then_some(log)
+    pub fn admit<'a>(
+        &self,
+        access: &Access<'_>,
+        stamp: Stamp,
+        Entrance { worker, log }: &'a Entrance,
+        lists: &mut WordLists,
+    ) -> Option<MutexGuard<'a, Log>> {
+        use AccessMode::*;
+        let (mut log, class, marks) = (log.lock(), Class::of(access), &self.marks);
+        let (mode, has) = (AccessMode::of(class), |mode| self.allows_updates && log.repeats(access, stamp, mode));
+        let (has_written, has_read) = (has(Write), has(Read));
+        let WordLists { touched, read_again } = lists;
+        touched.clear();
+        // Whoever else has come to such words since has seen their marks.
+        let is_marked = has_written || has_read && mode == Read;
+        if !is_marked {
+            marks.list(access, touched);
+        }
+        if !marks.are_open_to(touched, *worker) {
+            MutexGuard::unlocked(&mut log, || self.open_to(touched, *worker));
+        }
+        if self.has_given_up() || log.bytes() >= self.room {
+            return None;
+        }
+        if is_marked {
+            return Some(log);
+        }
+        let has_any = |bitmap: usize| marks.has_any(bitmap, touched);
+        let has_rival = match mode {
+            Read => {
+                read_again.clear();
+                marks.add(Read as usize, touched, *worker, |words| read_again.extend((words.1 != 0).then_some(words)));
+                if self.allows_updates && !read_again.is_empty() {
+                    marks.add(READ_AGAIN, read_again, *worker, drop);
+                }
+                has_any(Write as usize) || has_any(Atomic as usize)
+            }
+            Write => {
+                let mut written = 0;
+                marks.add(Write as usize, touched, *worker, |(_, bits)| written |= bits);
+                written != 0 || has_any(if has_read { READ_AGAIN } else { Read as usize }) || has_any(Atomic as usize)
+            }
+            Atomic => {
+                marks.add(Atomic as usize, touched, *worker, drop);
+                has_any(Write as usize) || class.writes && has_any(Read as usize)
+            }
+        };
+        if mode != Atomic && access.kind != AccessKind::Atomic {
+            log.recent[mode as usize][recent_slot(access)] = log.accesses.len() as u32;
+        }
+        (!has_rival).then_some(log)
     }
 
-    /// False if a conflicting access has marked one of the words. Of two that mark at once, at least one sees the other.
-    #[inline(always)]
-    fn mark(&self, bytes: Range<u64>, class: Class) -> bool {
-        let (first, last) = (bytes.start / WORD_BYTES, (bytes.end - 1) / WORD_BYTES);
-        let (own, mut bits, mut met) = (AccessMode::of(class), u64::MAX << (first % 64), [0; AccessMode::COUNT]);
-        for cell in first as usize / 64..last as usize / 64 + 1 {
-            bits &= if cell == last as usize / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
-            let (bitmaps, cell) = (&self.bitmaps[cell / CHUNK_CELLS], cell % CHUNK_CELLS);
-            let marks = &bitmaps[own as usize].get_or_init(new_bitmap)[cell];
-            // Writing a cell that other workers use is slow, and marks never go away.
-            let is_marked = own != AccessMode::Write && marks.load(Ordering::SeqCst) & bits == bits;
-            met[own as usize] |= if is_marked { bits } else { marks.fetch_or(bits, Ordering::SeqCst) & bits };
-            for other in [(own as usize + 1) % AccessMode::COUNT, (own as usize + 2) % AccessMode::COUNT] {
-                met[other] |= bitmaps[other].get().map_or(0, |marks| marks[cell].load(Ordering::SeqCst) & bits);
-            }
-            bits = u64::MAX;
-        }
-        !AccessMode::has_conflict(class, met)
+    /// The caller's own log must not be locked.
+    #[cold]
+    fn open_to(&self, words: &[Words], worker: u32) {
+        self.marks.open_to(words, worker, |owner, open| {
+            let log = self.logs.lock()[owner as usize - 1].clone();
+            let _between_its_accesses = log.lock();
+            open();
+        });
     }
 
     /// Returns once every logged access has been entered, by this worker or another.
@@ -181,9 +260,4 @@ impl ExclusiveFilter {
         held.iter_mut().for_each(|log| std::mem::take(&mut **log).replay(&mut enter));
         self.has_given_up.store(true, Ordering::Release);
     }
-}
-
-#[cold]
-fn new_bitmap() -> Box<[AtomicU64; CHUNK_CELLS]> {
-    Box::new([const { AtomicU64::new(0) }; CHUNK_CELLS])
 }

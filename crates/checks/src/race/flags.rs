@@ -21,6 +21,7 @@ fn scope_keys(common: &LaunchHistory, block: u32, address: u64) -> [(u64, u8, u3
 }
 
 impl Flags {
+    #[inline]
     pub fn clear(&mut self) {
         self.0.clear();
     }

@@ -302,7 +302,10 @@ impl Stripe {
             _ => {
                 let class = Class { is_silent: false, ..judge.class(lane) };
                 let run = Run::new(address, size, count, class, judge.stamp.shifted(lane));
-                if !judge.access.partial && run.for_each_part(lane, &judge.unchanged, |run| page.add(run, order)) {
+                if judge.common.has_fast_paths
+                    && !judge.access.partial
+                    && run.for_each_part(lane, &judge.unchanged, |run| page.add(run, order))
+                {
                     return 1;
                 }
                 page.is_exact = true;

@@ -47,7 +47,9 @@ mod flags;
 mod global;
 mod groups;
 mod in_flight;
+mod intervals;
 mod judge;
+mod marks;
 mod mbarriers;
 mod observed;
 mod operations;
@@ -68,10 +70,11 @@ use agents::BlockAgents;
 use cells::{PAGE_BYTES, Retention};
 use conflicts::Conflicts;
 use copies::Copies;
-use filter::ExclusiveFilter;
+use filter::{ExclusiveFilter, WordLists};
 use findings::{AccessKind, Limit};
 use flags::Publications;
 use global::Stripe;
+use intervals::Automaton;
 use judge::Judge;
 use order::{BlockOrder, ClockSet};
 use parking_lot::Mutex;
@@ -110,6 +113,8 @@ pub(crate) struct LaunchHistory {
     has_agents: bool,
     /// Either of those, or a cluster.
     has_asynchrony: bool,
+    /// Without them, every access goes to the cells.
+    has_fast_paths: bool,
     /// The filter of each object, by its address and size.
     filters: Mutex<FxHashMap<(u64, u64), Arc<ExclusiveFilter>>>,
     /// The history of global memory, split by address. The number of stripes is a power of two.
@@ -142,6 +147,7 @@ impl LaunchHistory {
             has_mbarriers: launch.has_mbarriers(),
             has_agents: launch.has_agents(),
             has_asynchrony: launch.has_mbarriers() || launch.has_agents() || launch.geometry.cluster_blocks() > 1,
+            has_fast_paths: launch.has_fast_paths(),
             filters: Mutex::default(),
             stripes: stripes.into_iter().map(|stripe| Padded(stripe.into())).collect(),
             publications: Publications::new(if launch.polls() { block_count } else { 0 }),
@@ -191,11 +197,14 @@ pub(crate) struct Detector {
     agents: Vec<BlockAgents>,
     barriers: Vec<FxHashMap<BarrierId, BarrierClocks>>,
     shapes: Shapes,
+    automaton: Automaton,
     /// By the engine's index of an object.
     routes: Vec<Route>,
+    word_lists: WordLists,
     conflicts: Conflicts,
-    /// For the log: how many lanes' accesses to shared memory needed exact cells.
-    exact_shared_lanes: u64,
+    /// For `--stats`.
+    exact_shared_accesses: u64,
+    paged_accesses: u64,
     /// See `Observer::take_cost`.
     pub cost: u64,
 }
@@ -211,8 +220,11 @@ impl Detector {
             agents: Vec::new(),
             barriers: Vec::new(),
             routes: Vec::new(),
+            word_lists: WordLists::default(),
             conflicts: Conflicts::default(),
-            exact_shared_lanes: 0,
+            automaton: Automaton::default(),
+            exact_shared_accesses: 0,
+            paged_accesses: 0,
             cost: 0,
         }
     }
@@ -227,7 +239,8 @@ impl Detector {
         }
         self.conflicts.forget_block(self.orders[block.slot].number);
         self.orders[block.slot].start(block.number as u32, &self.common);
-        self.shared[block.slot].start(self.common.cluster_blocks > 1);
+        // In a cluster, a block's own barriers do not settle the history of its memory.
+        self.shared[block.slot].start(self.common.cluster_blocks > 1 || !self.common.has_fast_paths);
         self.copies[block.slot] = Copies::default();
         self.barriers[block.slot].clear();
         if self.common.has_asynchrony {
@@ -303,7 +316,7 @@ impl Detector {
         let is_plain_read = access.kind == AccessKind::Read && !access.order.is_strong();
         let is_settled = match access.memory {
             _ if access.partial && is_plain_read => true,
-            Memory::Global { may_be_written, .. } => !may_be_written,
+            Memory::Global { may_be_written, .. } => !may_be_written && self.common.has_fast_paths,
             Memory::Shared { owner } => {
                 is_plain_read
                     && self.copies[owner.slot].is_idle()
@@ -317,7 +330,7 @@ impl Detector {
         if is_settled { effect.perform() } else { self.check(access, effect, tally) }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn check(&mut self, access: &Access<'_>, effect: &mut dyn Effect, tally: &mut Tally) {
         match access.memory {
             Memory::Global { object, index, .. } => self.global_access(access, effect, object, index),
@@ -328,33 +341,45 @@ impl Detector {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn shared_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, owner: BlockId, tally: &mut Tally) {
         let (common, order, history) =
             (&*self.common, &mut self.orders[access.threads.block.slot], &mut self.shared[owner.slot]);
         if owner == access.threads.block && !self.copies[owner.slot].is_idle() {
             self.copies[owner.slot].access(access, stamp(order, access), tally);
         }
-        let is_logged = history.log(access, stamp(order, access), &mut self.shapes);
+        let is_logged = history.log(access, stamp(order, access), order, &mut self.shapes, &mut self.automaton);
         let is_flag = common.polls && access.order.is_strong();
         if is_logged && !is_flag {
             effect.perform();
             if access.kind != AccessKind::Read {
                 history.log_unchanged(effect.unchanged());
             }
-            return;
+        } else {
+            self.judge_shared(access, effect, owner, is_logged);
         }
+    }
+
+    /// Follows the access as a flag if it is one, and checks it against the cells unless it `is_logged`.
+    #[inline(never)]
+    fn judge_shared(&mut self, access: &Access<'_>, effect: &mut dyn Effect, owner: BlockId, is_logged: bool) {
+        let (common, order, history) =
+            (&*self.common, &mut self.orders[access.threads.block.slot], &mut self.shared[owner.slot]);
+        let is_flag = common.polls && access.order.is_strong();
         let mut judged_lanes = u64::from(access.threads.lanes.count());
         if !is_logged {
             judged_lanes += history.make_exact(&self.shapes, order);
-            self.exact_shared_lanes += judged_lanes;
+            self.exact_shared_accesses += 1;
         }
         self.cost += judged_lanes * if is_flag { FLAG_LANE_COST } else { LANE_COST };
         let unchanged = effect.unchanged();
-        let is_plain =
-            common.cluster_blocks == 1 && !access.order.is_strong() && !access.partial && unchanged.bytes == 0;
+        let is_plain = common.has_fast_paths
+            && common.cluster_blocks == 1
+            && !access.order.is_strong()
+            && !access.partial
+            && unchanged.bytes == 0;
         let lanes = if is_plain {
-            history.record_own(access, &unchanged.lanes, stamp(order, access), order.floor)
+            history.record_own(access, &unchanged.lanes, stamp(order, access), order)
         } else {
             access.threads.lanes
         };
@@ -378,9 +403,7 @@ impl Detector {
 /// Ends a launch's check, given each worker's detector and tally. Returns the caps that it has hit.
 pub(crate) fn finish(launch: &Arc<LaunchState>, detectors: Vec<Detector>, tallies: &mut Vec<Tally>) -> Vec<Limit> {
     let Some(first) = detectors.first() else { return Vec::new() };
-    if log::log_enabled!(log::Level::Debug) {
-        log_slow_paths(launch, &first.common, &detectors);
-    }
+    note_slow_paths(launch, &first.common, &detectors);
     let mut limits = Vec::new();
     if launch.has_unfollowed_accumulators() {
         limits.push(Limit::Accumulators);
@@ -397,20 +420,18 @@ pub(crate) fn finish(launch: &Arc<LaunchState>, detectors: Vec<Detector>, tallie
     limits
 }
 
-fn log_slow_paths(launch: &LaunchState, common: &LaunchHistory, detectors: &[Detector]) {
-    let filters = common.filters.lock();
-    let given_up = filters.values().filter(|filter| filter.has_given_up()).count();
-    let exact_pages: usize = common.stripes.iter().map(|stripe| stripe.0.lock().exact_pages()).sum();
-    let exact_lanes: u64 = detectors.iter().map(|detector| detector.exact_shared_lanes).sum();
-    log::debug!(
-        "races of {} on {} workers: {given_up} of {} objects left the exclusive-access filter, {exact_pages} global pages \
-         needed exact cells, and so did {exact_lanes} shared accesses; follows flags: {}, cells keep: {:?}",
-        launch.function(vgpu::Site(0)).name,
-        detectors.len(),
-        filters.len(),
-        common.polls,
-        common.retention
-    );
+fn note_slow_paths(launch: &LaunchState, common: &LaunchHistory, detectors: &[Detector]) {
+    let paged = detectors.iter().map(|detector| detector.paged_accesses).sum();
+    if paged > 0 {
+        let exact_pages = common.stripes.iter().map(|stripe| stripe.0.lock().exact_pages() as u64).sum();
+        launch.note_slow_path(
+            "global accesses checked under locks, as threads share words or the object is small",
+            paged,
+        );
+        launch.note_slow_path("pages of global memory checked lane by lane", exact_pages);
+    }
+    let exact = detectors.iter().map(|detector| detector.exact_shared_accesses).sum();
+    launch.note_slow_path("shared accesses checked lane by lane, as threads may share words between barriers", exact);
 }
 
 #[inline]

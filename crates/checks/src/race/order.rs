@@ -137,6 +137,18 @@ impl BlockOrder {
         (!self.threads.is_empty() || !self.common.seen.is_empty()) && self.has_acquired(earlier, thread)
     }
 
+    /// The time before which each warp that has some of `threads` has ordered its own accesses.
+    #[inline]
+    pub fn warps_floor(&self, threads: &Threads) -> u32 {
+        let floors = threads.lanes.warps().map(|warp| self.warp_floor(threads.first + (warp * WARP) as u32));
+        floors.min().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn warp_floor(&self, thread: u32) -> u32 {
+        self.warp_floors[thread as usize / WARP % MAX_WARPS]
+    }
+
     fn has_acquired(&self, earlier: Stamp, thread: u32) -> bool {
         self.knows(thread, |clock| clock.knows(earlier))
     }

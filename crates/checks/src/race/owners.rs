@@ -25,6 +25,8 @@ pub(super) struct Owners {
     /// For each word, its reader and its writer: a thread, and above it the epoch in which that holds.
     words: Vec<[u32; 2]>,
     epoch: u32,
+    /// How much smaller than four bytes a word is here, as a power of two.
+    narrowing: u32,
 }
 
 impl Owners {
@@ -37,12 +39,24 @@ impl Owners {
         }
     }
 
+    /// Makes a word no larger than `size`. True if that has dropped the marks.
+    #[inline]
+    pub fn narrow(&mut self, size: u32) -> bool {
+        let is_too_wide = size < 1 << (WORD_SHIFT - self.narrowing);
+        if is_too_wide {
+            self.narrowing = WORD_SHIFT - size.ilog2();
+            self.forget();
+        }
+        is_too_wide
+    }
+
     /// Marks the words. False if another thread has marked one, and either of the two writes.
     pub fn mark(&mut self, touches: &Touches<'_>) -> bool {
-        if self.words.len() <= (touches.end >> WORD_SHIFT) as usize {
-            self.words.resize((touches.end >> WORD_SHIFT) as usize + 1, [0; 2]);
+        let shift = WORD_SHIFT - self.narrowing;
+        if self.words.len() <= (touches.end >> shift) as usize {
+            self.words.resize((touches.end >> shift) as usize + 1, [0; 2]);
         }
-        let parts = (0..touches.size).step_by(1 << WORD_SHIFT).map(|part| touches.base + part as i32);
+        let parts = (0..touches.size).step_by(1 << shift).map(|part| touches.base + part as i32);
         parts.fold(true, |is_alone, base| match touches.writes {
             true => self.mark_words::<true>(touches, base) & is_alone,
             false => self.mark_words::<false>(touches, base) & is_alone,
@@ -51,12 +65,13 @@ impl Owners {
 
     fn mark_words<const WRITES: bool>(&mut self, touches: &Touches<'_>, base: i32) -> bool {
         let (epoch, words, mut is_shared) = (self.epoch, &mut self.words[..], false);
+        let shift = WORD_SHIFT - self.narrowing;
         for warp in touches.lanes.warps() {
             let offsets = &touches.offsets.as_chunks::<WARP>().0[warp];
             for lane in Bits(touches.lanes.0[warp]) {
                 debug_assert!(touches.first_thread + ((warp * WARP + lane) as u32) < SEVERAL_THREADS);
                 let own = epoch | (touches.first_thread + (warp * WARP + lane) as u32);
-                let word = &mut words[(base + offsets[lane % WARP]) as usize >> WORD_SHIFT];
+                let word = &mut words[(base + offsets[lane % WARP]) as usize >> shift];
                 let [by_reader, by_writer] = word.map(|mark| (mark >= epoch) & (mark != own));
                 is_shared |= by_writer | WRITES & by_reader;
                 word[usize::from(WRITES)] =

@@ -1,12 +1,11 @@
 //! Takes an access to global memory to the cheapest history that can judge it, under the locks that this needs.
 
 use super::cells::PAGE_BYTES;
-use super::filter::{ExclusiveFilter, Log, Replayed};
+use super::filter::{Entrance, ExclusiveFilter, Replayed};
 use super::flags::Flags;
 use super::stamp::Class;
-use super::{Detector, FLAG_LANE_COST, LANE_COST, STRIPE_BYTES, STRIPES, around};
+use super::{Detector, FLAG_LANE_COST, LANE_COST, STRIPE_BYTES, STRIPES, around, stamp};
 use findings::AccessKind;
-use parking_lot::Mutex;
 use std::sync::Arc;
 use vgpu::observer::{Access, Effect, Performed};
 use vgpu::{Bits, Lanes, Object};
@@ -20,12 +19,12 @@ const LOGGED_COST: u64 = 100;
 pub(super) enum Route {
     #[default]
     Undecided,
-    Filtered(Arc<ExclusiveFilter>, Arc<Mutex<Log>>),
+    Filtered(Arc<ExclusiveFilter>, Entrance),
     Paged,
 }
 
 impl Route {
-    /// Otherwise no word of the object has been both read and written.
+    /// Otherwise, in a kernel with agents, no word of the object has been both read and written.
     pub fn is_paged(&self) -> bool {
         matches!(self, Route::Paged)
     }
@@ -45,6 +44,7 @@ fn for_each_page(mut address: u64, size: u32, mut lane: usize, count: usize, mut
 
 impl Detector {
     /// `index` is the engine's number for the object.
+    #[inline(never)]
     pub(super) fn global_access(
         &mut self,
         access: &Access<'_>,
@@ -56,7 +56,7 @@ impl Detector {
             self.routes.resize_with(index + 1, Route::default);
         }
         if let Route::Undecided = self.routes[index] {
-            self.routes[index] = self.route_for(object);
+            self.routes[index] = self.route_for(object, access.size);
         }
         if !self.logged_access(access, effect, object.address(), index) {
             self.routes[index] = Route::Paged;
@@ -65,27 +65,31 @@ impl Detector {
     }
 
     #[cold]
-    fn route_for(&self, object: &Object) -> Route {
-        if !ExclusiveFilter::pays_off(
-            object.size(),
-            self.common.block_count.saturating_mul(self.common.block_threads.into()),
-        ) {
+    fn route_for(&self, object: &Object, size: u32) -> Route {
+        if !self.common.has_fast_paths
+            || !ExclusiveFilter::pays_off(
+                object.size(),
+                self.common.block_count.saturating_mul(self.common.block_threads.into()),
+            )
+        {
             return Route::Paged;
         }
         let mut filters = self.common.filters.lock();
         let filter = filters.entry((object.address(), object.size()));
-        let filter = filter.or_insert_with(|| Arc::new(ExclusiveFilter::new(object.size())));
-        Route::Filtered(filter.clone(), filter.new_log())
+        let filter =
+            filter.or_insert_with(|| Arc::new(ExclusiveFilter::new(object.size(), size, !self.common.has_agents)));
+        Route::Filtered(filter.clone(), filter.new_entrance())
     }
 
     /// False if the access is left to the pages, which then hold the object's whole history.
     #[inline]
     fn logged_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, start: u64, index: usize) -> bool {
-        let Route::Filtered(filter, log) = &self.routes[index] else { return false };
+        let Route::Filtered(filter, entrance) = &self.routes[index] else { return false };
         let (common, order) = (&*self.common, &mut self.orders[access.threads.block.slot]);
         let is_flag = common.polls && access.order.is_strong();
         let needs_pages = access.partial || is_flag && common.releases;
-        let admitted = if needs_pages { None } else { filter.admit(access, log) };
+        let admitted =
+            if needs_pages { None } else { filter.admit(access, stamp(order, access), entrance, &mut self.word_lists) };
         let Some(mut log) = admitted else {
             filter.give_up(|logged| {
                 let &Replayed { ref lanes, base, spread, size, .. } = logged;
@@ -101,6 +105,11 @@ impl Detector {
         };
         let lanes = access.threads.lanes;
         self.cost += if access.pattern.is_some() { LOGGED_COST } else { LANE_COST * u64::from(lanes.count()) };
+        if !access.order.is_strong() && access.kind != AccessKind::Atomic {
+            log.push(access, lanes, Class::of(access), &effect.unchanged(), stamp(order, access));
+            effect.perform();
+            return true;
+        }
         around(common, order, access, effect, &mut self.conflicts, start, |judge, order| {
             log.push(access, lanes & !judge.failed, judge.class, &judge.unchanged, judge.stamp);
             if !judge.failed.is_empty() {
@@ -118,7 +127,9 @@ impl Detector {
     }
 
     /// A stripe is locked while the access to it is performed, so that values and history agree across workers.
+    #[inline(never)]
     fn paged_access(&mut self, access: &Access<'_>, effect: &mut dyn Effect, start: u64) {
+        self.paged_accesses += 1;
         let reach = access.reach();
         let (first, last) = ((start + reach.start) / STRIPE_BYTES, (start + reach.end - 1) / STRIPE_BYTES);
         if last - first >= MAX_HELD as u64 && self.common.stripes.len() > 1 {

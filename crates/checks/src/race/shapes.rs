@@ -2,9 +2,17 @@
 //! the same questions, so the answers are kept.
 
 use rustc_hash::FxHashMap;
-use vgpu::{GROUP_LANES, Lanes, Spread};
+use vgpu::{GROUP_LANES, Lanes, Spread, WARP};
 
 const MAX_VERDICTS: usize = 1 << 12;
+
+/// The furthest apart that two threads are which touch one byte.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Collision {
+    None,
+    WithinWarps,
+    AcrossWarps,
+}
 
 /// How a group's addresses differ from lane to lane.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,8 +37,8 @@ pub(super) struct Shapes {
     block_threads: usize,
     spreads: Vec<Option<Box<Spread>>>,
     /// With every lane active. It spares a verdict for each mask where masks come from data.
-    whole_verdicts: FxHashMap<(Layout, Layout, i32), bool>,
-    verdicts: FxHashMap<(Shape, Shape), bool>,
+    whole_verdicts: FxHashMap<(Layout, Layout, i32), Collision>,
+    verdicts: FxHashMap<(Shape, Shape), Collision>,
 }
 
 impl Shapes {
@@ -55,50 +63,65 @@ impl Shapes {
         self.spreads[usize::from(layout.spread)].as_ref().expect("a pattern is kept before it is logged")
     }
 
-    /// Whether two different threads touch one byte, one in each access. `None` if that is not worth remembering.
+    /// How two different threads touch one byte, one in each access. `None` if that is not worth remembering. The
+    /// answer may overstate the collision, up to `tolerated`.
     #[inline]
-    pub fn collide(&mut self, a: &Shape, b: &Shape) -> Option<bool> {
+    pub fn collide(&mut self, a: &Shape, b: &Shape, tolerated: Collision) -> Option<Collision> {
         if !(a.layout.is_regular && b.layout.is_regular) {
             return None;
         }
         if (a.layout, a.base) == (b.layout, b.base) && self.spread(a.layout).rises_by(a.layout.size.into()) {
-            return Some(false);
+            return Some(Collision::None);
         }
-        self.recall(Shape { base: 0, ..*a }, Shape { base: b.base.wrapping_sub(a.base), ..*b })
+        self.recall(Shape { base: 0, ..*a }, Shape { base: b.base.wrapping_sub(a.base), ..*b }, tolerated)
     }
 
-    fn recall(&mut self, a: Shape, b: Shape) -> Option<bool> {
+    #[inline(never)]
+    fn recall(&mut self, a: Shape, b: Shape, tolerated: Collision) -> Option<Collision> {
+        let reach = |shape: &Shape| {
+            let (spread, base) = (self.spread(shape.layout), i64::from(shape.base));
+            base + spread.min()..base + spread.max() + i64::from(shape.layout.size)
+        };
+        if reach(&a).end <= reach(&b).start || reach(&b).end <= reach(&a).start {
+            return Some(Collision::None);
+        }
         let key = (a.layout, b.layout, b.base);
         let threads = self.block_threads;
         let whole = |shape: Shape| {
             let count = (threads - usize::from(shape.layout.first_thread)).min(GROUP_LANES);
             Shape { lanes: Lanes::first_n(count), ..shape }
         };
-        let may_collide = self.whole_verdicts.get(&key).copied().or_else(|| {
-            let collides = (self.whole_verdicts.len() < MAX_VERDICTS).then(|| self.compare(&whole(a), &whole(b)))?;
-            Some(*self.whole_verdicts.entry(key).or_insert(collides))
+        let at_most = self.whole_verdicts.get(&key).copied().or_else(|| {
+            let collision = (self.whole_verdicts.len() < MAX_VERDICTS).then(|| self.compare(&whole(a), &whole(b)))?;
+            Some(*self.whole_verdicts.entry(key).or_insert(collision))
         })?;
-        if !may_collide {
-            return Some(false);
+        if at_most <= tolerated {
+            return Some(at_most);
         }
         self.verdicts.get(&(a, b)).copied().or_else(|| {
-            let collides = (self.verdicts.len() < MAX_VERDICTS).then(|| self.compare(&a, &b))?;
-            Some(*self.verdicts.entry((a, b)).or_insert(collides))
+            let collision = (self.verdicts.len() < MAX_VERDICTS).then(|| self.compare(&a, &b))?;
+            Some(*self.verdicts.entry((a, b)).or_insert(collision))
         })
     }
 
-    fn compare(&self, a: &Shape, b: &Shape) -> bool {
+    fn compare(&self, a: &Shape, b: &Shape) -> Collision {
         let touches = |&Shape { lanes, layout, base }: &Shape| {
             let (offsets, first) = (self.spread(layout).offsets(), usize::from(layout.first_thread));
             lanes.iter().map(move |lane| (i64::from(base) + i64::from(offsets[lane]), first + lane))
         };
-        let mut others: Vec<(i64, usize)> = touches(b).collect();
+        let (mut others, mut collision) = (touches(b).collect::<Vec<_>>(), Collision::None);
         others.sort_unstable();
-        touches(a).any(|(start, thread)| {
-            others[others.partition_point(|&(other, _)| other + i64::from(b.layout.size) <= start)..]
-                .iter()
-                .take_while(|&&(other, _)| other < start + i64::from(a.layout.size))
-                .any(|&(_, other)| other != thread)
-        })
+        for (start, thread) in touches(a) {
+            let near = &others[others.partition_point(|&(other, _)| other + i64::from(b.layout.size) <= start)..];
+            for &(_, other) in near.iter().take_while(|&&(other, _)| other < start + i64::from(a.layout.size)) {
+                if other / WARP != thread / WARP {
+                    return Collision::AcrossWarps;
+                }
+                if other != thread {
+                    collision = Collision::WithinWarps;
+                }
+            }
+        }
+        collision
     }
 }

@@ -1,20 +1,21 @@
 //! The history of one block's shared memory.
 //!
 //! Between two barriers, accesses are only logged for as long as a cheap argument shows that they cannot race: they
-//! all read, lie apart, follow patterns already known not to collide, or each thread keeps to words of its own. A
-//! barrier then drops the log unread. When no argument serves, the log is entered into exact cells, and those are used
-//! until the next barrier.
+//! all read, lie apart, follow patterns already known not to collide or to collide only in warps that have met since, or
+//! each thread keeps to words of its own. A barrier then drops the log unread. When no argument serves, the log is
+//! entered into exact cells, and those are used until the next barrier.
 
 use super::agents::Issuers;
 use super::cells::{self, Cells, PAGE_BYTES};
 use super::flags::Flags;
+use super::intervals::{Automaton, Interval, Member};
 use super::operations::Operation;
 use super::order::BlockOrder;
 use super::owners::{Owners, Touches};
-use super::shapes::{Layout, Shape, Shapes};
+use super::shapes::{Collision, Layout, Shape, Shapes};
 use super::stamp::{Class, Stamp};
 use rustc_hash::FxHashSet;
-use vgpu::observer::{Access, Unchanged};
+use vgpu::observer::{Access, Threads, Unchanged};
 use vgpu::{GROUP_LANES, Lanes, Spread};
 
 /// A log of this length is searched for repeats.
@@ -23,6 +24,8 @@ const MAX_LOG: usize = 1 << 16;
 const MAX_IRREGULAR: usize = 512;
 /// How many entries an access is compared with before cells are cheaper.
 const MAX_COMPARISONS: usize = 192;
+/// With no more than this, the automaton would cost more than the comparisons.
+const FEW_COMPARISONS: usize = 3;
 
 type Offsets = [i32; GROUP_LANES];
 
@@ -77,6 +80,8 @@ struct Log {
     hull: (u32, u32),
     /// One bit for each class among the entries.
     classes: u32,
+    /// How many of the entries the automaton has been told of.
+    followed: usize,
 }
 
 impl Log {
@@ -100,19 +105,22 @@ pub(super) struct SharedHistory {
     irregular: Vec<Offsets>,
     unchanged: Vec<Unchanged>,
     owners: Owners,
+    interval: Interval,
     compacted_len: usize,
     is_exact: bool,
+    stays_exact: bool,
     pages: Vec<Cells>,
     pub flags: Flags,
 }
 
 impl SharedHistory {
-    /// `is_exact`: other blocks can reach this memory, so its own barriers do not settle its history.
-    pub fn start(&mut self, is_exact: bool) {
+    /// With `stays_exact`, nothing is logged.
+    #[inline]
+    pub fn start(&mut self, stays_exact: bool) {
         self.pages.clear();
         self.flags.clear();
+        self.stays_exact = stays_exact;
         self.settle();
-        self.is_exact = is_exact;
     }
 
     /// All accesses so far are ordered before all that follow.
@@ -120,17 +128,18 @@ impl SharedHistory {
     pub fn settle(&mut self) {
         for log in &mut self.logs {
             log.entries.clear();
-            (log.hull, log.classes) = ((u32::MAX, 0), 0);
+            (log.hull, log.classes, log.followed) = ((u32::MAX, 0), 0, 0);
         }
         self.irregular.clear();
         self.unchanged.clear();
         self.owners.forget();
+        self.interval.clear();
         if self.is_exact {
             for cells in &mut self.pages {
                 cells.clear_spill();
             }
         }
-        (self.compacted_len, self.is_exact) = (0, false);
+        (self.compacted_len, self.is_exact) = (0, self.stays_exact);
     }
 
     /// The commonest case of [`Self::log`]: a read in a known pattern, with nothing written since the barrier.
@@ -144,8 +153,15 @@ impl SharedHistory {
     }
 
     /// False if the access must be checked against the cells.
-    #[inline]
-    pub fn log(&mut self, access: &Access<'_>, stamp: Stamp, shapes: &mut Shapes) -> bool {
+    #[inline(always)]
+    pub fn log(
+        &mut self,
+        access: &Access<'_>,
+        stamp: Stamp,
+        order: &BlockOrder,
+        shapes: &mut Shapes,
+        automaton: &mut Automaton,
+    ) -> bool {
         if self.is_exact
             || access.partial
             || self.irregular.len() == MAX_IRREGULAR
@@ -153,18 +169,22 @@ impl SharedHistory {
         {
             return false;
         }
-        let writes = usize::from(Class::of(access).writes);
-        if self.logs[writes].entries.len() >= LONG_LOG.max(2 * self.compacted_len) && !self.compact() {
+        let class = Class::of(access);
+        let writes = usize::from(class.writes);
+        if self.logs[writes].entries.len() >= LONG_LOG.max(2 * self.compacted_len) && !self.compact(shapes, automaton) {
             return false;
         }
-        let mut entry =
-            Entry::new(access, access.pattern.unwrap_or(self.irregular.len() as u16), Class::of(access), stamp);
+        let mut entry = Entry::new(access, access.pattern.unwrap_or(self.irregular.len() as u16), class, stamp);
         match access.pattern {
             None => self.irregular.push(*access.spread.offsets()),
             Some(pattern) if !shapes.knows(pattern) => shapes.learn(pattern, access.spread),
             Some(_) => {}
         }
-        if !self.is_harmless(&mut entry, shapes) {
+        let has_many_rivals = |log: &Log| log.entries.len() > FEW_COMPARISONS && log.may_race_with(&entry);
+        let is_known = access.pattern.is_some()
+            && self.logs.iter().any(has_many_rivals)
+            && self.is_known_harmless(&entry, &access.threads, order, shapes, automaton);
+        if !is_known && !self.is_harmless(&mut entry, &access.threads, order, shapes) {
             return false;
         }
         self.logs[writes].push(entry);
@@ -182,15 +202,53 @@ impl SharedHistory {
         }
     }
 
+    /// Tells the automaton of the entries that it has not seen.
     #[inline]
-    fn is_harmless(&mut self, entry: &mut Entry, shapes: &mut Shapes) -> bool {
-        let (lanes, conflicting) = (&entry.shape.lanes, entry.class.conflicting(true));
-        let may_race_with_itself = conflicting >> entry.class.index() & 1 != 0 && lanes.first() != lanes.last();
-        let mut is_in_doubt = match may_race_with_itself.then(|| shapes.collide(&entry.shape, &entry.shape)) {
-            Some(Some(true)) => return false,
-            verdict => verdict == Some(None),
-        };
-        for log in self.logs.iter_mut().filter(|log| log.may_race_with(entry)) {
+    fn catch_up(&mut self, shapes: &mut Shapes, automaton: &mut Automaton) {
+        for log in &mut self.logs {
+            for &Entry { shape, class, stamp, .. } in &log.entries[log.followed..] {
+                self.interval.is_lost |= !shape.layout.is_regular;
+                automaton.add(&mut self.interval, &Member { shape, class }, stamp.time(), shapes);
+            }
+            log.followed = log.entries.len();
+        }
+    }
+
+    /// The entry must be the next that is logged.
+    #[inline(never)]
+    fn is_known_harmless(
+        &mut self,
+        entry: &Entry,
+        threads: &Threads,
+        order: &BlockOrder,
+        shapes: &mut Shapes,
+        automaton: &mut Automaton,
+    ) -> bool {
+        self.catch_up(shapes, automaton);
+        self.logs[usize::from(entry.class.writes)].followed += 1;
+        let member = Member { shape: entry.shape, class: entry.class };
+        let latest = automaton.add(&mut self.interval, &member, entry.stamp.time(), shapes);
+        latest.is_some_and(|time| time == 0 || time < order.warps_floor(threads))
+    }
+
+    #[inline(always)]
+    fn is_harmless(&mut self, entry: &mut Entry, threads: &Threads, order: &BlockOrder, shapes: &mut Shapes) -> bool {
+        let (lanes, conflicting) = (&threads.lanes, entry.class.conflicting(true));
+        let mut is_in_doubt = false;
+        if conflicting >> entry.class.index() & 1 != 0 {
+            match shapes.collide(&entry.shape, &entry.shape, Collision::None) {
+                Some(Collision::None) => {}
+                Some(_) => return false,
+                None => is_in_doubt = lanes.first() != lanes.last(),
+            }
+        }
+        if !self.irregular.is_empty() && self.owners.narrow(entry.shape.layout.size.into()) {
+            self.logs.iter_mut().flat_map(|log| &mut log.entries).for_each(|other| other.is_marked = false);
+        }
+        for log in &mut self.logs {
+            if !log.may_race_with(entry) {
+                continue;
+            }
             if log.entries.len() > MAX_COMPARISONS {
                 return false;
             }
@@ -198,9 +256,12 @@ impl SharedHistory {
                 if other.end <= entry.start || entry.end <= other.start || conflicting >> other.class.index() & 1 == 0 {
                     continue;
                 }
-                match shapes.collide(&other.shape, &entry.shape) {
-                    Some(true) => return false,
-                    Some(false) => continue,
+                let time = other.stamp.time();
+                let have_met = time < order.time && time < order.warps_floor(threads);
+                let tolerated = if have_met { Collision::WithinWarps } else { Collision::None };
+                match shapes.collide(&other.shape, &entry.shape, tolerated) {
+                    Some(collision) if collision <= tolerated => continue,
+                    Some(_) => return false,
                     None => is_in_doubt = true,
                 }
                 if !std::mem::replace(&mut other.is_marked, true) {
@@ -214,12 +275,14 @@ impl SharedHistory {
 
     /// Drops entries that a later one repeats. False if the log stays too long.
     #[cold]
-    fn compact(&mut self) -> bool {
-        for Log { entries, .. } in &mut self.logs {
+    fn compact(&mut self, shapes: &mut Shapes, automaton: &mut Automaton) -> bool {
+        self.catch_up(shapes, automaton);
+        for Log { entries, followed, .. } in &mut self.logs {
             let mut seen = FxHashSet::default();
             entries.reverse();
             entries.retain(|entry| seen.insert((entry.shape, entry.class, entry.unchanged_in(&self.unchanged))));
             entries.reverse();
+            *followed = entries.len();
         }
         self.compacted_len = self.logs[0].entries.len().max(self.logs[1].entries.len());
         self.compacted_len < MAX_LOG
@@ -290,7 +353,7 @@ impl SharedHistory {
 
     /// Records a plain access lane by lane for as long as each keeps to cells of its own, and gives the lanes left.
     #[inline(never)]
-    pub fn record_own(&mut self, access: &Access<'_>, silent: &Lanes, stamp: Stamp, floor: u32) -> Lanes {
+    pub fn record_own(&mut self, access: &Access<'_>, silent: &Lanes, stamp: Stamp, order: &BlockOrder) -> Lanes {
         let (class, size, lanes) = (Class::of(access), access.size, access.threads.lanes);
         let is_left = |&lane: &usize| {
             let offset = access.offset(lane) as usize;
@@ -301,7 +364,7 @@ impl SharedHistory {
                     size,
                     class.silent_if(silent.contains(lane)),
                     stamp.shifted(lane),
-                    floor,
+                    [order.floor, order.warp_floor(stamp.shifted(lane).thread())],
                 )
             })
         };

@@ -14,11 +14,14 @@ pub struct Run {
     pub threads: u32,
     pub workers: usize,
     pub seed: u64,
+    pub fast_paths: bool,
+    /// Whether the check `init` is on.
+    pub init: bool,
 }
 
 impl Run {
     pub fn new(blocks: u32, threads: u32) -> Run {
-        Run { blocks, threads, workers: 1, seed: 0 }
+        Run { blocks, threads, workers: 1, seed: 0, fast_paths: true, init: false }
     }
 
     /// Runs `body` with `%data` pointing at zeroed global memory, `tile` in shared memory, `%t` the thread and `%b`
@@ -43,8 +46,8 @@ impl Run {
             max_steps: None,
             keep_going: false,
             stays_blocked: false,
-            fast_paths: true,
-            stats: false,
+            fast_paths: self.fast_paths,
+            stats: true,
             multiprocessors: 4,
             clock_khz: 1_000_000,
         };
@@ -66,7 +69,7 @@ impl Run {
         let mut launch = CheckedLaunch::new(
             &Gpu::new(MEMORY.clone(), options),
             request,
-            Selection { init: false, ..Selection::ALL },
+            Selection { init: self.init, ..Selection::ALL },
         );
         while let Progress::Waiting { proven, .. } = launch.run() {
             if proven {

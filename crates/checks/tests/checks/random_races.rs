@@ -114,7 +114,7 @@ enum Echo {
 #[derive(Clone, Debug)]
 struct Candidate {
     step: Step,
-    /// If this earlier step is a store, the candidate repeats it or reads its bytes instead.
+    /// If this earlier step is a store or a load, the candidate may store to its bytes or read them instead.
     echoed: usize,
     echo: Echo,
     /// A step that races with itself is too easy to find, so few may.
@@ -137,7 +137,7 @@ fn case() -> impl Strategy<Value = Case> {
     (threads, any::<[bool; 3]>(), 4..24usize).prop_flat_map(
         |(threads, [has_fine_order, scatters, wants_race], length)| {
             let echo = prop_oneof![
-                1 => select(&[1, 2, 32]).prop_map(|flip| Echo::Read { flip }),
+                1 => select(&[0, 1, 2, 32]).prop_map(|flip| Echo::Read { flip }),
                 2 => select(&[0, 64]).prop_map(|salt| Echo::Store { salt }),
             ];
             let candidate =
@@ -146,7 +146,7 @@ fn case() -> impl Strategy<Value = Case> {
                 );
             (1..=3usize, prop_oneof![Just(0), 1..1000u64], vec(candidate, 1..200)).prop_map(
                 move |(workers, seed, candidates)| {
-                    let run = Run { blocks: BLOCKS, threads, workers, seed };
+                    let run = Run { workers, seed, ..Run::new(BLOCKS, threads) };
                     Case { run, has_fine_order, scatters, length, wants_race, candidates }
                 },
             )
@@ -329,11 +329,11 @@ fn grow(case: &Case) -> (Vec<Step>, BTreeSet<(usize, Operation)>) {
             break;
         }
         if let Some(&Step::Access(earlier)) = steps.get(echoed)
-            && earlier.operation == Operation::Store
+            && matches!((earlier.operation, echo), (Operation::Store, _) | (Operation::Load, Echo::Store { .. }))
         {
             step = Step::Access(match echo {
                 Echo::Read { flip } => Access { operation: Operation::Load, flip, ..earlier },
-                Echo::Store { salt } => Access { salt, ..earlier },
+                Echo::Store { salt } => Access { operation: Operation::Store, salt, ..earlier },
             });
         }
         let values = plain.values.clone();

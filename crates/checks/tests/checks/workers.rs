@@ -13,7 +13,7 @@ fn run(workers: usize, seed: u64, slow: u32, steps: &[(u32, &str)]) -> Outcome {
     for (block, step) in steps {
         body += &format!("\nsetp.eq.u32 %p0, %b, {block}; @%p0 {step} setp.eq.u32 %p1, %r0, 77; @%p1 exit;");
     }
-    Run { blocks: 128, threads: 1, workers, seed }.check(&body).0
+    Run { workers, seed, ..Run::new(128, 1) }.check(&body).0
 }
 
 const READ: &str = "ld.global.u32 %r0, [%data];";

@@ -1,6 +1,6 @@
 //! The engine's instruction set. It is small: the decoder spells each PTX instruction with one or more of these.
 
-use super::{Maths, Reg, Tests, Watch};
+use super::{Maths, Reg, Tests, Watch, Width};
 use crate::simd::{Function, Row};
 use findings::MemorySpace;
 use ptx::{Order, Scope};
@@ -9,6 +9,8 @@ pub(crate) struct Op {
     pub kind: Kind,
     pub results: Box<[Reg]>,
     pub sources: Box<[Reg]>,
+    /// A copy of the first result and of the first three sources, where the interpreter finds them soonest.
+    pub operands: [Reg; 4],
     pub watch: Watch,
     /// Those of `watch`.
     pub tests: Tests,
@@ -16,7 +18,17 @@ pub(crate) struct Op {
 
 impl Op {
     pub fn new(kind: Kind, results: &[Reg], sources: &[Reg]) -> Op {
-        Op { kind, results: results.into(), sources: sources.into(), watch: Watch::None, tests: Tests::NONE }
+        let operands = [Reg::new(0, Width::Absent); 4];
+        Op { kind, results: results.into(), sources: sources.into(), operands, watch: Watch::None, tests: Tests::NONE }
+    }
+
+    /// Call once registers are allocated.
+    pub fn with_operands(mut self) -> Op {
+        let (result, sources) = self.operands.split_at_mut(1);
+        for (copy, &reg) in result.iter_mut().zip(&self.results).chain(sources.iter_mut().zip(&self.sources)) {
+            *copy = reg;
+        }
+        self
     }
 
     pub fn set_watch(&mut self, watch: Watch) {
@@ -337,6 +349,10 @@ pub(crate) struct Deal {
 }
 
 impl WarpOp {
+    pub fn orders_accesses(&self) -> bool {
+        matches!(self, WarpOp::Sync | WarpOp::Deal(_))
+    }
+
     pub fn spans_warp_group(&self) -> bool {
         matches!(self, WarpOp::Product(product) if product.is_asynchronous())
     }

@@ -159,7 +159,13 @@ impl Program {
     /// One bit for each slot whose value lanes that wait at `pc` still need.
     #[inline]
     pub fn live_slots(&self, routine: &Routine, pc: u32) -> &[u64] {
-        &self.live_words[self.live_at[pc as usize] as usize..][..routine.registers.len().div_ceil(64)]
+        &self.live_from(pc)[..routine.registers.len().div_ceil(64)]
+    }
+
+    /// The same, followed by words that mean nothing.
+    #[inline]
+    pub fn live_from(&self, pc: u32) -> &[u64] {
+        &self.live_words[self.live_at[pc as usize] as usize..]
     }
 
     /// Whether some load has a cache operator with which programs poll, though it is a plain one in the memory model.

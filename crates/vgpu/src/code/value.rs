@@ -47,12 +47,36 @@ impl Width {
 
 /// A register or a constant of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C, align(8))]
 pub(crate) struct Reg {
     /// The register's index among a frame's values.
     pub slot: u32,
-    /// Where its lanes are kept, in units of one row for each warp.
-    pub unit: u32,
+    /// Three bytes keep the whole in one machine word.
+    unit: [u8; 3],
     pub width: Width,
+}
+
+impl Reg {
+    /// Before registers are allocated.
+    pub const fn new(slot: u32, width: Width) -> Reg {
+        Reg { slot, unit: [0; 3], width }
+    }
+
+    pub fn at_unit(self, unit: u32) -> Reg {
+        let [unit @ .., 0] = unit.to_le_bytes() else { unreachable!("the number of registers is limited") };
+        Reg { unit, ..self }
+    }
+
+    pub fn with_width(self, width: Width) -> Reg {
+        Reg { width, ..self }
+    }
+
+    /// Where its lanes are kept, in units of one row for each warp.
+    #[inline(always)]
+    pub fn unit(self) -> usize {
+        let [low, middle, high] = self.unit;
+        (u32::from_le_bytes([low, middle, high, self.width as u8]) & 0xff_ffff) as usize
+    }
 }
 
 /// An entry of a worker's table of lane patterns.
@@ -118,6 +142,12 @@ impl Value {
     #[inline]
     pub fn is_in_lanes(self) -> bool {
         self.pattern().0 & PatternId::LANES.0 != 0
+    }
+
+    /// Neither uniform nor in lanes. Of a union: one of its values is so.
+    #[inline]
+    pub fn has_pattern(self) -> bool {
+        self.pattern().0 & !PatternId::LANES.0 != 0
     }
 
     #[inline]

@@ -2,9 +2,10 @@
 
 use super::Point;
 use crate::code::{Kind, Reg, Routine};
-use crate::exec::{Block, Frame, GroupState, LOCAL_PIECE, Patterns, Registers, SHARED_RANK_SHIFT, Write};
+use crate::exec::{Block, Frame, GroupState, Patterns, Registers, SHARED_RANK_SHIFT, Write};
 use crate::lanes::{GROUP_LANES, Lanes};
 use crate::launch::LaunchState;
+use crate::memory::LOCAL_PIECE;
 use crate::memory::{Storage, WINDOW_BYTES};
 use findings::MemorySpace;
 use ptx::{RegisterId, Space, Symbol};

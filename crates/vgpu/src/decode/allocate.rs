@@ -54,8 +54,9 @@ pub(super) fn allocate(draft: &mut Draft, order: &[u32], shares_slots: bool) -> 
         }
         let width = draft.widths[register].stored();
         // The slot freed last is still in the cache, and often makes a copy needless.
+        limits::REGISTERS.admit(registers.len())?;
         slots[register] = free[width as usize].pop().unwrap_or_else(|| {
-            registers.push(Reg { slot: registers.len() as u32, unit: units, width });
+            registers.push(Reg::new(registers.len() as u32, width).at_unit(units));
             units += width.rows() as u32;
             registers.len() as u32 - 1
         });
@@ -65,7 +66,7 @@ pub(super) fn allocate(draft: &mut Draft, order: &[u32], shares_slots: bool) -> 
     // Each block keeps a bit for every slot.
     limits::LIVE_PAIRS.admit(order.len() * registers.len().div_ceil(64))?;
     let place = |reg: &mut Reg| match reg.slot & CONSTANT {
-        0 => *reg = Reg { width: reg.width, ..registers[slots[reg.slot as usize] as usize] },
+        0 => *reg = registers[slots[reg.slot as usize] as usize].with_width(reg.width),
         _ => reg.slot = registers.len() as u32 + (reg.slot ^ CONSTANT),
     };
     draft.parameters.iter_mut().chain(&mut unset).chain(&mut draft.folded_unset).for_each(place);
@@ -79,7 +80,7 @@ pub(super) fn allocate(draft: &mut Draft, order: &[u32], shares_slots: bool) -> 
         *register = slots[*register as usize];
     }
     let named = lives.iter().zip(&draft.widths).zip(&slots).filter(|_| !shares_slots);
-    let named = named.map(|((life, &width), &slot)| life.span.map(|_| Reg { width, ..registers[slot as usize] }));
+    let named = named.map(|((life, &width), &slot)| life.span.map(|_| registers[slot as usize].with_width(width)));
     Ok(Allocation { named: named.collect(), registers, units, live_in, unset })
 }
 

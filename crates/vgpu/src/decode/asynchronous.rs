@@ -125,7 +125,8 @@ impl Builder<'_> {
 
     /// Reads only the `wanted` bytes, and fills the rest of `size` with zeros.
     fn padded_copy(&mut self, to: Side, from: Side, size: u32, wanted: Reg) -> Decoded {
-        let is_whole = self.derived(Width::Predicate, [wanted], move |[wanted]| (wanted >= size.into()).into());
+        let last_byte = self.word(size - 1);
+        let is_whole = self.is_below(last_byte, wanted);
         self.either(is_whole, |builder, is_whole| {
             if is_whole {
                 builder.move_bytes(to, from, size);

@@ -252,12 +252,12 @@ impl Builder<'_> {
     }
 
     pub fn register(&self, register: ptx::RegisterId) -> Reg {
-        Reg { slot: register.0, unit: 0, width: self.draft.widths[register.index()] }
+        Reg::new(register.0, self.draft.widths[register.index()])
     }
 
     pub fn temporary(&mut self, width: Width) -> Reg {
         self.draft.widths.push(width);
-        Reg { slot: self.draft.widths.len() as u32 - 1, unit: 0, width }
+        Reg::new(self.draft.widths.len() as u32 - 1, width)
     }
 
     pub fn extra_register(&mut self, key: Option<ptx::RegisterId>, width: Width) -> Reg {
@@ -274,7 +274,7 @@ impl Builder<'_> {
             self.draft.constants.push(value);
             self.draft.constants.len() as u32 - 1
         });
-        Reg { slot: CONSTANT | index, unit: 0, width }
+        Reg::new(CONSTANT | index, width)
     }
 
     pub fn constant(&mut self, bits: u64, width: Width) -> Reg {

@@ -8,7 +8,7 @@ use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, OpClass, Reg, Width};
 use crate::numeric::Format;
-use crate::simd::{Flag, binary};
+use crate::simd::{Flag, binary, unary};
 use ptx::{Modifier, Opcode, Type};
 use std::num::FpCategory;
 
@@ -103,11 +103,11 @@ impl Builder<'_> {
         match Format::of(ty) {
             _ if ty == Type::F32 && flushes => self.flushed(source),
             Some(format) if ty != Type::F32 => {
-                let single = self.temporary(Width::Word);
-                self.general(single, [source], move |[bits]| {
-                    (format.decode(format.flushed_if(flushes, (bits >> shift) as u32)) as f32).to_bits().into()
-                });
-                single
+                let function = unary(
+                    #[inline(always)]
+                    move |bits: u32| format.decode(format.flushed_if(flushes, bits >> shift & 0xffff)) as f32,
+                );
+                self.value(OpClass::Float, function, Width::Word, &[source])
             }
             _ => self.promoted(source, ty),
         }

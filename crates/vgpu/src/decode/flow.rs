@@ -28,6 +28,12 @@ impl Builder<'_> {
         )
     }
 
+    /// Of unsigned words.
+    pub(super) fn is_below(&mut self, a: Reg, b: Reg) -> Reg {
+        let function = crate::simd::binary(|a: u32, b: u32| crate::simd::Flag::new(a < b));
+        self.value(OpClass::Order { signed: false }, function, Width::Predicate, &[a, b])
+    }
+
     /// `address` plus an unsigned offset. The pointer keeps its origin.
     pub(super) fn advanced(&mut self, address: Reg, offset: Reg) -> Decoded<Reg> {
         let offset = self.resized(offset, address.width)?;
@@ -63,7 +69,7 @@ impl Builder<'_> {
         let (counter, zero, step) = (self.temporary(Width::Word), self.word(0), self.word(step));
         self.copy(counter, zero);
         self.start_block(test);
-        let goes_on = self.derived(Width::Predicate, [counter, limit], |[counter, limit]| (counter < limit).into());
+        let goes_on = self.is_below(counter, limit);
         self.emit(Kind::Branch { if_set, if_clear }, &[], &[goes_on]);
         self.start_block(if_set);
         let outcome = body(self, counter);

@@ -6,11 +6,34 @@ use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{OpClass, Reg, Width};
 use crate::numeric::{Format, Rounding, odd_multiply_add, saturated};
-use crate::simd::{Function, Narrow, binary, ternary};
+use crate::simd::{Function, Narrow, binary, ternary, unary};
 use ptx::{Modifier, Opcode, Type};
 
 /// What a tensor copy can fill with, in both formats.
 const OUT_OF_BOUNDS_NAN: u64 = 0x7ff7;
+/// All bits but the sign, which also make the NaN that arithmetic gives.
+const MAGNITUDE: u32 = 0x7fff;
+
+/// `min` or `max` with no modifier. A NaN loses to a number.
+fn extreme(format: Format, is_min: bool) -> Function {
+    let infinity = format.encode(f64::INFINITY, Rounding::Nearest);
+    binary(
+        #[inline(always)]
+        move |a: u32, b: u32| {
+            // In this order -0 is below +0.
+            let rank = |bits: u32| (bits << 16) as i32 ^ ((bits << 16) as i32 >> 31 & i32::MAX);
+            let (is_a_nan, is_b_nan) = (a & MAGNITUDE > infinity, b & MAGNITUDE > infinity);
+            let chosen = if is_b_nan | !is_a_nan & ((rank(a) < rank(b)) == is_min) { a } else { b };
+            Narrow(if is_a_nan & is_b_nan { MAGNITUDE } else { chosen & 0xffff })
+        },
+    )
+}
+
+/// `abs` or `neg` with no modifier.
+fn change_sign(format: Format, is_abs: bool) -> Function {
+    let (infinity, sign) = (format.encode(f64::INFINITY, Rounding::Nearest), if is_abs { 0 } else { format.sign() });
+    unary(move |a: u32| Narrow(if a & MAGNITUDE > infinity { MAGNITUDE } else { a & MAGNITUDE | !a & sign }))
+}
 
 fn multiply_add(format: Format) -> Function {
     ternary(
@@ -78,7 +101,15 @@ impl Builder<'_> {
                 Mul if is_plain => [a, b, constant(-0.0)],
                 Fma if is_plain => [a, b, c],
                 _ => {
-                    builder.general(result, [a, b, c], function);
+                    match opcode {
+                        Min | Max if is_plain && mode == ExtremeMode::default() => {
+                            builder.compute(OpClass::Float, extreme(format, opcode == Min), result, &[a, b])
+                        }
+                        Abs | Neg if is_plain => {
+                            builder.compute(OpClass::Float, change_sign(format, opcode == Abs), result, &[a])
+                        }
+                        _ => builder.general(result, [a, b, c], function),
+                    }
                     return builder.watch_float(opcode, ty, it.operand_count() - 1);
                 }
             };

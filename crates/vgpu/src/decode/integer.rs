@@ -5,7 +5,7 @@ use super::operands::{is_word, width};
 use super::parts::Parts;
 use super::{Decoded, unsupported};
 use crate::code::{Kind, OpClass, Reg, Watch, Width};
-use crate::simd::{Function, binary, unary};
+use crate::simd::{Function, binary, ternary, unary};
 use ptx::{Modifier, Opcode, Type};
 
 /// The same closure for 32- and for 64-bit lanes, with `$T` naming the lane's type.
@@ -60,6 +60,24 @@ pub(super) fn limits(ty: Type) -> (i128, i128) {
 #[inline(always)]
 fn quotient(a: f64, b: f64) -> u32 {
     crate::numeric::low_integer_bits((a / b).trunc())
+}
+
+/// The first word holds `TERMS` factors, and the second has a byte for each from `first_byte` on.
+fn dot_product<const TERMS: u32>([is_a_signed, is_b_signed]: [bool; 2], first_byte: u32) -> Function {
+    ternary(
+        #[inline(always)]
+        move |a: u32, b: u32, mut sum: u32| {
+            let field = |word: u32, index: u32, bits: u32, is_signed: bool| {
+                let at_top = word << (32 - bits - index * bits);
+                if is_signed { (at_top as i32 >> (32 - bits)) as u32 } else { at_top >> (32 - bits) }
+            };
+            for term in 0..TERMS {
+                let factors = (field(a, term, 32 / TERMS, is_a_signed), field(b, first_byte + term, 8, is_b_signed));
+                sum = sum.wrapping_add(factors.0.wrapping_mul(factors.1));
+            }
+            sum
+        },
+    )
 }
 
 fn is_high_half(it: &Parts) -> bool {
@@ -249,16 +267,14 @@ impl Builder<'_> {
     }
 
     pub(super) fn dot_product(&mut self, it: &Parts) -> Decoded {
-        let (result, sources) = self.operands(it, Type::B32)?;
+        let (result, sources) = self.operands::<3>(it, Type::B32)?;
         let is_signed = [it.type_at(0, is_word)?, it.type_at(1, is_word)?].map(Type::is_signed);
         let (terms, first_byte) = if it.opcode == Opcode::Dp4a { (4, 0) } else { (2, 2 * u32::from(is_high_half(it))) };
-        let left = [[Type::U16, Type::S16], [Type::U8, Type::S8]][terms as usize / 4][usize::from(is_signed[0])];
-        let right = if is_signed[1] { Type::S8 } else { Type::U8 };
-        self.general(result, sources, move |[a, b, c]| {
-            let term =
-                |index: u32| number(a >> (index * left.bits()), left) * number(b >> (8 * (first_byte + index)), right);
-            c.wrapping_add((0..terms).map(term).sum::<i128>() as u64)
-        });
+        let function = match terms {
+            4 => dot_product::<4>(is_signed, first_byte),
+            _ => dot_product::<2>(is_signed, first_byte),
+        };
+        self.compute(OpClass::Integer, function, result, &sources);
         Ok(())
     }
 

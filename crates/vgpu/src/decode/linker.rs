@@ -164,7 +164,7 @@ fn append(program: &mut Program, module: &Module, linker: &mut Linker, function:
             program.live_words[live + slot as usize / 64] |= 1 << (slot % 64);
         }
         for (position, (op, source)) in ops.into_iter().enumerate() {
-            program.ops.push(op);
+            program.ops.push(op.with_operands());
             program.sources.push(source);
             program.live_at.push(if position == 0 { live as u32 } else { all_live });
         }

@@ -95,7 +95,7 @@ impl Builder<'_> {
         let function = match (whole.width, width) {
             (_, Width::Double) => return whole,
             (Width::Double, _) => unary(move |a: u64| (a >> shift) as u32),
-            _ if shift == 0 => return Reg { width, ..whole },
+            _ if shift == 0 => return whole.with_width(width),
             _ => unary(move |a: u32| a >> shift),
         };
         self.value(OpClass::MovesBits { data: 1 }, function, width, &[whole])

@@ -109,7 +109,7 @@ impl Builder<'_> {
             (from, to) if from == to => reg,
             (Width::Predicate, _) | (_, Width::Predicate) => return unsupported(),
             (Width::Double, _) => self.value(OpClass::Truncate, unary(|a: u64| a as u32), width, &[reg]),
-            (Width::Word, Width::Half) => Reg { width, ..reg },
+            (Width::Word, Width::Half) => reg.with_width(width),
             (from, _) => self.extended(reg, if from == Width::Half { Type::U16 } else { Type::U32 }, width),
         })
     }
@@ -138,7 +138,7 @@ impl Builder<'_> {
             (_, Width::Double, false) => {
                 self.value(OpClass::Widen { signed }, unary(|a: u32| u64::from(a)), width, &[word])
             }
-            _ => Reg { width, ..word },
+            _ => word.with_width(width),
         }
     }
 

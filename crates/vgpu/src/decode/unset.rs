@@ -7,7 +7,7 @@ use crate::code::{Kind, OpClass, Reg, WarpOp, Width};
 
 /// `live` are the registers that are live where the function starts.
 pub(super) fn unset_registers(draft: &Draft, order: &[u32], live: &[u32]) -> Vec<Reg> {
-    let as_reg = |&slot: &u32| Reg { slot, unit: 0, width: draft.widths[slot as usize] };
+    let as_reg = |&slot: &u32| Reg::new(slot, draft.widths[slot as usize]);
     let is_variable = |reg: &Reg| reg.slot < draft.named_registers && reg.width != Width::Predicate;
     let mut unset: Vec<Reg> = live.iter().map(as_reg).filter(is_variable).collect();
     unset.retain(|reg| !draft.parameters.iter().any(|parameter| parameter.slot == reg.slot));

@@ -5,13 +5,13 @@
 //! different objects, are judged one by one.
 
 use super::locate::{Bounds, Home, storage_of};
-use super::{Exec, Patterns, Registers};
+use super::{Block, Exec, GroupState, LOCAL_PIECE, Patterns, Registers, WorkerState, local_distance};
 use crate::code::{PatternId, Reg, Tag, Transfer, Width};
-use crate::lanes::{GROUP_LANES, Lanes, WARP};
+use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
 use crate::launch::Failure;
 use crate::memory::{Journal, Spread, Storage};
 use crate::observer::{Access, Effect, Memory, Refusal, Violation};
-use crate::simd::{mask_reader, vectorised};
+use crate::simd::{Isa, mask_reader, vectorised_with};
 use findings::Fault;
 use findings::{AccessKind, MemorySpace};
 
@@ -49,15 +49,52 @@ pub(super) struct Parts<'a> {
     pub patterns: &'a Patterns,
     pub storage: &'a Storage,
     pub spread: &'a Spread,
+    /// As in [`Piece`].
+    pub base: usize,
+    /// Where the object ends in the storage.
+    pub end: usize,
+    /// As in [`crate::memory::Targets`].
+    pub ahead: isize,
+    pub is_uniform: bool,
     pub is_local: bool,
+    /// As in [`crate::memory::Targets`].
+    pub is_private: bool,
+    /// How many the group has.
     pub warps: usize,
+    pub active_warps: Bits,
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
+    #[inline(always)]
+    fn new(
+        piece: &Piece,
+        active_warps: Bits,
+        registers: &'a mut Registers,
+        worker_state: &'a WorkerState,
+        blocks: &'a [Block],
+        group: &'a GroupState,
+    ) -> Parts<'a> {
+        let home = piece.bounds.home;
+        Parts {
+            registers,
+            patterns: &worker_state.patterns,
+            storage: storage_of(home, &worker_state.objects, blocks, &group.local),
+            spread: worker_state.patterns.spread(piece.pattern),
+            base: piece.base,
+            end: piece.bounds.end as usize,
+            ahead: 0,
+            is_uniform: piece.pattern == PatternId::UNIFORM,
+            is_local: matches!(home, Home::Local { .. }),
+            is_private: !matches!(home, Home::Object(_)),
+            warps: group.warp_count(),
+            active_warps,
+        }
+    }
+
     /// The position in the storage of the byte `distance` after the one at `base`.
-    #[inline]
+    #[inline(always)]
     pub fn after(&self, base: usize, distance: usize) -> usize {
-        base + if self.is_local { super::local_distance(distance, self.warps) } else { distance }
+        base + if self.is_local { local_distance(distance, self.warps) } else { distance }
     }
 }
 
@@ -75,7 +112,7 @@ impl<'a> Exec<'a> {
     #[inline(always)]
     pub(super) fn whole_piece(&mut self, request: &Request<'_>) -> Option<Piece> {
         let (transfer, value) = (request.transfer, self.registers.value(request.address));
-        if value.is_undefined() {
+        if self.is_undefined(request.address) {
             self.use_address(request);
         }
         let first = self.first_lane;
@@ -118,9 +155,28 @@ impl<'a> Exec<'a> {
             }
             if spread.min() == spread.max() {
                 pattern = PatternId::UNIFORM;
+            } else if self.is_worth_recognising(bounds.home) {
+                pattern = self.worker_state.patterns.recognise(self.pc, self.group.lane_count);
             }
         }
         Some(self.piece(self.active, bounds, position, pattern, false))
+    }
+
+    /// Observers remember their verdicts on patterns.
+    #[inline]
+    fn is_worth_recognising(&self, home: Home) -> bool {
+        let tracking = &self.launch.tracking;
+        self.launch.has_fast_paths()
+            && match home {
+                Home::Object(index) => tracking.observes(self.worker_state.objects[index].may_be_written),
+                Home::Shared { .. } => tracking.shared_accesses,
+                Home::Local { .. } => false,
+            }
+    }
+
+    #[inline(always)]
+    pub(super) fn parts(&mut self, piece: &Piece) -> Parts<'_> {
+        Parts::new(piece, self.warps, self.registers, self.worker_state, self.blocks, self.group)
     }
 
     #[inline(always)]
@@ -132,25 +188,50 @@ impl<'a> Exec<'a> {
         pattern: PatternId,
         is_one_of_many: bool,
     ) -> Piece {
-        let piece = Piece { lanes, bounds, base: position as usize, pattern, is_one_of_many };
-        if let Home::Local { .. } = bounds.home { self.interleave(piece) } else { piece }
+        let (base, pattern) = match bounds.home {
+            Home::Local { .. } if pattern == PatternId::UNIFORM => {
+                let pattern = self.worker_state.patterns.local_lanes(self.group.warp_count());
+                (self.group.local_position(position as usize, 0), pattern)
+            }
+            Home::Local { .. } => (self.interleave(&lanes, position as u32, pattern), PatternId::SCRATCH),
+            _ => (position as usize, pattern),
+        };
+        Piece { lanes, bounds, base, pattern, is_one_of_many }
     }
 
-    /// Turns offsets in each lane's own local memory into positions in the group's.
-    fn interleave(&mut self, piece: Piece) -> Piece {
-        let (group, lanes) = (&*self.group, piece.lanes);
-        if piece.pattern == PatternId::UNIFORM {
-            let pattern = self.worker_state.patterns.local_lanes(group.warp_count());
-            return Piece { base: group.local_position(piece.base, 0), pattern, ..piece };
-        }
-        let offsets = *self.worker_state.patterns.spread(piece.pattern).offsets();
-        let position = |lane: usize| group.local_position(piece.base.wrapping_add_signed(offsets[lane] as isize), lane);
-        let base = position(lanes.first().unwrap_or(0));
-        self.worker_state.patterns.scratch().rewrite(group.lane_count, |offsets| {
-            offsets.fill(0);
-            lanes.iter().for_each(|lane| offsets[lane] = position(lane).wrapping_sub(base) as i32);
-        });
-        Piece { base, pattern: PatternId::SCRATCH, ..piece }
+    /// Turns offsets in each lane's own local memory into positions in the group's: the scratch spread, and its base.
+    #[inline(never)]
+    fn interleave(&mut self, lanes: &Lanes, base: u32, pattern: PatternId) -> usize {
+        let (patterns, warps, first) =
+            (&mut self.worker_state.patterns, self.group.warp_count(), lanes.first().unwrap_or(0));
+        let (piece, row) = (LOCAL_PIECE as u32, local_distance(LOCAL_PIECE, warps) as u32);
+        vectorised_with(
+            #[inline(always)]
+            move |isa| {
+                let own = *patterns.spread(pattern).offsets();
+                let position = |lane: usize| {
+                    let offset = base.wrapping_add_signed(own[lane % GROUP_LANES]);
+                    (offset / piece).wrapping_mul(row).wrapping_add(offset % piece + lane as u32 * piece)
+                };
+                let anchor = position(first);
+                patterns.scratch().rewrite(
+                    isa,
+                    warps * WARP,
+                    piece as i32,
+                    #[inline(always)]
+                    |offsets| {
+                        for (warp, offsets) in offsets.as_chunks_mut::<WARP>().0.iter_mut().enumerate().take(warps) {
+                            let is_active = mask_reader(lanes.0[warp]);
+                            for (lane, offset) in offsets.iter_mut().enumerate() {
+                                let distance = position(warp * WARP + lane).wrapping_sub(anchor) as i32;
+                                *offset = distance & -i32::from(is_active(lane).is_set());
+                            }
+                        }
+                    },
+                );
+                anchor as usize
+            },
+        )
     }
 
     #[inline(always)]
@@ -160,7 +241,7 @@ impl<'a> Exec<'a> {
         if is_short(request) { i64::from(address as i32) as u64 } else { address }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn permits(&self, home: Home, kind: AccessKind) -> bool {
         match home {
             _ if kind == AccessKind::Read => true,
@@ -176,12 +257,15 @@ impl<'a> Exec<'a> {
         let start = self.registers.expanded(request.address, 0, self.warps, &self.worker_state.patterns);
         let (registers, spread, active) = (&*self.registers, self.worker_state.patterns.scratch(), &self.active);
         let (is_wide, used_warps) = (request.address.width == Width::Double, self.warps.0.ilog2() as usize + 1);
-        let too_far = vectorised(
+        let step = request.transfer.size() as i32;
+        let too_far = vectorised_with(
             #[inline(always)]
-            move || {
+            move |isa| {
                 let mut too_far = 0;
                 spread.rewrite(
+                    isa,
                     used_warps * WARP,
+                    step,
                     #[inline(always)]
                     |offsets| {
                         for (warp, offsets) in offsets.as_chunks_mut::<WARP>().0.iter_mut().enumerate().take(used_warps)
@@ -199,8 +283,9 @@ impl<'a> Exec<'a> {
                             } else {
                                 let all = registers.lanes_at::<i32>(start);
                                 let (lanes, anchor) = (&all.as_chunks::<WARP>().0[warp], all[first]);
-                                (0..WARP)
-                                    .for_each(|lane| offsets[lane] = lanes[lane].wrapping_sub(anchor) & mask(lane));
+                                for lane in 0..WARP {
+                                    offsets[lane] = lanes[lane].wrapping_sub(anchor) & mask(lane);
+                                }
                             }
                         }
                     },
@@ -257,13 +342,18 @@ impl<'a> Exec<'a> {
             let (bounds, first) = alike[0];
             let base = bounds.position(addresses[first]);
             let mut lanes = Lanes::NONE;
-            self.worker_state.patterns.scratch().rewrite(alike[alike.len() - 1].1 + 1, |offsets| {
-                offsets.fill(0);
-                for &(bounds, lane) in alike {
-                    offsets[lane] = (bounds.position(addresses[lane]) - base) as i32;
-                    lanes.insert(lane);
-                }
-            });
+            self.worker_state.patterns.scratch().rewrite(
+                Isa::PORTABLE,
+                alike[alike.len() - 1].1 + 1,
+                request.transfer.size() as i32,
+                |offsets| {
+                    offsets.fill(0);
+                    for &(bounds, lane) in alike {
+                        offsets[lane] = (bounds.position(addresses[lane]) - base) as i32;
+                        lanes.insert(lane);
+                    }
+                },
+            );
             let piece = self.piece(lanes, bounds, base, PatternId::SCRATCH, true);
             carry_out(self, &piece);
         }
@@ -338,16 +428,11 @@ impl<'a> Exec<'a> {
         }
         let (worker_state, tracking) = (&*self.worker_state, &self.launch.tracking);
         let spread = worker_state.patterns.spread(piece.pattern);
-        let mut effect = effect(Parts {
-            registers: self.registers,
-            patterns: &worker_state.patterns,
-            storage: storage_of(home, &worker_state.objects, self.blocks, &self.group.local),
-            spread,
-            is_local: matches!(home, Home::Local { .. }),
-            warps: self.group.warp_count(),
-        });
+        let is_observed =
+            matches!(home, Home::Object(index) if tracking.observes(worker_state.objects[index].may_be_written));
+        let mut effect = effect(Parts::new(piece, self.warps, self.registers, worker_state, self.blocks, self.group));
         let memory = match home {
-            Home::Object(index) if tracking.global_accesses => {
+            Home::Object(index) if is_observed => {
                 let known = &worker_state.objects[index];
                 Some(Memory::Global { object: &known.object, index, may_be_written: known.may_be_written })
             }
@@ -355,10 +440,10 @@ impl<'a> Exec<'a> {
                 Some(Memory::Shared { owner: self.blocks[rank].id })
             }
             Home::Local { .. } if tracking.instructions => {
-                let row = super::local_distance(super::LOCAL_PIECE, self.group.warp_count());
+                let row = local_distance(LOCAL_PIECE, self.group.warp_count());
                 let offset_of = |lane: usize| {
                     let position = piece.base.wrapping_add_signed(spread.offsets()[lane] as isize);
-                    (position / row * super::LOCAL_PIECE + position % super::LOCAL_PIECE) as u32
+                    (position / row * LOCAL_PIECE + position % LOCAL_PIECE) as u32
                 };
                 let offset_of = (piece.pattern == PatternId::SCRATCH).then_some(&offset_of as _);
                 self.observer.local_access(site, &threads, request.kind, transfer.size(), offset_of);

@@ -180,12 +180,14 @@ impl Exec<'_> {
     /// Reports an update of undefined memory. Afterwards the memory counts as defined.
     pub(super) fn check_atomic_target(&mut self, request: &Request<'_>, piece: &Piece, update: &Update) {
         let transfer = request.transfer;
-        if request.kind == AccessKind::Read || self.is_surely_defined(piece, transfer) {
+        // A sub-word atomic's word may end past its object.
+        if request.kind == AccessKind::Read
+            || request.extents.is_none() && self.parts(piece).is_surely_defined(transfer, &piece.lanes)
+        {
             return;
         }
         let ignores_old_value = request.extents.is_some() || matches!(update, Update::Exchange) && !request.result_used;
         let storage = self.storage(piece.bounds.home);
-        // A sub-word atomic's word may end past its object.
         let bytes = |position: usize| position..(position + transfer.element as usize).min(storage.shadow.len());
         let undefined = piece.lanes.filter(|lane| !storage.is_defined(bytes(self.position(piece, lane))));
         if undefined.is_empty() {

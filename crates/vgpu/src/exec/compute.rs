@@ -5,7 +5,7 @@ use super::provenance::result_tag;
 use super::{Exec, Write};
 use crate::code::{GeneralFunction, Op, OpClass, PatternId, Reg, Tag, Value, Watch, Width};
 use crate::lanes::{Bits, GROUP_LANES, Lanes};
-use crate::simd::{LaneFunction, Plan};
+use crate::simd::{LaneFunction, Task};
 
 const WARP_COST: u64 = 12;
 const GENERAL_LANE_COST: u64 = 25;
@@ -22,12 +22,15 @@ fn scalar(op_class: OpClass, function: &dyn LaneFunction, width: Width, [a, b, c
     function.one(a.base, b.base, c.base)
 }
 
+#[inline(always)]
+pub(crate) fn rows_cost(warps: Bits) -> u64 {
+    WARP_COST * u64::from((warps.0 | 1).ilog2() + 3)
+}
+
 impl Exec<'_> {
     #[inline(always)]
     pub(super) fn compute(&mut self, op: &Op, op_class: OpClass, function: &dyn LaneFunction) {
-        let (Ok(sources), &[result]) = (<&[Reg; 3]>::try_from(&*op.sources), &*op.results) else {
-            unreachable!("the decoder pads operands")
-        };
+        let &[result, ref sources @ ..] = &op.operands;
         let (a, b, c) =
             (self.registers.value(sources[0]), self.registers.value(sources[1]), self.registers.value(sources[2]));
         let all = a.union(b).union(c);
@@ -42,7 +45,7 @@ impl Exec<'_> {
         } else if all.is_uniform() {
             self.set(result, Value::uniform(scalar(op_class, function, result.width, [a, b, c])));
         } else if all.is_in_lanes() || matches!(op_class, OpClass::Float) {
-            self.compute_lanes(result, sources, function, Tag::NONE);
+            self.compute_lanes(result, sources, all, function, Tag::NONE, 0, |_, _| ());
         } else {
             self.compute_values(result, sources, op_class, function);
         }
@@ -76,7 +79,7 @@ impl Exec<'_> {
             _ => self.result_pattern(result, sources, [a, b, c], op_class, function),
         };
         if pattern == PatternId::LANES {
-            return self.compute_lanes(result, sources, function, tag);
+            return self.compute_lanes(result, sources, all, function, tag, 0, |_, _| ());
         }
         // A pattern's offset in lane 0 is zero, so the bases are that lane's operands.
         self.set(result, Value::new(scalar(op_class, function, result.width, [a, b, c]), tag, pattern));
@@ -89,29 +92,30 @@ impl Exec<'_> {
         if is_wide_lanes { value.with_base(self.lane(reg, self.first_lane)) } else { value }
     }
 
-    #[inline(never)]
-    fn compute_lanes(&mut self, result: Reg, sources: &[Reg; 3], function: &dyn LaneFunction, tag: Tag) {
-        let start = self.registers.result_rows(result, &Write::new(&self.active, &self.worker_state.patterns));
-        self.compute_rows(start, sources, self.warps, function);
+    /// `all` is the union of the sources. `on_special` gets the task that is left if the function stops.
+    #[inline(always)]
+    #[expect(clippy::too_many_arguments, reason = "inlined into the interpreter's loop")]
+    pub(super) fn compute_lanes(
+        &mut self,
+        result: Reg,
+        sources: &[Reg; 3],
+        all: Value,
+        function: &dyn LaneFunction,
+        tag: Tag,
+        special: u64,
+        on_special: impl FnOnce(&mut Self, Task),
+    ) {
+        if all.has_pattern() {
+            self.registers.expand_patterns(sources, self.warps, &self.worker_state.patterns);
+        }
+        let row = self.registers.result_rows(result, &Write::new(&self.active, &self.worker_state.patterns));
+        let task = Task { result: row as u32, warps: self.warps };
+        let left = function.rows(self.registers, sources, task, special, &self.active);
+        if left.0 != 0 {
+            on_special(self, Task { warps: left, ..task });
+        }
         self.registers.commit(result, tag, &Write::new(&self.active, &self.worker_state.patterns));
-    }
-
-    #[inline(always)]
-    fn compute_rows(&mut self, result: usize, sources: &[Reg; 3], warps: Bits, function: &dyn LaneFunction) {
-        let plan = self.plan(result, sources, warps);
-        function.rows(&mut self.registers.rows, &plan);
-    }
-
-    #[inline(always)]
-    pub(super) fn plan(&mut self, result: usize, sources: &[Reg; 3], warps: Bits) -> Plan {
-        let (registers, patterns) = (&mut *self.registers, &self.worker_state.patterns);
-        let a = registers.operand_rows(sources[0], 0, warps, patterns);
-        let b =
-            if sources[1].width == Width::Absent { a } else { registers.operand_rows(sources[1], 1, warps, patterns) };
-        let c =
-            if sources[2].width == Width::Absent { a } else { registers.operand_rows(sources[2], 2, warps, patterns) };
-        self.worker_state.cost += WARP_COST * u64::from((warps.0 | 1).ilog2() + 3);
-        Plan { result, operands: [a, b, c], warps }
+        self.worker_state.cost += self.rows_cost;
     }
 
     /// The pattern of the result, when every source has one.
@@ -163,6 +167,14 @@ impl Exec<'_> {
                 Some((0.., _)) => [(a.base as u32 % b.base as u32).into(), b.base, 1],
                 _ => [a.base, b.base, 0],
             },
+            // Before a 64-bit division, compilers test whether the high words are zero.
+            OpClass::And
+                if b.is_uniform()
+                    && b.base.leading_ones() + b.base.trailing_zeros() == u64::BITS
+                    && range(0, false).is_some_and(|(least, most)| (least ^ most) as u64 & b.base == 0) =>
+            {
+                return PatternId::UNIFORM;
+            }
             OpClass::And | OpClass::Or if b.is_uniform() => {
                 // Above the constant's highest odd bit out, all bits of the value are kept or all are replaced.
                 let odd_bits = b.base.min(!b.base & result.width.mask());
@@ -180,7 +192,10 @@ impl Exec<'_> {
 
     #[cold]
     fn learn_pattern(&mut self, key: &Key, width: Width, sources: &[Reg; 3], function: &dyn LaneFunction) -> PatternId {
-        self.compute_rows(0, sources, self.registers.all_warps(), function);
+        let warps = self.registers.all_warps();
+        self.registers.expand_patterns(sources, warps, &self.worker_state.patterns);
+        function.rows(self.registers, sources, Task { result: 0, warps }, 0, &Lanes::NONE);
+        self.worker_state.cost += rows_cost(warps);
         let count = self.group.lane_count;
         let offsets: Option<Vec<i32>> = if width == Width::Double {
             let lanes = &self.registers.lanes_at::<i64>(0)[..count];
@@ -214,18 +229,25 @@ impl Exec<'_> {
         self.registers.copy(to, from, &Write::new(&self.active, &self.worker_state.patterns));
     }
 
+    #[inline(always)]
     pub(super) fn logic(&mut self, op: &Op, table: u8) {
-        let (result, sources) = (op.results[0], [op.sources[0], op.sources[1]]);
+        let [result, a, b, _] = op.operands;
+        let (a, b) = (self.registers.value(a), self.registers.value(b));
+        if a.union(b).is_uniform() && !a.union(b).is_undefined() {
+            return self.set(result, Value::uniform(u64::from(table) >> (2 * (a.base & 1) + (b.base & 1)) & 1));
+        }
+        self.logic_in_lanes(op, table);
+    }
+
+    #[inline(never)]
+    fn logic_in_lanes(&mut self, op: &Op, table: u8) {
+        let (result, sources) = (op.operands[0], [op.operands[1], op.operands[2]]);
         let [a, b] = sources.map(|source| self.registers.value(source));
         let undefined = (a.is_undefined() || b.is_undefined()).then(|| self.logic_undefined(sources, table));
-        if a.is_uniform() && b.is_uniform() {
-            self.set(result, Value::uniform(u64::from(table) >> (2 * (a.base & 1) + (b.base & 1)) & 1));
-        } else {
-            let [a, b] = sources.map(|source| self.registers.predicate(source));
-            let entry = |index: u8| if table >> index & 1 != 0 { Lanes::ALL } else { Lanes::NONE };
-            let set = !a & (!b & entry(0) | b & entry(1)) | a & (!b & entry(2) | b & entry(3));
-            self.registers.set_predicate(result, set, &Write::new(&self.active, &self.worker_state.patterns));
-        }
+        let [a, b] = sources.map(|source| self.registers.predicate(source));
+        let entry = |index: u8| Lanes([u32::from(table >> index & 1).wrapping_neg(); _]);
+        let set = !a & (!b & entry(0) | b & entry(1)) | a & (!b & entry(2) | b & entry(3));
+        self.registers.set_predicate(result, set, &Write::new(&self.active, &self.worker_state.patterns));
         if let Some(undefined) = undefined {
             self.registers.set_undefined(result, &self.active, |lane| undefined[lane]);
         }

@@ -81,7 +81,7 @@ impl Exec<'_> {
             let reading = self.active & texture.addresses(&space.taps, tap, addresses);
             self.registers.commit(spare[0], Tag::NONE, &write);
             if !reading.is_empty() {
-                self.with_lanes(reading, |exec| exec.load(spare[0], channels, &transfer));
+                self.with_lanes(reading, |exec| exec.load_with_care(spare[0], channels, &transfer));
             }
             for (channel, &reg) in channels.iter().enumerate() {
                 let texels = &mut space.texels[channel][tap];

@@ -3,10 +3,10 @@
 use super::access::{Parts, Piece, Request};
 use super::locate::Home;
 use super::undefined::{Undefined, UndefinedOrigin};
-use super::{Exec, LOCAL_PIECE, Registers, Write, local_distance};
-use crate::code::{Op, Order, Origin, PatternId, Reg, Tag, Transfer, Update, Value};
-use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
-use crate::memory::{Bytes, Spread, Targets};
+use super::vector::extend;
+use super::{Exec, LOCAL_PIECE, Write, local_distance};
+use crate::code::{Op, Order, Origin, PatternId, Reg, Transfer, Update, Value};
+use crate::lanes::{GROUP_LANES, Lanes, WARP};
 use crate::observer::{Effect, Unchanged, UndefinedRead, UndefinedSource};
 use findings::{AccessKind, UseKind};
 use std::sync::atomic::{Ordering, fence};
@@ -23,86 +23,26 @@ impl Effect for Load<'_, '_> {
     fn perform(&mut self) {
         let Load { parts, piece, transfer, results } = self;
         let write = Write { lanes: &piece.lanes, patterns: parts.patterns, keep_others: piece.is_one_of_many };
-        for (index, &result) in results.iter().enumerate() {
-            let base = parts.after(piece.base, index * transfer.element as usize);
-            let warps = piece.lanes.warps();
-            load_element(parts.registers, result, &write, &parts.storage.data, base, piece.pattern, transfer, warps);
-        }
+        parts.load(transfer, results, &write);
     }
 }
 
-#[expect(clippy::too_many_arguments, reason = "inlined into the two paths of a load")]
-#[inline(always)]
-pub(super) fn load_element(
-    registers: &mut Registers,
-    result: Reg,
-    write: &Write<'_>,
-    data: &Bytes,
-    base: usize,
-    pattern: PatternId,
-    transfer: &Transfer,
-    warps: Bits,
-) {
-    if pattern == PatternId::UNIFORM {
-        let bits = extend(data.load(base, transfer.element), transfer.element, transfer.signed);
-        return registers.set(result, Value::uniform(bits), write);
-    }
-    let (start, spread) = (registers.result_rows(result, write), write.patterns.spread(pattern));
-    macro_rules! gather {
-        ($Element:ty) => {
-            data.gather::<$Element>(base, spread, warps, registers.lanes_at_mut(start))
-        };
-    }
-    match (transfer.element, transfer.signed) {
-        (4, _) => gather!(u32),
-        (8, _) => gather!(u64),
-        (1, false) => gather!(u8),
-        (1, true) => gather!(i8),
-        (_, false) => gather!(u16),
-        (_, true) => gather!(i16),
-    }
-    registers.commit(result, Tag::NONE, write);
-}
-
-/// Extends an element of fewer than 4 bytes to 32 bits.
-#[inline]
-pub(super) fn extend(bits: u64, size: u32, signed: bool) -> u64 {
-    match (size, signed) {
-        (1, true) => (bits as i8 as u32).into(),
-        (2, true) => (bits as i16 as u32).into(),
-        _ => bits,
-    }
-}
-
-struct Store<'a, 'b> {
-    parts: Parts<'a>,
-    piece: &'b Piece,
-    lanes: Lanes,
-    element: u32,
-    values: &'b [Reg],
-    unchanged: Unchanged,
+pub(super) struct Store<'a, 'b> {
+    pub parts: Parts<'a>,
+    pub lanes: Lanes,
+    pub transfer: &'b Transfer,
+    pub values: &'b [Reg],
+    pub unchanged: Unchanged,
 }
 
 impl Effect for Store<'_, '_> {
     #[inline]
     fn perform(&mut self) {
-        let Store { parts, piece, lanes, element, values, .. } = self;
-        for (index, &value) in values.iter().enumerate() {
-            let base = parts.after(piece.base, index * *element as usize);
-            if let (PatternId::UNIFORM, Some(last)) = (piece.pattern, lanes.last()) {
-                parts.storage.data.store(base, *element, parts.registers.lane(value, last, parts.patterns));
-                continue;
+        match *self.values {
+            [value] if self.transfer.element == 4 => {
+                self.parts.store(&Transfer { element: 4, count: 1, ..*self.transfer }, &[value], &self.lanes)
             }
-            let start = parts.registers.expanded(value, 0, lanes.warps(), parts.patterns);
-            let rows = &parts.registers.rows[start..][..parts.warps * value.width.rows()];
-            scatter(
-                &parts.storage.data,
-                base,
-                parts.spread,
-                piece.targets(lanes),
-                *element,
-                bytemuck::cast_slice(rows),
-            );
+            _ => self.parts.store_any_size(self.transfer, self.values, &self.lanes),
         }
     }
 
@@ -111,12 +51,12 @@ impl Effect for Store<'_, '_> {
     }
 
     fn changed_bytes(&self, lane: usize) -> u32 {
-        let parts = &self.parts;
-        let position = self.piece.base.wrapping_add_signed(parts.spread.offsets()[lane] as isize);
+        let (parts, element) = (&self.parts, self.transfer.element);
+        let position = parts.base.wrapping_add_signed(parts.spread.offsets()[lane] as isize);
         let changed = self.values.iter().enumerate().map(|(index, &value)| {
-            let offset = index as u32 * self.element;
-            let old = parts.storage.data.load(parts.after(position, offset as usize), self.element);
-            nonzero_bytes(old ^ parts.registers.lane(value, lane, parts.patterns), self.element) << offset
+            let offset = index as u32 * element;
+            let old = parts.storage.data.load(parts.after(position, offset as usize), element);
+            nonzero_bytes(old ^ parts.registers.lane(value, lane, parts.patterns), element) << offset
         });
         changed.fold(0, |all, bytes| all | bytes)
     }
@@ -128,7 +68,7 @@ impl Effect for Store<'_, '_> {
     fn same_value(&self, lanes: [usize; 2]) -> bool {
         self.values.iter().all(|&value| {
             let [a, b] = lanes.map(|lane| self.parts.registers.lane(value, lane, self.parts.patterns));
-            nonzero_bytes(a ^ b, self.element) == 0
+            nonzero_bytes(a ^ b, self.transfer.element) == 0
         })
     }
 }
@@ -138,37 +78,21 @@ pub(super) fn nonzero_bytes(bits: u64, size: u32) -> u32 {
     (0..size).fold(0, |mask, byte| mask | u32::from(bits >> (8 * byte) & 0xff != 0) << byte)
 }
 
-#[inline(always)]
-fn scatter(bytes: &Bytes, base: usize, spread: &Spread, targets: Targets<'_>, element: u32, values: &[u64]) {
-    match element {
-        4 => bytes.scatter::<u32>(base, spread, targets, bytemuck::cast_slice(values)),
-        8 => bytes.scatter::<u64>(base, spread, targets, values),
-        1 => bytes.scatter::<u8>(base, spread, targets, bytemuck::cast_slice(values)),
-        _ => bytes.scatter::<u16>(base, spread, targets, bytemuck::cast_slice(values)),
-    }
-}
-
-impl Piece {
-    fn targets<'a>(&self, lanes: &'a Lanes) -> Targets<'a> {
-        Targets { lanes, is_private: !matches!(self.bounds.home, Home::Object(_)) }
-    }
-}
-
 impl Exec<'_> {
     #[inline(never)]
-    pub(super) fn load(&mut self, address: Reg, results: &[Reg], transfer: &Transfer) {
-        if !self.load_directly(address, results, transfer) {
-            self.load_with_care(address, results, transfer);
+    pub(super) fn load(&mut self, op: &Op, transfer: &Transfer) {
+        if !self.access_directly::<false>(op, transfer) {
+            self.load_with_care(op.sources[0], &op.results, transfer);
         }
     }
 
     #[inline(never)]
-    fn load_with_care(&mut self, address: Reg, results: &[Reg], transfer: &Transfer) {
+    pub(super) fn load_with_care(&mut self, address: Reg, results: &[Reg], transfer: &Transfer) {
         if self.is_sub_word(address, transfer) {
             return self.atomic(&[address], results.first().copied(), transfer, &Update::Read);
         }
         let request = Request { kind: AccessKind::Read, address, transfer, extents: None, result_used: true };
-        let chosen = self.registers.value(address).is_undefined().then(|| self.implicit_states(address));
+        let chosen = self.is_undefined(address).then(|| self.implicit_states(address));
         match &self.whole_piece(&request) {
             Some(piece) => self.load_piece(&request, piece, results),
             None => {
@@ -190,7 +114,7 @@ impl Exec<'_> {
             fence(Ordering::Acquire);
             self.note_poll(piece, self.lane(results[0], piece.lanes.first().unwrap_or(0)));
         }
-        if self.launch.tracking.undefined_memory && !self.is_surely_defined(piece, transfer) {
+        if self.launch.tracking.undefined_memory && !self.parts(piece).is_surely_defined(transfer, &piece.lanes) {
             self.load_undefined(piece, transfer, results);
         }
     }
@@ -231,14 +155,6 @@ impl Exec<'_> {
         self.undefined_in_memory(&piece, base, size)
     }
 
-    /// The storage positions that the piece's lanes may touch.
-    #[inline]
-    pub(super) fn span(&self, piece: &Piece, transfer: &Transfer) -> std::ops::Range<usize> {
-        let (min, max) = self.worker_state.patterns.spread(piece.pattern).bounds(&piece.lanes);
-        let last_byte = self.element_distance(piece, transfer.size() as usize - 1);
-        piece.base.wrapping_add_signed(min as isize)..piece.base.wrapping_add_signed(max as isize) + last_byte + 1
-    }
-
     #[inline]
     fn element_distance(&self, piece: &Piece, distance: usize) -> usize {
         if let Home::Local { .. } = piece.bounds.home {
@@ -248,35 +164,19 @@ impl Exec<'_> {
         }
     }
 
-    #[inline]
-    fn is_below_defined_prefix(&self, piece: &Piece) -> bool {
-        piece.bounds.end as usize <= self.storage(piece.bounds.home).defined_prefix()
-    }
-
-    #[inline]
-    pub(super) fn is_surely_defined(&self, piece: &Piece, transfer: &Transfer) -> bool {
-        self.is_below_defined_prefix(piece)
-            || self.storage(piece.bounds.home).is_plainly_defined(self.span(piece, transfer))
-    }
-
     fn load_undefined(&mut self, piece: &Piece, transfer: &Transfer, results: &[Reg]) {
         for (index, &result) in results.iter().enumerate() {
-            let distance = self.element_distance(piece, index * transfer.element as usize);
-            let storage = self.storage(piece.bounds.home);
-            let spread = self.worker_state.patterns.spread(piece.pattern);
-            if storage.shadow.are_all_ones(piece.base + distance, spread, &piece.lanes, transfer.element) {
+            let distance = index * transfer.element as usize;
+            let lanes = piece.lanes ^ self.parts(piece).defined_lanes(&piece.lanes, distance, transfer.element);
+            if lanes.is_empty() {
                 continue;
             }
-            let position = |lane: usize| (piece.base + distance).wrapping_add_signed(spread.offsets()[lane] as isize);
-            if piece.lanes.iter().all(|lane| storage.undefined_bits(position(lane), transfer.element) == 0) {
-                continue;
-            }
-            let mut shadows = [Undefined::NONE; GROUP_LANES];
-            for lane in piece.lanes.iter() {
+            let (mut shadows, distance) = ([Undefined::NONE; GROUP_LANES], self.element_distance(piece, distance));
+            for lane in lanes.iter() {
                 let state = self.undefined_in_memory(piece, self.position(piece, lane) + distance, transfer.element);
                 shadows[lane] = Undefined { bits: extend(state.bits, transfer.element, transfer.signed), ..state };
             }
-            self.registers.set_undefined(result, &piece.lanes, |lane| shadows[lane]);
+            self.registers.set_undefined(result, &lanes, |lane| shadows[lane]);
         }
     }
 
@@ -318,60 +218,47 @@ impl Exec<'_> {
 
     #[inline(never)]
     pub(super) fn store(&mut self, op: &Op, transfer: &Transfer) {
-        let request =
-            Request { kind: AccessKind::Write, address: op.sources[0], transfer, extents: None, result_used: false };
-        let values = &op.sources[1..];
         self.group.spin.note_write();
-        if transfer.order.is_strong() {
+        if !self.access_directly::<true>(op, transfer) {
+            self.store_with_care(op.sources[0], &op.sources[1..], transfer);
+        }
+    }
+
+    #[inline(never)]
+    fn store_with_care(&mut self, address: Reg, values: &[Reg], transfer: &Transfer) {
+        let request = &Request { kind: AccessKind::Write, address, transfer, extents: None, result_used: false };
+        if request.transfer.order.is_strong() {
             fence(Ordering::Release);
         }
-        match &self.whole_piece(&request) {
-            Some(piece) => self.store_piece(&request, piece, values),
-            None => self.each_piece(&request, |_| (), &mut |exec, piece| exec.store_piece(&request, piece, values)),
+        match &self.whole_piece(request) {
+            Some(piece) => self.store_piece(request, piece, values),
+            None => self.each_piece(request, |_| (), &mut |exec, piece| exec.store_piece(request, piece, values)),
         }
+    }
+
+    /// Whether storing the values leaves all of their bits defined.
+    #[inline(always)]
+    pub(super) fn are_plain(&self, values: &[Reg]) -> bool {
+        self.group.undecided.is_empty() && !values.iter().any(|&value| self.is_undefined(value))
     }
 
     #[inline(always)]
     fn store_piece(&mut self, request: &Request<'_>, piece: &Piece, values: &[Reg]) {
         let transfer = request.transfer;
         self.keep_in_journal(piece, transfer);
-        let unchanged = self.unchanged_by(piece, transfer, values);
+        let mut unchanged = Unchanged::default();
         // The shadow goes first, so that whoever sees the value sees it defined.
-        if values.iter().any(|&value| self.registers.value(value).is_undefined()) || !self.group.undecided.is_empty() {
-            self.store_undefined(piece, transfer, values);
-        } else {
-            self.define(piece, transfer);
-        }
-        self.observe(request, piece, |parts| Store {
-            parts,
-            piece,
-            lanes: piece.lanes,
-            element: transfer.element,
-            values,
-            unchanged,
-        });
-    }
-
-    #[inline]
-    pub(super) fn define(&self, piece: &Piece, transfer: &Transfer) {
-        let is_private = !matches!(piece.bounds.home, Home::Object(_));
-        if self.is_below_defined_prefix(piece) || is_private && !self.launch.tracking.needs_definedness() {
-            return;
-        }
-        let (storage, spread) = (self.storage(piece.bounds.home), self.worker_state.patterns.spread(piece.pattern));
-        if self.span(piece, transfer).end <= storage.defined_prefix() {
-            return;
-        }
-        let width = transfer.size().min(8);
-        for distance in (0..transfer.size() as usize).step_by(8) {
-            let base = piece.base + self.element_distance(piece, distance);
-            match piece.pattern {
-                PatternId::UNIFORM => storage.shadow.store(base, width, u64::MAX),
-                _ => {
-                    scatter(&storage.shadow, base, spread, piece.targets(&piece.lanes), width, &[u64::MAX; GROUP_LANES])
-                }
+        if self.are_plain(values) && self.launch.has_fast_paths() {
+            if self.asks_for_silence(piece.bounds.home) {
+                self.parts(piece).find_unchanged(transfer, values, &piece.lanes, &mut unchanged);
             }
+            let tracking = &self.launch.tracking;
+            self.parts(piece).define(transfer, &piece.lanes, tracking);
+        } else {
+            unchanged = self.unchanged_by(piece, transfer, values);
+            self.store_undefined(piece, transfer, values);
         }
+        self.observe(request, piece, |parts| Store { parts, lanes: piece.lanes, transfer, values, unchanged });
     }
 
     #[cold]

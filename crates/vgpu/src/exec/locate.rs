@@ -68,8 +68,7 @@ impl Exec<'_> {
                 Some(self.shared_bounds(space, variable as usize, address, true))
             }
             Origin::Frame { depth, array } if matches!(space, None | Some(MemorySpace::Local)) => {
-                let frame = self.call_chain().find(|&frame| self.frames[frame].depth == depth);
-                match frame {
+                match self.frame_at(depth) {
                     Some(frame) => Some(self.array_bounds(space, frame, array)),
                     None => self.locate_by_address(space, address),
                 }
@@ -159,7 +158,7 @@ impl Exec<'_> {
         Some(index)
     }
 
-    #[inline]
+    #[inline(always)]
     fn object_bounds(&self, index: usize, by_origin: bool) -> Bounds {
         let object = &self.worker_state.objects[index].object;
         let end = if object.is_freed() { 0 } else { object.size() as i64 };
@@ -173,27 +172,33 @@ impl Exec<'_> {
 
     #[inline]
     fn shared_bounds(&self, space: Option<MemorySpace>, variable: usize, address: u64, by_origin: bool) -> Bounds {
-        let mut zero = if space.is_none() { self.launch.gpu.memory.windows.shared } else { 0 };
-        let mut rank = self.group.rank;
-        let named_rank = (address.wrapping_sub(zero) >> SHARED_RANK_SHIFT).wrapping_sub(1);
+        let own = self.own_shared_bounds(space, variable, by_origin);
+        let named_rank = (address.wrapping_sub(own.zero) >> SHARED_RANK_SHIFT).wrapping_sub(1);
         if named_rank < self.blocks.len() as u64 && self.blocks.len() > 1 {
-            zero += (named_rank + 1) << SHARED_RANK_SHIFT;
-            rank = named_rank as usize;
+            let zero = own.zero + ((named_rank + 1) << SHARED_RANK_SHIFT);
+            return Bounds { home: Home::Shared { rank: named_rank as usize, variable }, zero, ..own };
         }
+        own
+    }
+
+    #[inline(always)]
+    fn own_shared_bounds(&self, space: Option<MemorySpace>, variable: usize, by_origin: bool) -> Bounds {
+        let zero = if space.is_none() { self.launch.gpu.memory.windows.shared } else { 0 };
         let range = self.launch.program.shared.variables[variable].range(self.launch.dynamic_shared);
-        Bounds {
-            home: Home::Shared { rank, variable },
-            zero,
-            start: range.start.into(),
-            end: range.end.into(),
-            by_origin,
-        }
+        let home = Home::Shared { rank: self.group.rank, variable };
+        Bounds { home, zero, start: range.start.into(), end: range.end.into(), by_origin }
+    }
+
+    #[inline]
+    pub(super) fn frame_at(&self, depth: u32) -> Option<usize> {
+        self.call_chain().find(|&frame| self.frames[frame].depth == depth)
     }
 
     pub(super) fn call_chain(&self) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(self.frame), |&frame| self.frames[frame].caller.map(|(caller, _)| caller))
     }
 
+    #[inline]
     fn local_bounds(&self, space: Option<MemorySpace>, frame: usize, by_origin: bool) -> Bounds {
         let zero = if space.is_none() { self.launch.gpu.memory.windows.local } else { 0 };
         let (start, end) = (self.frames[frame].local_start.into(), self.frames[frame].local_end.into());
@@ -205,7 +210,8 @@ impl Exec<'_> {
     }
 
     /// Array 0 is the whole frame.
-    fn array_bounds(&self, space: Option<MemorySpace>, frame: usize, array: u32) -> Bounds {
+    #[inline]
+    pub(super) fn array_bounds(&self, space: Option<MemorySpace>, frame: usize, array: u32) -> Bounds {
         let whole = self.local_bounds(space, frame, true);
         let Some(bytes) = self.local_arrays(frame).get((array as usize).wrapping_sub(1)) else { return whole };
         Bounds { start: whole.start + i64::from(bytes.start), end: whole.start + i64::from(bytes.end), ..whole }
@@ -234,14 +240,14 @@ impl Exec<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn storage(&self, home: Home) -> &Storage {
         storage_of(home, &self.worker_state.objects, self.blocks, &self.group.local)
     }
 }
 
 /// [`Exec::storage`] for callers that hold other parts of the executor mutably.
-#[inline]
+#[inline(always)]
 pub(super) fn storage_of<'a>(
     home: Home,
     objects: &'a [KnownObject],

@@ -5,6 +5,7 @@ mod atomic;
 mod bulk;
 mod compute;
 mod direct;
+mod divergence;
 mod fetch;
 mod implicit_flow;
 mod in_flight;
@@ -18,14 +19,18 @@ mod product;
 mod provenance;
 mod registers;
 mod service;
+mod shuffle;
 mod silent;
 mod special;
 mod state;
 mod tensor;
 mod undefined;
+mod vector;
 pub(crate) mod warp;
 mod wide_atomic;
 
+pub(crate) use compute::rows_cost;
+pub(crate) use divergence::Waiting;
 pub(crate) use locate::SHARED_RANK_SHIFT;
 pub(crate) use mbarrier::{Mbarrier, pending_count};
 pub(crate) use numeric::Taints;
@@ -37,14 +42,18 @@ pub(crate) use tensor::ChangedMaps;
 use crate::code::{Kind, Op, Reg, Site, Update, Value, Watch};
 use crate::lanes::{Bits, Lanes};
 use crate::launch::{Failure, LaunchState};
+use crate::memory::LOCAL_PIECE;
 use crate::observer::{Arrival, Observer, Threads, Violation};
 use findings::Fault;
 use findings::UseKind;
 
 /// Costs are a repeatable stand-in for time, in roughly nanoseconds on a slow core.
 const OP_COST: u64 = 20;
+/// Of taking up a set of lanes.
+pub(crate) const PATH_COST: u64 = 120;
 
-/// Why [`Exec::run`] gave control back. `pc` is left at the op concerned.
+/// Why [`Exec::run`] gave control back. `pc` is left at the op concerned, and `active` with its lanes. The others
+/// that it was given are in [`GroupState::waiting`].
 pub(crate) enum Stop {
     /// Other lanes wait here, or before here.
     Merge,
@@ -72,6 +81,8 @@ pub(crate) struct Exec<'a> {
     pub active: Lanes,
     pub warps: Bits,
     pub first_lane: usize,
+    /// What an op costs that works on each of `warps`.
+    pub rows_cost: u64,
     pub killed: Option<Lanes>,
 }
 
@@ -92,10 +103,15 @@ impl Exec<'_> {
     #[inline(always)]
     fn run_ops<const FOLLOWS: bool>(&mut self, merge_at: u32) -> Option<Stop> {
         let (ops, tests) = (self.launch.program.ops.as_slice(), self.launch.tests);
-        let mut steps = 0;
+        let (mut steps, mut limit) = (0, merge_at.min(self.next_waiting()));
         let stop = loop {
-            if self.pc >= merge_at {
-                break Stop::Merge;
+            if self.pc >= limit {
+                if limit == merge_at {
+                    break Stop::Merge;
+                }
+                self.rejoin();
+                limit = merge_at.min(self.next_waiting());
+                continue;
             }
             let op = &ops[self.pc as usize];
             steps += 1;
@@ -116,7 +132,7 @@ impl Exec<'_> {
                 continue;
             }
             match &std::hint::black_box(op).kind {
-                Kind::Copy => self.copy(op.results[0], op.sources[0]),
+                Kind::Copy => self.copy(op.operands[0], op.operands[1]),
                 Kind::Probe(probe) => {
                     // Counted at every probe, so that a halt changes no clock.
                     self.count_steps(std::mem::take(&mut steps) - 1);
@@ -126,16 +142,24 @@ impl Exec<'_> {
                 }
                 Kind::Logic(table) => self.logic(op, *table),
                 Kind::Jump(_) | Kind::Branch { .. } => {
-                    let to = match self.branch(op) {
-                        Ok(to) => to,
+                    let (to, parting) = match self.branch(op) {
+                        Ok(to) => (to, None),
+                        Err(Stop::Split { lanes, to, rest_to }) if self.may_bypass_scheduler() => {
+                            (to, Some((lanes, rest_to)))
+                        }
                         Err(split) => break split,
                     };
                     if to <= self.pc {
                         self.count_steps(std::mem::take(&mut steps));
                         self.group.spin.note_loop(self.frames[self.frame].depth, to, self.site());
                         if self.group.spin.wants_attention() || self.worker_state.cost >= self.worker_state.slice_end {
-                            break Stop::Split { lanes: self.active, to, rest_to: to };
+                            let (lanes, rest_to) = parting.unwrap_or((self.active, to));
+                            break Stop::Split { lanes, to, rest_to };
                         }
+                    }
+                    if let Some((lanes, rest_to)) = parting.filter(|&(lanes, _)| lanes != self.active) {
+                        self.part(lanes, rest_to);
+                        limit = limit.min(rest_to);
                     }
                     self.pc = to;
                     continue;
@@ -143,7 +167,13 @@ impl Exec<'_> {
                 Kind::Argument { offset, size, signed } => self.argument(op.results[0], *offset, *size, *signed),
                 Kind::Special(special) => self.special(op.results[0], *special),
                 Kind::Load(transfer) => {
-                    self.load(op.sources[0], &op.results, transfer);
+                    self.load(op, transfer);
+                    if self.killed.is_some() {
+                        break Stop::Killed;
+                    }
+                }
+                Kind::Store(transfer) => {
+                    self.store(op, transfer);
                     if self.killed.is_some() {
                         break Stop::Killed;
                     }
@@ -152,7 +182,7 @@ impl Exec<'_> {
                     if let Some(stop) = self.uncommon(op, &mut steps) {
                         break stop;
                     }
-                    if !FOLLOWS && op.tests.meet(tests) && self.has_taints() {
+                    if !FOLLOWS && (op.tests.meet(tests) || matches!(op.kind, Kind::Warp(_))) && self.has_taints() {
                         return self.leave_for_taints(steps);
                     }
                 }
@@ -173,7 +203,7 @@ impl Exec<'_> {
     fn uncommon(&mut self, op: &Op, steps: &mut u64) -> Option<Stop> {
         match &op.kind {
             Kind::Peek(transfer) => self.load_unchecked(op, transfer),
-            Kind::Store(transfer) => self.store(op, transfer),
+            Kind::Warp(kind) if self.may_bypass_scheduler() && self.meets_alone(op, kind) => self.meet(op, kind),
             Kind::Atomic(transfer, Update::Mbarrier(action)) => self.mbarrier(op, transfer, *action),
             Kind::Bulk(copy) => self.bulk_copy(op, copy),
             Kind::Atomic(transfer, update) if transfer.count == 2 => self.wide_atomic(op, transfer, update),
@@ -229,7 +259,7 @@ impl Exec<'_> {
                     threads: self.threads(self.active),
                 };
                 self.group.spin.note_write();
-                self.blocks[self.group.rank].shared.extend_prefix();
+                self.blocks[self.group.rank].shared.extend_own_prefix();
                 self.observer.block_synced(self.group.block, &[arrival]);
             }
             Kind::BranchTable(targets) => return Some(self.branch_table(op.sources[0], targets)),
@@ -264,14 +294,14 @@ impl Exec<'_> {
             Kind::Jump(to) => return Ok(to),
             _ => unreachable!("only jumps and branches come here"),
         };
-        let condition = self.registers.value(op.sources[0]);
-        if condition.is_undefined() {
+        let condition = self.registers.value(op.operands[1]);
+        if self.is_undefined(op.operands[1]) {
             return Err(self.branch_on_undefined(op.sources[0], if_set, if_clear));
         }
         if condition.is_uniform() {
             return Ok(if condition.base & 1 != 0 { if_set } else { if_clear });
         }
-        let set = self.registers.predicate(op.sources[0]) & self.active;
+        let set = self.registers.predicate(op.operands[1]) & self.active;
         let clear = set ^ self.active;
         match (set.is_empty(), clear.is_empty()) {
             (true, _) => Ok(if_clear),

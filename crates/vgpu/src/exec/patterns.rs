@@ -4,10 +4,10 @@
 //! Index arithmetic then costs one scalar operation for a whole group, and an access through such an index
 //! is judged by the pattern's precomputed extremes.
 
-use super::LOCAL_PIECE;
 use crate::code::PatternId;
 use crate::lanes::{GROUP_WARPS, WARP};
-use crate::memory::Spread;
+use crate::memory::{LOCAL_PIECE, Spread};
+use crate::simd::vectorised;
 use rustc_hash::FxHashMap;
 
 const MAX_PATTERNS: usize = 4096;
@@ -44,6 +44,8 @@ pub(crate) struct Patterns {
     local_lanes: [PatternId; GROUP_WARPS],
     recent: Vec<Recent>,
     results: FxHashMap<(u32, Key), PatternId>,
+    /// By the digests of addresses that had no pattern. `PatternId::SCRATCH` for those that were seen only once.
+    sightings: FxHashMap<u32, PatternId>,
 }
 
 impl Patterns {
@@ -103,7 +105,55 @@ impl Patterns {
         result
     }
 
+    /// The pattern of the first `len` offsets of the scratch spread, if they keep coming back, or else
+    /// `PatternId::SCRATCH`. Indexes lose their patterns where branches meet, yet are the same in every block.
+    #[inline]
+    pub fn recognise(&mut self, pc: u32, len: usize) -> PatternId {
+        let credit = &mut self.recent[pc as usize].credit;
+        if *credit < 0 {
+            *credit += 1;
+            return PatternId::SCRATCH;
+        }
+        let pattern = self.sight(len);
+        let credit = &mut self.recent[pc as usize].credit;
+        *credit = (*credit + if pattern == PatternId::SCRATCH { -MISS_COST } else { HIT_GAIN }).min(MAX_CREDIT);
+        pattern
+    }
+
+    fn sight(&mut self, len: usize) -> PatternId {
+        let offsets = self.spread(PatternId::SCRATCH).offsets();
+        let digest = vectorised(
+            #[inline(always)]
+            || {
+                let mut digest = 0u32;
+                for (lane, &offset) in offsets.iter().enumerate() {
+                    let product = (offset as u32 ^ (lane as u32) << 20).wrapping_mul(0x9e37_79b9);
+                    digest = digest.wrapping_add(product ^ product >> 15);
+                }
+                digest
+            },
+        );
+        match self.sightings.get(&digest) {
+            Some(&PatternId::SCRATCH) if self.spreads.len() < MAX_PATTERNS / 2 => {
+                let offsets = *offsets;
+                let pattern = self.intern(&offsets[..len]);
+                self.sightings.insert(digest, pattern);
+                pattern
+            }
+            Some(&pattern) if self.spread(pattern).offsets() == offsets => pattern,
+            Some(_) => PatternId::SCRATCH,
+            None => {
+                if self.sightings.len() == MAX_PATTERNS {
+                    self.sightings.retain(|_, pattern| *pattern != PatternId::SCRATCH);
+                }
+                self.sightings.insert(digest, PatternId::SCRATCH);
+                PatternId::SCRATCH
+            }
+        }
+    }
+
     /// Where each lane's copy of a local variable is kept.
+    #[inline]
     pub fn local_lanes(&mut self, warps: usize) -> PatternId {
         if self.local_lanes[warps - 1] == PatternId::UNIFORM {
             let offsets: Vec<i32> = (0..warps * WARP).map(|lane| (lane * LOCAL_PIECE) as i32).collect();
@@ -112,6 +162,7 @@ impl Patterns {
         self.local_lanes[warps - 1]
     }
 
+    #[cold]
     fn intern(&mut self, offsets: &[i32]) -> PatternId {
         if offsets.iter().all(|&offset| offset == 0) {
             return PatternId::UNIFORM;

@@ -7,22 +7,30 @@ use super::Patterns;
 use super::undefined::Undefined;
 use crate::code::{PatternId, Reg, Routine, Tag, Value, Width};
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
-use crate::simd::{Lane, Row, Rows, mask_reader, vectorised};
+use crate::simd::{Isa, Lane, REACH, Row, Rows, mask_reader, vectorised};
 use std::hash::{Hash, Hasher};
 
 /// The first units are scratch space: two for a result, and two for each of three operands.
 pub(crate) const SCRATCH_UNITS: u32 = 8;
 const RESULT_ROWS: usize = 0;
 
-type Shadow = [Undefined; GROUP_LANES];
+struct Shadow {
+    /// Those that have undefined bits. The other lanes' states mean nothing.
+    lanes: Lanes,
+    states: [Undefined; GROUP_LANES],
+}
 
 #[derive(Default)]
 pub(crate) struct Registers {
     values: Vec<Value>,
-    pub(super) rows: Vec<Row>,
+    pub rows: Vec<Row>,
     shadows: Vec<Option<Box<Shadow>>>,
     pub taints: super::Taints,
     protected: Vec<u64>,
+    /// False only if no bit of `protected` is set.
+    is_any_protected: bool,
+    /// What the scheduler had protected before lanes parted without it. Empty for nothing.
+    kept_protection: Vec<u64>,
     /// In a stepped launch: the protected slots that lanes really need. The others are kept only to be looked at.
     needed: Vec<u64>,
     warps: usize,
@@ -36,6 +44,7 @@ pub(crate) struct Saved {
 }
 
 /// Which lanes a write is for.
+#[derive(Clone, Copy)]
 pub(crate) struct Write<'a> {
     pub lanes: &'a Lanes,
     pub patterns: &'a Patterns,
@@ -54,10 +63,10 @@ impl Registers {
     pub fn reset(&mut self, routine: &Routine, warps: usize) {
         self.values.clone_from(&routine.initial_values);
         self.taints.clear();
-        self.protected.clear();
+        self.unprotect_all();
         self.protected.resize(routine.registers.len().div_ceil(64), 0);
         self.warps = warps;
-        let rows = routine.units as usize * warps;
+        let rows = routine.units as usize * warps + REACH;
         if self.rows.len() < rows {
             self.rows.resize(rows, Row::default());
         }
@@ -77,23 +86,50 @@ impl Registers {
 
     #[inline]
     pub fn unprotect_all(&mut self) {
-        self.protected.iter_mut().for_each(|word| *word = 0);
+        if std::mem::take(&mut self.is_any_protected) {
+            match &mut self.protected[..] {
+                [only] => *only = 0,
+                words => words.fill(0),
+            }
+        }
     }
 
     #[inline]
     pub fn protect(&mut self, slots: &[u64]) {
-        self.protected.iter_mut().zip(slots).for_each(|(protected, slots)| *protected |= slots);
+        self.is_any_protected = true;
+        match &mut self.protected[..] {
+            [only] => *only |= slots[0],
+            words => words.iter_mut().zip(slots).for_each(|(protected, slots)| *protected |= slots),
+        }
+    }
+
+    #[inline]
+    pub(super) fn keep_protection(&mut self) {
+        self.kept_protection.clear();
+        if self.is_any_protected {
+            self.kept_protection.extend(&self.protected);
+        }
+    }
+
+    #[inline]
+    pub(super) fn restore_protection(&mut self) {
+        if self.kept_protection.is_empty() {
+            self.unprotect_all();
+        } else {
+            self.protected.copy_from_slice(&self.kept_protection);
+        }
     }
 
     /// Lets no write clobber the inactive lanes.
     pub fn protect_all(&mut self) {
         self.needed.clone_from(&self.protected);
         self.protected.fill(!0);
+        self.is_any_protected = true;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn must_blend(&self, reg: Reg, write: &Write<'_>) -> bool {
-        write.keep_others || self.protected[reg.slot as usize / 64] >> (reg.slot % 64) & 1 != 0
+        write.keep_others || self.is_any_protected && self.protected[reg.slot as usize / 64] >> (reg.slot % 64) & 1 != 0
     }
 
     #[inline]
@@ -103,7 +139,7 @@ impl Registers {
 
     #[inline]
     pub(super) fn own_rows(&self, reg: Reg) -> usize {
-        reg.unit as usize * self.warps
+        reg.unit() * self.warps
     }
 
     #[inline]
@@ -185,6 +221,42 @@ impl Registers {
         Rows { start: self.expanded(reg, index, warps, patterns), stride: reg.width.rows() }
     }
 
+    /// Where a computation finds operand `index`, once that is in rows.
+    #[inline(always)]
+    pub fn operand(&self, reg: Reg, index: usize) -> Rows {
+        let value = self.value(reg);
+        let start = if value.is_in_lanes() { self.own_rows(reg) } else { self.scratch_rows(index) };
+        Rows { start, stride: if value.is_uniform() { 0 } else { reg.width.rows() } }
+    }
+
+    #[inline(never)]
+    pub(super) fn expand_patterns(&mut self, sources: &[Reg; 3], warps: Bits, patterns: &Patterns) {
+        for (index, &source) in sources.iter().enumerate() {
+            if self.value(source).has_pattern() {
+                self.expanded(source, index, warps, patterns);
+            }
+        }
+    }
+
+    /// The first rows of the first `N` registers, of which there are up to four.
+    #[inline(always)]
+    pub(super) fn vector_rows<const N: usize>(
+        &mut self,
+        regs: &[Reg],
+        lanes: &Lanes,
+        patterns: &Patterns,
+    ) -> [usize; N] {
+        let mut starts = [0; N];
+        for (index, (start, &reg)) in starts.iter_mut().zip(regs).enumerate() {
+            let value = self.value(reg);
+            *start = if value.is_in_lanes() { self.own_rows(reg) } else { 2 * index * self.warps };
+            if !value.is_in_lanes() {
+                self.expand(value, reg.width, *start, lanes.warps(), patterns);
+            }
+        }
+        starts
+    }
+
     #[inline]
     fn scratch_rows(&self, index: usize) -> usize {
         (2 + 2 * index) * self.warps
@@ -223,10 +295,10 @@ impl Registers {
                     let offsets = &offsets[warp];
                     if width == Width::Double {
                         let lanes = std::array::from_fn(|lane| value.base.wrapping_add_signed(offsets[lane].into()));
-                        u64::write(&lanes, &mut rows[start + 2 * warp..], warp);
+                        u64::write(&lanes, &mut rows[start + 2 * warp..], warp, Isa::PORTABLE);
                     } else {
                         let lanes = std::array::from_fn(|lane| (value.base as u32).wrapping_add_signed(offsets[lane]));
-                        u32::write(&lanes, &mut rows[start + warp..], warp);
+                        u32::write(&lanes, &mut rows[start + warp..], warp, Isa::PORTABLE);
                     }
                 }
             },
@@ -239,18 +311,18 @@ impl Registers {
         if !self.must_blend(reg, write) {
             self.values[reg.slot as usize] = value;
         } else if self.value(reg) != value {
-            self.blend_value(reg, value, write);
+            self.blend_value(reg, value, *write);
         }
     }
 
     #[inline(never)]
-    fn blend_value(&mut self, reg: Reg, value: Value, write: &Write<'_>) {
+    fn blend_value(&mut self, reg: Reg, value: Value, write: Write<'_>) {
         self.expand(value, reg.width, RESULT_ROWS, write.lanes.warps(), write.patterns);
         self.blend(reg, RESULT_ROWS, value.tag(), write);
     }
 
     /// Where to put per-lane results for `reg` before calling [`Self::commit`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn result_rows(&self, reg: Reg, write: &Write<'_>) -> usize {
         if self.must_blend(reg, write) { RESULT_ROWS } else { self.own_rows(reg) }
     }
@@ -258,13 +330,13 @@ impl Registers {
     #[inline(always)]
     pub(super) fn commit(&mut self, reg: Reg, tag: Tag, write: &Write<'_>) {
         if self.must_blend(reg, write) {
-            self.blend(reg, RESULT_ROWS, tag, write);
+            self.blend(reg, RESULT_ROWS, tag, *write);
         } else {
             self.values[reg.slot as usize] = Value::new(0, tag, PatternId::LANES);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_predicate(&mut self, reg: Reg, set: Lanes, write: &Write<'_>) {
         let start = self.result_rows(reg, write);
         self.rows[start].0[..GROUP_WARPS].copy_from_slice(&set.0);
@@ -296,7 +368,7 @@ impl Registers {
         if !value.is_in_lanes() {
             self.set(to, value, write);
         } else if self.must_blend(to, write) {
-            self.blend(to, self.own_rows(from), value.tag(), write);
+            self.blend(to, self.own_rows(from), value.tag(), *write);
         } else {
             let (start, target) = (self.own_rows(from), self.own_rows(to));
             let used = used_rows(from.width, write.lanes);
@@ -336,7 +408,7 @@ impl Registers {
     }
 
     #[inline(never)]
-    fn blend(&mut self, reg: Reg, from: usize, tag: Tag, write: &Write<'_>) {
+    fn blend(&mut self, reg: Reg, from: usize, tag: Tag, write: Write<'_>) {
         let (old, to, lanes) = (self.value(reg), self.own_rows(reg), write.lanes);
         if !old.is_in_lanes() {
             self.expand(old, reg.width, to, self.all_warps(), write.patterns);
@@ -352,17 +424,27 @@ impl Registers {
         // A value that no lane will use again must not cost the new one its origin.
         let is_dead = self.needed.get(reg.slot as usize / 64).is_some_and(|word| word >> (reg.slot % 64) & 1 == 0);
         let tag = if is_dead && !write.keep_others { tag } else { old.tag().or_other(tag) };
-        self.values[reg.slot as usize] = Value::new(0, tag, PatternId::LANES).with_undefined(old.is_undefined());
-        if old.is_undefined() {
-            self.set_undefined(reg, lanes, |_| Undefined::NONE);
-        }
+        let shadow = self.shadows.get_mut(reg.slot as usize).filter(|_| old.is_undefined());
+        let is_undefined = shadow.and_then(Option::as_mut).is_some_and(|shadow| {
+            shadow.lanes &= !*lanes;
+            !shadow.lanes.is_empty()
+        });
+        self.values[reg.slot as usize] = Value::new(0, tag, PatternId::LANES).with_undefined(is_undefined);
     }
 
     #[inline]
     pub(super) fn undefined(&self, reg: Reg, lane: usize) -> Undefined {
         match self.shadows.get(reg.slot as usize) {
-            Some(Some(shadow)) if self.value(reg).is_undefined() => shadow[lane],
+            Some(Some(shadow)) if self.value(reg).is_undefined() && shadow.lanes.contains(lane) => shadow.states[lane],
             _ => Undefined::NONE,
+        }
+    }
+
+    #[inline]
+    pub(super) fn undefined_lanes(&self, reg: Reg) -> Lanes {
+        match self.shadows.get(reg.slot as usize) {
+            Some(Some(shadow)) if self.value(reg).is_undefined() => shadow.lanes,
+            _ => Lanes::NONE,
         }
     }
 
@@ -372,15 +454,15 @@ impl Registers {
         if self.shadows.len() <= slot {
             self.shadows.resize_with(slot + 1, || None);
         }
-        let shadow = self.shadows[slot].get_or_insert_with(|| Box::new([Undefined::NONE; GROUP_LANES]));
-        let shadow = &mut shadow[..self.warps * WARP];
-        if !self.values[slot].is_undefined() {
-            shadow.fill(Undefined::NONE);
-        }
-        for lane in lanes.iter() {
-            shadow[lane] = state(lane).within(reg.width.mask());
-        }
-        self.values[slot] = self.values[slot].with_undefined(shadow.iter().any(|lane| lane.bits != 0));
+        let others = self.undefined_lanes(reg) & !*lanes;
+        let new = || Box::new(Shadow { lanes: Lanes::NONE, states: [Undefined::NONE; GROUP_LANES] });
+        let shadow = self.shadows[slot].get_or_insert_with(new);
+        let undefined = lanes.filter(|lane| {
+            shadow.states[lane] = state(lane).within(reg.width.mask());
+            shadow.states[lane].bits != 0
+        });
+        shadow.lanes = others | undefined;
+        self.values[slot] = self.values[slot].with_undefined(!shadow.lanes.is_empty());
     }
 
     /// Feeds `hasher` with what `lanes` hold in the registers `regs`.
@@ -427,7 +509,7 @@ fn blend_rows<T: Lane>(rows: &mut [Row], to: usize, from: usize, lanes: &Lanes) 
                         *value = T::from_bits(new(lane).to_bits() & mask | old(lane).to_bits() & !mask);
                     }
                 }
-                T::write(&blended, &mut rows[to + warp * T::ROWS..], warp);
+                T::write(&blended, &mut rows[to + warp * T::ROWS..], warp, Isa::PORTABLE);
             }
         },
     );

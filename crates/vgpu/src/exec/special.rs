@@ -1,7 +1,7 @@
 //! Special registers, kernel arguments and the addresses of local variables.
 
-use super::load_store::extend;
 use super::patterns::{Key, Recall};
+use super::vector::extend;
 use super::{Block, Exec};
 use crate::code::{LocalPlace, Origin, PatternId, RESERVED_SHARED_BYTES, Reg, Tag, Value};
 use crate::lanes::WARP;

@@ -1,7 +1,7 @@
 //! The state that ops work on: of a worker, a block, a group and a call.
 
-use super::Patterns;
 use super::undefined::{Sources, UndefinedOrigin};
+use super::{LOCAL_PIECE, Patterns, Waiting};
 use crate::code::{RESERVED_SHARED_BYTES, Site};
 use crate::lanes::{GROUP_WARPS, Lanes, WARP};
 use crate::launch::LaunchState;
@@ -16,8 +16,6 @@ use std::sync::Arc;
 /// Inactive lanes' addresses often point a little past the last variable. With room for them, a whole pattern
 /// can be loaded without looking at the mask.
 const SHARED_SLACK: usize = 8 << 10;
-/// Local memory is interleaved in pieces of this size, so that the same variable of all lanes is contiguous.
-pub(crate) const LOCAL_PIECE: usize = 8;
 
 /// How far on in a group's storage the local byte is kept that is `distance` after an aligned one.
 #[inline]
@@ -34,6 +32,7 @@ pub(crate) struct WorkerState {
     pub objects: Vec<KnownObject>,
     pub object_indexes: FxHashMap<u64, usize>,
     pub last_found: usize,
+    pub last_addresses: LastAddresses,
     pub undefined_sources: Sources,
     pub taint_budget: super::numeric::Budget,
     pub first_copies: FxHashMap<Site, Site>,
@@ -58,6 +57,15 @@ pub(crate) struct WorkerState {
     pub traps: crate::debug::Traps,
     /// For each op, whether a breakpoint is on it.
     pub armed: Vec<bool>,
+}
+
+/// Of global accesses, by the low bits of their ops' positions.
+pub(crate) struct LastAddresses(pub [u64; 256]);
+
+impl Default for LastAddresses {
+    fn default() -> LastAddresses {
+        LastAddresses([0; _])
+    }
 }
 
 #[derive(Clone)]
@@ -178,6 +186,8 @@ pub(crate) struct GroupState {
     pub live: Lanes,
     pub local: Storage,
     pub votes: [Votes; GROUP_WARPS],
+    /// Empty whenever the scheduler has control.
+    pub waiting: Vec<Waiting>,
     pub undecided: Vec<super::implicit_flow::Undecided>,
     pub in_flight: Option<Box<super::in_flight::InFlight>>,
     pub spin: SpinDetector,
@@ -197,6 +207,7 @@ impl GroupState {
             live: Lanes::NONE,
             local: storage(0),
             votes: Default::default(),
+            waiting: Vec::new(),
             undecided: Vec::new(),
             in_flight: None,
             spin: SpinDetector::default(),

@@ -108,10 +108,26 @@ impl Sources {
 
 impl Exec<'_> {
     pub(super) fn shadows(&mut self, state: impl Fn(&Self, usize) -> Undefined) -> Shadows {
+        self.shadows_of(self.active, state)
+    }
+
+    fn shadows_of(&mut self, lanes: Lanes, state: impl Fn(&Self, usize) -> Undefined) -> Shadows {
         let mut shadows = Box::new([Undefined::NONE; GROUP_LANES]);
-        self.active.iter().for_each(|lane| shadows[lane] = state(self, lane));
-        self.worker_state.cost += LANE_COST * u64::from(self.active.count() + 16);
+        lanes.iter().for_each(|lane| shadows[lane] = state(self, lane));
+        self.worker_state.cost += LANE_COST * u64::from(lanes.count() + 16);
         shadows
+    }
+
+    /// The active lanes in which one of the registers has undefined bits.
+    #[inline]
+    pub(super) fn undefined_among(&self, regs: &[Reg]) -> Lanes {
+        regs.iter().fold(Lanes::NONE, |lanes, &reg| lanes | self.registers.undefined_lanes(reg)) & self.active
+    }
+
+    /// Whether an active lane has undefined bits in the register.
+    #[inline(always)]
+    pub(super) fn is_undefined(&self, reg: Reg) -> bool {
+        self.registers.value(reg).is_undefined() && !self.undefined_among(&[reg]).is_empty()
     }
 
     #[cold]
@@ -122,7 +138,23 @@ impl Exec<'_> {
         op_class: OpClass,
         function: &dyn LaneFunction,
     ) {
-        let mut shadows = self.shadows(|exec, lane| {
+        let undefined = self.undefined_results(result, sources, op_class, function);
+        self.compute_values(result, &sources, op_class, function);
+        if let Some((lanes, shadows)) = undefined {
+            self.registers.set_undefined(result, &lanes, |lane| shadows[lane]);
+        }
+    }
+
+    /// The lanes that have an undefined operand, if there are any, and the states of their results.
+    pub(super) fn undefined_results(
+        &mut self,
+        result: Reg,
+        sources: [Reg; 3],
+        op_class: OpClass,
+        function: &dyn LaneFunction,
+    ) -> Option<(Lanes, Shadows)> {
+        let lanes = Some(self.undefined_among(&sources)).filter(|lanes| !lanes.is_empty())?;
+        let mut shadows = self.shadows_of(lanes, |exec, lane| {
             let mut states = sources.map(|source| exec.registers.undefined(source, lane));
             if result.width == Width::Predicate {
                 states = states.map(|state| exec.unless_unset(state, true));
@@ -134,15 +166,15 @@ impl Exec<'_> {
             propagate(op_class, function, sources.map(|source| exec.lane(source, lane)), states, sign_bit)
         });
         self.blame_unset(&mut shadows);
-        self.compute_values(result, &sources, op_class, function);
-        self.registers.set_undefined(result, &self.active, |lane| shadows[lane]);
+        Some((lanes, shadows))
     }
 
     #[cold]
     pub(super) fn copy_undefined(&mut self, to: Reg, from: Reg) {
-        let shadows = self.shadows(|exec, lane| exec.registers.undefined(from, lane));
+        let lanes = self.undefined_among(&[from]);
+        let shadows = self.shadows_of(lanes, |exec, lane| exec.registers.undefined(from, lane));
         self.registers.copy(to, from, &Write::new(&self.active, &self.worker_state.patterns));
-        self.registers.set_undefined(to, &self.active, |lane| shadows[lane]);
+        self.registers.set_undefined(to, &lanes, |lane| shadows[lane]);
     }
 
     #[cold]
@@ -157,7 +189,7 @@ impl Exec<'_> {
 
     /// The state of the results of arithmetic on `sources`, if any is undefined.
     pub(super) fn spoiled_by(&mut self, sources: &[Reg], result: Option<&Reg>) -> Option<Shadows> {
-        if !sources.iter().any(|&source| self.registers.value(source).is_undefined()) {
+        if !sources.iter().any(|&source| self.is_undefined(source)) {
             return None;
         }
         let is_test = result.is_some_and(|result| result.width == Width::Predicate);
@@ -220,7 +252,7 @@ impl Exec<'_> {
     /// Reports the active lanes in which `reg` is undefined, now that its value matters.
     #[inline]
     pub fn use_value(&mut self, reg: Reg, usage: UseKind) {
-        if self.registers.value(reg).is_undefined() {
+        if self.is_undefined(reg) {
             let shadows = self.shadows(|exec, lane| exec.registers.undefined(reg, lane));
             self.report_use(self.active.filter(|lane| shadows[lane].bits != 0), &shadows, usage);
         }

@@ -8,7 +8,7 @@ use super::{Exec, Registers, WorkerState, Write};
 use crate::code::{Deal, Kind, Op, Reg, ShuffleMode, Tag, WarpOp, Width};
 use crate::lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, WARP};
 use crate::observer::{UndefinedRead, UndefinedSource};
-use crate::simd::{Row, vectorised};
+use crate::simd::{Row, vectorised_with};
 
 const OPERAND_COST: u64 = 40;
 
@@ -131,6 +131,35 @@ impl Exchange {
 }
 
 impl Exec<'_> {
+    /// Whether the active lanes are all that the operation waits for, and it names all of them.
+    #[inline]
+    pub(super) fn meets_alone(&self, op: &Op, kind: &WarpOp) -> bool {
+        let Some(mask) = self.registers.uniform_mask(op.sources[0]) else { return false };
+        (self.active & !Lanes([mask; _])).is_empty() && self.group.awaits_no_other(kind, self.active, mask)
+    }
+
+    /// Call only if the lanes [`Self::meets_alone`].
+    pub(super) fn meet(&mut self, op: &Op, kind: &WarpOp) {
+        self.worker_state.cost += super::PATH_COST;
+        let threads = self.threads(self.active);
+        match kind {
+            WarpOp::Sync => {}
+            WarpOp::Shuffle(mode) if self.shuffle_directly(op, *mode) => {}
+            _ => {
+                let mut exchange = Exchange::new(self.worker_state, op, self.active);
+                self.offer(op, &mut exchange);
+                self.combine(kind, &mut exchange);
+                self.accept(op, &exchange);
+                exchange.recycle(self.worker_state);
+            }
+        }
+        if kind.orders_accesses() {
+            self.observer.warp_synced(&threads)
+        } else {
+            self.observer.warp_exchanged(&threads)
+        }
+    }
+
     /// Contributes the active lanes' operands.
     pub fn offer(&mut self, op: &Op, exchange: &mut Exchange) {
         if !self.registers.taints.is_empty() {
@@ -213,22 +242,19 @@ impl Exec<'_> {
         let [results, in_range] = &mut exchange.results[warp * exchange.result_count..][..2] else { return };
         let present = exchange.lanes.0[warp];
         let (mut sources, mut absent) = ([0; WARP], 0u32);
-        vectorised(
+        vectorised_with(
             #[inline(always)]
-            || {
-                let mut choose = |mode| {
-                    for (lane, source) in sources.iter_mut().enumerate() {
-                        let (named, is_in_range) = shuffle_source(mode, lane as u32, lanes.0[lane], clamps.0[lane]);
-                        (*source, in_range.0[lane]) = (named % WARP as u32, is_in_range.into());
-                    }
-                };
-                match mode {
-                    ShuffleMode::Up => choose(ShuffleMode::Up),
-                    ShuffleMode::Down => choose(ShuffleMode::Down),
-                    ShuffleMode::Butterfly => choose(ShuffleMode::Butterfly),
-                    ShuffleMode::Index => choose(ShuffleMode::Index),
-                }
-                *results = Row(sources.map(|source| values.0[source as usize % WARP]));
+            |isa| {
+                mode.specialise(
+                    #[inline(always)]
+                    |mode| {
+                        for (lane, source) in sources.iter_mut().enumerate() {
+                            let (named, is_in_range) = shuffle_source(mode, lane as u32, lanes.0[lane], clamps.0[lane]);
+                            (*source, in_range.0[lane]) = (named % WARP as u32, is_in_range.into());
+                        }
+                    },
+                );
+                *results = isa.permuted(values, &sources);
                 if masks.0.iter().fold(present, |all, mask| all & mask) != !0 {
                     absent = (0..WARP).fold(0, |absent, lane| {
                         absent | (!(present & (masks.0[lane] | 1 << lane)) >> (sources[lane] % 32) & 1) << lane
@@ -280,6 +306,16 @@ impl Exec<'_> {
     }
 }
 
+impl super::GroupState {
+    /// Whether no live lane outside `lanes` takes part in their operation. `mask` covers each of their masks.
+    #[inline]
+    pub fn awaits_no_other(&self, kind: &WarpOp, lanes: Lanes, mask: u32) -> bool {
+        let elsewhere = self.live & !lanes & Lanes([mask; _]);
+        let awaited = || if kind.spans_warp_group() { lanes.whole_warp_groups() } else { lanes };
+        elsewhere.is_empty() || awaited().warps().0 & elsewhere.warps().0 == 0
+    }
+}
+
 impl Registers {
     /// The mask that all of `lanes` hold in `reg`, if it is uniform.
     pub fn uniform_mask(&self, reg: Reg) -> Option<u32> {
@@ -312,7 +348,7 @@ fn deal_lanes<const PARTS: usize>(
 
 /// The lane that `lane` reads, and whether the one that it asked for is in its segment.
 #[inline(always)]
-fn shuffle_source(mode: ShuffleMode, lane: u32, operand: u32, clamp: u32) -> (u32, bool) {
+pub(super) fn shuffle_source(mode: ShuffleMode, lane: u32, operand: u32, clamp: u32) -> (u32, bool) {
     let (operand, segment) = (operand & 31, clamp >> 8 & 31);
     let limit = (lane & segment | clamp & 31 & !segment) as i32;
     let source = match mode {

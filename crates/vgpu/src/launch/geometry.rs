@@ -59,5 +59,8 @@ fn coordinates(number: u64, shape: Dim3) -> Dim3 {
     if number < shape[0].into() {
         return [number as u32, 0, 0];
     }
-    rules::threads::coordinates(number, shape)
+    match (u32::try_from(number), shape) {
+        (Ok(number), [width, _, 1]) => [number % width, number / width, 0],
+        _ => rules::threads::coordinates(number, shape),
+    }
 }

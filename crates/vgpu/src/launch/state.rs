@@ -108,10 +108,12 @@ impl LaunchState {
             Some(journal) => *journal.start.get_or_init(|| gpu.begin_launch()),
             None => gpu.begin_launch(),
         };
+        // A child grid may write what its parent only reads.
+        let read_only_objects = tracking.read_only_objects || program.traits.launches || !gpu.options.fast_paths;
         LaunchState {
             geometry,
             gpu: gpu.clone(),
-            tracking,
+            tracking: Tracking { read_only_objects, ..tracking },
             tests: match (tracking.numbers, gpu.memory.has_had_huge_object()) {
                 (false, _) => Tests::NONE,
                 (true, false) => Tests::USUAL,

@@ -1,10 +1,8 @@
-//! Raw bytes that kernels share. This is the only module that touches device memory through pointers.
+//! Raw bytes that kernels share. Only this module and [`super::transfer`] touch device memory through pointers.
 //!
 //! A checked program may race, so the bytes are never borrowed as a slice: they are only copied in and
 //! out, and every bit pattern is a valid value.
 
-use super::spread::{CHUNK, Spread, chunk_mask};
-use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -17,6 +15,8 @@ const MAPPED_FROM: usize = 128 << 10;
 const HUGE_PAGES: Range<usize> = 4 << 20..1 << 30;
 /// Sub-word atomics work on the enclosing word, which may end past the last byte.
 const WORD: usize = 8;
+/// A transfer that crosses a line takes twice as long.
+pub(super) const CACHE_LINE: usize = 64;
 
 pub(crate) struct Bytes {
     start: NonNull<u8>,
@@ -35,42 +35,17 @@ unsafe impl Send for Bytes {}
 // SAFETY: as above; concurrent copies can only yield stale or mixed plain integers.
 unsafe impl Sync for Bytes {}
 
-/// An integer in memory, and how it widens to and narrows from a register lane.
-pub(crate) trait Element: Copy + PartialEq + bytemuck::Pod {
-    type Lane: Copy + bytemuck::Pod;
-    fn widen(self) -> Self::Lane;
-    fn narrow(lane: Self::Lane) -> Self;
-    /// `lane` if it is chosen, without a branch.
-    fn or_if(self, is_chosen: bool, lane: Self::Lane) -> Self;
-}
-
-macro_rules! element {
-    ($($memory:ty => $lane:ty),*) => {$(
-        impl Element for $memory {
-            type Lane = $lane;
-            #[inline(always)]
-            fn widen(self) -> $lane {
-                self as $lane
-            }
-            #[inline(always)]
-            fn narrow(lane: $lane) -> $memory {
-                lane as $memory
-            }
-            #[inline(always)]
-            fn or_if(self, is_chosen: bool, lane: $lane) -> $memory {
-                self ^ (self ^ lane as $memory) & (is_chosen as $memory).wrapping_neg()
-            }
-        }
-    )*};
-}
-element!(u8 => u32, i8 => u32, u16 => u32, i16 => u32, u32 => u32, u64 => u64);
-
 impl Bytes {
     pub fn zeroed(len: usize) -> Option<Bytes> {
         let padded = len.checked_add(WORD)?;
         if len < MAPPED_FROM {
-            // SAFETY: calloc has no preconditions.
-            let start = NonNull::new(unsafe { libc::calloc(padded, 1) }.cast())?;
+            // SAFETY: the size is a multiple of the alignment, and the block is cleared only if there is one.
+            let start = unsafe {
+                let start =
+                    NonNull::new(libc::aligned_alloc(CACHE_LINE, padded.next_multiple_of(CACHE_LINE)).cast::<u8>())?;
+                start.write_bytes(0, padded);
+                start
+            };
             return Some(Bytes { start, len, owner: Owner::Heap });
         }
         let start = map(0, padded, libc::PROT_READ | libc::PROT_WRITE)?;
@@ -128,7 +103,7 @@ impl Bytes {
     }
 
     #[inline(always)]
-    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+    pub(super) fn at(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(offset <= self.len && len <= self.len - offset, "access outside device memory");
         self.start.as_ptr().wrapping_add(offset)
     }
@@ -229,146 +204,12 @@ impl Bytes {
         }
         (at..range.end).find(|&at| self.get::<u8>(at) != 0xff).unwrap_or(range.end)
     }
-
-    /// The pointer to which a spread's offsets apply, after checking that every one of them is inside.
-    #[inline(always)]
-    fn anchor<E>(&self, base: usize, spread: &Spread) -> *mut u8 {
-        let lowest = base.wrapping_add_signed(spread.min() as isize);
-        self.at(lowest, (spread.max() - spread.min()) as usize + size_of::<E>());
-        self.start.as_ptr().wrapping_add(base)
-    }
-
-    /// Loads `base + offset` into every lane of `warps`.
-    #[inline(never)]
-    pub fn gather<E: Element>(&self, base: usize, spread: &Spread, warps: Bits, into: &mut [E::Lane]) {
-        let anchor = self.anchor::<E>(base, spread);
-        let (contiguous, broadcast) = (spread.chunks_with_step(size_of::<E>()), spread.chunks_with_step(0));
-        let (all_offsets, into) = (spread.offsets().as_chunks::<CHUNK>().0, into.as_chunks_mut::<CHUNK>().0);
-        // The commonest case gets a loop with no decisions in it.
-        let chunks = (1u32 << into.len()) - 1;
-        if u32::from(contiguous) & chunks == chunks && warps.0 + 1 == 1 << (into.len() / 2) {
-            for (into, offsets) in into.iter_mut().zip(all_offsets) {
-                // SAFETY: `anchor` checked every lane's element, and a contiguous chunk is exactly its lanes' elements.
-                *into = unsafe { anchor.wrapping_offset(offsets[0] as isize).cast::<[E; CHUNK]>().read_unaligned() }
-                    .map(E::widen);
-            }
-            return;
-        }
-        for warp in warps {
-            for chunk in [2 * warp, 2 * warp + 1] {
-                let (offsets, into) = (&all_offsets[chunk], &mut into[chunk]);
-                let place = |lane: usize| anchor.wrapping_offset(offsets[lane] as isize).cast::<E>();
-                // SAFETY: `anchor` checked every lane's element; a contiguous chunk is exactly its lanes' elements.
-                unsafe {
-                    if contiguous >> chunk & 1 != 0 {
-                        *into = place(0).cast::<[E; CHUNK]>().read_unaligned().map(E::widen);
-                    } else if broadcast >> chunk & 1 != 0 {
-                        *into = [place(0).read_unaligned().widen(); CHUNK];
-                    } else {
-                        (0..CHUNK).for_each(|lane| into[lane] = place(lane).read_unaligned().widen());
-                    }
-                }
-            }
-        }
-    }
-
-    /// Whether each of `lanes` would load `size` bytes of ones.
-    pub fn are_all_ones(&self, base: usize, spread: &Spread, lanes: &Lanes, size: u32) -> bool {
-        fn typed<E: Element>(bytes: &Bytes, base: usize, spread: &Spread, lanes: &Lanes) -> bool {
-            let mut loaded = [bytemuck::Zeroable::zeroed(); GROUP_LANES];
-            bytes.gather::<E>(base, spread, lanes.warps(), &mut loaded);
-            let are_ones =
-                |lanes: &[E::Lane]| bytemuck::cast_slice::<_, u32>(lanes).iter().fold(!0, |all, word| all & word) == !0;
-            lanes.warps().all(|warp| {
-                let loaded = &loaded.as_chunks::<WARP>().0[warp];
-                are_ones(loaded) || Bits(lanes.0[warp]).all(|lane| are_ones(&loaded[lane..=lane]))
-            })
-        }
-        match size {
-            1 => typed::<i8>(self, base, spread, lanes),
-            2 => typed::<i16>(self, base, spread, lanes),
-            4 => typed::<u32>(self, base, spread, lanes),
-            _ => typed::<u64>(self, base, spread, lanes),
-        }
-    }
-
-    /// The members of `lanes` for which [`Self::scatter`] would store what is already there.
-    #[inline(never)]
-    pub fn equal_lanes<E: Element>(&self, base: usize, spread: &Spread, lanes: &Lanes, values: &[E::Lane]) -> Lanes {
-        let (anchor, contiguous) = (self.anchor::<E>(base, spread), spread.chunks_with_step(size_of::<E>()));
-        let (all_offsets, values) = (spread.offsets().as_chunks::<CHUNK>().0, values.as_chunks::<CHUNK>().0);
-        let mut equal = Lanes::NONE;
-        for chunk in lanes.warps().flat_map(|warp| [2 * warp, 2 * warp + 1]) {
-            let (offsets, new) = (&all_offsets[chunk], &values[chunk]);
-            let place = |lane: usize| anchor.wrapping_offset(offsets[lane % CHUNK] as isize).cast::<E>();
-            let mut mask = chunk_mask(lanes, chunk);
-            if contiguous >> chunk & 1 != 0 {
-                // SAFETY: `anchor` checked every lane's element, and a contiguous chunk is exactly its lanes' elements.
-                let old = unsafe { place(0).cast::<[E; CHUNK]>().read_unaligned() };
-                // Most stores change all of their lanes or none, which a few vector instructions tell.
-                match (0..CHUNK).map(|lane| u32::from(old[lane] == E::narrow(new[lane]))).sum() {
-                    0 => mask = 0,
-                    16 => {}
-                    _ => {
-                        mask &=
-                            (0..CHUNK).fold(0, |all, lane| all | u32::from(old[lane] == E::narrow(new[lane])) << lane)
-                    }
-                }
-            } else {
-                // SAFETY: `anchor` checked every lane's element.
-                let is_equal = |lane: usize| unsafe { place(lane).read_unaligned() } == E::narrow(new[lane % CHUNK]);
-                let add = |all: u32, lane: usize| all | u32::from(is_equal(lane)) << lane;
-                mask = if mask == 0xffff { (0..CHUNK).fold(0, add) } else { Bits(mask).fold(0, add) };
-            }
-            equal.0[chunk / 2] |= mask << (chunk % 2 * CHUNK);
-        }
-        equal
-    }
-
-    /// Stores each of the lanes at `base + offset`, the highest lane last.
-    #[inline(never)]
-    pub fn scatter<E: Element>(&self, base: usize, spread: &Spread, targets: Targets<'_>, from: &[E::Lane]) {
-        let (anchor, lanes) = (self.anchor::<E>(base, spread), targets.lanes);
-        let contiguous = spread.chunks_with_step(size_of::<E>());
-        let (all_offsets, from) = (spread.offsets().as_chunks::<CHUNK>().0, from.as_chunks::<CHUNK>().0);
-        for warp in lanes.warps() {
-            for chunk in [2 * warp, 2 * warp + 1] {
-                let (offsets, from) = (&all_offsets[chunk], &from[chunk]);
-                let place = |lane: usize| anchor.wrapping_offset(offsets[lane % CHUNK] as isize).cast::<E>();
-                // SAFETY: `anchor` checked every lane's element.
-                let store = |lane: usize| unsafe { place(lane).write_unaligned(E::narrow(from[lane % CHUNK])) };
-                let (is_contiguous, whole) = (contiguous >> chunk & 1 != 0, place(0).cast::<[E; CHUNK]>());
-                match chunk_mask(lanes, chunk) {
-                    0 => {}
-                    // SAFETY: a contiguous chunk is exactly its lanes' elements.
-                    0xffff if is_contiguous => unsafe { whole.write_unaligned(from.map(E::narrow)) },
-                    0xffff => (0..CHUNK).for_each(store),
-                    // SAFETY: as above.
-                    mask if is_contiguous && targets.is_private => unsafe {
-                        let old = whole.read_unaligned();
-                        whole.write_unaligned(std::array::from_fn(|lane| {
-                            old[lane].or_if(mask & 1 << lane != 0, from[lane])
-                        }));
-                    },
-                    mask => Bits(mask).for_each(store),
-                }
-            }
-        }
-    }
-}
-
-/// The lanes of a store.
-#[derive(Clone, Copy)]
-pub(crate) struct Targets<'a> {
-    pub lanes: &'a Lanes,
-    /// No other worker uses these bytes, so those of idle lanes may be written back as they were.
-    pub is_private: bool,
 }
 
 impl Drop for Bytes {
     fn drop(&mut self) {
         match self.owner {
-            // SAFETY: the pointer came from calloc and is freed once.
+            // SAFETY: the pointer came from the C library and is freed once.
             Owner::Heap => unsafe { libc::free(self.start.as_ptr().cast()) },
             // SAFETY: this is the mapping that `zeroed` made, and nothing points into it any more.
             Owner::Mapping => drop(unsafe { libc::munmap(self.start.as_ptr().cast(), self.len + WORD) }),

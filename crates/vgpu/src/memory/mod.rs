@@ -9,8 +9,9 @@ mod space;
 mod specials;
 mod spread;
 mod storage;
+mod transfer;
 
-pub(crate) use bytes::{Bytes, Targets};
+pub(crate) use bytes::Bytes;
 pub(crate) use heap::Heap;
 pub use image::Image;
 pub use journal::Journal;
@@ -20,3 +21,4 @@ pub(crate) use space::WINDOW_BYTES;
 pub use specials::Specials;
 pub use spread::Spread;
 pub(crate) use storage::Storage;
+pub(crate) use transfer::{LOCAL_PIECE, Targets};

@@ -48,14 +48,6 @@ impl Storage {
         }
     }
 
-    /// Like [`Self::is_defined`], but false where finding out would cost more than asking lane by lane.
-    #[inline(always)]
-    pub fn is_plainly_defined(&self, range: Range<usize>) -> bool {
-        const MAX_SCAN: usize = 8 << 10;
-        range.end <= self.defined_prefix()
-            || range.len() <= MAX_SCAN && range.end <= self.shadow.len() && self.is_defined(range)
-    }
-
     /// The undefined bits of the integer at `offset`.
     pub fn undefined_bits(&self, offset: usize, size: u32) -> u64 {
         let known = self.defined_prefix().saturating_sub(offset);
@@ -114,6 +106,15 @@ impl Storage {
             let _moving = self.moving_prefix.lock();
             let end = self.shadow.end_of_ones(self.defined_prefix()..self.data.len());
             self.defined_prefix.store(end, Ordering::Release);
+        }
+    }
+
+    /// The same for storage with one user.
+    #[inline]
+    pub fn extend_own_prefix(&mut self) {
+        let prefix = self.defined_prefix.get_mut();
+        if *prefix < self.data.len() && self.shadow.load(*prefix, 1) == 0xff {
+            *prefix = self.shadow.end_of_ones(*prefix..self.data.len());
         }
     }
 

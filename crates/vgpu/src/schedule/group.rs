@@ -8,14 +8,13 @@ use super::Context;
 use super::barrier::Request;
 use super::spin::{Poll, Verdict};
 use crate::code::{DecodeMode, Kind, Op, Program, Site};
-use crate::exec::{Exec, Frame, GroupState, Registers, Stop};
+use crate::exec::{Exec, Frame, GroupState, PATH_COST, Registers, Stop, Waiting, rows_cost};
 use crate::lanes::{Bits, GROUP_LANES, Lanes};
 use crate::observer::{Arrival, BlockId};
 use findings::UseKind;
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
-const PATH_COST: u64 = 120;
 const DIGESTED_LANE_COST: u64 = 40;
 
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +98,7 @@ impl Group {
         self.paths.clear();
         self.frames.clear();
         self.free_frames.clear();
-        let lanes = self.state.live;
+        let lanes = Lanes::first_n(self.state.lane_count);
         let frame = self.enter(&context.launch.program, Frame { lanes, ..Frame::default() });
         let path = Path { lanes, frame, pc: 0, status: Status::Ready };
         let (start, launch) = (context.launch.program.start, context.worker_state.launches);
@@ -110,7 +109,9 @@ impl Group {
             self.registers[frame].save(&mut self.prepared);
             self.state.steps = 0;
         }
-        self.exec(context, &path).leave_unset();
+        if !context.launch.program.routines[0].unset.is_empty() {
+            self.exec(context, &path).leave_unset();
+        }
         self.release(context, Path { pc: start, ..path });
     }
 
@@ -139,7 +140,10 @@ impl Group {
             has_run = true;
             let mut exec = self.exec(context, &path);
             let stop = exec.run(merge_at);
-            let (path, killed) = (Path { pc: exec.pc, ..path }, exec.killed);
+            let (path, killed) = (path.ready_at(exec.pc, exec.active), exec.killed);
+            while let Some(Waiting { lanes, pc }) = self.state.waiting.pop() {
+                self.park(context, path.ready_at(pc, lanes));
+            }
             match stop {
                 Stop::Merge => self.park(context, path),
                 Stop::Split { lanes, to, rest_to } => {
@@ -210,6 +214,7 @@ impl Group {
             active: path.lanes,
             warps: path.lanes.warps(),
             first_lane: path.lanes.first().unwrap_or(0),
+            rows_cost: rows_cost(path.lanes.warps()),
             killed: None,
         }
     }
@@ -271,7 +276,7 @@ impl Group {
         let (rank, index) = (self.state.rank, self.index_in_block());
         // Releasing can retire lanes, and that can complete a further barrier.
         while let Some(mut released) = context.barriers[rank].take_released(index, &mut self.state.votes) {
-            context.blocks[rank].shared.extend_prefix();
+            context.blocks[rank].shared.extend_own_prefix();
             while let Some(at) = self.paths.iter().position(|path| !(path.lanes & released).is_empty()) {
                 let path = self.split_off(at, released);
                 released &= !path.lanes;
@@ -348,7 +353,7 @@ impl Group {
             Kind::Call(routine) => self.call(context, path, op, routine),
             Kind::Return => self.leave(context, path, op),
             Kind::Barrier { waits, aligned, .. } => self.barrier(context, path, op, waits, aligned),
-            Kind::Warp(_) => self.arrive_at_warp_op(context, path),
+            Kind::Warp(ref kind) => self.arrive_at_warp_op(context, path, op, kind),
             Kind::ClusterArrive { releases } => {
                 self.state.spin.note_write();
                 super::barrier::arrive_in_cluster(context, rank, &threads, releases);

@@ -24,9 +24,8 @@ fn can_meet(a: &WarpOp, b: &WarpOp) -> bool {
 }
 
 impl Group {
-    pub(super) fn arrive_at_warp_op(&mut self, context: &mut Context<'_>, path: Path) {
-        let op = &context.launch.program.ops[path.pc as usize];
-        let (mask, spans_warp_group) = (op.sources[0], matches!(&op.kind, Kind::Warp(kind) if kind.spans_warp_group()));
+    pub(super) fn arrive_at_warp_op(&mut self, context: &mut Context<'_>, path: Path, op: &Op, kind: &WarpOp) {
+        let mask = op.sources[0];
         let mut exec = self.exec(context, &path);
         let uniform_mask = exec.registers.uniform_mask(mask);
         let strangers = match uniform_mask {
@@ -36,10 +35,8 @@ impl Group {
         if let Some(first) = strangers.first() {
             exec.report(strangers, &Violation::CallerNotInMask { mask: exec.lane(mask, first) as u32 });
         }
-        let elsewhere = self.state.live & !path.lanes;
         self.paths.push(Path { status: Status::AtWarpOp, ..path });
-        let awaited = if spans_warp_group { path.lanes.whole_warp_groups() } else { path.lanes };
-        if awaited.warps().all(|warp| elsewhere.0[warp] & uniform_mask.unwrap_or(!0) == 0) {
+        if self.state.awaits_no_other(kind, path.lanes, uniform_mask.unwrap_or(!0)) {
             self.meet(context, path.lanes);
         } else {
             self.may_meet = true;
@@ -150,7 +147,7 @@ impl Group {
         let mut exec = self.exec(context, &first);
         exec.combine(kind, &mut exchange);
         let killed = exec.killed.unwrap_or_default();
-        if let WarpOp::Sync | WarpOp::Deal(_) = kind {
+        if kind.orders_accesses() {
             exchange.for_each_team(|team| context.observer.warp_synced(&self.state.threads(team)));
         } else {
             context.observer.warp_exchanged(&self.state.threads(lanes));

@@ -97,7 +97,7 @@ impl SpinDetector {
             return Verdict::Working;
         }
         // Digesting registers is costly, so a loop whose state moves is only looked at now and again.
-        let state = (self.idle_rounds < 2 || is_probing).then(state);
+        let state = ((self.idle_rounds < 2 || is_probing) && (has_polled || !has_written)).then(state);
         let repeats = state.is_some() && std::mem::replace(&mut self.last_state, state) == state;
         self.idle_rounds = if repeats { 0 } else { (self.idle_rounds + 1) % MAX_IDLE_ROUNDS };
         if state.is_none() {

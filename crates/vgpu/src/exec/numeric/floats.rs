@@ -3,16 +3,16 @@
 use super::taint::{Flaw, Hold, Made, Taint, Taints};
 use super::{Step, moved_bits};
 use crate::code::{FloatOp, Kind, Maths, Op, OpClass, PatternId, Reg, Site, Tag, Value, Watch, Width};
-use crate::exec::{Exec, Write};
+use crate::exec::Exec;
 use crate::lanes::{Bits, GROUP_WARPS, Lanes, WARP};
 use crate::numeric::Format;
-use crate::simd::{LaneFunction, Plan, Row, Rows, vectorised};
+use crate::simd::{LaneFunction, Row, Rows, Task, vectorised};
 use findings::{Arithmetic, DeviceProblem, FloatType};
 use rules::numeric::{is_made, largest, outlasts_its_infinity, special_bits, value_bits};
 
 /// Stands for the NaN that each lane last compared as an integer. Older GPUs convert to `bf16` and `fp8` in software,
 /// which tests for a NaN in that way and then takes a constant.
-pub(super) const COMPARED_NAN: Reg = Reg { slot: Taints::SPARE_SLOT, unit: 0, width: Width::Double };
+pub(super) const COMPARED_NAN: Reg = Reg::new(Taints::SPARE_SLOT, Width::Double);
 
 /// Higher bits are ignored.
 pub(super) fn decode(ty: FloatType, bits: u64) -> f64 {
@@ -62,15 +62,13 @@ fn lanes_above(classes: &Classes, floor: &Classes, lanes: Lanes) -> Lanes {
 impl Exec<'_> {
     #[inline(always)]
     pub(super) fn compute_floats(&mut self, op: &Op, float: FloatOp, function: &dyn LaneFunction) {
-        let (Ok(sources), &[result]) = (<&[Reg; 3]>::try_from(&*op.sources), &*op.results) else {
-            unreachable!("the decoder pads operands")
-        };
-        let [a, b, c] = sources.map(|source| self.registers.value(source));
+        let &[result, ref sources @ ..] = &op.operands;
+        let (a, b, c) =
+            (self.registers.value(sources[0]), self.registers.value(sources[1]), self.registers.value(sources[2]));
         let (all, special) = (a.union(b).union(c), special_bits(float.result));
         let tag = if all.tag() == Tag::NONE { Tag::NONE } else { Tag::MIXED };
         if all.is_undefined() {
-            self.test_each_float(op, float);
-            self.compute(op, OpClass::Float, function);
+            self.compute_undefined_floats(op, float, all, function, tag);
         } else if all.is_uniform() {
             let bits = function.one(a.base, b.base, c.base);
             if bits & special == special {
@@ -78,39 +76,42 @@ impl Exec<'_> {
             }
             self.set(result, Value::new(bits, tag, PatternId::UNIFORM));
         } else {
-            self.compute_float_lanes(op, sources, special, function, tag);
+            self.compute_float_lanes(op, all, special, function, tag);
         }
     }
 
     #[inline(never)]
-    fn compute_float_lanes(
-        &mut self,
-        op: &Op,
-        sources: &[Reg; 3],
-        special: u64,
-        function: &dyn LaneFunction,
-        tag: Tag,
-    ) {
-        let result = op.results[0];
-        let start = self.registers.result_rows(result, &Write::new(&self.active, &self.worker_state.patterns));
-        let plan = self.plan(start, sources, self.warps);
-        let left = function.rows_until_special(&mut self.registers.rows, &plan, special, &self.active);
-        if left.0 != 0 {
-            self.finish_special(op, Plan { warps: left, ..plan }, function);
+    fn compute_undefined_floats(&mut self, op: &Op, float: FloatOp, all: Value, function: &dyn LaneFunction, tag: Tag) {
+        let [_, sources @ ..] = &op.operands;
+        if all.is_uniform() {
+            self.test_each_float(op, float);
+            return self.compute_undefined(op.results[0], *sources, OpClass::Float, function);
         }
-        self.registers.commit(result, tag, &Write::new(&self.active, &self.worker_state.patterns));
+        let undefined = self.undefined_results(op.results[0], *sources, OpClass::Float, function);
+        self.compute_float_lanes(op, all, special_bits(float.result), function, tag);
+        if let Some((lanes, shadows)) = undefined {
+            self.registers.set_undefined(op.results[0], &lanes, |lane| shadows[lane]);
+        }
     }
 
-    /// Computes the plan's warps aside, since the result may replace an operand that is yet to be looked at.
+    #[inline(always)]
+    fn compute_float_lanes(&mut self, op: &Op, all: Value, special: u64, function: &dyn LaneFunction, tag: Tag) {
+        let &[result, ref sources @ ..] = &op.operands;
+        self.compute_lanes(result, sources, all, function, tag, special, |exec, left| {
+            exec.finish_special(op, left, function)
+        });
+    }
+
+    /// Computes the task's warps aside, since the result may replace an operand that is yet to be looked at.
     #[inline(never)]
-    fn finish_special(&mut self, op: &Op, plan: Plan, function: &dyn LaneFunction) {
+    fn finish_special(&mut self, op: &Op, task: Task, function: &dyn LaneFunction) {
         let Watch::Float(float) = op.watch else { unreachable!("only floats are special") };
-        let (aside, file) = (Rows { start: 0, stride: op.results[0].width.rows() }, &mut self.registers.rows);
-        function.rows(file, &Plan { result: aside.start, ..plan });
-        let (mut results, mut operands) = (Classes::default(), Classes::default());
-        classify(&mut results, file, aside, plan.warps, float.result);
-        for rows in plan.operands.into_iter().take(float.operands.into()) {
-            classify(&mut operands, file, rows, plan.warps, float.operand);
+        let (aside, [_, sources @ ..]) = (Rows { start: 0, stride: op.results[0].width.rows() }, &op.operands);
+        function.rows(self.registers, sources, Task { result: aside.start as u32, ..task }, 0, &Lanes::NONE);
+        let (mut results, mut operands, file) = (Classes::default(), Classes::default(), &self.registers.rows);
+        classify(&mut results, file, aside, task.warps, float.result);
+        for (index, &source) in sources.iter().enumerate().take(float.operands.into()) {
+            classify(&mut operands, file, self.registers.operand(source, index), task.warps, float.operand);
         }
         let new = lanes_above(&results, &operands, self.active);
         if !new.is_empty() {
@@ -124,8 +125,8 @@ impl Exec<'_> {
         if self.worker_state.notes_passed_nans {
             self.note_passed_nans(lanes_above(&results, &[[INFINITE; WARP]; GROUP_WARPS], untainted));
         }
-        for row in plan.warps.flat_map(|warp| warp * aside.stride..(warp + 1) * aside.stride) {
-            self.registers.rows[plan.result + row] = self.registers.rows[row];
+        for row in task.warps.flat_map(|warp| warp * aside.stride..(warp + 1) * aside.stride) {
+            self.registers.rows[task.result as usize + row] = self.registers.rows[row];
         }
     }
 

@@ -1,0 +1,169 @@
+//! Runs random kernels with the fast paths and with `--no-fast-paths`. Memory and findings must be the same.
+
+use crate::harness::{BUFFER_BYTES, Run, runner};
+use findings::DeviceProblem;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use warpgrind_checks::Outcome;
+
+const BLOCKS: u32 = 3;
+/// Each block has this much of global memory. The first block's is zeroed, and the others' are undefined.
+const PART: u32 = BUFFER_BYTES as u32;
+const LOCAL_BYTES: u32 = 64;
+const DECLARATIONS: &str = ".local .align 16 .b8 own[64]; .reg .b32 %v<4>, %n<3>; .reg .b64 %w<2>; .reg .pred %q<3>; \
+     mad.lo.u32 %v0, %b, 1000, %t; mov.u32 %v1, 7; and.b32 %v2, %t, 1; mul.lo.u32 %v3, %v0, 0x9e3779b9;";
+
+/// A thread's index into an array, as PTX that leaves it in `%r0`.
+fn index() -> impl Strategy<Value = String> {
+    let own = select(&[
+        "mov.u32 %r0, %t;",
+        "mov.u32 %r0, %t;",
+        "xor.b32 %r0, %t, 1;",
+        "xor.b32 %r0, %t, 20;",
+        "add.u32 %r0, %t, 300;",
+        "mad.lo.u32 %r0, %t, 2, 1;",
+        "div.u32 %r1, %t, 13; mad.lo.u32 %r0, %r1, 3, %t;",
+        "mad.lo.u32 %r0, %n1, 300, %t;",
+    ]);
+    let any = select(&[
+        "xor.b32 %r0, %t, 32;",
+        "add.u32 %r0, %t, 1;",
+        "shr.u32 %r0, %t, 4;",
+        "mov.u32 %r0, 5;",
+        "and.b32 %r0, %v3, 511;",
+        "shfl.sync.idx.b32 %r0, %t, 0, 31, %r7;",
+    ]);
+    // Going through a float hides the pattern, as a load would.
+    let hiding = select(&["", "", "cvt.rn.f32.u32 %r0, %r0; cvt.rzi.u32.f32 %r0, %r0;"]);
+    (prop_oneof![6 => own, 1 => any], hiding)
+        .prop_map(|(index, hiding)| format!("activemask.b32 %r7; {index} {hiding}"))
+}
+
+fn access() -> impl Strategy<Value = String> {
+    let layout = select(&[(4, 1), (4, 1), (4, 1), (1, 1), (2, 1), (8, 1), (4, 2), (4, 4), (8, 2), (2, 2), (1, 4)]);
+    let space = select(&["shared", "shared", "global", "global", "local"]);
+    (index(), layout, space, 0..9u32, proptest::bool::weighted(0.05)).prop_map(
+        |(index, layout, space, kind, strays)| {
+            let is_atomic = kind == 0 && space != "local";
+            let (element, count) = if is_atomic { (4, 1) } else { layout };
+            let (size, bytes) = (element * count, if space == "local" { LOCAL_BYTES } else { PART });
+            let start = match space {
+                "shared" => "mov.u64 %rd0, tile;".to_owned(),
+                "local" => "mov.u64 %rd0, own;".to_owned(),
+                _ => format!("mad.wide.u32 %rd0, %b, {}, %data;", if strays { PART / 64 } else { PART }),
+            };
+            let wrap =
+                if space == "local" { format!("and.b32 %r0, %r0, {};", bytes / size - 1) } else { String::new() };
+            let name = if element == 8 { "%w" } else { "%v" };
+            let registers: Vec<String> = (0..count).map(|index| format!("{name}{index}")).collect();
+            let (vector, bits) = (if count > 1 { format!(".v{count}") } else { String::new() }, 8 * element);
+            let (ty, data) = (format!("{space}{vector}.u{bits}"), format!("{{{}}}", registers.join(", ")));
+            let access = match kind {
+                _ if is_atomic => format!("red.{space}.add.u32 [%rd0], %v2;"),
+                ..5 if element == 8 => format!("ld.{ty} {data}, [%rd0]; mov.b64 {{%v0, %v1}}, %w0;"),
+                ..5 => format!("ld.{ty} {data}, [%rd0];"),
+                _ => format!("mov.b64 %w0, {{%v0, %v1}}; mov.b64 %w1, {{%v2, %v3}}; st.{ty} [%rd0], {data};"),
+            };
+            format!("{index} {wrap} {start} mad.wide.u32 %rd0, %r0, {size}, %rd0; {access}")
+        },
+    )
+}
+
+fn step() -> impl Strategy<Value = String> {
+    let other = select(&[
+        "add.u32 %v0, %v0, %v1;",
+        "xor.b32 %v1, %v1, %v3;",
+        "mov.u32 %v0, %t;",
+        "mov.u32 %v2, 3;",
+        "activemask.b32 %r7; shfl.sync.bfly.b32 %v0, %v0, 4, 31, %r7;",
+    ]);
+    prop_oneof![4 => access(), 1 => other.prop_map(str::to_owned)]
+}
+
+/// A piece of a kernel. Only whole pieces are in branches or loops, and barriers are in no branch.
+#[derive(Clone, Debug)]
+enum Piece {
+    Step(String),
+    Choice {
+        condition: &'static str,
+        arms: [Vec<String>; 2],
+    },
+    /// Each thread goes round up to three times.
+    UnevenLoop(Vec<String>),
+}
+
+fn piece() -> impl Strategy<Value = Piece> {
+    let condition = select(&[
+        "setp.lt.u32 %q0, %t, 17;",
+        "setp.ge.u32 %q0, %t, 64;",
+        "and.b32 %r0, %t, 5; setp.eq.u32 %q0, %r0, 0;",
+        "add.u32 %r0, %t, %b; rem.u32 %r0, %r0, 3; setp.ne.u32 %q0, %r0, 0;",
+    ]);
+    let meeting = select(&["bar.sync 0;", "bar.warp.sync -1;", "shfl.sync.down.b32 %v1, %v1, 1, 0x1807, -1;"]);
+    prop_oneof![
+        6 => step().prop_map(Piece::Step),
+        6 => meeting.prop_map(|meeting| Piece::Step(meeting.to_owned())),
+        2 => (condition, vec(step(), 1..3), vec(step(), 0..2)).prop_map(|(condition, a, b)| Piece::Choice { condition, arms: [a, b] }),
+        1 => vec(step(), 1..3).prop_map(Piece::UnevenLoop),
+    ]
+}
+
+/// The pieces run `rounds` times, and then each thread stores its registers.
+fn ptx(pieces: &[Piece], rounds: u32) -> String {
+    let text = |(number, piece): (usize, &Piece)| match piece {
+        Piece::Step(step) => step.clone(),
+        Piece::Choice { condition, arms: [a, b] } => {
+            let (a, b) = (a.join("\n"), b.join("\n"));
+            format!("{condition} @%q0 bra else{number};\n{a}\nbra end{number}; else{number}:\n{b}\nend{number}:")
+        }
+        Piece::UnevenLoop(body) => format!(
+            "rem.u32 %n2, %t, 3; again{number}:\n{}\nsetp.ne.u32 %q1, %n2, 0; sub.u32 %n2, %n2, 1; @%q1 bra again{number};",
+            body.join("\n")
+        ),
+    };
+    let body: Vec<String> = pieces.iter().enumerate().map(text).collect();
+    format!(
+        "{DECLARATIONS} mov.u32 %n0, 0; round: and.b32 %n1, %n0, 1;\n{}\n\
+         add.u32 %n0, %n0, 1; setp.lt.u32 %q2, %n0, {rounds}; @%q2 bra round;\n\
+         mad.lo.u32 %r0, %b, 512, %t; mad.wide.u32 %rd0, %r0, 16, %data; st.global.v4.u32 [%rd0+{}], {{%v0, %v1, %v2, %v3}};",
+        body.join("\n"),
+        BLOCKS * PART
+    )
+}
+
+/// Of three accesses that race with each other, either detector may name any two. So a race is known by its space.
+fn findings(outcome: &Outcome) -> BTreeSet<String> {
+    let name = |defect: &findings::DeviceDefect| match &defect.problem {
+        DeviceProblem::Race(_) => format!("{:?}", defect.problem.kind()),
+        problem => format!("{:?} at {} by {}", problem.kind(), defect.place.ptx_line, defect.count),
+    };
+    outcome.defects.iter().map(name).collect()
+}
+
+#[test]
+fn fast_paths_change_no_result_and_lose_no_finding() {
+    let (mut runner, [racy, clean]) = (runner(300), [Cell::new(0), Cell::new(0)]);
+    let kernels = (vec(piece(), 2..16), select(&[1, 1, 2, 6]), select(&[32, 64, 91, 256, 288]), any::<bool>());
+    let outcome = runner.run(&kernels, |(pieces, rounds, threads, init)| {
+        let text = ptx(&pieces, rounds);
+        let [(fast, fast_memory), (plain, plain_memory)] = [true, false].map(|fast_paths| {
+            let (outcome, data) = Run { fast_paths, init, ..Run::new(BLOCKS, threads) }.check(&text);
+            let mut memory = vec![0; 2 * (BLOCKS * PART) as usize];
+            data.read(0, &mut memory);
+            (outcome, memory)
+        });
+        prop_assert_eq!(&fast.failure, &None, "in\n{}", text);
+        prop_assert_eq!(findings(&fast), findings(&plain), "in\n{}", text);
+        prop_assert!(fast_memory == plain_memory, "other results of\n{text}");
+        let has_race = fast.defects.iter().any(|defect| matches!(defect.problem, DeviceProblem::Race(_)));
+        racy.set(racy.get() + u32::from(has_race));
+        clean.set(clean.get() + u32::from(fast.stats.slow_paths.is_empty()));
+        Ok(())
+    });
+    outcome.unwrap();
+    let least = runner.config().cases / 8;
+    assert!(racy.get() > least && clean.get() > least, "{racy:?} kernels race, and {clean:?} keep to the fast paths");
+}
