@@ -400,3 +400,67 @@ impl Bytes {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::exec::scramble;
+
+    const LEN: usize = 32 << 10;
+
+    /// Lanes' offsets of each kind that a chunk tells apart, for elements of `size` bytes.
+    fn offset(kind: u64, lane: usize, size: usize, random: u64) -> usize {
+        match kind % 6 {
+            0 => lane * size,
+            1 => lane / CHUNK * 3 * size,
+            2 => lane * size.max(LOCAL_PIECE),
+            3 => (lane + lane / 13 * 5) * size,
+            4 => (lane + lane / 3) * size,
+            _ => scramble(random ^ lane as u64) as usize % 300 * size,
+        }
+    }
+
+    fn check<T: Pod>(isa: Isa, seed: u64) {
+        let (size, random) = (size_of::<T>(), |index: u64| scramble(seed << 8 | index));
+        let count = [256, 91, 32][random(0) as usize % 3];
+        let offsets: Vec<i32> = (0..count).map(|lane| offset(random(1), lane, size, random(2)) as i32).collect();
+        let mask = |warp: u64| [!0, 0, random(3 + warp), random(3 + warp) & random(11 + warp) & random(19 + warp)];
+        let lanes =
+            Lanes(std::array::from_fn(|warp| mask(warp as u64)[(random(30) >> (2 * warp)) as usize % 4] as u32));
+        let lanes = Lanes::first_n(count) & if random(31) % 3 == 0 { Lanes::ALL } else { lanes };
+        let (spread, base, is_private) = (&Spread::new(&offsets), random(32) as usize % 9 * size, random(33) % 2 == 0);
+        let targets = Targets { base, spread, lanes: &lanes, warps: lanes.warps(), ahead: 0, is_private };
+        let place = |lane: usize| base + offsets[lane] as usize..base + offsets[lane] as usize + size;
+
+        let (bytes, mut expected) = (Bytes::zeroed(LEN).unwrap(), Vec::from_iter((0..LEN).map(|at| (at % 251) as u8)));
+        bytes.write(0, &expected);
+        let mut loaded = [[T::zeroed(); CHUNK]; CHUNKS];
+        bytes.for_each_chunk::<T, true>(isa, &targets, |chunk, number| chunk.load(|values| loaded[number] = values));
+        for lane in lanes.iter() {
+            assert_eq!(bytemuck::bytes_of(&loaded.as_flattened()[lane]), &expected[place(lane)], "seed {seed}");
+        }
+
+        let mut new = [[T::zeroed(); CHUNK]; CHUNKS];
+        for (index, byte) in bytemuck::cast_slice_mut(&mut new).iter_mut().enumerate() {
+            *byte = scramble(index as u64) as u8;
+        }
+        bytes.for_each_chunk::<T, false>(isa, &targets, |chunk, number| chunk.store(new[number]));
+        for lane in lanes.iter() {
+            expected[place(lane)].copy_from_slice(bytemuck::bytes_of(&new.as_flattened()[lane]));
+        }
+        let mut stored = vec![0; LEN];
+        bytes.read(0, &mut stored);
+        assert!(stored == expected, "seed {seed}");
+    }
+
+    #[test]
+    fn chunks_move_what_single_lanes_would() {
+        for isa in [Isa::PORTABLE, vectorised_with(|widest| widest)] {
+            for seed in 0..300 {
+                [check::<u8>, check::<u16>, check::<u32>, check::<u64>, check::<[u32; 4]>][seed as usize % 5](
+                    isa, seed,
+                );
+            }
+        }
+    }
+}
