@@ -19,6 +19,8 @@ pub struct ByteSet {
     /// By page number, from `first_page` on: its index plus one, or [`ABSENT`].
     indexes: Vec<u32>,
     first_page: u64,
+    /// The entries of `indexes` that pages had before they became whole.
+    spare: Vec<u32>,
     hull: Option<Range<u64>>,
 }
 
@@ -29,6 +31,22 @@ fn words(bytes: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
         let (first, end) = (bytes.start.saturating_sub(word * 64), (bytes.end - word * 64).min(64));
         (word as usize % PAGE_WORDS, u64::MAX >> (64 - (end - first)) << first)
     })
+}
+
+/// Sets the bits of a range within the page. Returns whether the page is then whole.
+#[inline]
+fn fill(page: &mut Page, bytes: Range<u64>) -> bool {
+    let (first, last) = ((bytes.start % PAGE_BYTES) as usize, ((bytes.end - 1) % PAGE_BYTES) as usize);
+    let (head, tail) = (u64::MAX << (first % 64), u64::MAX >> (63 - last % 64));
+    match &mut page[first / 64..=last / 64] {
+        [only] => *only |= head & tail,
+        [first, middle @ .., last] => {
+            (*first, *last) = (*first | head, *last | tail);
+            middle.fill(!0);
+        }
+        [] => unreachable!("the range is not empty"),
+    }
+    page[0] & page[PAGE_WORDS - 1] == !0 && page.iter().fold(!0, |all, word| all & word) == !0
 }
 
 /// The pages that a range covers, and its part in each.
@@ -60,17 +78,8 @@ impl ByteSet {
             return;
         }
         for (number, part) in pages(range) {
-            if part.end - part.start == PAGE_BYTES {
+            if part.end - part.start == PAGE_BYTES || fill(self.page_mut(number), part) {
                 self.make_whole(number);
-                continue;
-            }
-            let page = self.page_mut(number);
-            if (part.start | part.end).is_multiple_of(64) {
-                page[(part.start % PAGE_BYTES / 64) as usize..][..((part.end - part.start) / 64) as usize].fill(!0);
-            } else {
-                for (word, bits) in words(part) {
-                    page[word] |= bits;
-                }
             }
         }
     }
@@ -146,14 +155,21 @@ impl ByteSet {
     #[cold]
     fn add_page(&mut self, number: u64) -> u32 {
         let place = self.place_for(number);
-        self.pages.push([0; PAGE_WORDS]);
-        self.indexes[place] = self.pages.len() as u32;
-        self.indexes[place]
+        let index = self.spare.pop().unwrap_or(self.pages.len() as u32 + 1);
+        match self.pages.get_mut(index as usize - 1) {
+            Some(spare) => spare.fill(0),
+            None => self.pages.push([0; PAGE_WORDS]),
+        }
+        self.indexes[place] = index;
+        index
     }
 
     fn make_whole(&mut self, number: u64) {
         let place = self.place_for(number);
-        self.indexes[place] = WHOLE;
+        let index = std::mem::replace(&mut self.indexes[place], WHOLE);
+        if index != ABSENT && index != WHOLE {
+            self.spare.push(index);
+        }
     }
 
     /// Makes room for a page in `indexes`.
@@ -249,6 +265,15 @@ mod tests {
         scattered.insert_elements(offsets(), 4, &(8000..44_000));
         offsets().for_each(|offset| plain.insert(offset..offset + 4));
         assert!(scattered.pages().eq(plain.pages()));
+    }
+
+    #[test]
+    fn a_page_that_fills_up_gives_way_to_the_next() {
+        let mut set = ByteSet::default();
+        (0..1000).for_each(|piece| set.insert(piece * 1000..(piece + 1) * 1000));
+        assert_eq!((set.first_in(999_999..2_000_000), set.first_in(1_000_000..2_000_000)), (Some(999_999), None));
+        assert_eq!(set.pages().flat_map(|(_, page)| page).map(|word| word.count_ones()).sum::<u32>(), 1_000_000);
+        assert_eq!(set.pages.len(), 2);
     }
 
     #[test]
