@@ -5,7 +5,10 @@
 use super::marks::{CHUNK_BYTES, Marks, READ_AGAIN, Words};
 use super::stamp::{AccessMode, Class, Stamp};
 use findings::AccessKind;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+use spin::relax::Yield;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use vgpu::observer::{Access, Unchanged};
@@ -14,8 +17,14 @@ use vgpu::{GROUP_LANES, Lanes};
 const RECENT_BITS: u32 = 8;
 const MIN_OBJECT_BYTES: u64 = 16 << 10;
 const MIN_THREADS: u64 = 128;
+/// So many threads make a filter pay even for a counter.
+const MANY_THREADS: u64 = 2048;
 /// A worker's log may take as many bytes as this, or twice as many as the object has.
 const MIN_LOG_BYTES: u64 = 8 << 20;
+
+/// Other workers seldom take it. Unlike a lock that can sleep, it is released without waiting for the access's stores.
+type LogLock = SpinMutex<Log, Yield>;
+type LogGuard<'a> = SpinMutexGuard<'a, Log, Yield>;
 
 struct Logged {
     lanes: Lanes,
@@ -105,24 +114,19 @@ impl Log {
     }
 
     fn replay(self, enter: &mut impl FnMut(&Replayed<'_>)) {
-        let mut list = self.unchanged.into_iter();
+        let (mut list, mut patterns) = (self.unchanged.into_iter(), FxHashMap::default());
         for Logged { lanes, base, stamp, first_offset, is_pattern, size, class, has_unchanged } in self.accesses {
             let unchanged =
                 if has_unchanged { list.next().expect("it was pushed with the access") } else { Unchanged::default() };
-            let (kept, mut offsets) = (&self.offsets[first_offset as usize..], [0; GROUP_LANES]);
-            lanes
-                .iter()
-                .enumerate()
-                .for_each(|(index, lane)| offsets[lane] = kept[if is_pattern { lane } else { index }]);
-            enter(&Replayed {
-                lanes,
-                base,
-                spread: &vgpu::Spread::new(&offsets),
-                size: size.into(),
-                class,
-                unchanged,
-                stamp,
-            });
+            let (kept, scattered) = (&self.offsets[first_offset as usize..], &mut None);
+            let spread = if is_pattern {
+                patterns.entry(first_offset).or_insert_with(|| vgpu::Spread::new(&kept[..GROUP_LANES]))
+            } else {
+                let mut offsets = [0; GROUP_LANES];
+                lanes.iter().zip(kept).for_each(|(lane, &offset)| offsets[lane] = offset);
+                scattered.insert(vgpu::Spread::new(&offsets))
+            };
+            enter(&Replayed { lanes, base, spread, size: size.into(), class, unchanged, stamp });
         }
     }
 }
@@ -140,7 +144,7 @@ pub(super) struct Replayed<'a> {
 /// One worker's way into a filter.
 pub(super) struct Entrance {
     worker: u32,
-    log: Arc<Mutex<Log>>,
+    log: Arc<LogLock>,
 }
 
 /// Room for the words of one access.
@@ -157,13 +161,14 @@ pub(super) struct ExclusiveFilter {
     allows_updates: bool,
     room: u64,
     has_given_up: AtomicBool,
-    logs: Mutex<Vec<Arc<Mutex<Log>>>>,
+    logs: Mutex<Vec<Arc<LogLock>>>,
 }
 
 impl ExclusiveFilter {
     /// Whether a filter saves more than setting it up costs.
     pub fn pays_off(object_bytes: u64, threads: u64) -> bool {
-        object_bytes >= MIN_OBJECT_BYTES && threads >= MIN_THREADS.max(object_bytes / CHUNK_BYTES)
+        (object_bytes >= MIN_OBJECT_BYTES || threads >= MANY_THREADS)
+            && threads >= MIN_THREADS.max(object_bytes / CHUNK_BYTES)
     }
 
     pub fn new(object_bytes: u64, first_size: u32, allows_updates: bool) -> ExclusiveFilter {
@@ -177,7 +182,7 @@ impl ExclusiveFilter {
     }
 
     pub fn new_entrance(&self) -> Entrance {
-        let (log, mut logs) = (Arc::<Mutex<Log>>::default(), self.logs.lock());
+        let (log, mut logs) = (Arc::<LogLock>::default(), self.logs.lock());
         logs.push(log.clone());
         Entrance { worker: logs.len() as u32, log }
     }
@@ -193,11 +198,11 @@ impl ExclusiveFilter {
         &self,
         access: &Access<'_>,
         stamp: Stamp,
-        Entrance { worker, log }: &'a Entrance,
+        Entrance { worker, log: lock }: &'a Entrance,
         lists: &mut WordLists,
-    ) -> Option<MutexGuard<'a, Log>> {
+    ) -> Option<LogGuard<'a>> {
         use AccessMode::*;
-        let (mut log, class, marks) = (log.lock(), Class::of(access), &self.marks);
+        let (mut log, class, marks) = (lock.lock(), Class::of(access), &self.marks);
         let (mode, has) = (AccessMode::of(class), |mode| self.allows_updates && log.repeats(access, stamp, mode));
         let (has_written, has_read) = (has(Write), has(Read));
         let WordLists { touched, read_again } = lists;
@@ -208,7 +213,9 @@ impl ExclusiveFilter {
             marks.list(access, touched);
         }
         if !marks.are_open_to(touched, *worker) {
-            MutexGuard::unlocked(&mut log, || self.open_to(touched, *worker));
+            drop(log);
+            self.open_to(touched, *worker);
+            log = lock.lock();
         }
         if self.has_given_up() || log.bytes() >= self.room {
             return None;

@@ -425,13 +425,16 @@ fn note_slow_paths(launch: &LaunchState, common: &LaunchHistory, detectors: &[De
     if paged > 0 {
         let exact_pages = common.stripes.iter().map(|stripe| stripe.0.lock().exact_pages() as u64).sum();
         launch.note_slow_path(
-            "global accesses checked under locks, as threads share words or the object is small",
+            "a global access was checked under a lock, since threads share words or the launch is small",
             paged,
         );
-        launch.note_slow_path("pages of global memory checked lane by lane", exact_pages);
+        launch.note_slow_path("a page of global memory was checked lane by lane", exact_pages);
     }
     let exact = detectors.iter().map(|detector| detector.exact_shared_accesses).sum();
-    launch.note_slow_path("shared accesses checked lane by lane, as threads may share words between barriers", exact);
+    launch.note_slow_path(
+        "a shared access was checked lane by lane, since threads may share words between barriers",
+        exact,
+    );
 }
 
 #[inline]

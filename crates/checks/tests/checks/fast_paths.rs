@@ -160,7 +160,7 @@ fn fast_paths_change_no_result_and_lose_no_finding() {
         prop_assert!(fast_memory == plain_memory, "other results of\n{text}");
         let has_race = fast.defects.iter().any(|defect| matches!(defect.problem, DeviceProblem::Race(_)));
         racy.set(racy.get() + u32::from(has_race));
-        clean.set(clean.get() + u32::from(fast.stats.slow_paths.is_empty()));
+        clean.set(clean.get() + u32::from(fast.stats.slow_paths.keys().all(|name| !name.contains("was checked"))));
         Ok(())
     });
     outcome.unwrap();

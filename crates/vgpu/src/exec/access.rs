@@ -5,7 +5,7 @@
 //! different objects, are judged one by one.
 
 use super::locate::{Bounds, Home, storage_of};
-use super::{Block, Exec, GroupState, LOCAL_PIECE, Patterns, Registers, WorkerState, local_distance};
+use super::{Block, Exec, GroupState, LOCAL_PIECE, Patterns, Registers, SlowPath, WorkerState, local_distance};
 use crate::code::{PatternId, Reg, Tag, Transfer, Width};
 use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
 use crate::launch::Failure;
@@ -159,6 +159,9 @@ impl<'a> Exec<'a> {
                 pattern = self.worker_state.patterns.recognise(self.pc, self.group.lane_count);
             }
         }
+        if pattern == PatternId::SCRATCH {
+            self.worker_state.slow_paths.note(SlowPath::ScatteredAccess);
+        }
         Some(self.piece(self.active, bounds, position, pattern, false))
     }
 
@@ -309,6 +312,7 @@ impl<'a> Exec<'a> {
         let mut addresses = [0; GROUP_LANES];
         let mut valid: Vec<(Bounds, usize)> = Vec::new();
         let mut invalid: Vec<(Option<Bounds>, Lanes)> = Vec::new();
+        self.worker_state.slow_paths.note(SlowPath::SplitAccess);
         self.worker_state.cost += JUDGED_LANE_COST * u64::from(self.active.count());
         for lane in self.active.iter() {
             let address = self.address(request, lane);

@@ -2,7 +2,7 @@
 
 use super::patterns::{Key, Recall};
 use super::provenance::result_tag;
-use super::{Exec, Write};
+use super::{Exec, SlowPath, Write};
 use crate::code::{GeneralFunction, Op, OpClass, PatternId, Reg, Tag, Value, Watch, Width};
 use crate::lanes::{Bits, GROUP_LANES, Lanes};
 use crate::simd::{LaneFunction, Task};
@@ -271,6 +271,7 @@ impl Exec<'_> {
             operands.iter_mut().zip(&op.sources).for_each(|(operand, &source)| *operand = self.lane(source, 0));
             function(operands, results);
         } else {
+            self.worker_state.slow_paths.note(SlowPath::ScalarOp);
             for (input, &source) in inputs.iter_mut().zip(&op.sources) {
                 self.registers.read_lanes(source, self.warps, &self.worker_state.patterns, input);
             }

@@ -21,6 +21,7 @@ mod registers;
 mod service;
 mod shuffle;
 mod silent;
+mod slow_paths;
 mod special;
 mod state;
 mod tensor;
@@ -36,6 +37,7 @@ pub(crate) use mbarrier::{Mbarrier, pending_count};
 pub(crate) use numeric::Taints;
 pub(crate) use patterns::Patterns;
 pub(crate) use registers::{Registers, SCRATCH_UNITS, Saved, Write};
+pub(crate) use slow_paths::{SlowPath, SlowPaths};
 pub(crate) use state::*;
 pub(crate) use tensor::ChangedMaps;
 
@@ -116,6 +118,7 @@ impl Exec<'_> {
             let op = &ops[self.pc as usize];
             steps += 1;
             if FOLLOWS && self.has_taints() {
+                self.worker_state.slow_paths.note(SlowPath::Taints);
                 self.follow(op);
             }
             // Most ops are computations, and a plain branch is predicted better than the table below.

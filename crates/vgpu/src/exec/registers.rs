@@ -60,8 +60,13 @@ impl<'a> Write<'a> {
 }
 
 impl Registers {
-    pub fn reset(&mut self, routine: &Routine, warps: usize) {
+    pub fn initialise(&mut self, routine: &Routine) {
         self.values.clone_from(&routine.initial_values);
+    }
+
+    /// Follow it with [`Self::initialise`] or [`Self::restore`].
+    #[inline]
+    pub fn reset(&mut self, routine: &Routine, warps: usize) {
         self.taints.clear();
         self.unprotect_all();
         self.protected.resize(routine.registers.len().div_ceil(64), 0);
@@ -78,7 +83,7 @@ impl Registers {
     }
 
     pub fn restore(&mut self, saved: &Saved) {
-        self.values.copy_from_slice(&saved.values);
+        self.values.clone_from(&saved.values);
         if let Some(taints) = &saved.taints {
             self.taints.clone_from(taints);
         }

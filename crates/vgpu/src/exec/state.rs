@@ -32,6 +32,7 @@ pub(crate) struct WorkerState {
     pub objects: Vec<KnownObject>,
     pub object_indexes: FxHashMap<u64, usize>,
     pub last_found: usize,
+    pub slow_paths: super::SlowPaths,
     pub last_addresses: LastAddresses,
     pub undefined_sources: Sources,
     pub taint_budget: super::numeric::Budget,

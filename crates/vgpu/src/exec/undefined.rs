@@ -1,6 +1,6 @@
 //! Follows undefined bits through registers. None of this runs while every value is defined.
 
-use super::{Exec, Write};
+use super::{Exec, SlowPath, Write};
 use crate::code::{OpClass, Reg, Site, Width};
 use crate::lanes::{GROUP_LANES, Lanes};
 use crate::observer::{UndefinedRead, UndefinedSource, Violation};
@@ -114,6 +114,7 @@ impl Exec<'_> {
     fn shadows_of(&mut self, lanes: Lanes, state: impl Fn(&Self, usize) -> Undefined) -> Shadows {
         let mut shadows = Box::new([Undefined::NONE; GROUP_LANES]);
         lanes.iter().for_each(|lane| shadows[lane] = state(self, lane));
+        self.worker_state.slow_paths.note(SlowPath::UndefinedBits);
         self.worker_state.cost += LANE_COST * u64::from(lanes.count() + 16);
         shadows
     }

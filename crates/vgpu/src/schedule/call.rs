@@ -16,14 +16,17 @@ const FRAME_GAP: u32 = 16;
 const RETURN_ADDRESS_BYTES: u64 = 8;
 
 impl Group {
-    /// Sets up a call whose local variables start at or after `frame.local_start`.
-    pub(super) fn enter(&mut self, program: &Program, mut frame: Frame) -> usize {
+    /// Sets up a call whose local variables start at or after `frame.local_start`. Its registers have no values yet.
+    #[inline(always)]
+    pub(super) fn open_frame(&mut self, program: &Program, mut frame: Frame) -> usize {
         let routine = &program.routines[frame.routine as usize];
         if routine.local_bytes > 0 {
             frame.local_start = (frame.local_start + FRAME_GAP).next_multiple_of(routine.local_align.max(FRAME_GAP));
         }
         frame.local_end = frame.local_start + routine.local_bytes;
-        self.state.claim_local(frame.local_start..frame.local_end, &frame.lanes);
+        if routine.local_bytes > 0 {
+            self.state.claim_local(frame.local_start..frame.local_end, &frame.lanes);
+        }
         let index = self.free_frames.pop().unwrap_or(self.frames.len());
         match self.frames.get_mut(index) {
             Some(free) => *free = frame,
@@ -73,7 +76,8 @@ impl Group {
             local_end: 0,
             unplanned_stack,
         };
-        let frame = self.enter(&launch.program, frame);
+        let frame = self.open_frame(&launch.program, frame);
+        self.registers[frame].initialise(routine);
         let [outer, inner] =
             self.registers.get_disjoint_mut([path.frame, frame]).expect("a call has a frame of its own");
         let write = Write::new(&path.lanes, &context.worker_state.patterns);

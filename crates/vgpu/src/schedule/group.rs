@@ -99,12 +99,13 @@ impl Group {
         self.frames.clear();
         self.free_frames.clear();
         let lanes = Lanes::first_n(self.state.lane_count);
-        let frame = self.enter(&context.launch.program, Frame { lanes, ..Frame::default() });
+        let frame = self.open_frame(&context.launch.program, Frame { lanes, ..Frame::default() });
         let path = Path { lanes, frame, pc: 0, status: Status::Ready };
         let (start, launch) = (context.launch.program.start, context.worker_state.launches);
         if std::mem::replace(&mut self.prepared_for, launch) == launch {
             self.registers[frame].restore(&self.prepared);
         } else {
+            self.registers[frame].initialise(&context.launch.program.routines[0]);
             self.exec(context, &path).run(start);
             self.registers[frame].save(&mut self.prepared);
             self.state.steps = 0;
@@ -158,6 +159,9 @@ impl Group {
                         self.park(context, path.ready_at(path.pc + 1, path.lanes & !killed));
                     }
                 }
+                Stop::Control if matches!(context.launch.program.ops[path.pc as usize].kind, Kind::Exit) => {
+                    self.retire(context, path.frame, path.lanes)
+                }
                 Stop::Control => self.control(context, path),
                 Stop::Halted => {
                     self.halted = Some((path, merge_at));
@@ -171,11 +175,9 @@ impl Group {
     /// Takes out the path to run, and tells where the next one of its call waits.
     #[inline]
     fn next_path(&mut self) -> Option<(Path, u32)> {
-        if let [only] = self.paths[..]
-            && only.is_ready()
-        {
+        if let [Path { lanes, frame, pc, status: Status::Ready }] = self.paths[..] {
             self.paths.clear();
-            return Some((only, u32::MAX));
+            return Some((Path { lanes, frame, pc, status: Status::Ready }, u32::MAX));
         }
         if !self.paths.iter().any(Path::is_ready) {
             self.paths.iter_mut().find(|path| matches!(path.status, Status::HeldBack))?.status = Status::Ready;
@@ -220,23 +222,27 @@ impl Group {
     }
 
     /// Guards the registers of `path`'s call that its other lanes still need.
-    #[inline]
+    #[inline(always)]
     pub fn protect(&mut self, program: &Program, path: &Path) {
-        let (frame, registers) = (&self.frames[path.frame], &mut self.registers[path.frame]);
-        registers.unprotect_all();
-        let mut others = frame.lanes & !path.lanes;
-        if others.is_empty() {
-            return;
+        self.registers[path.frame].unprotect_all();
+        let others = self.frames[path.frame].lanes & !path.lanes;
+        if !others.is_empty() {
+            self.protect_for(program, path.frame, others);
         }
+    }
+
+    #[inline(never)]
+    fn protect_for(&mut self, program: &Program, index: usize, mut others: Lanes) {
+        let (frame, registers) = (&self.frames[index], &mut self.registers[index]);
         let routine = &program.routines[frame.routine as usize];
-        for other in self.paths.iter().filter(|other| other.frame == path.frame) {
+        for other in self.paths.iter().filter(|other| other.frame == index) {
             registers.protect(program.live_slots(routine, other.pc));
             others &= !other.lanes;
         }
         if !others.is_empty() {
             let calls = self.frames.iter().filter(|callee| !callee.lanes.is_empty()).filter_map(|callee| callee.caller);
             calls
-                .filter(|&(caller, _)| caller == path.frame)
+                .filter(|&(caller, _)| caller == index)
                 .for_each(|(_, pc)| registers.protect(program.live_slots(routine, pc + 1)));
         }
         if program.decode_mode == DecodeMode::Stepped {
@@ -245,7 +251,7 @@ impl Group {
     }
 
     /// Leaves lanes to be run later, unless all that is left for them is to exit.
-    #[inline]
+    #[inline(always)]
     pub fn park(&mut self, context: &mut Context<'_>, path: Path) {
         if path.lanes.is_empty() {
             return;
@@ -261,6 +267,7 @@ impl Group {
     }
 
     /// Lets lanes start or leave a barrier. A seed holds some of the warps back, which varies their order.
+    #[inline(always)]
     fn release(&mut self, context: &mut Context<'_>, path: Path) {
         let mut late = Lanes::NONE;
         if context.launch.gpu.options.seed != 0 {
@@ -296,6 +303,7 @@ impl Group {
     }
 
     /// Starts the next round of a loop, or gives way if the loop is only waiting.
+    #[inline(never)]
     fn go_round(&mut self, context: &mut Context<'_>, mut path: Path, from: u32) {
         let (frames, registers, program) = (&self.frames, &self.registers, &*context.launch.program);
         let spin = &mut self.state.spin;
@@ -345,11 +353,11 @@ impl Group {
         self.park(context, path);
     }
 
+    #[inline(never)]
     fn control(&mut self, context: &mut Context<'_>, path: Path) {
         let op = &context.launch.program.ops[path.pc as usize];
         let (rank, threads) = (self.state.rank, self.state.threads(path.lanes));
         match op.kind {
-            Kind::Exit => self.retire(context, path.frame, path.lanes),
             Kind::Call(routine) => self.call(context, path, op, routine),
             Kind::Return => self.leave(context, path, op),
             Kind::Barrier { waits, aligned, .. } => self.barrier(context, path, op, waits, aligned),

@@ -3,6 +3,7 @@
 use super::Context;
 use super::group::{Group, Path, Status};
 use crate::code::{Kind, Op, Program, WarpOp};
+use crate::exec::SlowPath;
 use crate::exec::warp::Exchange;
 use crate::lanes::{Bits, GROUP_LANES, Lanes, WARP};
 use crate::observer::Violation;
@@ -39,6 +40,7 @@ impl Group {
         if self.state.awaits_no_other(kind, path.lanes, uniform_mask.unwrap_or(!0)) {
             self.meet(context, path.lanes);
         } else {
+            context.worker_state.slow_paths.note(SlowPath::Meeting);
             self.may_meet = true;
         }
     }

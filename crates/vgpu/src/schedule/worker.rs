@@ -15,13 +15,17 @@ const MAX_COST_ALONE: u64 = 40_000;
 pub(super) const MAX_SPIN_COST: u64 = 1_000_000;
 
 const MAX_BATCH: u64 = 1024;
+/// Cheap clusters are handed out in batches of about this cost, since neighbours share cache lines and race history.
+const BATCH_COST: u64 = 1_500_000;
 const MAX_SHUFFLE: u64 = 64;
 
 /// Hands out a launch's clusters.
 pub(crate) struct Dispatch {
     pub count: u64,
     next: AtomicU64,
-    batch: u64,
+    /// The least and the most clusters in a batch.
+    batch: (u64, u64),
+    workers: u64,
     /// How many more can be resident. Counted only when clusters may wait for each other.
     room: Option<AtomicU64>,
     /// A seed reorders clusters within windows that fit on the device, so waiting for an earlier one stays safe.
@@ -35,7 +39,8 @@ impl Dispatch {
         Dispatch {
             count,
             next: 0.into(),
-            batch: if may_wait { 1 } else { (count / (workers as u64 * 32)).clamp(1, MAX_BATCH) },
+            batch: if may_wait { (1, 1) } else { ((count / (workers as u64 * 32)).clamp(1, MAX_BATCH), MAX_BATCH) },
+            workers: workers as u64,
             room: may_wait.then(|| resident.max(1).into()),
             window: if seed == 0 { 1 } else { resident.clamp(1, MAX_SHUFFLE) },
             seed,
@@ -65,15 +70,17 @@ impl Dispatch {
         self.room.as_ref().is_some_and(|room| room.load(Relaxed) == 0)
     }
 
-    fn claim(&self) -> Option<Range<u64>> {
+    fn claim(&self, wanted: u64) -> Option<Range<u64>> {
         if self.unstarted() == 0 {
             return None;
         }
         if let Some(room) = &self.room {
             room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).ok()?;
         }
-        let first = self.next.fetch_add(self.batch, Relaxed);
-        Some(first..self.count.min(first + self.batch))
+        // Towards the end, the others must have as much left to do.
+        let batch = wanted.min(self.unstarted() / (2 * self.workers)).clamp(self.batch.0, self.batch.1);
+        let first = self.next.fetch_add(batch, Relaxed);
+        Some(first..self.count.min(first + batch))
     }
 
     /// The inverse of [`Self::cluster_at`].
@@ -122,6 +129,8 @@ pub(crate) struct Worker<O> {
     pub(super) resident: Vec<Box<Cluster>>,
     slots: usize,
     claimed: Range<u64>,
+    /// The size of the latest batch, and the cost before it.
+    last_batch: (u64, u64),
     /// The slot of the cluster that ended the launch by not ending.
     culprit: Option<usize>,
     failure_seen_at: Option<u64>,
@@ -142,6 +151,7 @@ impl<O: Observer> Worker<O> {
             resident: Vec::new(),
             slots,
             claimed: 0..0,
+            last_batch: (0, 0),
             culprit: None,
             failure_seen_at: None,
             unreported_blocks: 0,
@@ -155,6 +165,7 @@ impl<O: Observer> Worker<O> {
 
     /// Also returns the most cycles that a block's clock has shown.
     pub fn finish(mut self, launch: &LaunchState) -> (O, WorkerCache, u64) {
+        self.cache.worker_state.slow_paths.hand_in(launch);
         self.cache.worker_state.finish_launch();
         // A cooperative kernel will need all of its blocks resident again.
         if launch.grid_workspace.is_none() {
@@ -239,7 +250,10 @@ impl<O: Observer> Worker<O> {
     pub(super) fn start_cluster(&mut self, launch: &LaunchState) -> bool {
         if self.claimed.is_empty() {
             launch.control.add_blocks_done(std::mem::take(&mut self.unreported_blocks));
-            self.claimed = launch.dispatch.claim().unwrap_or(0..0);
+            let ((size, cost_before), cost) = (self.last_batch, self.cache.worker_state.cost);
+            let wanted = if launch.gpu.options.workers == 1 { 0 } else { size * BATCH_COST / (cost - cost_before + 1) };
+            self.claimed = launch.dispatch.claim(wanted).unwrap_or(0..0);
+            self.last_batch = (self.claimed.end.saturating_sub(self.claimed.start), cost);
         }
         let Some(turn) = self.claimed.next() else { return false };
         let mut cluster = self.cache.spare.pop().unwrap_or_else(|| {

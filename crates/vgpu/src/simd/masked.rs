@@ -1,8 +1,8 @@
-//! Steps on sixteen lanes that AVX-512 takes with one instruction, and that the compiler does not vectorise. Each has
+//! Steps on sixteen lanes that x86-64 takes with an instruction or two, and that the compiler does not vectorise well. Each has
 //! a portable version beside it.
 
 use super::lane::lane_bits;
-use super::{Lane, Row, mask_reader};
+use super::{Lane, Level, Row, mask_reader};
 use crate::lanes::{Bits, WARP};
 use bytemuck::Pod;
 #[cfg(target_arch = "x86_64")]
@@ -13,33 +13,44 @@ pub(crate) const CHUNK: usize = 16;
 
 /// Proof of which instructions the processor has. It is a constant in each vectorised copy of a function.
 #[derive(Clone, Copy)]
-pub(crate) struct Isa {
-    is_avx512: bool,
-}
+pub(crate) struct Isa(Level);
 
 impl Isa {
-    pub const PORTABLE: Isa = Isa { is_avx512: false };
+    pub const PORTABLE: Isa = Isa(Level::Plain);
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    #[inline]
+    pub(super) fn avx2() -> Isa {
+        Isa(Level::Avx2)
+    }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
     #[inline]
     pub(super) fn avx512() -> Isa {
-        Isa { is_avx512: true }
+        Isa(Level::Avx512)
     }
 
     /// Whether a masked load or store of a chunk of `T` costs no more than a plain one.
     #[inline(always)]
     pub fn has_masks<T>(self) -> bool {
-        self.is_avx512 && size_of::<T>() <= 8
+        self.0 == Level::Avx512 && size_of::<T>() <= 8
     }
 
     /// One bit for each of the flags, which are all ones or all zeros.
     #[inline(always)]
     pub fn set_lanes(self, flags: [u32; CHUNK]) -> u32 {
         #[cfg(target_arch = "x86_64")]
-        if self.is_avx512 {
+        if self.0 == Level::Avx512 {
             // SAFETY: the processor has AVX-512.
             return unsafe { _mm512_movepi32_mask(cast(flags)) }.into();
+        }
+        #[cfg(target_arch = "x86_64")]
+        if self.0 == Level::Avx2 {
+            let [low, high]: [__m256; 2] = cast(flags);
+            // SAFETY: the processor has AVX2.
+            return unsafe { _mm256_movemask_ps(low) | _mm256_movemask_ps(high) << 8 } as u32;
         }
         let (bits, mut mask) = (lane_bits(), 0);
         for lane in 0..CHUNK {
@@ -62,7 +73,7 @@ impl Isa {
     #[inline(always)]
     pub fn has_all_bits<T: Lane>(self, values: &[T; WARP], bits: u64, among: &u32) -> bool {
         #[cfg(target_arch = "x86_64")]
-        if self.is_avx512 {
+        if self.0 == Level::Avx512 {
             let mut rows = [Row::default(); 2];
             T::write(values, &mut rows, 0, self);
             let [a, b, c, d]: [__m512i; 4] = cast(rows);
@@ -83,8 +94,26 @@ impl Isa {
                 }
             };
         }
-        // If the compiler sees where the values come from, it may work them out lane by lane.
-        let (values, is_among, mut any) = (std::hint::black_box(values), mask_reader(*among), false);
+        #[cfg(target_arch = "x86_64")]
+        if self.0 == Level::Avx2 {
+            let (mut rows, mut lanes) = ([Row::default(); 2], 0);
+            T::write(values, &mut rows, 0, self);
+            let parts: [__m256i; 8] = cast(rows);
+            for (index, &part) in parts[..4 * T::ROWS].iter().enumerate() {
+                // SAFETY: the processor has AVX2.
+                lanes |= unsafe {
+                    if T::ROWS == 2 {
+                        let bits = _mm256_set1_epi64x(bits as i64);
+                        _mm256_movemask_pd(cast(_mm256_cmpeq_epi64(_mm256_and_si256(part, bits), bits))) << (4 * index)
+                    } else {
+                        let bits = _mm256_set1_epi32(bits as i32);
+                        _mm256_movemask_ps(cast(_mm256_cmpeq_epi32(_mm256_and_si256(part, bits), bits))) << (8 * index)
+                    }
+                };
+            }
+            return lanes as u32 & *among != 0;
+        }
+        let (is_among, mut any) = (mask_reader(*among), false);
         for (lane, value) in values.iter().enumerate() {
             let missing = !value.to_bits() & bits;
             any |= is_among(lane).is_set() & if T::ROWS == 2 { missing == 0 } else { missing as u32 == 0 };
@@ -155,7 +184,7 @@ impl Isa {
     #[inline(always)]
     pub fn permuted(self, values: &Row, sources: &[u32; WARP]) -> Row {
         #[cfg(target_arch = "x86_64")]
-        if self.is_avx512 {
+        if self.0 == Level::Avx512 {
             let ([low, high], [first, second]): ([__m512i; 2], [__m512i; 2]) = (cast(*values), cast(*sources));
             // SAFETY: the processor has AVX-512.
             return cast(unsafe {
@@ -163,5 +192,35 @@ impl Isa {
             });
         }
         Row(sources.map(|source| values.0[source as usize % WARP]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{LEVEL, at_level};
+    use super::*;
+    use crate::exec::scramble;
+
+    fn check_bits<T: Lane>(isa: Isa, special: u64, among: u32, seed: u64) {
+        let lane = scramble(seed) as usize % WARP;
+        let bits = |other: usize| if other == lane { special | seed } else { special & (special - 1) | seed & 0xff };
+        let values = std::array::from_fn(|lane| T::from_bits(bits(lane)));
+        assert_eq!(isa.has_all_bits(&values, special, &among), among >> lane & 1 != 0, "seed {seed}");
+    }
+
+    #[test]
+    fn every_level_tests_and_permutes_lanes_alike() {
+        for level in [Level::Plain, Level::Avx2, Level::Avx512].into_iter().filter(|&level| level <= *LEVEL) {
+            let isa = at_level(level, |isa, (), (), ()| isa, (), (), ());
+            for seed in 0..200 {
+                let mask = scramble(seed + 1000) as u32;
+                assert_eq!(isa.lanes_where(|lane| mask >> lane & 1 != 0), mask & 0xffff);
+                check_bits::<f32>(isa, 0x7f80_0000, mask, seed);
+                check_bits::<f64>(isa, 0x7ff0 << 48, mask, seed);
+                let sources = std::array::from_fn(|lane| scramble(seed << 8 | lane as u64) as u32);
+                let values = Row(std::array::from_fn(|lane| 100 + lane as u32));
+                assert_eq!(isa.permuted(&values, &sources).0, sources.map(|source| 100 + source % 32));
+            }
+        }
     }
 }

@@ -85,7 +85,7 @@ fn at_level<A, B, C, R>(level: Level, work: impl FnOnce(Isa, A, B, C) -> R, a: A
     {
         #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
         fn avx2<A, B, C, R>(work: impl FnOnce(Isa, A, B, C) -> R, a: A, b: B, c: C) -> R {
-            work(Isa::PORTABLE, a, b, c)
+            work(Isa::avx2(), a, b, c)
         }
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
         fn avx512<A, B, C, R>(work: impl FnOnce(Isa, A, B, C) -> R, a: A, b: B, c: C) -> R {
