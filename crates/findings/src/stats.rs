@@ -18,6 +18,9 @@ pub struct Stats {
     /// How often a fast path was left, by what was done instead.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub slow_paths: BTreeMap<StatName, u64>,
+    /// How many accesses in the code need no check, by what is proved of them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub proofs: BTreeMap<StatName, u64>,
     #[serde(default, skip_serializing_if = "crate::is_zero")]
     pub launches: u64,
     /// Those of them that exactly repeated an earlier one, and were not run.
@@ -55,6 +58,8 @@ impl Stats {
         for (name, count) in other.slow_paths {
             self.add_slow_path(name, count);
         }
+        // Processes that run one kernel prove the same.
+        self.proofs.extend(other.proofs);
         self.launches = self.launches.saturating_add(other.launches);
         self.repeated = self.repeated.saturating_add(other.repeated);
     }

@@ -189,7 +189,6 @@ pub const NO_BOUNDS: Range<u64> = Range { start: 1 << 62, end: 0 };
 pub(crate) const FIXED_LINKS: usize = 3;
 pub(crate) const ARGUMENT_HEADER_BYTES: usize = 16;
 pub(crate) const ARGUMENT_TAG: usize = 8;
-pub(crate) const ARGUMENT_PRIVATE: usize = 12;
 
 /// What becomes of an access that leaves the bounds of its pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,24 +203,14 @@ pub enum Policy {
     Origin = POLICY_ORIGIN as u8,
 }
 
-/// How a launch records its accesses.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Marking {
-    /// Stands in its cells, and is at least [`LAUNCHES_IN_A_GENERATION`] only if the launch is captured.
-    pub tag: u32,
-    /// One bit for each of [`crate::InstrumentedKernel::formulas`], set if its accesses are not to be recorded.
-    pub private: u32,
-}
-
 /// The instrumented kernel's last argument. `table` is an offset into the state, and is not used by a captured launch.
-pub fn launch_argument(launch: u32, table: u32, marking: Marking, pointers: &[(Range<u64>, Policy)]) -> Vec<u8> {
+/// `tag` stands in the launch's cells, and is at least [`LAUNCHES_IN_A_GENERATION`] only if the launch is captured.
+pub fn launch_argument(launch: u32, table: u32, tag: u32, pointers: &[(Range<u64>, Policy)]) -> Vec<u8> {
     debug_assert!(u64::from(table).is_multiple_of(TABLE_ALIGNMENT));
     debug_assert!(u64::from(table) / TABLE_ALIGNMENT < 1 << (CONTEXT_CALL_SHIFT - 32));
-    debug_assert!(u64::from(marking.tag) < 1 << (64 - CELL_TAG_SHIFT));
+    debug_assert!(u64::from(tag) < 1 << (64 - CELL_TAG_SHIFT));
     let mut bytes = Vec::with_capacity(launch_argument_bytes(pointers.len()));
-    bytes.extend(
-        [launch, table / TABLE_ALIGNMENT as u32, marking.tag, marking.private].map(u32::to_le_bytes).as_flattened(),
-    );
+    bytes.extend([launch, table / TABLE_ALIGNMENT as u32, tag, 0].map(u32::to_le_bytes).as_flattened());
     for (bounds, _) in pointers {
         bytes.extend([bounds.start, bounds.end].map(u64::to_le_bytes).as_flattened());
     }

@@ -1,5 +1,6 @@
 //! Cuts one kernel, and all that it can reach, out of its module.
 
+use crate::analysis::ordering::Ordering;
 use crate::{Link, Refusal};
 use ptx::{Function, FunctionId, Linkage, Module, Opcode, Operand, Symbol, VariableId};
 use rustc_hash::FxHashMap;
@@ -14,6 +15,13 @@ pub struct Extract {
     pub module: Module,
     /// The functions that a pointer may lead to, and where the program's own module keeps the address of each.
     pub pointees: Vec<(FunctionId, Link)>,
+}
+
+impl Extract {
+    pub fn ordering(&self) -> Ordering<'_> {
+        let pointees: Vec<_> = self.pointees.iter().map(|(id, _)| *id).collect();
+        Ordering::of(&self.module, self.module.functions.len(), &pointees)
+    }
 }
 
 pub fn extract(source: &Module, kernel: &str) -> Result<Extract, Refusal> {

@@ -2,7 +2,7 @@
 
 use crate::abi::Entry;
 use crate::{AccessAttributes, Memory};
-use findings::{AccessKind, Arithmetic, Check, DeviceFrame, DevicePlace, Dim3, MemorySpace, ObjectKind, UseKind};
+use findings::{AccessKind, Arithmetic, Check, DeviceFrame, DevicePlace, MemorySpace, ObjectKind, UseKind};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -31,14 +31,14 @@ pub struct InstrumentedKernel {
     pub omitted: Vec<Check>,
     /// The global memory that the kernel touches, and whether it writes there. Known only if races are checked.
     pub global_uses: Vec<(Memory, bool)>,
-    /// The objects that a launch may be proved to need no cells for, in the order of [`crate::abi::Marking::private`].
-    pub formulas: Vec<crate::private::Formulas>,
     /// Whether some loop waits for other threads.
     pub waits: bool,
     /// Whether its threads tell when they work, so that silence proves that all of them wait.
     pub tells_progress: bool,
     /// Whether it orders memory for the host or for other devices.
     pub has_system_fence: bool,
+    /// Whether it has volatile accesses to global memory that could conflict.
+    pub has_volatile_globals: bool,
     /// The architecture that its PTX was made for.
     pub target: u32,
     /// Whether it calls `malloc`.
@@ -77,12 +77,6 @@ impl InstrumentedKernel {
         self.unchecked.is_empty() && !self.has_asynchronous_work
     }
 
-    /// The value of [`crate::abi::Marking::private`] for a launch.
-    pub fn private_objects(&self, grid: Dim3, block: Dim3, arguments: &[u8]) -> u32 {
-        let proved = self.formulas.iter().map(|formulas| formulas.are_private(grid, block, arguments));
-        proved.enumerate().fold(0, |all, (index, is_private)| all | u32::from(is_private) << index)
-    }
-
     /// The accesses that are recorded in cells, in the order of their sites.
     pub fn recorded(&self) -> impl Iterator<Item = &AccessAttributes> {
         self.sites.iter().map_while(Site::attributes)
@@ -114,8 +108,14 @@ pub struct PointerArgument {
     pub parameter: u32,
     /// Within the parameter, which may be a structure.
     pub offset: u32,
-    /// What [`crate::Options::trust_arguments`] assumes of the pointer.
+    /// What is assumed of the pointer, unless it is among [`crate::Options::untrusted_arguments`].
     pub alignment: u32,
+}
+
+impl PointerArgument {
+    pub fn memory(&self) -> Memory {
+        Memory::Argument { parameter: self.parameter, offset: self.offset }
+    }
 }
 
 /// An address in the program's module.

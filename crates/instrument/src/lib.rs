@@ -3,23 +3,27 @@
 //! An instrumented kernel is a module of its own, with the kernel and all that it calls. It reaches the variables of
 //! the program's module by address, and takes one more argument, which holds the bounds of the pointers among the
 //! others. A check is a comparison and a branch; all else happens out of line, in `support.ptx`. [`abi`] is what the
-//! host and the kernel agree on.
+//! host and the kernel agree on. [`proof`] and [`formulas`] tell which checks a launch does not need.
 
 pub mod abi;
 mod analysis;
 mod extract;
+pub mod formulas;
 mod kernel;
 pub mod parking;
-pub mod private;
+pub mod proof;
 pub mod race;
 mod rewrite;
+mod survey;
 pub mod tensor_maps;
 
 pub use kernel::*;
 pub use race::{AccessAttributes, Memory, ReleaseScope, SyncContext};
 use rules::race::Strength;
+pub use survey::Survey;
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// Changes with the version and with the sources of this crate, so that a cache never serves an outdated instrumented
 /// kernel.
@@ -50,11 +54,13 @@ pub struct Options {
     pub follow_in_large: bool,
     /// Skip a bad access and go on. Otherwise its thread ends.
     pub keep_going: bool,
-    /// Every launch will pass [`abi::Policy::Origin`] and aligned pointers for all [`InstrumentedKernel::arguments`]. A
-    /// failed check is then final, which makes for better machine code.
-    pub trust_arguments: bool,
+    /// One bit for each of [`InstrumentedKernel::arguments`]. Every launch will pass aligned pointers and
+    /// [`abi::Policy::Origin`] for the others. A failed check is then final, which makes for better machine code.
+    pub untrusted_arguments: u64,
     /// The most registers with which as many blocks are resident as of the original.
     pub resident_registers: Option<u32>,
+    /// The most that are worth their cost in resident blocks, if that is known.
+    pub preferred_registers: Option<u32>,
     /// The most registers with which the launch fits at all.
     pub register_limit: Option<u32>,
     /// Call the code that is out of line by the standard convention, which costs registers. With its own convention
@@ -63,6 +69,12 @@ pub struct Options {
     /// Variables that the instrumented kernel has its own copy of, because the host cannot find them in the program's
     /// module.
     pub private_variables: Vec<String>,
+    /// What holds for every launch of the instrumented kernel.
+    pub proof: proof::Proof,
+    /// The objects of which no thread writes a byte that another touches.
+    pub private_objects: Vec<Memory>,
+    /// The lines of the PTX whose accesses through an argument stay within its bounds. That argument is aligned.
+    pub inside_arguments: BTreeSet<u32>,
 }
 
 /// Why a kernel can have no instrumented kernel.
@@ -84,4 +96,9 @@ pub enum Refusal {
 
 pub fn instrument(module: &ptx::Module, kernel: &str, options: &Options) -> Result<InstrumentedKernel, Refusal> {
     rewrite::rewrite(extract::extract(module, kernel)?, options)
+}
+
+/// Of the options, only `memory`, `race` and `keep_going` count.
+pub fn survey(module: &ptx::Module, kernel: &str, options: &Options) -> Result<Survey, Refusal> {
+    rewrite::survey(extract::extract(module, kernel)?, options)
 }

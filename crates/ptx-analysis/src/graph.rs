@@ -90,6 +90,10 @@ impl<'a> Graph<'a> {
         self.starts[function.index()] + position
     }
 
+    pub fn node_count(&self) -> usize {
+        self.instructions.len()
+    }
+
     pub fn instructions(&self) -> impl Iterator<Item = (Node, &'a Instruction)> {
         self.instructions.iter().enumerate().filter_map(|(node, instruction)| Some((node, (*instruction)?)))
     }

@@ -4,12 +4,16 @@
 #![forbid(unsafe_code)]
 
 pub mod access;
+pub mod arguments;
 pub mod barriers;
 mod calls;
+pub mod convergence;
 mod definitions;
-mod dependence;
+pub mod dependence;
+pub mod dominators;
 pub mod graph;
 pub mod idioms;
+pub mod integers;
 pub mod locals;
 pub mod loops;
 pub mod maths;

@@ -120,9 +120,8 @@ fn is_counted<'a>(body: &'a [Statement], branch: &Instruction, definitions: &Def
         let mut inside = definitions.all(register).iter().filter(is_inside);
         inside.next().copied().filter(|it| it.guard.is_none() && inside.next().is_none())
     };
-    let rounds = || {
-        let guard = branch.guard.filter(|guard| !guard.negated)?;
-        let test = in_loop(guard.predicate).filter(|it| it.opcode == Opcode::Setp)?;
+    let rounds = |predicate: RegisterId| {
+        let test = in_loop(predicate).filter(|it| it.opcode == Opcode::Setp)?;
         let [Operand::Register(_), Operand::Register(counter), limit] = &*test.operands else { return None };
         let increment = in_loop(*counter).filter(|it| it.opcode == Opcode::Add)?;
         let [_, Operand::Register(previous), Operand::Int(step)] = *increment.operands else { return None };
@@ -133,7 +132,13 @@ fn is_counted<'a>(body: &'a [Statement], branch: &Instruction, definitions: &Def
         let ends = (test.has(Modifier::Ne) && distance.checked_rem(step)? == 0) || (test.has(Modifier::Lt) && step > 0);
         if ends && previous == *counter && start.opcode == Opcode::Mov { Some(distance / step) } else { None }
     };
-    rounds().is_some_and(|rounds| (1..=MAX_COUNTED_ROUNDS).contains(&rounds))
+    let Some(guard) = branch.guard.filter(|guard| !guard.negated) else { return false };
+    // Another condition can only end the loop sooner.
+    let conditions = match in_loop(guard.predicate).map(|it| (it.opcode, it.inputs())) {
+        Some((Opcode::And, &[Operand::Register(one), Operand::Register(other)])) => [one, other],
+        _ => [guard.predicate; 2],
+    };
+    conditions.into_iter().filter_map(rounds).any(|rounds| (1..=MAX_COUNTED_ROUNDS).contains(&rounds))
 }
 
 /// A longer loop could use up a budget by itself.

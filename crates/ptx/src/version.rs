@@ -22,6 +22,8 @@ pub fn with_version_at_most(text: &str, newest: (u32, u32)) -> String {
         Some((major, minor)) if (major, minor) > newest => {
             let text =
                 text.replacen(&format!(".version {major}.{minor}"), &format!(".version {}.{}", newest.0, newest.1), 1);
+            // Before 9.0, there is no such hint.
+            let text = if newest < (9, 0) { text.replace(".pragma \"frequency", "// frequency") } else { text };
             // Before 9.1, nvcc had no such form, and used plain accesses for a volatile local variable.
             if newest < (9, 1) { text.replace(".volatile.local", ".local") } else { text }
         }
@@ -31,6 +33,12 @@ pub fn with_version_at_most(text: &str, newest: (u32, u32)) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn an_older_version_has_no_frequencies() {
+        let text = ".version 9.0\n.pragma \"frequency 1\";\n.pragma \"nounroll\";";
+        assert_eq!(super::with_version_at_most(text, (8, 8)), ".version 8.8\n// frequency 1\";\n.pragma \"nounroll\";");
+    }
+
     #[test]
     fn an_older_version_has_no_volatile_local_accesses() {
         let text = ".version 9.5\nld.volatile.local.u32 %r1, [%rd1];\nld.volatile.global.u32 %r2, [%rd2];";

@@ -2,6 +2,8 @@
 
 mod images;
 mod limits;
+mod proofs;
+mod reaches;
 mod variants;
 
 pub use images::Image;

@@ -1,21 +1,32 @@
 //! Makes, caches and loads the instrumented variants of a kernel.
 
 use super::images::Architectures;
-use super::{Image, Kernel, Kernels};
+use super::proofs::Proofs;
+use super::reaches::Reaches;
+use super::{Kernel, Kernels};
 use crate::contexts::{Channel, Context};
 use crate::log::KnownRace;
 use crate::{Handle, Owner, Status};
-use findings::{Check, UncheckedReason, UncheckedSubject};
-use instrument::{InstrumentedKernel, Link, Memory, Options, abi};
+use findings::{Check, Stats, UncheckedReason, UncheckedSubject};
+use instrument::{InstrumentedKernel, Link, Memory, Options, Refusal, Survey, abi};
 use parking_lot::Mutex;
 use rules::FunctionAttribute as Attribute;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// The registers of one lane in one of a multiprocessor's four partitions, and the unit in which they are given out.
 const LANE_REGISTERS: u32 = 512;
 const REGISTER_UNIT: u32 = 8;
+
+/// A kernel with up to so many registers runs best with so many more. One with more is left to the compiler.
+const LIGHT_REGISTERS: u32 = 40;
+const SPARE_REGISTERS: u32 = 8;
+/// See [`Prepared::affordable`].
+const MAX_SPECIAL_VARIANTS: usize = 6;
 
 pub type Made<T> = Result<T, UncheckedReason>;
 
@@ -23,12 +34,13 @@ pub type Made<T> = Result<T, UncheckedReason>;
 pub struct Prepared {
     pub function: Handle,
     pub max_threads: u32,
-    /// Whether the user has been told that some of its instructions are not checked.
-    pub is_listed: bool,
     /// How many of its launches have recorded all accesses in case other work races with them.
     pub traced_launches: u32,
     pub registers: u32,
     pub(crate) architectures: Architectures,
+    survey: Option<Made<Arc<Survey>>>,
+    pub(super) proofs: Proofs,
+    pub reaches: Reaches,
     private_variables: Vec<String>,
     standard_calls: bool,
     /// The driver has refused an instrumented kernel with all checks.
@@ -39,11 +51,16 @@ pub struct Prepared {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Variant {
-    pub trust_arguments: bool,
+    pub untrusted_arguments: u64,
     pub register_limit: Option<u32>,
     pub races: Races,
     /// An argument points into an object so large that an index of 32 bits can wrap.
     pub checks_indices: bool,
+    /// The latest version of the kernel's proof.
+    pub proof: u32,
+    /// These two are what [`Reaches`] has proved.
+    pub private: u32,
+    pub is_inside: bool,
 }
 
 /// Which accesses an instrumented kernel records.
@@ -66,6 +83,8 @@ pub struct Loaded {
     addresses: Vec<u64>,
     pub recorded_memory: FxHashSet<Memory>,
     pub races: Mutex<Vec<KnownRace>>,
+    /// Whether the user has been told what it does not check.
+    pub is_listed: AtomicBool,
     pub(crate) architectures: Architectures,
 }
 
@@ -78,6 +97,16 @@ impl Loaded {
 }
 
 impl Prepared {
+    /// The variant itself, or a more general one once the kernel has been compiled often.
+    pub fn affordable(&self, variant: Variant) -> Variant {
+        let is_like = |known: &Variant| Variant { register_limit: None, ..*known } == variant;
+        if self.loaded.len() < MAX_SPECIAL_VARIANTS || self.loaded.keys().any(is_like) {
+            return variant;
+        }
+        let untrusted_arguments = if variant.untrusted_arguments == 0 { 0 } else { u64::MAX };
+        Variant { untrusted_arguments, is_inside: false, ..variant }
+    }
+
     pub fn has_variant(&self, function: Handle) -> bool {
         self.loaded.values().flatten().any(|(loaded, _)| loaded.function == function)
     }
@@ -116,9 +145,11 @@ impl Kernels {
                     device: context.model.architecture(),
                     source: attribute(Attribute::PtxArchitecture)?,
                 },
-                is_listed: false,
                 traced_launches: 0,
                 is_too_complex: false,
+                survey: None,
+                proofs: Proofs::default(),
+                reaches: Reaches::default(),
                 private_variables: Vec::new(),
                 standard_calls: false,
                 rewritten: FxHashMap::default(),
@@ -127,8 +158,19 @@ impl Kernels {
         })
     }
 
+    pub(crate) fn survey(&self, kernel: &Kernel, prepared: &mut Prepared) -> Made<Arc<Survey>> {
+        let survey = prepared.survey.get_or_insert_with(|| {
+            let settings = &self.reporter.settings;
+            let [memory, race] = [Check::Memory, Check::Race].map(|check| settings.has(check));
+            let options = Options { memory, race, keep_going: settings.keep_going, ..Options::default() };
+            let make = |module: &ptx::Module| instrument::survey(module, &kernel.name, &options);
+            self.cached(kernel, prepared.architectures, &options, "surveying kernels", make).map(Arc::new)
+        });
+        survey.clone()
+    }
+
     /// Rewrites the PTX, and compiles nothing.
-    pub(crate) fn rewritten(
+    fn rewritten(
         &self,
         context: &Context,
         kernel: &Kernel,
@@ -141,6 +183,8 @@ impl Kernels {
         let settings = &self.reporter.settings;
         let threads = context.model.limit(hardware::Attribute::THREADS_PER_MULTIPROCESSOR);
         let has = |check| settings.has(check) && !prepared.is_too_complex;
+        let is_light = prepared.registers <= LIGHT_REGISTERS;
+        let objects = prepared.survey.iter().flatten().flat_map(|survey| &survey.formulas.objects).enumerate();
         let options = Options {
             init: has(Check::Init),
             race: has(Check::Race) && variant.races != Races::None,
@@ -152,53 +196,56 @@ impl Kernels {
             memory: settings.has(Check::Memory),
             hang: settings.has(Check::Hang),
             keep_going: settings.keep_going,
-            trust_arguments: variant.trust_arguments,
+            untrusted_arguments: variant.untrusted_arguments,
             resident_registers: Some(resident_registers(prepared.registers, threads)),
+            preferred_registers: is_light.then(|| resident_registers(prepared.registers + SPARE_REGISTERS, threads)),
             register_limit: variant.register_limit,
             standard_calls: prepared.standard_calls,
             private_variables: prepared.private_variables.clone(),
+            proof: prepared.proofs.in_use(),
+            private_objects: objects
+                .filter(|(bit, _)| variant.private >> bit & 1 == 1)
+                .map(|it| it.1.clone())
+                .collect(),
+            inside_arguments: if variant.is_inside { prepared.reaches.inside() } else { Default::default() },
         };
-        let image =
-            kernel.source.as_ref().map(|(_, image)| image).filter(|image| image.may_have_ptx(prepared.architectures));
-        let instrumented = image
-            .ok_or(UncheckedReason::NoPtx)
-            .and_then(|it| self.cached(it, prepared.architectures, &kernel.name, &options));
+        let make = |module: &ptx::Module| instrument::instrument(module, &kernel.name, &options);
+        let instrumented = self.cached(kernel, prepared.architectures, &options, "adding checks to kernels", make);
         prepared.rewritten.entry(variant).or_insert(instrumented.map(Arc::new)).clone()
     }
 
-    /// The driver has a cache of its own for the machine code.
-    fn cached(
+    /// What `make` gives for the kernel's module and `inputs`. The driver has a cache of its own for the machine code.
+    pub(super) fn cached<T: Serialize + DeserializeOwned>(
         &self,
-        image: &Image,
+        kernel: &Kernel,
         architectures: Architectures,
-        name: &str,
-        options: &Options,
-    ) -> Made<InstrumentedKernel> {
+        inputs: &impl Hash,
+        activity: &'static str,
+        make: impl FnOnce(&ptx::Module) -> Result<T, Refusal>,
+    ) -> Made<T> {
+        let image = kernel.source.as_ref().map(|(_, image)| image).filter(|image| image.may_have_ptx(architectures));
+        let (image, name) = (image.ok_or(UncheckedReason::NoPtx)?, kernel.name.as_str());
         let path = self.reporter.settings.cache.as_ref().map(|cache| {
             let mut hasher = DefaultHasher::new();
-            (instrument::FINGERPRINT, image.fingerprint(), architectures, name, options).hash(&mut hasher);
+            (instrument::FINGERPRINT, image.fingerprint(), architectures, name, activity, inputs).hash(&mut hasher);
             cache.join("instrumented").join(format!("{:016x}.json", hasher.finish()))
         });
-        if let Some(instrumented) =
-            path.as_ref().and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok())
-        {
-            return Ok(instrumented);
+        if let Some(known) = path.as_ref().and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok()) {
+            return Ok(known);
         }
-        let module = image
-            .module_of(name, architectures)
-            .map_err(UncheckedReason::NotInstrumented)?
-            .ok_or(UncheckedReason::NoPtx)?;
-        let instrumented = instrument::instrument(&module, name, options).map_err(|refusal| match refusal {
-            instrument::Refusal::NoSuchKernel => UncheckedReason::NoPtx,
+        let module = self.reporter.timed(Some(name), "reading PTX", || image.module_of(name, architectures));
+        let module = module.map_err(UncheckedReason::NotInstrumented)?.ok_or(UncheckedReason::NoPtx)?;
+        let made = self.reporter.timed(Some(name), activity, || make(&module)).map_err(|refusal| match refusal {
+            Refusal::NoSuchKernel => UncheckedReason::NoPtx,
             other => UncheckedReason::NotInstrumented(other.to_string()),
         })?;
         // Without a cache the next run is only slower.
         if let Some(path) = path
-            && let Err(error) = store(&path, &instrumented)
+            && let Err(error) = store(&path, &made)
         {
             log::warn!("{} cannot be cached: {error}", path.display());
         }
-        Ok(instrumented)
+        Ok(made)
     }
 
     /// Compiles an instrumented kernel if need be, and gives it the attributes that the original has now.
@@ -255,7 +302,8 @@ impl Kernels {
             (arena.map_err(|_| UncheckedReason::NoShadow)?, self.link_addresses(channel, owner, &instrumented.links)?);
         let links = abi::links(channel.state, channel.log_address, arena, &addresses);
         let start = std::time::Instant::now();
-        let module = self.driver.load(&instrumented.ptx);
+        let load = || self.driver.load(&instrumented.ptx);
+        let module = self.reporter.timed(Some(&kernel.name), "compiling checked kernels", load);
         log::info!("{}: {} bytes of PTX took {:?}: {module:?}", kernel.name, instrumented.ptx.len(), start.elapsed());
         let module = match module {
             Err(_) if !std::mem::replace(&mut prepared.standard_calls, true) => {
@@ -274,6 +322,16 @@ impl Kernels {
             }
             loaded => loaded.map_err(|log| failed("the driver refused the rewritten PTX", log))?,
         };
+        let mut stats = Stats::default();
+        match prepared.loaded.is_empty() {
+            true => {
+                stats = prepared.proofs.stats(&instrumented);
+                let inside = Some(prepared.reaches.inside().len() as u64).filter(|_| variant.is_inside);
+                stats.proofs.extend(inside.map(|count| ("global accesses stay in bounds".into(), count)));
+            }
+            false => stats.add_slow_path("compiled again, for a launch that needs other checks", 1),
+        }
+        self.reporter.add_stats(Some(&kernel.name), stats);
         let connect = || {
             let function = self.driver.function(module, &kernel.name)?;
             self.driver.write(
@@ -291,6 +349,7 @@ impl Kernels {
                 addresses,
                 recorded_memory,
                 races: Mutex::default(),
+                is_listed: false.into(),
                 architectures: prepared.architectures,
             })
         };
@@ -317,10 +376,10 @@ impl Kernels {
 }
 
 /// Another process never sees half of the file.
-fn store(path: &std::path::Path, instrumented: &InstrumentedKernel) -> std::io::Result<()> {
+fn store(path: &std::path::Path, contents: &impl Serialize) -> std::io::Result<()> {
     std::fs::create_dir_all(path.parent().unwrap_or(path))?;
     let unfinished = path.with_extension(std::process::id().to_string());
-    std::fs::write(&unfinished, serde_json::to_vec(instrumented)?)?;
+    std::fs::write(&unfinished, serde_json::to_vec(contents)?)?;
     std::fs::rename(unfinished, path)
 }
 

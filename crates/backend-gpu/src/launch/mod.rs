@@ -109,7 +109,7 @@ impl Launcher {
         let record = record(None, Vec::new());
         self.history.lock().note_unchecked();
         let library = if reason == Some(UncheckedReason::NoPtx) { self.list_library_of(&record) } else { None };
-        let launch_original = || self.launch_unchecked(&context, &record, library, launcher);
+        let launch_original = || self.launch_unchecked(&context, &record, (is_chosen, library), launcher);
         self.distrust_heap(&context);
         // The driver loads the original at its first launch, and waits for the device to do so.
         let is_busy = reason == Some(UncheckedReason::DeviceBusy);
@@ -161,7 +161,7 @@ impl Launcher {
         &self,
         context: &Arc<Context>,
         record: &Arc<Record>,
-        Plan { arguments, table, sharing, private, cells, .. }: Plan<'_>,
+        Plan { arguments, table, sharing, cells, .. }: Plan<'_>,
         launcher: &dyn LaunchCall,
     ) -> Status {
         let (loaded, pointers) = record.instrumented.as_ref().expect("the record of an instrumented launch");
@@ -176,8 +176,7 @@ impl Launcher {
         }
         let bounds: Vec<_> = pointers.iter().map(|pointer| (pointer.bounds.clone(), pointer.policy)).collect();
         let tag = cells.as_ref().map(|(tag, _)| *tag);
-        let ours =
-            abi::launch_argument(id, table, abi::Marking { tag: tag.map_or(0, |tag| tag.number), private }, &bounds);
+        let ours = abi::launch_argument(id, table, tag.map_or(0, |tag| tag.number), &bounds);
         let maps: Vec<u8> = record.maps.iter().flat_map(BoundMap::describe).collect();
         if !record.maps.iter().all(BoundMap::is_checked) {
             self.reporter.limit_hit(

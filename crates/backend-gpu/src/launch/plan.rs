@@ -6,20 +6,20 @@ use crate::contexts::{Context, Shadows, Tag};
 use crate::kernels::{Kernel, Loaded, Made, Prepared, Races, Variant, registers_for};
 use crate::memory::Pointer;
 use crate::{Destination, Request};
-use findings::{Check, Limit, UncheckedReason, UncheckedSubject};
+use findings::{Check, Limit, Stats, UncheckedReason, UncheckedSubject};
 use instrument::abi::{self, Policy};
-use instrument::{INDEX_REACH, InstrumentedKernel, Memory};
+use instrument::{INDEX_REACH, InstrumentedKernel, Memory, PointerArgument};
 use parking_lot::MutexGuard;
 use rules::limits::gpu::MAX_TRACED_LAUNCHES;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub struct Choice {
     loaded: Arc<Loaded>,
     arguments: Vec<u8>,
     pointers: Vec<Pointer>,
     sharing: Sharing,
-    private: u32,
     is_captured: bool,
 }
 
@@ -29,18 +29,9 @@ pub struct Plan<'a> {
     pub arguments: Vec<u8>,
     pub pointers: Vec<Pointer>,
     pub sharing: Sharing,
-    pub private: u32,
     pub table: u32,
     /// Nobody may empty or free the cells until the instrumented kernel is launched.
     pub cells: Option<(Tag, MutexGuard<'a, Shadows>)>,
-}
-
-/// The memory whose accesses a launch records, given what is private in it.
-fn recorded(loaded: &Loaded, private: u32) -> Vec<&Memory> {
-    let position =
-        |memory: &Memory| loaded.instrumented.formulas.iter().position(|formulas| formulas.memory == *memory);
-    let is_private = |memory: &Memory| position(memory).is_some_and(|index| private >> index & 1 == 1);
-    loaded.recorded_memory.iter().filter(|memory| !is_private(memory)).collect()
 }
 
 impl Launcher {
@@ -70,27 +61,37 @@ impl Launcher {
         if !is_of_this_context || !(1..=prepared.max_threads).contains(&request.threads()) {
             return Err(UncheckedReason::Resources);
         }
-        let races = if checks_races { Races::Within } else { Races::None };
-        let mut variant = Variant { trust_arguments: true, register_limit: None, races, checks_indices: false };
-        let instrumented = self.kernels.rewritten(context, kernel, prepared, variant)?;
+        let survey = self.kernels.survey(kernel, prepared)?;
         if checks_races && request.grid.into_iter().map(u64::from).product::<u64>() > abi::MAX_RACE_BLOCKS {
             return Err(UncheckedReason::NoShadow);
         }
-        let arguments = launcher.arguments(&instrumented.parameters).ok_or(UncheckedReason::Resources)?;
-        let pointers = self.objects.pointers(&context.model, &instrumented, &arguments, kernel.name.starts_with("_Z"));
-        let is_trusted = |(pointer, argument): (&Pointer, &instrument::PointerArgument)| {
-            pointer.policy == Policy::Origin && pointer.value.is_multiple_of(argument.alignment.into()) && !is_captured
+        let arguments = launcher.arguments(&survey.parameters).ok_or(UncheckedReason::Resources)?;
+        let pointers = self.objects.pointers(&context.model, &survey, &arguments, kernel.name.starts_with("_Z"));
+        let add_if_untrusted = |all: u64, (pointer, argument): (&Pointer, &PointerArgument)| {
+            let is_trusted =
+                pointer.policy == Policy::Origin && pointer.value.is_multiple_of(argument.alignment.into());
+            all << 1 | u64::from(!is_trusted || is_captured)
         };
-        variant.trust_arguments = pointers.iter().zip(&instrumented.arguments).all(is_trusted);
-        variant.checks_indices = self.can_wrap_index(&pointers, &arguments);
-        let mut sharing = self.sharing(&instrumented, &arguments);
+        let proved = self.kernels.prove_globals((kernel, &survey), prepared, request, (&arguments, &pointers));
+        let mut variant = Variant {
+            untrusted_arguments: pointers.iter().zip(&survey.arguments).rev().fold(0, add_if_untrusted),
+            register_limit: None,
+            races: if checks_races { Races::Within } else { Races::None },
+            checks_indices: self.can_wrap_index(&pointers, &arguments),
+            proof: self.kernels.prove(kernel, prepared, request, Some(&*arguments).filter(|_| !is_captured))?,
+            private: proved.private,
+            // A graph may be launched when the objects have been freed.
+            is_inside: proved.is_inside && !is_captured,
+        };
+        let mut sharing = self.sharing(&survey, &arguments);
         let records_globally = checks_races && !is_captured;
         let may_meet_others = records_globally && (has_concurrency || sharing.is_visible_to_host());
         prepared.traced_launches = prepared.traced_launches.saturating_add(may_meet_others.into());
         sharing.is_traced = may_meet_others && prepared.traced_launches <= MAX_TRACED_LAUNCHES;
         if sharing.is_traced || (records_globally && sharing.has_aliases()) {
-            variant.races = Races::WithOthers;
+            (variant.races, variant.private) = (Races::WithOthers, 0);
         }
+        variant = prepared.affordable(variant);
         if may_meet_others && prepared.traced_launches == MAX_TRACED_LAUNCHES + 1 {
             let kernel = UncheckedSubject::Kernel(kernel.name.clone());
             self.reporter.unchecked(kernel, UncheckedReason::LaterStreamRaces, &[Check::Race]);
@@ -100,12 +101,14 @@ impl Launcher {
             variant.register_limit = Some(registers_for(request.threads()));
             loaded = self.kernels.loaded_variant(context, kernel, prepared, variant)?;
         }
-        if !std::mem::replace(&mut prepared.is_listed, true) {
+        if !loaded.is_listed.swap(true, Relaxed) {
             self.list_gaps(kernel, &loaded.instrumented);
         }
         drop(all_prepared);
-        let private = loaded.instrumented.private_objects(request.grid, request.block, &arguments);
-        if is_captured && (sharing.has_aliases() || recorded(&loaded, private).into_iter().any(Memory::may_be_global)) {
+        let objects = |arguments: &[PointerArgument]| arguments.iter().map(PointerArgument::memory).collect::<Vec<_>>();
+        debug_assert_eq!(objects(&loaded.instrumented.arguments), objects(&survey.arguments));
+        self.count_launch(kernel, &loaded, variant.races);
+        if is_captured && (sharing.has_aliases() || loaded.recorded_memory.iter().any(Memory::may_be_global)) {
             self.reporter.unchecked(
                 UncheckedSubject::Kernel(kernel.name.clone()),
                 UncheckedReason::InGraph,
@@ -115,7 +118,19 @@ impl Launcher {
         if let (Destination::Stream(stream), false) = (request.destination, is_captured) {
             self.preserve_traces(self.contexts.stream(stream), &sharing);
         }
-        Ok(Choice { loaded, arguments, pointers, sharing, private, is_captured })
+        Ok(Choice { loaded, arguments, pointers, sharing, is_captured })
+    }
+
+    fn count_launch(&self, kernel: &Kernel, loaded: &Loaded, races: Races) {
+        if self.reporter.settings.stats {
+            let mut stats = Stats::of_launch();
+            let why = match races {
+                Races::WithOthers => "a global object is recorded, since arguments overlap or other work may run",
+                _ => "a global object is recorded, since no proof gives each word one thread",
+            };
+            stats.add_slow_path(why, loaded.recorded_memory.iter().filter(|it| it.may_be_global()).count() as u64);
+            self.reporter.add_stats(Some(&kernel.name), stats);
+        }
     }
 
     fn can_wrap_index(&self, pointers: &[Pointer], arguments: &[u8]) -> bool {
@@ -166,17 +181,16 @@ impl Launcher {
     }
 
     pub(super) fn equip<'a>(&self, context: &'a Context, choice: Choice) -> Made<Plan<'a>> {
-        let Choice { loaded, arguments, pointers, sharing, private, is_captured } = choice;
+        let Choice { loaded, arguments, pointers, sharing, is_captured } = choice;
         let lacking = |_| UncheckedReason::Resources;
         let channel = self.contexts.channel(context).map_err(lacking)?;
         if let Some(frame) = loaded.instrumented.recursive_frame {
             self.contexts.grow_stack(context, channel, frame).map_err(lacking)?;
         }
         let mut shadows = context.shadows.lock();
-        let recorded = recorded(&loaded, private);
         let mut tag = None;
-        if !recorded.is_empty() {
-            let ranges = self.recorded_ranges(context, &loaded, &sharing, &recorded);
+        if !loaded.recorded_memory.is_empty() {
+            let ranges = self.recorded_ranges(context, &loaded, &sharing);
             let equipped = shadows.equip(self.contexts, context, channel, &ranges, is_captured);
             tag = Some(equipped.map_err(|_| UncheckedReason::NoShadow)?);
         }
@@ -185,6 +199,6 @@ impl Launcher {
         } else {
             0
         };
-        Ok(Plan { loaded, arguments, pointers, sharing, private, table, cells: tag.map(|tag| (tag, shadows)) })
+        Ok(Plan { loaded, arguments, pointers, sharing, table, cells: tag.map(|tag| (tag, shadows)) })
     }
 }

@@ -6,8 +6,7 @@ use crate::history::Record;
 use crate::kernels::Loaded;
 use crate::memory::Object;
 use host::order::{Access, Bytes};
-use instrument::{InstrumentedKernel, Memory};
-use rules::race::Strength;
+use instrument::{InstrumentedKernel, Memory, Survey};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -48,12 +47,9 @@ impl Sharing {
 
     /// Whether the launch may meet the host or another launch at flags, so that streams do not tell the whole order.
     pub fn may_signal(&self, instrumented: &InstrumentedKernel) -> bool {
-        let is_flag = |attributes: &instrument::AccessAttributes| {
-            attributes.strength == Strength::Volatile && attributes.memory.may_be_global()
-        };
         instrumented.waits
             || instrumented.has_system_fence
-            || (self.is_visible_to_host() && instrumented.recorded().any(is_flag))
+            || (self.is_visible_to_host() && instrumented.has_volatile_globals)
     }
 
     /// The first byte of each target, which stands for all that the launch does to it.
@@ -76,33 +72,28 @@ fn focus(targets: &[Target]) -> Vec<u64> {
 }
 
 impl Launcher {
-    pub(super) fn sharing(&self, instrumented: &InstrumentedKernel, arguments: &[u8]) -> Sharing {
+    pub(super) fn sharing(&self, survey: &Survey, arguments: &[u8]) -> Sharing {
         let target = |(memory, writes): &(Memory, bool)| {
             let &Memory::Argument { parameter, offset } = memory else { return None };
-            let start = instrumented.parameters[parameter as usize].start + offset as usize;
+            let start = survey.parameters[parameter as usize].start + offset as usize;
             let value = u64::from_le_bytes(*arguments[start..].first_chunk()?);
             let object = self.objects.around(value).filter(|object| !object.is_freed())?;
             let bytes = self.objects.all.read().pooled.around(value).unwrap_or(&object).bytes();
             Some(Target { memory: memory.clone(), writes: *writes, value, object, bytes })
         };
-        let mut targets: Vec<_> = instrumented.global_uses.iter().filter_map(target).collect();
+        let mut targets: Vec<_> = survey.global_uses.iter().filter_map(target).collect();
         targets.sort_by_key(|target| target.value);
         Sharing { targets, is_traced: false }
     }
 
     /// The global memory that needs cells, of all that the launch records.
-    pub(super) fn recorded_ranges(
-        &self,
-        context: &Context,
-        loaded: &Loaded,
-        sharing: &Sharing,
-        recorded: &[&Memory],
-    ) -> Vec<Range<u64>> {
+    pub(super) fn recorded_ranges(&self, context: &Context, loaded: &Loaded, sharing: &Sharing) -> Vec<Range<u64>> {
+        let recorded = &loaded.recorded_memory;
         let variables = recorded.iter().filter_map(|memory| match memory {
             Memory::GlobalVariable { name, size } => loaded.address_of(name).map(|start| start..start + size),
             _ => None,
         });
-        let targets = sharing.targets.iter().filter(|target| recorded.contains(&&target.memory));
+        let targets = sharing.targets.iter().filter(|target| recorded.contains(&target.memory));
         let mut ranges: Vec<_> = targets.map(|target| target.object.bytes()).chain(variables).collect();
         if loaded.instrumented.global_uses.iter().any(|(memory, writes)| *writes && memory.is_unknown()) {
             let objects = self.objects.all.read();

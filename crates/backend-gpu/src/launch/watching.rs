@@ -12,11 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Launcher {
+    /// A launch that the user has left out is not watched, since marks would slow it down.
     pub(super) fn launch_unchecked(
         &self,
         context: &Context,
         record: &Arc<Record>,
-        library: Option<&str>,
+        (is_watched, library): (bool, Option<&str>),
         call: &dyn LaunchCall,
     ) -> Status {
         let stream = match record.request.destination {
@@ -26,12 +27,11 @@ impl Launcher {
             Destination::GraphNode => return self.streams.enqueue_opaque(None, || call.launch_original()),
         };
         let run = || {
-            self.marked(context, stream, Marked::Kernel(record.clone()), || call.launch_original()).unwrap_or_else(
-                || {
-                    self.history.lock().add_unconfirmed(record);
-                    call.launch_original()
-                },
-            )
+            let mark = || self.marked(context, stream, Marked::Kernel(record.clone()), || call.launch_original());
+            is_watched.then(mark).flatten().unwrap_or_else(|| {
+                self.history.lock().add_unconfirmed(record);
+                call.launch_original()
+            })
         };
         let is_observed = is_in_operation();
         let is_built_in =

@@ -2,7 +2,7 @@
 
 use super::{Object, ObjectTable};
 use hardware::{Attribute, DeviceModel};
-use instrument::InstrumentedKernel;
+use instrument::Survey;
 use instrument::abi::{NO_BOUNDS, NULL_PAGE_BYTES, Policy};
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,20 +18,20 @@ pub struct Pointer {
 }
 
 impl ObjectTable {
-    /// One for each of [`InstrumentedKernel::arguments`].
+    /// One for each of [`Survey::arguments`].
     pub(crate) fn pointers(
         &self,
         model: &DeviceModel,
-        instrumented: &InstrumentedKernel,
+        survey: &Survey,
         arguments: &[u8],
         is_cpp: bool,
     ) -> Vec<Pointer> {
         let pointer = |argument: &instrument::PointerArgument| {
-            let start = instrumented.parameters[argument.parameter as usize].start + argument.offset as usize;
+            let start = survey.parameters[argument.parameter as usize].start + argument.offset as usize;
             let value = arguments[start..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
             self.pooled(value, is_cpp).or_else(|| self.allocated(value)).unwrap_or_else(|| self.unknown(model, value))
         };
-        instrumented.arguments.iter().map(pointer).collect()
+        survey.arguments.iter().map(pointer).collect()
     }
 
     /// Tensors lie side by side, so a pointer into one has to be taken at its word, views included.

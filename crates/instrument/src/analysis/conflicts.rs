@@ -15,6 +15,7 @@ use rustc_hash::FxHashSet;
 
 pub struct Candidate {
     pub node: Node,
+    pub line: u32,
     pub access: Access,
     pub attributes: AccessAttributes,
     /// The shared variable that it is known to lie in.
@@ -99,7 +100,14 @@ pub fn candidates(module: &Module, count: usize, ordering: &Ordering<'_>) -> Vec
                     reads.retain(|(read, load)| !is_same(read) || load.guard != instruction.guard);
                 }
                 let is_plain_read = (attributes.kind, attributes.strength) == (AccessKind::Read, Strength::Weak);
-                let candidate = Candidate { node, access, attributes, variable, is_in_kernel: function.is_kernel };
+                let candidate = Candidate {
+                    node,
+                    line: instruction.ptx_line,
+                    access,
+                    attributes,
+                    variable,
+                    is_in_kernel: function.is_kernel,
+                };
                 if is_plain_read { reads.push((candidate, instruction)) } else { found.push(candidate) }
             }
             instruction.for_each_result(&mut |result| {

@@ -10,7 +10,7 @@ use crate::analysis::bulk::{Length, mbarrier_index};
 use crate::{Origin, PointerArgument, SiteKind, abi};
 use findings::{MemorySpace, ObjectKind};
 use ptx::{Base, Instruction, LabelId, Modifier, Opcode, Operand, Parameter, RegisterId, Space, Special, Symbol, Type};
-use ptx_analysis::access::Access;
+use ptx_analysis::access::{Access, accesses};
 use ptx_analysis::origins::Root;
 use rustc_hash::FxHashMap;
 
@@ -120,7 +120,7 @@ impl BoundsCheck {
 
         let site = self.add_sites(out, group, reference);
         let is_guess = match reference {
-            Reference::Argument(_) => !out.shared.options.trust_arguments,
+            Reference::Argument(index) => !is_trusted(out, index),
             Reference::Guess { .. } => true,
             Reference::Variable(_) | Reference::AllSharedMemory => false,
         };
@@ -192,7 +192,7 @@ impl BoundsCheck {
             _ if widest.size == 1 => true,
             _ if !keeps_alignment => false,
             Reference::Variable(symbol) => self.variable(out, symbol).align >= widest.size,
-            Reference::Argument(index) if out.shared.options.trust_arguments => {
+            Reference::Argument(index) if is_trusted(out, index) || is_proved_inside(out, group) => {
                 let assumed = &mut out.shared.instrumented.arguments[index as usize].alignment;
                 *assumed = widest.size.max(*assumed);
                 true
@@ -206,6 +206,9 @@ impl BoundsCheck {
     }
 
     fn is_always_inside(&self, out: &Emitter<'_, '_>, group: &Group<'_>, reference: Reference) -> bool {
+        if let Reference::Argument(_) = reference {
+            return is_proved_inside(out, group);
+        }
         let extent = match group.members[0].1.address.base {
             Base::Symbol(symbol) => Some((Some(symbol), 0)),
             Base::Register(register) => out.definitions.extent(register),
@@ -248,7 +251,7 @@ impl BoundsCheck {
                 Bounds::Between { low, high: self.plus_dynamic_size(out, dynamic, true) }
             }
             Reference::Argument(index) => {
-                let [low, high] = match out.shared.options.trust_arguments {
+                let [low, high] = match is_trusted(out, index) {
                     true => self.passed_bounds(out, index),
                     false => self.untrusted_argument(out, index).first_chunk().copied().expect("two of three"),
                 };
@@ -401,7 +404,7 @@ impl BoundsCheck {
         [low, high]: [RegisterId; 2],
     ) -> [RegisterId; 2] {
         let rest = match reference {
-            Reference::Argument(index) if !out.shared.options.trust_arguments => {
+            Reference::Argument(index) if !is_trusted(out, index) => {
                 operands![low, high, self.untrusted_argument(out, index)[2]]
             }
             Reference::Guess { loaded: Some(pointer) } => operands![pointer, 0_i64, abi::POLICY_LOADED_POINTER],
@@ -449,10 +452,10 @@ impl BoundsCheck {
 
     /// A graph replays the bounds that were captured. They are dropped if an object has been freed since.
     fn load_untrusted_arguments(&mut self, out: &mut Emitter<'_, '_>) {
-        let count = self.arguments.len();
-        if count == 0 {
+        if self.arguments.is_empty() {
             return;
         }
+        let count = out.shared.instrumented.arguments.len();
         let argument = Symbol::Local(out.launch_argument);
         let launch = value!(out.code, B32, "ld.param.b32", in_variable(argument, 0));
         let is_captured = value!(out.code, Pred, "setp.ge.u32", launch, abi::LAUNCH_CAPTURED);
@@ -462,7 +465,7 @@ impl BoundsCheck {
         emit!(out.code, if when(is_captured); "ld.global.u8", flag, at(flag_address, abi::STATE_STALE));
         let is_stale = value!(out.code, Pred, "setp.ne.u32", flag, 0_i64);
         for index in 0..count {
-            let [low, high, policy] = self.untrusted_argument(out, index as u32);
+            let Some(&[low, high, policy]) = self.arguments.get(&(index as u32)) else { continue };
             let [passed_low, passed_high] = self.passed_bounds(out, index as u32);
             let offset = abi::ARGUMENT_HEADER_BYTES + 16 * count + index;
             let passed_policy = value!(out.code, B32, "ld.param.u8", in_variable(argument, offset));
@@ -471,6 +474,16 @@ impl BoundsCheck {
             emit!(out.code, "selp.b32", policy, abi::POLICY_ADDRESS, passed_policy, is_stale);
         }
     }
+}
+
+fn is_trusted(out: &Emitter<'_, '_>, argument: u32) -> bool {
+    out.shared.options.untrusted_arguments >> argument & 1 == 0
+}
+
+/// Of a group that goes through an argument.
+fn is_proved_inside(out: &Emitter<'_, '_>, group: &Group<'_>) -> bool {
+    let lines = &out.shared.options.inside_arguments;
+    group.members.iter().all(|(it, _)| lines.contains(&it.ptx_line) && accesses(it).is_ok())
 }
 
 /// The same place in the thread's own shared memory. An address that names no block of the cluster stays outside.

@@ -1,5 +1,6 @@
 //! Writes instructions into a function.
 
+use super::frequencies;
 use ptx::{Address, Base, Function, FunctionId, Guard, Instruction, LabelId, Linkage, LocationId, Opcode, Operand};
 use ptx::{RegisterId, Space, Statement, Suffix, Symbol, Type, Variable};
 
@@ -133,6 +134,10 @@ impl Code {
         self.push(Statement::Instruction(Instruction { guard, location: self.location, ..instruction }));
     }
 
+    pub fn statement_count(&self) -> usize {
+        self.parts.iter().map(Vec::len).sum()
+    }
+
     pub fn is_empty(&self, part: Part) -> bool {
         self.parts[part as usize].is_empty()
     }
@@ -166,13 +171,17 @@ impl Code {
         self.emit(guard, "call", result.into_iter().chain(rest).collect());
     }
 
-    pub fn finish(mut self) -> Function {
-        let [prologue, mut main, cold, _] = self.parts;
+    pub fn finish(mut self, tells_frequencies: bool) -> Function {
+        let [mut usual, mut main, mut cold, _] = self.parts;
+        usual.append(&mut main);
         if !cold.is_empty() {
             // A body may end without one.
-            main.push(Statement::Instruction(Instruction::new(Opcode::Ret, [], [])));
+            usual.push(Statement::Instruction(Instruction::new(Opcode::Ret, [], [])));
+            if tells_frequencies {
+                (usual, cold) = (frequencies::of_usual(usual), frequencies::of_rare(cold));
+            }
         }
-        self.function.body = Some(prologue.into_iter().chain(main).chain(cold).collect());
+        self.function.body = Some(usual.into_iter().chain(cold).collect());
         self.function
     }
 }

@@ -11,7 +11,7 @@ use super::printf::PrintfCheck;
 use super::races::RaceCheck;
 use super::undefined::UndefinedCheck;
 use super::watchdog::Watchdog;
-use super::{Shared, parking, sync, tensors};
+use super::{Shared, frequencies, parking, sync, tensors};
 use crate::analysis::bulk::is_bulk_copy;
 use crate::analysis::indices;
 use crate::analysis::ordering::member_mask;
@@ -124,7 +124,9 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         let pointers = out.shared.instrumented.arguments.len();
         out.code.function[out.launch_argument].size = abi::launch_argument_bytes(pointers) as u64;
     }
-    Ok(emitter.code.finish())
+    let tells_frequencies = frequencies::are_worth_telling(out.shared, out.code.statement_count());
+    out.shared.with_frequencies.extend(tells_frequencies.then_some(id));
+    Ok(emitter.code.finish(tells_frequencies))
 }
 
 impl<'a> Checks<'a> {

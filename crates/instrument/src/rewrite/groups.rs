@@ -8,7 +8,7 @@ use crate::analysis::bulk::{Reach, checked_accesses, map_offset};
 use crate::analysis::ends_run;
 use ptx::{Base, Function, Guard, Instruction, LabelId, Opcode, Operand, RegisterId, Space, Statement};
 use ptx_analysis::Definitions;
-use ptx_analysis::access::Access;
+use ptx_analysis::access::{Access, accesses};
 use ptx_analysis::origins::{Origins, Provenance, Root};
 use rustc_hash::FxHashMap;
 
@@ -67,6 +67,11 @@ pub fn plan<'a>(
             shared.unchecked.insert(instruction.mnemonic());
         }
         for (access, mut reach) in found.into_iter().flatten() {
+            let is_own_shared =
+                function.is_kernel && access.space == Some(Space::Shared) && accesses(instruction).is_ok();
+            if is_own_shared && shared.options.proof.in_bounds.contains(&instruction.ptx_line) {
+                continue;
+            }
             let mut provenance = origins.provenance(access.address.base);
             if let Some(symbol) = provenance.remote_root {
                 (provenance.root, reach.is_remote) = (Some(Root::Variable(symbol)), true);

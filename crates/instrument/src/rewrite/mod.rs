@@ -5,6 +5,7 @@ mod code;
 mod bounds;
 mod calls;
 mod emitter;
+mod frequencies;
 mod function;
 mod groups;
 mod indices;
@@ -23,8 +24,10 @@ mod undefined;
 mod watchdog;
 mod written;
 
+use crate::analysis::formulas::formulas;
 use crate::extract::{Extract, KERNEL};
-use crate::{AccessAttributes, InstrumentedKernel, Link, Options, Refusal, Site, SiteKind, abi};
+use crate::proof::owners::steering_arguments;
+use crate::{AccessAttributes, InstrumentedKernel, Link, Options, Refusal, Site, SiteKind, Survey, abi};
 use plan::Plan;
 use ptx::{FunctionId, Initializer, Linkage, Module, Space, Symbol, Type, Variable};
 use ptx_analysis::CallGraph;
@@ -53,6 +56,8 @@ struct Shared<'a> {
     /// The contents of [`abi::SITES_SYMBOL`].
     site_rows: Vec<u8>,
     unchecked: BTreeSet<String>,
+    /// The functions that tell ptxas how often their blocks run.
+    with_frequencies: Vec<FunctionId>,
     plan: &'a Plan<'a>,
     /// For each function.
     printfs: &'a [printf::PrintfCheck],
@@ -73,12 +78,7 @@ pub fn rewrite(
     Extract { module: mut own, pointees }: Extract,
     options: &Options,
 ) -> Result<InstrumentedKernel, Refusal> {
-    let printfs = &printf::read_strings(&mut own);
-    if options.memory && !options.keep_going {
-        for function in &mut own.functions {
-            schedule::compute_addresses_early(function);
-        }
-    }
+    let printfs = &prepare(&mut own, options);
     let (mut module, mut instrumented) = add_checks(&own, &pointees, printfs, options, false)?;
     let is_large = module.functions.iter().any(|function| function.instructions().count() > LARGE_FUNCTION);
     if is_large && (options.init || options.sync) && !options.follow_in_large {
@@ -86,6 +86,36 @@ pub fn rewrite(
     }
     instrumented.ptx = module.to_string();
     Ok(instrumented)
+}
+
+pub fn survey(Extract { module: mut own, pointees }: Extract, options: &Options) -> Result<Survey, Refusal> {
+    let options =
+        &Options { memory: options.memory, race: options.race, keep_going: options.keep_going, ..Options::default() };
+    let printfs = &prepare(&mut own, options);
+    let ids: Vec<_> = pointees.iter().map(|(id, _)| *id).collect();
+    let calls = CallGraph::of(&own, &ids);
+    let has_recursion = (0..own.functions.len() as u32).any(|id| calls.is_recursive(FunctionId(id)));
+    let mut with_races = InstrumentedKernel::default();
+    let plan = Plan::new(&own, own.functions.len(), &ids, has_recursion, options, &mut with_races);
+    let mut formulas = formulas(&own, &plan.recorded);
+    // Some accesses may be missing from a list that is full.
+    if with_races.omitted.contains(&findings::Check::Race) {
+        formulas.objects.clear();
+    }
+    let (_, InstrumentedKernel { parameters, arguments, .. }) =
+        add_checks(&own, &pointees, printfs, &Options { race: false, ..options.clone() }, false)?;
+    let steering_arguments = steering_arguments(&own, &plan.ordering, &formulas.objects);
+    Ok(Survey { parameters, arguments, global_uses: with_races.global_uses, formulas, steering_arguments })
+}
+
+fn prepare(own: &mut Module, options: &Options) -> Vec<printf::PrintfCheck> {
+    let printfs = printf::read_strings(own);
+    if options.memory && !options.keep_going {
+        for function in &mut own.functions {
+            schedule::compute_addresses_early(function);
+        }
+    }
+    printfs
 }
 
 fn add_checks(
@@ -122,6 +152,7 @@ fn add_checks(
         link_indices: FxHashMap::default(),
         site_rows: Vec::new(),
         unchecked: BTreeSet::new(),
+        with_frequencies: Vec::new(),
         plan: &plan,
         printfs,
         instrumented,
@@ -130,7 +161,7 @@ fn add_checks(
     let defined = own_functions.filter(|&id| module[id].body.is_some());
     let rewritten =
         defined.map(|id| Ok((id, function::rewrite(&mut shared, id)?))).collect::<Result<Vec<_>, Refusal>>()?;
-    let Shared { link_indices, site_rows, unchecked, mut instrumented, .. } = shared;
+    let Shared { link_indices, site_rows, unchecked, with_frequencies, mut instrumented, .. } = shared;
     instrumented.searches_table |= instrumented.sites.iter().any(|site| match &site.kind {
         SiteKind::Recorded(AccessAttributes { memory, .. }) | SiteKind::Load(Some(memory)) => memory.may_be_global(),
         _ => false,
@@ -151,13 +182,19 @@ fn add_checks(
         module.variables.extend(support.entry_points().into_iter().enumerate().map(pointer_to));
     }
     let directives = &mut module[KERNEL].directives;
-    // Spilling what the checks keep costs more than fewer resident blocks do, but a kernel that waits may need all of
-    // those.
-    let for_residency =
-        if instrumented.waits || !instrumented.searches_table { options.resident_registers } else { None };
+    let for_residency = match () {
+        // A kernel that waits may need all of its resident blocks.
+        _ if instrumented.waits || !instrumented.searches_table => options.resident_registers,
+        // Unless ptxas knows what runs rarely, its spills cost more than fewer resident blocks do.
+        _ if with_frequencies.contains(&KERNEL) => options.preferred_registers,
+        _ => None,
+    };
     // With `setmaxnreg`, the bounds decide how many registers there are to hand over, and whether it takes effect at all.
     if !plan.moves_registers {
         directives.maxnreg = [directives.maxnreg, options.register_limit, for_residency].into_iter().flatten().min();
+    }
+    if !with_frequencies.is_empty() {
+        module.version = module.version.max(frequencies::FIRST_VERSION);
     }
     instrumented.unchecked = unchecked.into_iter().collect();
     Ok((module, instrumented))

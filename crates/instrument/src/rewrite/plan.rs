@@ -5,11 +5,10 @@ use super::sync::{BarrierCodes, has_leavable_calls, leavable_barriers};
 use crate::analysis::bulk::map_offset;
 use crate::analysis::conflicts::{Candidate, candidates, keep_conflicting, memory_of};
 use crate::analysis::floats::{self, Tests};
-use crate::analysis::formulas::formulas;
 use crate::analysis::ordering::{Ordering, barrier_operands};
 use crate::analysis::taint::{is_load, may_be_sum};
 use crate::extract::KERNEL;
-use crate::{InstrumentedKernel, Memory, Options, abi};
+use crate::{InstrumentedKernel, Memory, Options, Strength, abi};
 use findings::{AccessKind, Check};
 use ptx::{FunctionId, Instruction, Modifier, Module, Opcode, Operand, Space};
 use ptx_analysis::Definitions;
@@ -26,6 +25,8 @@ pub struct Plan<'a> {
     pub ordering: Ordering<'a>,
     /// In order of their nodes. They are the instrumented kernel's first sites.
     pub recorded: Vec<Candidate>,
+    /// What is read beside a write that may conflict, even if a proof has spared the read its record.
+    pub conflicting_reads: FxHashSet<Memory>,
     /// Threads that meet an undefined value only say so when they end.
     pub only_watches: bool,
     pub follows_loads: bool,
@@ -97,12 +98,20 @@ impl<'a> Plan<'a> {
             }
         }
         keep_conflicting(&mut recorded, &ordering, options.record_all_global);
+        let is_read = |it: &&Candidate| it.attributes.kind == AccessKind::Read || it.attributes.updates;
+        let conflicting_reads = recorded.iter().filter(is_read).map(|it| it.attributes.memory.clone()).collect();
+        let proof = &options.proof;
+        recorded.retain(|it| {
+            !it.is_in_kernel || it.attributes.memory.may_be_global() || !proof.race_free.contains(&it.line)
+        });
+        instrumented.has_volatile_globals = recorded
+            .iter()
+            .any(|it| it.attributes.strength == Strength::Volatile && it.attributes.memory.may_be_global());
+        recorded.retain(|it| !options.private_objects.contains(&it.attributes.memory));
         if recorded.len() as u64 > abi::MAX_RACE_SITES {
             recorded.truncate(abi::MAX_RACE_SITES as usize);
             instrumented.omitted.push(Check::Race);
         }
-        instrumented.formulas =
-            if options.record_all_global { Vec::new() } else { formulas(&module[KERNEL], &recorded) };
         instrumented.has_system_fence = ordering.graph.instructions().any(|(_, it)| it.has(Modifier::Sys));
         instrumented.has_called_barriers = sync && has_leavable_calls(module, count, &ordering);
         instrumented.target = module.target.sm;
@@ -120,6 +129,7 @@ impl<'a> Plan<'a> {
         Plan {
             passes_stamp: !recorded.is_empty() && (callees_count_time || recorded.iter().any(|it| !it.is_in_kernel)),
             recorded,
+            conflicting_reads,
             only_watches: false,
             follows_loads: init,
             follows_shuffles: sync && !has_recursion,
@@ -127,10 +137,11 @@ impl<'a> Plan<'a> {
             follows_indices: numeric && options.indices,
             float_tests: floats.tests,
             values: if init { survey_values(module, count) } else { Values::default() },
-            barrier_codes: if sync { BarrierCodes::of(&ordering) } else { None },
+            barrier_codes: if sync && !proof.barriers_match { BarrierCodes::of(&ordering) } else { None },
             leavable_barriers: if sync { leavable_barriers(module, count, &ordering) } else { FxHashMap::default() },
             checks_masks: sync,
             finds_skipped_operations: sync
+                && !proof.warps_match
                 && module.target.sm >= INDEPENDENT_LANES_TARGET
                 && ordering.can_skip_warp_operation(),
             has_acquires: ordering.any(|role| role.acquires),

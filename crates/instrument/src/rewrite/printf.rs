@@ -52,7 +52,7 @@ fn reading(function: &mut Function, call: &Instruction, (text, most): (RegisterI
     let goes_on = value!(code, Pred, "setp.ne.u32", left, 0_i64);
     emit!(code, if when(goes_on); "bra", again);
     code.place(done);
-    *function = code.finish();
+    *function = code.finish(false);
     for instruction in function.instructions_mut() {
         instruction.ptx_line = call.ptx_line;
     }

@@ -4,10 +4,11 @@ use super::code::{IntoOperand, Part, at, in_variable, variable, when};
 use super::emitter::Emitter;
 use crate::analysis::conflicts::Candidate;
 use crate::analysis::ordering::member_mask;
-use crate::{Memory, SiteKind, abi};
+use crate::{SiteKind, abi};
 use findings::AccessKind;
-use ptx::{Address, Base, Guard, Instruction, Operand, RegisterId, Space, Symbol, Type};
+use ptx::{Address, Base, Guard, Instruction, Operand, RegisterId, Space, Special, Symbol, Type};
 use ptx_analysis::graph::Node;
+use rules::race::INDEPENDENT_LANES_TARGET;
 use std::ops::Range;
 
 #[derive(Default)]
@@ -57,22 +58,11 @@ impl RaceCheck {
         }
         let tag =
             value!(out.code, B32, "ld.param.b32", in_variable(Symbol::Local(out.launch_argument), abi::ARGUMENT_TAG));
-        let (first, formulas) = (value!(out.code, B64, "mov.b64", 0_i64), &out.shared.instrumented.formulas);
-        let can_be_private =
-            plan.recorded.iter().all(|it| formulas.iter().any(|known| known.memory == it.attributes.memory));
-        let all = (1_i64 << formulas.len()) - 1;
-        let records = if can_be_private {
-            when(value!(out.code, Pred, "setp.ne.u32", self.private_objects(out), all))
-        } else {
-            None
-        };
+        let first = out.code.call_for(Type::B64, support.first_stamp, operands![tag]);
         let uses_arena = plan.recorded.iter().any(|it| it.attributes.memory.may_be_shared());
-        out.only_if(records, |out| {
-            emit!(out.code, "mov.b64", first, out.code.call_for(Type::B64, support.first_stamp, operands![tag]));
-            if uses_arena {
-                out.code.call(support.empty_slot, None, operands![first]);
-            }
-        });
+        if uses_arena {
+            out.code.call(support.empty_slot, None, operands![first]);
+        }
         self.stamp = Some(Stamp::InRegister(first));
         if plan.passes_stamp {
             let home = out.code.function.add_variable(variable("__warpgrind_stamp", Space::Local, 8, 8));
@@ -80,25 +70,6 @@ impl RaceCheck {
             self.stamp = Some(Stamp::InMemory(out.address_of(Symbol::Local(home))));
         }
         uses_arena
-    }
-
-    /// Adds to a guard that the launch records accesses to the object.
-    pub fn unless_private(
-        &mut self,
-        out: &mut Emitter<'_, '_>,
-        memory: &Memory,
-        guard: Option<Guard>,
-    ) -> Option<Guard> {
-        let Some(object) = out.shared.instrumented.formulas.iter().position(|it| it.memory == *memory) else {
-            return guard;
-        };
-        let bit = value!(out.code, B32, "and.b32", self.private_objects(out), 1_i64 << object);
-        let is_shared = value!(out.code, Pred, "setp.eq.u32", bit, 0_i64);
-        when(out.and_guard(is_shared, guard))
-    }
-
-    fn private_objects(&mut self, out: &mut Emitter<'_, '_>) -> RegisterId {
-        value!(out.code, B32, "ld.param.b32", in_variable(Symbol::Local(out.launch_argument), abi::ARGUMENT_PRIVATE))
     }
 
     fn current_stamp(&mut self, out: &mut Emitter<'_, '_>) -> Option<RegisterId> {
@@ -230,7 +201,6 @@ impl RaceCheck {
         Batch { site, guard, address, size, stride, count, hashes, .. }: Batch,
     ) {
         let Candidate { access, attributes, variable, .. } = &out.shared.plan.recorded[site];
-        let guard = self.unless_private(out, &attributes.memory, guard);
         out.only_if(guard, |out| {
             let address = out.generic_address(address, access.space, 0);
             let stamp = self.current_stamp(out).expect("a function that records has the stamp");
@@ -239,8 +209,23 @@ impl RaceCheck {
                 variable.map_or(0_i64.into_operand(), |symbol| out.base(Base::Symbol(symbol), true).into_operand());
             let shape = (stride << 10 | count << 6 | i64::from(size)) as i32;
             let hashes = hashes.map_or(0_i64.into_operand(), Operand::Register);
-            let arguments = operands![out.context(), cell, address, i64::from(shape), hashes, start];
-            out.code.call(out.shared.support.touch, None, arguments);
+            let arguments = operands![out.context(), cell, address, i64::from(shape), hashes.clone(), start];
+            let is_crowded = access.kind == AccessKind::Atomic && !attributes.strength.may_race(false);
+            let guard = if is_crowded { last_of_equal_lanes(out, address, hashes) } else { None };
+            out.code.call_if(guard, out.shared.support.touch, None, arguments);
         });
     }
+}
+
+/// Atomics of one instruction do not race with each other, and would only replace each other in their cell, one at a
+/// time. So one lane stands for all that have the same address and hashes. `None` if the target cannot tell them.
+fn last_of_equal_lanes(out: &mut Emitter<'_, '_>, address: RegisterId, hashes: Operand) -> Option<Guard> {
+    if out.shared.module.target.sm < INDEPENDENT_LANES_TARGET || out.shared.module.version < (6, 2) {
+        return None;
+    }
+    let present = value!(out.code, B32, "activemask.b32");
+    let same_address = value!(out.code, B32, "match.any.sync.b64", address, present);
+    let same_hashes = value!(out.code, B32, "match.any.sync.b32", hashes, present);
+    let later = value!(out.code, B32, "and.b32", value!(out.code, B32, "mov.u32", Special::LanemaskGt), same_address);
+    when(value!(out.code, Pred, "setp.eq.u32", value!(out.code, B32, "and.b32", later, same_hashes), 0_i64))
 }

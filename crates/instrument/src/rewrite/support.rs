@@ -27,6 +27,7 @@ pub struct Support {
     /// Only if the plan probes mbarriers.
     pub stall_and_probe: Option<FunctionId>,
     pub record: FunctionId,
+    pub must_look: FunctionId,
     pub look: FunctionId,
     pub set_heap_size: FunctionId,
     pub note: FunctionId,
@@ -81,6 +82,7 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         stall: function("stall"),
         stall_and_probe: plan.probes_mbarriers.then(|| function("stall_and_probe")),
         record: function("record"),
+        must_look: function("must_look"),
         look: function("look"),
         set_heap_size: function("set_heap_size"),
         note: function("note"),

@@ -53,9 +53,20 @@ impl Watchdog {
         let (count, repeats) = if only_waits { (waits, branch.guard) } else { (count, None) };
         let (step, cold, resume) = (STEP * i64::from(found.weight), out.code.label(), out.code.label());
         emit!(out.code, if repeats; "add.u32", count, count, step);
-        let has_wrapped = value!(out.code, Pred, "setp.lt.u32", count, step);
-        let has_wrapped = out.and_guard(has_wrapped, repeats);
-        emit!(out.code, if when(has_wrapped); "bra", cold);
+        match &*branch.operands {
+            // The usual round then has only one branch.
+            &[Operand::Label(head)] if !only_waits => {
+                let goes_on = value!(out.code, Pred, "setp.ge.u32", count, step);
+                let goes_on = out.and_guard(goes_on, branch.guard);
+                emit!(out.code, if when(goes_on); "bra", head);
+                emit!(out.code, if branch.guard; "bra", cold);
+            }
+            _ => {
+                let has_wrapped = value!(out.code, Pred, "setp.lt.u32", count, step);
+                let has_wrapped = out.and_guard(has_wrapped, repeats);
+                emit!(out.code, if when(has_wrapped); "bra", cold);
+            }
+        }
         out.code.place(resume);
 
         let number = out.add_site(branch, SiteKind::Loop { polls: found.polls }, &[]);
@@ -68,17 +79,13 @@ impl Watchdog {
             let now = ticks(out);
             let is_first_look = value!(out.code, Pred, "setp.eq.u32", start, 0_i64);
             emit!(out.code, "selp.b32", start, now, start, is_first_look);
-            let state = out.state();
             let elapsed = value!(out.code, B32, "sub.s32", now, start);
             if tells_progress && !only_waits {
                 self.tell_progress(out, None);
             }
             if !only_waits {
-                let budget = value!(out.code, B32, "ld.global.u32", at(state, abi::STATE_BUDGET));
-                let limit = value!(out.code, B32, "min.s32", budget, abi::LONG_TICKS);
-                let stop = value!(out.code, B32, "ld.volatile.global.u32", at(state, abi::STATE_STOP));
-                let is_late = value!(out.code, Pred, "setp.gt.s32", elapsed, limit);
-                let must_look = value!(out.code, Pred, "setp.ne.or.u32", stop, 0_i64, is_late);
+                let reason = out.code.call_for(Type::B32, out.shared.support.must_look, operands![elapsed]);
+                let must_look = value!(out.code, Pred, "setp.ne.u32", reason, 0_i64);
                 emit!(out.code, if unless(must_look); "bra", resume);
             }
             if only_waits {

@@ -5,7 +5,6 @@ use super::emitter::Emitter;
 use super::races::RaceCheck;
 use crate::analysis::conflicts::Candidate;
 use crate::{AccessAttributes, Memory, abi};
-use findings::AccessKind;
 use ptx::{Instruction, Modifier, Opcode, Operand, RegisterId, Space, Type};
 
 impl RaceCheck {
@@ -121,16 +120,10 @@ impl RaceCheck {
     }
 
     fn may_be_read(&self, out: &Emitter<'_, '_>, write: &AccessAttributes) -> bool {
-        let mut reads = out
-            .shared
-            .plan
-            .recorded
-            .iter()
-            .map(|it| &it.attributes)
-            .filter(|it| it.kind == AccessKind::Read || it.updates);
+        let mut reads = out.shared.plan.conflicting_reads.iter();
         // Where all is recorded, the arguments may point into one object.
         let may_alias = out.shared.options.record_all_global && write.memory.may_be_global();
-        reads.any(|read| read.memory.may_overlap(&write.memory) || may_alias && read.memory.may_be_global())
+        reads.any(|read| read.may_overlap(&write.memory) || may_alias && read.may_be_global())
     }
 
     fn load_old_words(
@@ -139,7 +132,7 @@ impl RaceCheck {
         instruction: &Instruction,
         write: &Candidate,
     ) -> Vec<RegisterId> {
-        let (access, guard) = (&write.access, self.unless_private(out, &write.attributes.memory, instruction.guard));
+        let (access, guard) = (&write.access, instruction.guard);
         let words: Vec<_> = (0..access.size.div_ceil(4)).map(|_| value!(out.code, B32, "mov.b32", 0_i64)).collect();
         let (shape, results) = match words[..] {
             [word] => (format!("u{}", 8 * access.size), word.into_operand()),

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use toolchain::Toolchain;
 use vgpu::{AddressSpace, Gpu, GpuOptions, LaunchRequest, Object, Progress};
 use warpgrind_instrument::abi::{self, Entry, Policy, Row};
-use warpgrind_instrument::{InstrumentedKernel, Link, Options, instrument};
+use warpgrind_instrument::{InstrumentedKernel, Link, Options, instrument, survey};
 
 const SOURCE: &str = include_str!("kernels.cu");
 /// `out` and `in` have this many numbers, and `in[i]` is `3 * i`.
@@ -75,7 +75,7 @@ struct Machine {
 }
 
 pub fn launch(kernel: &'static str, threads: u32, n: i32) -> Launch {
-    let options = Options { memory: true, hang: true, trust_arguments: true, ..Options::default() };
+    let options = Options { memory: true, hang: true, ..Options::default() };
     let (module, policy) = (KERNELS.clone(), Policy::Origin);
     Launch {
         module,
@@ -179,7 +179,7 @@ fn holding(memory: &AddressSpace, bytes: &[u8]) -> Arc<Object> {
 
 impl Launch {
     pub fn untrusted(self, policy: Policy) -> Launch {
-        Launch { options: Options { trust_arguments: false, ..self.options }, policy, ..self }
+        Launch { options: Options { untrusted_arguments: u64::MAX, ..self.options }, policy, ..self }
     }
 
     pub fn keep_going(self) -> Launch {
@@ -194,7 +194,12 @@ impl Launch {
 
     pub fn checked(&self) -> Outcome {
         let machine = Machine::new(self);
-        let instrumented = instrument(&self.module, self.kernel, &self.options).unwrap();
+        let formulas = survey(&self.module, self.kernel, &self.options).unwrap().formulas;
+        let private = formulas.reach([self.blocks, 1, 1], [self.threads, 1, 1], &machine.arguments(self)).private;
+        let objects = formulas.objects.into_iter().enumerate();
+        let private_objects = objects.filter(|(bit, _)| private >> bit & 1 == 1).map(|(_, it)| it).collect();
+        let options = Options { private_objects, ..self.options.clone() };
+        let instrumented = instrument(&self.module, self.kernel, &options).unwrap();
         let bounds = [(0, self.out_bytes), (1, BYTES)]
             .map(|(at, size)| machine.buffers[at].address()..machine.buffers[at].address() + size);
         let is_freed = [false, self.in_is_freed];
@@ -227,9 +232,7 @@ impl Launch {
         let passed = |at: usize| (if is_freed[at] { abi::NO_BOUNDS } else { bounds[at].clone() }, self.policy);
         let pointers: Vec<_> =
             instrumented.arguments.iter().map(|argument| passed(argument.parameter as usize)).collect();
-        let private = instrumented.private_objects([self.blocks, 1, 1], [self.threads, 1, 1], &machine.arguments(self));
-        let ours =
-            abi::launch_argument(7, abi::STATE_TABLES as u32, abi::Marking { tag: self.tag, private }, &pointers);
+        let ours = abi::launch_argument(7, abi::STATE_TABLES as u32, self.tag, &pointers);
         let out = (0..self.runs).fold(Vec::new(), |_, _| machine.run(&module, self, &ours));
 
         let entry = |index: u64| {

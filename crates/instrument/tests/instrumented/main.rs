@@ -173,8 +173,8 @@ fn what_cannot_be_checked_is_named() {
 
 #[test]
 fn ptxas_accepts_every_instrumented_kernel() {
-    let trusting = launch("", 1, 0).options;
-    let lenient = Options { trust_arguments: false, keep_going: true, standard_calls: true, ..trusting.clone() };
+    let trusting = Options { preferred_registers: Some(40), ..launch("", 1, 0).options };
+    let lenient = Options { untrusted_arguments: u64::MAX, keep_going: true, standard_calls: true, ..trusting.clone() };
     let lenient = Options { init: true, race: true, sync: true, record_all_global: true, ..lenient };
     assert_assembled("kernels", &KERNELS, &[trusting, lenient]);
 }

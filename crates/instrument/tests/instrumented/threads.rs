@@ -193,9 +193,8 @@ fn what_cannot_race_is_not_recorded() {
 
 #[test]
 fn a_loop_over_the_grid_is_private_only_with_the_right_step() {
-    let instrumented = instrument(&KERNELS, "strided", &checking("", 1, 1, 0).options).unwrap();
-    let private =
-        |n: u64, block| instrumented.private_objects([2, 1, 1], block, &[0, 0, n].map(u64::to_le_bytes).concat());
+    let formulas = warpgrind_instrument::survey(&KERNELS, "strided", &checking("", 1, 1, 0).options).unwrap().formulas;
+    let private = |n: u64, block| formulas.reach([2, 1, 1], block, &[0, 0, n].map(u64::to_le_bytes).concat()).private;
     assert_eq!([private(0, [8, 1, 1]), private(1, [8, 1, 1]), private(0, [8, 2, 1])], [1, 0, 0]);
 }
 

@@ -3,8 +3,9 @@
 //! Its position and the arguments are known, and what it loads from shared and global memory is unknown. A branch on an
 //! unknown value is followed both ways. A proof that takes too long is given up.
 
-use super::arithmetic::{Value, evaluate, number};
+use super::arithmetic::{Value, evaluate};
 use super::ways::{are_parted_by_barrier, detour, is_block_barrier};
+use crate::integers::number;
 use findings::{AccessKind, Dim3, MemorySpace, ObjectKind, Race, RacingAccess, ThreadId};
 use ptx::{Base, Function, Instruction, LocalId, Module, Opcode, Operand, Parameter, RegisterId, Space, Special};
 use ptx::{Statement, Symbol, Type};

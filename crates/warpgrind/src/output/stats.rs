@@ -40,7 +40,9 @@ fn activity_table(stats: &RunStats) -> String {
 
 fn slow_paths(stats: &Stats) -> String {
     let line = |(name, &count)| format!("  = slow path, {}: {}\n", counted(count, "time"), visible(name));
-    stats.slow_paths.iter().map(|(name, count)| line((&**name, count))).collect()
+    let proofs =
+        stats.proofs.iter().map(|(name, count)| format!("  = proved, for {count} in the code: {}\n", visible(name)));
+    proofs.chain(stats.slow_paths.iter().map(|(name, count)| line((&**name, count)))).collect()
 }
 
 fn kernel_table(stats: &RunStats) -> String {

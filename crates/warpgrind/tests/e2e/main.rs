@@ -48,6 +48,7 @@ mod page;
 mod products;
 mod profile;
 mod promises;
+mod proofs;
 mod python_terms;
 mod pytorch;
 mod refusals;

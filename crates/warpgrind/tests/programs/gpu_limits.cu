@@ -17,7 +17,11 @@ __global__ void set_strided(int *to, int stride) { to[threadIdx.x * stride] = 1;
 __global__ void set_flag(int *flag, int step) { *flag = 1 + step * blockIdx.x; }
 static void value_hash() { set_flag<<<2, 1>>>(out, within); }
 
-__global__ void fold(int *to, int rounds, int half) {
+// These two take an index and a mask from memory, so that no proof spares them their records.
+__device__ int half_block = 32, all_lanes = -1;
+
+__global__ void fold(int *to, int rounds) {
+  int half = half_block;
   __shared__ int cells[64];
   cells[threadIdx.x] = threadIdx.x;
 #pragma unroll 1
@@ -27,17 +31,17 @@ __global__ void fold(int *to, int rounds, int half) {
   }
   to[threadIdx.x] = cells[threadIdx.x];
 }
-static void barriers() { fold<<<1, 64>>>(out, within ? 4000 : 4200, 32); }
+static void barriers() { fold<<<1, 64>>>(out, within ? 4000 : 4200); }
 
 __global__ void pass_along_warp(int *to, int rounds) {
   __shared__ int cells[32];
-  int value = threadIdx.x;
+  int value = threadIdx.x, lanes = all_lanes;
 #pragma unroll 1
   for (int round = 0; round < rounds; round++) {
     cells[threadIdx.x] = value;
-    __syncwarp();
+    __syncwarp(lanes);
     value += cells[(threadIdx.x * rounds + 1) % 32];
-    __syncwarp();
+    __syncwarp(lanes);
   }
   to[threadIdx.x] = value;
 }

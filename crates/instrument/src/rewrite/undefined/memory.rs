@@ -12,7 +12,8 @@ use crate::rewrite::code::{IntoOperand, Part, at, when};
 use crate::rewrite::emitter::Emitter;
 use crate::{Memory, Refusal, SiteKind, Strength, abi};
 use findings::UseKind;
-use ptx::{Address, Base, Guard, Instruction, Modifier, Opcode, Operand, RegisterId, Space, Special, Symbol, Type};
+use ptx::{Address, Base, Guard, Instruction, Modifier, Opcode, Operand, RegisterId, Space, Special};
+use ptx::{Statement, Symbol, Type};
 use ptx_analysis::access::{Access, accesses};
 use ptx_analysis::origins::Root;
 use rules::limits::gpu::MAX_POISONED_FRAME;
@@ -23,6 +24,36 @@ struct Kept {
     address: Address,
     space: Option<Space>,
     guard: Option<Guard>,
+}
+
+/// Has the block's threads poison the whole words of a shared variable, four at a time if its alignment allows.
+fn fill_shared(out: &mut Emitter<'_, '_>, symbol: Symbol, size: Operand, align: u32) {
+    let [mut thread, mut threads] = [0_i64, 1].map(|number| value!(out.code, B32, "mov.u32", number));
+    for axis in [[Special::TidX, Special::NtidX], [Special::TidY, Special::NtidY], [Special::TidZ, Special::NtidZ]] {
+        let [index, extent] = axis.map(|special| value!(out.code, B32, "mov.u32", special));
+        thread = value!(out.code, B32, "mad.lo.u32", index, threads, thread);
+        threads = value!(out.code, B32, "mul.lo.u32", threads, extent);
+    }
+    let start = out.base(Base::Symbol(symbol), true);
+    let (mut done, widths) = (start, if align >= 16 { &[16_i64, 4][..] } else { &[4] });
+    for &width in widths {
+        let end = value!(out.code, B32, "add.u32", start, value!(out.code, B32, "and.b32", size.clone(), -width));
+        let (cursor, again) = (value!(out.code, B32, "mad.lo.u32", thread, width, done), out.code.label());
+        let is_inside = value!(out.code, Pred, "setp.lt.u32", cursor, end);
+        out.code.place(again);
+        out.code.push(Statement::Pragma("nounroll".into()));
+        match width {
+            4 => emit!(out.code, if when(is_inside); "st.shared.b32", at(cursor, 0), abi::POISON),
+            _ => {
+                let words = Operand::Vector(vec![abi::POISON.into_operand(); 4].into());
+                emit!(out.code, if when(is_inside); "st.shared.v4.b32", at(cursor, 0), words);
+            }
+        }
+        emit!(out.code, "mad.lo.u32", cursor, threads, width, cursor);
+        emit!(out.code, "setp.lt.u32", is_inside, cursor, end);
+        emit!(out.code, if when(is_inside); "bra", again);
+        done = end;
+    }
 }
 
 impl UndefinedCheck {
@@ -60,8 +91,13 @@ impl UndefinedCheck {
                 Memory::SharedVariable { size, .. } => size.into_operand(),
                 _ => value!(out.code, B32, "mov.u32", Special::DynamicSmemSize).into_operand(),
             };
-            let start = self.start_of(out, symbol);
-            out.code.call(out.shared.support.fill_together, None, operands![start, size, abi::POISON]);
+            match module.variable_of(function, symbol).map_or(1, |it| it.align) {
+                align @ 4.. => fill_shared(out, symbol, size, align),
+                _ => {
+                    let start = self.start_of(out, symbol);
+                    out.code.call(out.shared.support.fill_together, None, operands![start, size, abi::POISON]);
+                }
+            }
             filled.push(memory);
         }
         !filled.is_empty()
