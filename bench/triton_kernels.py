@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a matrix product and an attention in Triton on a real GPU, alone and under warpgrind."""
+"""Times a matrix product and an attention in Triton under warpgrind, beside the bare GPU or PyTorch on the CPU."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import json
 import statistics
 import subprocess
 import sys
-import time
+import timeit
 from collections.abc import Callable
 
 import torch
@@ -82,30 +82,53 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "matmul-tf32": lambda: matmul(2048, torch.float32, 64, 32),
     "attention": lambda: attention(32, 4096, 64, 128),
 }
+# For the virtual GPU.
+SMALL_WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "matmul": lambda: matmul(1024, torch.float16, 128, 64),
+    "attention": lambda: attention(4, 1024, 64, 128),
+}
 
 
-def measure(name: str) -> float:
+def median_time(work: Callable[[], object], runs: int) -> float:
+    return statistics.median(timeit.repeat(work, number=1, repeat=runs))
+
+
+def measure(name: str, is_small: bool) -> float:
     """The median time of a launch and its synchronisation."""
-    launch, result, expected = WORKLOADS[name]()
-    times = []
-    for _ in range(21):
-        start = time.perf_counter()
+    launch, result, expected = (SMALL_WORKLOADS if is_small else WORKLOADS)[name]()
+
+    def launch_and_wait() -> None:
         launch()
         torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+
+    seconds = median_time(launch_and_wait, 7 if is_small else 21)
     if (result - expected).abs().max() > 0.01 * expected.abs().max():
         sys.exit(f"{name}: the result is wrong")
-    return statistics.median(times)
+    return seconds
+
+
+def measure_on_cpu() -> dict[str, float]:
+    """The small workloads in floats, by PyTorch's own kernels for the CPU."""
+    (a, b), (q, k, v) = torch.randn(2, 1024, 1024), torch.randn(3, 1, 4, 1024, 64)
+    attend_on_cpu = torch.nn.functional.scaled_dot_product_attention
+    return {
+        "matmul": median_time(lambda: a @ b, 21),
+        "attention": median_time(lambda: attend_on_cpu(q, k, v, is_causal=True), 21),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--virtual", action="store_true", help="smaller sizes on the virtual GPU, beside the CPU")
     parser.add_argument("warpgrind", nargs=argparse.REMAINDER, help="the command and its options; none for raw times")
-    checker = parser.parse_args().warpgrind
-    bare = {name: measure(name) for name in WORKLOADS}
+    options = parser.parse_args()
+    checker, names = options.warpgrind, SMALL_WORKLOADS if options.virtual else WORKLOADS
+    bare = measure_on_cpu() if options.virtual and checker else {name: measure(name, options.virtual) for name in names}
     if not checker:
         return print(json.dumps(bare))
     command = [*checker, "--backend", "gpu", sys.executable, __file__]
+    if options.virtual:
+        command = [*checker, "--backend", "cpu", "--run-repeats", sys.executable, __file__, "--virtual"]
     checked = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     print(f"{'':12}{'ours, ms':>10}{'bare, ms':>10}{'ratio':>8}")
     for name, seconds in bare.items():
