@@ -60,3 +60,25 @@ fn a_fault_hides_the_races_of_later_blocks_only() {
     assert_eq!(kinds(80, &[(70, WRITES[0]), (80, WRITES[1]), (100, fault)]), ["global-race", "invalid-pointer"]);
     assert_eq!(kinds(70, &[(70, fault), (90, WRITES[0]), (100, WRITES[1])]), ["invalid-pointer"]);
 }
+
+/// Workers mark their own regions of an object without atomic instructions, which must hide no race between them.
+#[test]
+fn one_stray_access_among_updates_in_place_is_found_on_any_worker() {
+    const BLOCKS: u32 = 600;
+    for (round, stray) in (0..24).zip(["ld.global.u32 %r2, [%rd1];", "st.global.u32 [%rd1], 9;"].into_iter().cycle()) {
+        let (culprit, victim) = (round * 173 % BLOCKS, (round * 331 + 1) % BLOCKS);
+        let body = |has_race: bool| {
+            format!(
+                "mad.lo.u32 %r0, %b, 64, %t; mad.wide.u32 %rd0, %r0, 4, %data; add.u64 %rd1, %data, {};\n\
+                 ld.global.u32 %r1, [%rd0]; add.u32 %r1, %r1, 1; st.global.u32 [%rd0], %r1;\n\
+                 mov.u32 %r2, 0; setp.eq.u32 %p0, %r0, {}; @%p0 {stray} setp.eq.u32 %p0, %r2, 77; @%p0 trap;",
+                (victim * 64 + 5) * 4,
+                if has_race { culprit * 64 + 7 } else { victim * 64 + 5 }
+            )
+        };
+        let run = Run { workers: 3, ..Run::new(BLOCKS, 64) };
+        let found = races(&run.check(&body(true)).0);
+        assert!(!found.is_empty() && found.iter().all(|lines| lines.contains(&2) && lines.contains(&3)), "{found:?}");
+        assert_eq!(races(&run.check(&body(false)).0), [[0; 2]; 0]);
+    }
+}
