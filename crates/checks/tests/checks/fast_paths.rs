@@ -42,9 +42,11 @@ fn index() -> impl Strategy<Value = String> {
         .prop_map(|(index, hiding)| format!("activemask.b32 %r7; {index} {hiding}"))
 }
 
-fn access() -> impl Strategy<Value = String> {
-    let layout = select(&[(4, 1), (4, 1), (4, 1), (1, 1), (2, 1), (8, 1), (4, 2), (4, 4), (8, 2), (2, 2), (1, 4)]);
-    let space = select(&["shared", "shared", "global", "global", "local"]);
+/// A layout is the size of an element and their number.
+fn access(
+    space: impl Strategy<Value = &'static str>,
+    layout: impl Strategy<Value = (u32, u32)>,
+) -> impl Strategy<Value = String> {
     (index(), layout, space, 0..9u32, proptest::bool::weighted(0.05)).prop_map(
         |(index, layout, space, kind, strays)| {
             let is_atomic = kind == 0 && space != "local";
@@ -80,13 +82,16 @@ fn step() -> impl Strategy<Value = String> {
         "mov.u32 %v2, 3;",
         "activemask.b32 %r7; shfl.sync.bfly.b32 %v0, %v0, 4, 31, %r7;",
     ]);
-    prop_oneof![4 => access(), 1 => other.prop_map(str::to_owned)]
+    let layout = select(&[(4, 1), (4, 1), (4, 1), (1, 1), (2, 1), (8, 1), (4, 2), (4, 4), (8, 2), (2, 2), (1, 4)]);
+    let space = select(&["shared", "shared", "global", "global", "local"]);
+    prop_oneof![4 => access(space, layout), 1 => other.prop_map(str::to_owned)]
 }
 
 /// A piece of a kernel. Only whole pieces are in branches or loops, and barriers are in no branch.
 #[derive(Clone, Debug)]
 enum Piece {
     Step(String),
+    Meeting(&'static str),
     Choice {
         condition: &'static str,
         arms: [Vec<String>; 2],
@@ -105,7 +110,7 @@ fn piece() -> impl Strategy<Value = Piece> {
     let meeting = select(&["bar.sync 0;", "bar.warp.sync -1;", "shfl.sync.down.b32 %v1, %v1, 1, 0x1807, -1;"]);
     prop_oneof![
         6 => step().prop_map(Piece::Step),
-        6 => meeting.prop_map(|meeting| Piece::Step(meeting.to_owned())),
+        3 => meeting.prop_map(Piece::Meeting),
         2 => (condition, vec(step(), 1..3), vec(step(), 0..2)).prop_map(|(condition, a, b)| Piece::Choice { condition, arms: [a, b] }),
         1 => vec(step(), 1..3).prop_map(Piece::UnevenLoop),
     ]
@@ -115,6 +120,7 @@ fn piece() -> impl Strategy<Value = Piece> {
 fn ptx(pieces: &[Piece], rounds: u32) -> String {
     let text = |(number, piece): (usize, &Piece)| match piece {
         Piece::Step(step) => step.clone(),
+        Piece::Meeting(meeting) => (*meeting).to_owned(),
         Piece::Choice { condition, arms: [a, b] } => {
             let (a, b) = (a.join("\n"), b.join("\n"));
             format!("{condition} @%q0 bra else{number};\n{a}\nbra end{number}; else{number}:\n{b}\nend{number}:")
@@ -143,27 +149,53 @@ fn findings(outcome: &Outcome) -> BTreeSet<String> {
     outcome.defects.iter().map(name).collect()
 }
 
-#[test]
-fn fast_paths_change_no_result_and_lose_no_finding() {
-    let (mut runner, [racy, clean]) = (runner(300), [Cell::new(0), Cell::new(0)]);
-    let kernels = (vec(piece(), 2..16), select(&[1, 1, 2, 6]), select(&[32, 64, 91, 256, 288]), any::<bool>());
-    let outcome = runner.run(&kernels, |(pieces, rounds, threads, init)| {
-        let text = ptx(&pieces, rounds);
-        let [(fast, fast_memory), (plain, plain_memory)] = [true, false].map(|fast_paths| {
-            let (outcome, data) = Run { fast_paths, init, ..Run::new(BLOCKS, threads) }.check(&text);
-            let mut memory = vec![0; 2 * (BLOCKS * PART) as usize];
-            data.read(0, &mut memory);
-            (outcome, memory)
-        });
-        prop_assert_eq!(&fast.failure, &None, "in\n{}", text);
-        prop_assert_eq!(findings(&fast), findings(&plain), "in\n{}", text);
-        prop_assert!(fast_memory == plain_memory, "other results of\n{text}");
-        let has_race = fast.defects.iter().any(|defect| matches!(defect.problem, DeviceProblem::Race(_)));
-        racy.set(racy.get() + u32::from(has_race));
-        clean.set(clean.get() + u32::from(fast.stats.slow_paths.keys().all(|name| !name.contains("was checked"))));
+/// Gives whether the kernel races, and whether the detector has kept to its fast paths.
+fn compare(run: Run, text: &str) -> Result<[bool; 2], TestCaseError> {
+    let [(fast, fast_memory), (plain, plain_memory)] = [true, false].map(|fast_paths| {
+        let (outcome, data) = Run { fast_paths, ..run }.check(text);
+        let mut memory = vec![0; 2 * (BLOCKS * PART) as usize];
+        data.read(0, &mut memory);
+        (outcome, memory)
+    });
+    prop_assert_eq!(&fast.failure, &None, "in\n{}", text);
+    prop_assert_eq!(findings(&fast), findings(&plain), "in\n{}", text);
+    prop_assert!(fast_memory == plain_memory, "other results of\n{text}");
+    let has_race = fast.defects.iter().any(|defect| matches!(defect.problem, DeviceProblem::Race(_)));
+    Ok([has_race, fast.stats.slow_paths.keys().all(|name| !name.contains("was checked"))])
+}
+
+/// Kernels grow piece by piece. One that races is dropped again, so that no race can hide the next.
+fn compare_growing(cases: u32, piece: impl Strategy<Value = Piece>) {
+    let (mut runner, [racy, fast]) = (runner(cases), [Cell::new(0), Cell::new(0)]);
+    let kernels = (vec(piece, 8..24), select(&[1, 1, 2, 3]), select(&[32, 64, 64, 91, 288]), any::<bool>());
+    let outcome = runner.run(&kernels, |(candidates, rounds, threads, init)| {
+        let mut pieces = Vec::new();
+        for candidate in candidates {
+            let is_meeting = matches!(candidate, Piece::Meeting(_));
+            pieces.push(candidate);
+            if is_meeting {
+                continue;
+            }
+            let [has_race, is_fast] = compare(Run { init, ..Run::new(BLOCKS, threads) }, &ptx(&pieces, rounds))?;
+            pieces.pop_if(|_| has_race);
+            racy.set(racy.get() + u32::from(has_race));
+            fast.set(fast.get() + u32::from(is_fast));
+        }
         Ok(())
     });
     outcome.unwrap();
-    let least = runner.config().cases / 8;
-    assert!(racy.get() > least && clean.get() > least, "{racy:?} kernels race, and {clean:?} keep to the fast paths");
+    let least = runner.config().cases / 2;
+    assert!(racy.get() > least && fast.get() > least, "{racy:?} kernels race, and {fast:?} keep to the fast paths");
+}
+
+#[test]
+fn fast_paths_change_no_result_and_lose_no_finding() {
+    compare_growing(40, piece());
+}
+
+#[test]
+fn fast_paths_lose_no_race_between_the_meetings_of_warps() {
+    let words = access(select(&["shared"]), select(&[(4, 1), (4, 1), (4, 1), (1, 1)]));
+    let meeting = select(&["bar.warp.sync -1;", "bar.warp.sync -1;", "bar.warp.sync -1;", "bar.sync 0;"]);
+    compare_growing(60, prop_oneof![2 => words.prop_map(Piece::Step), 1 => meeting.prop_map(Piece::Meeting)]);
 }
