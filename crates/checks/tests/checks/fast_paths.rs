@@ -1,6 +1,6 @@
 //! Runs random kernels with the fast paths and with `--no-fast-paths`. Memory and findings must be the same.
 
-use crate::harness::{BUFFER_BYTES, Run, runner};
+use crate::harness::{BUFFER_BYTES, Run, races, runner};
 use findings::DeviceProblem;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -190,12 +190,50 @@ fn compare_growing(cases: u32, piece: impl Strategy<Value = Piece>) {
 
 #[test]
 fn fast_paths_change_no_result_and_lose_no_finding() {
-    compare_growing(40, piece());
+    compare_growing(80, piece());
 }
 
 #[test]
 fn fast_paths_lose_no_race_between_the_meetings_of_warps() {
     let words = access(select(&["shared"]), select(&[(4, 1), (4, 1), (4, 1), (1, 1)]));
     let meeting = select(&["bar.warp.sync -1;", "bar.warp.sync -1;", "bar.warp.sync -1;", "bar.sync 0;"]);
-    compare_growing(60, prop_oneof![2 => words.prop_map(Piece::Step), 1 => meeting.prop_map(Piece::Meeting)]);
+    compare_growing(200, prop_oneof![2 => words.prop_map(Piece::Step), 1 => meeting.prop_map(Piece::Meeting)]);
+}
+
+/// Each kernel has one race, where a fast path could take it for an access that it has already found harmless.
+#[test]
+fn a_race_that_looks_like_an_earlier_access_is_found() {
+    let own = "mov.u64 %rd0, tile; mad.wide.u32 %rd0, %t, 4, %rd0;";
+    let load = |offset: u32| format!("ld.shared.u32 %r1, [%rd0+{offset}]; setp.eq.u32 %p1, %r1, 999; @%p1 trap;");
+    let store = |offset: u32| format!("add.u32 %r2, %r2, 1; st.shared.u32 [%rd0+{offset}], %r2;");
+    // Only the second round has a rival for its last store, and the same accesses lead up to that.
+    let reads: String = [0, 1024, 3072, 4096].map(load).concat();
+    let rounds = format!(
+        "{own} mov.u32 %r2, 0; mov.u32 %r3, 0; again: setp.eq.u32 %p0, %r3, 0; @%p0 bra common;\n{}\n\
+         common: {reads} {} {}\nbar.sync 0; add.u32 %r3, %r3, 1; setp.lt.u32 %p0, %r3, 2; @%p0 bra again;",
+        load(2052),
+        store(1024),
+        store(2048),
+    );
+    // Addresses without a pattern go to the cells, where a warp's meeting orders only that warp.
+    let hidden = |flip: u32| {
+        format!(
+            "xor.b32 %r0, %t, {flip}; cvt.rn.f32.u32 %r0, %r0; cvt.rzi.u32.f32 %r0, %r0; mov.u64 %rd0, tile; mad.wide.u32 %rd0, %r0, 4, %rd0;"
+        )
+    };
+    let sync = "bar.warp.sync -1;";
+    let warps = format!(
+        "mov.u32 %r2, 0; {} {} {sync} {} {} {sync}\n{} {}",
+        hidden(0),
+        store(0),
+        hidden(1),
+        load(0),
+        hidden(32),
+        load(0)
+    );
+    for (text, lines) in [(rounds, [3, 2]), (warps, [1, 2])] {
+        let mut found = races(&Run::new(1, 64).check(&text).0);
+        found.dedup();
+        assert_eq!(found, [lines], "in\n{text}");
+    }
 }
