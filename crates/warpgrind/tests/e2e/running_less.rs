@@ -165,4 +165,7 @@ fn stats_tell_of_time_and_of_repeats_that_ran() {
     let run = program().check(&["--stats"], &["clock"]);
     assert_has(&run.stderr, &["slow path, 49 times: a repeated launch was run, since it reads a clock"]);
     assert_eq!(program().check(&[], &["clock"]).report.stats, None);
+
+    let run = build("programs/steps.cu", &[]).check_on_gpu(&["--stats", "--run-repeats"], &[]);
+    assert_has(&run.stderr, &["other work and waits in CUDA calls", "\nstep ", "checked on the GPU"]);
 }
