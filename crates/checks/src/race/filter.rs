@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use spin::relax::Yield;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use vgpu::observer::{Access, Unchanged};
@@ -21,6 +22,12 @@ const MIN_THREADS: u64 = 128;
 const MANY_THREADS: u64 = 2048;
 /// A worker's log may take as many bytes as this, or twice as many as the object has.
 const MIN_LOG_BYTES: u64 = 8 << 20;
+
+/// Fresh memory is slow to touch, so the next launch gets a few logs' lists of these sizes.
+const SPARE_BYTES: RangeInclusive<usize> = 32 << 10..=6 << 20;
+const MAX_SPARES: usize = 8;
+
+static SPARE_LISTS: Mutex<Vec<(Vec<Logged>, Vec<i32>)>> = Mutex::new(Vec::new());
 
 /// Other workers seldom take it. Unlike a lock that can sleep, it is released without waiting for the access's stores.
 type LogLock = SpinMutex<Log, Yield>;
@@ -53,8 +60,21 @@ pub(super) struct Log {
 
 impl Default for Log {
     fn default() -> Log {
-        let (accesses, offsets, unchanged, patterns) = Default::default();
+        let (accesses, offsets) = SPARE_LISTS.lock().pop().unwrap_or_default();
+        let (unchanged, patterns) = Default::default();
         Log { accesses, offsets, unchanged, patterns, recent: [[u32::MAX; _]; 2] }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let bytes = self.accesses.capacity() * size_of::<Logged>() + self.offsets.capacity() * size_of::<i32>();
+        let mut spares = SPARE_LISTS.lock();
+        if SPARE_BYTES.contains(&bytes) && spares.len() < MAX_SPARES {
+            self.accesses.clear();
+            self.offsets.clear();
+            spares.push((std::mem::take(&mut self.accesses), std::mem::take(&mut self.offsets)));
+        }
     }
 }
 
@@ -113,9 +133,9 @@ impl Log {
         (size_of_val(&self.accesses[..]) + size_of_val(&self.offsets[..])) as u64
     }
 
-    fn replay(self, enter: &mut impl FnMut(&Replayed<'_>)) {
-        let (mut list, mut patterns) = (self.unchanged.into_iter(), FxHashMap::default());
-        for Logged { lanes, base, stamp, first_offset, is_pattern, size, class, has_unchanged } in self.accesses {
+    fn replay(&self, enter: &mut impl FnMut(&Replayed<'_>)) {
+        let (mut list, mut patterns) = (self.unchanged.iter().copied(), FxHashMap::default());
+        for &Logged { lanes, base, stamp, first_offset, is_pattern, size, class, has_unchanged } in &self.accesses {
             let unchanged =
                 if has_unchanged { list.next().expect("it was pushed with the access") } else { Unchanged::default() };
             let (kept, scattered) = (&self.offsets[first_offset as usize..], &mut None);
@@ -227,7 +247,11 @@ impl ExclusiveFilter {
         let has_rival = match mode {
             Read => {
                 read_again.clear();
-                marks.add(Read as usize, touched, *worker, |words| read_again.extend((words.1 != 0).then_some(words)));
+                marks.add(Read as usize, touched, *worker, |words| {
+                    if words.1 != 0 {
+                        read_again.push(words);
+                    }
+                });
                 if self.allows_updates && !read_again.is_empty() {
                     marks.add(READ_AGAIN, read_again, *worker, drop);
                 }

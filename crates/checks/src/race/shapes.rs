@@ -91,17 +91,25 @@ impl Shapes {
             let count = (threads - usize::from(shape.layout.first_thread)).min(GROUP_LANES);
             Shape { lanes: Lanes::first_n(count), ..shape }
         };
-        let at_most = self.whole_verdicts.get(&key).copied().or_else(|| {
-            let collision = (self.whole_verdicts.len() < MAX_VERDICTS).then(|| self.compare(&whole(a), &whole(b)))?;
-            Some(*self.whole_verdicts.entry(key).or_insert(collision))
-        })?;
+        let at_most = match self.whole_verdicts.get(&key) {
+            Some(&known) => known,
+            None if self.whole_verdicts.len() == MAX_VERDICTS => return None,
+            None => {
+                let collision = self.compare(&whole(a), &whole(b));
+                *self.whole_verdicts.entry(key).or_insert(collision)
+            }
+        };
         if at_most <= tolerated {
             return Some(at_most);
         }
-        self.verdicts.get(&(a, b)).copied().or_else(|| {
-            let collision = (self.verdicts.len() < MAX_VERDICTS).then(|| self.compare(&a, &b))?;
-            Some(*self.verdicts.entry((a, b)).or_insert(collision))
-        })
+        match self.verdicts.get(&(a, b)) {
+            Some(&known) => Some(known),
+            None if self.verdicts.len() == MAX_VERDICTS => None,
+            None => {
+                let collision = self.compare(&a, &b);
+                Some(*self.verdicts.entry((a, b)).or_insert(collision))
+            }
+        }
     }
 
     fn compare(&self, a: &Shape, b: &Shape) -> Collision {

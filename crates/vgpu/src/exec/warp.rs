@@ -135,7 +135,8 @@ impl Exec<'_> {
     #[inline]
     pub(super) fn meets_alone(&self, op: &Op, kind: &WarpOp) -> bool {
         let Some(mask) = self.registers.uniform_mask(op.sources[0]) else { return false };
-        (self.active & !Lanes([mask; _])).is_empty() && self.group.awaits_no_other(kind, self.active, mask)
+        (mask == !0 || (self.active & !Lanes([mask; _])).is_empty())
+            && self.group.awaits_no_other(kind, self.active, mask)
     }
 
     /// Call only if the lanes [`Self::meets_alone`].
@@ -310,9 +311,12 @@ impl super::GroupState {
     /// Whether no live lane outside `lanes` takes part in their operation. `mask` covers each of their masks.
     #[inline]
     pub fn awaits_no_other(&self, kind: &WarpOp, lanes: Lanes, mask: u32) -> bool {
+        if self.live == lanes {
+            return true;
+        }
         let elsewhere = self.live & !lanes & Lanes([mask; _]);
-        let awaited = || if kind.spans_warp_group() { lanes.whole_warp_groups() } else { lanes };
-        elsewhere.is_empty() || awaited().warps().0 & elsewhere.warps().0 == 0
+        let awaited = if kind.spans_warp_group() { lanes.whole_warp_groups() } else { lanes };
+        awaited.warps().0 & elsewhere.warps().0 == 0
     }
 }
 

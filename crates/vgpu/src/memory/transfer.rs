@@ -48,7 +48,8 @@ pub(crate) struct Targets<'a> {
     pub warps: Bits,
     /// How much further on the next such transfer is likely to be, so that its bytes can be fetched meanwhile.
     pub ahead: isize,
-    /// The bytes start on a piece and no other worker uses them, so idle ones may be written back as they were.
+    /// The bytes are from [`Bytes::zeroed`], which aligns and pads them, and no other worker uses them. So idle
+    /// ones may be written back as they were.
     pub is_private: bool,
 }
 
@@ -106,7 +107,7 @@ impl<T: Pod> Chunk<'_, T> {
     #[inline(always)]
     fn load(&self, mut visit: impl FnMut([T; CHUNK])) {
         // SAFETY: each lane's element is inside the bytes. A run is exactly its lanes' elements, and so are pieces,
-        // with the rest of the words that hold them.
+        // with the rest of the words that hold them, which end in the padding of private bytes at the latest.
         unsafe {
             if self.has_step(size_of::<T>()) {
                 visit(self.place(0).cast::<[T; CHUNK]>().read_unaligned());
@@ -135,7 +136,7 @@ impl<T: Pod> Chunk<'_, T> {
             } else {
                 let mut loaded = [T::zeroed(); CHUNK];
                 for (lane, value) in loaded.iter_mut().enumerate() {
-                    *value = self.place(lane).read_unaligned();
+                    *value = read_alone(self.place(lane));
                 }
                 visit(loaded);
             }
@@ -173,6 +174,25 @@ impl<T: Pod> Chunk<'_, T> {
                     self.place(lane).write_unaligned(values[lane % CHUNK]);
                 }
             }
+        }
+    }
+}
+
+/// A read that the compiler cannot merge with others into a gather, which most processors are slow at.
+///
+/// # Safety
+/// As for `read_unaligned`.
+#[inline(always)]
+unsafe fn read_alone<T: Pod>(place: *const T) -> T {
+    #[derive(Clone, Copy)]
+    #[repr(C, packed)]
+    struct Unaligned<T>(T);
+    // SAFETY: the caller vouches for the bytes, and `Unaligned` may lie anywhere.
+    unsafe {
+        match size_of::<T>() {
+            4 => bytemuck::cast(place.cast::<Unaligned<u32>>().read_volatile().0),
+            8 => bytemuck::cast(place.cast::<Unaligned<u64>>().read_volatile().0),
+            _ => place.read_unaligned(),
         }
     }
 }
