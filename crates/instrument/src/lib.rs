@@ -69,6 +69,8 @@ pub struct Options {
     /// Variables that the instrumented kernel has its own copy of, because the host cannot find them in the program's
     /// module.
     pub private_variables: Vec<String>,
+    /// One lane records an atomic for all of its warp that have the same address.
+    pub merges_atomics: bool,
     /// What holds for every launch of the instrumented kernel.
     pub proof: proof::Proof,
     /// The objects of which no thread writes a byte that another touches.

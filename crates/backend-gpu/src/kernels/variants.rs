@@ -196,6 +196,7 @@ impl Kernels {
             memory: settings.has(Check::Memory),
             hang: settings.has(Check::Hang),
             keep_going: settings.keep_going,
+            merges_atomics: settings.fast_paths,
             untrusted_arguments: variant.untrusted_arguments,
             resident_registers: Some(resident_registers(prepared.registers, threads)),
             preferred_registers: is_light.then(|| resident_registers(prepared.registers + SPARE_REGISTERS, threads)),

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 /// The three axes of the block, those of the grid, and the rounds of a loop.
 pub const DIMENSIONS: usize = 7;
 pub const ROUNDS: usize = 6;
-const MAX_ROUNDS: i128 = 1 << 20;
+/// More than a thread can make in hours.
+const MAX_ROUNDS: i128 = 1 << 40;
 /// Larger numbers count as unknown, so that no sum of them overflows.
 const HUGE: i128 = 1 << 100;
 
@@ -15,7 +16,7 @@ const HUGE: i128 = 1 << 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval(pub i128, pub i128);
 
-/// With rounds in it, it holds only as long as no counter wraps. Such a form is used for nothing but privacy.
+/// With rounds in it, it holds only as long as no counter of 32 bits wraps. Such a form is used for nothing but privacy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Linear {
     pub constant: i64,
@@ -242,7 +243,10 @@ impl<'a> Evaluation<'a> {
                 match value.range {
                     Some(range) if range.meet(all) == range => value,
                     Some(range) if let Some(it) = range.only() => exactly((it - all.0).rem_euclid(1 << bits) + all.0),
-                    _ => Value { linear: value.linear.filter(|it| it.factors[ROUNDS] != 0), range: Some(all), ..value },
+                    _ => {
+                        let linear = value.linear.filter(|it| it.factors[ROUNDS] != 0 && bits >= 32);
+                        Value { linear, range: Some(all), ..value }
+                    }
                 }
             }
             Term::Apply(operator, one, other) => {

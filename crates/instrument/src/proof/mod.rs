@@ -127,10 +127,13 @@ pub fn prove(module: &ptx::Module, kernel: &str, premises: &Premises) -> Result<
     let argument = |bytes| Some(Value::of(premises.arguments.as_ref()?.iter().find(|it| it.0 == bytes)?.1));
     let program = Program::of(module, &ordering, premises, Focus::Shared, argument);
     let mut interpreter = Interpreter::new(&program, FUEL);
-    let verdicts = match () {
-        _ if program.sites.iter().all(|site| site.line.is_none()) => return Ok(analysis),
-        _ if has_called_barriers => Err(Obstacle::CalledBarrier),
-        _ => explore(&program, &mut interpreter, premises, keeps_barriers_apart).ok_or(Obstacle::TooLong),
+    if program.sites.iter().all(|site| site.line.is_none()) {
+        return Ok(analysis);
+    }
+    let verdicts = if has_called_barriers {
+        Err(Obstacle::CalledBarrier)
+    } else {
+        explore(&program, &mut interpreter, premises, keeps_barriers_apart).ok_or(Obstacle::TooLong)
     };
     let is_complete = analysis.enter(&program, verdicts);
     if !is_complete && !has_called_barriers && premises.arguments.is_none() {

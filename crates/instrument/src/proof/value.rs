@@ -60,10 +60,12 @@ impl Value {
 
     /// Stands for both.
     pub fn join(self, other: Value) -> Value {
-        match () {
-            _ if self == other => self,
-            _ if self.base == other.base => self.forgetting(other.forgetting(0).unknown | (self.bits ^ other.bits)),
-            _ => UNKNOWN,
+        if self == other {
+            self
+        } else if self.base == other.base {
+            self.forgetting(other.forgetting(0).unknown | (self.bits ^ other.bits))
+        } else {
+            UNKNOWN
         }
     }
 

@@ -480,7 +480,7 @@ fn is_trusted(out: &Emitter<'_, '_>, argument: u32) -> bool {
     out.shared.options.untrusted_arguments >> argument & 1 == 0
 }
 
-/// Of a group that goes through an argument.
+/// Whether the launch's formulas keep all accesses of the group within the argument that they go through.
 fn is_proved_inside(out: &Emitter<'_, '_>, group: &Group<'_>) -> bool {
     let lines = &out.shared.options.inside_arguments;
     group.members.iter().all(|(it, _)| lines.contains(&it.ptx_line) && accesses(it).is_ok())

@@ -211,7 +211,11 @@ impl RaceCheck {
             let hashes = hashes.map_or(0_i64.into_operand(), Operand::Register);
             let arguments = operands![out.context(), cell, address, i64::from(shape), hashes.clone(), start];
             let is_crowded = access.kind == AccessKind::Atomic && !attributes.strength.may_race(false);
-            let guard = if is_crowded { last_of_equal_lanes(out, address, hashes) } else { None };
+            let guard = if is_crowded && out.shared.options.merges_atomics {
+                one_of_equal_lanes(out, address, hashes)
+            } else {
+                None
+            };
             out.code.call_if(guard, out.shared.support.touch, None, arguments);
         });
     }
@@ -219,13 +223,19 @@ impl RaceCheck {
 
 /// Atomics of one instruction do not race with each other, and would only replace each other in their cell, one at a
 /// time. So one lane stands for all that have the same address and hashes. `None` if the target cannot tell them.
-fn last_of_equal_lanes(out: &mut Emitter<'_, '_>, address: RegisterId, hashes: Operand) -> Option<Guard> {
+///
+/// A cell hides its record from the first lane to come if that lane made it, and it is mostly the first or the last lane
+/// that sets a counter up. So the second is chosen.
+fn one_of_equal_lanes(out: &mut Emitter<'_, '_>, address: RegisterId, hashes: Operand) -> Option<Guard> {
     if out.shared.module.target.sm < INDEPENDENT_LANES_TARGET || out.shared.module.version < (6, 2) {
         return None;
     }
     let present = value!(out.code, B32, "activemask.b32");
     let same_address = value!(out.code, B32, "match.any.sync.b64", address, present);
     let same_hashes = value!(out.code, B32, "match.any.sync.b32", hashes, present);
-    let later = value!(out.code, B32, "and.b32", value!(out.code, B32, "mov.u32", Special::LanemaskGt), same_address);
-    when(value!(out.code, Pred, "setp.eq.u32", value!(out.code, B32, "and.b32", later, same_hashes), 0_i64))
+    let equal = value!(out.code, B32, "and.b32", same_address, same_hashes);
+    let earlier = value!(out.code, B32, "and.b32", value!(out.code, B32, "mov.u32", Special::LanemaskLt), equal);
+    let others = value!(out.code, B32, "sub.u32", value!(out.code, B32, "popc.b32", equal), 1_i64);
+    let chosen = value!(out.code, B32, "min.u32", others, 1_i64);
+    when(value!(out.code, Pred, "setp.eq.u32", value!(out.code, B32, "popc.b32", earlier), chosen))
 }

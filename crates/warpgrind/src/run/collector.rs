@@ -209,7 +209,10 @@ impl Collector {
                 }
                 return;
             }
-            Event::CutShort => return self.is_cut_short = true,
+            Event::CutShort => {
+                self.is_cut_short = true;
+                return;
+            }
             Event::Stats { kernel, stats } => {
                 if let Some((sums, _)) = &mut self.stats {
                     sums.add(kernel, stats);

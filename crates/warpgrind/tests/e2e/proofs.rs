@@ -48,3 +48,11 @@ fn random_kernels_get_the_same_findings_without_proofs() {
         assert!(stats.values().filter(is_proved).count() >= BATCH as usize / 4, "{}", fast.stderr);
     }
 }
+
+#[test]
+fn races_that_look_like_proved_accesses_are_found() {
+    let program = build("programs/near_proofs.cu", &[]);
+    for kernel in ["first_sets_up", "last_sets_up", "wraps"] {
+        assert_eq!(program.check_on_gpu(&[], &[kernel]).kinds(), ["global-race"], "{kernel}");
+    }
+}
