@@ -59,6 +59,17 @@ pub fn build_plain(source: &str, flags: &[&str]) -> Program {
     build_with(Toolchain::required(), source, flags)
 }
 
+/// Builds the batch that a generator in `random` writes for `count` seeds from `first` on.
+pub fn build_random(generator: &str, first: u32, count: u32, flags: &[&str]) -> Program {
+    let seeds = [first, count].map(|number| number.to_string());
+    let generated = finish(Command::new("python3").arg(fixture("random").join(generator)).args(seeds));
+    assert_eq!(generated.code, 0, "{}", generated.stderr);
+    let folder = scratch();
+    let source = folder.path().join("random.cu");
+    fs::write(&source, generated.stdout).unwrap();
+    build_plain(source.to_str().unwrap(), &[&["-arch=compute_90", "-code=compute_90"], flags].concat())
+}
+
 pub fn build_with(toolchain: &Toolchain, source: &str, flags: &[&str]) -> Program {
     let source = fixture(source);
     let text = fs::read_to_string(&source).unwrap();

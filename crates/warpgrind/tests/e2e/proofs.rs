@@ -2,8 +2,7 @@
 
 use crate::harness::*;
 use std::collections::BTreeSet;
-use std::process::Command;
-use std::{env, fs};
+use std::env;
 
 const BATCH: u32 = 120;
 
@@ -20,13 +19,7 @@ fn random_kernels_get_the_same_findings_without_proofs() {
     }
     let count = env::var("RANDOM_KERNELS").map_or(BATCH, |count| count.parse().unwrap());
     for first in (0..count).step_by(BATCH as usize) {
-        let seeds = [first, BATCH].map(|number| number.to_string());
-        let generated = finish(Command::new("python3").arg(fixture("random/exchanges.py")).args(seeds));
-        assert_eq!(generated.code, 0, "{}", generated.stderr);
-        let folder = scratch();
-        let source = folder.path().join("random.cu");
-        fs::write(&source, generated.stdout).unwrap();
-        let program = build_plain(source.to_str().unwrap(), &["-lineinfo", "-arch=compute_90", "-code=compute_90"]);
+        let program = build_random("exchanges.py", first, BATCH, &["-lineinfo"]);
         let fast = program.check_on_gpu(&["--keep-going", "--stats"], &[]);
         let plain = program.check_on_gpu(&["--keep-going", "--no-fast-paths"], &[]);
         assert_eq!([&fast, &plain].map(|run| run.report.launches.checked), [2 * u64::from(BATCH); 2]);

@@ -1,8 +1,7 @@
 //! Whole programs compute on the virtual GPU what they mean.
 
 use crate::harness::*;
-use std::process::Command;
-use std::{env, fs};
+use std::env;
 
 /// nvcc is slow to start, so many programs share a translation unit.
 const BATCH: u32 = 40;
@@ -13,14 +12,7 @@ fn compare_random_programs(flags: &[&str]) {
     }
     let count = env::var("RANDOM_PROGRAMS").map_or(BATCH, |count| count.parse().unwrap());
     for first in (0..count).step_by(BATCH as usize) {
-        let seeds = [first, BATCH].map(|number| number.to_string());
-        let generated = finish(Command::new("python3").arg(fixture("random/generate.py")).args(seeds));
-        assert_eq!(generated.code, 0, "{}", generated.stderr);
-        let folder = scratch();
-        let source = folder.path().join("random.cu");
-        fs::write(&source, generated.stdout).unwrap();
-        let flags = [&["-arch=compute_90", "-code=compute_90"], flags].concat();
-        let run = build_plain(source.to_str().unwrap(), &flags).check(&[], &[]);
+        let run = build_random("generate.py", first, BATCH, flags).check(&[], &[]);
         run.assert_clean();
         assert_eq!(run.report.launches.checked, u64::from(BATCH));
     }
