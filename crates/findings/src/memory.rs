@@ -61,6 +61,10 @@ impl MemoryObject {
         let (name, argument, allocated, freed) = (None, None, None, None);
         MemoryObject { kind, name, address, size, argument, allocated, freed, array: None, rows: None }
     }
+
+    pub fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address) < self.size
+    }
 }
 
 /// The element type and the shape of a tensor or an array.

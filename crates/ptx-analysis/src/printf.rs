@@ -116,6 +116,18 @@ fn slots<'a>(conversions: &'a [Conversion<'a>]) -> Vec<Slot<'a>> {
 }
 
 impl Slot<'_> {
+    /// As the slot of argument `index`, with nothing else wrong.
+    fn mismatch(&self, index: usize, passed: Option<Printable>) -> FormatMismatch {
+        FormatMismatch {
+            conversion: String::from_utf8_lossy(self.conversion.whole).into_owned(),
+            argument: index as u32,
+            expected: self.kind,
+            passed,
+            is_unsupported: false,
+            shifts_others: false,
+        }
+    }
+
     fn end(&self) -> i64 {
         self.offset + size_of(self.kind)
     }
@@ -137,14 +149,8 @@ fn unsupported(slots: &[Slot<'_>]) -> Option<FormatMismatch> {
         conversion.field.ends_with(b".*")
             || !matches!(conversion.length, b"" | b"h" | b"l" | b"ll") && index + 1 < slots.len()
     };
-    slots.iter().enumerate().find(is_unsupported).map(|(index, slot)| FormatMismatch {
-        conversion: String::from_utf8_lossy(slot.conversion.whole).into_owned(),
-        argument: index as u32,
-        expected: slot.kind,
-        passed: None,
-        is_unsupported: true,
-        shifts_others: true,
-    })
+    let (index, slot) = slots.iter().enumerate().find(is_unsupported)?;
+    Some(FormatMismatch { is_unsupported: true, shifts_others: true, ..slot.mismatch(index, None) })
 }
 
 fn mismatch(slots: &[Slot<'_>], arguments: &Arguments) -> Option<FormatMismatch> {
@@ -170,15 +176,9 @@ fn mismatch(slots: &[Slot<'_>], arguments: &Arguments) -> Option<FormatMismatch>
             None => None,
         };
         if !passed.is_some_and(|kind| slot.takes(kind)) {
-            return Some(FormatMismatch {
-                conversion: String::from_utf8_lossy(slot.conversion.whole).into_owned(),
-                argument: index as u32,
-                expected: slot.kind,
-                passed,
-                is_unsupported: false,
-                shifts_others: passed.is_some_and(|kind| size_of(kind) != size_of(slot.kind))
-                    && index + 1 < slots.len(),
-            });
+            let shifts_others =
+                passed.is_some_and(|kind| size_of(kind) != size_of(slot.kind)) && index + 1 < slots.len();
+            return Some(FormatMismatch { shifts_others, ..slot.mismatch(index, passed) });
         }
         end = slot.end();
     }

@@ -16,5 +16,5 @@ pub use ir::*;
 pub use link::{LinkError, link};
 pub use memory_model::{Order, Scope};
 pub use parse::{DeferredBody, KernelError, ParseError, Source, outline, parse};
-pub use version::{declared_version, newest_version, with_version_at_most};
+pub use version::{FREQUENCY_VERSION, declared_version, newest_version, with_version_at_most};
 pub use words::{Category, Modifier, Opcode, Space, Special, Type, Word};

@@ -1,5 +1,8 @@
 //! Which PTX a release of CUDA understands.
 
+/// The first version that has `.pragma "frequency"`. [`with_version_at_most`] takes the hint out for an older one.
+pub const FREQUENCY_VERSION: (u32, u32) = (9, 0);
+
 /// The newest version of PTX for a release such as (12, 9), after the ISA's release notes.
 pub fn newest_version((major, minor): (u32, u32)) -> (u32, u32) {
     match (major, minor) {
@@ -22,8 +25,8 @@ pub fn with_version_at_most(text: &str, newest: (u32, u32)) -> String {
         Some((major, minor)) if (major, minor) > newest => {
             let text =
                 text.replacen(&format!(".version {major}.{minor}"), &format!(".version {}.{}", newest.0, newest.1), 1);
-            // Before 9.0, there is no such hint.
-            let text = if newest < (9, 0) { text.replace(".pragma \"frequency", "// frequency") } else { text };
+            let text =
+                if newest < FREQUENCY_VERSION { text.replace(".pragma \"frequency", "// frequency") } else { text };
             // Before 9.1, nvcc had no such form, and used plain accesses for a volatile local variable.
             if newest < (9, 1) { text.replace(".volatile.local", ".local") } else { text }
         }

@@ -44,7 +44,7 @@ impl DeviceMemory<'_> {
 
 impl capture::Memory for DeviceMemory<'_> {
     fn find(&self, address: u64, is_argument: bool) -> Option<Found> {
-        let holds = |object: &MemoryObject| address.wrapping_sub(object.address) < object.size;
+        let holds = |object: &MemoryObject| object.contains(address);
         if let Some((id, object)) = self.variables.iter().find(|(_, object)| holds(object)) {
             return Some(Found { object: object.clone(), variable: Some(*id), is_freed: false });
         }

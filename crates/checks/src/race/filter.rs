@@ -1,6 +1,7 @@
 //! Most objects are never touched twice in ways that could race: each word has one writer, which may also be its only
-//! reader, or it has only readers, or only atomics. While that holds, [`super::marks`] prove it, and each worker merely logs its accesses. At the
-//! first doubt the logs are entered into the pages of [`super::global`], which serve for the rest of the launch.
+//! reader, or it has only readers, or only atomics. While that holds, [`super::marks`] prove it, and each worker
+//! merely logs its accesses. At the first doubt the logs are entered into the pages of [`super::global`], which serve for
+//! the rest of the launch.
 
 use super::marks::{CHUNK_BYTES, Marks, READ_AGAIN, Words};
 use super::stamp::{AccessMode, Class, Stamp};

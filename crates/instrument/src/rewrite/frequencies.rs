@@ -6,8 +6,6 @@ use ptx::{Opcode, Operand, Statement};
 use rules::limits::gpu::LARGE_FUNCTION;
 use rustc_hash::FxHashMap;
 
-/// The first version of PTX that has the hint. For an older driver, the host lowers the version and takes it out.
-pub const FIRST_VERSION: (u32, u32) = (9, 0);
 /// Older PTX may have instructions that later versions have dropped.
 const OLDEST_RAISED: (u32, u32) = (7, 0);
 

@@ -194,7 +194,7 @@ fn add_checks(
         directives.maxnreg = [directives.maxnreg, options.register_limit, for_residency].into_iter().flatten().min();
     }
     if !with_frequencies.is_empty() {
-        module.version = module.version.max(frequencies::FIRST_VERSION);
+        module.version = module.version.max(ptx::FREQUENCY_VERSION);
     }
     instrumented.unchecked = unchecked.into_iter().collect();
     Ok((module, instrumented))

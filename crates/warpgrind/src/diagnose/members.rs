@@ -47,9 +47,7 @@ impl Scene<'_> {
         for (&(index, value), &offset) in launch.pointers.iter().zip(&launch.pointer_offsets) {
             let size = launch.argument_sizes.get(index as usize).copied().unwrap_or(0);
             let argument = self.argument(launch, place, index);
-            let Some(name) =
-                argument.identifier.as_deref().filter(|_| value.wrapping_sub(object.address) < object.size)
-            else {
+            let Some(name) = argument.identifier.as_deref().filter(|_| object.contains(value)) else {
                 continue;
             };
             let on_line = self.member_on_line(place, &argument, kind);

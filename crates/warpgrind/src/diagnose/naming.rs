@@ -80,7 +80,7 @@ impl MemoryName {
 fn arrays_in<'a>(stack: &'a HostStack, object: &MemoryObject) -> Vec<&'a ScriptArray> {
     // The addresses of a kernel's own variables count from the start of their space.
     let is_allocated = object.allocated.is_some();
-    let inside = |array: &&ScriptArray| is_allocated && array.address.wrapping_sub(object.address) < object.size;
+    let inside = |array: &&ScriptArray| is_allocated && object.contains(array.address);
     stack.arrays().iter().filter(inside).collect()
 }
 
@@ -231,7 +231,7 @@ impl Scene<'_> {
             let access = expression::matching_access(&code, kind, Some(name));
             access.is_some_and(|access| expression::words(&code[access.base]).next() == Some(name))
         };
-        let inside = launch.pointers.iter().filter(|(_, value)| value.wrapping_sub(object.address) < object.size);
+        let inside = launch.pointers.iter().filter(|(_, value)| object.contains(*value));
         let mut names = inside.map(|&(index, _)| self.argument(launch, place, index));
         names.find(|name| name.identifier.as_deref().is_some_and(is_accessed))
     }
