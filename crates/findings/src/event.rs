@@ -124,6 +124,10 @@ pub enum Event {
         launch: u64,
         failure: Option<String>,
     },
+    /// For each launch that a real GPU runs under `profile`. It comes after that launch's `Profiled`, if it has one.
+    Measured(Box<crate::Measurement>),
+    /// Work that has ended, under `profile`.
+    Spans(Vec<crate::Span>),
     Profiled(Box<crate::LaunchProfile>),
     /// Only with `--stats`. `kernel` is a mangled name.
     Stats {

@@ -18,6 +18,7 @@ mod stats;
 mod survey;
 mod tensor_map;
 mod threads;
+mod times;
 
 pub use asynchronous::*;
 pub use device::*;
@@ -36,3 +37,4 @@ pub use stats::*;
 pub use survey::*;
 pub use tensor_map::*;
 pub use threads::*;
+pub use times::*;

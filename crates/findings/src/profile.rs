@@ -1,6 +1,6 @@
 //! Counters: as a checked process sends them for one launch, and as a report stores them for a kernel.
 
-use crate::{AccessKind, DevicePlace, Dim3, Explanation, Launch, MemoryObject};
+use crate::{AccessKind, DevicePlace, Dim3, Explanation, Launch, LaunchForecast, MemoryObject, Times};
 use serde::{Deserialize, Serialize};
 
 macro_rules! counters {
@@ -137,6 +137,7 @@ pub struct LaunchProfile {
     pub counters: Vec<(u32, [u64; Counters::NAMES.len()])>,
     pub accesses: Vec<AccessProfile>,
     pub bytes_touched: u64,
+    pub forecast: Option<LaunchForecast>,
 }
 
 /// The accesses of one kind, size and route that the instructions at one place made to one object.
@@ -156,6 +157,12 @@ pub struct AccessProfile {
     /// The request that wasted most, or else the first.
     pub sample: WarpAccess,
     pub stride: Option<i32>,
+    /// Their part of the launch's demands, which is also in their place's.
+    pub demands: Times,
+    /// How many times a block loads each element of global memory that these and its other loads read. 0 if unknown.
+    pub loads_per_element: f64,
+    /// For atomics on global memory: the most that one launch made on one address.
+    pub atomics_on_one_address: u64,
 }
 
 impl AccessProfile {
@@ -168,6 +175,9 @@ impl AccessProfile {
         if other.strided_excess > self.strided_excess {
             (self.sample, self.stride) = (other.sample, other.stride);
         }
+        self.demands.add(&other.demands);
+        self.loads_per_element = self.loads_per_element.max(other.loads_per_element);
+        self.atomics_on_one_address = self.atomics_on_one_address.max(other.atomics_on_one_address);
         self.requests += other.requests;
         self.cost += other.cost;
         self.ideal += other.ideal;

@@ -6,6 +6,7 @@ pub mod access;
 mod identity;
 mod model;
 pub mod occupancy;
+pub mod overlap;
 mod rates;
 
 pub use identity::{Card, VISIBLE_DEVICES, visible_cards};

@@ -303,6 +303,9 @@ impl SiteTally {
             touched_in_stride,
             sample,
             stride,
+            demands: Default::default(),
+            loads_per_element: 0.0,
+            atomics_on_one_address: 0,
         })
     }
 }

@@ -209,6 +209,7 @@ impl Collector {
                 }
                 return;
             }
+            Event::Measured(_) | Event::Spans(_) => return,
             Event::CutShort => {
                 self.is_cut_short = true;
                 return;

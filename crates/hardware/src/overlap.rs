@@ -1,0 +1,46 @@
+//! How the demands on a device's units, which work at the same time, add up to one time.
+
+use findings::{Bound, Times};
+
+/// The time is this norm of the demands: near the largest, but longer where others come close to it, since units
+/// that feed each other are never all kept busy.
+const NORM: i32 = 3;
+
+fn overlapped(demands: &Times) -> f64 {
+    let units = demands.iter().filter(|&(bound, _)| bound != Bound::Launch);
+    units.map(|(_, seconds)| seconds.max(0.0).powi(NORM)).sum::<f64>().powf(1.0 / f64::from(NORM))
+}
+
+pub fn seconds(demands: &Times) -> f64 {
+    demands[Bound::Launch] + overlapped(demands)
+}
+
+/// What `part` of the `demands` is to blame for. The shares of all parts add up to [`seconds`].
+pub fn share(demands: &Times, part: &Times) -> Times {
+    let whole = overlapped(demands);
+    Times::from_fn(|bound| match bound {
+        Bound::Launch => part[bound],
+        _ if whole > 0.0 => part[bound] * (demands[bound] / whole).powi(NORM - 1),
+        _ => 0.0,
+    })
+}
+
+/// The seconds that would be saved without `part` of the `demands`.
+pub fn saving(demands: &Times, part: &Times) -> f64 {
+    seconds(demands) - seconds(&Times::from_fn(|bound| (demands[bound] - part[bound]).max(0.0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shares_add_up_and_a_hidden_demand_saves_little() {
+        let of =
+            |pairs: &[(Bound, f64)]| Times::from(pairs.iter().copied().collect::<std::collections::BTreeMap<_, _>>());
+        let demands = of(&[(Bound::Dram, 10.0), (Bound::Issue, 2.0), (Bound::Launch, 1.0)]);
+        assert!((share(&demands, &demands).sum() - seconds(&demands)).abs() < 1e-9);
+        assert!(saving(&demands, &of(&[(Bound::Issue, 2.0)])) < 0.1);
+        assert!(saving(&demands, &of(&[(Bound::Dram, 10.0)])) >= 8.0);
+    }
+}
