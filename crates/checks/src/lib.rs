@@ -21,7 +21,8 @@ pub use children::{ParentLog, ParentRace};
 pub use footprint::{Footprint, Footprints};
 pub use hang::position;
 pub use overlap::Stage;
-pub use profile::{Counting, Counts, PlaceNumbers, SiteCache};
+pub use profile::{Counting, Counts, SiteCache};
+pub use ptx_analysis::PlaceNumbers;
 
 use findings::{Check, DeviceDefect, Fault, Limit, Stats};
 use observer::CheckObserver;

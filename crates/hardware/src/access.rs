@@ -7,6 +7,8 @@ pub const SECTOR_BYTES: u64 = 32;
 pub const BANKS: u64 = 32;
 pub const BANK_BYTES: u64 = 4;
 pub const WAVEFRONT_BYTES: u64 = BANKS * BANK_BYTES;
+/// With fewer lanes than this, a stride is a halo's column or the like, which nothing can mend.
+pub const MIN_STRIDED_LANES: u32 = 16;
 const LANES: usize = WARP as usize;
 
 /// The lanes in `mask` each touch `size` aligned bytes at their offset.
@@ -93,6 +95,16 @@ impl Request<'_> {
         let candidate = lanes(pairs).nth(1).map(step)?;
         let agreeing = (0..LANES - 1).fold(0, |agreeing, lane| agreeing | u32::from(step(lane) == candidate) << lane);
         (4 * (agreeing & pairs).count_ones() >= 3 * pairs.count_ones()).then_some(candidate)
+    }
+
+    /// The stride, if it leaves gaps and is to blame for an excess in `cost`.
+    pub fn stride_over_gaps(&self, cost: Cost) -> Option<i32> {
+        // The banks of a shared access can be mended however few lanes meet there.
+        let has_enough_lanes = self.mask.count_ones() >= MIN_STRIDED_LANES || self.route != Route::Global;
+        if cost.actual == cost.ideal || !has_enough_lanes {
+            return None;
+        }
+        self.stride().filter(|stride| stride.unsigned_abs() > self.size)
     }
 
     #[inline(always)]

@@ -8,6 +8,8 @@ mod model;
 pub mod occupancy;
 pub mod overlap;
 mod rates;
+pub mod tally;
+pub mod work;
 
 pub use identity::{Card, VISIBLE_DEVICES, visible_cards};
 pub use model::{Attribute, DeviceModel};

@@ -20,6 +20,11 @@ pub enum Direction {
     Backward,
 }
 
+/// A straight run of instructions ends wherever lanes can part, meet or leave: before a label, and after these.
+pub fn ends_basic_block(it: &Instruction) -> bool {
+    it.guard.is_some() || it.transfers_control() || it.opcode.category() == ptx::Category::Barrier
+}
+
 impl<'a> Graph<'a> {
     pub const ENTRY: Node = 0;
 

@@ -25,4 +25,4 @@ pub mod stores;
 
 pub use calls::{CallGraph, on_cycles};
 pub use definitions::Definitions;
-pub use places::{frames, instruction_at};
+pub use places::{PlaceNumbers, Places, frames, instruction_at};

@@ -1,9 +1,10 @@
 //! Counts sectors, wavefronts and collisions. A lane pattern recurs in every block, so its cost is worked out once.
 
 use crate::by_site::BySite;
-use findings::{AccessKind, AccessProfile, Counters, MemoryObject, Route, WarpAccess};
+use findings::{AccessKind, AccessProfile, Counters, Route, WarpAccess};
 use hardware::access::{Request, SECTOR_BYTES, WAVEFRONT_BYTES};
-use ptx::{Instruction, Modifier, Opcode, Operand};
+use hardware::tally::{AccessSums, Attributes, Sample, Span};
+use ptx::Instruction;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use vgpu::observer::{Access, AsyncAccess, Memory};
@@ -11,18 +12,8 @@ use vgpu::{GROUP_LANES, Lanes, LaunchState, Site, WARP};
 
 /// Data decides the masks of some accesses, which then never recur.
 const MAX_REMEMBERED: usize = 1 << 14;
-/// With fewer lanes than this, a stride is a halo's column or the like, which nothing can mend.
-const MIN_STRIDED_LANES: u32 = 16;
 
 type Offsets = [u32; GROUP_LANES];
-
-/// How hardware carries out an instruction's access.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Attributes {
-    route: Route,
-    size: u32,
-    is_atomic: bool,
-}
 
 /// What one access of a group costs.
 #[derive(Clone, Copy, Default)]
@@ -47,46 +38,14 @@ struct Key {
     lanes: Lanes,
 }
 
-struct Sample {
-    interest: u32,
-    access: WarpAccess,
-    object: Option<MemoryObject>,
-    stride: Option<i32>,
-}
-
 struct SiteTally {
     /// Absent if the access is not counted.
     attributes: Option<Attributes>,
     kind: AccessKind,
-    /// Hardware lays out its accesses in its own way, so ours are no ground for advice.
-    is_emulated: bool,
     latest: Option<(Key, GroupCost)>,
-    /// Requests, cost, ideal, strided excess, atomics and collisions.
-    sums: [u64; 6],
-    touched_in_stride: u32,
-    sample: Option<Sample>,
-}
-
-/// The part of one allocation that was accessed.
-#[derive(Clone, Copy)]
-pub(super) struct Span {
-    address: u64,
-    start: u64,
-    end: u64,
-    sectors: u64,
-}
-
-impl Span {
-    const EMPTY: Span = Span { address: 0, start: u64::MAX, end: 0, sectors: 0 };
-
-    fn join(&self, other: Span) -> Span {
-        let (start, end) = (self.start.min(other.start), self.end.max(other.end));
-        Span { address: other.address, start, end, sectors: self.sectors + other.sectors }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.end.saturating_sub(self.start).min(self.sectors * SECTOR_BYTES)
-    }
+    sums: AccessSums,
+    /// With how much it has to show.
+    sample: Option<(u32, Sample)>,
 }
 
 pub(crate) struct AccessCounter {
@@ -136,13 +95,13 @@ impl AccessCounter {
             (None, _) => group_cost(attributes, &lanes, &offsets()),
         };
         tally.add(&cost);
-        if tally.sample.as_ref().is_none_or(|sample| cost.interest > sample.interest) {
-            tally.sample = Some(Sample::new(&self.launch, access, attributes, &cost));
+        if tally.sample.as_ref().is_none_or(|(interest, _)| cost.interest > *interest) {
+            tally.sample = Some((cost.interest, sample(&self.launch, access, attributes, &cost)));
         }
         if let Some(stride) = cost.stride.map(i32::unsigned_abs).filter(|&it| it > attributes.size && it <= u32::BITS) {
             let warp = cost.sample_warp as usize;
             let first = access.offset(warp * WARP + lanes.0[warp].trailing_zeros() as usize);
-            tally.touched_in_stride |= ((1 << attributes.size) - 1) << (first % u64::from(stride));
+            tally.sums.touched_in_stride |= ((1 << attributes.size) - 1) << (first % u64::from(stride));
         }
         if let Memory::Global { object, index, .. } = access.memory {
             self.spans.resize(self.spans.len().max(index + 1), Span::EMPTY);
@@ -215,10 +174,7 @@ fn group_cost(attributes: Attributes, lanes: &Lanes, offsets: &Offsets) -> Group
         let request = Request { route: attributes.route, size: attributes.size, mask, offsets };
         let (cost, active) = (request.cost(), mask.count_ones());
         let excess = cost.actual - cost.ideal;
-        let has_gaps = |stride: &i32| stride.unsigned_abs() > attributes.size;
-        // The banks of a shared access can be mended however few lanes meet there.
-        let is_judged = excess > 0 && (active >= MIN_STRIDED_LANES || attributes.route != Route::Global);
-        let stride = if is_judged { request.stride().filter(has_gaps) } else { None };
+        let stride = request.stride_over_gaps(cost);
         group.requests += 1;
         group.actual += cost.actual;
         group.ideal += cost.ideal;
@@ -235,106 +191,61 @@ fn group_cost(attributes: Attributes, lanes: &Lanes, offsets: &Offsets) -> Group
     group
 }
 
-impl Sample {
-    #[cold]
-    fn new(launch: &LaunchState, access: &Access<'_>, attributes: Attributes, cost: &GroupCost) -> Sample {
-        let (first, lanes) = (cost.sample_warp as usize * WARP, &access.threads.lanes);
-        let offsets: [_; WARP] = std::array::from_fn(|lane| {
-            lanes.contains(first + lane).then(|| access.offset(first + lane) & !u64::from(attributes.size - 1))
-        });
-        let (object, start) = match access.memory {
-            Memory::Global { object, .. } => (Some(launch.describe(object)), 0),
-            Memory::Shared { .. } => {
-                let variable = offsets.iter().flatten().min().and_then(|&lowest| launch.shared_variable(lowest));
-                let start = variable.as_ref().map_or(0, |variable| variable.address);
-                (variable, start)
-            }
-        };
-        let offsets = offsets.map(|offset| Some(offset? - start));
-        let access = WarpAccess { route: attributes.route, size: attributes.size, offsets };
-        Sample { interest: cost.interest, access, object, stride: cost.stride }
-    }
+#[cold]
+fn sample(launch: &LaunchState, access: &Access<'_>, attributes: Attributes, cost: &GroupCost) -> Sample {
+    let (first, lanes) = (cost.sample_warp as usize * WARP, &access.threads.lanes);
+    let offsets: [_; WARP] = std::array::from_fn(|lane| {
+        lanes.contains(first + lane).then(|| access.offset(first + lane) & !u64::from(attributes.size - 1))
+    });
+    let (object, start) = match access.memory {
+        Memory::Global { object, .. } => (Some(launch.describe(object)), 0),
+        Memory::Shared { .. } => {
+            let variable = offsets.iter().flatten().min().and_then(|&lowest| launch.shared_variable(lowest));
+            let start = variable.as_ref().map_or(0, |variable| variable.address);
+            (variable, start)
+        }
+    };
+    let offsets = offsets.map(|offset| Some(offset? - start));
+    let access = WarpAccess { route: attributes.route, size: attributes.size, offsets };
+    Sample { access, object, stride: cost.stride }
 }
 
 impl SiteTally {
     #[cold]
     fn new(launch: &LaunchState, access: &Access<'_>) -> SiteTally {
         let instruction = launch.instruction(access.site);
-        let is = |opcodes: &[Opcode]| instruction.is_some_and(|it| opcodes.contains(&it.opcode));
         SiteTally {
-            attributes: instruction.and_then(|instruction| Attributes::of(launch, access, instruction)),
+            attributes: instruction.and_then(|instruction| attributes(launch, access, instruction)),
             kind: access.kind,
-            is_emulated: is(&[Opcode::Wmma, Opcode::Ldmatrix, Opcode::Stmatrix]),
             latest: None,
-            sums: [0; 6],
-            touched_in_stride: 0,
+            sums: AccessSums::default(),
             sample: None,
         }
     }
 
     #[inline]
     fn add(&mut self, cost: &GroupCost) {
-        let more = [cost.requests, cost.actual, cost.ideal, cost.strided_excess, cost.atomics, cost.collisions];
-        self.sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += u64::from(more));
+        let sums = &mut self.sums;
+        sums.requests += u64::from(cost.requests);
+        sums.cost += u64::from(cost.actual);
+        sums.ideal += u64::from(cost.ideal);
+        sums.strided_excess += u64::from(cost.strided_excess);
+        sums.atomics += u64::from(cost.atomics);
+        sums.collisions += u64::from(cost.collisions);
     }
 
     fn counters(&self) -> Counters {
-        let [requests, actual, ideal, _, atomics, atomic_collisions] = self.sums;
-        let common = Counters { atomics, atomic_collisions, ..Counters::default() };
-        if self.attributes.is_some_and(|attributes| attributes.route == Route::Global) {
-            Counters { global_requests: requests, global_sectors: actual, global_sectors_ideal: ideal, ..common }
-        } else {
-            Counters { shared_requests: requests, shared_wavefronts: actual, shared_wavefronts_ideal: ideal, ..common }
-        }
+        self.sums.counters(self.attributes.map_or(Route::Global, |attributes| attributes.route))
     }
 
     fn profile(self) -> Option<AccessProfile> {
-        let [requests, cost, ideal, strided_excess, ..] = self.sums;
-        let Sample { access: sample, object, stride, .. } = self.sample.filter(|_| !self.is_emulated)?;
-        let (kind, object, touched_in_stride) = (self.kind, object?, self.touched_in_stride);
-        Some(AccessProfile {
-            place: 0,
-            kind,
-            object,
-            requests,
-            cost,
-            ideal,
-            strided_excess,
-            touched_in_stride,
-            sample,
-            stride,
-            demands: Default::default(),
-            loads_per_element: 0.0,
-            atomics_on_one_address: 0,
-        })
+        self.sums.profile(self.attributes?, self.kind, self.sample?.1)
     }
 }
 
-impl Attributes {
-    fn of(launch: &LaunchState, access: &Access<'_>, it: &Instruction) -> Option<Attributes> {
-        use ptx::MemoryEffect as Effect;
-        let size = match it.effects().memory {
-            Effect::Load if it.used_bytes_mask.is_some() && launch.continues_access(access.site) => return None,
-            Effect::Load => it.vector_width() * it.ty()?.bytes(),
-            // Single bytes only fill up a short copy.
-            Effect::Copy if access.size == 1 => return None,
-            Effect::Store | Effect::Atomic | Effect::Copy | Effect::RowLoad | Effect::RowStore => access.size,
-            Effect::Unknown if it.opcode == Opcode::Wmma => access.size,
-            // Bulk copies, mbarriers and textures have units of their own.
-            Effect::Unknown | Effect::Mbarrier | Effect::Image | Effect::None => return None,
-        };
-        // For this, the assembler has an instruction that counts the lanes at each address.
-        let counts_lanes =
-            it.has(Modifier::Add) && it.operands.last() == Some(&Operand::Int(1)) && size == 4 && !access.result_used;
-        let route = match (access.memory, access.kind) {
-            (Memory::Global { .. }, _) => Route::Global,
-            // Each matrix takes a turn of its own, as each quarter of a store does.
-            _ if it.opcode == Opcode::Ldmatrix => Route::SharedStore,
-            (_, AccessKind::Read) => Route::SharedLoad,
-            (_, AccessKind::Write) if it.opcode != Opcode::Cp => Route::SharedStore,
-            _ if counts_lanes => Route::SharedStore,
-            _ => Route::SharedSerial,
-        };
-        Some(Attributes { route, size, is_atomic: access.kind == AccessKind::Atomic })
+fn attributes(launch: &LaunchState, access: &Access<'_>, it: &Instruction) -> Option<Attributes> {
+    if it.used_bytes_mask.is_some() && launch.continues_access(access.site) {
+        return None;
     }
+    Attributes::of(it, matches!(access.memory, Memory::Global { .. }), access.kind, access.size, access.result_used)
 }

@@ -4,17 +4,14 @@ mod accesses;
 mod instructions;
 
 use accesses::AccessCounter;
-use findings::{AccessProfile, Counters, DeviceFrame, DevicePlace, LaunchProfile};
-use instructions::{InstructionCounter, Work};
+use findings::{AccessProfile, Counters, LaunchProfile};
+use hardware::work::Work;
+use instructions::InstructionCounter;
+use ptx_analysis::{PlaceNumbers, Places};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use vgpu::{LaunchState, Site};
-
-/// Numbers the places of a run's profiles, across all of its kernels.
-#[derive(Default)]
-pub struct PlaceNumbers(AtomicU32);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Counting {
@@ -45,24 +42,6 @@ pub struct SiteCache {
     basic_blocks: FxHashMap<Site, Vec<(u32, Work)>>,
     accesses: FxHashMap<Site, u32>,
     places: Places,
-}
-
-#[derive(Default)]
-struct Places {
-    numbers: FxHashMap<(Vec<DeviceFrame>, u32), u32>,
-    unsent: Vec<(u32, DevicePlace)>,
-}
-
-impl Places {
-    /// Instructions from one expression share a number. Without line information each has its own.
-    fn number(&mut self, place: DevicePlace, next: &PlaceNumbers) -> u32 {
-        let has_lines = place.frames.iter().any(|frame| frame.file.is_some());
-        *self.numbers.entry((place.frames.clone(), if has_lines { 0 } else { place.ptx_line })).or_insert_with(|| {
-            let number = next.0.fetch_add(1, Ordering::Relaxed);
-            self.unsent.push((number, place));
-            number
-        })
-    }
 }
 
 impl SiteCache {
@@ -114,14 +93,7 @@ impl Counts {
                 accesses.extend(access.map(|access| AccessProfile { place, ..access }));
             }
         }
-        accesses.sort_by_key(|it| (it.place, it.kind as u8, it.sample.size, it.object.address));
-        accesses.dedup_by(|later, earlier| {
-            let is_repeat = earlier.is_like(later);
-            if is_repeat {
-                earlier.add(later.clone());
-            }
-            is_repeat
-        });
+        hardware::tally::merge(&mut accesses);
         LaunchProfile {
             new_places: std::mem::take(&mut site_cache.places.unsent),
             counters: counters.into_iter().map(|(place, counters)| (place, counters.values())).collect(),

@@ -151,7 +151,7 @@ impl Builder<'_> {
     fn count(&mut self, it: &Instruction) {
         if self.linker.decode_mode == DecodeMode::Counted {
             self.basic_block.push(self.source);
-            if it.guard.is_some() || it.transfers_control() || it.opcode.category() == ptx::Category::Barrier {
+            if ptx_analysis::graph::ends_basic_block(it) {
                 self.end_basic_block(it.guard);
             }
         }
