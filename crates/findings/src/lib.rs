@@ -18,6 +18,7 @@ mod stats;
 mod survey;
 mod tensor_map;
 mod threads;
+mod timeline;
 mod times;
 
 pub use asynchronous::*;
@@ -37,4 +38,5 @@ pub use stats::*;
 pub use survey::*;
 pub use tensor_map::*;
 pub use threads::*;
+pub use timeline::*;
 pub use times::*;

@@ -1,6 +1,7 @@
 //! Counters: as a checked process sends them for one launch, and as a report stores them for a kernel.
 
-use crate::{AccessKind, DevicePlace, Dim3, Explanation, Launch, LaunchForecast, MemoryObject, Times};
+use crate::report::is_zero;
+use crate::{AccessKind, Bound, DevicePlace, Dim3, Explanation, Launch, LaunchForecast, MemoryObject, Times, Traffic};
 use serde::{Deserialize, Serialize};
 
 macro_rules! counters {
@@ -65,10 +66,10 @@ counters! {
     /// Conversions, counted for each warp.
     double_to_float,
     /// Bulk and tensor copies, counted for each block that they write to.
-    #[serde(skip_serializing_if = "crate::report::is_zero")]
+    #[serde(skip_serializing_if = "is_zero")]
     bulk_copies,
     /// What they write.
-    #[serde(skip_serializing_if = "crate::report::is_zero")]
+    #[serde(skip_serializing_if = "is_zero")]
     bulk_bytes,
 }
 
@@ -196,6 +197,35 @@ pub enum ProfileSet {
     Full,
 }
 
+/// A report has both only if it was merged from a run on the virtual GPU and one on a real GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Timing {
+    /// On the report's model, summed over the launches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forecast_seconds: Option<f64>,
+    /// On a real GPU, summed over the launches. A line of a kernel has an estimated part of its kernel's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured_seconds: Option<f64>,
+}
+
+impl Timing {
+    /// The measurement, or else the forecast.
+    pub fn seconds(&self) -> Option<f64> {
+        self.measured_seconds.or(self.forecast_seconds)
+    }
+
+    pub fn is_only_measured(&self) -> bool {
+        self.measured_seconds.is_some() && self.forecast_seconds.is_none()
+    }
+
+    pub fn add(&mut self, other: &Timing) {
+        let sum = |a: Option<f64>, b| a.into_iter().chain(b).reduce(|a, b| a + b);
+        self.forecast_seconds = sum(self.forecast_seconds, other.forecast_seconds);
+        self.measured_seconds = sum(self.measured_seconds, other.measured_seconds);
+    }
+}
+
 /// The sum over all launches of one kernel.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -209,7 +239,30 @@ pub struct KernelProfile {
     pub block: Dim3,
     #[serde(flatten)]
     pub resources: Resources,
-    /// A measure for ranking, in cycles of one multiprocessor.
+    #[serde(flatten)]
+    pub time: Timing,
+    /// What is to blame for most of the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound: Option<Bound>,
+    /// The seconds that each bound would take if nothing else held the kernel up. They overlap.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub demands: Times,
+    /// Forecast, so absent on a real GPU.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub traffic: Traffic,
+    /// Why most of the time belongs to no line, if it does not. The words follow the kernel's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// Launches on a real GPU that were given the counts of another of their shape.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub scaled_launches: u64,
+    /// Launches on a real GPU that have a time and no counts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncounted: Vec<UncountedLaunches>,
+    /// The lines of the host's code that launched it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launched_at: Vec<LaunchSite>,
+    /// The counters in one figure: cycles of one multiprocessor, if nothing overlapped. It is no time.
     pub cost: f64,
     /// Of global memory, counted once in each launch: the span of each allocation's accesses, or their sectors if less.
     pub bytes_touched: u64,
@@ -217,6 +270,26 @@ pub struct KernelProfile {
     pub counters: Counters,
     /// In the order of the source.
     pub lines: Vec<LineProfile>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct UncountedLaunches {
+    pub launches: u64,
+    /// The words follow "it".
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct LaunchSite {
+    pub file: String,
+    pub line: u32,
+    /// The text of the line, if it could be read.
+    pub source: Option<String>,
+    pub launches: u64,
+    #[serde(flatten)]
+    pub time: Timing,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -232,6 +305,14 @@ pub struct LineProfile {
     /// The lines just above it, where nothing was counted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub above: Vec<String>,
+    /// Spills, the start of blocks and the launch itself belong to no line.
+    #[serde(flatten)]
+    pub time: Timing,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound: Option<Bound>,
+    /// Why it takes its time, for a kernel's slowest lines. The words follow "the line".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
     pub cost: f64,
     #[serde(flatten)]
     pub counters: Counters,
@@ -250,9 +331,29 @@ pub struct Advice {
     /// In the unit of a kernel's `cost`.
     pub waste: f64,
     #[serde(flatten)]
+    pub saving: Saving,
+    #[serde(flatten)]
     pub explanation: Explanation,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<WarpAccess>,
+}
+
+/// What following a piece of advice is estimated to gain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Saving {
+    /// Over all launches of the kernel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saving_seconds: Option<f64>,
+    /// Of the kernel's time, from 0 to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saving_share: Option<f64>,
+    /// The seconds are a part of a measured time, not of a forecast.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub of_measured_time: bool,
+    /// A larger input might cure it, so it ranks after all other advice.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub depends_on_input: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -267,6 +368,9 @@ pub enum AdviceKind {
     LocalArray,
     SmallGrid,
     PartialWarp,
+    ContendedAtomic,
+    CostlyMaths,
+    Reload,
 }
 
 impl AdviceKind {
@@ -280,6 +384,9 @@ impl AdviceKind {
             AdviceKind::LocalArray => "local-array",
             AdviceKind::SmallGrid => "small-grid",
             AdviceKind::PartialWarp => "partial-warp",
+            AdviceKind::ContendedAtomic => "contended-atomic",
+            AdviceKind::CostlyMaths => "costly-maths",
+            AdviceKind::Reload => "reload",
         }
     }
 }

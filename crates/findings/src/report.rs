@@ -54,9 +54,12 @@ pub struct Report {
     /// In the order of their first launches.
     #[serde(default)]
     pub kernels: Vec<KernelProfile>,
-    /// The most wasteful first.
+    /// What saves most comes first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub advice: Vec<Advice>,
+    /// One for each device of each process that was profiled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timelines: Vec<crate::Timeline>,
     /// Present if the run had `--stats`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stats: Option<crate::RunStats>,

@@ -103,6 +103,13 @@ pub struct Traffic {
     pub dram_bytes: u64,
 }
 
+impl Traffic {
+    pub fn add(&mut self, other: &Traffic) {
+        self.l2_bytes = self.l2_bytes.saturating_add(other.l2_bytes);
+        self.dram_bytes = self.dram_bytes.saturating_add(other.dram_bytes);
+    }
+}
+
 /// A *demand* is the time that one bound would take if nothing else held the launch up. Demands overlap, and
 /// `hardware::overlap` makes one time of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -71,8 +71,9 @@ fn compare(options: &ReportOptions, suppressions: &Suppressions, outputs: Output
         ensure!(is_whole || options.fail_on_regression.is_none(), "{} holds no complete profile", file.display());
     }
     let (before, after) = (&reports[0], &reports[1]);
-    let diff = Diff { before, after };
-    let regressions = options.fail_on_regression.map(|percent| diff.regressions(percent)).unwrap_or_default();
+    let diff = Diff::new(before, after);
+    let regressions =
+        options.fail_on_regression.map(|percent| diff.regressions(percent)).transpose()?.unwrap_or_default();
     let verdicts: String = regressions.iter().map(|regression| format!("regression: {regression}\n")).collect();
     anstream::stdout().write_all((diff.render() + &verdicts).as_bytes())?;
 
@@ -96,7 +97,9 @@ pub fn render_again(
     let mut reports = load_all(files)?;
     reports.sort_by_key(|report| report.ranks.first().copied());
     let is_single = reports.len() == 1;
+    let mixed_devices = profile::merge::mixed_devices(&reports);
     let mut merged = reports.into_iter().reduce(merge).unwrap_or_default();
+    merged.notes.extend(mixed_devices);
     if !is_single {
         fold_equal(&mut merged);
     }
@@ -134,7 +137,7 @@ fn fold_equal(report: &mut Report) {
     report.positions = unique(take(&mut report.positions));
     report.notes = unique(take(&mut report.notes));
     report.ranks = unique(take(&mut report.ranks));
-    profile::fold_equal(report);
+    profile::merge::fold_equal(report);
 }
 
 fn add_finding(sum: &mut Finding, finding: Finding) {
@@ -151,6 +154,7 @@ fn merge(mut all: Report, next: Report) -> Report {
     all.set = all.set.max(next.set);
     all.kernels.extend(next.kernels);
     all.advice.extend(next.advice);
+    all.timelines.extend(next.timelines);
     all.findings.extend(next.findings);
     if let Some(stats) = next.stats {
         all.stats.get_or_insert_default().absorb(stats);

@@ -35,8 +35,9 @@ pub fn finding(finding: &Finding) -> String {
 }
 
 pub fn advice(advice: &Advice) -> String {
-    let title = Level::INFO.with_name("advice").primary_title(&advice.explanation.message).id(advice.kind.name());
-    explanation(title, &advice.explanation, Vec::new(), None)
+    let worded = crate::profile::figures::worded(advice);
+    let title = Level::INFO.with_name("advice").primary_title(&worded.message).id(advice.kind.name());
+    explanation(title, &worded, Vec::new(), None)
 }
 
 pub fn note(note: &Explanation) -> String {

@@ -1,6 +1,7 @@
-//! `warpgrind report --diff`: what a change did to the counters, the advice and the findings.
+//! `warpgrind report --diff`: what a change did to the times, the counters, the advice and the findings.
 
 use super::figures::{self, brief, three_digits};
+use super::scale::{Clock, Scale};
 use super::table::{aligned, clipped};
 use crate::diagnose::where_is;
 use crate::output::summary;
@@ -9,13 +10,20 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::Hash;
 
 const MAX_LINES: usize = 5;
+/// Of its kernel's time.
+const LEAST_LINE_CHANGE: f64 = 0.005;
 
 pub struct Diff<'a> {
     pub before: &'a Report,
     pub after: &'a Report,
+    pub(super) scale: Scale,
+    /// Each kernel that both reports have, before and after.
+    pub(super) pairs: Vec<(&'a KernelProfile, &'a KernelProfile)>,
+    pub(super) gone: Vec<&'a KernelProfile>,
+    pub(super) new: Vec<&'a KernelProfile>,
 }
 
-fn change(before: f64, after: f64) -> String {
+pub(super) fn change(before: f64, after: f64) -> String {
     match (after - before) / before * 100.0 {
         _ if before == after => "same".into(),
         _ if before == 0.0 => "new".into(),
@@ -23,11 +31,11 @@ fn change(before: f64, after: f64) -> String {
     }
 }
 
-fn row(name: &str, before: f64, after: f64) -> Vec<String> {
-    vec![format!("  {name}"), brief(before), brief(after), change(before, after)]
+fn row(name: &str, before: f64, after: f64, show: impl Fn(f64) -> String) -> Vec<String> {
+    vec![format!("  {name}"), show(before), show(after), change(before, after)]
 }
 
-fn label(kernel: &KernelProfile) -> String {
+pub(super) fn label(kernel: &KernelProfile) -> String {
     clipped(&figures::short_name(&kernel.name))
 }
 
@@ -50,30 +58,30 @@ fn with_counterparts<'a>(
 }
 
 impl<'a> Diff<'a> {
-    fn pairs(&self) -> impl Iterator<Item = (&'a KernelProfile, &'a KernelProfile)> {
-        with_counterparts(figures::costliest_first(self.after), self.before).filter_map(|(new, old)| Some((old?, new)))
+    pub fn new(before: &'a Report, after: &'a Report) -> Diff<'a> {
+        let scale = Scale::of(&[before, after]);
+        let matched = |own, other| with_counterparts(scale.slowest_first(own), other);
+        let unmatched = |own, other| matched(own, other).filter(|(_, other)| other.is_none()).map(|it| it.0).collect();
+        let pairs = matched(after, before).filter_map(|(new, old)| Some((old?, new))).collect();
+        Diff { before, after, scale, pairs, gone: unmatched(before, after), new: unmatched(after, before) }
     }
 
     pub fn new_findings(&self) -> Vec<Finding> {
         findings_only_in(self.after, self.before).cloned().collect()
     }
 
-    /// Each kernel whose cost rose by more than `percent`, and the program if its own did.
-    pub fn regressions(&self, percent: f64) -> Vec<String> {
-        let kernels = self.pairs().map(|(old, new)| (format!("`{}`", label(new)), old.cost, new.cost));
-        let whole = ("all kernels".to_owned(), figures::total_cost(self.before), figures::total_cost(self.after));
-        let risen = kernels.chain([whole]).filter(|(_, before, after)| *after > before * (1.0 + percent / 100.0));
-        risen.map(|(what, before, after)| format!("the cost of {what}: {}", change(before, after))).collect()
-    }
-
     pub fn render(&self) -> String {
-        let mut text: String = self.pairs().map(|(old, new)| kernel_changes(old, new)).collect();
-        for (word, own, other) in [("gone", self.before, self.after), ("new", self.after, self.before)] {
-            for (kernel, counterpart) in with_counterparts(own.kernels.iter().collect(), other) {
-                if counterpart.is_none() {
-                    text += &format!("{word}: kernel {}, with a cost of {}\n", label(kernel), brief(kernel.cost));
-                }
-            }
+        let scale = self.scale;
+        let mut text: String = self.pairs.iter().map(|(old, new)| kernel_changes(scale, old, new)).collect();
+        if let ([old], [new]) = (&self.gone[..], &self.new[..]) {
+            text += &kernel_changes(scale, old, new);
+        }
+        for (word, kernels, own, other) in
+            [("gone", &self.gone, self.before, self.after), ("new", &self.new, self.after, self.before)]
+        {
+            text.extend(kernels.iter().map(|it| {
+                format!("{word}: kernel {}, with a {} of {}\n", label(it), scale.noun(), scale.show(scale.kernel(it)))
+            }));
             text.extend(advice_only_in(own, other).map(|advice| {
                 let place = advice.explanation.locations.first().map(|location| where_is(&location.frame));
                 format!("{word}: advice {} at {}\n", advice.kind.name(), clipped(&place.unwrap_or_default()))
@@ -85,16 +93,31 @@ impl<'a> Diff<'a> {
                 }),
             );
         }
-        let [before, after] = [self.before, self.after].map(figures::total_cost);
+        let [before, after] = [self.before, self.after].map(|report| scale.total(report));
         if before > 0.0 && after > 0.0 {
-            text +=
-                &format!("cost of all kernels: {} to {} ({})\n", brief(before), brief(after), change(before, after));
+            let [from, to] = [before, after].map(|amount| scale.show(amount));
+            text += &format!("{} of all kernels: {from} to {to} ({})\n", scale.noun(), change(before, after));
         }
-        if self.before.device != self.after.device {
-            let [before, after] = [self.before, self.after].map(|report| clipped(&report.device));
-            text += &format!("note: the reports are of two devices, {before} and {after}\n");
-        }
+        text.extend(self.notes().iter().map(|note| format!("note: {note}\n")));
         if text.is_empty() { "no difference\n".into() } else { text }
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let (reports, mut notes) = ([self.before, self.after], Vec::new());
+        if !figures::is_same_device(&self.before.device, &self.after.device) {
+            let [before, after] = reports.map(|report| clipped(&report.device));
+            notes.push(format!("the reports are of two devices, {before} and {after}"));
+        }
+        match self.scale {
+            Scale::Time => notes.push("this sets a forecast against a measurement".into()),
+            Scale::Cost if reports.iter().flat_map(|it| &it.kernels).any(|it| it.time.seconds().is_some()) => notes
+                .push("one report has no times, so this compares cost, which can mislead; profile both again".into()),
+            Scale::Forecast if self.before.tool_version != self.after.tool_version && !self.pairs.is_empty() => {
+                notes.push("two versions of warpgrind made these forecasts, which may differ for that alone".into())
+            }
+            _ => {}
+        }
+        notes
     }
 }
 
@@ -115,7 +138,7 @@ fn advice_only_in<'a>(own: &'a Report, other: &'a Report) -> impl Iterator<Item 
     own.advice.iter().filter(move |advice| !in_other.contains(&(advice.kind, &advice.kernel)))
 }
 
-fn kernel_changes(old: &KernelProfile, new: &KernelProfile) -> String {
+fn kernel_changes(scale: Scale, old: &KernelProfile, new: &KernelProfile) -> String {
     let figures = |kernel: &KernelProfile| {
         let resources = &kernel.resources;
         let others = [
@@ -126,27 +149,56 @@ fn kernel_changes(old: &KernelProfile, new: &KernelProfile) -> String {
         ];
         Counters::NAMES.iter().copied().zip(kernel.counters.values()).chain(others)
     };
-    let changed = figures(old).zip(figures(new)).filter(|(before, after)| before != after);
-    let changed: Vec<_> = changed.map(|((name, before), (_, after))| row(name, before as f64, after as f64)).collect();
-    if changed.is_empty() {
-        return format!("{}: no change\n", label(new));
+    // Launches without counts would look like less work.
+    let are_counted = old.uncounted.is_empty() && new.uncounted.is_empty();
+    let changed = figures(old).zip(figures(new)).skip(if are_counted { 0 } else { Counters::NAMES.len() });
+    let changed = changed.filter(|(before, after)| before != after);
+    let changed: Vec<_> =
+        changed.map(|((name, before), (_, after))| row(name, before as f64, after as f64, brief)).collect();
+    let name = if old.name == new.name { label(new) } else { clipped(&format!("{} → {}", label(old), label(new))) };
+    if changed.is_empty() && scale != Scale::Time && scale.kernel(old) == scale.kernel(new) {
+        return format!("{name}: no change\n");
     }
-    let heading = [label(new), "before".into(), "after".into(), "change".into()].to_vec();
-    let rows = [vec![heading, row("cost", old.cost, new.cost)], changed, line_changes(old, new)].concat();
+    let mut rows = vec![vec![name, "before".into(), "after".into(), "change".into()]];
+    for clock in Clock::used([&old.time, &new.time].into_iter()) {
+        let change =
+            clock.seconds(&old.time).zip(clock.seconds(&new.time)).map(|(before, after)| change(before, after));
+        rows.push(vec![
+            format!("  {}", clock.title),
+            clock.cell(&old.time),
+            clock.cell(&new.time),
+            change.unwrap_or_default(),
+        ]);
+    }
+    if scale == Scale::Cost {
+        rows.push(row("cost", old.cost, new.cost, brief));
+    }
+    if old.bound != new.bound && old.bound.is_some() && new.bound.is_some() {
+        let [before, after] = [old.bound, new.bound].map(figures::bound_name);
+        rows.push(["  bound", before, after, ""].map(str::to_owned).to_vec());
+    }
+    rows.extend(changed);
+    if are_counted {
+        rows.extend(line_changes(scale, old, new));
+    }
     aligned(&rows, &[0]) + "\n"
 }
 
 /// Lines are matched by their text, since an edit moves their numbers.
-fn line_changes(old: &KernelProfile, new: &KernelProfile) -> Vec<Vec<String>> {
-    let mut costs: BTreeMap<String, [f64; 2]> = BTreeMap::new();
+fn line_changes(scale: Scale, old: &KernelProfile, new: &KernelProfile) -> Vec<Vec<String>> {
+    let mut amounts: BTreeMap<String, [f64; 2]> = BTreeMap::new();
     for (side, kernel) in [old, new].into_iter().enumerate() {
         for line in kernel.lines.iter().filter(|line| line.file.is_some()) {
             let text = line.source.as_deref().map_or_else(|| figures::place(line), |text| text.trim().to_owned());
-            costs.entry(text).or_default()[side] += line.cost;
+            amounts.entry(text).or_default()[side] += scale.line(kernel, line);
         }
     }
-    let mut changes: Vec<_> = costs.into_iter().filter(|(_, [before, after])| before != after).collect();
+    let least = LEAST_LINE_CHANGE * scale.kernel(old).max(scale.kernel(new));
+    let mut changes: Vec<_> =
+        amounts.into_iter().filter(|(_, [before, after])| (after - before).abs() > least).collect();
     changes.sort_by(|(_, a), (_, b)| (b[1] - b[0]).abs().total_cmp(&(a[1] - a[0]).abs()));
     let changes = changes.into_iter().take(MAX_LINES);
-    changes.map(|(text, [before, after])| row(&format!("cost of `{}`", clipped(&text)), before, after)).collect()
+    changes
+        .map(|(text, [before, after])| row(&format!("`{}`", clipped(&text)), before, after, |it| scale.show(it)))
+        .collect()
 }

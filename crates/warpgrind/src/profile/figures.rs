@@ -1,13 +1,14 @@
 //! The figures that every form of a profile derives from its counters, and how they are written.
 
+use super::merge::add_site;
 use crate::diagnose::phrases::volume;
+use crate::lists::fold_by_key;
 use crate::paths::short_path;
-use crate::source::names;
-use findings::{Counters, KernelProfile, LineProfile, Report};
-use hardware::DeviceModel;
+use crate::source::{names, python};
+use crate::text::{counted, listed};
+use findings::{Advice, Bound, Counters, Explanation, KernelProfile, LaunchSite, LineProfile, MODELS, Report, Times};
 use hardware::occupancy::Occupancy;
-
-pub const LEGEND: &str = "instructions are PTX, counted for each warp; cost ranks, and is no time";
+use hardware::{DeviceModel, overlap};
 
 /// Three digits at most, past the thousands: "9216", "18.4k", "1.05G".
 pub fn brief(count: f64) -> String {
@@ -22,6 +23,30 @@ pub fn three_digits(number: f64) -> String {
     let decimals = [9.995, 99.95].iter().filter(|&&edge| number < edge).count();
     let text = format!("{number:.decimals$}");
     if decimals > 0 { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
+}
+
+fn with_prefix(number: f64, prefixes: &[(f64, &str)]) -> String {
+    let (scale, unit) =
+        prefixes.iter().find(|(scale, _)| number >= scale * 0.9995).unwrap_or(&prefixes[prefixes.len() - 1]);
+    format!("{} {unit}", three_digits(number / scale))
+}
+
+/// "4.2 µs", "1.25 s".
+pub fn duration(seconds: f64) -> String {
+    if seconds < 1e-9 && seconds > 0.0 {
+        return "<1 ns".into();
+    }
+    with_prefix(seconds, &[(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")])
+}
+
+/// "268 MB".
+pub fn size(bytes: f64) -> String {
+    with_prefix(bytes, &[(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B")])
+}
+
+/// Rounds to twelve decimals, which JSON gives back exactly.
+pub fn stored(number: f64) -> f64 {
+    (number * 1e12).round() / 1e12
 }
 
 pub fn share(part: f64, whole: f64) -> f64 {
@@ -111,14 +136,102 @@ pub fn place(line: &LineProfile) -> String {
     }
 }
 
-pub fn total_cost(report: &Report) -> f64 {
-    report.kernels.iter().map(|kernel| kernel.cost).sum()
+/// "`a`, `b`, `c` and 5 other kernels".
+pub fn some_kernels(names: &[&str]) -> String {
+    const MAX_NAMES: usize = 3;
+    let more = names.len().checked_sub(MAX_NAMES).filter(|&more| more > 0).map(|more| counted(more, "other kernel"));
+    listed(names.iter().take(MAX_NAMES).map(|name| format!("`{}`", short_name(name))).chain(more))
 }
 
-pub fn costliest_first(report: &Report) -> Vec<&KernelProfile> {
-    let mut kernels: Vec<_> = report.kernels.iter().collect();
-    kernels.sort_by(|a, b| b.cost.total_cmp(&a.cost));
-    kernels
+/// The bound that is to blame for most of the time of `part` of the `demands`.
+pub fn chief_bound(demands: &Times, part: &Times) -> Option<Bound> {
+    let shares = overlap::share(demands, part).iter().filter(|&(_, seconds)| seconds > 0.0);
+    shares.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(bound, _)| bound)
+}
+
+/// Its name in a table, and what that means.
+pub fn bound_words(bound: Bound) -> (&'static str, &'static str) {
+    match bound {
+        Bound::Issue => ("issue", "the schedulers, which issue every instruction"),
+        Bound::Fp32 => ("fp32", "the units for single precision and multiplications"),
+        Bound::Integer => ("integer", "the units for integers, logic and comparisons"),
+        Bound::Fp64 => ("fp64", "the units for double precision"),
+        Bound::Special => ("special", "the unit for reciprocals, roots, exponentials, sines and conversions"),
+        Bound::Tensor => ("tensor", "the tensor cores"),
+        Bound::L1 => ("L1", "the path to the L1 cache and to shared memory"),
+        Bound::L2 => ("L2", "the L2 cache"),
+        Bound::Dram => ("DRAM", "the device's memory"),
+        Bound::Atomics => ("atomics", "atomics that take turns at one place"),
+        Bound::Latency => ("latency", "waiting for results, with too few warps to fill the wait"),
+        Bound::Blocks => ("blocks", "the rate at which blocks start"),
+        Bound::Launch => ("launch", "the fixed time of a launch"),
+    }
+}
+
+pub fn bound_name(bound: Option<Bound>) -> &'static str {
+    bound.map_or("", |bound| bound_words(bound).0)
+}
+
+/// With its saving, which merging changes, as the last note.
+pub fn worded(advice: &Advice) -> Explanation {
+    let (mut explanation, kernel) = (advice.explanation.clone(), short_name(&advice.kernel));
+    explanation.notes.extend(advice.saving.saving_share.map(|share| {
+        let seconds = advice.saving.saving_seconds.map(|seconds| format!("{}, ", duration(seconds)));
+        format!(
+            "the cure would save about {}{} of the time of `{kernel}`",
+            seconds.unwrap_or_default(),
+            percent(share, 1.0)
+        )
+    }));
+    explanation
+}
+
+/// For each reason, which kernels have launches without counts.
+pub fn uncounted(kernels: &[&KernelProfile]) -> Vec<String> {
+    let reasons = kernels.iter().flat_map(|kernel| kernel.uncounted.iter().map(move |it| (it, kernel)));
+    let reasons = reasons.map(|(it, kernel)| (&it.reason, it.launches, vec![kernel.name.as_str()]));
+    let reasons = fold_by_key(
+        reasons.collect(),
+        |it| it.0,
+        |sum, more| {
+            sum.1 = sum.1.saturating_add(more.1);
+            sum.2.extend(more.2);
+        },
+    );
+    let worded = |(reason, launches, names): (_, u64, Vec<&str>)| {
+        let (who, subject) =
+            if names.len() > 1 { (counted(names.len(), "kernel"), "each") } else { (some_kernels(&names), "it") };
+        format!("no counts for {} of {who}: {subject} {reason}", counted(launches, "launch"))
+    };
+    reasons.into_iter().map(worded).collect()
+}
+
+/// The host's lines with the time of all that they launch, and their slowest kernels, if kernels' lines do not tell it.
+pub fn launch_sites(report: &Report) -> Vec<(LaunchSite, &KernelProfile)> {
+    let is_script = |site: &LaunchSite| python::is_script(&site.file);
+    if !report.kernels.iter().any(|kernel| kernel.lines.is_empty() || kernel.launched_at.iter().any(is_script)) {
+        return Vec::new();
+    }
+    let slower_first = |(a, _): &(LaunchSite, _), (b, _): &(LaunchSite, _)| {
+        b.time.seconds().unwrap_or(0.0).total_cmp(&a.time.seconds().unwrap_or(0.0))
+    };
+    let sites =
+        report.kernels.iter().flat_map(|kernel| kernel.launched_at.iter().map(move |site| (site.clone(), kernel)));
+    let mut sites: Vec<_> = sites.collect();
+    sites.sort_by(slower_first);
+    let mut sites = fold_by_key(sites, |(it, _)| (it.file.clone(), it.line), |sum, more| add_site(&mut sum.0, more.0));
+    sites.sort_by(slower_first);
+    sites
+}
+
+/// By its name for `--model`, or by the name that such a GPU gives itself.
+pub fn model_named(name: &str) -> Option<DeviceModel> {
+    DeviceModel::named(name).or_else(|| MODELS.into_iter().filter_map(DeviceModel::named).find(|it| it.name == name))
+}
+
+pub fn is_same_device(a: &str, b: &str) -> bool {
+    let whole = |name: &str| DeviceModel::named(name).map_or(name.to_owned(), |model| model.name);
+    a == b || whole(a) == whole(b)
 }
 
 pub fn block_threads(kernel: &KernelProfile) -> u32 {
@@ -143,5 +256,7 @@ mod tests {
     fn large_counts_keep_three_digits() {
         let counts = [0.0, 9999.0, 10_000.0, 18_432.0, 999_600.0, 1_048_576.0, 2.5e12];
         assert_eq!(counts.map(brief), ["0", "9999", "10k", "18.4k", "1M", "1.05M", "2.5T"]);
+        let times = [0.0, 2e-10, 4.25e-6, 0.99996e-3, 0.0123, 1234.0];
+        assert_eq!(times.map(duration), ["0 ns", "<1 ns", "4.25 µs", "1 ms", "12.3 ms", "1234 s"]);
     }
 }

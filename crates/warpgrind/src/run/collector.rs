@@ -15,7 +15,6 @@ use findings::{
     DeviceProblem, Event, Explanation, Failure, FatalError, HostDefect, Message, Report, Role, RunStats, Settings,
     SourceFrame, StallEvidence, Status, UncheckedItem, UncheckedPart, UncheckedSubject,
 };
-use hardware::DeviceModel;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::time::Instant;
@@ -78,7 +77,7 @@ impl Collector {
         capture_paths: Option<(PathBuf, Destination)>,
     ) -> Collector {
         Collector {
-            profiler: DeviceModel::named(&settings.model).filter(|_| settings.profile).map(Profiler::new),
+            profiler: settings.profile.then(|| Profiler::new(settings)).flatten(),
             sources: replayed.map(|capture| Sources::recorded(&capture.sources)).unwrap_or_default(),
             recorded_frames: replayed.iter().flat_map(|capture| capture.frames.clone()).collect(),
             stats: settings.stats.then(|| (RunStats::default(), Instant::now())),
@@ -174,6 +173,9 @@ impl Collector {
             Event::Started { device, executable } => {
                 log::info!("process {pid}, {}, uses CUDA on {device}", executable.display());
                 self.started += 1;
+                if let Some(profiler) = &mut self.profiler {
+                    profiler.set_device(&device);
+                }
                 self.device = Some(device);
                 // The lines of the first call are sent before it starts CUDA.
                 let mut script_frames = std::mem::take(&mut process.addresses.script_frames);
@@ -209,7 +211,18 @@ impl Collector {
                 }
                 return;
             }
-            Event::Measured(_) | Event::Spans(_) => return,
+            Event::Measured(measurement) => {
+                if let Some(profiler) = &mut self.profiler {
+                    profiler.add_measurement(scene, process.number, &measurement);
+                }
+                return;
+            }
+            Event::Spans(spans) => {
+                if let Some(profiler) = &mut self.profiler {
+                    profiler.add_spans(process.number, spans);
+                }
+                return;
+            }
             Event::CutShort => {
                 self.is_cut_short = true;
                 return;

@@ -68,7 +68,7 @@ fn spoil(value: &mut Value) {
         Value::String(text) => *text += STEERING,
         Value::Array(items) => items.iter_mut().for_each(spoil),
         Value::Object(fields) => {
-            let fixed = ["backend", "kind", "severity", "status", "role", "set", "route", "space", "access"];
+            let fixed = ["backend", "kind", "severity", "status", "role", "set", "route", "space", "access", "bound"];
             for (name, field) in fields {
                 if !field.is_string() || !fixed.contains(&name.as_str()) {
                     spoil(field);

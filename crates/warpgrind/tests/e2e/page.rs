@@ -10,7 +10,7 @@ use std::process::Command;
 const MARKUP: &str = "\"'></td><img src=x><script>`<iframe>`";
 /// These hold words of ours that the reader of a report insists on.
 const FIXED_WORDS: &[&str] =
-    &["backend", "kind", "severity", "status", "role", "route", "set", "access", "space", "device"];
+    &["backend", "kind", "severity", "status", "role", "route", "set", "access", "space", "device", "bound"];
 
 fn built_by_chromium(page: &Path) -> String {
     let mut chromium = Command::new("timeout");

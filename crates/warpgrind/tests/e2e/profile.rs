@@ -68,7 +68,9 @@ fn only_the_wasteful_kernels_get_advice() {
         report.advice.iter().map(|it| (it.explanation.locations[0].frame.line.unwrap(), it.kind.name())).collect();
     given.sort();
     assert_eq!(given, marked.collect::<Vec<_>>(), "{}", done.stderr);
-    assert!(report.advice.is_sorted_by(|a, b| a.waste >= b.waste));
+    let (small_grid, others) = report.advice.split_last().unwrap();
+    assert!(small_grid.saving.depends_on_input);
+    assert!(others.is_sorted_by(|a, b| a.saving.saving_seconds >= b.saving.saving_seconds));
     let remedies = ["`matrix` with a stride of 256 bytes", "32-way", "from 32 to 33", "`i + i / 32`", "write `0.3f`"];
     assert_has(&done.stderr, &remedies);
 

@@ -1,8 +1,8 @@
 //! The roofline and the occupancy curves.
 
-use super::{figure, label};
+use super::{escape, figure, label};
 use crate::occupancy;
-use crate::profile::figures::{self, brief, three_digits};
+use crate::profile::figures::{self, brief, percent, three_digits};
 use findings::KernelProfile;
 use hardware::access::SECTOR_BYTES;
 use hardware::occupancy::{KernelLimits, Occupancy, Units};
@@ -38,35 +38,51 @@ fn axes(title: &str, across: &[Tick], up: &[Tick]) -> String {
     across.chain(up).chain([label("middle", [point([0.5, 0.0])[0], SIZE[1] - 4.0], title)]).collect()
 }
 
-/// No time is measured, so the kernel stands on the roof: the best that its intensity allows.
+/// A kernel with no time stands on the roof: the best that its intensity allows.
 pub fn roofline(model: &DeviceModel, kernel: &KernelProfile) -> String {
     let (rates, counters) = (Rates::of(model), &kernel.counters);
     let (flops, requested) = (figures::flops(counters), counters.global_sectors as f64 * SECTOR_BYTES as f64);
     // The tensor cores' roof differs for every type and model.
-    if flops == 0.0 || requested == 0.0 || counters.tensor_flops > 0 {
+    if flops == 0.0 || requested == 0.0 || counters.tensor_flops > 0 || !kernel.uncounted.is_empty() {
         return String::new();
     }
     let is_double = counters.fp64_flops > counters.fp32_flops;
     let peak = rates.flops(if is_double { rates.double_lanes } else { rates.single_lanes });
     let roof = |intensity: f64| peak.min(intensity * rates.bytes_per_second);
     let (ridge, top) = (peak / rates.bytes_per_second, (peak * 1.2).log10().ceil());
-    let at = |intensity: f64| {
-        [(intensity.log10() + 2.0) / 5.0, (roof(intensity.clamp(0.01, 1e3)).log10() - top + 4.0) / 4.0]
-    };
-    let [uncached, cached] = [requested, (kernel.bytes_touched as f64).max(1.0)].map(|bytes| flops / bytes);
+    let bytes = if kernel.traffic.dram_bytes > 0 { kernel.traffic.dram_bytes } else { kernel.bytes_touched };
+    let [uncached, cached] = [requested, (bytes as f64).max(1.0)].map(|bytes| flops / bytes);
+    // Counts are the virtual GPU's wherever it has forecast the kernel.
+    let time = kernel
+        .time
+        .forecast_seconds
+        .map(|it| (it, "forecast"))
+        .or(kernel.time.measured_seconds.map(|it| (it, "measured")));
+    let rate = time.filter(|(seconds, _)| *seconds > 0.0).map(|(seconds, source)| (flops / seconds, source));
+    // A slow kernel needs more decades below the roof.
+    let decades = rate.map_or(4.0, |(rate, _)| ((top - rate.log10()) / 4.0).ceil().clamp(1.0, 2.0) * 4.0);
+    let at = |intensity: f64, rate: f64| [(intensity.log10() + 2.0) / 5.0, (rate.log10() - top + decades) / decades];
+    let on_roof = |intensity: f64| at(intensity, roof(intensity.clamp(0.01, 1e3)));
+    let kernel_at = |intensity: f64| rate.map_or_else(|| on_roof(intensity), |(rate, _)| at(intensity, rate));
 
     let across: Vec<Tick> = (0..=5).map(|it| (f64::from(it) / 5.0, three_digits(10f64.powi(it - 2)))).collect();
-    let up: Vec<Tick> = (0..=4).map(|it| (f64::from(it) / 4.0, brief(10f64.powf(top - f64::from(4 - it))))).collect();
-    let lowest = (10f64.powf(top - 4.0) / rates.bytes_per_second).max(0.01);
+    let up: Vec<Tick> =
+        (0..=4).map(|it| f64::from(it) / 4.0).map(|it| (it, brief(10f64.powf(top - decades * (1.0 - it))))).collect();
+    let lowest = (10f64.powf(top - decades) / rates.bytes_per_second).max(0.01);
     let content = axes("FLOP for each byte of global memory", &across, &up)
-        + &line("curve", [lowest, ridge, 1e3].map(at))
-        + &dot("ring", at(uncached))
-        + &dot("spot", at(cached));
+        + &line("curve", [lowest, ridge, 1e3].map(on_roof))
+        + &dot("ring", kernel_at(uncached))
+        + &dot("spot", kernel_at(cached));
+    let verdict = match rate {
+        Some((rate, source)) => {
+            format!("{} FLOP/s {source}, {} of the roof", brief(rate), escape(&percent(rate, roof(cached))))
+        }
+        None => format!("at best {} FLOP/s", brief(roof(cached))),
+    };
     let caption = format!(
-        "<b>Roofline, {}: at best {} TFLOP/s, bound by {}.</b> The dot has each byte fetched once; the ring has no cache.",
+        "<b>Roofline, {}: {verdict}.</b> The dot has {}; the ring has no cache.",
         if is_double { "fp64" } else { "fp32" },
-        three_digits(roof(cached) / 1e12),
-        if cached < ridge { "memory" } else { "arithmetic" }
+        if kernel.traffic.dram_bytes > 0 { "the traffic of DRAM" } else { "each byte fetched once" }
     );
     figure(SIZE, &content, &caption)
 }

@@ -14,7 +14,7 @@ pub fn finding(finding: &Finding, numbering: Numbering) -> String {
 
 pub fn advice(advice: &Advice) -> String {
     let picture = advice.access.as_ref().map(|access| accesses::picture(access, "One warp")).unwrap_or_default();
-    card("advice", advice.kind.name(), "", &advice.explanation, &picture)
+    card("advice", advice.kind.name(), "", &crate::profile::figures::worded(advice), &picture)
 }
 
 /// `figures` is markup.

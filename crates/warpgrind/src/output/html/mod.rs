@@ -7,6 +7,7 @@ mod charts;
 mod explanations;
 mod kernels;
 mod threads;
+mod timeline;
 
 use super::markup::escape;
 use super::summary;
@@ -91,7 +92,8 @@ pub fn render(report: &Report) -> String {
             "Findings",
             report.findings.iter().map(|it| explanations::finding(it, numbering)).collect(),
         ),
-        section("advice", "Advice, by waste", report.advice.iter().map(explanations::advice).collect()),
+        section("timeline", "Timeline", timeline::render(report)),
+        section("advice", "Advice, by what it saves", report.advice.iter().map(explanations::advice).collect()),
         section("kernels", "Kernels", kernels::render(report)),
     ];
     format!(

@@ -1,10 +1,10 @@
 //! Lanes that step through shared memory onto the same banks. A padding is proposed only after it has been tried on
 //! every access to the variable, since one that mends a read can spoil a write.
 
-use super::{Access, Evidence, also_at};
+use super::{Access, Evidence, Waste, also_at, with_notes};
 use crate::diagnose::phrases::verb;
 use crate::profile::figures::three_digits;
-use findings::{Advice, AdviceKind, WarpAccess};
+use findings::{Advice, AdviceKind, Bound, WarpAccess};
 use hardware::access::{BANK_BYTES, WAVEFRONT_BYTES, cost_of_sample};
 use std::cmp::Reverse;
 
@@ -67,7 +67,10 @@ fn of_variable(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
     // ptxas merges such neighbours into one vector access, which has no conflict.
     strided.retain(|access| access.stride() > WIDEST_VECTOR || !access.has_gaps_filled(all));
     strided.sort_by_key(|access| Reverse(access.profile.strided_excess));
-    let waste = strided.iter().map(|access| access.profile.strided_excess).sum::<u64>() as f64;
+    let waste = |it: &&Access| {
+        Waste::of(it.profile.strided_excess as f64, &it.profile.demands, &[Bound::L1], it.strided_share())
+    };
+    let waste: &Waste = &strided.iter().map(waste).sum();
     let worst = strided.first().filter(|_| evidence.matters(waste))?;
     let (it, name, cure) = (&worst.profile, &worst.name.phrase, cure(worst, all));
     if cure.is_none() && it.cost < DEEP * it.ideal {
@@ -82,7 +85,6 @@ fn of_variable(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
     let mut advice = evidence.draft(AdviceKind::BankConflict, waste, message, &worst.location, label);
     let step = format!("neighbouring lanes are {} bytes apart, and the banks repeat every 128", worst.stride());
     let others = also_at(strided.iter().map(|access| &access.location));
-    advice.explanation.notes = [Some(step), others, Some(evidence.share_note(waste))].into_iter().flatten().collect();
     advice.explanation.help.extend(cure.map(|Padding { row, bytes, is_natural }| {
         let (length, more) = (row / size, bytes / size);
         if is_natural {
@@ -95,5 +97,5 @@ fn of_variable(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
             )
         }
     }));
-    Some(Advice { access: Some(it.sample.clone()), ..advice })
+    Some(Advice { access: Some(it.sample.clone()), ..with_notes(advice, [Some(step), others]) })
 }

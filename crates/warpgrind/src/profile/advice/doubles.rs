@@ -1,10 +1,11 @@
 //! Floats that make a round trip through double precision within one line. A line that says `double`, or that adds
 //! to a double which lives on, means it.
 
-use super::{Evidence, also_at};
+use super::{Evidence, Waste, also_at, maths, underlined, with_notes};
 use crate::profile::figures::three_digits;
+use crate::profile::lines::Line;
 use crate::source::expression::{code_only, words};
-use findings::{Advice, AdviceKind, LineProfile, Location};
+use findings::{Advice, AdviceKind, Bound, LineProfile};
 use regex_lite::Regex;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -13,7 +14,7 @@ use std::sync::LazyLock;
 const LEAST_SHARE: f64 = 0.03;
 
 /// A literal such as `0.5` or `1e-6`, or one of `math.h`'s constants.
-fn double_literal(line: &str) -> Option<Range<usize>> {
+pub fn double_literal(line: &str) -> Option<Range<usize>> {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\bM_[A-Z0-9_]+\b|[A-Za-z_]\w*|(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\w*").expect("it is valid")
     });
@@ -39,26 +40,24 @@ fn is_accidental(line: &LineProfile, kernel_has_doubles: bool) -> bool {
 }
 
 pub fn find(evidence: &Evidence) -> Vec<Advice> {
-    let all_lines = &evidence.summary.lines;
-    let has_doubles = all_lines.iter().flat_map(|line| line.above.iter().chain(&line.source)).any(|it| says_double(it));
-    let located = |line: &LineProfile| {
-        let mut places = evidence.users_places().filter(|(_, counters)| counters.fp64_instructions > 0);
-        places.find(|(at, _)| (&at.frame.file, at.frame.line) == (&line.file, line.line)).map(|(location, _)| location)
+    let texts = evidence.lines.iter().flat_map(|line| line.profile.above.iter().chain(&line.profile.source));
+    let has_doubles = texts.into_iter().any(|text| says_double(text));
+    let waste_of = |line: &Line| {
+        let cycles = evidence.rates.double_cycles(&line.profile.counters);
+        Waste::of(cycles, &line.demands, &[Bound::Fp64, Bound::Special], 1.0)
     };
-    let accidental = all_lines.iter().filter(|line| is_accidental(line, has_doubles));
-    let mut lines: Vec<(f64, &Location)> =
-        accidental.filter_map(|line| Some((evidence.rates.double_cycles(&line.counters), located(line)?))).collect();
-    lines.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let waste: f64 = lines.iter().map(|(waste, _)| waste).sum();
-    let Some(&(_, worst)) = lines.first().filter(|_| waste >= LEAST_SHARE * evidence.summary.cost) else {
-        return Vec::new();
-    };
+    let lines = evidence
+        .users_lines()
+        .filter(|(line, code)| is_accidental(&line.profile, has_doubles) && !maths::has_advice(evidence, line, code));
+    let mut lines: Vec<(Waste, &Line)> = lines.map(|(line, _)| (waste_of(line), line)).collect();
+    lines.sort_by(|a, b| b.0.cost.total_cmp(&a.0.cost));
+    let waste: &Waste = &lines.iter().map(|(waste, _)| *waste).sum();
+    let Some(&(_, worst)) = lines.first().filter(|_| evidence.saves(waste, LEAST_SHARE)) else { return Vec::new() };
 
-    let mut location = worst.clone();
-    let literal = location.source.as_mut().and_then(|source| {
-        source.span = double_literal(&source.text)?;
-        Some(source.text[source.span.clone()].to_owned())
-    });
+    let text = worst.profile.source.as_deref().unwrap_or_default();
+    let span = double_literal(text);
+    let literal = span.clone().map(|span| &text[span]);
+    let location = span.map_or_else(|| worst.location.clone(), |span| underlined(worst, span));
     let (label, help) = match &literal {
         Some(name) if name.starts_with("M_") => ("this is a double", format!("write `(float){name}`")),
         Some(number) => ("this is a double", format!("write `{number}f`, and likewise for other literals")),
@@ -67,13 +66,9 @@ pub fn find(evidence: &Evidence) -> Vec<Advice> {
     let message = format!("`{}` computes a float's value in double precision", evidence.name());
     let mut advice = evidence.draft(AdviceKind::AccidentalDouble, waste, message, &location, label.into());
     let slowdown = three_digits(evidence.rates.single_lanes / evidence.rates.double_lanes);
-    let notes = &mut advice.explanation.notes;
-    notes
-        .push(format!("doubles are {slowdown} times slower on the {}, and converting costs more", evidence.model.name));
-    notes.extend(also_at(lines.iter().map(|(_, location)| *location)));
-    notes.push(evidence.share_note(waste));
+    let rate = format!("doubles are {slowdown} times slower on the {}, and converting costs more", evidence.model.name);
     advice.explanation.help.push(help);
-    vec![advice]
+    vec![with_notes(advice, [Some(rate), also_at(lines.iter().map(|(_, line)| line.location))])]
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! Lanes that step through global memory with gaps between them. A gather that data steers gets no advice: the
 //! table shows its cost, but no change of index would mend it.
 
-use super::{Access, Evidence, also_at};
+use super::{Access, Evidence, Waste, also_at, with_notes};
 use crate::diagnose::phrases::verb;
-use crate::profile::figures::three_digits;
-use findings::{Advice, AdviceKind};
+use crate::profile::figures::{share, three_digits};
+use findings::{Advice, AdviceKind, Bound};
+use hardware::access::SECTOR_BYTES;
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
@@ -26,11 +27,23 @@ fn is_as_good_as_can_be(evidence: &Evidence, access: &Access, all: &[&Access]) -
     has_few_fields || evidence.summary.symbol.contains("curandState") && RANDOM_STATE_BYTES.contains(&stride)
 }
 
+/// A cache may have spared the next level the gaps already, so a level saves only what it moves beyond the ideal.
+fn waste(evidence: &Evidence, access: &Access) -> Waste {
+    let (it, kernel) = (&access.profile, evidence.kernel);
+    let mut waste = Waste::of(it.strided_excess as f64, &it.demands, &[Bound::L1], access.strided_share());
+    let needed = (it.cost.saturating_sub(it.strided_excess) * SECTOR_BYTES) as f64;
+    for (bound, all_bytes) in [(Bound::L2, kernel.traffic.l2_bytes), (Bound::Dram, kernel.traffic.dram_bytes)] {
+        let moved = all_bytes as f64 * share(it.demands[bound], kernel.demands[bound]);
+        waste.demands[bound] = it.demands[bound] * share((moved - needed).max(0.0), moved);
+    }
+    waste
+}
+
 fn of_object(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
     let mut strided = all.to_vec();
     strided.retain(|it| it.is_strided() && evidence.is_users(&it.location) && !is_as_good_as_can_be(evidence, it, all));
     strided.sort_by_key(|access| Reverse(access.profile.strided_excess));
-    let waste = strided.iter().map(|access| access.profile.strided_excess).sum::<u64>() as f64;
+    let waste: &Waste = &strided.iter().map(|access| waste(evidence, access)).sum();
     let worst = strided.first().filter(|_| evidence.matters(waste))?;
 
     let (it, stride, size) = (&worst.profile, worst.stride(), worst.profile.sample.size);
@@ -40,7 +53,6 @@ fn of_object(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
     let mut advice = evidence.draft(AdviceKind::Uncoalesced, waste, message, &worst.location, label);
     let step = format!("neighbouring lanes are {} elements of {size} bytes apart", stride / size);
     let others = also_at(strided.iter().map(|access| &access.location));
-    advice.explanation.notes = [Some(step), others, Some(evidence.share_note(waste))].into_iter().flatten().collect();
     advice.explanation.help.push(if stride <= MAX_STRUCT {
         "keep each field in an array of its own, or move a whole element at once as an aligned vector such as `float4`"
             .into()
@@ -49,5 +61,5 @@ fn of_object(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
          shared tile"
             .into()
     });
-    Some(Advice { access: Some(it.sample.clone()), ..advice })
+    Some(Advice { access: Some(it.sample.clone()), ..with_notes(advice, [Some(step), others]) })
 }
