@@ -57,6 +57,8 @@ pub enum Event {
         executable: PathBuf,
         device: String,
     },
+    /// Under `profile`, a real GPU's `Report::device_figures`. It comes after `Started`.
+    DeviceFigures(std::collections::BTreeMap<String, u32>),
     /// All that is loaded now. It comes before the first stack that needs it. An address in a [`HostStack`] is a
     /// return address (or a faulting instruction's plus one): look up the byte before it.
     Objects(Vec<LoadedObject>),

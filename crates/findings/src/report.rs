@@ -2,6 +2,7 @@
 
 use crate::{AccessKind, Advice, Backend, Dim3, KernelProfile, Kind, MemorySpace, ProfileSet, ThreadId, ThreadSet};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// The `version` of reports that this build writes and reads.
@@ -20,6 +21,9 @@ pub struct Report {
     pub backend: Backend,
     /// The virtual GPU's model, or the real GPU's name.
     pub device: String,
+    /// In a profile on a real GPU, what its occupancy and peak rates follow from.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub device_figures: BTreeMap<String, u32>,
     pub seed: u64,
     #[cfg_attr(test, schemars(with = "Vec<crate::Check>"))]
     pub checks: Vec<String>,

@@ -1,5 +1,7 @@
 //! What a device says about itself.
 
+use std::collections::BTreeMap;
+
 /// The id of a device attribute. The Runtime and the Driver API agree on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attribute(pub u32);
@@ -38,6 +40,25 @@ impl Attribute {
     /// One more than the highest id of CUDA 13.0.
     const COUNT: usize = 148;
 }
+
+/// What occupancy and peak rates follow from, each with its name in a report and the most that is believed of one.
+const FIGURES: [(Attribute, &str, u32); 15] = [
+    (Attribute::MAJOR, "major", 99),
+    (Attribute::MINOR, "minor", 9),
+    (Attribute::MULTIPROCESSORS, "multiprocessors", 1 << 16),
+    (Attribute::CLOCK_KHZ, "clock_khz", 1 << 30),
+    (Attribute::MEMORY_CLOCK_KHZ, "memory_clock_khz", 1 << 30),
+    (Attribute::MEMORY_BUS_BITS, "memory_bus_bits", 1 << 20),
+    (Attribute::DOUBLE_SLOWDOWN, "double_slowdown", 1 << 10),
+    (Attribute::THREADS_PER_BLOCK, "threads_per_block", 1 << 14),
+    (Attribute::THREADS_PER_MULTIPROCESSOR, "threads_per_multiprocessor", 1 << 14),
+    (Attribute::BLOCKS_PER_MULTIPROCESSOR, "blocks_per_multiprocessor", 1 << 10),
+    (Attribute::REGISTERS_PER_BLOCK, "registers_per_block", 1 << 20),
+    (Attribute::REGISTERS_PER_MULTIPROCESSOR, "registers_per_multiprocessor", 1 << 20),
+    (Attribute::SHARED_PER_BLOCK_OPT_IN, "shared_bytes_per_block", 1 << 22),
+    (Attribute::SHARED_PER_MULTIPROCESSOR, "shared_bytes_per_multiprocessor", 1 << 22),
+    (Attribute::RESERVED_SHARED_PER_BLOCK, "reserved_shared_bytes_per_block", 1 << 16),
+];
 
 /// The other files hold only what differs from this one.
 const H100: &str = include_str!("../data/models/h100.tsv");
@@ -80,6 +101,22 @@ impl DeviceModel {
         DeviceModel { name, memory, attributes: (0..Attribute::COUNT as u32).map(Attribute).map(ask).collect() }
     }
 
+    /// Enough for [`DeviceModel::from_figures`].
+    pub fn figures(&self) -> BTreeMap<String, u32> {
+        FIGURES.iter().map(|&(attribute, name, _)| (name.to_owned(), self.limit(attribute))).collect()
+    }
+
+    /// Good for occupancy and [`crate::Rates`] only. `None` if a figure is missing or absurd.
+    pub fn from_figures(name: &str, figures: &BTreeMap<String, u32>) -> Option<DeviceModel> {
+        let mut model = DeviceModel::from_attributes(name.into(), 0, |_| 0);
+        for (attribute, name, most) in FIGURES {
+            let least = u32::from(![Attribute::MINOR, Attribute::RESERVED_SHARED_PER_BLOCK].contains(&attribute));
+            model.attributes[attribute.0 as usize] =
+                *figures.get(name).filter(|it| (least..=most).contains(it))? as i32;
+        }
+        Some(model)
+    }
+
     pub fn attribute(&self, attribute: Attribute) -> Option<i32> {
         self.attributes.get(attribute.0 as usize).copied().filter(|_| attribute.0 != 0)
     }
@@ -108,5 +145,18 @@ mod tests {
     fn every_listed_model_loads_with_its_compute_capability() {
         let architectures = findings::MODELS.map(|name| DeviceModel::named(name).unwrap().architecture());
         assert_eq!(architectures, [90, 80, 75, 89, 120, 50, 13, 13]);
+    }
+
+    #[test]
+    fn figures_give_back_occupancy_and_rates() {
+        use crate::occupancy::{KernelLimits, Occupancy};
+        let kernel = KernelLimits { registers: Some(40), static_shared: 9000, barriers: 3, ..Default::default() };
+        let derived = |it: &DeviceModel| format!("{:?} {:?}", Occupancy::of(it, &kernel, 96, 0), crate::Rates::of(it));
+        for model in findings::MODELS.map(|name| DeviceModel::named(name).unwrap()) {
+            let mut figures = model.figures();
+            assert_eq!(derived(&DeviceModel::from_figures("", &figures).unwrap()), derived(&model));
+            figures.insert("multiprocessors".into(), 0);
+            assert!(DeviceModel::from_figures("", &figures).is_none());
+        }
     }
 }

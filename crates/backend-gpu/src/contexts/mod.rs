@@ -142,7 +142,12 @@ impl Contexts {
             return Some(known);
         }
         let (device, model) = self.driver.device().ok()?;
-        self.started.call_once(|| self.reporter.started(&model.name));
+        self.started.call_once(|| {
+            self.reporter.started(&model.name);
+            if self.reporter.settings.profile {
+                self.reporter.send(Event::DeviceFigures(model.figures()));
+            }
+        });
         self.forget(|context| context.handle == handle && context.id != id);
         // Later the device may be busy with work that waits for the program, and mapping memory might wait for that.
         let mut marks = None;

@@ -6,7 +6,7 @@ use crate::lists::fold_by_key;
 use crate::paths::short_path;
 use crate::source::{names, python};
 use crate::text::{counted, listed};
-use findings::{Advice, Bound, Counters, Explanation, KernelProfile, LaunchSite, LineProfile, MODELS, Report, Times};
+use findings::{Advice, Bound, Counters, Explanation, KernelProfile, LaunchSite, LineProfile, Report, Times};
 use hardware::occupancy::Occupancy;
 use hardware::{DeviceModel, overlap};
 
@@ -224,11 +224,11 @@ pub fn launch_sites(report: &Report) -> Vec<(LaunchSite, &KernelProfile)> {
     sites
 }
 
-/// By its name for `--model`, or by the name that such a GPU gives itself.
-pub fn model_named(name: &str) -> Option<DeviceModel> {
-    DeviceModel::named(name).or_else(|| MODELS.into_iter().filter_map(DeviceModel::named).find(|it| it.name == name))
+pub fn model(report: &Report) -> Option<DeviceModel> {
+    DeviceModel::named(&report.device).or_else(|| DeviceModel::from_figures(&report.device, &report.device_figures))
 }
 
+/// Each is a name for `--model`, or the name that a real GPU gives itself.
 pub fn is_same_device(a: &str, b: &str) -> bool {
     let whole = |name: &str| DeviceModel::named(name).map_or(name.to_owned(), |model| model.name);
     a == b || whole(a) == whole(b)

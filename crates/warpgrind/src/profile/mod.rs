@@ -24,7 +24,7 @@ use findings::{Backend, Dim3, LaunchProfile, LaunchShape, Measurement, Report, S
 use hardware::{DeviceModel, Rates};
 use kernel::{Kernel, Run};
 use places::Places;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use timeline::Spans;
 
 /// The only model whose rates were measured.
@@ -33,6 +33,8 @@ const MEASURED_MODEL: &str = "h100";
 /// Sums the launches of all processes.
 pub struct Profiler {
     model: DeviceModel,
+    /// A real GPU's.
+    device_figures: BTreeMap<String, u32>,
     is_measured: bool,
     places: Places,
     kernels: Vec<Kernel>,
@@ -59,6 +61,7 @@ impl Profiler {
     pub fn new(settings: &Settings) -> Option<Profiler> {
         Some(Profiler {
             model: DeviceModel::named(&settings.model)?,
+            device_figures: BTreeMap::new(),
             is_measured: settings.backend == Backend::Gpu,
             places: Places::default(),
             kernels: Vec::new(),
@@ -68,9 +71,9 @@ impl Profiler {
         })
     }
 
-    pub fn set_device(&mut self, name: &str) {
-        if let Some(model) = figures::model_named(name).filter(|_| self.is_measured) {
-            self.model = model;
+    pub fn set_device(&mut self, name: &str, figures: &BTreeMap<String, u32>) {
+        if let Some(model) = DeviceModel::from_figures(name, figures) {
+            (self.model, self.device_figures) = (model, figures.clone());
         }
     }
 
@@ -123,6 +126,7 @@ impl Profiler {
             report.kernels.push(summary);
         }
         merge::rank_advice(&mut report.advice);
+        report.device_figures.clone_from(&self.device_figures);
         report.timelines = self.spans.timelines(self.is_measured);
         report.notes.extend(timeline::keep_first(&mut report.timelines));
         if !self.kernels.is_empty() {

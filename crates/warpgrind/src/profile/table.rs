@@ -27,7 +27,7 @@ const BOLD: Style = Style::new().bold();
 pub fn render(report: &Report) -> String {
     let Some(set) = report.set else { return String::new() };
     let scale = Scale::of(&[report]);
-    let (model, kernels) = (figures::model_named(&report.device), scale.slowest_first(report));
+    let (model, kernels) = (figures::model(report), scale.slowest_first(report));
     let view = View { scale, model, whole: scale.total(report), is_full: set == ProfileSet::Full };
     let mut text = view.kernel_table(&kernels) + &view.site_table(report);
     match set {

@@ -9,7 +9,6 @@ use findings::{
     Advice, AdviceKind, Bound, Counters, DeviceFrame, DevicePlace, Explanation, KernelProfile, Launch, LaunchForecast,
     LineProfile, ProfileSet, SourceFrame, Times, Timing, Uncounted,
 };
-use std::collections::BTreeMap;
 
 const HEADER: &str = "/usr/include/c++/12/cmath";
 

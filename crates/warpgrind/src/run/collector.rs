@@ -173,15 +173,18 @@ impl Collector {
             Event::Started { device, executable } => {
                 log::info!("process {pid}, {}, uses CUDA on {device}", executable.display());
                 self.started += 1;
-                if let Some(profiler) = &mut self.profiler {
-                    profiler.set_device(&device);
-                }
                 self.device = Some(device);
                 // The lines of the first call are sent before it starts CUDA.
                 let mut script_frames = std::mem::take(&mut process.addresses.script_frames);
                 script_frames.extend(self.recorded_frames.clone());
                 let addresses = AddressMap { script_frames, ..Default::default() };
                 return *process = CheckedProcess { number: self.started, addresses, ..Default::default() };
+            }
+            Event::DeviceFigures(figures) => {
+                if let Some((profiler, name)) = self.profiler.as_mut().zip(self.device.as_ref()) {
+                    profiler.set_device(name, &figures);
+                }
+                return;
             }
             Event::Objects(objects) => return process.addresses.objects = objects,
             Event::ScriptFrame { address, file, line, function } => {

@@ -31,7 +31,7 @@ pub fn render(report: &Report) -> String {
     let view = View {
         scale,
         clocks: Clock::used(report.kernels.iter().map(|kernel| &kernel.time)),
-        model: figures::model_named(&report.device),
+        model: figures::model(report),
         whole: scale.total(report),
         has_bounds: report.kernels.iter().any(|kernel| kernel.bound.is_some()),
     };
