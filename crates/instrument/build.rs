@@ -16,7 +16,7 @@ fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
-    for sources in ["src", "../ptx/src", "../ptx-analysis/src", "../rules/src"] {
+    for sources in ["src", "../hardware/src", "../ptx/src", "../ptx-analysis/src", "../rules/src"] {
         hash(Path::new(sources), &mut hasher)?;
         println!("cargo::rerun-if-changed={sources}");
     }

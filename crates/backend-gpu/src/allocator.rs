@@ -156,6 +156,7 @@ impl Allocator {
         stream: Option<Handle>,
         free: impl FnOnce() -> Status,
     ) -> Result {
+        let _not_in_trial = self.contexts.beside_others();
         let (in_stream_order, object) = (stream.is_some(), self.objects.around(address));
         let (kind, is_from_pool) =
             (object.as_ref().map(|it| it.description.kind), object.as_ref().is_some_and(|it| it.is_from_stream()));

@@ -49,6 +49,9 @@ pub trait Driver: Sync {
     /// Succeeds if the work before the event is done.
     fn query_event(&self, event: Handle) -> Status;
     fn destroy_event(&self, event: Handle) -> Status;
+    fn create_timed_event(&self) -> Status<Handle>;
+    fn record(&self, event: Handle, stream: Handle) -> Status;
+    fn seconds_between(&self, start: Handle, end: Handle) -> Status<f64>;
 
     fn allocate(&self, bytes: u64) -> Status<u64>;
     fn free(&self, kind: ObjectKind, address: u64) -> Status;
@@ -59,6 +62,12 @@ pub trait Driver: Sync {
     fn fill(&self, stream: Handle, address: u64, value: u32, words: u64) -> Status;
     /// Queues the writing of one word, which comes after all that the stream has been given so far.
     fn write_in_order(&self, stream: Handle, address: u64, value: u32) -> Status;
+    /// Queues a wait until the word has reached the value, as numbers that wrap do.
+    fn wait_for_value(&self, stream: Handle, address: u64, value: u32) -> Status;
+    /// Queues a copy within the device.
+    fn copy(&self, stream: Handle, to: u64, from: u64, bytes: u64) -> Status;
+    /// Queues a kernel that has no parameters.
+    fn launch_one_thread(&self, stream: Handle, function: Handle) -> Status;
     fn wait(&self, stream: Handle) -> Status;
     /// Succeeds if the stream has done all of its work.
     fn query(&self, stream: Handle) -> Status;

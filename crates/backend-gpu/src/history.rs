@@ -61,6 +61,8 @@ pub(crate) struct History {
     pub graph_launch: Option<HostStack>,
     /// Whether a kernel has called `malloc`. Nobody tells where that memory is.
     pub uses_heap: bool,
+    /// The graphs whose launch has waited for its own stream, which therefore cannot be held back for it.
+    pub waiting_graphs: rustc_hash::FxHashSet<Handle>,
 }
 
 impl History {

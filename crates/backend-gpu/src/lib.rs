@@ -11,6 +11,7 @@
 //! | --- | --- |
 //! | [`ObjectTable`] | The program's allocations, by address. |
 //! | [`Contexts`] | What each context has on the device, its sticky error, the work that may be in flight, and its marks. |
+//! | `Timings` | The events around the work of a profile, and its clock. |
 //! | [`Streams`] | The order of work, its races, and what graphs and host functions need. |
 //! | [`Kernels`] | The program's code, and the instrumented variants of each kernel. |
 //! | [`TensorMaps`] | What the driver's tensor maps say. |
@@ -24,13 +25,14 @@
 //!
 //! A thread that holds one of these takes only later ones:
 //!
-//! 1. `Context::reporting_fault`, or `Kernel::prepared`
+//! 1. `Context::reporting_fault`, `Kernel::prepared` or `Kernel::profiled`
 //! 2. `Streams::timeline`, and then a trace's `pages`
 //! 3. `Context::shadows`
 //! 4. `Contexts::loading`, and then `Contexts::launching`
 //! 5. `Channel::reading`, and then `Loaded::races`
 //! 6. `Channel::tables`
 //! 7. The `turn` of a stream's marks, or `Marks::lanes`, and then the marks' `pending`
+//! 8. `Timings::state`
 //!
 //! No lock is taken under any other, except the reporter's. The handler of a page fault takes the timeline, so the
 //! program's memory is never touched under it. A wait for the device under a lock is one that can be given up (see
@@ -50,13 +52,14 @@ mod log;
 mod memory;
 mod streams;
 mod tensor_maps;
+mod timing;
 
 pub use allocator::Allocator;
 pub use contexts::Contexts;
 pub use driver::{ContextId, Driver, Handle, Owner, Status};
 pub use history::{Destination, Request};
 pub use kernels::{Image, Kernels};
-pub use launch::{LaunchCall, Launcher};
+pub use launch::{LaunchCall, Launcher, StackDetail};
 pub use library_calls::LibraryCall;
 pub use log::LogReader;
 pub use memory::ObjectTable;
@@ -93,7 +96,8 @@ impl Backend {
         let objects = lasting(ObjectTable::new(driver, reporter));
         let contexts = lasting(Contexts::new(driver, reporter, objects));
         let history = lasting(parking_lot::Mutex::default());
-        let streams = lasting(Streams::new(driver, reporter, objects, contexts, history));
+        let timings = lasting(timing::Timings::new(driver, reporter, contexts));
+        let streams = lasting(Streams::new(driver, reporter, objects, contexts, timings, history));
         let kernels = lasting(Kernels::new(driver, reporter, contexts));
         let tensor_maps = lasting(TensorMaps { reporter, objects, known: Default::default() });
         let (monitor, assertions, has_bad_float) = (std::sync::Once::new(), Default::default(), Default::default());
@@ -103,13 +107,27 @@ impl Backend {
             objects,
             contexts,
             streams,
+            timings,
             history,
             monitor,
             assertions,
             has_bad_float,
         });
         let allocator = Allocator { driver, reporter, objects, contexts, streams, history, log };
-        let launcher = Launcher { driver, reporter, objects, contexts, streams, kernels, tensor_maps, history, log };
+        let place_numbers = Default::default();
+        let launcher = Launcher {
+            driver,
+            reporter,
+            objects,
+            contexts,
+            timings,
+            streams,
+            kernels,
+            tensor_maps,
+            history,
+            log,
+            place_numbers,
+        };
         Backend { objects, contexts, streams, kernels, tensor_maps, allocator, log, launcher }
     }
 
@@ -136,6 +154,11 @@ impl Backend {
         let status = run();
         self.log.collect(status.err().filter(|code| code.is_sticky()));
         self.streams.check_downloads();
+        if self.launcher.reporter.settings.profile
+            && matches!(call.class(), CallClass::Wait | CallClass::Transfer | CallClass::Free)
+        {
+            self.launcher.timings.collect();
+        }
         drop(in_call);
         // A launch that has been accepted succeeds, however soon its kernel fails.
         if self.contexts.has_failed() && status.is_ok() && call.class() == CallClass::Launch && !waits_for_launches() {

@@ -82,6 +82,10 @@ pub enum UncheckedReason {
     LogFull,
     /// The kernel was still running when the program, or its context, ended.
     LeftRunning,
+    /// In a profile on a real GPU, the launch ran only as it is.
+    OnlyTimed,
+    /// A profile on a real GPU has only some checks.
+    NotInProfile,
     /// The launch is part of a graph, so races in global memory were not looked for.
     InGraph,
     /// Only the kernel's first launches were compared with other streams and with the host.

@@ -100,6 +100,17 @@ impl Work {
     }
 }
 
+/// What so many warps read of shared memory for a `wgmma`. A warp group reads B once, and each warp its rows of A.
+pub fn product_wavefronts(it: &Instruction, warps: u64) -> u64 {
+    const ROW_BYTES: u64 = 32;
+    const ROWS_OF_A: u64 = 16;
+    let columns = it.modifiers().find_map(|it| it.as_str().strip_prefix("m64n")?.split('k').next()?.parse().ok());
+    let Some(columns): Option<u64> = columns.filter(|_| it.opcode == Opcode::Wgmma) else { return 0 };
+    let of_b = columns * ROW_BYTES * if it.has(Modifier::Sp) { 2 } else { 1 };
+    let of_a = if matches!(it.operands.get(1), Some(ptx::Operand::Vector(_))) { 0 } else { ROWS_OF_A * ROW_BYTES };
+    (warps / u64::from(WARP_GROUP_WARPS) * of_b + warps * of_a) / crate::access::WAVEFRONT_BYTES
+}
+
 /// 2048 for `.m16n8k16`.
 fn shape_volume(it: &Instruction) -> u32 {
     let volume = |modifier: Modifier| -> Option<u32> {

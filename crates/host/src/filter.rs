@@ -18,6 +18,10 @@ impl LaunchFilter {
         Ok(LaunchFilter { pattern, chosen: settings.launch_skip..end, matched: 0.into() })
     }
 
+    pub fn takes_all(&self) -> bool {
+        self.pattern.is_none() && self.chosen == (0..u64::MAX)
+    }
+
     /// Ask this once for each kernel.
     pub fn matches(&self, mangled: &str) -> bool {
         let Some(pattern) = &self.pattern else { return true };

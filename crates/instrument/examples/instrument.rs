@@ -1,7 +1,7 @@
 //! Writes the instrumented kernel of every kernel in a PTX file, a fatbin or a cubin to a folder, as `0.ptx`, `1.ptx`
 //! and so on.
 //! Usage: `cargo run --example instrument FILE FOLDER [hang] [init] [race] [sync] [numeric] [indices]
-//! [record-all] [keep-going] [untrusted] [block=X,Y,Z] [shared=BYTES]`
+//! [record-all] [counts] [keep-going] [untrusted] [block=X,Y,Z] [shared=BYTES]`
 //! With `block`, the checks that a proof for that shape makes needless are left out.
 
 use warpgrind_instrument::proof::{Premises, prove};
@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [init, race, sync, record_all_global] = ["init", "race", "sync", "record-all"].map(has);
     let [numeric, indices] = ["numeric", "indices"].map(has);
     let memory = Options { memory: true, hang, keep_going, untrusted_arguments, ..Options::default() };
-    let options = Options { init, race, sync, numeric, indices, record_all_global, ..memory };
+    let options = Options { counts: has("counts"), init, race, sync, numeric, indices, record_all_global, ..memory };
     let module = ptx::parse(&ptx::find_ptx(&std::fs::read(file)?, 90)?.ok_or("the file holds no PTX")?)?;
     for (number, kernel) in module.functions.iter().filter(|function| function.is_kernel).enumerate() {
         let mut options = options.clone();

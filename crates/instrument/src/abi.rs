@@ -169,6 +169,39 @@ shared_with_ptx! {
     ARENA_SLOTS = 4096;
     /// A slot starts below this.
     ARENA_TURN_BYTES = 64 << 20;
+
+    /// The fields of [`crate::counting::SYMBOL`]: four addresses, and then four u32.
+    COUNTS_ESCAPES = 0;
+    COUNTS_OBJECTS = 8;
+    COUNTS_SAMPLES = 16;
+    COUNTS_COPIES = 24;
+    COUNTS_COPY_MASK = 32;
+    COUNTS_COPY_BYTES = 36;
+    /// Where the objects' spans start in a copy of the rows.
+    COUNTS_SPANS = 40;
+    COUNTS_OBJECT_COUNT = 44;
+    /// Two u32: a write was left out, and an object with [`OBJECT_VISIBLE`] was touched.
+    ESCAPE_BYTES = 8;
+    COUNT_ROW_BYTES = 64;
+    /// A u64 for each lane, with the request's interest above its address, and then the highest interest.
+    SAMPLE_BYTES = 288;
+    SAMPLE_INTEREST = 256;
+    SAMPLE_ADDRESS_BITS = 51;
+    /// Its start, its end, and one of the three flags below.
+    OBJECT_BYTES = 32;
+    OBJECT_SAVED = 1;
+    OBJECT_CONSTANT = 2;
+    OBJECT_VISIBLE = 4;
+    /// The parts of the word that describes a counted access.
+    SHAPE_SIZE = 0xff;
+    SHAPE_WRITES = 0x100;
+    SHAPE_ATOMIC = 0x200;
+    SHAPE_GLOBAL = 0x400;
+    /// In shared memory, each lane takes its own turn.
+    SHAPE_SERIAL = 0x800;
+    /// In shared memory, neighbours can share a wide element.
+    SHAPE_PAIRS = 0x1000;
+    MIN_STRIDED_LANES = hardware::access::MIN_STRIDED_LANES as u64;
 }
 
 pub const LINKS_SYMBOL: &str = "__warpgrind_links";

@@ -63,6 +63,7 @@ pub struct InstrumentedKernel {
     pub parks: bool,
     /// What each thread starts with, if the kernel hands registers over.
     pub registers_at_entry: Option<u32>,
+    pub counting: Option<crate::counting::Counting>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@
 
 pub mod abi;
 mod analysis;
+pub mod counting;
 mod extract;
 pub mod formulas;
 mod kernel;
@@ -41,6 +42,9 @@ pub struct Options {
     /// Report uses of undefined values.
     pub init: bool,
     pub race: bool,
+    /// Count a profile, print nothing, and write only to saved objects. See [`counting`]. It needs `memory` and
+    /// `keep_going`, and rules out `race`.
+    pub counts: bool,
     /// Check barriers and the masks of warp operations.
     pub sync: bool,
     /// Report wrong numbers.
@@ -100,7 +104,7 @@ pub fn instrument(module: &ptx::Module, kernel: &str, options: &Options) -> Resu
     rewrite::rewrite(extract::extract(module, kernel)?, options)
 }
 
-/// Of the options, only `memory`, `race` and `keep_going` count.
+/// Of the options, only `memory`, `race`, `keep_going` and `counts` matter.
 pub fn survey(module: &ptx::Module, kernel: &str, options: &Options) -> Result<Survey, Refusal> {
     rewrite::survey(extract::extract(module, kernel)?, options)
 }

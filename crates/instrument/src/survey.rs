@@ -14,4 +14,6 @@ pub struct Survey {
     pub formulas: Formulas,
     /// The bytes of the arguments that [`crate::proof::owners`] depends on, for the formulas' objects.
     pub steering_arguments: Vec<Range<usize>>,
+    /// Empty without [`crate::Options::counts`].
+    pub footprint: crate::counting::Footprint,
 }

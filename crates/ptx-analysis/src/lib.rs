@@ -11,6 +11,7 @@ pub mod convergence;
 mod definitions;
 pub mod dependence;
 pub mod dominators;
+pub mod fragment;
 pub mod graph;
 pub mod idioms;
 pub mod integers;

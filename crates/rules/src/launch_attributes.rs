@@ -125,6 +125,7 @@ impl LaunchAttributes {
 pub enum FunctionAttribute {
     MaxThreads = 0,
     StaticShared = 1,
+    LocalBytes = 3,
     Registers = 4,
     /// The architecture of the PTX that the function was compiled from.
     PtxArchitecture = 5,

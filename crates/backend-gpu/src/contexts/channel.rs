@@ -137,6 +137,12 @@ impl Channel {
         (word as u32, (word >> 32) as u32)
     }
 
+    /// For a device that is idle: no thread has been told to stop, and none has waited.
+    pub fn clear_stop(&self, driver: &dyn Driver) -> Status {
+        self.log[abi::LOG_QUIET as usize / 8].store(0, Ordering::SeqCst);
+        [abi::STATE_STOP, abi::STATE_QUIET].into_iter().try_for_each(|offset| self.set(driver, offset, 0))
+    }
+
     pub fn end_pollers(&self) {
         self.log[abi::LOG_DEADLOCK as usize / 8].store(1, Ordering::SeqCst);
     }

@@ -43,10 +43,13 @@ pub struct Contexts {
     pub(crate) in_flight: InFlight,
     /// Held while an instrumented kernel is loaded.
     loading: Mutex<()>,
-    /// Shared while the driver gets work that may wait for something, and exclusive while a kernel is loaded.
+    /// Shared while the driver gets work that may wait for something, and exclusive while a kernel is loaded
+    /// or counted. In a profile, all work and all frees share it.
     pub(crate) launching: RwLock<()>,
     /// Another process or device may write to the program's device memory.
     shares_memory: AtomicBool,
+    /// Another process may use device memory that the program has allocated.
+    exports_memory: AtomicBool,
     /// While a stream is captured, waiting for the device would spoil the capture.
     captures: AtomicUsize,
     /// Set by the first sticky error, so that calls before it need not ask for their context.
@@ -117,6 +120,7 @@ impl Contexts {
             loading: Mutex::new(()),
             launching: RwLock::new(()),
             shares_memory: false.into(),
+            exports_memory: false.into(),
             captures: 0.into(),
             has_failed: false.into(),
             started: Once::new(),
@@ -264,15 +268,19 @@ impl Contexts {
     pub(crate) fn budget(&self, context: &Context) -> Option<(Duration, bool)> {
         match self.reporter.settings.kernel_timeout_ms {
             Some(milliseconds) => Some((Duration::from_millis(milliseconds), false)),
-            None if context.model.limit(HAS_DISPLAY_TIMEOUT) != 0 => Some((DISPLAY_BUDGET, true)),
-            None => None,
+            None => self.display_budget(context).map(|budget| (budget, true)),
         }
+    }
+
+    pub(crate) fn display_budget(&self, context: &Context) -> Option<Duration> {
+        (context.model.limit(HAS_DISPLAY_TIMEOUT) != 0).then_some(DISPLAY_BUDGET)
     }
 
     pub(crate) fn channel<'a>(&self, context: &'a Context) -> Status<&'a Channel> {
         let open = || {
             let budget = match self.budget(context) {
-                Some((time, _)) if self.reporter.settings.has(Check::Hang) => time,
+                // A counted kernel is slow, so its time says nothing of the program's.
+                Some((time, _)) if self.reporter.settings.has(Check::Hang) && !self.reporter.settings.profile => time,
                 _ => Duration::MAX,
             };
             Channel::open(self.driver, self.own_stream(context)?, budget)
@@ -301,6 +309,15 @@ impl Contexts {
 
     pub fn memory_shared(&self) {
         self.shares_memory.store(true, Relaxed);
+    }
+
+    pub fn memory_exported(&self) {
+        self.memory_shared();
+        self.exports_memory.store(true, Relaxed);
+    }
+
+    pub(crate) fn exports_memory(&self) -> bool {
+        self.exports_memory.load(Relaxed)
     }
 
     pub(crate) fn shares_memory(&self) -> bool {

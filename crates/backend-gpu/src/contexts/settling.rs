@@ -89,6 +89,18 @@ impl Contexts {
         self.run_errand(context, self.long_patience(), || self.driver.synchronize())
     }
 
+    /// Runs `work` once all contexts are idle, while no other thread can give them work or free their memory.
+    pub(crate) fn alone<T>(&'static self, work: impl FnOnce() -> T) -> Result<T, UncheckedReason> {
+        let _no_launch = self.launching.try_write_for(self.long_patience()).ok_or(UncheckedReason::DeviceBusy)?;
+        let is_idle = |context: &Arc<Context>| !self.is_capturing() && self.settle_patiently(context).is_some();
+        if self.all().iter().all(is_idle) { Ok(work()) } else { Err(UncheckedReason::DeviceBusy) }
+    }
+
+    /// Keeps [`Contexts::alone`] out while it lives.
+    pub(crate) fn beside_others(&self) -> Option<parking_lot::RwLockReadGuard<'_, ()>> {
+        self.reporter.settings.profile.then(|| self.launching.read_recursive())
+    }
+
     /// The driver loads code only once the device is idle, and that wait cannot be given up.
     pub(crate) fn while_idle<T>(
         &'static self,

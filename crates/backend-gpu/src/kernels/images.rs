@@ -1,7 +1,7 @@
 //! The code that the program has loaded, and the PTX in it.
 
 use parking_lot::Mutex;
-use ptx::{Fatbin, KernelError};
+use ptx::{Fatbin, KernelError, KernelResources};
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
@@ -15,6 +15,8 @@ pub struct Image {
     parts: Vec<Cow<'static, [u8]>>,
     fingerprint: OnceLock<u64>,
     parsed: Mutex<Vec<(Architectures, Parsed)>>,
+    /// By architecture.
+    assembled: Mutex<rustc_hash::FxHashMap<u32, Vec<KernelResources>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,7 +28,7 @@ pub(crate) struct Architectures {
 
 impl Image {
     pub fn new(parts: Vec<Cow<'static, [u8]>>) -> Image {
-        Image { parts, fingerprint: OnceLock::new(), parsed: Mutex::default() }
+        Image { parts, fingerprint: OnceLock::new(), parsed: Mutex::default(), assembled: Mutex::default() }
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {
@@ -46,6 +48,12 @@ impl Image {
             Err(KernelError::Syntax(error)) => Err(error.to_string()),
             Err(KernelError::TooManySteps) => unreachable!("there is no limit"),
         }
+    }
+
+    /// What the cubin says of the kernel, if there is one for the device.
+    pub(crate) fn resources_of(&self, kernel: &str, device: u32) -> Option<KernelResources> {
+        let read = || self.parts.iter().flat_map(|part| ptx::kernel_resources(part, device)).flatten().collect();
+        self.assembled.lock().entry(device).or_insert_with(read).iter().find(|it| it.name == kernel).cloned()
     }
 
     fn outline(&self, architectures: Architectures) -> Parsed {

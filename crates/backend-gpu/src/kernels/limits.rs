@@ -4,7 +4,7 @@ use super::images::Architectures;
 use super::{Kernel, Kernels};
 use crate::contexts::Context;
 use crate::{Handle, Request};
-use findings::HostProblem;
+use findings::{HostProblem, Resources};
 use rules::{Code, Error, FunctionAttribute as Attribute, KernelLimits, blame_attribute, check_launch, launched_shape};
 use std::sync::Arc;
 
@@ -51,6 +51,17 @@ impl Kernels {
         Request { grid, block, ..request }
     }
 
+    /// The resources that the driver does not tell. A library's machine code is too large to be read for them.
+    pub(crate) fn assembled_resources(&self, context: &Context, kernel: &Kernel) -> Resources {
+        let Some((directives, (_, image))) = self.directives(context, kernel).zip(kernel.source.as_ref()) else {
+            return Resources::default();
+        };
+        let assembled = image.resources_of(&kernel.name, context.model.architecture());
+        let (barriers, spill_instructions) = assembled.map_or((0, 0), |it| (it.barriers, it.spill_instructions));
+        let max_threads = directives.maxntid.map(|size| size.iter().product());
+        Resources { barriers, spill_instructions, max_threads, ..Resources::default() }
+    }
+
     fn function_of(&self, kernel: &Kernel) -> Option<Handle> {
         if kernel.is_portable { self.driver.function_of_kernel(kernel.handle).ok() } else { Some(kernel.handle) }
     }
@@ -59,8 +70,10 @@ impl Kernels {
         let find = || {
             let (_, image) = kernel.source.as_ref()?;
             let source = self.driver.attribute(self.function_of(kernel)?, Attribute::PtxArchitecture).ok()? as u32;
-            let module = image
-                .module_of(&kernel.name, Architectures { device: context.model.architecture(), source })
+            let architectures = Architectures { device: context.model.architecture(), source };
+            let module = Some(image)
+                .filter(|it| it.may_have_ptx(architectures))?
+                .module_of(&kernel.name, architectures)
                 .ok()??;
             Some(module[module.function_named(&kernel.name)?].directives.clone())
         };

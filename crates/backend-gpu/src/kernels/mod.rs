@@ -35,6 +35,7 @@ pub(crate) struct Kernel {
     /// How much has been read back to find its races with other work.
     pub traced_pages: AtomicU32,
     pub prepared: Mutex<FxHashMap<ContextId, Prepared>>,
+    pub profiled: Mutex<crate::launch::Profiled>,
 }
 
 pub struct Kernels {
@@ -173,6 +174,7 @@ impl Kernels {
             directives: OnceLock::new(),
             traced_pages: 0.into(),
             prepared,
+            profiled: Mutex::default(),
         })
     }
 }

@@ -75,6 +75,7 @@ pub enum Races {
 
 pub struct Loaded {
     pub instrumented: Arc<InstrumentedKernel>,
+    pub module: Handle,
     pub function: Handle,
     pub max_threads: u32,
     /// The address of [`abi::SITES_SYMBOL`].
@@ -127,6 +128,21 @@ fn resident_registers(registers: u32, threads_in_a_multiprocessor: u32) -> u32 {
     registers_for_warps(warps.min(threads_in_a_multiprocessor / 32 / 4))
 }
 
+/// A counted kernel always keeps within bounds and can be stopped, so that it does no harm. It has no other checks.
+fn for_counting(options: Options) -> Options {
+    let Options { untrusted_arguments, resident_registers, register_limit, standard_calls, private_variables, .. } =
+        options;
+    let fitted = Options {
+        untrusted_arguments,
+        resident_registers,
+        register_limit,
+        standard_calls,
+        private_variables,
+        ..Options::default()
+    };
+    Options { counts: true, memory: true, hang: true, keep_going: true, ..fitted }
+}
+
 fn failed(what: &str, cause: impl std::fmt::Debug) -> UncheckedReason {
     UncheckedReason::NotInstrumented(format!("{what}: {cause:?}"))
 }
@@ -163,6 +179,7 @@ impl Kernels {
             let settings = &self.reporter.settings;
             let [memory, race] = [Check::Memory, Check::Race].map(|check| settings.has(check));
             let options = Options { memory, race, keep_going: settings.keep_going, ..Options::default() };
+            let options = if settings.profile { for_counting(options) } else { options };
             let make = |module: &ptx::Module| instrument::survey(module, &kernel.name, &options);
             self.cached(kernel, prepared.architectures, &options, "surveying kernels", make).map(Arc::new)
         });
@@ -191,6 +208,7 @@ impl Kernels {
             sync: has(Check::Sync),
             numeric: has(Check::Numeric),
             indices: variant.checks_indices,
+            counts: false,
             follow_in_large: !settings.has(Check::Race),
             record_all_global: variant.races == Races::WithOthers,
             memory: settings.has(Check::Memory),
@@ -210,6 +228,7 @@ impl Kernels {
                 .collect(),
             inside_arguments: if variant.is_inside { prepared.reaches.inside() } else { Default::default() },
         };
+        let options = if settings.profile { for_counting(options) } else { options };
         let make = |module: &ptx::Module| instrument::instrument(module, &kernel.name, &options);
         let instrumented = self.cached(kernel, prepared.architectures, &options, "adding checks to kernels", make);
         prepared.rewritten.entry(variant).or_insert(instrumented.map(Arc::new)).clone()
@@ -311,7 +330,7 @@ impl Kernels {
                 prepared.rewritten.clear();
                 return self.load(context, kernel, prepared, variant);
             }
-            Err(_) if !std::mem::replace(&mut prepared.is_too_complex, true) => {
+            Err(_) if !self.reporter.settings.profile && !std::mem::replace(&mut prepared.is_too_complex, true) => {
                 let checks = [Check::Init, Check::Race, Check::Sync, Check::Numeric];
                 self.reporter.unchecked(
                     UncheckedSubject::Kernel(kernel.name.clone()),
@@ -344,6 +363,7 @@ impl Kernels {
             let sites = self.driver.variable(Owner::Module(module), abi::SITES_SYMBOL)?;
             Status::Ok(Loaded {
                 instrumented,
+                module,
                 function,
                 max_threads,
                 sites,

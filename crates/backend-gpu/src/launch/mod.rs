@@ -2,9 +2,12 @@
 
 mod capturing;
 mod plan;
+mod profiling;
 mod sharing;
 mod traces;
 mod watching;
+
+pub(crate) use profiling::Profiled;
 
 use crate::contexts::{Context, Unseen};
 use crate::history::{History, Record};
@@ -31,11 +34,24 @@ pub struct Launcher {
     pub(crate) reporter: &'static Reporter,
     pub(crate) objects: &'static ObjectTable,
     pub(crate) contexts: &'static Contexts,
+    pub(crate) timings: &'static crate::timing::Timings,
     pub(crate) streams: &'static Streams,
     pub(crate) kernels: &'static Kernels,
     pub(crate) tensor_maps: &'static crate::TensorMaps,
     pub(crate) history: &'static Mutex<History>,
     pub(crate) log: &'static LogReader,
+    pub(crate) place_numbers: ptx_analysis::PlaceNumbers,
+}
+
+/// How much of a script a launch's stack must tell. The last two may mean waiting for the interpreter's lock, which is
+/// not worth it for a library's own kernels.
+#[derive(Clone, Copy)]
+pub enum StackDetail {
+    /// Its lines, if they are at hand.
+    Native,
+    Lines,
+    /// Its lines, and the arrays that it has given to the launch.
+    Arrays,
 }
 
 /// The program's own call, which can be made with another function.
@@ -51,12 +67,19 @@ pub trait LaunchCall {
 }
 
 impl Launcher {
-    /// `stack` is asked for the launch's stack, and told whether the kernel is checked.
-    pub fn launch(&self, request: Request, launcher: &dyn LaunchCall, stack: impl Fn(bool) -> HostStack) -> Result {
+    pub fn launch(
+        &self,
+        request: Request,
+        launcher: &dyn LaunchCall,
+        stack: impl Fn(StackDetail) -> HostStack,
+    ) -> Result {
         let stream = if let Destination::Stream(stream) = request.destination { Some(stream) } else { None };
         let Some((context, kernel)) = self.contexts.current().zip(self.kernels.kernel(request.function)) else {
             return Ok(self.streams.enqueue_opaque(stream, || launcher.launch_original())?);
         };
+        if self.reporter.settings.profile {
+            return self.launch_profiled((&context, &kernel), request, launcher, &stack);
+        }
         let is_captured = stream.is_none_or(|stream| self.contexts.is_captured(stream));
         let is_chosen = kernel.is_selected && self.kernels.filter.takes_next();
         let as_launched = || self.kernels.as_launched(&context, &kernel, request);
@@ -65,9 +88,9 @@ impl Launcher {
         let choose = |races| self.choose(&context, &kernel, &request, launcher, is_captured, races);
         let choice = if is_chosen { Some(choose(self.reporter.settings.has(Check::Race))) } else { None };
         let number = self.reporter.count(Counter::LaunchesSeen);
-        self.capture_if_chosen((&context, &kernel), &request, launcher, number, || stack(true));
+        self.capture_if_chosen((&context, &kernel), &request, launcher, number, || stack(StackDetail::Arrays));
         // It may wait for an interpreter's lock, so it comes before ours.
-        let stack = stack(matches!(choice, Some(Ok(_))));
+        let stack = stack(if let Some(Ok(_)) = choice { StackDetail::Arrays } else { StackDetail::Native });
         let record = |instrumented: Option<(Arc<Loaded>, _)>, arguments: Vec<u8>| {
             let offsets = instrumented.iter().flat_map(|(loaded, _)| &loaded.instrumented.tensor_maps);
             let maps = offsets.map(|&offset| self.tensor_maps.bind(&arguments[offset..])).collect();
@@ -109,7 +132,7 @@ impl Launcher {
         let record = record(None, Vec::new());
         self.history.lock().note_unchecked();
         let library = if reason == Some(UncheckedReason::NoPtx) { self.list_library_of(&record) } else { None };
-        let launch_original = || self.launch_unchecked(&context, &record, (is_chosen, library), launcher);
+        let launch_original = || self.launch_unchecked(&context, &record, (is_chosen, library), launcher, None);
         self.distrust_heap(&context);
         // The driver loads the original at its first launch, and waits for the device to do so.
         let is_busy = reason == Some(UncheckedReason::DeviceBusy);
@@ -157,11 +180,12 @@ impl Launcher {
         }
     }
 
-    fn launch_instrumented(
+    /// `table` and `tag` are those of [`abi::launch_argument`].
+    fn start_instrumented(
         &self,
-        context: &Arc<Context>,
+        context: &Context,
         record: &Arc<Record>,
-        Plan { arguments, table, sharing, cells, .. }: Plan<'_>,
+        (table, tag): (u32, u32),
         launcher: &dyn LaunchCall,
     ) -> Status {
         let (loaded, pointers) = record.instrumented.as_ref().expect("the record of an instrumented launch");
@@ -175,8 +199,7 @@ impl Launcher {
             }
         }
         let bounds: Vec<_> = pointers.iter().map(|pointer| (pointer.bounds.clone(), pointer.policy)).collect();
-        let tag = cells.as_ref().map(|(tag, _)| *tag);
-        let ours = abi::launch_argument(id, table, tag.map_or(0, |tag| tag.number), &bounds);
+        let ours = abi::launch_argument(id, table, tag, &bounds);
         let maps: Vec<u8> = record.maps.iter().flat_map(BoundMap::describe).collect();
         if !record.maps.iter().all(BoundMap::is_checked) {
             self.reporter.limit_hit(
@@ -186,11 +209,24 @@ impl Launcher {
             );
         }
         let ours = [&*ours, &*maps].into_iter().filter(|argument| !argument.is_empty());
-        let theirs = loaded.instrumented.parameters.iter().map(|bytes| &arguments[bytes.clone()]);
+        let theirs = loaded.instrumented.parameters.iter().map(|bytes| &record.arguments[bytes.clone()]);
         ::log::debug!("launch {}: {:?} is instrumented", record.number, record.request.shape(&record.kernel.name));
         context.has_parking_kernel.fetch_or(loaded.instrumented.parks, Relaxed);
+        launcher.launch(loaded.function, &theirs.chain(ours).collect::<Vec<_>>())
+    }
+
+    fn launch_instrumented(
+        &self,
+        context: &Arc<Context>,
+        record: &Arc<Record>,
+        Plan { table, sharing, cells, .. }: Plan<'_>,
+        launcher: &dyn LaunchCall,
+    ) -> Status {
+        let (loaded, _) = record.instrumented.as_ref().expect("the record of an instrumented launch");
+        let tag = cells.as_ref().map(|(tag, _)| *tag);
         let launching = self.contexts.launching.read_recursive();
-        self.contexts.waiting(|| launcher.launch(loaded.function, &theirs.chain(ours).collect::<Vec<_>>()))?;
+        self.contexts
+            .waiting(|| self.start_instrumented(context, record, (table, tag.map_or(0, |tag| tag.number)), launcher))?;
         drop(cells);
 
         let Destination::Stream(stream) = record.request.destination else { return Ok(()) };
@@ -258,6 +294,7 @@ impl Launcher {
         }
         self.streams.timeline.lock().forget_events();
         self.streams.gate(stream);
-        self.streams.enqueue_opaque(Some(stream), || self.launch_graph_marked(stack, stream, &run))
+        let run = || self.launch_graph_timed(graph, stream, &stack, &run);
+        self.streams.enqueue_opaque(Some(stream), || self.launch_graph_marked(stack.clone(), stream, &run))
     }
 }

@@ -5,12 +5,13 @@ use super::{LaunchCall, Launcher};
 use crate::contexts::{Context, Shadows, Tag};
 use crate::kernels::{Kernel, Loaded, Made, Prepared, Races, Variant, registers_for};
 use crate::memory::Pointer;
-use crate::{Destination, Request};
+use crate::{ContextId, Destination, Request};
 use findings::{Check, Limit, Stats, UncheckedReason, UncheckedSubject};
 use instrument::abi::{self, Policy};
 use instrument::{INDEX_REACH, InstrumentedKernel, Memory, PointerArgument};
 use parking_lot::MutexGuard;
 use rules::limits::gpu::MAX_TRACED_LAUNCHES;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -44,23 +45,9 @@ impl Launcher {
         is_captured: bool,
         checks_races: bool,
     ) -> Made<Choice> {
-        if kernel.source.is_none() {
-            return Err(UncheckedReason::NoPtx);
-        }
         let has_concurrency = self.streams.timeline.lock().has_concurrency;
         let mut all_prepared = kernel.prepared.lock();
-        let prepared: &mut Prepared = match all_prepared.entry(context.id) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(new) => {
-                new.insert(self.kernels.prepare(context, kernel).map_err(|_| UncheckedReason::Resources)?)
-            }
-        };
-        // A launch that the driver refuses must stay refused, even if the instrumented kernel would fit.
-        let is_of_this_context =
-            [kernel.handle, prepared.function].contains(&request.function) || prepared.has_variant(request.function);
-        if !is_of_this_context || !(1..=prepared.max_threads).contains(&request.threads()) {
-            return Err(UncheckedReason::Resources);
-        }
+        let prepared = self.prepared_for(context, kernel, request, &mut all_prepared)?;
         let survey = self.kernels.survey(kernel, prepared)?;
         if checks_races && request.grid.into_iter().map(u64::from).product::<u64>() > abi::MAX_RACE_BLOCKS {
             return Err(UncheckedReason::NoShadow);
@@ -121,6 +108,41 @@ impl Launcher {
         Ok(Choice { loaded, arguments, pointers, sharing, is_captured })
     }
 
+    fn prepared_for<'a>(
+        &self,
+        context: &Context,
+        kernel: &Kernel,
+        request: &Request,
+        all_prepared: &'a mut FxHashMap<ContextId, Prepared>,
+    ) -> Made<&'a mut Prepared> {
+        if kernel.source.is_none() {
+            return Err(UncheckedReason::NoPtx);
+        }
+        let prepared: &mut Prepared = match all_prepared.entry(context.id) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(new) => {
+                new.insert(self.kernels.prepare(context, kernel).map_err(|_| UncheckedReason::Resources)?)
+            }
+        };
+        // A launch that the driver refuses must stay refused, even if the instrumented kernel would fit.
+        let is_of_this_context =
+            [kernel.handle, prepared.function].contains(&request.function) || prepared.has_variant(request.function);
+        if !is_of_this_context || !(1..=prepared.max_threads).contains(&request.threads()) {
+            return Err(UncheckedReason::Resources);
+        }
+        Ok(prepared)
+    }
+
+    pub(super) fn with_prepared<T>(
+        &self,
+        context: &Context,
+        kernel: &Kernel,
+        request: &Request,
+        work: impl FnOnce(&mut Prepared) -> Made<T>,
+    ) -> Made<T> {
+        work(self.prepared_for(context, kernel, request, &mut kernel.prepared.lock())?)
+    }
+
     fn count_launch(&self, kernel: &Kernel, loaded: &Loaded, races: Races) {
         if self.reporter.settings.stats {
             let mut stats = Stats::of_launch();
@@ -148,7 +170,7 @@ impl Launcher {
         objects.any(|object| is_large(&object.bytes()))
     }
 
-    fn list_gaps(&self, kernel: &Kernel, instrumented: &InstrumentedKernel) {
+    pub(super) fn list_gaps(&self, kernel: &Kernel, instrumented: &InstrumentedKernel) {
         let subject = || UncheckedSubject::Kernel(kernel.name.clone());
         if !instrumented.unchecked.is_empty() {
             let reason = UncheckedReason::Instructions(instrumented.unchecked.clone());

@@ -5,9 +5,11 @@ use crate::contexts::{Context, Marked};
 use crate::history::Record;
 use crate::log::DEVICE_CHECKS;
 use crate::streams::is_in_operation;
+use crate::timing::Work;
 use crate::{Destination, Handle, Status};
 use findings::{HostStack, UncheckedReason, UncheckedSubject};
 use rules::libraries;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,6 +21,7 @@ impl Launcher {
         record: &Arc<Record>,
         (is_watched, library): (bool, Option<&str>),
         call: &dyn LaunchCall,
+        timed: Option<Work>,
     ) -> Status {
         let stream = match record.request.destination {
             Destination::Stream(stream) if !record.is_captured => stream,
@@ -26,11 +29,16 @@ impl Launcher {
             Destination::Stream(stream) => return self.streams.enqueue_opaque(Some(stream), || call.launch_original()),
             Destination::GraphNode => return self.streams.enqueue_opaque(None, || call.launch_original()),
         };
+        let timed = Cell::new(timed);
+        let launch = || match timed.take() {
+            Some(work) => self.timings.time(context, stream, work, || call.launch_original()).0,
+            None => call.launch_original(),
+        };
         let run = || {
-            let mark = || self.marked(context, stream, Marked::Kernel(record.clone()), || call.launch_original());
+            let mark = || self.marked(context, stream, Marked::Kernel(record.clone()), launch);
             is_watched.then(mark).flatten().unwrap_or_else(|| {
                 self.history.lock().add_unconfirmed(record);
-                call.launch_original()
+                launch()
             })
         };
         let is_observed = is_in_operation();

@@ -37,6 +37,7 @@ pub struct LogReader {
     pub(crate) objects: &'static ObjectTable,
     pub(crate) contexts: &'static Contexts,
     pub(crate) streams: &'static Streams,
+    pub(crate) timings: &'static crate::timing::Timings,
     pub(crate) history: &'static Mutex<History>,
     pub(crate) monitor: Once,
     pub(crate) assertions: Mutex<assertions::Assertions>,
@@ -130,6 +131,7 @@ impl LogReader {
     /// Waits for the instrumented kernels that are still running, since the program is about to end them.
     pub fn finish(&self) {
         self.streams.timeline.lock().assume_all_done();
+        self.timings.finish();
         self.finish_marked();
         let running: Vec<_> =
             self.history.lock().unconfirmed.iter().filter(|it| it.instrumented.is_some()).cloned().collect();
@@ -166,6 +168,16 @@ impl LogReader {
             {
                 self.contexts.within(&context, || self.collect(Some(code)));
             }
+        }
+    }
+
+    /// Forgets what a kernel has logged, which has run alone.
+    pub(crate) fn discard(&self, channel: &Channel, loaded: &Loaded) {
+        if channel.has_entries() {
+            channel.take_entries();
+            self.take_tallies(channel, loaded);
+            // It fails only in a context that has failed.
+            let _ = channel.set(self.driver, abi::STATE_LOG_LENGTH, 0);
         }
     }
 

@@ -237,6 +237,11 @@ impl Objects {
         self.allocations.0.values().filter(|object| !object.is_freed())
     }
 
+    /// The tensors and arrays, and the live allocations that hold none.
+    pub fn smallest_live(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.pooled.0.values().chain(self.live().filter(|object| !self.pooled.reaches_into(object.bytes())))
+    }
+
     pub fn unfreed(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.allocations.0.values().chain(&self.abandoned).filter(|object| !object.is_freed())
     }

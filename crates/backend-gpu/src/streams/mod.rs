@@ -17,6 +17,7 @@ pub use operations::{begin_operation, forget_results, is_in_operation, result_al
 use crate::contexts::{Stream, Unseen};
 use crate::downloads::Arrivals;
 use crate::history::History;
+use crate::timing::Timings;
 use crate::{Contexts, Driver, Handle, ObjectTable, Status};
 use findings::{Check, HostStack, Limit, UncheckedReason, UncheckedSubject};
 use host::order::{Access, Actor, CaptureRole, HostMemory, Operation, Stamp, StreamRaces};
@@ -33,6 +34,7 @@ pub struct Streams {
     reporter: &'static Reporter,
     objects: &'static ObjectTable,
     contexts: &'static Contexts,
+    timings: &'static Timings,
     pub(crate) timeline: Mutex<Timeline>,
     arrivals: Arrivals,
     pub functions: HostFunctions,
@@ -55,6 +57,7 @@ impl Streams {
         reporter: &'static Reporter,
         objects: &'static ObjectTable,
         contexts: &'static Contexts,
+        timings: &'static Timings,
         history: &'static Mutex<History>,
     ) -> Streams {
         let mut races = StreamRaces::new(reporter, HostMemory::Real);
@@ -65,6 +68,7 @@ impl Streams {
             reporter,
             objects,
             contexts,
+            timings,
             timeline,
             arrivals: Arrivals::new(reporter, history),
             functions: HostFunctions::new(reporter),
@@ -172,7 +176,9 @@ impl Streams {
         timeline.races.set_device_may_write(true);
         timeline.races.set_managed_open(true);
         drop(timeline);
+        let not_in_trial = self.contexts.beside_others();
         let status = in_driver(run);
+        drop(not_in_trial);
         let mut timeline = self.timeline.lock();
         timeline.calls_in_progress -= 1;
         if status.is_ok() {

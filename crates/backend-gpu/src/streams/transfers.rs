@@ -4,8 +4,9 @@ use super::{Awaited, NodeOf, Streams};
 use crate::contexts::Unseen;
 use crate::downloads::Copied;
 use crate::memory::Object;
+use crate::timing::Work;
 use crate::{Handle, Status};
-use findings::{AccessKind, HostProblem, MemoryObject, ObjectKind};
+use findings::{AccessKind, HostProblem, MemoryObject, ObjectKind, SpanWork};
 use host::Call;
 use host::order::{Access, Actor};
 use rules::Result;
@@ -78,6 +79,10 @@ impl Streams {
             self.contexts.waiting(|| self.driver.wait(handle))?;
         }
         let stream = self.contexts.stream(handle);
+        let run = || match self.contexts.current().filter(|_| self.reporter.settings.profile) {
+            Some(context) => self.timings.time(&context, handle, self.timed_work(&touched, wait), run).0,
+            None => run(),
+        };
         self.enqueue(
             || match wait {
                 HostWait::Nothing | HostWait::EarlierWork => self.run_transfer(&touched, run),
@@ -116,6 +121,27 @@ impl Streams {
             self.reporter.error_in_call(call, HostProblem::ApiError(misuse));
         }
         Ok(())
+    }
+
+    /// A batch counts as one copy, in the direction of its last.
+    fn timed_work(&self, touched: &[Touched], wait: HostWait) -> Work {
+        let residence = |it: &Touched| self.objects.residence(&it.side, it.object.as_ref());
+        let is_on_host = |writes| {
+            touched
+                .iter()
+                .rfind(|it| it.writes == writes)
+                .map(|it| matches!(residence(it), Residence::Pageable | Residence::Pinned))
+        };
+        let bytes = touched.iter().filter(|it| it.writes).map(|it| it.extent.iter().product::<u64>()).sum();
+        let what = match (is_on_host(false), is_on_host(true)) {
+            (None, _) => SpanWork::Fill(bytes),
+            (_, Some(true)) => SpanWork::CopyToHost(bytes),
+            (Some(true), _) => SpanWork::CopyToDevice(bytes),
+            (Some(false), _) => SpanWork::CopyOnDevice(bytes),
+        };
+        let is_asynchronous =
+            wait == HostWait::Nothing && touched.iter().all(|it| residence(it) != Residence::Pageable);
+        Work { what, measurement: None, is_asynchronous }
     }
 
     /// The copies to the host from memory that was filled with poison.

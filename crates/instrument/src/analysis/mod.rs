@@ -7,6 +7,7 @@ pub mod formulas;
 pub mod indices;
 pub mod ordering;
 pub mod taint;
+pub mod touches;
 
 use ptx::{Category, Instruction};
 

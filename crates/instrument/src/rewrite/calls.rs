@@ -128,6 +128,12 @@ impl<'a> Calls<'a> {
                 let name = out.shared.module[callee].name.as_str();
                 if ASSERT_FUNCTIONS.contains(&name) && !ASSERT_FUNCTIONS.contains(&out.original.name.as_str()) {
                     self.assertion(out, call);
+                } else if name == "vprintf" && out.shared.options.counts {
+                    // The program's own run of the kernel does the printing.
+                    for load in &call.loads {
+                        emit!(out.code, "mov.b32", load.operands[0].clone(), 0_i64);
+                    }
+                    return Ok(());
                 } else if matches!(name, "malloc" | "free") && out.shared.options.memory {
                     return self.heap_call(out, call, callee);
                 }

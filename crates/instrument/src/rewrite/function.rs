@@ -3,6 +3,7 @@
 use super::bounds::BoundsCheck;
 use super::calls::Calls;
 use super::code::Part;
+use super::counting::Counter;
 use super::emitter::Emitter;
 use super::groups::{self, Group};
 use super::indices::IndexCheck;
@@ -70,11 +71,15 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         attendance: sync::Attendance::default(),
     };
     checks.start(out);
+    let counter = Counter::start(out);
     checks.undefined.start_unset(out, &unset);
     let mut next = 0;
     while let Some(statement) = body.get(next) {
         let (position, mut skipped_to) = (next, None);
         next += 1;
+        if let Some(counter) = &counter {
+            counter.count_run(out, position, statement.instruction().and_then(|it| it.guard));
+        }
         while let Some(group) = groups.next_if(|group| group.position == position) {
             checks.check_bounds(out, &group, &mut skipped_to);
         }
@@ -99,6 +104,12 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
             checks.watchdog.watch(out, instruction, found);
         }
         tensors::check(out, instruction, &mut skipped_to);
+        if let Some(counter) = &counter {
+            counter.count_accesses(out, position, instruction, &mut skipped_to);
+            if instruction.opcode == Opcode::Call {
+                checks.calls.pass_to_callees(Some(counter.rows_of_callee(out, position)));
+            }
+        }
         checks.indices.check(out, instruction);
         checks.indices.repeat(out, instruction);
         if let Some(tests) = float_tests {
@@ -116,6 +127,9 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         if let Some(label) = skipped_to {
             out.code.place(label);
         }
+    }
+    if let Some(counter) = &counter {
+        counter.count_run(out, body.len(), None);
     }
     checks.end_segment(out);
     checks.bounds.finish(out);

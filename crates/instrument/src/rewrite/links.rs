@@ -95,7 +95,9 @@ pub fn settle_variables(module: &mut Module, linked: &FxHashMap<Symbol, usize>) 
     for (id, variable) in (0..).map(ptx::VariableId).zip(&mut module.variables) {
         if linked.contains_key(&Symbol::Variable(id)) {
             *variable = super::code::variable(&variable.name, Space::Global, 1, 1);
-        } else if variable.space == Space::Const && variable.name != abi::LINKS_SYMBOL {
+        } else if variable.space == Space::Const
+            && ![abi::LINKS_SYMBOL, crate::counting::SYMBOL].contains(&&*variable.name)
+        {
             variable.space = Space::Global;
         }
     }

@@ -4,6 +4,7 @@
 mod code;
 mod bounds;
 mod calls;
+mod counting;
 mod emitter;
 mod frequencies;
 mod function;
@@ -15,6 +16,7 @@ mod parking;
 mod plan;
 mod printf;
 mod races;
+mod rows;
 mod schedule;
 mod segments;
 mod support;
@@ -61,6 +63,8 @@ struct Shared<'a> {
     plan: &'a Plan<'a>,
     /// For each function.
     printfs: &'a [printf::PrintfCheck],
+    /// For each function, if the kernel is counted.
+    layouts: Vec<rows::Layout>,
     instrumented: InstrumentedKernel,
 }
 
@@ -89,6 +93,7 @@ pub fn rewrite(
 }
 
 pub fn survey(Extract { module: mut own, pointees }: Extract, options: &Options) -> Result<Survey, Refusal> {
+    let mut footprint = if options.counts { crate::analysis::touches::footprint(&own) } else { Default::default() };
     let options =
         &Options { memory: options.memory, race: options.race, keep_going: options.keep_going, ..Options::default() };
     let printfs = &prepare(&mut own, options);
@@ -102,10 +107,11 @@ pub fn survey(Extract { module: mut own, pointees }: Extract, options: &Options)
     if with_races.omitted.contains(&findings::Check::Race) {
         formulas.objects.clear();
     }
-    let (_, InstrumentedKernel { parameters, arguments, .. }) =
+    let (_, InstrumentedKernel { parameters, arguments, waits, .. }) =
         add_checks(&own, &pointees, printfs, &Options { race: false, ..options.clone() }, false)?;
+    footprint.waits = waits;
     let steering_arguments = steering_arguments(&own, &plan.ordering, &formulas.objects);
-    Ok(Survey { parameters, arguments, global_uses: with_races.global_uses, formulas, steering_arguments })
+    Ok(Survey { parameters, arguments, global_uses: with_races.global_uses, formulas, steering_arguments, footprint })
 }
 
 fn prepare(own: &mut Module, options: &Options) -> Vec<printf::PrintfCheck> {
@@ -140,6 +146,8 @@ fn add_checks(
         (plan.only_watches, plan.values.stores_sums, plan.finds_skipped_operations) = (true, false, false);
     }
     instrumented.tells_progress = options.hang && plan.has_acquires && !is_recursive.contains(&true);
+    let (counting, layouts) = options.counts.then(|| rows::lay_out(own, &calls, &pointee_ids)).unzip();
+    instrumented.counting = counting;
     let (mut module, support) = support::link(own.clone(), options, &plan);
     let mut shared = Shared {
         options,
@@ -155,6 +163,7 @@ fn add_checks(
         with_frequencies: Vec::new(),
         plan: &plan,
         printfs,
+        layouts: layouts.unwrap_or_default(),
         instrumented,
     };
     shared.reserve_sites(plan.recorded.len());
@@ -173,6 +182,11 @@ fn add_checks(
     links::settle_variables(&mut module, &link_indices);
     define(&mut module[support.links], vec![0; 8 * (abi::FIXED_LINKS + instrumented.links.len())]);
     define(&mut module[support.sites], site_rows);
+    if let Some(header) = support.counts {
+        define(&mut module[header], vec![0; crate::counting::HEADER_BYTES]);
+        // Counting needs `match`.
+        (module.version, module.target.sm) = (module.version.max((6, 2)), module.target.sm.max(70));
+    }
     let pairs = &mut module[support.pairs];
     (pairs.size, pairs.linkage) = ((plan.recorded.len().pow(2).max(1) as u64).next_multiple_of(4), Linkage::Static);
     for function in module.functions.iter_mut().filter(|function| function.body.is_some()) {

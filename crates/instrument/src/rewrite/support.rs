@@ -19,6 +19,8 @@ pub struct Support {
     pub links: VariableId,
     pub sites: VariableId,
     pub pairs: VariableId,
+    /// Only in a counted kernel.
+    pub counts: Option<VariableId>,
     pub dynamic_shared: Symbol,
     pub judge: FunctionId,
     pub fail: FunctionId,
@@ -59,7 +61,9 @@ impl Support {
 /// The handles of `module` stay as they are.
 pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Support) {
     let mut constants: FxHashMap<&str, u64> = abi::CONSTANTS.iter().copied().collect();
+    let is_grid_barrier = |it: &ptx::Instruction| it.operands.contains(&ptx::Operand::Special(ptx::Special::Envreg1));
     constants.extend([
+        ("HAS_GRID_BARRIER", plan.ordering.graph.instructions().any(|(_, it)| is_grid_barrier(it)).into()),
         ("KEEP_GOING", options.keep_going.into()),
         ("HAS_UNSEEN_WRITERS", plan.values.has_unseen_writers.into()),
         ("RECORDED_SITES", plan.recorded.len() as u64),
@@ -67,6 +71,7 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         ("GLOBAL_GRAIN", plan.grain(Memory::may_be_global)),
     ]);
     let source = SOURCES.concat() + if plan.probes_mbarriers { include_str!("../mbarriers.ptx") } else { "" };
+    let source = source + if options.counts { include_str!("../counting.ptx") } else { "" };
     let support = ptx::parse(&with_constants(&source, &constants)).expect("our PTX is valid");
     let module = ptx::link(vec![module, support]).expect("our PTX has names of its own");
     let variable = |name| module.variable_named(name).expect("support.ptx declares it");
@@ -75,6 +80,7 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         links: variable(abi::LINKS_SYMBOL),
         sites: variable(abi::SITES_SYMBOL),
         pairs: variable("__warpgrind_pairs"),
+        counts: options.counts.then(|| variable(crate::counting::SYMBOL)),
         dynamic_shared: Symbol::Variable(variable("__warpgrind_dynamic_shared")),
         judge: function("judge"),
         fail: function("fail"),

@@ -183,6 +183,20 @@ impl Driver for RealDriver {
         cu!("cuEventDestroy_v2", event.0)
     }
 
+    fn create_timed_event(&self) -> Status<Handle> {
+        let mut event = 0u64;
+        cu!("cuEventCreate", &raw mut event, 0).map(|()| Handle(event))
+    }
+
+    fn record(&self, event: Handle, stream: Handle) -> Status {
+        cu!("cuEventRecord", event.0, stream.0)
+    }
+
+    fn seconds_between(&self, start: Handle, end: Handle) -> Status<f64> {
+        let mut milliseconds = 0f32;
+        cu!("cuEventElapsedTime", &raw mut milliseconds, start.0, end.0).map(|()| f64::from(milliseconds) / 1e3)
+    }
+
     fn allocate(&self, bytes: u64) -> Status<u64> {
         let mut address = 0u64;
         cu!("cuMemAlloc_v2", &raw mut address, bytes).map(|()| address)
@@ -217,6 +231,18 @@ impl Driver for RealDriver {
 
     fn write_in_order(&self, stream: Handle, address: u64, value: u32) -> Status {
         cu!("cuStreamWriteValue32_v2", stream.0, address, value, 0)
+    }
+
+    fn wait_for_value(&self, stream: Handle, address: u64, value: u32) -> Status {
+        cu!("cuStreamWaitValue32_v2", stream.0, address, value, 0)
+    }
+
+    fn copy(&self, stream: Handle, to: u64, from: u64, bytes: u64) -> Status {
+        cu!("cuMemcpyDtoDAsync_v2", to, from, bytes, stream.0)
+    }
+
+    fn launch_one_thread(&self, stream: Handle, function: Handle) -> Status {
+        cu!("cuLaunchKernel", function.0, 1, 1, 1, 1, 1, 1, 0, stream.0, 0, 0)
     }
 
     fn wait(&self, stream: Handle) -> Status {

@@ -7,7 +7,7 @@ use crate::abi::In;
 use crate::api::{Config, KernelArguments, KernelNode, LibraryKernelNode};
 use crate::python;
 use backend_cpu::FunctionHandle;
-use backend_gpu::{Destination, Handle, LaunchCall, Request, Status};
+use backend_gpu::{Destination, Handle, LaunchCall, Request, StackDetail, Status};
 use rules::LaunchMode;
 use std::ops::Range;
 
@@ -82,18 +82,14 @@ fn launch(
 ) -> Status {
     super::finish_at_exit();
     let site = Site { hook, original, passed, reissue };
-    // A script's lines mean waiting for the interpreter's lock, which is not worth it for a library's own kernels.
-    let stack = |call: &host::Call, is_checked| {
-        if is_checked {
-            python::with_lines_noted(call, || python::with_arrays_noted(call, || call.stack()))
-        } else {
-            call.stack()
-        }
+    let stack = |call: &host::Call, detail| match detail {
+        StackDetail::Native => call.stack(),
+        StackDetail::Lines => python::with_lines_noted(call, || call.stack()),
+        StackDetail::Arrays => python::with_lines_noted(call, || python::with_arrays_noted(call, || call.stack())),
     };
     let stream = if let Destination::Stream(stream) = request.destination { stream } else { Handle::default() };
-    let status = checked_on(hook, stream, |call| {
-        backend().launcher.launch(request, &site, |is_checked| stack(call, is_checked))
-    });
+    let status =
+        checked_on(hook, stream, |call| backend().launcher.launch(request, &site, |detail| stack(call, detail)));
     if let Destination::Stream(_) = request.destination {
         backend().stop_if_checked_enough();
     }

@@ -25,6 +25,13 @@ pub fn handler(name: &str) -> Option<Handler> {
         | "cuExternalMemoryGetMappedBuffer"
         | "cuMemPoolImportPointer"
         | "cuGraphicsResourceGetMappedPointer" => import,
+        "cuIpcGetMemHandle"
+        | "cuMemGetHandleForAddressRange"
+        | "cuMemPoolExportPointer"
+        | "cuMemPoolExportToShareableHandle"
+        | "cuMemExportToShareableHandle" => {
+            |hook, arguments| hook.forward(arguments).map(|()| backend().contexts.memory_exported())
+        }
         "cuMemFree" => |hook, arguments| free(hook, arguments, &[Device, Managed], None),
         "cuMemFreeAsync" => {
             |hook, arguments| free(hook, arguments, &[Device, Managed], Some(stream(hook, arguments.0[1])))

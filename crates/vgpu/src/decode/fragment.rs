@@ -4,18 +4,13 @@ use super::builder::Builder;
 use super::parts::Parts;
 use super::{Decoded, Unsupported, unsupported};
 use crate::code::{Kind, OpClass, Reg, ShuffleMode, Transfer, WarpOp, Width};
-use crate::product::{Fragment, Role};
 use crate::simd::ternary;
 use ptx::{Modifier, Operand, Special, Type};
+use ptx_analysis::fragment::FragmentMove;
 
 /// `m`, `n` and `k`.
 pub(super) fn shape(it: &Parts) -> Decoded<[usize; 3]> {
-    let shape = it.choice(|modifier| {
-        let sizes: Option<Vec<usize>> =
-            modifier.as_str().strip_prefix('m')?.split(['n', 'k']).map(|size| size.parse().ok()).collect();
-        sizes?.try_into().ok()
-    });
-    shape.ok_or_else(Unsupported::default)
+    it.choice(ptx_analysis::fragment::shape).ok_or_else(Unsupported::default)
 }
 
 impl Builder<'_> {
@@ -54,24 +49,15 @@ impl Builder<'_> {
     /// `wmma.load` and `wmma.store`.
     pub(super) fn move_fragment(&mut self, it: &Parts, ty: Type) -> Decoded {
         let stores = it.one_of(&[Modifier::Load, Modifier::Store]) == Some(Modifier::Store);
-        let role = match it.one_of(&[Modifier::A, Modifier::B, Modifier::C, Modifier::D]) {
-            Some(Modifier::A) => Role::A,
-            Some(Modifier::B) => Role::B,
-            _ => Role::Accumulator,
-        };
-        let ([m, n, k], bits) = (shape(it)?, ty.bits() as usize);
-        let tall_role = match role {
-            Role::A if n > m => Role::B,
-            Role::B if n > m => Role::A,
-            _ => role,
-        };
-        let fragment = Fragment::new([m.max(n), m.min(n), k], tall_role, bits).ok_or_else(Unsupported::default)?;
-        let is_transposed = role == Role::B || role == Role::Accumulator && n > m;
+        let role = FragmentMove::role(it.one_of(&[Modifier::A, Modifier::B, Modifier::C, Modifier::D]));
+        let is_row_major = it.one_of(&[Modifier::Row, Modifier::Col]) == Some(Modifier::Row);
+        let moved =
+            FragmentMove::new(shape(it)?, role, ty.bits() as usize, is_row_major).ok_or_else(Unsupported::default)?;
+        let (FragmentMove { fragment, by_rows }, bits) = (moved, ty.bits() as usize);
         let registers = it.operand(stores.into())?.elements();
         let unit = if bits == 64 { Type::B64 } else { Type::B32 };
         let (base, transfer) = self.transfer(it.operand((!stores).into())?, it.space(), unit)?;
-        let by_rows = (it.one_of(&[Modifier::Row, Modifier::Col]) == Some(Modifier::Row)) != is_transposed;
-        let dense = self.word(if by_rows { fragment.columns } else { fragment.rows } as u32);
+        let dense = self.word(moved.dense_stride() as u32);
         let stride = it.optional_operand(2).map_or(Ok(dense), |stride| self.source(stride, Type::U32))?;
         let lane = self.source(&Operand::Special(Special::Laneid), Type::U32)?;
         let distance = |builder: &mut Self, place: [Reg; 2]| {
@@ -85,7 +71,7 @@ impl Builder<'_> {
         let start = distance(self, place);
         let start = self.advanced(base, start)?;
         let per_register = unit.bits() as usize / bits;
-        let parts = if by_rows { 1 } else { per_register };
+        let parts = per_register / moved.elements();
         if parts > 4 {
             return unsupported();
         }

@@ -7,7 +7,7 @@ use crate::code::{Origin, PatternId};
 use crate::lanes::{GROUP_LANES, Lanes, WARP, WARP_GROUP_WARPS};
 use crate::numeric::{BAND, Column, DotProduct};
 use crate::observer::{AsyncAccess, Completion, Memory, Queue, Refusal, Violation};
-use crate::product::{CHUNK, Matrix, Placement, Product, Role, Tile, Workspace};
+use crate::product::{Banded, CHUNK, Matrix, Placement, Product, Role, Tile, Workspace};
 use crate::simd::Row;
 use findings::{AccessKind, Fault, MemorySpace, UseKind};
 use rustc_hash::FxHashMap;

@@ -9,7 +9,7 @@ mod multiply;
 mod tile;
 
 pub(crate) use element::Element;
-pub(crate) use fragment::{Fragment, Role};
+pub(crate) use fragment::{Banded, Fragment, Role};
 pub(crate) use multiply::{Operand, Workspace};
 pub(crate) use tile::{CHUNK, Placement, Tile};
 

@@ -1,6 +1,6 @@
 //! One warp's product, on SIMD.
 
-use super::{BlockScales, Matrix, Product, Role};
+use super::{Banded, BlockScales, Matrix, Product, Role};
 use crate::numeric::{BAND, Column, Factors, Format, Terms, column};
 use crate::simd::{Row, vectorised};
 

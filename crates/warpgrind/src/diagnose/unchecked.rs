@@ -108,6 +108,8 @@ pub fn describe(item: &UncheckedItem) -> UncheckedPart {
             "the GPU's log filled up, so later findings may be missing; fix those above, or use --kernel".into(),
         ),
         UncheckedReason::LeftRunning => ("left-running", "it may not have ended before the program did".into()),
+        UncheckedReason::OnlyTimed => ("only-timed", "a profile on a real GPU checks only the launches that it counts".into()),
+        UncheckedReason::NotInProfile => ("not-in-profile", "a profile on a real GPU leaves these out; run a check instead".into()),
         UncheckedReason::InGraph => {
             ("graph", "in a graph, only races in shared memory are found; try --backend cpu".into())
         }

@@ -21,7 +21,7 @@ use crate::suppress::Suppressions;
 use crate::text::{counted, shell_line};
 use crate::verdict::{self, Exit};
 use crate::{cache, captures, compile, files, machine, merge, sanitizer};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use capture::Capture;
 use findings::{Backend, Check, Explanation, Program, REPORT_VERSION, Report, Settings, Status};
 use ranks::Rank;
@@ -41,8 +41,11 @@ pub fn replay(options: CheckOptions) -> Result<Exit> {
 }
 
 pub fn profile(ProfileOptions { set, mut check }: ProfileOptions) -> Result<Exit> {
-    ensure!(check.backend != BackendChoice::Gpu, "a profile is counted on the virtual GPU, not with --backend gpu");
-    (check.backend, check.keep_going, check.profile) = (BackendChoice::Cpu, true, Some(set));
+    // Only the virtual GPU counts every launch, so a real one has to be asked for.
+    if check.backend == BackendChoice::Auto {
+        check.backend = BackendChoice::Cpu;
+    }
+    (check.keep_going, check.profile) = (true, Some(set));
     self::check(check)
 }
 

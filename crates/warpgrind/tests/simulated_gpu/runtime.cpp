@@ -127,6 +127,7 @@ PLAIN(int, __cudaPopCallConfiguration, (dim3 *grid, dim3 *block, size_t *shared,
 }
 
 PLAIN(int, cuLogsRegisterCallback, (decltype(log_listener) listener)) { return log_listener = listener, 0; }
+PLAIN(int, cuStreamWaitValue32_v2, ()) { return CUDA_ERROR_NOT_SUPPORTED; }
 // The driver of CUDA 13.0 refuses later PTX.
 PLAIN(int, cuModuleLoadDataEx, (CUmodule *module, const char *text)) {
   bool is_newer = !strncmp(text, ".version ", 9) && strncmp(text, ".version 9.0", 12) > 0;
