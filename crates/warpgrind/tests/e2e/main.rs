@@ -37,6 +37,7 @@ mod libraries;
 mod loading;
 mod manual;
 mod mappings;
+mod measured;
 mod mistakes;
 mod newest_toolkit;
 mod numbers;

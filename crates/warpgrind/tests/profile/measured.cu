@@ -1,5 +1,6 @@
 // Scenarios for a profile on a real GPU. The first argument chooses one, and each prints `ok` if its results are those of
-// one run of each launch. The marks name kernels that must be counted, or words of the reason why they are not.
+// one run of each launch. A mark says that the counts must be the virtual GPU's, that there must be some, or why there
+// are none.
 #include <cassert>
 #include <cooperative_groups.h>
 #include <cstdio>
@@ -32,7 +33,7 @@ __constant__ int step = 3;
 __global__ void call(int *out) { out[INDEX] = calls[INDEX] += step; }
 
 struct Lists { int *first, **others; };
-__global__ void follow(Lists lists) { lists.first[INDEX]++, lists.others[INDEX % 2][INDEX / 2]++; }
+__global__ void follow(Lists lists) { lists.first[INDEX]++, lists.others[INDEX / (N / 2)][INDEX % (N / 2)]++; }
 
 // `base` points into one object, and the index leads to another.
 __global__ void rebased(int *base, long distance) { base[distance + INDEX]++; }
@@ -200,12 +201,13 @@ static bool waiting() {
   int *flag = zeros(1), *cells = zeros(), *one = pinned(), *other = zeros();
   cudaStream_t streams[2];
   for (auto &stream : streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-  closed_add<<<4, 256>>>(other, 0), add<<<4, 256>>>(other, 0), cudaDeviceSynchronize();
+  // The driver would wait for the device to load it.
+  tally<<<1, 1>>>(other), cudaDeviceSynchronize();
   wait_for<<<1, 32, 0, streams[0]>>>(flag, cells);
   tally<<<1, 32, 0, streams[0]>>>(other);
   *one = 1, cudaMemcpyAsync(flag, one, sizeof(int), cudaMemcpyHostToDevice, streams[1]);
   cudaDeviceSynchronize();
-  return all_are(cells, 1, 32) && all_are(other, 32, 1);
+  return all_are(cells, 1, 32) && all_are(other, 33, 1);
 }
 
 static bool no_room() {
@@ -247,24 +249,24 @@ static bool asserting() {
 int main(int argc, char **argv) {
 #define SCENARIO(name) \
   if (argc > 1 && !strcmp(argv[1], #name)) return puts(name() ? "ok" : "wrong"), 0;
-  SCENARIO(in_place)        // counted: add tally
-  SCENARIO(variables)       // counted: call
-  SCENARIO(pointers)        // counted: follow
-  SCENARIO(other_object)    // counted: rebased
-  SCENARIO(functions)       // counted: callers
-  SCENARIO(cooperative)     // counted: grid_sum
-  SCENARIO(matrices)        // counted: fragments
-  SCENARIO(bulk)            // counted: bulk_add
-  SCENARIO(printing)        // counted: greet
-  SCENARIO(threads)         // counted: add
-  SCENARIO(pinned_argument) // timed: the host or another device
-  SCENARIO(pinned_pointer)  // timed: the host or another device
-  SCENARIO(managed)         // timed: the host or another device
-  SCENARIO(heap)            // timed: the device's heap
-  SCENARIO(waiting)         // timed: waits for the host or for another kernel
-  SCENARIO(no_room)         // timed: no room for a copy
+  SCENARIO(in_place)        // profile: same counts
+  SCENARIO(variables)       // profile: same counts
+  SCENARIO(pointers)        // profile: same counts
+  SCENARIO(other_object)    // profile: counted
+  SCENARIO(functions)       // profile: same counts
+  SCENARIO(cooperative)     // profile: counted
+  SCENARIO(matrices)        // profile: same counts
+  SCENARIO(bulk)            // profile: same counts
+  SCENARIO(printing)        // profile: same counts
+  SCENARIO(threads)         // profile: same counts
+  SCENARIO(pinned_argument) // profile: the host or another device
+  SCENARIO(pinned_pointer)  // profile: the host or another device
+  SCENARIO(managed)         // profile: the host or another device
+  SCENARIO(heap)            // profile: the device's heap
+  SCENARIO(waiting)         // profile: waits for the host or for another kernel
+  SCENARIO(no_room)         // profile: no room for a copy
   SCENARIO(closed)
-  SCENARIO(graph)           // timed: as a whole
+  SCENARIO(graph)           // profile: as a whole
   SCENARIO(overrunning)
   SCENARIO(asserting)
   return 2;
