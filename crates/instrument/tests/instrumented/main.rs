@@ -188,6 +188,12 @@ fn ptxas_accepts_the_check_of_numbers() {
     }
 }
 
+#[test]
+fn ptxas_accepts_every_counted_kernel() {
+    let options = Options { counts: true, memory: true, hang: true, keep_going: true, ..Options::default() };
+    assert_assembled("counted", &KERNELS, &[Options { untrusted_arguments: u64::MAX, ..options }]);
+}
+
 fn assert_assembled(name: &str, module: &ptx::Module, all_options: &[Options]) {
     let file = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("instrumented-{name}.ptx"));
     for kernel in module.functions.iter().filter(|function| function.is_kernel) {

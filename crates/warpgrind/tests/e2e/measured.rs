@@ -103,7 +103,7 @@ fn counted_launches_are_checked_and_the_others_are_listed() {
     for (name, kind) in [("overrunning", "out-of-bounds"), ("asserting", "assert")] {
         let (done, report) = profile_on_gpu(&measured(), &[], &[name]);
         assert_eq!((done.code, done.stdout.as_str()), (86, "ok\n"), "{}", done.stderr);
-        assert_eq!(report.findings.iter().map(|it| &it.kind).collect::<Vec<_>>(), [kind]);
+        assert_eq!(report.findings.iter().map(|it| it.kind.name()).collect::<Vec<_>>(), [kind]);
     }
     let (_, report) = profile_on_gpu(&measured(), &["--checks", "all"], &["in_place"]);
     assert_eq!((report.launches.seen, report.launches.checked, report.kernels[0].scaled_launches), (7, 3, 2));
