@@ -64,5 +64,6 @@ int main() {
     }
     puts("");
   }
+  check(cudaMemset(memory, 0, 4));
   printf("latency\t%.0f\n", cycles_per_round([&](int n) { chain<<<1, 1>>>((int *)memory, n); }, 200));
 }

@@ -110,7 +110,7 @@ int main() {
     cost("st4 alone", 4, 1, [&](int b, int n) { store<int><<<b, 1024>>>(bytes, offsets, n); });
     cost("st4", 4, MULTIPROCESSORS, [&](int b, int n) { store<int><<<b, 1024>>>(bytes, offsets, n); });
     cost("st16", 16, MULTIPROCESSORS, [&](int b, int n) { store<int4><<<b, 1024>>>(bytes, offsets, n); });
-    if (value <= 16) {
+    if (offset_of(31) < 1024 && value <= 16) {
       cost("lds4", 4, MULTIPROCESSORS, [&](int b, int n) { load_shared<4><<<b, 1024>>>(memory, offsets, n); });
       cost("lds16", 16, MULTIPROCESSORS, [&](int b, int n) { load_shared<16><<<b, 1024>>>(memory, offsets, n); });
     }

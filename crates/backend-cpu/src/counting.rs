@@ -1,12 +1,18 @@
-//! What becomes of a launch's counts: a profile, and a forecast of whether a display's watchdog would end it.
+//! What becomes of a launch's counts: a profile with its forecast, which also tells whether a display's watchdog would end it.
 
 use super::Runtime;
-use checks::{Counting, Counts, SiteCache};
-use findings::{Check, DeviceDefect, DeviceProblem, Event, Launch, LaunchProfile, Resources};
-use hardware::Attribute;
-use hardware::{Rates, WARP};
+use super::transfer::QueuedCopy;
+use super::work::Work;
+use checks::{Assemblies, Counted, CountingPlan, Counts, SiteCache};
+use findings::{
+    Bound, Check, DeviceDefect, DeviceProblem, Event, Launch, LaunchProfile, LaunchShape, Resources, Times,
+};
+use forecast::memory::L2;
+use forecast::{Device, Residency};
+use hardware::{Attribute, DeviceModel, overlap};
 use parking_lot::Mutex;
 use ptx::KernelResources;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use vgpu::Kernel;
 
@@ -19,14 +25,31 @@ pub(super) struct Profiled {
     resources: Resources,
     is_unoptimised: bool,
     site_cache: Mutex<SiteCache>,
+    assemblies: Arc<Assemblies>,
 }
 
-/// What the parent has been told of a launch's counts.
-#[derive(Default)]
+/// What a launch is forecast to take.
+#[derive(Clone, Copy)]
 pub(super) struct Told {
-    pub has_forecast: bool,
-    /// As a repeat of the launch would give it.
-    pub profile: Option<Box<LaunchProfile>>,
+    pub demands: Times,
+    pub idle: Times,
+    pub passes_watchdog: bool,
+}
+
+pub(super) struct Forecaster {
+    device: Device,
+    /// By device. No other lock is taken while it is held.
+    caches: Mutex<BTreeMap<u32, L2>>,
+}
+
+impl Forecaster {
+    pub fn new(model: &DeviceModel) -> Forecaster {
+        Forecaster { device: Device::of(model), caches: Mutex::default() }
+    }
+
+    fn with_cache<T>(&self, device: u32, work: impl FnOnce(&mut L2) -> T) -> T {
+        work(self.caches.lock().entry(device).or_insert_with(|| L2::of(&self.device)))
+    }
 }
 
 impl Profiled {
@@ -39,7 +62,12 @@ impl Profiled {
             spill_instructions: assembled.map_or(0, |it| it.spill_instructions),
             max_threads: kernel.function().directives.maxntid.map(|size| size.iter().product()),
         };
-        Arc::new(Profiled { resources, is_unoptimised: kernel.code().target.debug, site_cache: Mutex::default() })
+        let (is_unoptimised, assemblies) = (kernel.code().target.debug, Assemblies::new(resources.registers));
+        Arc::new(Profiled { resources, is_unoptimised, site_cache: Mutex::default(), assemblies })
+    }
+
+    fn resources_for(&self, shape: &LaunchShape) -> Resources {
+        Resources { shared_bytes: self.resources.shared_bytes + shape.dynamic_shared, ..self.resources.clone() }
     }
 }
 
@@ -50,50 +78,60 @@ impl Runtime {
         settings.watchdog_ms.or(of_model).filter(|&limit| limit > 0 && settings.has(Check::Hang))
     }
 
-    pub(super) fn counting(&self) -> Counting {
-        match self.watchdog_ms() {
-            _ if self.reporter.settings.profile => Counting::Everything,
-            Some(_) => Counting::Instructions,
-            None => Counting::Nothing,
-        }
+    pub(super) fn is_counting(&self) -> bool {
+        self.reporter.settings.profile || self.watchdog_ms().is_some()
     }
 
+    pub(super) fn counting_plan(&self, kernel: &Profiled, shape: &LaunchShape) -> CountingPlan {
+        let residency = Residency::of(&self.forecaster.device, shape, &kernel.resources_for(shape));
+        CountingPlan { assemblies: kernel.assemblies.clone(), residency }
+    }
+
+    pub(super) fn join_counts(&self, kernel: &Profiled, shape: &LaunchShape, counts: Counts) -> Option<Arc<Counted>> {
+        counts.join(kernel.resources_for(shape), &mut kernel.site_cache.lock(), &self.place_numbers).map(Arc::new)
+    }
+
+    /// For a launch that has run, or that repeats one. `has_ended_well` tells that it did all its work.
     pub(super) fn report_counts(
         &self,
         kernel: &Profiled,
         launch: Launch,
-        counts: Counts,
-        ran_to_its_end: bool,
+        device: u32,
+        counted: &Counted,
+        has_ended_well: bool,
     ) -> Told {
-        let mut told = Told::default();
-        // Held until the event is out, since a later one may rely on the places that it names.
-        let site_cache = &mut *kernel.site_cache.lock();
-        if let Some(limit_ms) = self.watchdog_ms().filter(|_| ran_to_its_end) {
-            let (arithmetic, of_doubles) = counts.arithmetic(site_cache, &self.place_numbers);
-            let blocks = launch.shape.grid.into_iter().map(u64::from).product();
-            let warps = launch.shape.block.iter().product::<u32>().div_ceil(WARP);
-            let microseconds =
-                (Rates::of(&self.model).least_seconds(arithmetic, of_doubles, blocks, warps) * 1e6) as u64;
-            if microseconds > limit_ms.saturating_mul(1000) {
-                let device = self.model.name.clone();
-                let problem = DeviceProblem::WatchdogForecast { microseconds, limit_ms, arithmetic, device };
-                let defect = DeviceDefect { problem, place: Default::default(), threads: Default::default(), count: 1 };
-                self.reporter.device_defect(&launch, defect);
-                told.has_forecast = true;
-            }
+        let profile = self.forecaster.with_cache(device, |cache| counted.profile(&self.forecaster.device, cache));
+        let (demands, idle) = profile.forecast.as_ref().map(|it| (it.demands, it.idle)).unwrap_or_default();
+        let (mut told, seconds) = (Told { demands, idle, passes_watchdog: false }, overlap::seconds(&demands));
+        if let Some(limit_ms) = self.watchdog_ms().filter(|&limit| has_ended_well && seconds * 1e3 > limit as f64) {
+            let bound = demands.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(Bound::Launch, |(bound, _)| bound);
+            let (microseconds, device) = ((seconds * 1e6) as u64, self.model.name.clone());
+            let problem = DeviceProblem::WatchdogForecast { microseconds, limit_ms, bound, device };
+            let defect = DeviceDefect { problem, place: Default::default(), threads: Default::default(), count: 1 };
+            self.reporter.device_defect(&launch, defect);
+            told.passes_watchdog = true;
         }
         if self.reporter.settings.profile {
-            let shared_bytes = kernel.resources.shared_bytes + launch.shape.dynamic_shared;
-            let resources = Resources { shared_bytes, ..kernel.resources.clone() };
-            let profile = LaunchProfile {
-                launch,
-                resources,
-                is_unoptimised: kernel.is_unoptimised,
-                ..counts.profile(site_cache, &self.place_numbers)
-            };
-            told.profile = Some(Box::new(LaunchProfile { new_places: Vec::new(), ..profile.clone() }));
+            // Held until the event is out, since a later one may rely on the places that it names.
+            let mut site_cache = kernel.site_cache.lock();
+            let new_places = std::mem::take(&mut site_cache.places.unsent);
+            let profile = LaunchProfile { launch, is_unoptimised: kernel.is_unoptimised, new_places, ..profile };
             self.reporter.send_with_stacks(Event::Profiled(Box::new(profile)));
         }
         told
+    }
+
+    /// What a copy or a fill has touched last stays in the L2 cache.
+    pub(super) fn warm_cache(&self, device: u32, work: &Work) {
+        let (sides, extent) = match work {
+            Work::Copy(QueuedCopy { transfer, .. }) => (vec![transfer.from, transfer.to], transfer.extent),
+            Work::Fill(fill) => (vec![fill.to], fill.extent),
+            _ => return,
+        };
+        for side in sides {
+            if self.memory.find(side.address).is_some_and(|object| !object.is_host_visible()) {
+                self.forecaster.with_cache(device, |cache| cache.stream(side.address, side.span(extent)));
+            }
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Kernel launches.
 
 use super::contexts::{Fault, HEAP_LIMIT, HostThread, PENDING_LAUNCH_LIMIT, STACK_LIMIT};
-use super::counting::{Profiled, Told};
+use super::counting::Profiled;
 use super::debugged::Driven;
 use super::dependent::Ended;
 use super::handles::{ContextHandle, EventHandle, FunctionHandle, StreamHandle};
@@ -11,10 +11,10 @@ use super::repeats::{Attempt, Circumstances, Effects, Plan};
 use super::replay::Candidate;
 use super::work::Work;
 use super::{DeviceCode, LaunchAttributes, Runtime, Session, State};
-use checks::{CheckedLaunch, Counting, Footprint, Footprints, Outcome, Selection};
+use checks::{CheckedLaunch, Footprint, Footprints, Outcome, Selection};
 use findings::{
-    Check, Counter, DeviceDefect, DeviceLaunch, Dim3, Event, FatalError, HostProblem, LaunchLimit, LaunchProfile,
-    LaunchShape, StallEvidence, Stats,
+    Check, Counter, DeviceDefect, DeviceLaunch, Dim3, FatalError, HostProblem, LaunchLimit, LaunchShape, StallEvidence,
+    Stats,
 };
 use hardware::{Attribute, DeviceModel};
 use host::order::{Access, Bytes};
@@ -264,6 +264,7 @@ impl Runtime {
             self.reporter.count(if is_chosen { Counter::LaunchesChecked } else { Counter::LaunchesFiltered });
         }
         let selection = self.selection(state, &launch, &job, is_chosen);
+        let is_counted = is_chosen && self.is_counting();
         if selection.race && selection.footprints != Footprints::All {
             self.races.lock().not_recorded(job.operation.stamp);
         }
@@ -283,7 +284,8 @@ impl Runtime {
         let gpu = self.gpu(&mut state.devices[device]);
         let solitude = state.queue.solitude().filter(|_| self.skips_repeats() && candidate.is_none());
         let plan = solitude.map(|solitude| {
-            let circumstances = Circumstances { selection, stack_limit, numeric_state: gpu.numeric_state() };
+            let circumstances =
+                Circumstances { selection, is_counted, stack_limit, numeric_state: gpu.numeric_state() };
             let plan = || state.repeats.plan(&launch, circumstances, (&self.memory, &reach), solitude);
             self.reporter.timed(Some(&launch.name), REPEATS, plan)
         });
@@ -322,7 +324,8 @@ impl Runtime {
         let (progress, checked) = MutexGuard::unlocked(state, || {
             let debugged = self.debugged(&gpu, &request, selection, || launch.described(self, number, &job));
             let mut checked = debugged.unwrap_or_else(|| {
-                let new = || CheckedLaunch::new(&gpu, request, selection);
+                let plan = is_counted.then(|| self.counting_plan(&launch.profiled, &launch.shape()));
+                let new = || CheckedLaunch::counted(&gpu, request, selection, plan);
                 let checked = self.reporter.timed(Some(&launch.name), "starting launches", new);
                 let (launch, job, state) = (launch.clone(), job.clone(), checked.state().clone());
                 let observed =
@@ -359,9 +362,8 @@ impl Runtime {
         self.reporter.add_stats(Some(&launch.name), Stats { repeated: 1, ..Stats::of_launch() });
         let described = || launch.described(self, number, job);
         self.unfilled.note(&effects.unfilled, launch, described);
-        if let Some(profile) = &effects.profile {
-            let profile = LaunchProfile { launch: described(), ..(**profile).clone() };
-            self.reporter.send_with_stacks(Event::Profiled(Box::new(profile)));
+        if let Some(counted) = &effects.counted {
+            self.report_counts(&launch.profiled, described(), state.contexts[job.context].device, counted, true);
         }
         self.finish_well(state, job, launch, effects.footprints.clone(), effects.has_waited_first);
     }
@@ -400,8 +402,7 @@ impl Runtime {
         };
         let [memory, init, race, sync, hang, numeric] =
             [Check::Memory, Check::Init, Check::Race, Check::Sync, Check::Hang, Check::Numeric].map(has);
-        let counting = if is_chosen { self.counting() } else { Counting::Nothing };
-        Selection { memory, init, race, sync, hang, numeric, footprints, starts_early: launch.starts_early, counting }
+        Selection { memory, init, race, sync, hang, numeric, footprints, starts_early: launch.starts_early }
     }
 
     pub(super) fn finish_launch(
@@ -410,14 +411,15 @@ impl Runtime {
         Running { checked, launch, number, job, candidate, attempt, counts_at_end }: Running,
     ) {
         let described = || launch.described(self, number, &job);
-        let (mut outcome, unfilled, mut obstacle, told) = MutexGuard::unlocked(state, || {
+        let device = state.contexts[job.context].device;
+        let (mut outcome, unfilled, mut obstacle, counted, told) = MutexGuard::unlocked(state, || {
             let ended = checked.state();
             let mut outcome =
                 self.reporter.timed(Some(&launch.name), "finishing launches' checks", || checked.finish());
             let outputs = ended.iter().flat_map(|ended| ended.unfilled_outputs());
             let unfilled: Vec<_> = outputs.map(|(offset, object)| (offset, Arc::downgrade(object))).collect();
             self.unfilled.note(&unfilled, &launch, described);
-            let (obstacle, mut told) = (obstacle_to_skipping(&outcome), Told::default());
+            let obstacle = obstacle_to_skipping(&outcome);
             let has_failed =
                 outcome.defects.iter().any(|defect| defect.problem.severity() == findings::Severity::Error);
             if has_failed && let Some(candidate) = &candidate {
@@ -431,18 +433,21 @@ impl Runtime {
                 let subject = findings::UncheckedSubject::Kernel(launch.kernel.name().into());
                 self.reporter.limit_hit(subject, gap.limit, gap.checks);
             }
-            if let Some(counts) = outcome.counts.take() {
-                told = self.report_counts(&launch.profiled, described(), counts, outcome.failure.is_none());
-            }
+            let counted =
+                outcome.counts.take().and_then(|counts| self.join_counts(&launch.profiled, &launch.shape(), counts));
+            let has_ended_well = outcome.failure.is_none();
+            let told = counted
+                .as_ref()
+                .map(|it| self.report_counts(&launch.profiled, described(), device, it, has_ended_well));
             self.watch.end(number);
             log::debug!("launch {number} has ended");
-            (outcome, unfilled, obstacle, told)
+            (outcome, unfilled, obstacle, counted, told)
         });
         if counts_at_end {
             self.reporter.count(Counter::LaunchesChecked);
         }
         if let Some((attempt, start)) = attempt {
-            if told.has_forecast {
+            if told.is_some_and(|told| told.passes_watchdog) {
                 obstacle = Some(HAS_FINDINGS);
             } else if state.queue.solitude() != Some(attempt.solitude) {
                 obstacle = obstacle.or(Some("overlapped other work"));
@@ -454,7 +459,7 @@ impl Runtime {
             let effects = obstacle.is_none().then(|| Effects {
                 footprints: outcome.footprints.clone(),
                 has_waited_first: outcome.has_waited_first,
-                profile: told.profile,
+                counted,
                 unfilled,
                 cycles: outcome.usage.cycles,
                 time: start.elapsed(),
@@ -467,8 +472,7 @@ impl Runtime {
             self.reporter.platform.print(Output::Error, &outcome.assert_messages);
         }
         if launch.may_use_heap {
-            let device = state.contexts[job.context].device as usize;
-            self.note_heap_origins(state, device, &job.task.stack);
+            self.note_heap_origins(state, device as usize, &job.task.stack);
         }
         if let Some(graph) = &job.graph_launch {
             for (&handle, &value) in &outcome.conditions {

@@ -103,6 +103,7 @@ pub struct Runtime {
     host_heap: HostHeap,
     filter: LaunchFilter,
     place_numbers: checks::PlaceNumbers,
+    forecaster: counting::Forecaster,
     unfilled: downloads::Unfilled,
     temporaries: temporaries::Temporaries,
     state: Mutex<State>,
@@ -199,6 +200,7 @@ impl Runtime {
         log::debug!("the virtual GPU starts with {} of model {}", settings.gpu_count, settings.model);
         Ok(Runtime {
             reporter,
+            forecaster: counting::Forecaster::new(&model),
             model,
             cards: OnceLock::new(),
             watch: Watch::new(reporter),

@@ -19,7 +19,7 @@ const NULL_REACH: u64 = 64 << 10;
 
 #[derive(Clone)]
 pub struct QueuedCopy {
-    transfer: Transfer,
+    pub(super) transfer: Transfer,
     /// Stands in for the source, which the program is free to change once the call has returned.
     staged: Option<Arc<Object>>,
 }

@@ -125,6 +125,9 @@ impl Runtime {
         if state.has_host_visible && !matches!(job.task.work, Work::Host(_)) {
             self.races.lock().set_device_may_write(true);
         }
+        if self.is_counting() {
+            self.warm_cache(state.contexts[job.context].device, &job.task.work);
+        }
         let accesses = match &job.task.work {
             Work::Host(callback) => {
                 // The callback may tell any thread that the stream has got here.

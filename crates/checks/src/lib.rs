@@ -21,7 +21,7 @@ pub use children::{ParentLog, ParentRace};
 pub use footprint::{Footprint, Footprints};
 pub use hang::position;
 pub use overlap::Stage;
-pub use profile::{Counting, Counts, SiteCache};
+pub use profile::{Assemblies, Counted, CountingPlan, Counts, SiteCache};
 pub use ptx_analysis::PlaceNumbers;
 
 use findings::{Check, DeviceDefect, Fault, Limit, Stats};
@@ -43,7 +43,6 @@ pub struct Selection {
     pub footprints: Footprints,
     /// The launch may start before the kernel that precedes it has ended.
     pub starts_early: bool,
-    pub counting: Counting,
 }
 
 impl Selection {
@@ -56,7 +55,6 @@ impl Selection {
         numeric: true,
         footprints: Footprints::None,
         starts_early: false,
-        counting: Counting::Nothing,
     };
 
     fn has(self, check: Check) -> bool {
@@ -113,11 +111,22 @@ pub struct Children {
 pub struct CheckedLaunch {
     launch: Launch<CheckObserver>,
     selection: Selection,
+    plan: Option<CountingPlan>,
 }
 
 impl CheckedLaunch {
     pub fn new(gpu: &Arc<Gpu>, request: LaunchRequest, selection: Selection) -> CheckedLaunch {
-        let counts_accesses = selection.counting == Counting::Everything;
+        CheckedLaunch::counted(gpu, request, selection, None)
+    }
+
+    /// With a `plan`, its outcome has counts.
+    pub fn counted(
+        gpu: &Arc<Gpu>,
+        request: LaunchRequest,
+        selection: Selection,
+        plan: Option<CountingPlan>,
+    ) -> CheckedLaunch {
+        let counts_accesses = plan.is_some();
         let tracking = Tracking {
             origins: selection.memory,
             undefined_memory: selection.init,
@@ -128,15 +137,15 @@ impl CheckedLaunch {
             shared_accesses: selection.race || counts_accesses,
             silent_stores: selection.race,
             endless_loops: selection.hang,
-            instructions: selection.counting != Counting::Nothing,
+            instructions: plan.is_some(),
         };
-        let race_state = OnceLock::new();
+        let (race_state, workers_plan) = (OnceLock::new(), plan.clone());
         let observe = move |launch: &Arc<_>| {
             let race_state =
                 selection.race.then(|| race_state.get_or_init(|| race::LaunchHistory::new(launch)).clone());
-            CheckObserver::new(launch.clone(), selection, race_state)
+            CheckObserver::new(launch.clone(), selection, race_state, workers_plan.as_ref())
         };
-        CheckedLaunch { launch: Launch::new(gpu, request, tracking, Box::new(observe)), selection }
+        CheckedLaunch { launch: Launch::new(gpu, request, tracking, Box::new(observe)), selection, plan }
     }
 
     pub fn state(&self) -> &Arc<LaunchState> {
@@ -155,8 +164,9 @@ impl CheckedLaunch {
 
     pub fn finish(self) -> Outcome {
         let mut ended = self.launch.finish();
-        let workers: Vec<_> = ended.observers.iter_mut().filter_map(|observer| observer.counter.take()).collect();
-        let counts = (!workers.is_empty()).then(|| Counts { launch: ended.state.clone(), workers });
+        let workers: Vec<_> =
+            ended.observers.iter_mut().filter_map(|observer| Some(*observer.counter.take()?)).collect();
+        let counts = self.plan.map(|plan| Counts { launch: ended.state.clone(), plan, workers });
         let detectors: Vec<_> = ended.observers.iter_mut().filter_map(|observer| observer.races.take()).collect();
         let (parent, grids) = (&ended.state, ended.requests.children);
         let children = (!grids.is_empty()).then(|| {

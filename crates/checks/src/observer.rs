@@ -2,7 +2,7 @@
 
 use crate::footprint::Recorder;
 use crate::overlap::Overlap;
-use crate::profile::Counter;
+use crate::profile::{Counter, CountingPlan};
 use crate::tally::{DefectKind, Event, Tally};
 use crate::{ParentLog, Selection, api, init, memory, race, sync};
 use findings::{AccessKind, BadAccess};
@@ -19,7 +19,7 @@ pub(crate) struct CheckObserver {
     attendance: sync::Attendance,
     pub races: Option<race::Detector>,
     footprints: Recorder,
-    pub counter: Option<Counter>,
+    pub counter: Option<Box<Counter>>,
     pub parent_log: Option<Box<ParentLog>>,
     pub has_violations: bool,
 }
@@ -29,11 +29,12 @@ impl CheckObserver {
         launch: Arc<LaunchState>,
         selection: Selection,
         race_state: Option<Arc<race::LaunchHistory>>,
+        plan: Option<&CountingPlan>,
     ) -> CheckObserver {
         let overlap = Overlap::new(&launch, selection.starts_early).filter(|_| selection.race);
         CheckObserver {
             selection,
-            counter: Counter::new(&launch, selection.counting),
+            counter: plan.map(|plan| Box::new(Counter::new(&launch, plan))),
             parent_log: (selection.race && launch.launches()).then(|| Box::new(ParentLog::new(launch.clone()))),
             footprints: Recorder::new(selection.footprints, overlap, launch.has_fast_paths()),
             tally: Tally::new(launch),
@@ -50,8 +51,12 @@ impl CheckObserver {
     #[inline(never)]
     fn log_and_count(&mut self, access: &Access<'_>) {
         self.with_parent_log(|log| log.access(access));
-        if let Some(Counter { accesses: Some(accesses), .. }) = &mut self.counter {
-            accesses.record(access);
+        self.with_counter(|counter| counter.access(access));
+    }
+
+    fn with_counter(&mut self, event: impl FnOnce(&mut Counter)) {
+        if let Some(counter) = &mut self.counter {
+            event(counter);
         }
     }
 
@@ -78,6 +83,7 @@ impl Observer for CheckObserver {
     fn block_started(&mut self, block: BlockId) {
         self.with_races(|races| races.block_started(block));
         self.with_overlap(|overlap| overlap.block_started(block));
+        self.with_counter(|counter| counter.block_started(block));
     }
 
     fn block_finished(&mut self, block: BlockId) {
@@ -86,6 +92,7 @@ impl Observer for CheckObserver {
         }
         self.tally.block_finished(block);
         self.with_parent_log(|log| log.block_finished(block));
+        self.with_counter(|counter| counter.loads.block_finished(block));
     }
 
     fn access(&mut self, access: &Access<'_>, effect: &mut dyn Effect) {
@@ -107,15 +114,11 @@ impl Observer for CheckObserver {
         size: u32,
         offset_of: Option<&dyn Fn(usize) -> u32>,
     ) {
-        if let Some(Counter { accesses: Some(accesses), .. }) = &mut self.counter {
-            accesses.record_local(site, &threads.lanes, kind, size, offset_of);
-        }
+        self.with_counter(|counter| counter.local_access(site, &threads.lanes, kind, size, offset_of));
     }
 
     fn executed(&mut self, basic_block: Site, threads: &Threads, enabled: &Lanes) {
-        if let Some(counter) = &mut self.counter {
-            counter.instructions.record(basic_block, threads, enabled);
-        }
+        self.with_counter(|counter| counter.executed(basic_block, threads, enabled));
     }
 
     fn fence(&mut self, threads: &Threads, scope: Scope) {
@@ -134,9 +137,7 @@ impl Observer for CheckObserver {
 
     fn async_access(&mut self, access: &AsyncAccess<'_>) {
         self.footprints.record_ranges(access);
-        if let Some(Counter { accesses: Some(accesses), .. }) = &mut self.counter {
-            accesses.record_agent(access);
-        }
+        self.with_counter(|counter| counter.async_access(access));
         self.with_parent_log(|log| access.for_each_piece(|piece| log.access(piece)));
         if let Some(races) = &mut self.races {
             races.async_access(access, &mut self.tally);
@@ -177,6 +178,7 @@ impl Observer for CheckObserver {
         self.with_races(|races| races.block_synced(block));
         self.with_overlap(|overlap| overlap.block_synced(block));
         self.with_parent_log(|log| log.block_synced(block));
+        self.with_counter(|counter| counter.loads.block_synced(block));
     }
 
     fn arrived(&mut self, threads: &Threads, at: BarrierId, releases: bool) {

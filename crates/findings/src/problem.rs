@@ -228,11 +228,11 @@ pub enum DeviceProblem {
     Watchdog {
         instrumented: bool,
     },
-    /// On `device`, the launch's `arithmetic` warp instructions would take at least `microseconds`.
+    /// On `device`, the launch is forecast to take `microseconds`, chiefly for `bound`.
     WatchdogForecast {
         microseconds: u64,
         limit_ms: u64,
-        arithmetic: u64,
+        bound: crate::Bound,
         device: String,
     },
 }

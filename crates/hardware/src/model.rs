@@ -19,6 +19,7 @@ impl Attribute {
     pub const PCI_BUS: Attribute = Attribute(33);
     pub const MEMORY_CLOCK_KHZ: Attribute = Attribute(36);
     pub const MEMORY_BUS_BITS: Attribute = Attribute(37);
+    pub const L2_BYTES: Attribute = Attribute(38);
     pub const THREADS_PER_MULTIPROCESSOR: Attribute = Attribute(39);
     pub const TEXTURE_PITCH_ALIGNMENT: Attribute = Attribute(51);
     pub const LINEAR_TEXTURE_WIDTH: Attribute = Attribute(69);

@@ -4,11 +4,24 @@ use findings::{Bound, Times};
 
 /// The time is this norm of the demands: near the largest, but longer where others come close to it, since units
 /// that feed each other are never all kept busy.
-const NORM: i32 = 3;
+const NORM: i32 = 4;
 
 fn overlapped(demands: &Times) -> f64 {
-    let units = demands.iter().filter(|&(bound, _)| bound != Bound::Launch);
-    units.map(|(_, seconds)| seconds.max(0.0).powi(NORM)).sum::<f64>().powf(1.0 / f64::from(NORM))
+    norm(demands.iter().filter(|&(bound, _)| bound != Bound::Launch).map(|(_, seconds)| seconds))
+}
+
+pub fn norm(demands: impl IntoIterator<Item = f64>) -> f64 {
+    demands.into_iter().map(|demand| demand.max(0.0).powi(NORM)).sum::<f64>().powf(1.0 / f64::from(NORM))
+}
+
+/// What one `demand` is to blame for, of the `whole` that is the norm of it and others.
+pub fn part_of(whole: f64, demand: f64) -> f64 {
+    if whole > 0.0 { demand * (demand / whole).powi(NORM - 1) } else { 0.0 }
+}
+
+/// The demand that makes `whole` together with `known`.
+pub fn rest(whole: f64, known: f64) -> f64 {
+    (whole.powi(NORM) - known.powi(NORM)).max(0.0).powf(1.0 / f64::from(NORM))
 }
 
 pub fn seconds(demands: &Times) -> f64 {

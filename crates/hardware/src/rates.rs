@@ -60,16 +60,6 @@ impl Rates {
             + self.double_cycles(counters)
             + memory.into_iter().map(|count| count as f64).sum::<f64>()
     }
-
-    /// A lower bound on the seconds of a launch. It assumes that memory is free, that the assembler fuses every two
-    /// `arithmetic` warp instructions into one, and that a warp issues one in every cycle.
-    pub fn least_seconds(&self, arithmetic: u64, of_doubles: u64, blocks: u64, warps_per_block: u32) -> f64 {
-        let (all, doubles) = (arithmetic as f64 / 2.0, of_doubles as f64 / 2.0);
-        let by_throughput = self.issue_cycles(all).max(doubles * f64::from(WARP) / self.double_lanes)
-            / self.multiprocessors.min(blocks as f64);
-        let by_average_warp = all / (blocks as f64 * f64::from(warps_per_block));
-        by_throughput.max(by_average_warp) / self.hertz
-    }
 }
 
 #[cfg(test)]

@@ -114,6 +114,12 @@ pub fn merge(accesses: &mut Vec<AccessProfile>) {
     });
 }
 
+/// Where `access` has gone among the `merged`.
+pub fn position(merged: &[AccessProfile], access: &AccessProfile) -> Option<usize> {
+    let start = merged.partition_point(|it| it.place < access.place);
+    merged[start..].iter().position(|it| it.is_like(access)).map(|index| start + index)
+}
+
 /// The part of one allocation that was accessed.
 #[derive(Clone, Copy)]
 pub struct Span {

@@ -34,8 +34,7 @@ pub fn interleave(taken: u32, others: u32, column: u32, row: u32) -> bool {
 /// What one execution of an instruction does.
 #[derive(Clone, Copy, Default)]
 pub struct Work {
-    pub is_arithmetic: bool,
-    pub is_double: bool,
+    is_double: bool,
     is_guarded: bool,
     is_branch: bool,
     widens: bool,
@@ -43,7 +42,7 @@ pub struct Work {
     /// For each thread, in half, single and double precision.
     flops: [u8; 3],
     /// For each warp.
-    tensor_flops: u32,
+    pub tensor_flops: u32,
 }
 
 impl Work {
@@ -69,8 +68,6 @@ impl Work {
             _ => 0,
         };
         Work {
-            // The assembler folds most of these into their neighbours, or unrolls them away.
-            is_arithmetic: !matches!(it.opcode, Mov | Cvt | Cvta | Ld | St | Setp | Bra | Call | Ret | Exit),
             is_double: flops[2] > 0 || it.ty() == Some(Type::F64) && matches!(it.opcode, Setp | Min | Max),
             is_guarded: it.guard.is_some(),
             is_branch: it.guard.is_some() && matches!(it.opcode, Bra | Ret | Exit | Call),

@@ -25,8 +25,8 @@ pub use device_runtime::{ChildGrid, Device, Requests};
 pub use gpu::{Gpu, GpuOptions, NumericState};
 pub use lanes::{Bits, GROUP_LANES, GROUP_WARPS, Lanes, MAX_GROUPS, WARP, WARP_GROUP_WARPS};
 pub use launch::{
-    Ended, Failure, Geometry, Launch, LaunchControl, LaunchRequest, LaunchState, Progress, Reach, StalledLaunch, Stuck,
-    Usage, UsedObject,
+    Ended, Failure, Geometry, Launch, LaunchControl, LaunchRequest, LaunchState, Progress, Reach, StalledLaunch,
+    Statements, Stuck, Usage, UsedObject,
 };
 pub use memory::Specials;
 pub use memory::{AddressSpace, Image, Journal, Object, SharedPages, Spread, Version};

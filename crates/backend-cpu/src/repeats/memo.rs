@@ -1,8 +1,7 @@
 //! What one run of a launch needed of memory, and what came of it.
 
 use super::images::{Images, Kept};
-use checks::Footprint;
-use findings::LaunchProfile;
+use checks::{Counted, Footprint};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use vgpu::{AddressSpace, Object, Reach, Usage, UsedObject, Version};
@@ -14,7 +13,7 @@ pub const PART_WEIGHT: u64 = 256;
 pub struct Effects {
     pub footprints: Vec<Footprint>,
     pub has_waited_first: bool,
-    pub profile: Option<Box<LaunchProfile>>,
+    pub counted: Option<Arc<Counted>>,
     /// As [`vgpu::LaunchState::unfilled_outputs`] gives them.
     pub unfilled: Vec<(usize, Weak<Object>)>,
     pub cycles: u64,
@@ -24,7 +23,7 @@ pub struct Effects {
 impl Effects {
     /// The bytes that it takes, roughly.
     pub(super) fn weight(&self) -> u64 {
-        let profile = self.profile.as_ref().map_or(0, |it| size_of_val(&*it.counters) + size_of_val(&*it.accesses));
+        let profile = self.counted.as_ref().map_or(0, |it| it.bytes());
         (profile + self.footprints.iter().map(|footprint| footprint.bytes.memory_size()).sum::<usize>()) as u64
     }
 }

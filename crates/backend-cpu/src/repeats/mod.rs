@@ -46,6 +46,7 @@ const BURST_PERIOD: u64 = 32 * BURST;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Circumstances {
     pub selection: Selection,
+    pub is_counted: bool,
     pub stack_limit: u64,
     pub numeric_state: vgpu::NumericState,
 }

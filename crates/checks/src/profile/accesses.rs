@@ -11,7 +11,7 @@ use vgpu::observer::{Access, AsyncAccess, Memory};
 use vgpu::{GROUP_LANES, Lanes, LaunchState, Site, WARP};
 
 /// Data decides the masks of some accesses, which then never recur.
-const MAX_REMEMBERED: usize = 1 << 14;
+pub(super) const MAX_REMEMBERED: usize = 1 << 14;
 
 type Offsets = [u32; GROUP_LANES];
 
@@ -32,10 +32,11 @@ struct GroupCost {
 
 /// All that a group's cost depends on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key {
-    pattern: u16,
-    place_in_sector: u32,
-    lanes: Lanes,
+pub(super) struct Key {
+    pub pattern: u16,
+    /// Of the access's base, within the stretch after which costs repeat.
+    pub place: u32,
+    pub lanes: Lanes,
 }
 
 struct SiteTally {
@@ -65,20 +66,21 @@ impl AccessCounter {
         AccessCounter { launch, tallies, plain, remembered, spans: Vec::new() }
     }
 
-    pub fn record(&mut self, access: &Access<'_>) {
+    /// Returns the requests, and their sectors or wavefronts.
+    pub fn record(&mut self, access: &Access<'_>) -> Option<(u32, u32)> {
         let address = match access.memory {
-            Memory::Global { object, .. } if object.is_read_only() => return,
+            Memory::Global { object, .. } if object.is_read_only() => return None,
             Memory::Global { object, .. } => Some(object.address()),
             Memory::Shared { .. } => None,
         };
         let tallies = &mut self.tallies[usize::from(address.is_none())];
         let tally = tallies.entry(access.site, || SiteTally::new(&self.launch, access));
-        let Some(attributes) = tally.attributes else { return };
+        let attributes = tally.attributes?;
         let (base, lanes) = (address.unwrap_or(0).wrapping_add_signed(access.base) as u32, access.threads.lanes);
         let offsets = || access.spread.offsets().map(|lane| base.wrapping_add_signed(lane) & !(attributes.size - 1));
         // Banks are all alike, so only the place in a word or an element matters there.
         let period = if address.is_some() { SECTOR_BYTES as u32 } else { attributes.size.max(4) };
-        let key = access.pattern.map(|pattern| Key { pattern, place_in_sector: base & (period - 1), lanes });
+        let key = access.pattern.map(|pattern| Key { pattern, place: base & (period - 1), lanes });
         let cost = match (key, &tally.latest) {
             (Some(key), Some((latest, cost))) if key == *latest => *cost,
             (Some(key), _) => {
@@ -109,6 +111,7 @@ impl AccessCounter {
             let span = Span { address: object.address(), start: reach.start, end: reach.end, sectors };
             self.spans[index] = self.spans[index].join(span);
         }
+        Some((cost.requests, cost.actual))
     }
 
     /// An agent moves whole sectors of global memory, and a row of the banks at a time in shared memory.
@@ -133,7 +136,7 @@ impl AccessCounter {
         counters.global_sectors_ideal += bytes.div_ceil(SECTOR_BYTES);
     }
 
-    /// `offset_of` gives each lane's offset in its own frame, unless all have the same.
+    /// Returns the sectors.
     pub fn record_local(
         &mut self,
         site: Site,
@@ -141,8 +144,9 @@ impl AccessCounter {
         kind: AccessKind,
         size: u32,
         offset_of: Option<&dyn Fn(usize) -> u32>,
-    ) {
+    ) -> u64 {
         let counters = self.plain.entry(site, Counters::default);
+        let before = counters.local_sectors;
         for warp in lanes.warps() {
             let mask = lanes.0[warp];
             *if kind == AccessKind::Read { &mut counters.local_loads } else { &mut counters.local_stores } += 1;
@@ -154,6 +158,7 @@ impl AccessCounter {
                 }
             });
         }
+        counters.local_sectors - before
     }
 
     /// Adds this worker's part to `spans`, which are by address. The places of the profiles are left to the caller.
@@ -243,7 +248,7 @@ impl SiteTally {
     }
 }
 
-fn attributes(launch: &LaunchState, access: &Access<'_>, it: &Instruction) -> Option<Attributes> {
+pub(super) fn attributes(launch: &LaunchState, access: &Access<'_>, it: &Instruction) -> Option<Attributes> {
     if it.used_bytes_mask.is_some() && launch.continues_access(access.site) {
         return None;
     }

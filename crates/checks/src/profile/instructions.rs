@@ -1,13 +1,23 @@
 //! Counts straight runs of instructions.
 
+use super::Assemblies;
 use crate::by_site::BySite;
-use findings::Dim3;
 use hardware::work::{BasicBlockTally, interleave};
+use std::sync::Arc;
 use vgpu::observer::Threads;
-use vgpu::{Lanes, Site, WARP};
+use vgpu::{Lanes, LaunchState, Site, WARP};
+
+pub(super) struct Tally {
+    pub counts: BasicBlockTally,
+    /// The times that any warps of a group ran it together.
+    pub passes: u64,
+    weight: f64,
+}
 
 pub(crate) struct InstructionCounter {
-    tallies: BySite<BasicBlockTally>,
+    launch: Arc<LaunchState>,
+    assemblies: Arc<Assemblies>,
+    tallies: BySite<Tally>,
     /// Threads in one row of the block.
     row: u32,
     /// The latest lanes with their numbers of warps and threads, since the next run mostly has the same.
@@ -15,16 +25,29 @@ pub(crate) struct InstructionCounter {
 }
 
 impl InstructionCounter {
-    pub fn new(block: Dim3) -> InstructionCounter {
-        InstructionCounter { tallies: BySite::default(), row: block[0], latest: (Lanes::NONE, 0, 0) }
+    pub fn new(launch: Arc<LaunchState>, assemblies: Arc<Assemblies>) -> InstructionCounter {
+        InstructionCounter {
+            row: launch.geometry.block[0],
+            launch,
+            assemblies,
+            tallies: BySite::default(),
+            latest: (Lanes::NONE, 0, 0),
+        }
     }
 
-    pub fn record(&mut self, basic_block: Site, threads: &Threads, enabled: &Lanes) {
+    /// Returns the run's weight.
+    pub fn record(&mut self, basic_block: Site, threads: &Threads, enabled: &Lanes) -> f64 {
         let lanes = threads.lanes;
         if !(self.latest.0 ^ lanes).is_empty() {
             self.latest = (lanes, lanes.warps().0.count_ones().into(), lanes.count().into());
         }
-        let tally = self.tallies.entry(basic_block, BasicBlockTally::default);
+        let Tally { counts: tally, passes, weight } = self.tallies.entry(basic_block, || {
+            let at = self.launch.statements(basic_block);
+            let assembly = self.assemblies.of(&self.launch, at.function);
+            let weight = at.range.map(|statement| assembly.weight(statement)).sum();
+            Tally { counts: BasicBlockTally::default(), passes: 0, weight }
+        });
+        *passes += 1;
         tally.warps += self.latest.1;
         tally.threads += self.latest.2;
         let (taken, others) = (lanes & *enabled, lanes & !*enabled);
@@ -38,9 +61,10 @@ impl InstructionCounter {
                 tally.interleaved += u64::from(interleave(taken.0[warp], others.0[warp], column, self.row));
             }
         }
+        *weight
     }
 
-    pub(super) fn tallies(&self) -> &[(Site, BasicBlockTally)] {
+    pub(super) fn tallies(&self) -> &[(Site, Tally)] {
         &self.tallies.entries
     }
 }

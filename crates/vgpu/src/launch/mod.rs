@@ -8,7 +8,7 @@ mod usage;
 
 pub use control::LaunchControl;
 pub use geometry::Geometry;
-pub use state::LaunchState;
+pub use state::{LaunchState, Statements};
 pub use usage::{Usage, UsedObject};
 
 use crate::code::Site;

@@ -19,6 +19,13 @@ use std::sync::{Arc, OnceLock};
 /// How near an address must be to an argument's value for that argument to be its likely source.
 const ARGUMENT_REACH: u64 = 1 << 32;
 
+/// Statements of a function's body, as called from one place.
+pub struct Statements {
+    pub function: ptx::FunctionId,
+    pub context: u32,
+    pub range: std::ops::Range<usize>,
+}
+
 /// Observers use this to put names to what they saw.
 pub struct LaunchState {
     pub geometry: Geometry,
@@ -182,13 +189,26 @@ impl LaunchState {
     }
 
     /// The instructions that [`crate::observer::Observer::executed`] means by `site`.
-    pub fn basic_block(&self, site: Site) -> impl Iterator<Item = (&ptx::Instruction, DevicePlace)> {
+    pub fn basic_block(&self, site: Site) -> impl Iterator<Item = (usize, &ptx::Instruction, DevicePlace)> {
         let (program, pc) = (&*self.program, self.program.position(site));
         let sources = match &program.ops[pc as usize].kind {
             Kind::BasicBlock { instructions, .. } => &instructions[..],
             _ => &[],
         };
-        sources.iter().filter_map(move |&it| Some((program.instruction(pc, it)?, program.place_beside(site, it))))
+        sources.iter().filter_map(move |&it| {
+            Some((it.statement as usize, program.instruction(pc, it)?, program.place_beside(site, it)))
+        })
+    }
+
+    /// Those of a basic block, or else the site's one.
+    pub fn statements(&self, site: Site) -> Statements {
+        let (program, pc) = (&*self.program, self.program.position(site));
+        let sources = match &program.ops[pc as usize].kind {
+            Kind::BasicBlock { instructions, .. } => &instructions[..],
+            _ => std::slice::from_ref(&program.sources[pc as usize]),
+        };
+        let range = sources[0].statement as usize..sources[sources.len() - 1].statement as usize + 1;
+        Statements { function: program.routine_at(pc).function, context: site.0 - pc, range }
     }
 
     /// Whether an earlier access belongs to the same instruction, as when the used bytes of a widened load are read

@@ -2,22 +2,20 @@
 
 use super::Draft;
 use super::scene::KernelScene;
-use crate::profile::figures::{brief, three_digits};
-use findings::Kind;
+use crate::profile::figures::{bound_words, three_digits};
+use findings::{Bound, Kind};
 
 fn time(milliseconds: f64) -> String {
     if milliseconds < 1e3 { three_digits(milliseconds) + " ms" } else { three_digits(milliseconds / 1e3) + " s" }
 }
 
-pub fn describe(at: &KernelScene, microseconds: u64, limit_ms: u64, arithmetic: u64, device: &str) -> Draft {
-    let (bound, limit) = (time(microseconds as f64 / 1e3), time(limit_ms as f64));
-    let message =
-        format!("`{}` needs at least {bound} on the {device}, and a display's watchdog allows {limit}", at.kernel());
-    let note = format!(
-        "this is a lower bound, not a measurement: {} arithmetic PTX instructions of warps at the peak rate, with \
-         memory taken as free",
-        brief(arithmetic as f64)
+pub fn describe(at: &KernelScene, microseconds: u64, limit_ms: u64, bound: Bound, device: &str) -> Draft {
+    let (forecast, limit) = (time(microseconds as f64 / 1e3), time(limit_ms as f64));
+    let message = format!(
+        "`{}` would take about {forecast} on the {device}, and a display's watchdog allows {limit}",
+        at.kernel()
     );
+    let note = format!("this is a forecast, not a measurement; it is bound by {}", bound_words(bound).1);
     let mut launched = at.launched().into_iter();
     let mut blamed = launched.next().unwrap_or_default();
     blamed.label = blamed.title.take();

@@ -120,8 +120,8 @@ pub fn device_defect(scene: Scene, launch: &Launch, defect: &DeviceDefect) -> Dr
         }
         DeviceProblem::Unfinished(evidence) => hardware::unfinished(at, *evidence),
         DeviceProblem::Watchdog { instrumented } => hardware::watchdog(at, *instrumented),
-        DeviceProblem::WatchdogForecast { microseconds, limit_ms, arithmetic, device } => {
-            forecast::describe(at, *microseconds, *limit_ms, *arithmetic, device)
+        DeviceProblem::WatchdogForecast { microseconds, limit_ms, bound, device } => {
+            forecast::describe(at, *microseconds, *limit_ms, *bound, device)
         }
     };
     let mut draft = layout::compare(at, draft);

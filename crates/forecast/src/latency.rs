@@ -1,0 +1,122 @@
+//! How long a warp takes to get through each region: in order, waiting for operands and for its pipes.
+//!
+//! Warps of a block that start together or meet at barriers are taken to go in step, and so to share their pipes.
+
+use crate::Device;
+use crate::assembly::{Kind, Region};
+use crate::units::{Amounts, Unit};
+use crate::workload::{Call, Step};
+
+/// From a comparison to the branch that it decides, beyond its usual latency.
+const PREDICATE_CYCLES: f64 = 9.0;
+
+/// A slot's result.
+#[derive(Clone, Copy, Default)]
+struct Pending {
+    ready: f64,
+    statement: usize,
+    /// How often warps make it.
+    warps: f64,
+}
+
+pub(crate) struct Waits {
+    /// The sum over all warps.
+    pub cycles: f64,
+    /// By statement, in proportion to its part of a block's time.
+    pub blame: Vec<f64>,
+}
+
+struct Walk<'a> {
+    device: &'a Device,
+    call: &'a Call,
+    steps: &'a [Step],
+    results: Vec<Pending>,
+    /// The time at which a typical warp gets here.
+    clock: f64,
+    waits: Waits,
+}
+
+pub(crate) fn waits(device: &Device, call: &Call, steps: &[Step], block_warps: f64, group_warps: f64) -> Waits {
+    let assembly = &*call.assembly;
+    let waits = Waits { cycles: 0.0, blame: vec![0.0; steps.len()] };
+    let mut walk =
+        Walk { device, call, steps, results: vec![Pending::default(); assembly.slots.len()], clock: 0.0, waits };
+    for region in &assembly.regions {
+        let (warps, passes) = call.count(region);
+        if warps == 0.0 {
+            continue;
+        }
+        let active = warps / passes.max(1.0);
+        let in_step = match region.loop_head {
+            Some(_) if !assembly.has_barriers => 1.0,
+            _ if active >= 0.9 * group_warps => block_warps,
+            _ => active,
+        };
+        let start = walk.clock;
+        walk.region(region, warps, passes, in_step);
+        // Only those who come through a rare region spend time in it, so earlier results are still awaited after it.
+        let around = call.warps_from(region.loop_head.unwrap_or(0));
+        let unspent = (walk.clock - start) * (1.0 - warps / around.max(warps));
+        walk.clock -= unspent;
+        for slot in &assembly.slots[region.slots.clone()] {
+            walk.results[slot.number].ready -= unspent;
+        }
+    }
+    walk.waits
+}
+
+impl Walk<'_> {
+    fn region(&mut self, region: &Region, warps: f64, passes: f64, in_step: f64) {
+        let (assembly, device) = (&*self.call.assembly, self.device);
+        let rounds = warps / f64::from(region.copies);
+        let on_scheduler = (in_step / device.schedulers()).ceil();
+        let turn = Amounts::from_fn(|unit| {
+            device.local_cycles[unit]
+                * if unit.is_per_scheduler() { device.schedulers() * on_scheduler } else { in_step }
+        });
+        let advance = |walk: &mut Walk, until: f64, statement: usize, times: f64| {
+            if until > walk.clock {
+                let cycles = (until - walk.clock) * times.min(rounds);
+                walk.waits.cycles += cycles;
+                walk.waits.blame[statement] += cycles * passes / warps;
+                walk.clock = until;
+            }
+        };
+        // When each pipe is free, and who holds it until then.
+        let mut pipes = [(0.0, 0); Unit::ALL.len()];
+        let mut latest = Pending::default();
+        for slot in &assembly.slots[region.slots.clone()] {
+            let (statement, kind) = (slot.statement, assembly.ops[slot.statement].kind);
+            let step = &self.steps[statement];
+            let extra = if kind == Kind::Branch { PREDICATE_CYCLES } else { 0.0 };
+            for &awaited in &slot.awaits {
+                let Pending { ready, statement, warps } = self.results[awaited];
+                if warps > 0.0 {
+                    advance(self, ready + extra, statement, warps);
+                }
+            }
+            let used =
+                Unit::ALL.into_iter().filter(|&unit| unit != Unit::Issue && step.amounts[unit] * turn[unit] > 0.0);
+            for unit in used.clone() {
+                advance(self, pipes[unit as usize].0, pipes[unit as usize].1, rounds);
+            }
+            for unit in used {
+                pipes[unit as usize] = (self.clock + step.amounts[unit] * turn[unit], statement);
+            }
+            let result = Pending { ready: self.clock + step.latency, statement, warps };
+            self.results[slot.number] = result;
+            if kind != Kind::AsyncCopy && result.ready > latest.ready {
+                latest = result;
+            }
+            let issued = self.clock + step.amounts[Unit::Issue] * turn[Unit::Issue];
+            advance(self, if step.stalls { issued.max(result.ready) } else { issued }, statement, rounds);
+        }
+        for (free, statement) in pipes {
+            advance(self, free, statement, rounds);
+        }
+        // What a round leaves unfinished, the next one needs.
+        if region.ends_loop {
+            advance(self, latest.ready, latest.statement, rounds);
+        }
+    }
+}
