@@ -50,6 +50,13 @@ int main() {
       double write = seconds([&] { sweep<WRITE, int2, false><<<total / 2048, 256>>>(words, count, bytes / 8, 7); });
       printf("%u MiB, stride %u, G/s\tread %.1f\twrite %.1f\n", mebibytes, bytes, total / read / 1e9, total / write / 1e9);
     }
+  int4 *pinned;
+  check(cudaMallocHost(&pinned, 16 << 20));
+  double read = seconds([&] { sweep<READ, int4, false><<<512, 256>>>(pinned, 1 << 20, 1, 7); });
+  double write = seconds([&] { sweep<WRITE, int4, false><<<512, 256>>>(pinned, 1 << 20, 1, 7); });
+  double gather = seconds([&] { sweep<READ, int4, true><<<64, 256>>>(pinned, 1 << 20, 1, 7); });
+  double lone = seconds([&] { sweep<READ, int4, false><<<1, 1>>>(pinned, 1 << 20, 1, 7); }, 20);
+  printf("the host's memory, GB/s\tread %.1f\twrite %.1f\tG/s: gather %.2f\tus: one thread %.2f\n", 16.78e-3 / read, 16.78e-3 / write, 131072e-9 / gather, lone * 1e6);
   for (int blocks : {1, 16, 66, 132}) {
     double cycles = cycles_per_round([&](int n) { stream<<<blocks, 1024>>>(memory, (1 << 19) - 1, n); }, 256);
     printf("%d blocks from L2, bytes a cycle each\t%.1f\n", blocks, 16384 / cycles);

@@ -31,7 +31,7 @@ const RESPONSES_EACH: f64 = 1.1;
 const DRAM_ONE_WAY: f64 = 0.94;
 const DRAM_BOTH_WAYS: f64 = 0.845;
 /// From the A100 on, each half of a large L2 cache keeps copies of what its multiprocessors read from the other.
-const L2_USABLE: f64 = 2.0 / 3.0;
+const L2_USABLE: f64 = 0.75;
 
 #[derive(Clone, Debug)]
 pub struct Device {

@@ -28,9 +28,14 @@ pub struct Cost {
     pub ideal: u32,
 }
 
-pub fn cost_of_sample(access: &WarpAccess) -> Cost {
-    let offsets = std::array::from_fn(|lane| access.offsets[lane].unwrap_or(0) as u32);
+/// The offsets and the mask of a [`Request`].
+pub fn lanes_of(access: &WarpAccess) -> ([u32; LANES], u32) {
     let mask = (0..LANES).map(|lane| u32::from(access.offsets[lane].is_some()) << lane).sum();
+    (access.offsets.map(|offset| offset.unwrap_or(0) as u32), mask)
+}
+
+pub fn cost_of_sample(access: &WarpAccess) -> Cost {
+    let (offsets, mask) = lanes_of(access);
     Request { route: access.route, size: access.size, mask, offsets: &offsets }.cost()
 }
 

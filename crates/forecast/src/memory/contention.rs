@@ -80,6 +80,12 @@ impl Contention {
     }
 }
 
+/// For so many updates of sectors, spread evenly over so many bytes.
+pub fn cycles_if_even(turns: u64, method: &Method, bytes: u64) -> f64 {
+    let each = |piece: u64| turns as f64 / bytes.div_ceil(piece).max(1) as f64;
+    (each(SLICE_BYTES) * SLICE_CYCLES).max(if method.is_float { each(SECTOR_BYTES) * FLOAT_CYCLES } else { 0.0 })
+}
+
 /// For each warp of a group, summed: how many lanes of one other warp want the same address as one of its lanes.
 pub fn rivals(lanes: impl Iterator<Item = (usize, u32)>) -> f64 {
     let mut by_address: FxHashMap<u32, [u8; 8]> = FxHashMap::default();

@@ -150,6 +150,10 @@ pub struct DramTraffic {
 }
 
 impl DramTraffic {
+    pub(super) fn of_objects(objects: FxHashMap<u64, ObjectTraffic>) -> DramTraffic {
+        DramTraffic { bytes: objects.values().map(|it| it.for_reads + it.for_writes).sum(), objects }
+    }
+
     pub(crate) fn of(&self, object: u64) -> ObjectTraffic {
         self.objects.get(&object).copied().unwrap_or_default()
     }

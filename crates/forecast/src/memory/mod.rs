@@ -2,11 +2,13 @@
 
 mod cache;
 mod contention;
+mod guess;
 mod l1;
 mod l2;
 mod layout;
 
 pub use contention::{Contention, Hot, rivals};
+pub use guess::guess_traffic;
 pub use l1::{L1Sample, Misses};
 pub use l2::{DramTraffic, L2, L2Trace, Moment};
 pub use layout::{LINE_BYTES, Layout, Line};
@@ -17,6 +19,7 @@ use crate::waves::Residency;
 use crate::workload::Step;
 use findings::{AccessKind, MemorySpace};
 use hardware::access::SECTOR_BYTES;
+use l2::ObjectTraffic;
 use rustc_hash::FxHashMap;
 
 const LINE_SECTORS: u64 = LINE_BYTES / SECTOR_BYTES;

@@ -11,6 +11,7 @@ use hardware::work::{BasicBlockTally, Work, product_wavefronts};
 use instrument::counting::{Counting, Counts, Instance, Row, Subject};
 use ptx::{FunctionId, Instruction, LocationId, Module};
 use ptx_analysis::{PlaceNumbers, Places};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ pub struct LaunchCounts {
     pub launch: Launch,
     /// One for each function and chain of calls that has run.
     pub functions: Vec<FunctionCounts>,
-    pub bytes_touched: u64,
+    /// The bytes of each object, by its address.
+    pub touched: FxHashMap<u64, u64>,
 }
 
 /// Positions are those of statements in the function's body.
@@ -186,19 +188,25 @@ impl LaunchCounts {
         let spans = (0..reach.objects().len()).map(|index| counts.span(index)).collect();
         let mut reader = Reader { counts, counting, reach, record, module: &module, spans };
         let functions = counting.instances.iter().filter_map(|instance| reader.read(instance)).collect();
-        let bytes_touched = reader.spans.iter().map(Span::bytes).sum();
-        LaunchCounts { module, launch: record.launch(None), functions, bytes_touched }
+        let touched = reach.objects().zip(&reader.spans).map(|(object, span)| (object.address, span.bytes())).collect();
+        LaunchCounts { module, launch: record.launch(None), functions, touched }
     }
 
-    /// The caller fills in the resources.
-    pub fn profile(self, places: &mut Places, next: &PlaceNumbers) -> LaunchProfile {
+    pub fn profile(
+        self,
+        places: &mut Places,
+        next: &PlaceNumbers,
+        resources: &findings::Resources,
+        model: &hardware::DeviceModel,
+    ) -> LaunchProfile {
         let (module, mut counters, mut profiles) = (&*self.module, BTreeMap::<u32, Counters>::new(), Vec::new());
-        for FunctionCounts { function, callers, runs, accesses, plain } in self.functions {
-            let (function, mut numbers) = (&module[function], BTreeMap::new());
+        let mut all_numbers = Vec::new();
+        for FunctionCounts { function, callers, runs, accesses, plain } in &self.functions {
+            let (function, mut numbers) = (&module[*function], BTreeMap::new());
             let locations = locations(function);
             for (positions, tally) in runs {
                 for (position, it) in
-                    positions.filter_map(|position| Some((position, instruction_at(function, position)?)))
+                    positions.clone().filter_map(|position| Some((position, instruction_at(function, position)?)))
                 {
                     let frames =
                         [ptx_analysis::frames(module, function, locations[position]), callers.clone()].concat();
@@ -209,7 +217,7 @@ impl LaunchCounts {
                     };
                     let counters =
                         counters.entry(*numbers.entry(position).or_insert(places.number(place, next))).or_default();
-                    Work::of(it).count(&tally, counters);
+                    Work::of(it).count(tally, counters);
                     let wavefronts = product_wavefronts(it, tally.enabled_threads / u64::from(hardware::WARP));
                     counters.shared_wavefronts += wavefronts;
                     counters.shared_wavefronts_ideal += wavefronts;
@@ -217,26 +225,31 @@ impl LaunchCounts {
             }
             // A thread that has ended within a run has left it uncounted.
             for CountedAccess { position, kind, attributes, sums, sample } in accesses {
-                let Some(&place) = numbers.get(&position) else { continue };
+                let Some(&place) = numbers.get(position) else { continue };
                 counters.entry(place).or_default().add(&sums.counters(attributes.route));
-                profiles
-                    .extend(sums.profile(attributes, kind, sample).map(|it| findings::AccessProfile { place, ..it }));
+                profiles.extend(
+                    sums.profile(*attributes, *kind, sample.clone()).map(|it| findings::AccessProfile { place, ..it }),
+                );
             }
             for (place, counted) in
                 plain.iter().filter_map(|(position, counted)| Some((*numbers.get(position)?, counted)))
             {
                 counters.entry(place).or_default().add(counted);
             }
+            all_numbers.push(numbers);
         }
         hardware::tally::merge(&mut profiles);
-        LaunchProfile {
-            launch: self.launch,
+        let mut profile = LaunchProfile {
+            launch: self.launch.clone(),
+            resources: resources.clone(),
             is_unoptimised: module.target.debug,
             new_places: std::mem::take(&mut places.unsent),
             counters: counters.into_iter().map(|(place, counters)| (place, counters.values())).collect(),
             accesses: profiles,
-            bytes_touched: self.bytes_touched,
-            ..LaunchProfile::default()
-        }
+            bytes_touched: self.touched.values().sum(),
+            forecast: None,
+        };
+        super::demands::add(&self, &all_numbers, model, &mut profile);
+        profile
     }
 }

@@ -2,6 +2,7 @@
 //! memory that is then restored.
 
 mod counts;
+mod demands;
 mod reach;
 mod trial;
 
@@ -207,8 +208,7 @@ impl Launcher {
         let mut profiled = kernel.profiled.lock();
         match outcome {
             Ok(counts) => {
-                let profile = counts.profile(&mut profiled.places, &self.place_numbers);
-                let profile = findings::LaunchProfile { resources: resources.clone(), ..profile };
+                let profile = counts.profile(&mut profiled.places, &self.place_numbers, resources, &context.model);
                 self.reporter.send_with_stacks(findings::Event::Profiled(Box::new(profile)));
                 profiled.shape(&request).is_counted = true;
                 return true;
