@@ -49,7 +49,7 @@ pub enum Subcommand {
     }))]
     #[command(version, args_override_self = true)]
     Replay(Box<CheckOptions>),
-    /// Count what each source line costs, on the virtual GPU, and advise
+    /// Forecast or measure what each kernel and source line takes, and advise
     #[command(version)]
     Profile(Box<ProfileOptions>),
     /// Show how many blocks fit on a multiprocessor, and what limits them

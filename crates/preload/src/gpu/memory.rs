@@ -25,8 +25,10 @@ pub fn handler(name: &str) -> Option<Handler> {
         | "cuExternalMemoryGetMappedBuffer"
         | "cuMemPoolImportPointer"
         | "cuGraphicsResourceGetMappedPointer" => import,
+        // Network adapters set an attribute of the memory that they write to.
         "cuIpcGetMemHandle"
         | "cuMemGetHandleForAddressRange"
+        | "cuPointerSetAttribute"
         | "cuMemPoolExportPointer"
         | "cuMemPoolExportToShareableHandle"
         | "cuMemExportToShareableHandle" => {

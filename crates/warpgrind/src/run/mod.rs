@@ -41,10 +41,6 @@ pub fn replay(options: CheckOptions) -> Result<Exit> {
 }
 
 pub fn profile(ProfileOptions { set, mut check }: ProfileOptions) -> Result<Exit> {
-    // Only the virtual GPU counts every launch, so a real one has to be asked for.
-    if check.backend == BackendChoice::Auto {
-        check.backend = BackendChoice::Cpu;
-    }
     (check.keep_going, check.profile) = (true, Some(set));
     self::check(check)
 }
@@ -116,6 +112,11 @@ fn settings(options: &CheckOptions, replayed: Option<&Capture>) -> Result<(Setti
         }
         BackendChoice::Gpu if replayed.is_some() => bail!("a capture runs on the virtual GPU, not with --backend gpu"),
         BackendChoice::Gpu => (Backend::Gpu, None),
+        // Only the virtual GPU counts every launch, so a profile has to ask for a real one.
+        BackendChoice::Auto if options.profile.is_some() => {
+            let could_measure = !wants_virtual && replayed.is_none() && machine::why_no_gpu().is_none();
+            (Backend::Cpu, could_measure.then_some("a profile is measured on the GPU only with --backend gpu"))
+        }
         BackendChoice::Auto if !wants_virtual && replayed.is_none() => {
             machine::why_no_gpu().map_or((Backend::Gpu, None), |why| (Backend::Cpu, Some(why)))
         }

@@ -27,6 +27,9 @@ const MAX_TRIALS_OF_SHAPE: usize = 4;
 /// Each one waits for the device, and takes a millisecond or more.
 const MAX_TRIALS_OF_KERNEL: usize = 1024;
 
+/// Stands for a kernel's name, which it cannot be.
+const GRAPH: &str = "(graph)";
+
 /// What all launches of one kernel share.
 #[derive(Default)]
 pub(crate) struct Profiled {
@@ -252,10 +255,11 @@ impl Launcher {
         let settings = &self.reporter.settings;
         let is_timed = settings.profile && self.kernels.filter.takes_all() && !self.contexts.is_captured(stream);
         let Some(context) = self.contexts.current().filter(|_| is_timed) else { return run() };
-        let (launch, uncounted) = (Launch::of_graph(stack.clone()), Some(failed("is timed as a whole")));
+        let (mut launch, uncounted) = (Launch::of_graph(stack.clone()), Some(failed("is timed as a whole")));
+        launch.shape.kernel = GRAPH.into();
         let measurement = Some(Measurement { launch, uncounted, ..Measurement::default() });
         let is_asynchronous = !self.history.lock().waiting_graphs.contains(&graph);
-        let work = Work { what: SpanWork::Call("graph".into()), measurement, is_asynchronous };
+        let work = Work { what: SpanWork::Launch(GRAPH.into()), measurement, is_asynchronous };
         let (status, has_waited) = self.timings.time(&context, stream, work, run);
         self.history.lock().waiting_graphs.extend(has_waited.then_some(graph));
         status
