@@ -49,7 +49,7 @@ pub enum Subcommand {
     }))]
     #[command(version, args_override_self = true)]
     Replay(Box<CheckOptions>),
-    /// Forecast or measure what each kernel and source line takes, and advise
+    /// Forecast or measure the time of each kernel and source line, and advise
     #[command(version)]
     Profile(Box<ProfileOptions>),
     /// Show how many blocks fit on a multiprocessor, and what limits them
@@ -74,7 +74,7 @@ pub enum Subcommand {
 
 #[derive(Debug, Args)]
 pub struct ProfileOptions {
-    /// basic shows the costliest lines; full shows every counter of every line. Files always hold everything
+    /// basic shows the slowest lines; full shows every counter of every line. Files always hold everything
     #[arg(long, default_value = "basic", value_parser = PossibleValuesParser::new(["basic", "full"]).map(profile_set))]
     pub set: ProfileSet,
     #[command(flatten)]
@@ -126,7 +126,7 @@ pub struct ReportOptions {
     /// Show what changed from the first of two reports to the second
     #[arg(long)]
     pub diff: bool,
-    /// Give the error exit code if a kernel's cost rose by more than PERCENT [default: 2]
+    /// Give the error exit code if a kernel has become slower by more than PERCENT [default: 2]
     #[arg(long, value_name = "PERCENT", requires = "diff", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "2", value_parser = parse_percent)]
     pub fail_on_regression: Option<f64>,

@@ -2,6 +2,7 @@
 
 use super::advice::{Evidence, costly_calls};
 use super::figures::{brief, duration, percent, share, size, three_digits};
+use super::kernel::Access;
 use super::lines::Line;
 use crate::diagnose::phrases::volume;
 use crate::lists::unique;
@@ -11,6 +12,8 @@ use hardware::overlap;
 
 /// A kernel's slowest line has an account, and so has each that takes this share of the kernel's time.
 const LEAST_SHARE: f64 = 0.15;
+/// A kernel has one of its own if this share of its time belongs to no line.
+const LEAST_UNPLACED: f64 = 0.4;
 
 /// The kernel's lines, with accounts for the slow ones.
 pub fn with_lines(evidence: &Evidence) -> Vec<LineProfile> {
@@ -29,8 +32,10 @@ pub fn of_kernel(evidence: &Evidence) -> Option<String> {
     let each = |seconds: f64| duration(seconds / kernel.counted_launches as f64);
     let spilling = share(overlap::share(&kernel.demands, &kernel.spills).sum(), overlap::seconds(&kernel.demands));
     match summary.bound? {
-        _ if spilling >= 0.5 => Some(format!("spends {} of its time on spilled registers", percent(spilling, 1.0))),
-        Bound::Launch => Some(format!(
+        _ if spilling >= LEAST_UNPLACED => {
+            Some(format!("spends {} of its time on spilled registers", percent(spilling, 1.0)))
+        }
+        Bound::Launch if shares[Bound::Launch] >= LEAST_UNPLACED * whole => Some(format!(
             "is so short that the launch itself takes {} of its {}",
             each(shares[Bound::Launch]),
             each(whole)
@@ -58,21 +63,21 @@ fn of_line(evidence: &Evidence, line: &Line) -> String {
         || format!("runs {} PTX instructions of warps{}", each(it.warp_instructions), calls(evidence, line));
     let reason = match bound {
         Bound::Dram | Bound::L2 => traffic(evidence, line, bound),
+        Bound::L1 if line.accesses.iter().any(|it| it.is_to_library_table()) => {
+            format!("loads coefficients{}{}", calls(evidence, line), busy("the path to the L1 cache"))
+        }
         Bound::L1 => first_level(line, &each) + &busy("that path"),
         Bound::Atomics => match line.accesses.iter().map(|it| it.profile.atomics_on_one_address).max() {
             Some(most @ 2..) => format!(
-                "makes {} atomics, of which up to {} take turns at one address",
+                "makes {} atomics; up to {} in a launch take turns at one address",
                 each(it.atomics),
                 brief(most as f64)
             ),
             _ => format!("makes {} atomics, which the L2 cache carries out", each(it.atomics)),
         },
         Bound::Latency => {
-            let what = match (it.global_requests + it.local_loads > 0, it.shared_requests > 0) {
-                (true, _) => "its accesses to memory".into(),
-                (false, true) => "shared memory".into(),
-                (false, false) => format!("a chain of dependent instructions{}", calls(evidence, line)),
-            };
+            let what = awaited(line)
+                .map_or_else(|| format!("a chain of dependent instructions{}", calls(evidence, line)), str::to_owned);
             format!(
                 "waits for {what}, with {} on a multiprocessor to fill the wait",
                 counted(kernel.slowest.resident_warps, "warp")
@@ -100,6 +105,20 @@ fn of_line(evidence: &Evidence, line: &Line) -> String {
     let (blocks, multiprocessors) = (volume(kernel.slowest.shape.grid), rates.multiprocessors);
     let is_idle = 2.0 * blocks as f64 <= multiprocessors && !matches!(bound, Bound::Dram | Bound::L2 | Bound::Atomics);
     if is_idle { format!("{reason}, on only {blocks} of {multiprocessors} multiprocessors") } else { reason }
+}
+
+/// The kind of access that the line waits for most, unless it waits more for other instructions.
+fn awaited(line: &Line) -> Option<&'static str> {
+    let waits = |access: &Access| access.profile.demands[Bound::Latency];
+    let is_for_accesses = 2.0 * line.accesses.iter().map(|it| waits(it)).sum::<f64>() >= line.demands[Bound::Latency];
+    let longest = line.accesses.iter().max_by(|a, b| waits(a).total_cmp(&waits(b))).filter(|_| is_for_accesses);
+    match longest.map(|it| (it.profile.kind, it.profile.sample.route)) {
+        Some((AccessKind::Atomic, _)) => Some("its atomics"),
+        Some((_, Route::Global)) => Some("global memory"),
+        Some(_) => Some("shared memory"),
+        None if line.profile.counters.local_loads > 0 => Some("local memory"),
+        None => None,
+    }
 }
 
 /// For counts that came without demands.

@@ -176,9 +176,10 @@ pub fn bound_name(bound: Option<Bound>) -> &'static str {
 pub fn worded(advice: &Advice) -> Explanation {
     let (mut explanation, kernel) = (advice.explanation.clone(), short_name(&advice.kernel));
     explanation.notes.extend(advice.saving.saving_share.map(|share| {
+        let alone = if share < 0.005 { "here and by itself, " } else { "" };
         let seconds = advice.saving.saving_seconds.map(|seconds| format!("{}, ", duration(seconds)));
         format!(
-            "the cure would save about {}{} of the time of `{kernel}`",
+            "{alone}the cure would save about {}{} of the time of `{kernel}`",
             seconds.unwrap_or_default(),
             percent(share, 1.0)
         )

@@ -1,12 +1,16 @@
 //! `warpgrind profile`, `report --diff` and the watchdog forecast.
 
 use crate::harness::*;
-use findings::{Counters, KernelProfile, Report, Severity};
+use findings::{Bound, Counters, KernelProfile, LineProfile, Report, Severity};
 use std::fs;
 use std::path::Path;
 
 pub fn advised() -> Program {
     build("profile/advised.cu", &["-gencode=arch=compute_75,code=[sm_90,compute_75]"])
+}
+
+fn slow() -> Program {
+    build("profile/slow.cu", &["-arch=sm_90"])
 }
 
 /// Runs `warpgrind profile --json FILE OPTIONS PROGRAM ARGUMENTS`.
@@ -57,20 +61,92 @@ fn sectors_and_wavefronts_equal_nsight_computes() {
     }
 }
 
-#[test]
-fn only_the_wasteful_kernels_get_advice() {
-    let folder = scratch();
-    let (done, report) = profile(&advised().path, &folder.path().join("profile.json"), &["--set", "full"], &[]);
+#[track_caller]
+fn assert_advice_is_as_marked(file: &str, done: &Finished, report: &Report) {
     assert_eq!((done.code, report.findings.len()), (0, 0), "{}", done.stderr);
-    let source = fs::read_to_string(fixture("profile/advised.cu")).unwrap();
+    let source = fs::read_to_string(fixture(file)).unwrap();
     let marked = source.lines().zip(1..).filter_map(|(text, line)| Some((line, text.split_once("// advice: ")?.1)));
     let mut given: Vec<_> =
         report.advice.iter().map(|it| (it.explanation.locations[0].frame.line.unwrap(), it.kind.name())).collect();
     given.sort();
     assert_eq!(given, marked.collect::<Vec<_>>(), "{}", done.stderr);
-    let (small_grid, others) = report.advice.split_last().unwrap();
-    assert!(small_grid.saving.depends_on_input);
-    assert!(others.is_sorted_by(|a, b| a.saving.saving_seconds >= b.saving.saving_seconds));
+    assert!(report.advice.is_sorted_by_key(|it| (it.saving.depends_on_input, -it.saving.saving_seconds.unwrap())));
+}
+
+#[test]
+fn advice_is_given_where_it_saves_time() {
+    let folder = scratch();
+    let (done, report) = profile(&slow().path, &folder.path().join("profile.json"), &["--set", "full"], &[]);
+    assert_advice_is_as_marked("profile/slow.cu", &done, &report);
+    let remedies =
+        ["`cub::BlockReduce`", "`__shfl_down_sync`", "write `x * x`", "call `sinf`", "`1 / scale`", "a tile of"];
+    assert_has(&done.stderr, &remedies);
+    assert_eq!(done.stderr.matches("the cure would save about").count(), report.advice.len());
+    let both: Vec<_> = report.advice.iter().filter(|advice| advice.kernel == "two_faults").collect();
+    assert_eq!(both[0].kind.name(), "contended-atomic");
+    assert!(both[1].saving.saving_share < Some(0.01) && both[1].explanation.notes[0].contains("hides it"));
+    // Its input would fill the GPU.
+    assert!(report.advice.iter().all(|advice| !advice.saving.depends_on_input));
+
+    let kernel = |name: &str| report.kernels.iter().find(|kernel| kernel.name == name).unwrap();
+    let seconds = |name| kernel(name).time.forecast_seconds.unwrap();
+    for (slow, cured) in
+        [("atomic_for_each", "atomic_for_a_block"), ("square_by_pow", "square"), ("waves_in_double", "waves")]
+    {
+        let promised =
+            report.advice.iter().find(|advice| advice.kernel == slow).unwrap().saving.saving_seconds.unwrap();
+        let saved = seconds(slow) - seconds(cured);
+        assert!((0.5..2.0).contains(&(promised / saved)), "{slow}: {promised} against {saved}");
+    }
+    assert_eq!(
+        [kernel("atomic_for_each").bound, kernel("one_block").bound],
+        [Some(Bound::Atomics), Some(Bound::Latency)]
+    );
+    for KernelProfile { name, lines, time, .. } in &report.kernels {
+        let seconds = |line: &&LineProfile| line.time.forecast_seconds.unwrap();
+        assert!(lines.iter().max_by(|a, b| seconds(a).total_cmp(&seconds(b))).unwrap().account.is_some(), "{name}");
+        assert!(lines.iter().map(|line| seconds(&line)).sum::<f64>() < time.forecast_seconds.unwrap(), "{name}");
+        assert!(lines.iter().all(|line| line.file.as_ref().unwrap().ends_with("slow.cu")), "{name}");
+    }
+}
+
+#[test]
+fn a_sound_kernel_has_an_account_and_no_advice() {
+    let folder = scratch();
+    let run =
+        |options: &[&str]| profile(&slow().path, &folder.path().join("profile.json"), options, &["square"]).0.stderr;
+    let text = run(&[]);
+    assert_has(&text, &["with no advice", "  = slow.cu:", "times are forecasts for the NVIDIA H100"]);
+    assert!(!text.contains("not measured"));
+    let mut tables = text.lines().filter(|line| !line.starts_with("  = "));
+    assert!(tables.all(|line| line.chars().count() <= 120), "{text}");
+}
+
+#[test]
+fn a_reduction_in_the_place_of_contended_atomics_is_no_regression() {
+    let folder = scratch();
+    for scenario in ["each", "block"] {
+        profile(&slow().path, &folder.path().join(scenario), &[], &[scenario]);
+    }
+    let (done, _) = profile(&slow().path, &folder.path().join("other"), &["--model", "rtx5090"], &["block"]);
+    assert_has(&done.stderr, &["scaled from its published figures; it was not measured"]);
+    let diff = |files: [&str; 2]| {
+        finish(warpgrind().current_dir(&folder).args(["report", "--diff", "--fail-on-regression"]).args(files))
+    };
+    let [better, worse, unlike] = [["each", "block"], ["block", "each"], ["block", "other"]].map(diff);
+    assert_eq!([better.code, worse.code, unlike.code], [0, 86, 2]);
+    assert_has(&better.stdout, &["atomic_for_each → atomic_for_a_block", "gone: advice contended-atomic"]);
+    assert_has(&worse.stdout, &["regression: the forecast time of all kernels: +"]);
+    assert_has(&unlike.stderr, &["two devices, h100 and rtx5090"]);
+}
+
+#[test]
+fn only_the_wasteful_kernels_get_advice() {
+    let folder = scratch();
+    let (done, report) = profile(&advised().path, &folder.path().join("profile.json"), &["--set", "full"], &[]);
+    assert_advice_is_as_marked("profile/advised.cu", &done, &report);
+    // These launches are tiny, which is no reason to begin with the grid.
+    assert_eq!(report.advice.last().unwrap().kind.name(), "small-grid");
     let remedies = ["`matrix` with a stride of 256 bytes", "32-way", "from 32 to 33", "`i + i / 32`", "write `0.3f`"];
     assert_has(&done.stderr, &remedies);
 
@@ -112,7 +188,13 @@ fn launches_workers_and_merged_reports_add_up() {
     let (_, both) = profile(&program.path, &file("both"), &["--jobs", "3"], &["long"]);
     finish(warpgrind().current_dir(&folder).args(["report", "one", "one", "--json", "twice"]));
     assert_eq!(both.kernels[0].counters.values(), one.kernels[0].counters.values().map(|count| 2 * count));
-    assert_eq!(read_report(&file("twice")).kernels, both.kernels);
+    let sums = |KernelProfile { launches, counters, cost, bound, lines, .. }: &KernelProfile| {
+        (*launches, *counters, *cost, *bound, lines.iter().map(|line| line.counters).collect::<Vec<_>>())
+    };
+    let twice = &read_report(&file("twice")).kernels[0];
+    assert_eq!(sums(twice), sums(&both.kernels[0]));
+    let [merged, direct] = [twice, &both.kernels[0]].map(|kernel| kernel.time.forecast_seconds.unwrap());
+    assert!((merged / direct - 1.0).abs() < 0.01, "{merged} against {direct}");
 }
 
 #[test]

@@ -48,7 +48,7 @@ template <int WIDTH, int PADDING> __global__ void transpose(const float *in, flo
   out[(left + y) * SIDE + top + x] = tile[x][y]; // advice: bank-conflict
 }
 
-enum Tree { SEQUENTIAL, STRIDED, MODULO };
+enum Tree { SEQUENTIAL, MODULO };
 template <Tree TREE> __global__ void sum(const float *in, float *out, const int *keys) {
   __shared__ float part[256];
   unsigned t = threadIdx.x;
@@ -56,10 +56,21 @@ template <Tree TREE> __global__ void sum(const float *in, float *out, const int 
   for (unsigned step = 1; step < blockDim.x; step *= 2) {
     __syncthreads();
     if (TREE == SEQUENTIAL && t < 128 / step) part[t] += part[t + 128 / step];
-    if (TREE == STRIDED && 2 * step * t < 256) part[2 * step * t] += part[2 * step * t + step]; // advice: bank-conflict
     if (TREE == MODULO && t % (2 * step) == 0) part[t] += part[t + step]; // advice: divergence
   }
   if (t == 0) out[blockIdx.x] = part[0];
+}
+
+__global__ void strided_sums(const float *in, float *out, const int *keys) {
+  __shared__ float parts[8][256];
+  unsigned t = threadIdx.x;
+  for (int k = 0; k < 8; k++) parts[k][t] = in[INDEX] + k;
+  for (unsigned step = 1; step < 256; step *= 2) {
+    __syncthreads();
+    if (2 * step * t >= 256) continue;
+    for (int k = 0; k < 8; k++) parts[k][2 * step * t] += parts[k][2 * step * t + step]; // advice: bank-conflict
+  }
+  for (int k = 0; k < 8 && t == 0; k++) out[8 * blockIdx.x + k] = parts[k][0];
 }
 
 __global__ void four_each(const float *in, float *out, const int *keys) {
@@ -76,7 +87,7 @@ __global__ void histogram(const float *in, float *out, const int *keys) {
   __syncthreads();
   atomicAdd(&bins[keys[INDEX] % 256], 1);
   __syncthreads();
-  atomicAdd(&out[0], bins[threadIdx.x]);
+  atomicAdd(&out[0], bins[threadIdx.x]); // advice: contended-atomic
 }
 
 template <bool BY_WARP> __global__ void two_ways(const float *in, float *out, const int *keys) {
@@ -90,7 +101,9 @@ template <bool BY_WARP> __global__ void two_ways(const float *in, float *out, co
 }
 
 __global__ void halve(const float *in, float *out, const int *keys) {
-  out[INDEX] = in[INDEX] * 0.3 + 1; // advice: accidental-double
+  float x = in[INDEX];
+  for (int k = 0; k < 8; k++) x = x * 0.3 + 1; // advice: accidental-double
+  out[INDEX] = x;
 }
 
 __global__ void careful_mean(const float *in, float *out, const int *keys) {
@@ -117,7 +130,7 @@ __global__ void one_each(const float *in, float *out, const int *keys) { out[IND
 
 __global__ void lonely(const float *in, float *out, const int *keys) {
   for (int round = 0; round < 10; round++)
-    for (int i = threadIdx.x; i < N; i += blockDim.x) out[i] += in[i];
+    for (int i = threadIdx.x; i < N; i += blockDim.x) out[i] += in[i]; // advice: reload
 }
 
 // Rounds of 100 multiply-adds. Half of each warp skips the last of each round.
@@ -155,7 +168,7 @@ int main(int argc, char **argv) {
   const char *scenario = argc > 1 ? argv[1] : "all";
   if (!strcmp(scenario, "all")) {
     for (auto kernel : {column_sums, row_sums}) kernel<<<1, SIDE>>>(in, out, keys);
-    for (auto kernel : {masses, complex_norms, grey, gather, sum<SEQUENTIAL>, sum<STRIDED>, sum<MODULO>, histogram,
+    for (auto kernel : {masses, complex_norms, grey, gather, sum<SEQUENTIAL>, strided_sums, sum<MODULO>, histogram,
                         two_ways<true>, two_ways<false>, halve, careful_mean, four_each, private_counts})
       kernel<<<4, 256>>>(in, out, keys);
     for (auto kernel : {stencil, transpose<16, 1>}) kernel<<<dim3(4, 4), dim3(16, 16)>>>(in, out, keys);

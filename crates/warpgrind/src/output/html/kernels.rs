@@ -23,9 +23,10 @@ struct View {
     has_bounds: bool,
 }
 
-pub fn render(report: &Report) -> String {
+/// The tables of all kernels, and the details of each.
+pub fn render(report: &Report) -> [String; 2] {
     if report.kernels.is_empty() {
-        return String::new();
+        return Default::default();
     }
     let scale = Scale::of(&[report]);
     let view = View {
@@ -39,7 +40,7 @@ pub fn render(report: &Report) -> String {
     let details: String = kernels.iter().enumerate().map(|(index, kernel)| view.details(index, kernel)).collect();
     let sites = figures::launch_sites(report);
     let sites = view.sites(sites.iter().map(|(site, kernel)| (site, Some(*kernel))), view.whole);
-    view.table(&kernels) + &sites + &details
+    [view.table(&kernels) + &sites, details]
 }
 
 impl View {

@@ -85,6 +85,7 @@ pub fn render(report: &Report) -> String {
         report.failures.iter().map(|it| explanations::card("error", "not checked", "", &summary::failure(it), ""));
     let positions = report.positions.iter().map(|it| explanations::card("plain", "interrupted", "", it, ""));
     let numbering = Numbering { first_index: report.first_index };
+    let [kernels, details] = kernels::render(report);
     let sections = [
         section("run", "The check is incomplete", failures.chain(positions).collect()),
         section(
@@ -92,9 +93,10 @@ pub fn render(report: &Report) -> String {
             "Findings",
             report.findings.iter().map(|it| explanations::finding(it, numbering)).collect(),
         ),
+        section("kernels", "Kernels", kernels),
         section("timeline", "Timeline", timeline::render(report)),
         section("advice", "Advice, by what it saves", report.advice.iter().map(explanations::advice).collect()),
-        section("kernels", "Kernels", kernels::render(report)),
+        section("details", "Each kernel", details),
     ];
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\

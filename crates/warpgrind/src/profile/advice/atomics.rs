@@ -1,11 +1,11 @@
 //! Atomics that take turns at one address. Help is given only for updates that can be combined beforehand, so not
 //! for locks and other uses of compare-and-swap or exchange.
 
-use super::{Access, Evidence, Waste, also_at, with_notes};
+use super::{Access, Draft, Evidence, Waste, also_at};
 use crate::diagnose::phrases::volume;
 use crate::profile::figures::{brief, share, three_digits};
 use crate::source::expression::{code_only, words};
-use findings::{AccessKind, Advice, AdviceKind, Bound, Location, WarpAccess};
+use findings::{AccessKind, AdviceKind, Bound, Location, WarpAccess};
 use hardware::WARP;
 
 /// Fewer on one address are over within the time of a launch.
@@ -47,7 +47,7 @@ fn addresses(access: &WarpAccess) -> usize {
     crate::lists::unique(access.offsets.iter().flatten()).len()
 }
 
-pub fn find(evidence: &Evidence) -> Vec<Advice> {
+pub fn find(evidence: &Evidence) -> Vec<Draft> {
     let atomics = |global| {
         evidence.accesses_by_object(global).into_iter().map(|mut all| {
             all.retain(|it| it.profile.kind == AccessKind::Atomic && evidence.is_users(&it.location));
@@ -58,7 +58,7 @@ pub fn find(evidence: &Evidence) -> Vec<Advice> {
     global.chain(atomics(false).filter_map(|accesses| in_shared_memory(evidence, accesses))).collect()
 }
 
-fn in_global_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<Advice> {
+fn in_global_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<Draft> {
     accesses.retain(|it| it.profile.atomics_on_one_address >= LEAST_ON_ONE_ADDRESS);
     accesses.sort_by(|a, b| b.profile.demands[Bound::Atomics].total_cmp(&a.profile.demands[Bound::Atomics]));
     let (worst, blocks) = (accesses.first()?, volume(evidence.kernel.slowest.shape.grid) as f64);
@@ -70,14 +70,14 @@ fn in_global_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<A
     let waste = |it: &&Access| {
         Waste::of(it.profile.cost as f64, &it.profile.demands, &[Bound::Atomics, Bound::L2], (1.0 - left).max(0.0))
     };
-    let waste: &Waste = &accesses.iter().map(waste).sum();
-    if !evidence.matters(waste) || usage == Use::Exchange {
+    let waste: Waste = accesses.iter().map(waste).sum();
+    if usage == Use::Exchange {
         return None;
     }
 
     let message = format!("threads take turns to update {name} atomically");
     let label = format!("{} atomics on one address in a launch", brief(most));
-    let mut advice = evidence.draft(AdviceKind::ContendedAtomic, waste, message, &worst.location, label);
+    let mut advice = Draft::new(AdviceKind::ContendedAtomic, waste, message, &worst.location, label);
     let is_one_address = addresses(&it.sample) == 1 && (it.object.size <= 8 || most >= f64::from(WARP) * blocks);
     advice.explanation.help.push(match usage {
         _ if is_one_a_block => {
@@ -95,10 +95,10 @@ fn in_global_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<A
         }
         _ => "combine the values for one address within each warp or block first, and make one atomic for all".into(),
     });
-    Some(with_notes(advice, [also_at(accesses.iter().map(|access| &access.location))]))
+    Some(advice.with_notes([also_at(accesses.iter().map(|access| &access.location))]))
 }
 
-fn in_shared_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<Advice> {
+fn in_shared_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<Draft> {
     let work = |it: &Access| evidence.kernel.places[&(it.profile.place as usize)];
     let colliding = |it: &Access| share(work(it).counters.atomic_collisions as f64, work(it).counters.atomics as f64);
     let excess = |it: &Access| it.profile.cost.saturating_sub(it.profile.ideal) as f64;
@@ -108,19 +108,19 @@ fn in_shared_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<A
         let fraction = share(excess(it), it.profile.cost as f64).min(colliding(it));
         Waste::of(excess(it), &it.profile.demands, &Bound::ALL, fraction)
     };
-    let waste: &Waste = &accesses.iter().map(waste).sum();
-    let worst = accesses.first().filter(|_| evidence.matters(waste))?;
+    let waste: Waste = accesses.iter().map(waste).sum();
+    let worst = accesses.first()?;
 
     let (it, name) = (&worst.profile, &worst.name.phrase);
     let message = format!("lanes take turns to update {name} atomically");
     let label =
         format!("{} of 32 lanes wait for another at the same address", three_digits((32.0 * colliding(worst)).round()));
-    let mut advice = evidence.draft(AdviceKind::ContendedAtomic, waste, message, &worst.location, label);
+    let mut advice = Draft::new(AdviceKind::ContendedAtomic, waste, message, &worst.location, label);
     advice.explanation.help.push(if colliding(worst) > 0.95 {
         "combine the values within each warp first, with `__shfl_down_sync`, and let one lane make the atomic".into()
     } else {
         format!("keep several copies of {name}, give neighbouring lanes different ones, and add them up at the end")
     });
     let others = also_at(accesses.iter().map(|access| &access.location));
-    Some(Advice { access: Some(it.sample.clone()), ..with_notes(advice, [others]) })
+    Some(Draft { access: Some(it.sample.clone()), ..advice.with_notes([others]) })
 }

@@ -1,10 +1,10 @@
 //! Lanes that step through shared memory onto the same banks. A padding is proposed only after it has been tried on
 //! every access to the variable, since one that mends a read can spoil a write.
 
-use super::{Access, Evidence, Waste, also_at, with_notes};
+use super::{Access, Draft, Evidence, Waste, also_at};
 use crate::diagnose::phrases::verb;
 use crate::profile::figures::three_digits;
-use findings::{Advice, AdviceKind, Bound, WarpAccess};
+use findings::{AdviceKind, WarpAccess};
 use hardware::access::{BANK_BYTES, WAVEFRONT_BYTES, cost_of_sample};
 use std::cmp::Reverse;
 
@@ -23,7 +23,7 @@ struct Padding {
     is_natural: bool,
 }
 
-pub fn find(evidence: &Evidence) -> Vec<Advice> {
+pub fn find(evidence: &Evidence) -> Vec<Draft> {
     evidence.accesses_by_object(false).iter().filter_map(|accesses| of_variable(evidence, accesses)).collect()
 }
 
@@ -61,17 +61,19 @@ fn cure(worst: &Access, all: &[&Access]) -> Option<Padding> {
     })
 }
 
-fn of_variable(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
+fn of_variable(evidence: &Evidence, all: &[&Access]) -> Option<Draft> {
     let mut strided = all.to_vec();
     strided.retain(|access| access.is_strided() && evidence.is_users(&access.location));
     // ptxas merges such neighbours into one vector access, which has no conflict.
     strided.retain(|access| access.stride() > WIDEST_VECTOR || !access.has_gaps_filled(all));
     strided.sort_by_key(|access| Reverse(access.profile.strided_excess));
     let waste = |it: &&Access| {
-        Waste::of(it.profile.strided_excess as f64, &it.profile.demands, &[Bound::L1], it.strided_share())
+        let as_vectors = 1.0 - f64::from(WIDEST_VECTOR) / f64::from(it.stride());
+        let fraction = if it.has_gaps_filled(all) { as_vectors } else { it.strided_share() };
+        it.turns(it.profile.strided_excess as f64, fraction)
     };
-    let waste: &Waste = &strided.iter().map(waste).sum();
-    let worst = strided.first().filter(|_| evidence.matters(waste))?;
+    let waste: Waste = strided.iter().map(waste).sum();
+    let worst = strided.first()?;
     let (it, name, cure) = (&worst.profile, &worst.name.phrase, cure(worst, all));
     if cure.is_none() && it.cost < DEEP * it.ideal {
         return None;
@@ -82,10 +84,19 @@ fn of_variable(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
     let message = format!("threads {} {name} with {ways}-way bank conflicts", verb(it.kind));
     let [actual, ideal] = [it.cost, it.ideal].map(|wavefronts| three_digits(wavefronts as f64 / it.requests as f64));
     let label = format!("{actual} wavefronts for each warp, where {ideal} would do");
-    let mut advice = evidence.draft(AdviceKind::BankConflict, waste, message, &worst.location, label);
+    let mut advice = Draft::new(AdviceKind::BankConflict, waste, message, &worst.location, label);
     let step = format!("neighbouring lanes are {} bytes apart, and the banks repeat every 128", worst.stride());
     let others = also_at(strided.iter().map(|access| &access.location));
-    advice.explanation.help.extend(cure.map(|Padding { row, bytes, is_natural }| {
+    // A padding would part neighbours that ptxas loads as vectors.
+    let is_merged = worst.has_gaps_filled(all);
+    if is_merged {
+        let (own, vector) = (u64::from(worst.stride()) / size, u64::from(WIDEST_VECTOR) / size);
+        let help = format!(
+            "give each thread runs of {vector} neighbouring elements, not of {own}, with those of neighbouring lanes side by side"
+        );
+        advice.explanation.help.push(help);
+    }
+    advice.explanation.help.extend(cure.filter(|_| !is_merged).map(|Padding { row, bytes, is_natural }| {
         let (length, more) = (row / size, bytes / size);
         if is_natural {
             format!("pad each row of {name} from {length} to {} elements: `[{length} + {more}]`", length + more)
@@ -97,5 +108,5 @@ fn of_variable(evidence: &Evidence, all: &[&Access]) -> Option<Advice> {
             )
         }
     }));
-    Some(Advice { access: Some(it.sample.clone()), ..with_notes(advice, [Some(step), others]) })
+    Some(Draft { access: Some(it.sample.clone()), ..advice.with_notes([Some(step), others]) })
 }

@@ -1,13 +1,13 @@
 //! Divisions by a value that stays the same. One PTX instruction becomes a reciprocal and many steps that refine it.
 
-use super::{Evidence, Waste, also_at, underlined, with_notes};
+use super::{Draft, Evidence, Waste, also_at, underlined};
 use crate::profile::figures::share;
 use crate::profile::lines::Line;
 use crate::source::declarations::{declares, words_in_place};
 use crate::source::expression::words;
 use crate::source::nesting::Nesting;
 use crate::source::python;
-use findings::{Advice, AdviceKind, Bound};
+use findings::{AdviceKind, Bound};
 use regex_lite::Regex;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -102,7 +102,7 @@ fn expansion(evidence: &Evidence, line: &Line) -> f64 {
     share((issue - plain).max(0.0), issue)
 }
 
-pub fn find(evidence: &Evidence) -> Option<Advice> {
+pub fn find(evidence: &Evidence) -> Option<Draft> {
     let candidates: Vec<_> = evidence.users_lines().filter(|(line, _)| line.demands[Bound::Special] > 0.0).collect();
     let mut lines = Vec::new();
     for (line, code) in &candidates {
@@ -112,12 +112,12 @@ pub fn find(evidence: &Evidence) -> Option<Advice> {
         lines.push((waste, *line, span, name, divisor));
     }
     lines.sort_by(|a, b| evidence.saving(&b.0).total_cmp(&evidence.saving(&a.0)));
-    let waste: &Waste = &lines.iter().map(|(waste, ..)| *waste).sum();
-    let (_, line, span, name, divisor) = lines.first().filter(|_| evidence.matters(waste))?;
+    let waste: Waste = lines.iter().map(|(waste, ..)| *waste).sum();
+    let (_, line, span, name, divisor) = lines.first()?;
 
     let message = format!("`{}` divides by `{name}` again and again", evidence.name());
     let label = "a division takes a reciprocal and many steps more".into();
-    let mut advice = evidence.draft(AdviceKind::CostlyMaths, waste, message, &underlined(line, span.clone()), label);
+    let mut advice = Draft::new(AdviceKind::CostlyMaths, waste, message, &underlined(line, span.clone()), label);
     advice.explanation.help.push(match divisor {
         Divisor::FloatLiteral => {
             format!("if the last bit may change, multiply by `(1 / {name})`, which the compiler works out")
@@ -129,7 +129,7 @@ pub fn find(evidence: &Evidence) -> Option<Advice> {
             format!("make `{name}` a constant or a template argument, which turns the division into a multiplication")
         }
     });
-    Some(with_notes(advice, [also_at(lines.iter().map(|(_, line, ..)| line.location))]))
+    Some(advice.with_notes([also_at(lines.iter().map(|(_, line, ..)| line.location))]))
 }
 
 #[cfg(test)]

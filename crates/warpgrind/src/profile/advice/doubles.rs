@@ -1,11 +1,11 @@
 //! Floats that make a round trip through double precision within one line. A line that says `double`, or that adds
 //! to a double which lives on, means it.
 
-use super::{Evidence, Waste, also_at, maths, underlined, with_notes};
+use super::{Draft, Evidence, Waste, also_at, maths, underlined};
 use crate::profile::figures::three_digits;
 use crate::profile::lines::Line;
 use crate::source::expression::{code_only, words};
-use findings::{Advice, AdviceKind, Bound, LineProfile};
+use findings::{AdviceKind, Bound, LineProfile};
 use regex_lite::Regex;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -39,7 +39,7 @@ fn is_accidental(line: &LineProfile, kernel_has_doubles: bool) -> bool {
     it.fp64_instructions > 0 && ends_here && !says_double(text) && signs.iter().filter(|&&sign| sign).count() >= 2
 }
 
-pub fn find(evidence: &Evidence) -> Vec<Advice> {
+pub fn find(evidence: &Evidence) -> Vec<Draft> {
     let texts = evidence.lines.iter().flat_map(|line| line.profile.above.iter().chain(&line.profile.source));
     let has_doubles = texts.into_iter().any(|text| says_double(text));
     let waste_of = |line: &Line| {
@@ -51,8 +51,8 @@ pub fn find(evidence: &Evidence) -> Vec<Advice> {
         .filter(|(line, code)| is_accidental(&line.profile, has_doubles) && !maths::has_advice(evidence, line, code));
     let mut lines: Vec<(Waste, &Line)> = lines.map(|(line, _)| (waste_of(line), line)).collect();
     lines.sort_by(|a, b| b.0.cost.total_cmp(&a.0.cost));
-    let waste: &Waste = &lines.iter().map(|(waste, _)| *waste).sum();
-    let Some(&(_, worst)) = lines.first().filter(|_| evidence.saves(waste, LEAST_SHARE)) else { return Vec::new() };
+    let waste: Waste = lines.iter().map(|(waste, _)| *waste).sum();
+    let Some(&(_, worst)) = lines.first() else { return Vec::new() };
 
     let text = worst.profile.source.as_deref().unwrap_or_default();
     let span = double_literal(text);
@@ -64,11 +64,12 @@ pub fn find(evidence: &Evidence) -> Vec<Advice> {
         None => ("floats become doubles here", "make this line's constants and arguments `float`".into()),
     };
     let message = format!("`{}` computes a float's value in double precision", evidence.name());
-    let mut advice = evidence.draft(AdviceKind::AccidentalDouble, waste, message, &location, label.into());
+    let mut advice = Draft::new(AdviceKind::AccidentalDouble, waste, message, &location, label.into());
     let slowdown = three_digits(evidence.rates.single_lanes / evidence.rates.double_lanes);
     let rate = format!("doubles are {slowdown} times slower on the {}, and converting costs more", evidence.model.name);
+    advice.least_share = LEAST_SHARE;
     advice.explanation.help.push(help);
-    vec![with_notes(advice, [Some(rate), also_at(lines.iter().map(|(_, line)| line.location))])]
+    vec![advice.with_notes([Some(rate), also_at(lines.iter().map(|(_, line)| line.location))])]
 }
 
 #[cfg(test)]

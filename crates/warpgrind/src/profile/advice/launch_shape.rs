@@ -1,12 +1,12 @@
 //! Launches that leave multiprocessors without a block, or lanes without a thread.
 
-use super::{ARITHMETIC, Evidence, LEAST_SHARE, Waste};
+use super::{ARITHMETIC, Draft, Evidence, LEAST_SHARE, Waste};
 use crate::diagnose::phrases::volume;
 use crate::profile::figures::share;
 use crate::profile::kernel::Example;
 use crate::source::expression::{code_only, split_list};
 use crate::text::counted;
-use findings::{Advice, AdviceKind, Bound, LaunchProfile, Saving};
+use findings::{Advice, AdviceKind, Bound, LaunchProfile};
 use hardware::{Rates, WARP, overlap};
 
 /// A block that costs less is over within about the time that a launch takes anyway.
@@ -56,8 +56,9 @@ pub fn small_grid(evidence: &Evidence) -> Option<Advice> {
     let message = format!("`{}` keeps {blocks} of the {multiprocessors} multiprocessors busy", evidence.name());
     let label = format!("{}, with much to do", counted(blocks, "block"));
     let waste = Waste { cost: small.waste, ..Waste::default() };
-    let mut advice = evidence.draft(AdviceKind::SmallGrid, &waste, message, &launch.location, label);
-    advice.saving = Saving { depends_on_input, ..evidence.in_seconds(small.saving) };
+    let draft = Draft::new(AdviceKind::SmallGrid, waste, message, &launch.location, label);
+    let mut advice = evidence.given(draft, small.saving);
+    advice.saving.depends_on_input = depends_on_input;
     if depends_on_input {
         advice
             .explanation
@@ -68,20 +69,20 @@ pub fn small_grid(evidence: &Evidence) -> Option<Advice> {
     Some(advice)
 }
 
-pub fn partial_warps(evidence: &Evidence) -> Option<Advice> {
+pub fn partial_warps(evidence: &Evidence) -> Option<Draft> {
     let (launch, instructions) = (&evidence.kernel.slowest, evidence.summary.counters.warp_instructions as f64);
     let (blocks, threads) = (volume(launch.shape.grid), volume(launch.shape.block));
     let lanes = threads.next_multiple_of(WARP.into());
     let empty = 1.0 - share(threads as f64, lanes as f64);
     let bounds = [&ARITHMETIC[..], &[Bound::L1, Bound::Blocks]].concat();
-    let waste = &Waste::of(evidence.rates.issue_cycles(instructions * empty), &evidence.kernel.demands, &bounds, empty);
+    let waste = Waste::of(evidence.rates.issue_cycles(instructions * empty), &evidence.kernel.demands, &bounds, empty);
     // A few small blocks are a small job, which could not fill many warps anyway.
-    if empty < LEAST_EMPTY_LANES || blocks < WARP.into() || !evidence.matters(waste) {
+    if empty < LEAST_EMPTY_LANES || blocks < WARP.into() {
         return None;
     }
     let message = format!("blocks of {} leave {} of {lanes} lanes empty", counted(threads, "thread"), lanes - threads);
     let label = format!("{} of {}", counted(blocks, "block"), counted(threads, "thread"));
-    let mut advice = evidence.draft(AdviceKind::PartialWarp, waste, message, &launch.location, label);
+    let mut advice = Draft::new(AdviceKind::PartialWarp, waste, message, &launch.location, label);
     advice.explanation.help.push("make the block a multiple of 32 threads, such as 128 or 256".into());
     Some(advice)
 }

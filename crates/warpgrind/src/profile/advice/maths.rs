@@ -2,12 +2,12 @@
 //! float data. They are inlined without a trace, so the source tells the function, and the line's demands the cost.
 
 use super::doubles::double_literal;
-use super::{Evidence, Waste, also_at, underlined, with_notes};
+use super::{Draft, Evidence, Waste, also_at, underlined};
 use crate::profile::figures::share;
 use crate::profile::lines::Line;
 use crate::source::declarations::words_in_place;
 use crate::source::expression::{after_closing, split_list, words};
-use findings::{Advice, AdviceKind, Route};
+use findings::AdviceKind;
 use std::ops::Range;
 
 /// With the rough number of their instructions in single precision, by which those on one line share its time.
@@ -93,9 +93,8 @@ enum Fault {
 
 /// Whether doubles are only a stage between floats: no access to memory is as wide as one.
 fn has_float_data(evidence: &Evidence) -> bool {
-    let (total, accesses) = (&evidence.summary.counters, evidence.kernel.accesses.values().flatten());
-    let mut global = accesses.filter(|it| it.profile.sample.route == Route::Global);
-    total.double_to_float > 0 && global.all(|it| it.profile.sample.size <= 4)
+    let global = evidence.accesses_by_object(true).concat();
+    evidence.summary.counters.double_to_float > 0 && global.iter().all(|it| it.profile.sample.size <= 4)
 }
 
 fn faulty_calls<'a>(evidence: &Evidence, line: &Line, code: &'a str, fault: Fault) -> Vec<Call<'a>> {
@@ -117,11 +116,11 @@ pub fn has_advice(evidence: &Evidence, line: &Line, code: &str) -> bool {
     [Fault::Power, Fault::Precision].into_iter().any(|fault| !faulty_calls(evidence, line, code, fault).is_empty())
 }
 
-pub fn find(evidence: &Evidence) -> Vec<Advice> {
+pub fn find(evidence: &Evidence) -> Vec<Draft> {
     [Fault::Power, Fault::Precision].into_iter().filter_map(|fault| of_fault(evidence, fault)).collect()
 }
 
-fn of_fault(evidence: &Evidence, fault: Fault) -> Option<Advice> {
+fn of_fault(evidence: &Evidence, fault: Fault) -> Option<Draft> {
     let waste_of = |line: &Line, code: &str| {
         let weight = |calls: Vec<Call>| calls.iter().map(|call| call.weight).sum::<f64>();
         let fraction =
@@ -137,8 +136,8 @@ fn of_fault(evidence: &Evidence, fault: Fault) -> Option<Advice> {
     let mut lines: Vec<_> = evidence.users_lines().map(|(line, code)| (waste_of(line, &code), line, code)).collect();
     lines.retain(|(waste, ..)| waste.cost > 0.0);
     lines.sort_by(|a, b| b.0.cost.total_cmp(&a.0.cost));
-    let waste: &Waste = &lines.iter().map(|(waste, ..)| *waste).sum();
-    let (_, line, code) = lines.first().filter(|_| evidence.matters(waste))?;
+    let waste: Waste = lines.iter().map(|(waste, ..)| *waste).sum();
+    let (_, line, code) = lines.first()?;
     let call = faulty_calls(evidence, line, code, fault).into_iter().max_by(|a, b| a.weight.total_cmp(&b.weight))?;
 
     let (kernel, name, counters) = (evidence.name(), call.name, &line.profile.counters);
@@ -159,9 +158,9 @@ fn of_fault(evidence: &Evidence, fault: Fault) -> Option<Advice> {
             )
         }
     };
-    let mut advice = evidence.draft(AdviceKind::CostlyMaths, waste, message, &underlined(line, call.span), label);
+    let mut advice = Draft::new(AdviceKind::CostlyMaths, waste, message, &underlined(line, call.span), label);
     advice.explanation.help.push(help);
-    Some(with_notes(advice, [also_at(lines.iter().map(|(_, line, _)| line.location))]))
+    Some(advice.with_notes([also_at(lines.iter().map(|(_, line, _)| line.location))]))
 }
 
 #[cfg(test)]

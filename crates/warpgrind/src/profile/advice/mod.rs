@@ -10,12 +10,13 @@ mod launch_shape;
 mod local_memory;
 mod maths;
 mod reload;
+mod saving;
 mod uncoalesced;
 
 pub(super) use launch_shape::idle_multiprocessors;
 pub(super) use maths::costly_calls;
 
-use super::figures::{percent, share, stored};
+use super::figures::share;
 use super::kernel::{Access, Kernel, Work};
 use super::lines::Line;
 use super::places::Places;
@@ -23,11 +24,10 @@ use crate::diagnose::where_is;
 use crate::lists::unique;
 use crate::source::{Sources, is_library_file, is_library_function, names};
 use crate::text::listed;
-use findings::{Advice, AdviceKind, Bound, Explanation, KernelProfile, Location, Route, Saving, Times};
-use hardware::{DeviceModel, Rates, overlap};
+use findings::{Advice, Bound, KernelProfile, Location, Route, Times};
+use hardware::{DeviceModel, Rates};
+use saving::{Draft, LEAST_SHARE, Waste};
 
-/// Advice is given only if it saves this share of the kernel's time.
-const LEAST_SHARE: f64 = 0.1;
 const MAX_OTHER_PLACES: usize = 4;
 /// The bounds that instructions which touch no memory add to.
 const ARITHMETIC: [Bound; 6] = [Bound::Issue, Bound::Fp32, Bound::Integer, Bound::Fp64, Bound::Special, Bound::Latency];
@@ -45,75 +45,28 @@ pub(super) struct Evidence<'a> {
     pub all_seconds: f64,
 }
 
-/// What a cure would remove.
-#[derive(Clone, Copy, Default)]
-struct Waste {
-    /// In the unit of `cost`. It stands in where a real GPU gives no demands.
-    cost: f64,
-    demands: Times,
-}
-
-impl Waste {
-    fn of(cost: f64, demands: &Times, bounds: &[Bound], fraction: f64) -> Waste {
-        Waste {
-            cost,
-            demands: Times::from_fn(|bound| if bounds.contains(&bound) { demands[bound] * fraction } else { 0.0 }),
-        }
-    }
-}
-
-impl std::iter::Sum for Waste {
-    fn sum<I: Iterator<Item = Waste>>(all: I) -> Waste {
-        all.fold(Waste::default(), |mut sum, more| {
-            sum.demands.add(&more.demands);
-            Waste { cost: sum.cost + more.cost, ..sum }
-        })
-    }
-}
-
 impl Evidence<'_> {
     pub fn advice(&self) -> Vec<Advice> {
         let finders = [uncoalesced::find, bank_conflict::find, atomics::find, maths::find, doubles::find];
-        let mut advice: Vec<Advice> = finders.iter().flat_map(|find| find(self)).collect();
-        if !self.kernel.is_unoptimised {
+        let mut drafts: Vec<Draft> = finders.iter().flat_map(|find| find(self)).collect();
+        let (is_optimised, is_users) = (!self.kernel.is_unoptimised, !is_library_name(&self.summary.name));
+        if is_optimised {
             let finders = [divergence::find, local_memory::array, division::find, reload::global, reload::shared];
-            advice.extend(finders.iter().filter_map(|find| find(self)));
+            drafts.extend(finders.iter().filter_map(|find| find(self)));
         }
-        if !self.kernel.is_unoptimised && !is_library_name(&self.summary.name) && self.kernel.counted_launches > 0 {
-            let finders = [local_memory::spills, launch_shape::small_grid, launch_shape::partial_warps];
-            advice.extend(finders.iter().filter_map(|find| find(self)));
+        let judges_launch = is_optimised && is_users && self.kernel.counted_launches > 0;
+        if judges_launch {
+            drafts.extend([local_memory::spills, launch_shape::partial_warps].iter().filter_map(|find| find(self)));
+        }
+        let mut advice = self.worthwhile(drafts);
+        if judges_launch {
+            advice.extend(launch_shape::small_grid(self));
         }
         advice
     }
 
     fn name(&self) -> String {
         names::readable(&self.summary.name)
-    }
-
-    /// The share of the kernel's time that would go with `waste`.
-    fn saving(&self, waste: &Waste) -> f64 {
-        let demands = &self.kernel.demands;
-        match self.kernel.has_demands() {
-            true => overlap::saving(demands, &waste.demands) / overlap::seconds(demands),
-            false => share(waste.cost, self.summary.cost).min(1.0),
-        }
-    }
-
-    /// The same, were the input so large that the GPU is full and the launch's own time is nothing. Programs are
-    /// often profiled on far less.
-    fn saving_at_scale(&self, waste: &Waste) -> f64 {
-        let Kernel { demands, idle, .. } = self.kernel;
-        let full = Times::from_fn(|it| if it == Bound::Launch { 0.0 } else { (demands[it] - idle[it]).max(0.0) });
-        let part = Times::from_fn(|it| waste.demands[it] * share(full[it], demands[it]));
-        share(overlap::saving(&full, &part), overlap::seconds(&full))
-    }
-
-    fn saves(&self, waste: &Waste, least_share: f64) -> bool {
-        self.saving(waste).max(self.saving_at_scale(waste)) >= least_share
-    }
-
-    fn matters(&self, waste: &Waste) -> bool {
-        self.saves(waste, LEAST_SHARE)
     }
 
     fn is_users(&self, location: &Location) -> bool {
@@ -138,42 +91,12 @@ impl Evidence<'_> {
 
     /// The accesses to each object in global or in shared memory.
     fn accesses_by_object(&self, global: bool) -> Vec<Vec<&Access>> {
-        let accesses = self.kernel.accesses.values().flatten();
+        let accesses = self.kernel.accesses.values().flatten().filter(|it| !it.is_to_library_table());
         let mut accesses: Vec<_> = accesses.filter(|it| (it.profile.sample.route == Route::Global) == global).collect();
         let object = |it: &Access| (it.profile.object.name.clone(), it.profile.object.argument);
         accesses.sort_by_key(|access| object(access));
         accesses.chunk_by(|a, b| object(a) == object(b)).map(<[_]>::to_vec).collect()
     }
-
-    fn draft(&self, kind: AdviceKind, waste: &Waste, message: String, at: &Location, label: String) -> Advice {
-        let locations = vec![Location { label: Some(label), title: None, ..at.clone() }];
-        let (now, at_scale) = (self.saving(waste), self.saving_at_scale(waste));
-        let mut explanation = Explanation { message, locations, ..Explanation::default() };
-        if now < LEAST_SHARE && at_scale > 2.0 * now {
-            let share = percent(at_scale, 1.0);
-            explanation
-                .notes
-                .push(format!("the launch is small; in one that fills the GPU, this is about {share} of the time"));
-        }
-        let saving = self.in_seconds(now * self.kernel.counted_seconds);
-        Advice { kind, kernel: self.summary.name.clone(), waste: waste.cost, saving, explanation, access: None }
-    }
-
-    fn in_seconds(&self, seconds: f64) -> Saving {
-        let time = self.kernel.timing(seconds);
-        Saving {
-            saving_seconds: time.seconds(),
-            saving_share: time.seconds().map(|_| stored(share(seconds, self.kernel.seconds))),
-            of_measured_time: time.is_only_measured(),
-            depends_on_input: false,
-        }
-    }
-}
-
-/// Puts `notes` before the one that [`Evidence::draft`] may have given.
-fn with_notes<const N: usize>(mut advice: Advice, notes: [Option<String>; N]) -> Advice {
-    advice.explanation.notes.splice(..0, notes.into_iter().flatten());
-    advice
 }
 
 /// A line's location, with `span` underlined.
@@ -187,12 +110,14 @@ fn underlined(line: &Line, span: std::ops::Range<usize>) -> Location {
 }
 
 impl Line<'_> {
-    /// A `fraction` of its work apart from accesses.
+    /// A `fraction` of its work apart from the accesses that the user wrote.
     fn arithmetic(&self, rates: &Rates, fraction: f64) -> Waste {
         let (counters, mut demands) = (&self.profile.counters, self.demands);
-        self.accesses.iter().for_each(|access| demands.add(&access.profile.demands.scaled(-1.0)));
+        for access in self.accesses.iter().filter(|access| !access.is_to_library_table()) {
+            demands.add(&access.profile.demands.scaled(-1.0));
+        }
         let cost = rates.issue_cycles(counters.warp_instructions as f64) + rates.double_cycles(counters);
-        Waste::of(cost * fraction, &Times::from_fn(|bound| demands[bound].max(0.0)), &ARITHMETIC, fraction)
+        Waste::of(cost * fraction, &Times::from_fn(|bound| demands[bound].max(0.0)), &Bound::ALL, fraction)
     }
 }
 
@@ -208,6 +133,19 @@ fn also_at<'a>(locations: impl Iterator<Item = &'a Location>) -> Option<String> 
 }
 
 impl Access {
+    /// The maths library keeps its coefficients in global memory.
+    pub fn is_to_library_table(&self) -> bool {
+        self.profile.object.name.as_deref().is_some_and(|name| name.contains("__cudart_"))
+    }
+
+    /// A `fraction` of its turns on the path to the L1 cache. Its warp no longer waits for those either.
+    fn turns(&self, cost: f64, fraction: f64) -> Waste {
+        let demands = &self.profile.demands;
+        let mut waste = Waste::of(cost, demands, &[Bound::L1], fraction);
+        waste.demands[Bound::Latency] = fraction * demands[Bound::L1].min(demands[Bound::Latency]);
+        waste
+    }
+
     /// Whether it costs at least twice its ideal, mostly because its lanes step evenly over gaps.
     fn is_strided(&self) -> bool {
         let it = &self.profile;
