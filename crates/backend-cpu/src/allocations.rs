@@ -142,6 +142,7 @@ impl Session<'_> {
         let object = memory.insert(object.ok_or_else(|| self.out_of_memory(size))?);
         let flags = if kind == ObjectKind::Pinned { flags & !PORTABLE | DEVICE_MAP } else { flags };
         self.state.add_allocation(object.description().clone(), self.context, flags, None);
+        self.spend_on_host(hardware::transfers::allocation_seconds(size, kind == ObjectKind::Pinned));
         Ok(object.address())
     }
 

@@ -138,7 +138,7 @@ impl Session<'_> {
         self.query(context, &work)
     }
 
-    /// The time is the host's, since the virtual GPU keeps none of its own.
+    /// The time is a forecast under `profile` (see `timeline`), and otherwise the host's.
     pub fn milliseconds_between(&mut self, start: EventHandle, end: EventHandle) -> Result<f32> {
         let ((first, from), (last, to)) = (self.timing_of(start)?, self.timing_of(end)?);
         self.query(self.state.events[start].context, &first)?;

@@ -9,6 +9,7 @@ use super::nested::Nest;
 use super::queue::{Job, Locked};
 use super::repeats::{Attempt, Circumstances, Effects, Plan};
 use super::replay::Candidate;
+use super::timeline::Deed;
 use super::work::Work;
 use super::{DeviceCode, LaunchAttributes, Runtime, Session, State};
 use checks::{CheckedLaunch, Footprint, Footprints, Outcome, Selection};
@@ -362,9 +363,10 @@ impl Runtime {
         self.reporter.add_stats(Some(&launch.name), Stats { repeated: 1, ..Stats::of_launch() });
         let described = || launch.described(self, number, job);
         self.unfilled.note(&effects.unfilled, launch, described);
-        if let Some(counted) = &effects.counted {
-            self.report_counts(&launch.profiled, described(), state.contexts[job.context].device, counted, true);
-        }
+        let device = state.contexts[job.context].device;
+        let told =
+            effects.counted.as_ref().map(|it| self.report_counts(&launch.profiled, described(), device, it, true));
+        self.spend(state, job, Deed::Launch(told.as_ref()));
         self.finish_well(state, job, launch, effects.footprints.clone(), effects.has_waited_first);
     }
 
@@ -446,6 +448,7 @@ impl Runtime {
         if counts_at_end {
             self.reporter.count(Counter::LaunchesChecked);
         }
+        self.spend(state, &job, Deed::Launch(told.as_ref()));
         if let Some((attempt, start)) = attempt {
             if told.is_some_and(|told| told.passes_watchdog) {
                 obstacle = Some(HAS_FINDINGS);

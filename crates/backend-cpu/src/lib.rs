@@ -48,6 +48,7 @@ mod survey;
 mod temporaries;
 mod tensor_maps;
 mod textures;
+mod timeline;
 mod transfer;
 mod virtual_memory;
 mod work;
@@ -64,6 +65,7 @@ pub use handles::{
 pub use host_memory::LentBytes;
 pub use launch::KernelCall;
 pub use managed::{Advice, Location, PageAdvice};
+pub use operations::Effects;
 pub use pointers::{PointerAttribute, PointerAttributes};
 pub use pools::{PoolLocation, PoolOptions};
 pub use registry::Registry;
@@ -141,6 +143,8 @@ struct State {
     graphs: graph::Graphs,
     queue: queue::Queue,
     repeats: repeats::Repeats,
+    /// Only under `profile`.
+    timeline: Option<timeline::Timeline>,
     /// Those that the program has not been told of.
     dropped_launches: Vec<host::order::Stamp>,
     created_streams: u32,
@@ -193,7 +197,8 @@ impl Runtime {
         memory.on_forgotten_free(Box::new(|| reporter.frees_are_forgotten()));
         let debugger = debugged::attach(reporter, &memory)
             .map_err(|error| internal(format!("the debugger cannot be reached: {error}")))?;
-        let mut state = State::default();
+        let timeline = reporter.host_clock.as_ref().map(|clock| timeline::Timeline::new(clock, &model));
+        let mut state = State { timeline, ..State::default() };
         for device in 0..settings.gpu_count {
             state.add_device(device);
         }

@@ -4,6 +4,7 @@ use super::handles::StreamHandle;
 use super::work::Work;
 use super::{Runtime, Session};
 use findings::{Counter, FloatType, HostProblem, HostStack, MemoryObject};
+use hardware::transfers::{Effort, Product};
 use host::Call;
 use host::order::Access;
 use parking_lot::Mutex;
@@ -13,14 +14,16 @@ use rules::transfers::Side;
 use std::sync::Arc;
 use vgpu::{Object, Specials};
 
-/// Does the work, given the stack of the call that asked for it, and returns what it touched.
-pub type Computation = Arc<dyn Fn(&HostStack) -> Result<Vec<Access>> + Send + Sync>;
+/// Does the work, given the stack of the call that asked for it, and returns what it has done.
+pub type Computation = Arc<dyn Fn(&HostStack) -> Result<Effects> + Send + Sync>;
 
 /// What an operation has done.
+#[derive(Default)]
 pub struct Effects {
     pub accesses: Vec<Access>,
     /// It has moved undefined bits, so its caller must write the shadow of all that it wrote.
     pub moves_undefined: bool,
+    pub effort: Effort,
 }
 
 fn first_undefined(object: &Object, elements: &Elements) -> Option<u64> {
@@ -79,15 +82,17 @@ impl Runtime {
     }
 
     /// Reports the undefined values that an operation has used, and defines what it has written.
-    pub fn effects_of(&self, call: &Call, operands: Vec<Operand>) -> Result<Effects> {
+    pub fn effects_of(&self, call: &Call, operands: Vec<Operand>, product: Product) -> Result<Effects> {
         self.reporter.count(Counter::LaunchesSeen);
         self.reporter.count(Counter::LaunchesChecked);
-        let mut effects = Effects { accesses: Vec::new(), moves_undefined: false };
+        let mut effects = Effects { effort: Effort { bytes: 0, product }, ..Effects::default() };
         let mut written = Vec::new();
         for operand in operands.into_iter().filter(|operand| operand.writes || operand.reading != Reading::Nothing) {
             let Some(object) = self.holder_of(&operand)? else { continue };
             let array = operand.array_filling(object.size());
             let elements = operand.elements.shifted(operand.address - object.address());
+            let passes = u64::from(operand.writes) + u64::from(operand.reading != Reading::Nothing);
+            effects.effort.bytes += passes * elements.bytes().min(object.size());
             let description = MemoryObject { array, ..object.description().clone() };
             match operand.reading {
                 Reading::Nothing | Reading::UsesSome => {}
@@ -125,8 +130,11 @@ impl Session<'_> {
     }
 
     /// Gives an operation that was computed at once its place in the stream. One that has failed ends the context.
-    pub fn add_operation(&mut self, stream: StreamHandle, outcome: Result<Vec<Access>>) -> Result {
+    pub fn add_operation(&mut self, stream: StreamHandle, outcome: Result<Effects>) -> Result {
         let outcome = Mutex::new(outcome);
-        self.submit(stream, Work::Operation(Arc::new(move |_| std::mem::replace(&mut *outcome.lock(), Ok(Vec::new())))))
+        self.submit(
+            stream,
+            Work::Operation(Arc::new(move |_| std::mem::replace(&mut *outcome.lock(), Ok(Effects::default())))),
+        )
     }
 }

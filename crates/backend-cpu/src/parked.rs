@@ -66,6 +66,7 @@ impl Runtime {
                 standstill = Standstill::new(&state);
                 continue;
             };
+            let paused = self.reporter.pause_host_clock();
             let progress = MutexGuard::unlocked(&mut state, || running.checked.run());
             if let Progress::Waiting { proven, has_moved, writes, listens, host_visible } = progress {
                 let may_release_others = has_moved || (writes && state.queue.parked.count > 1);
@@ -81,6 +82,7 @@ impl Runtime {
                 let is_abandoned = standstill.turns >= state.queue.parked.count;
                 if !is_abandoned && (listens || standstill.since.elapsed() < PLAIN_POLL_TIMEOUT) {
                     state.queue.parked.launches.push_back(running);
+                    drop(paused);
                     if proven {
                         let pause = (standstill.since.elapsed() / 16).clamp(MIN_PAUSE, MAX_PAUSE);
                         self.launch_parked.wait_for(&mut state, pause);

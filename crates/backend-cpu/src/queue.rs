@@ -5,9 +5,10 @@
 //! on with whatever has become ready.
 
 use super::graph::GraphLaunch;
-use super::handles::ContextHandle;
+use super::handles::{ContextHandle, StreamHandle};
 use super::nested::Nest;
 use super::parked::Parked;
+use super::streams::Stream;
 use super::work::{Task, Work};
 use super::{Runtime, Session, State};
 use findings::{Check, StreamName};
@@ -25,6 +26,10 @@ pub(super) struct Job {
     pub context: ContextHandle,
     pub operation: Arc<Operation>,
     pub graph_launch: Option<Arc<GraphLaunch>>,
+    /// For a node, the one that its graph was launched on. It may have been destroyed since.
+    pub stream: StreamHandle,
+    /// By the host's clock, under `profile`.
+    pub submitted: f64,
 }
 
 #[derive(Default)]
@@ -100,16 +105,18 @@ impl Session<'_> {
     /// Queues a task after `clock`, and adds it to the clock.
     pub(super) fn enqueue(
         &mut self,
-        context: ContextHandle,
+        stream: StreamHandle,
         clock: &mut Clock,
-        stream: StreamName,
         task: Arc<Task>,
         graph_launch: Option<Arc<GraphLaunch>>,
     ) {
+        let Stream { context, ref name, .. } = self.state.streams[stream];
+        let name = if graph_launch.is_some() { StreamName::Graph } else { name.clone() };
         let stamp = self.state.queue.chains.issue(clock);
         let (actor, stack, capture) = (task.actor.clone(), task.stack.clone(), task.capture.clone());
         let submitted = platform::threads::tick();
-        let operation = Arc::new(Operation { stamp, clock: clock.clone(), stream, actor, stack, submitted, capture });
+        let operation =
+            Arc::new(Operation { stamp, clock: clock.clone(), stream: name, actor, stack, submitted, capture });
         match &task.work {
             Work::Launch(launch) => self.state.note_textures(&launch.arguments, &operation),
             Work::Copy(_) if !task.needs.is_empty() => {
@@ -117,8 +124,8 @@ impl Session<'_> {
             }
             _ => {}
         }
-        let queue = &mut self.state.queue;
-        queue.waiting.entry(stamp.chain).or_default().push_back(Job { task, context, operation, graph_launch });
+        let job = Job { task, context, operation, graph_launch, stream, submitted: self.host_seconds() };
+        self.state.queue.waiting.entry(stamp.chain).or_default().push_back(job);
     }
 
     pub(super) fn wait(&mut self, context: ContextHandle, work: &Clock) -> Result {
@@ -133,6 +140,9 @@ impl Session<'_> {
     /// Waits without telling of a sticky error.
     pub(super) fn wait_ignoring_fault(&mut self, work: &Clock) {
         self.wait_without_ordering(work);
+        if let Some(timeline) = &mut self.state.timeline {
+            timeline.host_waits_for(work);
+        }
         let mut races = self.runtime.races.lock();
         races.waited_as(&self.role_of_plain_work(), work);
         races.host_waited(work);
@@ -218,6 +228,9 @@ impl Runtime {
             }
         }
         debug_assert!(!state.queue.done.holds(job.operation.stamp), "a job ends once");
+        if let Some(timeline) = &mut state.timeline {
+            timeline.reach(job);
+        }
         state.queue.done.add(job.operation.stamp);
         state.queue.begun.retain(|&(stamp, _)| stamp != job.operation.stamp);
         state.finish_unloading();

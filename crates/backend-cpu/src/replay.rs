@@ -183,9 +183,9 @@ impl Session<'_> {
         };
         let (context, stream) = (self.context, self.stream(StreamHandle::DEFAULT)?);
         self.state.contexts[context].limits[STACK_LIMIT] = capture.stack_limit;
-        let (mut clock, name) = (self.begin_on(stream)?, self.state.streams[stream].name.clone());
+        let mut clock = self.begin_on(stream)?;
         let task = Task { stack, ..Task::new(Work::Launch(Arc::new(launch)), self.call) };
-        self.enqueue(context, &mut clock, name, Arc::new(task), None);
+        self.enqueue(stream, &mut clock, Arc::new(task), None);
         self.end_on(stream, &clock);
         self.wait_ignoring_fault(&clock);
         self.flush_printed(context);

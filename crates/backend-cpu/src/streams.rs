@@ -5,6 +5,7 @@ use super::handles::{ContextHandle, Handled, StreamHandle};
 use super::work::{Task, Work};
 use super::{AttributeValue, LaunchAttributes, Session, State};
 use findings::{HandleKind, StreamName};
+use hardware::transfers::SUBMIT_SECONDS;
 use host::lifelines::Need;
 use host::order::Clock;
 use rules::Result;
@@ -204,9 +205,8 @@ impl Session<'_> {
         }
         let task = Arc::new(self.as_plain_work(task));
         let mut clock = self.begin_on(stream)?;
-        let Stream { context, name, .. } = &self.state.streams[stream];
-        let (context, name) = (*context, name.clone());
-        self.enqueue(context, &mut clock, name, task, None);
+        self.spend_on_host(SUBMIT_SECONDS);
+        self.enqueue(stream, &mut clock, task, None);
         self.end_on(stream, &clock);
         Ok(Some(clock))
     }

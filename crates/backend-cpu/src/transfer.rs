@@ -2,11 +2,13 @@
 
 use super::allocations::describe;
 use super::handles::StreamHandle;
+use super::timeline::Deed;
 use super::work::{Task, Work};
 use super::{Runtime, Session};
 use findings::{
     AccessKind, ApiMisuse, Check, HostProblem, HostStack, Limit, MemoryObject, ObjectKind, StreamName, UncheckedSubject,
 };
+use hardware::transfers::{Effort, Route};
 use host::order::{Access, Actor};
 use platform::{Fit, PAGE, with_host_bytes, with_host_bytes_mut};
 use rules::transfers::{self, Blocking, Extent, HostWait, Request, Residence, Side, Transfer, check_pitch, rows_of};
@@ -22,6 +24,8 @@ pub struct QueuedCopy {
     pub(super) transfer: Transfer,
     /// Stands in for the source, which the program is free to change once the call has returned.
     staged: Option<Arc<Object>>,
+    /// Absent if it delivers a library's result, which a real GPU would make itself.
+    route: Option<Route>,
 }
 
 /// The object that holds a side, or `None` for the host's pageable memory.
@@ -99,9 +103,31 @@ fn staging_buffer(address: u64, size: u64) -> Result<Arc<Object>> {
     })?))
 }
 
+pub(super) fn bytes_of(extent: Extent) -> u64 {
+    extent.into_iter().fold(1, u64::saturating_mul)
+}
+
+/// Managed memory counts as the device's.
+fn route_between([to, from]: [Residence; 2]) -> Route {
+    use Residence::*;
+    match (to, from) {
+        (Pageable | Pinned, Pageable | Pinned) => Route::OnHost,
+        (Pageable | Pinned, _) => Route::ToHost { is_pinned: to == Pinned },
+        (_, Pageable | Pinned) => Route::ToDevice { is_pinned: from == Pinned },
+        (Device(to), Device(from)) if to != from => Route::BetweenDevices,
+        _ => Route::OnDevice,
+    }
+}
+
 impl QueuedCopy {
-    fn new(transfer: Transfer) -> QueuedCopy {
-        QueuedCopy { transfer, staged: None }
+    /// `sides` tells where its destination and its source are.
+    fn new(transfer: Transfer, sides: [Residence; 2]) -> QueuedCopy {
+        QueuedCopy { transfer, staged: None, route: Some(route_between(sides)) }
+    }
+
+    pub(super) fn deed(&self) -> Deed<'static> {
+        let bytes = bytes_of(self.transfer.extent);
+        self.route.map_or(Deed::Call(Effort { bytes, ..Effort::default() }), |route| Deed::Copy(route, bytes))
     }
 
     fn holders(&self, runtime: &Runtime) -> Result<(Holder, Holder)> {
@@ -213,20 +239,21 @@ impl Session<'_> {
         }
         self.require_granted(to.address, AccessKind::Write)?;
         self.require_granted(from.address, AccessKind::Read)?;
-        let (to, from) = QueuedCopy::new(transfer).holders(self.runtime)?;
+        let (to, from) = QueuedCopy { transfer, staged: None, route: None }.holders(self.runtime)?;
         Ok([to, from].map(|holder| self.residence(holder.as_ref())))
     }
 
     pub fn prepare_copy(&self, transfer: Transfer) -> Result<Work> {
-        self.check_copy(transfer).map(|_| Work::Copy(QueuedCopy::new(transfer)))
+        self.check_copy(transfer).map(|sides| Work::Copy(QueuedCopy::new(transfer, sides)))
     }
 
     fn copy(&mut self, transfer: Transfer, blocking: Blocking) -> Result {
         if transfer.extent.contains(&0) {
             return Ok(());
         }
-        let (stream, mut copy) = (self.stream_of(blocking)?, QueuedCopy::new(transfer));
+        let stream = self.stream_of(blocking)?;
         let [to, from] = self.check_copy(transfer)?;
+        let mut copy = QueuedCopy::new(transfer, [to, from]);
         let wait = transfers::copy_waits(to, from, blocking, || self.has_synchronous_memory_operations());
         if from == Residence::Pageable && wait == HostWait::Nothing && self.state.streams[stream].capture.is_none() {
             if self.is_busy(stream)? {
@@ -249,14 +276,12 @@ impl Session<'_> {
             "stream",
             "a batch cannot go to the legacy default stream",
         )?;
-        for &(transfer, _) in &copies {
-            self.check_copy(transfer)?;
-        }
+        let sides: Vec<_> = copies.iter().map(|&(transfer, _)| self.check_copy(transfer)).collect::<Result<_>>()?;
         if let Some(misuse) = transfers::dependency_in(copies.iter().map(|(transfer, _)| transfer)) {
             self.runtime.reporter.error_in_call(self.call, HostProblem::ApiError(misuse));
         }
-        for (transfer, is_read_now) in copies {
-            let mut copy = QueuedCopy::new(transfer);
+        for ((transfer, is_read_now), sides) in copies.into_iter().zip(sides) {
+            let mut copy = QueuedCopy::new(transfer, sides);
             if is_read_now && !transfer.extent.contains(&0) {
                 copy.stage(self.runtime)?;
             }
@@ -270,7 +295,7 @@ impl Session<'_> {
         let transfer = Transfer::new(Side::linear(address, true), Side::linear(0, false), [bytes.len() as u64, 1, 1]);
         let staged = staging_buffer(0, bytes.len() as u64)?;
         staged.write(0, &bytes);
-        self.submit(stream, Work::Copy(QueuedCopy { transfer, staged: Some(staged) }))
+        self.submit(stream, Work::Copy(QueuedCopy { transfer, staged: Some(staged), route: None }))
     }
 
     /// The side that starts at `offset` in a variable.

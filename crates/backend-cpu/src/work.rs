@@ -6,7 +6,8 @@ use super::handles::EventHandle;
 use super::launch::Launch;
 use super::operations::Computation;
 use super::queue::{Job, Locked};
-use super::transfer::QueuedCopy;
+use super::timeline::Deed;
+use super::transfer::{QueuedCopy, bytes_of};
 use super::{Runtime, State};
 use findings::{HostDefect, HostStack};
 use host::Call;
@@ -121,6 +122,8 @@ impl Task {
 impl Runtime {
     /// Carries out a job whose turn has come.
     pub(super) fn run(&'static self, state: &mut Locked, job: Job) {
+        // The thread of callbacks gets here outside any call.
+        let _paused = if matches!(job.task.work, Work::Host(_)) { None } else { self.reporter.pause_host_clock() };
         let fault = state.contexts[job.context].fault.as_ref().map(|fault| fault.code);
         if state.has_host_visible && !matches!(job.task.work, Work::Host(_)) {
             self.races.lock().set_device_may_write(true);
@@ -144,20 +147,31 @@ impl Runtime {
                 });
                 IS_IN_CALLBACK.set(false);
                 self.races.lock().needed_until_awaited(&job.operation, &task.needs);
+                self.spend(state, &job, Deed::Callback);
                 Ok(Vec::new())
             }
             Work::Timestamp(time) => {
-                time.get_or_init(|| Instant::now() + state.repeats.time_saved);
+                time.get_or_init(|| match &mut state.timeline {
+                    Some(timeline) => timeline.reach(&job),
+                    None => Instant::now() + state.repeats.time_saved,
+                });
                 Ok(Vec::new())
             }
             _ if fault.is_some() => Ok(Vec::new()),
             Work::Launch(_) if state.follows_dropped_launch(&job) => return self.drop_launch(state, &job),
             Work::Launch(launch) => return self.start_launch(state, launch.clone(), job),
-            Work::Operation(compute) => MutexGuard::unlocked(state, || compute(&job.task.stack)),
+            Work::Operation(compute) => MutexGuard::unlocked(state, || compute(&job.task.stack)).map(|effects| {
+                self.spend(state, &job, Deed::Call(effects.effort));
+                effects.accesses
+            }),
             Work::Copy(copy) => {
+                self.spend(state, &job, copy.deed());
                 MutexGuard::unlocked(state, || self.reporter.timed(None, TRANSFERS, || copy.perform(self, &job.task)))
             }
-            Work::Fill(fill) => self.reporter.timed(None, TRANSFERS, || self.fill_unless_repeated(state, fill)),
+            Work::Fill(fill) => {
+                self.spend(state, &job, Deed::Fill(bytes_of(fill.extent)));
+                self.reporter.timed(None, TRANSFERS, || self.fill_unless_repeated(state, fill))
+            }
             Work::Signal(word) => self.signal(word, &job.operation.clock),
             &Work::Allocate { address, size } if job.graph_launch.is_some() => {
                 self.create_pool_object(address, size, &job.task.stack)

@@ -9,6 +9,7 @@ pub mod occupancy;
 pub mod overlap;
 mod rates;
 pub mod tally;
+pub mod transfers;
 pub mod work;
 
 pub use identity::{Card, VISIBLE_DEVICES, visible_cards};

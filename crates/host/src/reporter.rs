@@ -1,5 +1,6 @@
 //! Sends events to the parent as they happen, so that a crash of the program loses none.
 
+use crate::HostClock;
 use crate::{Call, Platform};
 use channel::{Channel, Stage};
 use findings::{
@@ -27,6 +28,8 @@ const REMEMBERED_MAPS: usize = 4096;
 
 pub struct Reporter {
     pub settings: Settings,
+    /// Only under `profile`.
+    pub host_clock: Option<HostClock>,
     pub platform: &'static dyn Platform,
     /// `None` once the run is over, or where this process may not open it. Whoever started it has then said so.
     channel: Option<Channel>,
@@ -89,6 +92,7 @@ impl Reporter {
             channel.processes().leave(Stage::Starting);
         }
         Reporter {
+            host_clock: settings.profile.then(HostClock::default),
             settings,
             platform,
             channel,

@@ -2,6 +2,7 @@
 
 use crate::matrix::Matrix;
 use crate::{Reader, Result, View, require};
+use hardware::transfers::Product;
 use rules::elements::{Entries, Operand};
 use rules::limits::gpu::MAX_TABLE_ENTRIES;
 use std::cell::{Cell, RefCell};
@@ -11,6 +12,7 @@ pub(crate) struct Job {
     inputs: Vec<View>,
     outputs: Vec<View>,
     compute: Box<dyn FnOnce(Vec<Matrix>) -> Vec<Matrix>>,
+    is_product: bool,
 }
 
 /// Reads what decides the jobs, such as `beta` or a table of pointers. `None` if that is not known yet.
@@ -38,6 +40,7 @@ pub struct Done {
     pub operands: Vec<Operand<'static>>,
     /// The first NaN or infinity that it has made of finite inputs.
     pub bad_result: Option<findings::BadResult>,
+    pub product: Product,
 }
 
 /// What a call touches on the device.
@@ -60,7 +63,22 @@ impl Job {
         outputs: impl Into<Vec<View>>,
         compute: impl FnOnce(Vec<Matrix>) -> Vec<Matrix> + 'static,
     ) -> Job {
-        Job { inputs: inputs.into(), outputs: outputs.into(), compute: Box::new(compute) }
+        Job { inputs: inputs.into(), outputs: outputs.into(), compute: Box::new(compute), is_product: false }
+    }
+
+    /// Says that its first output has the product of its first two inputs, if it reads those.
+    pub fn of_product(self) -> Job {
+        Job { is_product: true, ..self }
+    }
+
+    /// Nothing for a product with a vector, whose bytes decide its time.
+    fn product(&self) -> Option<Product> {
+        let ([a, b, ..], [c, ..]) = (&self.inputs[..], &self.outputs[..]) else { return None };
+        // Each of m, n and k is a side of two of them, however they are transposed.
+        let squared: f64 = [a, b, c].iter().map(|view| view.rows as f64 * view.columns as f64).product();
+        let multiply_adds = squared.sqrt() * if a.ty.is_complex { 4.0 } else { 1.0 };
+        let product = Product { multiply_adds, number_bytes: a.ty.part.size() as u32 };
+        if self.is_product && c.rows.min(c.columns) > 1 { Some(product) } else { None }
     }
 
     fn views(&self) -> impl Iterator<Item = (&View, bool)> {
@@ -166,9 +184,13 @@ impl Work {
             }
         }
         operands.borrow_mut().clear();
-        let mut bad_result = None;
+        let (mut bad_result, mut product) = (None, Product::default());
         for entry in 0..self.entries {
-            let Some(Job { inputs, outputs, compute }) = (self.plan)(&peek, entry)? else { continue };
+            let Some(job) = (self.plan)(&peek, entry)? else { continue };
+            if let Some(own) = job.product() {
+                product = Product { multiply_adds: product.multiply_adds + own.multiply_adds, ..own };
+            }
+            let Job { inputs, outputs, compute, .. } = job;
             let inputs: Vec<Matrix> = inputs.iter().map(load).collect::<Result<_>>()?;
             let are_finite = inputs.iter().chain(self.scalars.values()).all(Matrix::is_finite);
             for (view, result) in outputs.iter().zip(compute(inputs)) {
@@ -178,6 +200,6 @@ impl Work {
                 }
             }
         }
-        Ok(Done { operands: operands.into_inner(), bad_result })
+        Ok(Done { operands: operands.into_inner(), bad_result, product })
     }
 }

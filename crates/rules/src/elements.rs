@@ -110,6 +110,12 @@ impl Elements {
         first..reaches.fold(end, u64::saturating_add)
     }
 
+    /// Those that overlap count twice.
+    pub fn bytes(&self) -> u64 {
+        let once = self.runs.iter().map(|run| run.end - run.start).fold(0, u64::saturating_add);
+        self.dimensions.iter().map(|&(count, _)| count).fold(once, u64::saturating_mul)
+    }
+
     /// Whether they are known to fill their hull.
     pub fn is_dense(&self) -> bool {
         self.runs.len() <= 1 && self.dimensions.is_empty()

@@ -4,9 +4,9 @@ use super::conditionals::{Conditions, GraphLaunch};
 use super::user_objects::References;
 use crate::Session;
 use crate::allocations::describe;
-use crate::handles::{ContextHandle, ExecHandle, GraphHandle, Handled, NodeHandle, StreamHandle};
+use crate::handles::{ExecHandle, GraphHandle, Handled, NodeHandle, StreamHandle};
 use crate::work::{Task, Work};
-use findings::{HandleKind, ObjectKind, StreamName};
+use findings::{HandleKind, ObjectKind};
 use host::order::Clock;
 use rules::options::AUTO_FREE_ON_LAUNCH;
 use rules::{Code, Error, Result};
@@ -271,8 +271,8 @@ impl Session<'_> {
         let Exec { steps, flags, last_launch, conditions, .. } = self.state.graphs.execs.get(handle)?;
         let launch = &GraphLaunch::new(self.call.stack(), conditions.clone());
         let (steps, flags, last_launch) = (steps.clone(), *flags, last_launch.clone());
-        let context = self.state.streams[stream].context;
         let mut clock = self.begin_on(stream)?;
+        self.spend_on_host(hardware::transfers::SUBMIT_SECONDS);
         clock.join(&last_launch);
         self.runtime.races.lock().graph_launched(self.runtime.reporter, &launch.stack, steps.is_empty());
         for step in &*steps {
@@ -287,17 +287,17 @@ impl Session<'_> {
                         None,
                     ));
                 }
-                self.enqueue_task(context, launch, &mut clock, &Arc::new(Task::new(Work::Free { address }, self.call)));
+                self.enqueue_task(stream, launch, &mut clock, &Arc::new(Task::new(Work::Free { address }, self.call)));
             }
         }
-        self.enqueue_steps(context, launch, &mut clock, &steps);
+        self.enqueue_steps(stream, launch, &mut clock, &steps);
         self.state.graphs.execs[handle].last_launch = clock.clone();
         self.end_on(stream, &clock);
         self.tell_of_dropped_launches(&clock)
     }
 
     /// Queues the steps after `clock`, and adds them all to it.
-    fn enqueue_steps(&mut self, context: ContextHandle, launch: &Arc<GraphLaunch>, clock: &mut Clock, steps: &[Step]) {
+    fn enqueue_steps(&mut self, stream: StreamHandle, launch: &Arc<GraphLaunch>, clock: &mut Clock, steps: &[Step]) {
         let mut clocks: Vec<Clock> = Vec::with_capacity(steps.len());
         for step in steps {
             debug_assert!(step.dependencies.iter().all(|&dependency| dependency < clocks.len()));
@@ -306,7 +306,7 @@ impl Session<'_> {
                 own.join(&clocks[dependency]);
             }
             if step.is_enabled {
-                self.enqueue_task(context, launch, &mut own, &step.task);
+                self.enqueue_task(stream, launch, &mut own, &step.task);
             }
             clocks.push(own);
         }
@@ -315,16 +315,16 @@ impl Session<'_> {
         }
     }
 
-    fn enqueue_task(&mut self, context: ContextHandle, launch: &Arc<GraphLaunch>, clock: &mut Clock, task: &Arc<Task>) {
+    fn enqueue_task(&mut self, stream: StreamHandle, launch: &Arc<GraphLaunch>, clock: &mut Clock, task: &Arc<Task>) {
         let task = &self.checked_node(task, &launch.stack);
         match task.work {
             Work::Nothing => return,
-            Work::Child(ref steps) => return self.enqueue_steps(context, launch, clock, steps),
+            Work::Child(ref steps) => return self.enqueue_steps(stream, launch, clock, steps),
             Work::Wait(event) => return clock.join(self.state.recorded_work(event).unwrap_or(&Clock::default())),
             Work::Record(event) => {
                 let time = Arc::new(OnceLock::new());
                 self.enqueue_task(
-                    context,
+                    stream,
                     launch,
                     clock,
                     &Arc::new(Task::new(Work::Timestamp(time.clone()), self.call)),
@@ -332,6 +332,7 @@ impl Session<'_> {
                 return self.state.set_recorded_work(event, clock.clone(), time);
             }
             Work::Allocate { address, size } => {
+                let context = self.state.streams[stream].context;
                 let pool = self.state.devices[self.state.contexts[context].device as usize].graph_pool;
                 let description = describe(ObjectKind::Device, address, size, task.stack.clone());
                 self.state.add_allocation(description, context, 0, Some(pool));
@@ -344,6 +345,6 @@ impl Session<'_> {
             }
             _ => {}
         }
-        self.enqueue(context, clock, StreamName::Graph, task.clone(), Some(launch.clone()));
+        self.enqueue(stream, clock, task.clone(), Some(launch.clone()));
     }
 }

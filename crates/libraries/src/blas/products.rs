@@ -28,7 +28,7 @@ fn update(
 }
 
 fn product(factors: [Number; 2], sources: [View; 2], target: View) -> Result<Option<Job>> {
-    update(factors, sources, target, move |it| it[0].times(&it[1]).scaled(factors[0]))
+    Ok(update(factors, sources, target, move |it| it[0].times(&it[1]).scaled(factors[0]))?.map(Job::of_product))
 }
 
 fn factors(given: &Arguments) -> Result<[Number; 2]> {

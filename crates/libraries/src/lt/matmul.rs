@@ -262,7 +262,8 @@ impl Product {
                 (it[0], it[1]) = (Matrix::zeros(m, 0, is_complex), Matrix::zeros(0, n, is_complex));
             }
             compute(&it, [alpha, beta], scales, epilogue, scales_result)
-        }))
+        })
+        .of_product())
     }
 }
 

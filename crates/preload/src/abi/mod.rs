@@ -78,6 +78,7 @@ pub const fn public_name(symbol: &str) -> &str {
 /// `copy` means something only in a call of the Runtime API.
 #[inline(never)]
 pub fn serve(name: &'static str, per_thread: bool, copy: Option<RuntimeCopy>, body: &dyn Fn(&Call) -> Result) -> u32 {
+    let _paused = process::virtual_gpus_reporter().pause_host_clock();
     let api = if name.starts_with("cuda") { Api::Runtime } else { Api::Driver };
     let call = Call::new(name, api, per_thread, &Process);
     if !rules::calls::is_registration(name) {

@@ -31,6 +31,7 @@ fn generate(
     if is_on_a_real_gpu() {
         return crate::gpu::libraries::fill(name, stream, [output, len], || fill(output)).unwrap_or(LAUNCH_FAILURE);
     }
+    let _paused = crate::process::reporter().pause_host_clock();
     let call = Call::new(name, Api::Library, false, &Process);
     let deliver = || {
         call.enter()?.check_library_output(output, len)?;

@@ -66,6 +66,7 @@ fn serve(
     words: &[u64],
     body: &dyn Fn(&dyn Program) -> ::libraries::Result,
 ) -> u32 {
+    let _paused = reporter().pause_host_clock();
     let call = Call::new(name, Api::Library, false, &Process);
     let [not_supported, failed] = library.statuses();
     let run = || match body(&Caller(&call, words)) {
@@ -166,7 +167,7 @@ impl Program for Caller<'_> {
             };
             let call = Call::new(name, Api::Library, false, &Process).made_at(stack.clone());
             let done = reporter().timed(None, "library calls on the CPU", || run(VirtualMemory::Values))?;
-            let effects = runtime().effects_of(&call, done.operands)?;
+            let effects = runtime().effects_of(&call, done.operands, done.product)?;
             if let Some(bad) = done.bad_result {
                 let (problem, stack) = (HostProblem::BadResult(Box::new(bad)), stack.clone());
                 reporter().host_defect(HostDefect {
@@ -181,7 +182,7 @@ impl Program for Caller<'_> {
             if effects.moves_undefined {
                 run(VirtualMemory::Shadow)?;
             }
-            Ok(effects.accesses)
+            Ok(effects)
         };
         if is_on_host {
             return Ok(compute(&self.0.stack()).map(drop)?);

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod operations;
+mod products;
 mod specials;
 
 pub use allocator::attach;

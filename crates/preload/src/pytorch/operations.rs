@@ -4,13 +4,13 @@
 //! makes the same two calls when its turn comes. All these functions are called with the interpreter's lock held.
 
 use super::allocator::LENT;
+use super::products::product_of;
 use crate::abi::{In, Out, Served, Text, report_failure};
 use crate::process::runtime;
 use crate::python::{self, Head, Reference, unpack};
-use backend_cpu::{LentBytes, Session, StreamHandle, Subject, Work};
+use backend_cpu::{Effects, LentBytes, Session, StreamHandle, Subject, Work};
 use findings::{HostProblem, HostStack};
 use host::Call;
-use host::order::Access;
 use rules::{Code, Result};
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ const ADOPTED_ALIGNMENT: u64 = 16;
 /// A deferred operation whose turn has come.
 struct Turn {
     stack: HostStack,
-    outcome: Result<Vec<Access>>,
+    outcome: Result<Effects>,
 }
 
 thread_local!(static TURN: RefCell<Option<Turn>> = const { RefCell::new(None) });
@@ -59,7 +59,7 @@ impl Operation {
     }
 
     /// Returns the code of the operation's failure, or 0.
-    fn conclude(&self, outcome: Result<Vec<Access>>) -> Result<i32> {
+    fn conclude(&self, outcome: Result<Effects>) -> Result<i32> {
         let code = outcome.as_ref().err().map_or(0, |error| backend_cpu::fault_of(error).0 as i32);
         if is_deferred() {
             TURN.with_borrow_mut(|turn| turn.as_mut().expect("it is deferred").outcome = outcome);
@@ -101,10 +101,25 @@ pub extern "C" fn warpgrind_finish_operation(words: In<u64>, bytes: usize) -> i3
         stats.add_time("PyTorch's operations on the CPU", start.elapsed());
         crate::process::reporter().add_stats(None, stats);
     }
-    operation.answer(|| match runtime().effects_of(&operation.call, unpack(operation.operands)) {
-        Ok(effects) if effects.moves_undefined => operation.conclude(Ok(effects.accesses)).map(|_| MOVES_UNDEFINED),
-        effects => operation.conclude(effects.map(|effects| effects.accesses)),
+    let operands = unpack(operation.operands);
+    let product = if warpgrind_is_profiling() { product_of(operation.call.name, &operands) } else { None };
+    operation.answer(|| match runtime().effects_of(&operation.call, operands, product.unwrap_or_default()) {
+        Ok(effects) if effects.moves_undefined => operation.conclude(Ok(effects)).map(|_| MOVES_UNDEFINED),
+        effects => operation.conclude(effects),
     })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn warpgrind_is_profiling() -> bool {
+    crate::process::reporter().settings.profile
+}
+
+/// The package's own work is not the program's time. Each pause needs its end.
+#[unsafe(no_mangle)]
+pub extern "C" fn warpgrind_pause_host_clock(is_paused: bool) {
+    if let Some(clock) = &crate::process::reporter().host_clock {
+        if is_paused { clock.pause() } else { clock.resume() }
+    }
 }
 
 /// The operation has met what its kernel asserts on a real GPU.
@@ -125,7 +140,7 @@ pub unsafe extern "C" fn warpgrind_defer_operation(words: In<u64>, bytes: usize,
     // SAFETY: the caller vouches for the object, and holds the lock.
     let function = unsafe { Reference::to(function) };
     let compute = move |stack: &HostStack| {
-        let outer = TURN.replace(Some(Turn { stack: stack.clone(), outcome: Ok(Vec::new()) }));
+        let outer = TURN.replace(Some(Turn { stack: stack.clone(), outcome: Ok(Effects::default()) }));
         function.call();
         TURN.replace(outer).expect("the turn lasts as long as the call").outcome
     };

@@ -203,7 +203,12 @@ impl Session<'_> {
             report.notes.push(format!("{operations} of PyTorch ran on the CPU; each counts as a launch"));
         }
         if self.settings.backend == Backend::Cpu && channel.counter(Counter::EventTimings) > 0 {
-            report.notes.push("event timings on the virtual GPU are not GPU times".into());
+            let forecasts = "event timings are forecasts of the GPU's work, without the host's time";
+            report.notes.push(match (self.settings.profile, filtered) {
+                (false, _) => "event timings on the virtual GPU are not GPU times".into(),
+                (true, 0) => forecasts.into(),
+                (true, _) => format!("{forecasts}; launches that were left out count as empty kernels"),
+            });
         }
     }
 }

@@ -7,7 +7,7 @@ const LIBRARIES: [&str; 5] =
     ["libcublas.so.13", "libcublasLt.so.13", "libcufft.so.12", "libcusparse.so.12", "libcusolver.so.12"];
 
 /// NVIDIA's wheels have the libraries. Their headers come after the toolkit's own, which they may not match.
-fn build_with_libraries(source: &str) -> Option<Program> {
+pub fn build_with_libraries(source: &str) -> Option<Program> {
     let folder = python_package("nvidia.cu13")?;
     let places = [format!("-Xcompiler=-idirafter,{folder}/include"), format!("-L{folder}/lib")];
     let mut flags = vec![format!("-Xlinker=-rpath,{folder}/lib,--as-needed"), "-w".into()];
