@@ -44,6 +44,10 @@ pub fn size(bytes: f64) -> String {
     with_prefix(bytes, &[(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B")])
 }
 
+pub fn flop_rate(flops: f64) -> String {
+    with_prefix(flops, &[(1e12, "TFLOP/s"), (1e9, "GFLOP/s"), (1e6, "MFLOP/s")])
+}
+
 /// Rounds to twelve decimals, which JSON gives back exactly.
 pub fn stored(number: f64) -> f64 {
     (number * 1e12).round() / 1e12

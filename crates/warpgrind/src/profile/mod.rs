@@ -145,9 +145,9 @@ impl Profiler {
         }
         let mut lines = report.kernels.iter().flat_map(|kernel| &kernel.lines).peekable();
         if self.is_measured && lines.peek().is_some() {
-            notes.push(
-                "kernels' times are measured; their lines' parts and the savings are estimated from counts".into(),
-            );
+            notes.push(format!(
+                "times of kernels are measured on the {device}; those of lines, and savings, are estimated"
+            ));
         }
         if let scaled @ 1.. = report.kernels.iter().map(|kernel| kernel.scaled_launches).sum::<u64>() {
             notes.push(format!(

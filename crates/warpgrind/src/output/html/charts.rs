@@ -2,7 +2,7 @@
 
 use super::{escape, figure, label};
 use crate::occupancy;
-use crate::profile::figures::{self, brief, percent, three_digits};
+use crate::profile::figures::{self, brief, flop_rate, percent, three_digits};
 use findings::KernelProfile;
 use hardware::access::SECTOR_BYTES;
 use hardware::occupancy::{KernelLimits, Occupancy, Units};
@@ -75,9 +75,9 @@ pub fn roofline(model: &DeviceModel, kernel: &KernelProfile) -> String {
         + &dot("spot", kernel_at(cached));
     let verdict = match rate {
         Some((rate, source)) => {
-            format!("{} FLOP/s {source}, {} of the roof", brief(rate), escape(&percent(rate, roof(cached))))
+            format!("{} {source}, {} of the roof", flop_rate(rate), escape(&percent(rate, roof(cached))))
         }
-        None => format!("at best {} FLOP/s", brief(roof(cached))),
+        None => format!("at best {}", flop_rate(roof(cached))),
     };
     let caption = format!(
         "<b>Roofline, {}: {verdict}.</b> The dot has {}; the ring has no cache.",

@@ -14,6 +14,8 @@ const OPEN_KERNELS: usize = 3;
 const MAX_PICTURES: usize = 4;
 /// Bounds with less of the time are left out of a kernel's bar.
 const LEAST_BOUND: f64 = 0.01;
+/// The figures of a line with less of the slowest line's time are greyed.
+const SLIGHT: f64 = 0.01;
 
 struct View {
     scale: Scale,
@@ -176,7 +178,8 @@ impl View {
                     )
                 }));
                 rows += &format!(
-                    "<tr style=\"--heat:{:.2}\">{}{}{}{}</tr>\n",
+                    "<tr{} style=\"--heat:{:.2}\">{}{}{}{}</tr>\n",
+                    if share(amount(line), hottest) < SLIGHT { " class=\"slight\"" } else { "" },
                     share(amount(line), hottest),
                     self.time_cells(&line.time, amount(line), self.scale.kernel(kernel)),
                     source_cells(number, line.source.as_deref().unwrap_or_default()),
