@@ -119,7 +119,7 @@ fn join(kept: &mut KernelProfile, mut measured: KernelProfile) {
     kept.launched_at.extend(measured.launched_at.into_iter().map(|site| LaunchSite { launches: 0, ..site }));
 }
 
-fn add_line(sum: &mut LineProfile, line: LineProfile) {
+pub fn add_line(sum: &mut LineProfile, line: LineProfile) {
     sum.cost += line.cost;
     sum.counters.add(&line.counters);
     sum.time.add(&line.time);

@@ -1,9 +1,11 @@
 //! A profile for the terminal: kernels, lines, then advice.
 
 use super::figures::{self, Column, bound_name, percent, share};
+use super::merge::add_line;
 use super::scale::{Clock, Scale};
 use super::timeline;
 use crate::diagnose::phrases::extent;
+use crate::lists::fold_by_key;
 use crate::occupancy;
 use crate::output::terminal;
 use crate::text::{counted, visible};
@@ -160,6 +162,14 @@ impl<'a, T> Table<'a, T> {
     }
 }
 
+/// A line with its time or its cost.
+type Ranked = (f64, LineProfile);
+
+fn slowest_first(mut lines: Vec<Ranked>) -> Vec<Ranked> {
+    lines.sort_by(|a, b| b.0.total_cmp(&a.0));
+    lines
+}
+
 struct View {
     scale: Scale,
     model: Option<DeviceModel>,
@@ -223,11 +233,11 @@ impl View {
         table.render("source", &[]) + "\n"
     }
 
-    fn line_table(&self, lines: &[(&KernelProfile, &LineProfile)], whole: f64) -> String {
+    fn line_table(&self, lines: &[Ranked], whole: f64) -> String {
         let table = Table::of(lines)
             .column("line", |(_, line)| file_and_line(&figures::place(line)))
             .times(|(_, line)| &line.time)
-            .column(self.scale.title(), |(kernel, line)| percent(self.scale.line(kernel, line), whole))
+            .column(self.scale.title(), |(amount, _)| percent(*amount, whole))
             .column("bound", |(_, line)| bound_name(line.bound).into())
             .counters(self.is_full, |(_, line)| &line.counters)
             .column("source", |(_, line)| clipped(line.source.as_deref().unwrap_or_default()));
@@ -235,27 +245,30 @@ impl View {
     }
 
     /// Why the slowest of `lines`, which are sorted, take their time, and why the slowest of `kernels` do.
-    fn accounts(&self, kernels: &[&KernelProfile], lines: &[(&KernelProfile, &LineProfile)], whole: f64) -> String {
+    fn accounts(&self, kernels: &[&KernelProfile], lines: &[Ranked], whole: f64) -> String {
         let is_slow = |rank: usize, amount: f64| rank == 0 || share(amount, whole) >= ACCOUNTED_SHARE;
         let kernels = kernels.iter().enumerate().filter(|(rank, it)| is_slow(*rank, self.scale.kernel(it)));
         let kernels = kernels.filter_map(|(_, it)| Some(format!("`{}` {}", name(it), it.account.as_ref()?)));
-        let lines =
-            lines.iter().enumerate().filter(|(rank, (kernel, line))| is_slow(*rank, self.scale.line(kernel, line)));
+        let lines = lines.iter().enumerate().filter(|(rank, (amount, _))| is_slow(*rank, *amount));
         let lines = lines.filter_map(|(_, (_, it))| {
             Some(format!("{} {}", file_and_line(&figures::place(it)), it.account.as_ref()?))
         });
         remarks(kernels.chain(lines))
     }
 
-    fn sorted_lines<'a>(&self, kernels: &[&'a KernelProfile]) -> Vec<(&'a KernelProfile, &'a LineProfile)> {
-        let mut lines: Vec<_> =
-            kernels.iter().flat_map(|&kernel| kernel.lines.iter().map(move |line| (kernel, line))).collect();
-        lines.sort_by(|a, b| self.scale.line(b.0, b.1).total_cmp(&self.scale.line(a.0, a.1)));
-        lines
+    fn ranked(&self, kernel: &KernelProfile) -> impl Iterator<Item = Ranked> {
+        kernel.lines.iter().map(move |line| (self.scale.line(kernel, line), line.clone()))
     }
 
+    /// A line that is in several kernels is summed, with the bound and the account that it has where it is slowest.
     fn slowest_lines(&self, kernels: &[&KernelProfile]) -> String {
-        let mut lines = self.sorted_lines(kernels);
+        let lines = slowest_first(kernels.iter().flat_map(|kernel| self.ranked(kernel)).collect());
+        let key = |(index, (_, it)): &(usize, Ranked)| it.file.clone().zip(it.line).ok_or(*index);
+        let lines = fold_by_key(lines.into_iter().enumerate().collect(), key, |(_, sum), (_, (amount, line))| {
+            sum.0 += amount;
+            add_line(&mut sum.1, line);
+        });
+        let mut lines = slowest_first(lines.into_iter().map(|(_, line)| line).collect());
         lines.truncate(BASIC_LINES);
         if lines.is_empty() {
             return String::new();
@@ -272,14 +285,13 @@ impl View {
             .model
             .as_ref()
             .map(|model| format!("  {}\n", occupancy::verdict(model, &figures::occupancy(model, kernel))));
-        let (lines, whole): (Vec<_>, _) =
-            (kernel.lines.iter().map(|line| (kernel, line)).collect(), self.scale.kernel(kernel));
+        let (lines, whole): (Vec<_>, _) = (self.ranked(kernel).collect(), self.scale.kernel(kernel));
         format!(
             "{BOLD}{launch}{BOLD:#}: {}\n{}{}{}",
             occupancy::needs(&kernel.resources),
             verdict.unwrap_or_default(),
             self.line_table(&lines, whole),
-            self.accounts(&[kernel], &self.sorted_lines(&[kernel]), whole)
+            self.accounts(&[kernel], &slowest_first(lines.clone()), whole)
         )
     }
 }

@@ -53,6 +53,8 @@ fn the_page_has_its_pictures_and_keeps_all_text_as_text() {
     let page = built_by_chromium(&file("page.html"));
     assert_has(&page, &["smooth\"'&gt;&lt;/td&gt;", "advised.cu\"'&gt;&lt;/td&gt;", "<mark>tile[t + 2]</mark>"]);
     assert_has(&page, &["<title>thread (127, 0, 0)</title>", "--heat:1.00", "Roofline", "Occupancy by registers"]);
+    assert_has(&page, &["class=\"by-launch\"", "FLOP/s forecast", "<p class=\"why\">Line 48 "]);
+    assert_has(&page, &["<i class=\"upload\"", "title=\"transpose&lt;32, 0&gt;", "waits for the host"]);
     // 31 lanes wait for the first in one bank, in the picture of the advice and in that of the line.
     assert_eq!(page.matches("<rect class=\"late\"").count(), 2 * 31);
     // An attribute's value is written back with its brackets, so only what stands outside quotes can be an element.

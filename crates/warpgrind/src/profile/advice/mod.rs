@@ -16,13 +16,13 @@ mod uncoalesced;
 pub(super) use launch_shape::idle_multiprocessors;
 pub(super) use maths::costly_calls;
 
-use super::figures::share;
+use super::figures::{share, short_name};
 use super::kernel::{Access, Kernel, Work};
 use super::lines::Line;
 use super::places::Places;
 use crate::diagnose::where_is;
 use crate::lists::unique;
-use crate::source::{Sources, is_library_file, is_library_function, names};
+use crate::source::{Sources, is_library_file, is_library_function};
 use crate::text::listed;
 use findings::{Advice, Bound, KernelProfile, Location, Route, Times};
 use hardware::{DeviceModel, Rates};
@@ -66,7 +66,7 @@ impl Evidence<'_> {
     }
 
     fn name(&self) -> String {
-        names::readable(&self.summary.name)
+        short_name(&self.summary.name)
     }
 
     fn is_users(&self, location: &Location) -> bool {
