@@ -4,6 +4,7 @@ use super::merge::add_site;
 use crate::diagnose::phrases::volume;
 use crate::lists::fold_by_key;
 use crate::paths::short_path;
+use crate::source::expression::words;
 use crate::source::{names, python};
 use crate::text::{counted, listed};
 use findings::{Advice, Bound, Counters, Explanation, KernelProfile, LaunchSite, LineProfile, Report, Times};
@@ -98,7 +99,8 @@ const fn column(title: &'static str, meaning: &'static str, is_basic: bool, cell
 static COLUMNS: [Column; 13] = [
     column("PTX instr.", "PTX instructions, counted once for each warp", true, |it| count(it.warp_instructions)),
     column("lanes", "Active lanes in the average instruction, of 32", true, |it| {
-        three_digits(share(it.thread_instructions as f64, it.warp_instructions as f64))
+        let lanes = share(it.thread_instructions as f64, it.warp_instructions as f64);
+        if lanes > 0.0 { three_digits(lanes) } else { String::new() }
     }),
     column("divergent", "Branches at which a warp's lanes parted", true, |it| count(it.divergent_branches)),
     column("sectors", "32-byte sectors of global memory, and how many times the ideal that is", true, |it| {
@@ -125,9 +127,23 @@ pub fn columns<'a>(totals: impl Iterator<Item = &'a Counters> + Clone, all: bool
     COLUMNS.iter().filter(|column| all || column.is_basic).filter(is_used).collect()
 }
 
+/// A few of PyTorch's kernels serve most of its operations, which only their template arguments tell.
+fn pytorch_operation(kernel: &str) -> Option<&str> {
+    const WRAPPERS: [&str; 5] = ["gpu_", "BinaryFunctor", "AUnaryFunctor", "BUnaryFunctor", "launch_"];
+    let is_operation = |word: &&str| {
+        ["unctor", "ernel", "Ops", "Epilogue"].iter().any(|part| word.contains(part))
+            && !WRAPPERS.iter().any(|wrapper| word.starts_with(wrapper))
+    };
+    words(kernel.split_once('<')?.1).find(is_operation)
+}
+
 /// A library's kernels differ only at the end of their long names.
 pub fn short_name(whole: &str) -> String {
     const LONGEST: usize = 48;
+    if whole.starts_with("at::native::") {
+        let kernel = names::last_name(whole);
+        return pytorch_operation(whole).map_or(kernel.to_owned(), |operation| format!("{operation} in {kernel}"));
+    }
     let name = names::readable(whole);
     if name.len() > LONGEST && name.contains("::") { names::last_name(whole).to_owned() } else { name }
 }
@@ -256,6 +272,17 @@ pub fn occupancy_cell(model: &DeviceModel, kernel: &KernelProfile) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn pytorchs_kernels_are_named_by_their_operations() {
+        let names = [
+            "elementwise_kernel<128, 2, at::native::gpu_kernel_impl_nocast<at::native::BinaryFunctor<float, at::MulFunctor<float> > > >",
+            "reduce_kernel<512, 1, at::native::ReduceOp<float, at::native::MeanOps<float, float>, unsigned int> >",
+            "vectorized_layer_norm_kernel<float, float>",
+        ];
+        let short = ["MulFunctor in elementwise_kernel", "MeanOps in reduce_kernel", "vectorized_layer_norm_kernel"];
+        assert_eq!(names.map(|name| short_name(&format!("at::native::{name}"))), short);
+    }
 
     #[test]
     fn large_counts_keep_three_digits() {

@@ -69,7 +69,8 @@ impl View {
             let occupancy =
                 self.model.as_ref().map(|model| format!("<td>{}</td>", figures::occupancy_cell(model, kernel)));
             format!(
-                "<tr><td class=\"name\"><a href=\"#kernel-{index}\">{}</a></td><td>{}</td>{}{}{}{}</tr>\n",
+                "<tr><td class=\"name\"><a href=\"#kernel-{index}\" title=\"{}\">{}</a></td><td>{}</td>{}{}{}{}</tr>\n",
+                escape(&kernel.name),
                 escape(&figures::short_name(&kernel.name)),
                 kernel.launches,
                 self.time_cells(&kernel.time, self.scale.kernel(kernel), self.whole),
@@ -96,14 +97,17 @@ impl View {
         whole: f64,
     ) -> String {
         let row = |(site, kernel): (&LaunchSite, Option<&KernelProfile>)| {
+            let kernel = kernel.map(|kernel| escape(&figures::short_name(&kernel.name)));
             format!(
-                "<tr><td class=\"name\">{}:{}</td><td>{}</td>{}<td class=\"source\">{}</td><td class=\"name\">{}</td></tr>\n",
-                escape(&short_path(&site.file)),
+                "<tr><td class=\"name\" title=\"{}\">{}:{}</td><td>{}</td>{}<td class=\"name\">{}</td>\
+                 <td class=\"source\">{}</td></tr>\n",
+                escape(&site.file),
+                escape(site.file.rsplit('/').next().unwrap_or_default()),
                 site.line,
                 site.launches,
                 self.time_cells(&site.time, self.scale.read(&site.time).unwrap_or(0.0), whole),
+                kernel.unwrap_or_default(),
                 escape(site.source.as_deref().unwrap_or_default().trim()),
-                escape(&kernel.map(|kernel| figures::short_name(&kernel.name)).unwrap_or_default())
             )
         };
         let rows: String = sites.map(row).collect();

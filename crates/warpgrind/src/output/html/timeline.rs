@@ -89,8 +89,8 @@ fn bar(axis: &Axis, it: &Bar) -> String {
     let tip = format!("{name}{more}: {}, at {}", duration(it.seconds), duration(it.start));
     let text = match it.kind {
         _ if width < LEAST_NAMED => String::new(),
-        BarKind::Wait => duration(it.seconds),
-        _ => escape(&name),
+        BarKind::Wait => format!("<span>{}</span>", escape(&duration(it.seconds))),
+        _ => format!("<span>{}</span>", escape(&name)),
     };
     // A bar of many is as strong as they are dense.
     let density = if is_solid(it) {
@@ -134,7 +134,7 @@ fn one(it: &Timeline, is_named: bool) -> String {
         notes.push("hatched waits are drawn shorter than they are".into());
     }
     if !it.is_measured {
-        notes.push("the work's times are forecasts, and the waits are those of the host that ran the profile".into());
+        notes.push("the waits come from the program's own time on this host, and a typical time for each call".into());
     }
     let whose = if is_named { format!("Process {}, device {}, ", it.process, it.device) } else { String::new() };
     let title = format!("{whose}{}", if it.is_measured { "measured" } else { "forecast" });
