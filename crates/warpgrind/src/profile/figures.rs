@@ -259,12 +259,20 @@ pub fn block_threads(kernel: &KernelProfile) -> u32 {
     volume(kernel.block).try_into().unwrap_or(u32::MAX)
 }
 
+/// A real GPU times a graph as a whole, which has no shape.
+pub fn is_graph(kernel: &KernelProfile) -> bool {
+    block_threads(kernel) == 0
+}
+
 pub fn occupancy(model: &DeviceModel, kernel: &KernelProfile) -> Occupancy {
     Occupancy::of(model, &crate::occupancy::limits(&kernel.resources), block_threads(kernel), 0)
 }
 
 /// Unknown registers can only lower it.
 pub fn occupancy_cell(model: &DeviceModel, kernel: &KernelProfile) -> String {
+    if is_graph(kernel) {
+        return String::new();
+    }
     let bound = if kernel.resources.registers.is_none() { "≤" } else { "" };
     format!("{bound}{}", crate::occupancy::percentage(model, &occupancy(model, kernel)))
 }
@@ -276,7 +284,7 @@ mod tests {
     #[test]
     fn pytorchs_kernels_are_named_by_their_operations() {
         let names = [
-            "elementwise_kernel<128, 2, at::native::gpu_kernel_impl_nocast<at::native::BinaryFunctor<float, at::MulFunctor<float> > > >",
+            "elementwise_kernel<128, 2, at::gpu_kernel_impl_nocast<at::BinaryFunctor<float, at::MulFunctor<float> > > >",
             "reduce_kernel<512, 1, at::native::ReduceOp<float, at::native::MeanOps<float, float>, unsigned int> >",
             "vectorized_layer_norm_kernel<float, float>",
         ];

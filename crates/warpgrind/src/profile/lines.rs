@@ -1,6 +1,6 @@
 //! Sums a kernel's places by the user's lines.
 //!
-//! Most code of headers says where it was inlined or called. The rest is given to the lines that it must have come from.
+//! Most code of headers says where it was inlined or called. The rest goes to the lines that it must come from.
 
 use super::figures::{chief_bound, share};
 use super::kernel::{Access, Kernel, Work};

@@ -164,11 +164,11 @@ pub(super) fn keep_first(timelines: &mut Vec<Timeline>) -> Option<String> {
     Some(format!("the timelines of {more} more processes or devices are left out"))
 }
 
-/// "from its first work to its last, 3 ms, the GPU ..."
 pub fn summary(it: &Timeline) -> String {
     let part = |seconds| percent(seconds, it.seconds);
     format!(
-        "of the {} from its first work to its last, the GPU runs kernels for {}, only copies for {}, and waits for the host for {}",
+        "of the {} from its first work to its last, the GPU runs kernels for {}, only copies for {}, \
+         and waits for the host for {}",
         duration(it.seconds),
         part(it.kernel_seconds),
         part(it.copy_seconds),

@@ -80,7 +80,8 @@ impl View {
             )
         };
         format!(
-            "<div class=\"sheet\"><table><tr><th class=\"name\">kernel</th><th>launches</th>{}{}{}{}</tr>\n{}</table></div>{}\n",
+            "<div class=\"sheet\"><table><tr><th class=\"name\">kernel</th><th>launches</th>{}{}{}{}</tr>\n\
+             {}</table></div>{}\n",
             self.time_titles(),
             self.bound_cell("th", "bound"),
             titles(&columns),
@@ -115,16 +116,20 @@ impl View {
             return rows;
         }
         format!(
-            "<div class=\"sheet\"><table><tr><th class=\"name\">launched at</th><th>launches</th>{}<th colspan=\"2\"></th></tr>\n{rows}</table></div>",
+            "<div class=\"sheet\"><table><tr><th class=\"name\">launched at</th><th>launches</th>{}\
+             <th colspan=\"2\"></th></tr>\n{rows}</table></div>",
             self.time_titles()
         )
     }
 
     fn details(&self, index: usize, kernel: &KernelProfile) -> String {
         let (model, amount) = (self.model.as_ref(), self.scale.kernel(kernel));
-        let launch =
-            format!("{}<<<{}, {}>>>", figures::short_name(&kernel.name), extent(kernel.grid), extent(kernel.block));
-        let verdict = model.map(|model| format!("; {}", occupancy::verdict(model, &figures::occupancy(model, kernel))));
+        let (mut launch, mut needs) = (figures::short_name(&kernel.name), String::new());
+        if !figures::is_graph(kernel) {
+            launch += &format!("<<<{}, {}>>>", extent(kernel.grid), extent(kernel.block));
+            needs = occupancy::needs(&kernel.resources);
+            needs.extend(model.map(|it| format!("; {}", occupancy::verdict(it, &figures::occupancy(it, kernel)))));
+        }
         let charts = model
             .filter(|_| !kernel.lines.is_empty())
             .map(|model| charts::roofline(model, kernel) + &charts::occupancy_curves(model, kernel));
@@ -136,14 +141,13 @@ impl View {
         let sites = kernel.launched_at.iter().filter(|_| kernel.launched_at.len() > 1 || kernel.lines.is_empty());
         format!(
             "<details{} id=\"kernel-{index}\"><summary><code>{}</code><span>{}, {}{} of all</span></summary>\
-             <p class=\"legend\">{}{}</p>{}{}{}{}{}<div class=\"figures\">{}</div><div class=\"figures\">{}</div></details>\n",
+             <p class=\"legend\">{needs}</p>{}{}{}{}{}\
+             <div class=\"figures\">{}</div><div class=\"figures\">{}</div></details>\n",
             if index < OPEN_KERNELS { " open" } else { "" },
             escape(&launch),
             counted(kernel.launches, "launch"),
             escape(&times.collect::<String>()),
             escape(&percent(amount, self.whole)),
-            occupancy::needs(&kernel.resources),
-            verdict.unwrap_or_default(),
             bounds(kernel),
             account.unwrap_or_default(),
             list("notes", figures::uncounted(&[kernel])),

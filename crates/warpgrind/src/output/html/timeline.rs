@@ -139,7 +139,8 @@ fn one(it: &Timeline, is_named: bool) -> String {
     let whose = if is_named { format!("Process {}, device {}, ", it.process, it.device) } else { String::new() };
     let title = format!("{whose}{}", if it.is_measured { "measured" } else { "forecast" });
     format!(
-        "<div class=\"panel\"><p><b>{title}:</b> {}</p><div class=\"timeline\">{rows}<span></span><div class=\"ticks\">{}</div></div>\
+        "<div class=\"panel\"><p><b>{title}:</b> {}</p>\
+         <div class=\"timeline\">{rows}<span></span><div class=\"ticks\">{}</div></div>\
          <ul class=\"key\">{key}</ul>{}</div>\n",
         escape(&timeline::summary(it)),
         (0..=TICKS).map(tick).collect::<String>(),

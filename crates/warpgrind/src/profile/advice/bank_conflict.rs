@@ -92,7 +92,8 @@ fn of_variable(evidence: &Evidence, all: &[&Access]) -> Option<Draft> {
     if is_merged {
         let (own, vector) = (u64::from(worst.stride()) / size, u64::from(WIDEST_VECTOR) / size);
         let help = format!(
-            "give each thread runs of {vector} neighbouring elements, not of {own}, with those of neighbouring lanes side by side"
+            "give each thread runs of {vector} neighbouring elements, not of {own}, \
+             with those of neighbouring lanes side by side"
         );
         advice.explanation.help.push(help);
     }
