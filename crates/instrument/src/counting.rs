@@ -6,7 +6,7 @@
 //! The kernel looks each global address up in a table of objects, and writes only to those that the host has saved.
 
 use crate::{Memory, abi};
-use findings::{AccessKind, Counters};
+use findings::{AccessKind, Counters, Uncounted};
 use hardware::tally::{AccessSums, Span};
 use hardware::work::BasicBlockTally;
 use serde::{Deserialize, Serialize};
@@ -23,8 +23,8 @@ const SHARED_ADDRESS: u64 = (1 << 24) - 1;
 /// What a run of the kernel does outside itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Footprint {
-    /// Why no copy of memory could undo it. The words follow "it".
-    pub lasting_effect: Option<String>,
+    /// Why no copy of memory is sure to undo it.
+    pub lasting_effect: Option<Uncounted>,
     /// The global memory that it touches, and whether it writes there.
     pub uses: Vec<(Memory, bool)>,
     /// Where among the arguments the tensor maps lie that it copies through, and whether it writes there.

@@ -3,7 +3,7 @@
 use super::bulk::{is_bulk_copy, map_offset, tensor_operands};
 use super::conflicts::memory_of;
 use crate::counting::Footprint;
-use findings::AccessKind;
+use findings::{AccessKind, Uncounted};
 use ptx::{Address, Category, Instruction, MemoryEffect, Modifier, Module, Opcode, Operand, Space};
 use ptx_analysis::Definitions;
 use ptx_analysis::access::accesses_in_cluster;
@@ -84,7 +84,7 @@ pub fn touches(it: &Instruction) -> Option<Vec<Touch>> {
 pub fn footprint(module: &Module) -> Footprint {
     let mut footprint = Footprint::default();
     if module.functions.iter().any(|it| it.body.is_none() && matches!(it.name.as_str(), "malloc" | "free")) {
-        footprint.lasting_effect = Some("uses the device's heap".into());
+        footprint.lasting_effect = Some(Uncounted::Visible("uses the device's heap".into()));
     }
     for function in &module.functions {
         let definitions = Definitions::of(function);
@@ -93,19 +93,20 @@ pub fn footprint(module: &Module) -> Footprint {
             let mut used: Vec<_> = match touches(it) {
                 Some(all) => all.iter().map(|it| (it.address, it.space, it.kind != AccessKind::Read)).collect(),
                 None => {
-                    footprint.lasting_effect = Some(format!("uses `{}`, whose writes are not followed", it.opcode));
+                    footprint.lasting_effect =
+                        Some(Uncounted::Failed(format!("uses `{}`, whose writes are not followed", it.opcode)));
                     continue;
                 }
             };
             if it.opcode.category() == Category::Surface && it.opcode != Opcode::Suld {
-                footprint.lasting_effect = Some("writes to a surface".into());
+                footprint.lasting_effect = Some(Uncounted::Visible("writes to a surface".into()));
             }
             match (global_side(it).filter(|_| is_bulk(it)), map_offset(function, &definitions, it)) {
                 (Some((&Operand::Address(address), writes)), _) => used.push((address, Some(Space::Global), writes)),
                 (Some((_, writes)), Some(map)) => footprint.maps.push((map, writes)),
                 (_, None) if tensor_operands(it).is_some() => {
                     footprint.lasting_effect =
-                        Some("copies through a tensor map that is not among its arguments".into());
+                        Some(Uncounted::Failed("copies through a tensor map that is not among its arguments".into()));
                 }
                 _ => {}
             }

@@ -76,7 +76,7 @@ impl Launcher {
     ) -> Result<LaunchCounts, Failure> {
         let (kernel, request) = (record.kernel.clone(), record.request);
         if let Some(effect) = &survey.footprint.lasting_effect {
-            return Err(Failure::OfKernel(Uncounted::Visible(effect.clone())));
+            return Err(Failure::OfKernel(effect.clone()));
         } else if self.contexts.is_capturing() {
             return Err(Failure::OfLaunch(failed("is launched while a graph is being captured")));
         }
