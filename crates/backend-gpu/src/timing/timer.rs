@@ -12,8 +12,10 @@ const CALIBRATION_LAUNCHES: u32 = 17;
 const CALIBRATION_ROUNDS: usize = 7;
 /// The driver gives times in single precision, and the two clocks drift apart. So the anchor moves on after this long.
 const ANCHOR_SECONDS: f64 = 0.1;
-/// Our stream may share a queue of the device's with one that is stuck.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// Our stream may share a queue of the device's with one that is stuck. So it is waited for this long at first,
+/// when other programs may have the device, and then this long, when an older anchor can serve.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+const LATER_PATIENCE: Duration = Duration::from_millis(1);
 
 pub struct Timer {
     driver: &'static dyn Driver,
@@ -40,7 +42,7 @@ impl Timer {
         if may_wait && let Err(code) = timer.calibrate() {
             log::warn!("the overhead of events is not known: error {}", code.0);
         }
-        timer.compare_clocks(origin)?;
+        timer.compare_clocks(origin, FIRST_PATIENCE)?;
         Ok(timer)
     }
 
@@ -52,11 +54,11 @@ impl Timer {
         self.spare.extend(events);
     }
 
-    fn wait(&self, event: Handle) -> Status {
+    fn wait(&self, event: Handle, patience: Duration) -> Status {
         let start = Instant::now();
         loop {
             match self.driver.query_event(event) {
-                Err(Code::NOT_READY) if start.elapsed() < PATIENCE => std::hint::spin_loop(),
+                Err(Code::NOT_READY) if start.elapsed() < patience => std::hint::spin_loop(),
                 status => return status,
             }
         }
@@ -78,7 +80,7 @@ impl Timer {
             (0..launches).try_for_each(|_| driver.launch_one_thread(stream, kernel))?;
             driver.record(events[1], stream)?;
             ticket.map(|ticket| gate.open(ticket));
-            self.wait(events[1])?;
+            self.wait(events[1], FIRST_PATIENCE)?;
             driver.seconds_between(events[0], events[1])
         };
         let median = |launches| {
@@ -94,11 +96,11 @@ impl Timer {
         Ok(())
     }
 
-    fn compare_clocks(&mut self, origin: Instant) -> Status {
+    fn compare_clocks(&mut self, origin: Instant, patience: Duration) -> Status {
         let event = self.take_event()?;
         self.compared = origin.elapsed().as_secs_f64();
         self.driver.record(event, self.stream)?;
-        self.wait(event)?;
+        self.wait(event, patience).inspect_err(|_| self.spare.push(event))?;
         self.spare.push(std::mem::replace(&mut self.anchor, (event, origin.elapsed().as_secs_f64())).0);
         Ok(())
     }
@@ -106,8 +108,7 @@ impl Timer {
     /// For when no timed work is pending.
     pub fn keep_clocks_together(&mut self, origin: Instant) {
         if origin.elapsed().as_secs_f64() - self.compared > ANCHOR_SECONDS {
-            // The old anchor still serves.
-            let _ = self.compare_clocks(origin);
+            let _ = self.compare_clocks(origin, LATER_PATIENCE);
         }
     }
 
