@@ -17,7 +17,7 @@ pub const TEST_VARIABLE: &str = "WARPGRIND_TEST";
 pub const TESTS_FILE: &str = "tests";
 
 /// The device models of the virtual GPU.
-pub const MODELS: [&str; 8] = ["h100", "a100", "t4", "rtx4090", "rtx5090", "940mx", "gtx280", "c1060"];
+pub const MODELS: [&str; 9] = ["h100", "h200", "a100", "t4", "rtx4090", "rtx5090", "940mx", "gtx280", "c1060"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -76,6 +76,7 @@ impl DeviceModel {
     pub fn named(name: &str) -> Option<DeviceModel> {
         let differences = match name {
             "h100" => "",
+            "h200" => include_str!("../data/models/h200.tsv"),
             "a100" => include_str!("../data/models/a100.tsv"),
             "t4" => include_str!("../data/models/t4.tsv"),
             "rtx4090" => include_str!("../data/models/rtx4090.tsv"),
@@ -145,7 +146,7 @@ mod tests {
     #[test]
     fn every_listed_model_loads_with_its_compute_capability() {
         let architectures = findings::MODELS.map(|name| DeviceModel::named(name).unwrap().architecture());
-        assert_eq!(architectures, [90, 80, 75, 89, 120, 50, 13, 13]);
+        assert_eq!(architectures, [90, 90, 80, 75, 89, 120, 50, 13, 13]);
     }
 
     #[test]

@@ -108,7 +108,7 @@ fn choose_toolchain(source: &OsStr, may_fetch: bool) -> Result<Toolchain, Explan
 fn architecture(settings: &Settings) -> Option<&'static str> {
     match (settings.backend, settings.model.as_str()) {
         (Backend::Gpu, _) => Some("native"),
-        (_, "h100") => Some("sm_90"),
+        (_, "h100" | "h200") => Some("sm_90"),
         (_, "rtx5090") => Some("sm_120"),
         (_, "rtx4090") => Some("sm_89"),
         (_, "a100") => Some("sm_80"),

@@ -129,15 +129,17 @@ fn merge_shared_accesses(body: &[Statement], facts: &Facts, ops: &mut [Op]) {
 }
 
 /// `members` are statements by their offsets.
-fn merge(&(base, _, size): &Family, members: &mut FxHashMap<i64, usize>, facts: &Facts, ops: &mut [Op]) {
+fn merge(&(base, opcode, size): &Family, members: &mut FxHashMap<i64, usize>, facts: &Facts, ops: &mut [Op]) {
     let alignment =
         if let Base::Register(register) = base { facts.alignment(&Operand::Register(register)) } else { 16 };
     let size = i64::from(size.max(1));
     for width in [16, 8, 4].into_iter().filter(|&width| width <= alignment && width > size) {
-        let starts: Vec<i64> = members.keys().copied().filter(|offset| offset % width == 0).collect();
+        let starts: Vec<i64> = members.keys().map(|offset| offset & -width).collect();
         for start in starts {
             let offsets = (start..start.saturating_add(width)).step_by(size as usize);
-            if !offsets.clone().all(|offset| members.contains_key(&offset)) {
+            // A load may bring a few bytes that nothing wants.
+            let present = offsets.clone().filter(|offset| members.contains_key(offset)).count() as i64;
+            if 4 * present * size < width * if opcode == Opcode::Ld { 3 } else { 4 } {
                 continue;
             }
             let mut statements: Vec<usize> = offsets.filter_map(|offset| members.remove(&offset)).collect();

@@ -240,7 +240,8 @@ fn of_access(it: &Instruction, facts: &Facts) -> Op {
             method.is_float = ty.is_float();
             method.loops_in_shared = !is_exchange && (ty.is_float() || ty.bits() > 32);
             let is_uniform = address.is_some_and(|address| !facts.varies(address));
-            method.is_aggregated = is_uniform && !is_exchange && !ty.is_float() && !it.has(Modifier::Inc);
+            let can_combine = ty.bits() == 32 || it.operands.last().is_some_and(|value| !facts.varies(value));
+            method.is_aggregated = is_uniform && can_combine && !is_exchange && !ty.is_float() && !it.has(Modifier::Inc);
             method.skips_l1 = true;
             Kind::Atomic
         }

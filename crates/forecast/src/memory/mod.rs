@@ -170,6 +170,7 @@ impl<'a> Paths<'a> {
     /// The amounts are the sums over all requests, and the latency is the mean.
     pub fn cost(&self, requests: &Requests, method: &Method) -> Step {
         let (count, wavefronts) = (requests.count.max(1) as f64, requests.layout.wavefronts as f64);
+        let wavefronts = if method.is_aggregated { count } else { wavefronts };
         let step = |pairs: &[_], latency, stalls| Step { amounts: Amounts::of(pairs), latency, stalls };
         match requests.space {
             MemorySpace::Shared if method.loops_in_shared => {
