@@ -23,6 +23,8 @@ pub enum Bound {
     L1,
     L2,
     Dram,
+    /// The bus to the host, for a kernel that uses pinned memory.
+    Bus,
     /// Atomics that take turns at one place in global memory.
     Atomics,
     /// Waiting for results, with too few warps to fill the wait.
@@ -34,9 +36,9 @@ pub enum Bound {
 }
 
 impl Bound {
-    pub const ALL: [Bound; 13] = {
+    pub const ALL: [Bound; 14] = {
         use Bound::*;
-        [Issue, Fp32, Integer, Fp64, Special, Tensor, L1, L2, Dram, Atomics, Latency, Blocks, Launch]
+        [Issue, Fp32, Integer, Fp64, Special, Tensor, L1, L2, Dram, Bus, Atomics, Latency, Blocks, Launch]
     };
 }
 

@@ -1,4 +1,4 @@
-//! A model's rates and latencies. The H100's are from `bench/microbenchmarks`. Other models have the same cycles,
+//! A model's rates and latencies. Hopper's are from `bench/microbenchmarks`. Other models have the same cycles,
 //! except where their attributes or the CUDA Programming Guide's table of throughputs say otherwise.
 
 use crate::units::{Amounts, Unit};
@@ -12,8 +12,11 @@ pub mod cycles {
     pub const CONSTANT_REPLAY: f64 = 11.0;
     pub const L1: f64 = 33.0;
     pub const TEXTURE: f64 = 90.0;
-    pub const L2: f64 = 290.0;
-    pub const DRAM: f64 = 600.0;
+    pub const L2: f64 = 320.0;
+    pub const DRAM: f64 = 650.0;
+    pub const HOST: f64 = 3200.0;
+    /// Of an atomic in the L2 cache, beyond that of a load.
+    pub const ATOMIC: f64 = 160.0;
     /// One round of the loop that stands for an atomic which shared memory lacks.
     pub const SHARED_SWAP_LOOP: f64 = 95.0;
     /// From the end of a block to the start of the next in its place.
@@ -21,8 +24,6 @@ pub mod cycles {
     /// From the start of one block to that of the next, anywhere on the device.
     pub const BLOCK_START: f64 = 1.19;
 }
-
-pub const LAUNCH_SECONDS: f64 = 1.35e-6;
 
 /// What the whole device's crossbar moves in a cycle, for each multiprocessor. One alone gets 1 and 2.
 const REQUESTS_EACH: f64 = 0.58;
@@ -52,14 +53,14 @@ impl Device {
     pub fn of(model: &DeviceModel) -> Device {
         let (rates, architecture) = (Rates::of(model), model.architecture());
         let by_lanes = |lanes: f64| f64::from(WARP) / lanes;
-        // Lanes of the ALU, the multiplier, the special function unit and shared memory; multiply-adds; KiB.
-        let (alu, multiplier, special, banks, tensor, l1) = match architecture {
-            ..20 => (8.0, 2.0, 2.0, 8.0, 1.0, 0),
-            20..70 => (128.0, 42.0, 32.0, 32.0, 1.0, 0),
-            70..80 => (64.0, 64.0, 16.0, 16.0, 512.0, 96),
-            80 => (64.0, 64.0, 16.0, 32.0, 1024.0, 192),
-            90 => (64.0, 64.0, 16.0, 32.0, 2048.0, 256),
-            _ => (64.0, 64.0, 16.0, 32.0, 256.0, 128),
+        // Lanes of the ALU, the multiplier, the special function unit and shared memory; KiB of L1.
+        let (alu, multiplier, special, banks, l1) = match architecture {
+            ..20 => (8.0, 2.0, 2.0, 8.0, 0),
+            20..70 => (128.0, 42.0, 32.0, 32.0, 0),
+            70..80 => (64.0, 64.0, 16.0, 16.0, 96),
+            80 => (64.0, 64.0, 16.0, 32.0, 192),
+            90 => (64.0, 64.0, 16.0, 32.0, 256),
+            _ => (64.0, 64.0, 16.0, 32.0, 128),
         };
         let local_cycles = Amounts::of(&[
             (Unit::Issue, 1.0 / rates.warp_instructions),
@@ -70,7 +71,7 @@ impl Device {
             (Unit::Fp64Conversion, by_lanes(rates.conversion_lanes)),
             (Unit::Special, by_lanes(special)),
             (Unit::Texture, by_lanes(4.0)),
-            (Unit::Tensor, 1.0 / tensor),
+            (Unit::Tensor, 1.0 / rates.tensor_lanes),
             (Unit::LoadStore, by_lanes(banks)),
             (Unit::Constant, 2.0),
             (Unit::Requests, 1.0),
@@ -82,6 +83,7 @@ impl Device {
             (Unit::Requests, crossbar(REQUESTS_EACH)),
             (Unit::Responses, crossbar(RESPONSES_EACH)),
             (Unit::Dram, rates.hertz / rates.bytes_per_second),
+            (Unit::Bus, rates.hertz / rates.bus_bytes_per_second),
             (Unit::Atomics, 1.0),
         ]);
         Device {

@@ -6,6 +6,7 @@ use crate::Device;
 use crate::assembly::{Kind, Region};
 use crate::units::{Amounts, Unit};
 use crate::workload::{Call, Step};
+use hardware::overlap;
 
 /// From a comparison to the branch that it decides, beyond its usual latency.
 const PREDICATE_CYCLES: f64 = 9.0;
@@ -47,13 +48,12 @@ pub(crate) fn waits(device: &Device, call: &Call, steps: &[Step], block_warps: f
             continue;
         }
         let active = warps / passes.max(1.0);
-        let in_step = match region.loop_head {
-            Some(_) if !assembly.has_barriers => 1.0,
-            _ if active >= 0.9 * group_warps => block_warps,
-            _ => active,
-        };
+        let together = if active >= 0.9 * group_warps { block_warps } else { active };
         let start = walk.clock;
-        walk.region(region, warps, passes, in_step);
+        walk.region(region, warps, passes, if region.drifts { 1.0 } else { together });
+        if region.drifts && assembly.has_barriers {
+            walk.await_others(region, (warps, passes), together, start);
+        }
         // Only those who come through a rare region spend time in it, so earlier results are still awaited after it.
         let around = call.warps_from(region.loop_head.unwrap_or(0));
         let unspent = (walk.clock - start) * (1.0 - warps / around.max(warps));
@@ -66,14 +66,36 @@ pub(crate) fn waits(device: &Device, call: &Call, steps: &[Step], block_warps: f
 }
 
 impl Walk<'_> {
+    /// The cycles that a unit is held for an amount of 1 of each of so many warps.
+    fn turns(&self, warps: f64) -> Amounts {
+        let schedulers = self.device.schedulers();
+        let sharers =
+            |unit: Unit| if unit.is_per_scheduler() { schedulers * (warps / schedulers).ceil() } else { warps };
+        Amounts::from_fn(|unit| self.device.local_cycles[unit] * sharers(unit))
+    }
+
+    /// Warps that drift apart fill each other's waits, but the next barrier comes only once the pipes have served all.
+    fn await_others(&mut self, region: &Region, (warps, passes): (f64, f64), together: f64, start: f64) {
+        let (turns, alone) = (self.turns(together), self.clock - start);
+        let held =
+            |statement: usize, unit| self.steps[statement].amounts[unit] * turns[unit] * f64::from(region.copies);
+        let busy =
+            Unit::ALL.map(|unit| (unit, region.statements.clone().map(|statement| held(statement, unit)).sum::<f64>()));
+        let Some((unit, most @ 1.0..)) = busy.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)) else { return };
+        // A lone warp's own turns are in its time already.
+        let others = most * (1.0 - self.turns(1.0)[unit] / turns[unit]);
+        let extra = overlap::norm([alone, others]).max(most) - alone;
+        let cycles = extra * warps / f64::from(region.copies);
+        for statement in region.statements.clone() {
+            self.waits.blame[statement] += cycles * passes / warps * held(statement, unit) / most;
+        }
+        self.waits.cycles += cycles;
+        self.clock += extra;
+    }
+
     fn region(&mut self, region: &Region, warps: f64, passes: f64, in_step: f64) {
-        let (assembly, device) = (&*self.call.assembly, self.device);
+        let (assembly, turn) = (&*self.call.assembly, self.turns(in_step));
         let rounds = warps / f64::from(region.copies);
-        let on_scheduler = (in_step / device.schedulers()).ceil();
-        let turn = Amounts::from_fn(|unit| {
-            device.local_cycles[unit]
-                * if unit.is_per_scheduler() { device.schedulers() * on_scheduler } else { in_step }
-        });
         let advance = |walk: &mut Walk, until: f64, statement: usize, times: f64| {
             if until > walk.clock {
                 let cycles = (until - walk.clock) * times.min(rounds);
@@ -82,6 +104,9 @@ impl Walk<'_> {
                 walk.clock = until;
             }
         };
+        // Loads come back in order, so one that misses holds up those behind it. This is the chance that any of those in
+        // flight misses, how long that takes, and when the first is back.
+        let mut in_flight = (0.0, 0.0, 0.0);
         // When each pipe is free, and who holds it until then.
         let mut pipes = [(0.0, 0); Unit::ALL.len()];
         let mut latest = Pending::default();
@@ -103,7 +128,14 @@ impl Walk<'_> {
             for unit in used {
                 pipes[unit as usize] = (self.clock + step.amounts[unit] * turn[unit], statement);
             }
-            let result = Pending { ready: self.clock + step.latency, statement, warps };
+            let mut result = Pending { ready: self.clock + step.latency, statement, warps };
+            if step.miss_latency > 0.0 && step.latency > 0.0 {
+                let (chance, longer, until) = if self.clock < in_flight.2 { in_flight } else { (0.0, 0.0, f64::MAX) };
+                let chance = f64::min(chance + step.miss_chance, 1.0);
+                let longer = if step.miss_chance > 0.0 { step.miss_latency.max(longer) } else { longer };
+                result.ready += chance * longer;
+                in_flight = (chance, longer, until.min(result.ready));
+            }
             self.results[slot.number] = result;
             if kind != Kind::AsyncCopy && result.ready > latest.ready {
                 latest = result;

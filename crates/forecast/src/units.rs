@@ -26,8 +26,9 @@ pub enum Unit {
     Requests,
     /// In sectors that come back.
     Responses,
-    /// In bytes.
+    /// In bytes, as is the next.
     Dram,
+    Bus,
     /// In cycles at the most contended place.
     Atomics,
     /// In cycles that a block waits.
@@ -35,7 +36,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    pub const ALL: [Unit; 16] = {
+    pub const ALL: [Unit; 17] = {
         use Unit::*;
         [
             Issue,
@@ -52,6 +53,7 @@ impl Unit {
             Requests,
             Responses,
             Dram,
+            Bus,
             Atomics,
             Latency,
         ]
@@ -68,6 +70,7 @@ impl Unit {
             Unit::Texture | Unit::LoadStore | Unit::Constant => Bound::L1,
             Unit::Requests | Unit::Responses => Bound::L2,
             Unit::Dram => Bound::Dram,
+            Unit::Bus => Bound::Bus,
             Unit::Atomics => Bound::Atomics,
             Unit::Latency => Bound::Latency,
         }

@@ -1,14 +1,14 @@
 //! All that a launch did, and the demands that follow from it.
 
 use crate::assembly::{Assembly, Kind, Region};
-use crate::device::{self, Device, LAUNCH_SECONDS, cycles};
+use crate::device::{self, Device, cycles};
 use crate::latency;
 use crate::memory::{self, DramTraffic, Requests};
 use crate::units::{Amounts, Unit};
 use crate::waves::{BlockLoad, Residency, Spread};
 use findings::{Bound, LaunchForecast, LaunchProfile, Resources, Times, Traffic};
 use hardware::access::SECTOR_BYTES;
-use hardware::overlap;
+use hardware::{LAUNCH_SECONDS, overlap};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -59,6 +59,9 @@ impl Forecast {
 pub(crate) struct Step {
     pub amounts: Amounts,
     pub latency: f64,
+    /// The chance that it waits for more than the L1 cache, and how much longer that takes.
+    pub miss_chance: f64,
+    pub miss_latency: f64,
     /// The warp does nothing else meanwhile.
     pub stalls: bool,
 }
@@ -66,6 +69,19 @@ pub(crate) struct Step {
 impl Call {
     pub fn new(assembly: Arc<Assembly>) -> Call {
         Call { statements: vec![Executed::default(); assembly.statements()], assembly }
+    }
+
+    /// Takes each loop that waits to go round once whenever warps come to it.
+    fn discount_waits(&mut self) {
+        for wait in &self.assembly.waits {
+            let before = self.statements[..wait.start].iter().rev().find(|it| it.warps > 0);
+            let (warps, passes) = before.map_or((1, 1), |it| (it.warps, it.passes));
+            for it in self.statements[wait.clone()].iter_mut().filter(|it| it.warps > warps) {
+                let part = warps as f64 / it.warps as f64;
+                (it.warps, it.passes) = (warps, passes);
+                it.requests.iter_mut().for_each(|requests| requests.scale(part));
+            }
+        }
     }
 
     /// How often warps go through the region, and in how many passes.
@@ -89,12 +105,13 @@ struct Part<'a> {
 impl Workload {
     /// `loads` are by block, or empty if they are not known.
     pub fn new(
-        calls: Vec<Call>,
+        mut calls: Vec<Call>,
         resources: Resources,
         residency: Residency,
         loads: &[BlockLoad],
         group_warps: u32,
     ) -> Workload {
+        calls.iter_mut().for_each(Call::discount_waits);
         let group_warps = group_warps.min(residency.block_warps);
         Workload { calls, resources, residency, spread: Spread::of(&residency, loads), group_warps }
     }
@@ -155,7 +172,10 @@ impl Workload {
                 accesses.entry(profile).or_default().add(&times);
             }
         }
-        let written: u64 = requests().map(Requests::written_sectors).sum();
+        let written = requests()
+            .chain(&Requests::of_spills(spills[Unit::Issue] as u64))
+            .map(Requests::written_sectors)
+            .sum::<u64>();
         let traffic =
             Traffic { l2_bytes: (total[Unit::Responses] as u64 + written) * SECTOR_BYTES, dram_bytes: dram.bytes() };
         let (places, resident_warps) = (places.into_iter().collect(), self.residency.resident_warps() as u32);
@@ -198,7 +218,7 @@ impl Workload {
             let cost = paths.cost(&requests, &Default::default());
             amounts.add_scaled(&cost.amounts, 1.0);
             // ptxas reloads several registers at a time.
-            waited += cost.latency * requests.count as f64 / 8.0;
+            waited += (cost.latency + cost.miss_chance * cost.miss_latency) * requests.count as f64 / 8.0;
         }
         (amounts, waited)
     }
@@ -212,14 +232,17 @@ fn steps(device: &Device, call: &Call, paths: &memory::Paths) -> (Vec<Step>, Vec
         for statement in region.statements.clone() {
             let (op, executed) = (&call.assembly.ops[statement], &call.statements[statement]);
             let stalls = matches!(op.kind, Kind::Stall | Kind::Branch | Kind::Barrier);
-            let mut step = Step { amounts: op.amounts, latency: op.latency, stalls };
+            let mut step = Step { amounts: op.amounts, latency: op.latency, stalls, ..Step::default() };
             if op.method.is_warp_product {
                 step.amounts[Unit::Tensor] /= device.mma_efficiency;
             }
             for requests in executed.requests.iter().filter(|_| warps > 0.0) {
                 let cost = paths.cost(requests, &op.method);
                 step.amounts.add_scaled(&cost.amounts, 1.0 / warps);
-                step.latency = step.latency.max(cost.latency * (requests.count as f64 / warps).min(1.0));
+                let chance = (requests.count as f64 / warps).min(1.0);
+                step.latency = step.latency.max(cost.latency * chance);
+                step.miss_chance += cost.miss_chance * chance;
+                step.miss_latency = step.miss_latency.max(cost.miss_latency);
                 step.stalls |= cost.stalls;
             }
             steps.push(step);

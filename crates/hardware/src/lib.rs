@@ -14,6 +14,6 @@ pub mod work;
 
 pub use identity::{Card, VISIBLE_DEVICES, visible_cards};
 pub use model::{Attribute, DeviceModel};
-pub use rates::Rates;
+pub use rates::{LAUNCH_SECONDS, Rates};
 
 pub const WARP: u32 = 32;

@@ -3,7 +3,11 @@
 use crate::{Attribute, DeviceModel, WARP};
 use findings::Counters;
 
-/// All but the last two are for one multiprocessor in one cycle.
+/// What a kernel takes that has no work, with the filling and draining of the way to memory.
+pub const LAUNCH_SECONDS: f64 = 1.85e-6;
+const BUS_EFFICIENCY: f64 = 0.75;
+
+/// The first five are for one multiprocessor in one cycle.
 #[derive(Clone, Copy, Debug)]
 pub struct Rates {
     pub warp_instructions: f64,
@@ -11,9 +15,13 @@ pub struct Rates {
     pub double_lanes: f64,
     /// Conversions to or from double.
     pub conversion_lanes: f64,
+    /// Multiply-adds of halves with sums in floats. Without tensor cores, those of floats.
+    pub tensor_lanes: f64,
     pub multiprocessors: f64,
     pub hertz: f64,
     pub bytes_per_second: f64,
+    /// What copies reach on the bus to the host, in each direction.
+    pub bus_bytes_per_second: f64,
 }
 
 impl Rates {
@@ -25,7 +33,24 @@ impl Rates {
             _ => (4.0, 128.0),
         };
         let double_lanes = single_lanes / limit(Attribute::DOUBLE_SLOWDOWN).max(1.0);
+        let tensor_lanes = match model.architecture() {
+            ..70 => single_lanes,
+            70..80 => 512.0,
+            80 => 1024.0,
+            90 => 2048.0,
+            _ => 256.0,
+        };
+        let published_bus = match model.architecture() {
+            ..20 => 8e9,
+            // The 940MX has only four lanes.
+            50 => 3.9e9,
+            20..80 => 15.8e9,
+            80..90 => 31.5e9,
+            _ => 63e9,
+        };
         Rates {
+            tensor_lanes,
+            bus_bytes_per_second: BUS_EFFICIENCY * published_bus,
             warp_instructions,
             single_lanes,
             double_lanes,

@@ -1,9 +1,9 @@
 //! The times of work whose instructions are not seen: copies, fills and libraries' calls, and what a call costs the host.
 //!
-//! The rates are parts of each model's published ones. Those parts and the fixed times are rules of thumb, which
-//! `bench/microbenchmarks/transfers.cu` can check on a GPU.
+//! The rates are parts of each model's published ones. The fixed times and the parts for copies and fills are from
+//! `bench/microbenchmarks/transfers.cu`; those that involve the host vary by a factor of two or more between machines.
 
-use crate::{DeviceModel, Rates};
+use crate::{DeviceModel, LAUNCH_SECONDS, Rates};
 
 /// The way of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub struct Cost {
 
 impl Cost {
     /// Of a kernel that does nothing.
-    pub const EMPTY_KERNEL: Cost = Cost { seconds: KERNEL_SECONDS, busy: 0.0 };
+    pub const EMPTY_KERNEL: Cost = Cost { seconds: LAUNCH_SECONDS, busy: 0.0 };
 
     fn streaming(fixed_seconds: f64, bytes: f64, bytes_per_second: f64) -> Cost {
         let busy = bytes / bytes_per_second;
@@ -52,15 +52,13 @@ impl Cost {
 /// What a call that queues work takes on the host.
 pub const SUBMIT_SECONDS: f64 = 2.5e-6;
 /// From the end of some work until a call that waits for it returns.
-pub const WAIT_SECONDS: f64 = 3e-6;
+pub const WAIT_SECONDS: f64 = 4.5e-6;
 /// A longer copy from pageable memory keeps the host, which feeds it piece by piece.
 pub const STAGED_BYTES: u64 = 64 << 10;
 
-const KERNEL_SECONDS: f64 = 2e-6;
 const COPY_SECONDS: f64 = 2e-6;
-const PAGEABLE_BYTES_PER_SECOND: f64 = 10e9;
+const PAGEABLE_BYTES_PER_SECOND: f64 = 9e9;
 /// The parts of the published rates that work reaches.
-const LINK_EFFICIENCY: f64 = 0.85;
 const MEMORY_EFFICIENCY: f64 = 0.9;
 const PRODUCT_EFFICIENCY: f64 = 0.75;
 
@@ -84,51 +82,35 @@ impl Transfers {
         MEMORY_EFFICIENCY * self.rates.bytes_per_second
     }
 
-    /// In each direction.
-    fn link_rate(&self) -> f64 {
-        let published = match self.architecture {
-            ..20 => 8e9,
-            // The 940MX has only four lanes.
-            50 => 3.9e9,
-            20..80 => 15.8e9,
-            80..90 => 31.5e9,
-            _ => 63e9,
-        };
-        LINK_EFFICIENCY * published
-    }
-
     pub fn copy(&self, route: Route, bytes: u64) -> Cost {
         let rate = match route {
             Route::OnDevice => self.memory_rate() / 2.0,
-            Route::ToDevice { is_pinned: true } | Route::ToHost { is_pinned: true } => self.link_rate(),
+            Route::ToDevice { is_pinned: true } | Route::ToHost { is_pinned: true } => self.rates.bus_bytes_per_second,
             // No faster link between two devices is assumed.
-            Route::BetweenDevices => self.link_rate(),
-            Route::ToDevice { .. } | Route::ToHost { .. } => PAGEABLE_BYTES_PER_SECOND.min(self.link_rate()),
+            Route::BetweenDevices => self.rates.bus_bytes_per_second,
+            Route::ToDevice { .. } | Route::ToHost { .. } => {
+                PAGEABLE_BYTES_PER_SECOND.min(self.rates.bus_bytes_per_second)
+            }
             Route::OnHost => PAGEABLE_BYTES_PER_SECOND,
         };
         Cost::streaming(COPY_SECONDS, bytes as f64, rate)
     }
 
     pub fn fill(&self, bytes: u64) -> Cost {
-        Cost::streaming(KERNEL_SECONDS, bytes as f64, self.memory_rate())
+        Cost::streaming(LAUNCH_SECONDS, bytes as f64, self.memory_rate())
     }
 
     /// As if one well-tuned kernel did it.
     pub fn call(&self, Effort { bytes, product }: Effort) -> Cost {
         let flops = PRODUCT_EFFICIENCY * self.rates.flops(self.product_lanes(product.number_bytes));
         let busy = f64::max(bytes as f64 / self.memory_rate(), 2.0 * product.multiply_adds / flops);
-        Cost { seconds: KERNEL_SECONDS + busy, busy }
+        Cost { seconds: LAUNCH_SECONDS + busy, busy }
     }
 
     /// Multiply-adds of one multiprocessor in a cycle. Floats do not use the tensor cores, as by default.
     fn product_lanes(&self, number_bytes: u32) -> f64 {
-        let (of_halves, of_doubles) = match self.architecture {
-            ..70 => (self.rates.single_lanes, self.rates.double_lanes),
-            70..80 => (512.0, self.rates.double_lanes),
-            80 => (1024.0, 64.0),
-            90 => (2048.0, 128.0),
-            _ => (256.0, self.rates.double_lanes),
-        };
+        let of_halves = self.rates.tensor_lanes;
+        let of_doubles = if matches!(self.architecture, 80 | 90) { of_halves / 16.0 } else { self.rates.double_lanes };
         match number_bytes {
             1 => 2.0 * of_halves,
             2 => of_halves,

@@ -19,7 +19,7 @@ impl Assemblies {
     }
 
     pub(super) fn of(&self, launch: &LaunchState, function: FunctionId) -> Arc<Assembly> {
-        let assemble = || Arc::new(Assembly::of(&launch.module()[function], self.registers));
+        let assemble = || Arc::new(Assembly::of(launch.module(), &launch.module()[function], self.registers));
         self.by_function.lock().entry(function).or_insert_with(assemble).clone()
     }
 }

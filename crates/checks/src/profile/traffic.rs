@@ -3,7 +3,7 @@
 use super::CountingPlan;
 use super::accesses::{Key, MAX_REMEMBERED, attributes};
 use crate::by_site::BySite;
-use findings::{AccessKind, MemorySpace, Route};
+use findings::{AccessKind, MemorySpace, ObjectKind, Route};
 use forecast::memory::{Contention, L1Sample, L2Trace, LINE_BYTES, Layout, Line, Method, Moment, Requests, rivals};
 use hardware::access::{Request, SECTOR_BYTES, WAVEFRONT_BYTES};
 use rustc_hash::FxHashMap;
@@ -138,13 +138,15 @@ impl TrafficRecorder {
         let (running, group) = (&mut self.blocks[block.slot], first / GROUP_LANES as u32);
         let written =
             (access.kind != AccessKind::Read).then(|| shape.bytes.div_ceil(shape.layout.sectors.max(1) as u32));
-        if !self.caches.l2.record(
-            &mut running.moments[group as usize],
-            object,
-            lines,
-            access.kind != AccessKind::Write,
-            written,
-        ) {
+        if !site.requests.is_on_host
+            && !self.caches.l2.record(
+                &mut running.moments[group as usize],
+                object,
+                lines,
+                access.kind != AccessKind::Write,
+                written,
+            )
+        {
             site.unfollowed += shape.layout.lines;
         }
         if access.kind == AccessKind::Atomic {
@@ -268,6 +270,9 @@ impl SiteTraffic {
             };
             Some(Form { space, route, size, loops: method.loops_in_shared && space == MemorySpace::Shared })
         });
-        SiteTraffic { form, ..SiteTraffic::new(method.unwrap_or_default(), space, access.kind) }
+        let mut traffic = SiteTraffic { form, ..SiteTraffic::new(method.unwrap_or_default(), space, access.kind) };
+        traffic.requests.is_on_host = matches!(access.memory, Memory::Global { object, .. }
+            if matches!(object.description().kind, ObjectKind::Pinned | ObjectKind::Registered));
+        traffic
     }
 }

@@ -12,7 +12,10 @@ pub(crate) use schedule::Slot;
 pub(crate) use selection::{Kind, Op};
 
 use facts::Facts;
-use ptx::{Function, Statement};
+use ptx::{Function, Module, Statement};
+use ptx_analysis::Definitions;
+use ptx_analysis::origins::Origins;
+use std::ops::Range;
 
 pub struct Assembly {
     /// By statement.
@@ -21,18 +24,24 @@ pub struct Assembly {
     pub(crate) regions: Vec<Region>,
     pub(crate) slots: Vec<Slot>,
     pub(crate) has_barriers: bool,
+    /// Loops that only wait for other threads. How often they go round here says nothing of hardware.
+    pub(crate) waits: Vec<Range<usize>>,
 }
 
 impl Assembly {
     /// `registers` limits the loads that a thread has in flight.
-    pub fn of(function: &Function, registers: Option<u32>) -> Assembly {
+    pub fn of(module: &Module, function: &Function, registers: Option<u32>) -> Assembly {
         let (body, facts) = (function.body.as_deref().unwrap_or_default(), Facts::of(function));
         let select = |it: &Statement| it.instruction().map_or_else(Op::default, |it| selection::select(it, &facts));
         let mut ops: Vec<Op> = body.iter().map(select).collect();
         fusion::fuse(body, &facts, &mut ops);
         let mut regions = regions::find(function, &facts, &mut ops);
         let slots = schedule::order(function, &ops, &mut regions, registers);
-        Assembly { has_barriers: ops.iter().any(|op| op.kind == Kind::Barrier), ops, regions, slots }
+        let definitions = Definitions::of(function);
+        let found = ptx_analysis::loops::loops(function, &definitions, &Origins::of(module, function, &definitions));
+        let mut waits = regions::loops(body);
+        waits.retain(|it| found.get(&(it.end - 1)).is_some_and(|it| it.waits.is_some() || it.mbarrier_test.is_some()));
+        Assembly { has_barriers: ops.iter().any(|op| op.kind == Kind::Barrier), ops, regions, slots, waits }
     }
 
     pub fn statements(&self) -> usize {
@@ -41,11 +50,14 @@ impl Assembly {
 
     /// How the machine makes the statement's access, if it makes one.
     pub fn access(&self, statement: usize) -> Option<crate::memory::Method> {
-        self.ops.get(statement).filter(|op| op.kind != Kind::Free).map(|op| op.method)
+        self.ops.get(statement).filter(|op| !matches!(op.kind, Kind::Free | Kind::Compute)).map(|op| op.method)
     }
 
     /// A rough time for the statement in cycles, for comparing the warps of a launch while it runs.
     pub fn weight(&self, statement: usize) -> f64 {
+        if self.waits.iter().any(|wait| wait.contains(&statement)) {
+            return 0.0;
+        }
         let op = &self.ops[statement];
         let wait = match op.kind {
             Kind::Load { is_global: true, .. } | Kind::Atomic => 60.0,

@@ -21,6 +21,8 @@ pub struct Region {
     pub ends_loop: bool,
     /// The first statement of the innermost loop around it.
     pub loop_head: Option<usize>,
+    /// That loop has no barrier, so that warps drift apart in it.
+    pub drifts: bool,
     pub slots: Range<usize>,
 }
 
@@ -52,6 +54,10 @@ pub fn find(function: &Function, facts: &Facts, ops: &mut [Op]) -> Vec<Region> {
     for (&branch, &target) in &targets {
         is_entered[target] |= ops[branch].kind == Kind::Branch;
     }
+    let mut barriers_before = vec![0];
+    for op in &*ops {
+        barriers_before.push(barriers_before[barriers_before.len() - 1] + u32::from(op.kind == Kind::Barrier));
+    }
     let (mut regions, mut start) = (Vec::new(), 0);
     let (mut loops, mut open) = (loops(body).into_iter().peekable(), Vec::<Range<usize>>::new());
     for (last, item) in body.iter().enumerate() {
@@ -75,6 +81,7 @@ pub fn find(function: &Function, facts: &Facts, ops: &mut [Op]) -> Vec<Region> {
             copies: if is_unrolled { COPIES } else { 1 },
             ends_loop: target.is_some_and(|&target| target <= last),
             loop_head: open.last().map(|it| it.start),
+            drifts: open.last().is_some_and(|it| barriers_before[it.start] == barriers_before[it.end]),
             slots: 0..0,
         });
         start = last + 1;

@@ -66,6 +66,8 @@ struct Scheduler<'a> {
     function: &'a Function,
     ops: &'a [Op],
     most_in_flight: u32,
+    /// Each instruction that moves up keeps a register busy, so none passes more than this many.
+    window: usize,
     slots: Vec<Slot>,
     /// By slot: when it issues and when its result is there, from the start of its region, at usual latencies.
     times: Vec<(f64, f64)>,
@@ -84,10 +86,12 @@ struct Scheduler<'a> {
 pub fn order(function: &Function, ops: &[Op], regions: &mut [Region], registers: Option<u32>) -> Vec<Slot> {
     let body = function.body.as_deref().unwrap_or_default();
     let targets = regions::targets(body);
+    let registers = registers.unwrap_or(USUAL_REGISTERS).max(USUAL_REGISTERS);
     let mut scheduler = Scheduler {
         function,
         ops,
-        most_in_flight: registers.unwrap_or(USUAL_REGISTERS).max(USUAL_REGISTERS) - BUSY_REGISTERS,
+        most_in_flight: registers - BUSY_REGISTERS,
+        window: registers as usize * 3 / 2,
         slots: Vec::new(),
         times: Vec::new(),
         by_register: vec![None; function.registers.len()],
@@ -104,8 +108,10 @@ pub fn order(function: &Function, ops: &[Op], regions: &mut [Region], registers:
         for copy in 1..=region.copies {
             scheduler.predicates.clear();
             let skipped = usize::from(copy < region.copies);
-            for statement in region.statements.start..region.statements.end - skipped {
-                if let Some(it) = body[statement].instruction() {
+            for (statement, item) in
+                (region.statements.start..).zip(&body[region.statements.start..region.statements.end - skipped])
+            {
+                if let Some(it) = item.instruction() {
                     scheduler.add(statement, it, targets.get(&statement).copied());
                 }
             }
@@ -161,7 +167,8 @@ impl Scheduler<'_> {
             Kind::Branch | Kind::Barrier | Kind::Stall => earliest = f64::INFINITY,
             Kind::Free | Kind::Predicate | Kind::Compute => {}
         }
-        let earliest = self.take_pipe(op).max(earliest);
+        let passed = number.checked_sub(self.window).filter(|&slot| slot >= self.first);
+        let earliest = self.take_pipe(op).max(earliest).max(passed.map_or(0.0, |slot| self.times[slot].0));
         let time = awaits.iter().map(|&slot| self.ready(slot)).fold(earliest, f64::max);
         match op.kind {
             Kind::Store { is_global } => self.queues[usize::from(is_global)].add_store(base, time),

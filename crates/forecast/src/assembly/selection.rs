@@ -78,6 +78,16 @@ pub fn division_by_invariant() -> Op {
 }
 
 pub fn select(it: &Instruction, facts: &Facts) -> Op {
+    let mut op = of_category(it, facts);
+    // An instruction has room for the upper half of a double. Any other is moved in, half by half.
+    let is_wide = |operand: &&Operand| matches!(operand, Operand::F64(bits) if *bits as u32 != 0);
+    if it.ty() == Some(Type::F64) {
+        op.amounts[Issue] += 2.0 * it.inputs().iter().filter(is_wide).count() as f64;
+    }
+    op
+}
+
+fn of_category(it: &Instruction, facts: &Facts) -> Op {
     let ty = it.ty().unwrap_or(Type::B32);
     let words = f64::from(ty.bits().div_ceil(32));
     match it.opcode.category() {
@@ -127,6 +137,11 @@ pub fn select(it: &Instruction, facts: &Facts) -> Op {
             Opcode::Match => compute(&[(Special, 1.0)], 28.0),
             _ => compute(&[(Alu, 1.0)], 13.0),
         },
+        Category::Sleep => match it.operands.first() {
+            // A cycle is about half a nanosecond.
+            Some(&Operand::Int(nanoseconds)) => stall(&[(Issue, 1.0)], 2.0 * nanoseconds.clamp(0, 1_000_000) as f64),
+            _ => stall(&[(Issue, 1.0)], 40.0),
+        },
         Category::Matrix => of_matrices(it, facts),
         Category::Multimem
         | Category::TensorMap
@@ -135,7 +150,6 @@ pub fn select(it: &Instruction, facts: &Facts) -> Op {
         | Category::Breakpoint
         | Category::ActiveMask
         | Category::ClusterLaunch
-        | Category::Sleep
         | Category::Hint
         | Category::Unknown => of_kind(Kind::Compute, 5.0),
     }
@@ -235,13 +249,18 @@ fn of_access(it: &Instruction, facts: &Facts) -> Op {
     let kind = match it.opcode.category() {
         // These are operands of the instructions that use them.
         _ if space == Some(Space::Param) || space == Some(Space::Const) && is_fixed => return Op::default(),
+        // The uniform datapath loads it.
+        _ if space == Some(Space::Const) && address.is_some_and(|address| !facts.varies(address)) => {
+            return of_kind(Kind::Compute, 10.0);
+        }
         Category::Atomic => {
             let is_exchange = it.has(Modifier::Cas) || it.has(Modifier::Exch);
             method.is_float = ty.is_float();
             method.loops_in_shared = !is_exchange && (ty.is_float() || ty.bits() > 32);
             let is_uniform = address.is_some_and(|address| !facts.varies(address));
             let can_combine = ty.bits() == 32 || it.operands.last().is_some_and(|value| !facts.varies(value));
-            method.is_aggregated = is_uniform && can_combine && !is_exchange && !ty.is_float() && !it.has(Modifier::Inc);
+            method.is_aggregated =
+                is_uniform && can_combine && !is_exchange && !ty.is_float() && !it.has(Modifier::Inc);
             method.skips_l1 = true;
             Kind::Atomic
         }

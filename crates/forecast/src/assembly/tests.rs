@@ -10,7 +10,7 @@ fn assemble(body: &str) -> Assembly {
         ld.param.u64 %d0, [p]; mov.u32 %r0, %tid.x;\n{body}\nret; }}"
     );
     let module = ptx::parse(&text).unwrap();
-    Assembly::of(&module.functions[0], Some(32))
+    Assembly::of(&module, &module.functions[0], Some(32))
 }
 
 /// Without reading the thread's index and returning.

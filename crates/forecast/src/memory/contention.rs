@@ -1,14 +1,15 @@
 //! Atomics that take turns. `bench/microbenchmarks/atomics.cu` has the figures.
 //!
-//! A slice of the L2 cache owns 512 contiguous bytes, and updates one sector at a time, each word of it once. A sector's
-//! next update of floats waits for the last one's sum.
+//! Neighbouring stretches of 256 bytes belong to two slices of the L2 cache in turn, and each kibibyte to another two.
+//! A slice updates one sector at a time, each word of it once. A sector's next update of floats waits for the last sum.
 
 use super::Method;
 use crate::device::cycles;
 use hardware::access::SECTOR_BYTES;
 use rustc_hash::FxHashMap;
 
-const SLICE_BYTES: u64 = 512;
+/// Those that in effect share the updates of a large array.
+const SLICES: f64 = 72.0;
 const SLICE_CYCLES: f64 = 1.4;
 const FLOAT_CYCLES: f64 = 3.48;
 const BUCKETS: usize = 1 << 12;
@@ -60,7 +61,7 @@ impl Contention {
                     round_trips.add(word[0], 1);
                 }
             }
-            slices.add(sector[0] / SLICE_BYTES, turns);
+            slices.add(sector[0] >> 10 << 1 | sector[0] >> 8 & 1, turns);
             if method.is_float {
                 floats.add(sector[0] / SECTOR_BYTES, turns);
             }
@@ -75,15 +76,22 @@ impl Contention {
 
     pub fn hottest(&self) -> Hot {
         let [slices, floats, lanes, round_trips] = self.sketches.each_ref().map(Sketch::hottest);
-        let updates = (slices as f64 * SLICE_CYCLES).max(floats as f64 * FLOAT_CYCLES);
+        let updates = cycles(self.sketches[0].0.iter().sum::<u64>() as f64, slices as f64, floats as f64);
         Hot { cycles: updates + round_trips as f64 * cycles::L2, atomics_on_one_address: lanes }
     }
 }
 
+/// Of `all` updates, so many go to the hottest part of a slice, and so many `floats` to the hottest sector. The slice
+/// has its share of the others too.
+fn cycles(all: f64, hottest: f64, floats: f64) -> f64 {
+    ((hottest + (all - hottest) / SLICES) * SLICE_CYCLES).max(floats * FLOAT_CYCLES)
+}
+
 /// For so many updates of sectors, spread evenly over so many bytes.
 pub fn cycles_if_even(turns: u64, method: &Method, bytes: u64) -> f64 {
-    let each = |piece: u64| turns as f64 / bytes.div_ceil(piece).max(1) as f64;
-    (each(SLICE_BYTES) * SLICE_CYCLES).max(if method.is_float { each(SECTOR_BYTES) * FLOAT_CYCLES } else { 0.0 })
+    let among = |places: u64| turns as f64 / places.max(1) as f64;
+    let floats = if method.is_float { among(bytes.div_ceil(SECTOR_BYTES)) } else { 0.0 };
+    cycles(turns as f64, among(bytes.div_ceil(256).min(2).max(bytes / 512)), floats)
 }
 
 /// For each warp of a group, summed: how many lanes of one other warp want the same address as one of its lanes.
@@ -118,6 +126,7 @@ mod tests {
             (1, 1, true, 111.3),
             (8, 1, true, 13.9),
             (32, 1, true, 5.1),
+            (8, 16, false, 23.3),
             (32, 8, false, 21.8),
             (32, 32, false, 6.0),
         ];

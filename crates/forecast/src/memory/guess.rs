@@ -14,22 +14,20 @@ impl Requests {
     pub fn of_sums(kind: AccessKind, sums: &AccessSums, sample: &WarpAccess, method: &Method) -> Requests {
         let (offsets, mask) = hardware::access::lanes_of(sample);
         let request = Request { route: sample.route, size: sample.size, mask, offsets: &offsets };
-        let (space, mut layout) = match (sample.route, method.merged_bytes) {
+        let (space, layout) = match (sample.route, method.merged_bytes) {
             (Route::Global, _) => (MemorySpace::Global, Layout::of_global(&request, &mut Vec::new())),
             (_, size) => {
                 let wavefronts = Request { size: size.unwrap_or(sample.size), ..request }.cost().actual.into();
                 (MemorySpace::Shared, Layout { wavefronts, ..Layout::default() })
             }
         };
-        let scale = sums.cost as f64 / f64::from(request.cost().actual.max(1));
-        for sum in [&mut layout.wavefronts, &mut layout.sectors, &mut layout.lines, &mut layout.whole_lines] {
-            *sum = (*sum as f64 * scale) as u64;
-        }
-        layout.wavefronts = layout.wavefronts.max(sums.requests);
+        let mut all = Requests { layout, ..Requests::new(space, kind) };
+        all.scale(sums.cost as f64 / f64::from(request.cost().actual.max(1)));
+        all.layout.wavefronts = all.layout.wavefronts.max(sums.requests);
         // Lanes of different warps meet as often as those of one.
         let rivals = sums.requests as f64 * sums.collisions as f64 / (sums.atomics - sums.collisions).max(1) as f64;
         let misses = method.skips_l1.then(|| Misses::evenly(1.0));
-        Requests { count: sums.requests, layout, rivals, misses, ..Requests::new(space, kind) }
+        Requests { count: sums.requests, rivals, misses, ..all }
     }
 
     /// The atomics are taken to spread evenly over the `bytes` of their allocation that are touched.

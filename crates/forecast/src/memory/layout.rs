@@ -18,6 +18,8 @@ pub struct Line {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
     pub wavefronts: u64,
+    /// Requests to global memory that need only one wavefront.
+    pub short_requests: u64,
     pub sectors: u64,
     pub lines: u64,
     /// Lines of which every byte is touched.
@@ -55,6 +57,7 @@ impl Layout {
         let wavefronts = by_banks.max(count.div_ceil(TAGS));
         Layout {
             wavefronts: wavefronts.into(),
+            short_requests: (wavefronts == 1).into(),
             sectors: sectors.into(),
             lines: count.into(),
             whole_lines: whole_lines as u64,
@@ -70,11 +73,12 @@ impl Layout {
         }
         let pieces = |bytes: u64| end.div_ceil(bytes) - start / bytes;
         let whole_lines = (end / LINE_BYTES).saturating_sub(start.div_ceil(LINE_BYTES));
-        Layout { wavefronts: 0, sectors: pieces(SECTOR_BYTES), lines: pieces(LINE_BYTES), whole_lines }
+        Layout { sectors: pieces(SECTOR_BYTES), lines: pieces(LINE_BYTES), whole_lines, ..Layout::default() }
     }
 
     pub fn add(&mut self, other: &Layout) {
         self.wavefronts += other.wavefronts;
+        self.short_requests += other.short_requests;
         self.sectors += other.sectors;
         self.lines += other.lines;
         self.whole_lines += other.whole_lines;

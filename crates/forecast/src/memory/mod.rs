@@ -22,6 +22,8 @@ use hardware::access::SECTOR_BYTES;
 use l2::ObjectTraffic;
 use rustc_hash::FxHashMap;
 
+/// The least that a request to global memory takes, in wavefronts.
+const LEAST_WAVEFRONTS: f64 = 1.33;
 const LINE_SECTORS: u64 = LINE_BYTES / SECTOR_BYTES;
 
 /// How the machine makes a statement's access.
@@ -54,6 +56,8 @@ pub struct Requests {
     pub layout: Layout,
     /// The address of the allocation, or of one of them.
     pub object: u64,
+    /// It is the host's pinned memory, which the L2 cache does not keep.
+    pub is_on_host: bool,
     /// Absent if no such request was sampled.
     pub misses: Option<Misses>,
     /// Their part of the time of the most contended place in global memory.
@@ -73,6 +77,7 @@ impl Requests {
             count: 0,
             layout,
             object: 0,
+            is_on_host: false,
             misses: None,
             contended_cycles: 0.0,
             rivals: 0.0,
@@ -84,7 +89,16 @@ impl Requests {
         self.count += other.count;
         self.layout.add(&other.layout);
         self.object = self.object.max(other.object);
+        self.is_on_host |= other.is_on_host;
         self.rivals += other.rivals;
+    }
+
+    pub(crate) fn scale(&mut self, factor: f64) {
+        let Layout { wavefronts, short_requests, sectors, lines, whole_lines } = &mut self.layout;
+        for sum in [&mut self.count, wavefronts, short_requests, sectors, lines, whole_lines] {
+            *sum = (*sum as f64 * factor).round() as u64;
+        }
+        (self.contended_cycles, self.rivals) = (self.contended_cycles * factor, self.rivals * factor);
     }
 
     /// Requests of local memory, where the words of a warp's lanes are interleaved.
@@ -93,7 +107,7 @@ impl Requests {
         let scattered = sectors.saturating_sub(words * LINE_SECTORS);
         let lines = words + scattered / 2;
         let whole_lines = if scattered == 0 { sectors / LINE_SECTORS } else { 0 };
-        let layout = Layout { wavefronts: words.max(lines / 4), sectors, lines, whole_lines };
+        let layout = Layout { wavefronts: words.max(lines / 4), sectors, lines, whole_lines, short_requests: 0 };
         Requests { count, layout, ..Requests::new(MemorySpace::Local, kind) }
     }
 
@@ -171,7 +185,8 @@ impl<'a> Paths<'a> {
     pub fn cost(&self, requests: &Requests, method: &Method) -> Step {
         let (count, wavefronts) = (requests.count.max(1) as f64, requests.layout.wavefronts as f64);
         let wavefronts = if method.is_aggregated { count } else { wavefronts };
-        let step = |pairs: &[_], latency, stalls| Step { amounts: Amounts::of(pairs), latency, stalls };
+        let step =
+            |pairs: &[_], latency, stalls| Step { amounts: Amounts::of(pairs), latency, stalls, ..Step::default() };
         match requests.space {
             MemorySpace::Shared if method.loops_in_shared => {
                 // Each round serves one lane of each bank, and half of the block's other warps get there first.
@@ -196,7 +211,7 @@ impl<'a> Paths<'a> {
 
     fn through_caches(&self, requests: &Requests, method: &Method) -> Step {
         let (count, misses) = (requests.count.max(1) as f64, self.misses(requests));
-        let Layout { wavefronts, sectors, lines, whole_lines } = requests.layout;
+        let Layout { wavefronts, short_requests, sectors, lines, whole_lines } = requests.layout;
         let [wavefronts, sectors, lines, whole_lines] = [wavefronts, sectors, lines, whole_lines].map(|it| it as f64);
         let [read, written] = self.l2_sectors(requests);
         let (flits, responses) = match requests.kind {
@@ -205,7 +220,9 @@ impl<'a> Paths<'a> {
             AccessKind::Write => (sectors + lines - whole_lines, 0.0),
             _ => (sectors + lines / 2.0, if method.is_result_used { sectors } else { 0.0 }),
         };
-        let (dram_bytes, dram_chance) = if requests.space == MemorySpace::Local {
+        let (dram_bytes, dram_chance) = if requests.is_on_host {
+            (0.0, 0.0)
+        } else if requests.space == MemorySpace::Local {
             ((read + written) * self.local_misses[1] * SECTOR_BYTES as f64, self.local_misses[1])
         } else {
             let (object, asked) =
@@ -221,15 +238,22 @@ impl<'a> Paths<'a> {
             1.0 - (1.0 - dram_chance).powf((lines * misses.lines / (count * misses.waits).max(1.0)).max(1.0));
         let hit = if method.is_texture { cycles::TEXTURE } else { cycles::L1 };
         let further = cycles::L2 - cycles::L1 + any_from_dram * (cycles::DRAM - cycles::L2);
+        // What comes back is written to the same banks.
+        let turns = wavefronts + short_requests as f64 * (LEAST_WAVEFRONTS - 1.0) + read / LINE_SECTORS as f64;
         let amounts = Amounts::of(&[
-            (Unit::LoadStore, if method.is_texture { 0.0 } else { wavefronts }),
+            (Unit::LoadStore, if method.is_texture { 0.0 } else { turns }),
             (Unit::Requests, flits),
             (Unit::Responses, responses),
             (Unit::Dram, dram_bytes),
+            (Unit::Bus, if requests.is_on_host { (read + written) * SECTOR_BYTES as f64 } else { 0.0 }),
             (Unit::Atomics, requests.contended_cycles),
         ]);
-        let latency =
-            if requests.kind == AccessKind::Write { 0.0 } else { hit + misses.waits * further + wavefronts / count };
-        Step { amounts, latency, stalls: false }
+        let (latency, miss_chance) = match requests.kind {
+            AccessKind::Write => (0.0, 0.0),
+            AccessKind::Read => (hit + wavefronts / count, misses.waits),
+            AccessKind::Atomic => (hit + wavefronts / count + cycles::ATOMIC, 1.0),
+        };
+        let miss_latency = if requests.is_on_host { cycles::HOST } else { further };
+        Step { amounts, latency, miss_chance, miss_latency, stalls: false }
     }
 }

@@ -66,6 +66,10 @@ fn of_line(evidence: &Evidence, line: &Line) -> String {
         Bound::L1 if line.accesses.iter().any(|it| it.is_to_library_table()) => {
             format!("loads coefficients{}{}", calls(evidence, line), busy("the path to the L1 cache"))
         }
+        Bound::Bus => {
+            let bytes = line.demands[bound] * rates.bus_bytes_per_second / kernel.counted_launches as f64;
+            format!("moves {} of the host's pinned memory over the bus{}", size(bytes), busy("it"))
+        }
         Bound::L1 => first_level(line, &each) + &busy("that path"),
         Bound::Atomics => match line.accesses.iter().map(|it| it.profile.atomics_on_one_address).max() {
             Some(most @ 2..) => format!(
@@ -103,7 +107,8 @@ fn of_line(evidence: &Evidence, line: &Line) -> String {
         Bound::Issue | Bound::Blocks | Bound::Launch => instructions() + &busy("the schedulers"),
     };
     let (blocks, multiprocessors) = (volume(kernel.slowest.shape.grid), rates.multiprocessors);
-    let is_idle = 2.0 * blocks as f64 <= multiprocessors && !matches!(bound, Bound::Dram | Bound::L2 | Bound::Atomics);
+    let is_idle = 2.0 * blocks as f64 <= multiprocessors
+        && !matches!(bound, Bound::Dram | Bound::L2 | Bound::Bus | Bound::Atomics);
     if is_idle { format!("{reason}, on only {blocks} of {multiprocessors} multiprocessors") } else { reason }
 }
 

@@ -181,6 +181,7 @@ pub fn bound_words(bound: Bound) -> (&'static str, &'static str) {
         Bound::L1 => ("L1", "the path to the L1 cache and to shared memory"),
         Bound::L2 => ("L2", "the L2 cache"),
         Bound::Dram => ("DRAM", "the device's memory"),
+        Bound::Bus => ("bus", "the bus to the host's pinned memory"),
         Bound::Atomics => ("atomics", "atomics that take turns at one place"),
         Bound::Latency => ("latency", "waiting for results, with too few warps to fill the wait"),
         Bound::Blocks => ("blocks", "the rate at which blocks start"),

@@ -27,8 +27,8 @@ use places::Places;
 use std::collections::{BTreeMap, HashMap};
 use timeline::Spans;
 
-/// The only model whose rates were measured.
-const MEASURED_MODEL: &str = "h100";
+/// The models of the chip whose rates were measured.
+const MEASURED_MODELS: [&str; 2] = ["h100", "h200"];
 
 /// Sums the launches of all processes.
 pub struct Profiler {
@@ -137,7 +137,7 @@ impl Profiler {
     fn notes(&self, report: &Report) -> Vec<String> {
         let (device, mut notes) = (&self.model.name, Vec::new());
         if report.kernels.iter().any(|kernel| kernel.time.forecast_seconds.is_some()) {
-            notes.push(if figures::is_same_device(device, MEASURED_MODEL) {
+            notes.push(if MEASURED_MODELS.iter().any(|model| figures::is_same_device(device, model)) {
                 format!("times are forecasts for the {device}; `profile --backend gpu` measures them")
             } else {
                 format!("times are forecasts for the {device}, scaled from its published figures; it was not measured")

@@ -28,6 +28,7 @@ mod debugger_history;
 mod dumps;
 mod explain;
 mod files;
+mod forecast;
 mod forecast_clock;
 mod formats;
 mod gpu_limits;

@@ -27,7 +27,8 @@ fn call_of(
     block_warps: u32,
     profile: &mut LaunchProfile,
 ) -> Call {
-    let mut call = Call::new(Arc::new(Assembly::of(&launch.module[counts.function], profile.resources.registers)));
+    let mut call =
+        Call::new(Arc::new(Assembly::of(&launch.module, &launch.module[counts.function], profile.resources.registers)));
     for (positions, tally) in &counts.runs {
         for (&position, &place) in places.range(positions.clone()) {
             let executed = &mut call.statements[position];
@@ -65,7 +66,8 @@ fn plain_requests(it: &Counters) -> Requests {
     match (it.local_loads, it.local_stores) {
         (0, 0) => {
             let (sectors, lines) = (it.global_sectors, it.global_sectors.div_ceil(4));
-            let layout = Layout { wavefronts: it.shared_wavefronts, sectors, lines, whole_lines: lines };
+            let layout =
+                Layout { wavefronts: it.shared_wavefronts, sectors, lines, whole_lines: lines, short_requests: 0 };
             let misses = Some(forecast::memory::Misses::evenly(1.0));
             Requests { count: it.bulk_copies, layout, misses, ..Requests::new(MemorySpace::Global, AccessKind::Read) }
         }

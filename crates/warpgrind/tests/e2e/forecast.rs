@@ -1,0 +1,72 @@
+//! The forecast against the times of a real GPU. `tests/forecast/record` records them.
+
+use crate::harness::*;
+use crate::profile::profile;
+use std::fs;
+
+/// Kernels whose times on the GPU are closer than this may rank either way.
+const TIE: f64 = 1.05;
+
+#[derive(Debug)]
+struct Kernel {
+    name: String,
+    forecast: f64,
+    measured: f64,
+}
+
+fn microseconds(text: &str) -> Vec<(&str, f64)> {
+    let rows = text.lines().filter(|row| !row.starts_with('#')).map(|row| row.split_once('\t').unwrap());
+    rows.map(|(name, time)| (name, time.parse().unwrap())).collect()
+}
+
+/// The program times itself with events, which give the forecast.
+fn kernels(set: &str, model: &str) -> Vec<Kernel> {
+    let program = build_plain(&format!("forecast/{set}.cu"), &["-O3", "-arch=sm_90", "-lineinfo"]);
+    let (done, _) = profile(&program.path, &scratch().path().join("profile.json"), &["--model", model], &[]);
+    assert_eq!(done.code, 0, "{}", done.stderr);
+    let recorded = fs::read_to_string(fixture(&format!("forecast/{set}.{model}.tsv"))).unwrap();
+    let (ours, theirs) = (microseconds(&done.stdout), microseconds(&recorded));
+    assert!(ours.iter().map(|it| it.0).eq(theirs.iter().map(|it| it.0)), "{}", done.stdout);
+    let kernel = |((name, forecast), (_, measured)): ((&str, _), _)| Kernel { name: name.into(), forecast, measured };
+    ours.into_iter().zip(theirs).map(kernel).collect()
+}
+
+/// The faster on the GPU comes first.
+fn pairs(kernels: &[Kernel]) -> impl Iterator<Item = (&Kernel, &Kernel)> {
+    kernels.iter().flat_map(|a| kernels.iter().filter(|b| a.measured < b.measured).map(move |b| (a, b)))
+}
+
+fn assert_accurate(set: &str, model: &str) {
+    let kernels = kernels(set, model);
+    let mut errors: Vec<f64> = kernels.iter().map(|it| (it.forecast / it.measured - 1.0).abs()).collect();
+    errors.sort_by(f64::total_cmp);
+    let close = kernels.iter().filter(|it| (0.5..=2.0).contains(&(it.forecast / it.measured))).count();
+    let (in_order, all) = (pairs(&kernels).filter(|(a, b)| a.forecast < b.forecast).count(), pairs(&kernels).count());
+    let median = errors[errors.len() / 2];
+    println!("{set}, {model}: median error {median:.3}, {close} of {} close, {in_order} of {all} pairs", kernels.len());
+    assert!(kernels.len() >= 30 && median < 0.25, "{kernels:#?}");
+    assert!(10 * close >= 9 * kernels.len() && 10 * in_order >= 9 * all, "{kernels:#?}");
+}
+
+#[test]
+fn the_kernels_that_shaped_the_model_are_forecast() {
+    assert_accurate("development", "h200");
+}
+
+#[test]
+fn other_kernels_are_forecast() {
+    assert_accurate("held_out", "h200");
+}
+
+#[test]
+fn further_kernels_are_forecast() {
+    assert_accurate("held_out_2", "h200");
+}
+
+#[test]
+fn steps_of_optimisation_rank_as_on_the_gpu() {
+    let kernels = kernels("ranked", "h200");
+    for (faster, slower) in pairs(&kernels).filter(|(a, b)| TIE * a.measured < b.measured) {
+        assert!(faster.forecast < slower.forecast, "{} against {}", faster.name, slower.name);
+    }
+}
