@@ -74,8 +74,8 @@ pub fn build_with(toolchain: &Toolchain, source: &str, flags: &[&str]) -> Progra
     let source = fixture(source);
     let text = fs::read_to_string(&source).unwrap();
     let headers = text.lines().filter_map(|line| line.strip_prefix("#include \"")?.split('"').next());
-    let files = [source.clone()].into_iter().chain(headers.map(|header| source.with_file_name(header)));
-    let files: Vec<_> = files.map(|file| (file.file_name().unwrap().to_owned(), fs::read(&file).unwrap())).collect();
+    let names = [source.file_name().unwrap().to_str().unwrap()].into_iter().chain(headers);
+    let files: Vec<_> = names.map(|name| (name, fs::read(source.with_file_name(name)).unwrap())).collect();
     let mut hasher = DefaultHasher::new();
     (&files, flags, &toolchain.nvcc, toolchain.version).hash(&mut hasher);
     let folder = toolchain::cache_folder().unwrap().join("tests").join(format!("{:016x}", hasher.finish()));
@@ -86,9 +86,12 @@ pub fn build_with(toolchain: &Toolchain, source: &str, flags: &[&str]) -> Progra
     let lock = File::create(folder.join("lock")).unwrap();
     lock.lock().unwrap();
     if !path.exists() {
-        files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+        for (file, bytes) in files.iter().map(|(name, bytes)| (folder.join(name), bytes)) {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, bytes).unwrap();
+        }
         let mut nvcc = Command::new(&toolchain.nvcc);
-        nvcc.current_dir(&folder).args(["-w", "-o", "draft"]).arg(&files[0].0).args(flags);
+        nvcc.current_dir(&folder).args(["-w", "-o", "draft"]).arg(files[0].0).args(flags);
         let output = nvcc.args(toolchain.link_flags(&folder).unwrap()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         fs::rename(folder.join("draft"), &path).unwrap();

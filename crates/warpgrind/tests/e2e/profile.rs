@@ -253,15 +253,14 @@ fn a_diff_shows_the_change_and_can_fail_on_a_regression() {
 }
 
 #[test]
-fn a_launch_that_must_outlast_the_watchdog_is_forecast() {
+fn a_launch_that_would_outlast_the_watchdog_is_forecast() {
     let program = advised();
-    // The 16 warps of one block do 100 multiply-adds 1,040 times. Two to a machine instruction, and one of those in
-    // every other cycle at 1296 MHz, that is 1.28 ms, and a little more for the loops.
+    // The 512 threads of one block do 100 multiply-adds 1,040 times. On 8 lanes at 1296 MHz that is 5.14 ms.
     let run = |options: &[&str]| program.check(&[&["--model", "gtx280"], options].concat(), &["slow"]);
-    let warned = run(&["--watchdog", "1ms"]);
+    let warned = run(&["--watchdog", "5ms"]);
     assert_eq!((warned.code, warned.kinds()), (0, vec!["watchdog"]), "{}", warned.stderr);
     assert_eq!(warned.report.findings[0].severity, Severity::Warning);
-    assert_has(&warned.stderr, &["needs at least 1.3", "lower bound", "TdrDelay", "Interactive"]);
-    run(&["--watchdog", "2ms"]).assert_clean();
+    assert_has(&warned.stderr, &["would take about 5.", "a forecast", "TdrDelay", "Interactive"]);
+    run(&["--watchdog", "6ms"]).assert_clean();
     run(&[]).assert_clean();
 }
