@@ -14,6 +14,17 @@ __global__ void chase(unsigned *next, int rounds) {
   next[1] = at;
 }
 
+// Each warp reads LOADS random lines at a time, whose places depend on the last ones' zeros.
+template <int LOADS> __global__ void chase_lines(unsigned *memory, unsigned lines, unsigned seed, int rounds) {
+  unsigned state = scramble(seed + (blockIdx.x * blockDim.x + threadIdx.x) / 32);
+  for (int round = 0; round < rounds; round++) {
+    unsigned sum = 0;
+    for (int i = 0; i < LOADS; i++) sum += __ldcg(&memory[__umulhi(state = state * 1664525 + 1013904223, lines) * 32 + threadIdx.x % 32]);
+    state += sum;
+  }
+  if (state == 7) memory[0] = 0;
+}
+
 __global__ void read_all(const uint4 *memory, unsigned *sink) {
   if (memory[blockIdx.x * 256 + threadIdx.x].w == 7) *sink = 1;
 }
@@ -83,6 +94,14 @@ int main() {
     printf("latency, %u KiB\t%.0f\n", kilobytes, cycles_per_round([&](int n) { chase<<<1, 1>>>(memory, n); }, 1000));
     check(cudaMemset(memory, 0, 1 << 30));
   }
+  for (unsigned mebibytes : {8, 1024})
+    for (int warps : {1, 4, 8, 16, 32}) {
+      unsigned seed = 0;
+      printf("latency, %u MiB, %d warps each", mebibytes, warps);
+      for (auto kernel : {chase_lines<1>, chase_lines<2>, chase_lines<4>, chase_lines<8>})
+        printf("\t%.0f", cycles_per_round([&](int n) { kernel<<<MULTIPROCESSORS, 32 * warps>>>(memory, mebibytes << 13, seed += 1 << 20, n); }, 200));
+      puts("");
+    }
   std::vector<unsigned> lanes(1024);
   for (int i = 0; i < 1024; i++) lanes[i] = i;
   check(cudaMemcpyToSymbol(constants, lanes.data(), 4096));

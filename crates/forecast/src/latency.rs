@@ -4,6 +4,7 @@
 
 use crate::Device;
 use crate::assembly::{Kind, Region};
+use crate::memory::Miss;
 use crate::units::{Amounts, Unit};
 use crate::workload::{Call, Step};
 use hardware::overlap;
@@ -104,9 +105,9 @@ impl Walk<'_> {
                 walk.clock = until;
             }
         };
-        // Loads come back in order, so one that misses holds up those behind it. This is the chance that any of those in
-        // flight misses, how long that takes, and when the first is back.
-        let mut in_flight = (0.0, 0.0, 0.0);
+        // Loads come back in order, so one that misses holds up those behind it. This is for all that are in flight,
+        // until the first is back.
+        let mut in_flight = (Miss::default(), 0.0);
         // When each pipe is free, and who holds it until then.
         let mut pipes = [(0.0, 0); Unit::ALL.len()];
         let mut latest = Pending::default();
@@ -129,12 +130,14 @@ impl Walk<'_> {
                 pipes[unit as usize] = (self.clock + step.amounts[unit] * turn[unit], statement);
             }
             let mut result = Pending { ready: self.clock + step.latency, statement, warps };
-            if step.miss_latency > 0.0 && step.latency > 0.0 {
-                let (chance, longer, until) = if self.clock < in_flight.2 { in_flight } else { (0.0, 0.0, f64::MAX) };
-                let chance = f64::min(chance + step.miss_chance, 1.0);
-                let longer = if step.miss_chance > 0.0 { step.miss_latency.max(longer) } else { longer };
-                result.ready += chance * longer;
-                in_flight = (chance, longer, until.min(result.ready));
+            if step.latency > 0.0 && matches!(kind, Kind::Load { is_global: true, .. } | Kind::Atomic | Kind::AsyncCopy)
+            {
+                let (earlier, until) = if self.clock < in_flight.1 { in_flight } else { (Miss::default(), f64::MAX) };
+                let miss = earlier.or(step.miss);
+                result.ready += miss.cycles();
+                in_flight = (miss, until.min(result.ready));
+            } else {
+                result.ready += step.miss.cycles();
             }
             self.results[slot.number] = result;
             if kind != Kind::AsyncCopy && result.ready > latest.ready {

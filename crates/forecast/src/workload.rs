@@ -3,7 +3,7 @@
 use crate::assembly::{Assembly, Kind, Region};
 use crate::device::{self, Device, cycles};
 use crate::latency;
-use crate::memory::{self, DramTraffic, Requests};
+use crate::memory::{self, DramTraffic, Miss, Requests};
 use crate::units::{Amounts, Unit};
 use crate::waves::{BlockLoad, Residency, Spread};
 use findings::{Bound, LaunchForecast, LaunchProfile, Resources, Times, Traffic};
@@ -59,9 +59,7 @@ impl Forecast {
 pub(crate) struct Step {
     pub amounts: Amounts,
     pub latency: f64,
-    /// The chance that it waits for more than the L1 cache, and how much longer that takes.
-    pub miss_chance: f64,
-    pub miss_latency: f64,
+    pub miss: Miss,
     /// The warp does nothing else meanwhile.
     pub stalls: bool,
 }
@@ -218,7 +216,7 @@ impl Workload {
             let cost = paths.cost(&requests, &Default::default());
             amounts.add_scaled(&cost.amounts, 1.0);
             // ptxas reloads several registers at a time.
-            waited += (cost.latency + cost.miss_chance * cost.miss_latency) * requests.count as f64 / 8.0;
+            waited += (cost.latency + cost.miss.cycles()) * requests.count as f64 / 8.0;
         }
         (amounts, waited)
     }
@@ -241,8 +239,7 @@ fn steps(device: &Device, call: &Call, paths: &memory::Paths) -> (Vec<Step>, Vec
                 step.amounts.add_scaled(&cost.amounts, 1.0 / warps);
                 let chance = (requests.count as f64 / warps).min(1.0);
                 step.latency = step.latency.max(cost.latency * chance);
-                step.miss_chance += cost.miss_chance * chance;
-                step.miss_latency = step.miss_latency.max(cost.miss_latency);
+                step.miss = step.miss.or(cost.miss.with_chance(chance));
                 step.stalls |= cost.stalls;
             }
             steps.push(step);

@@ -6,11 +6,13 @@ use super::regions::{self, Region};
 use super::selection::{Kind, Op};
 use crate::device::cycles;
 use crate::units::Unit;
-use ptx::{Base, Function, Instruction};
+use ptx::{Base, Function, Instruction, RegisterId, Statement};
+use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
 
-/// Registers that addresses and counters take.
-const BUSY_REGISTERS: u32 = 12;
+/// Registers that no value of the program has.
+const BUSY_REGISTERS: u32 = 4;
+const LEAST_IN_FLIGHT: u32 = 8;
 const USUAL_REGISTERS: u32 = 32;
 
 /// One machine instruction, or the few that stand for a statement.
@@ -29,6 +31,8 @@ struct Queue {
     /// Slots, with the registers that each fills.
     loads: VecDeque<(usize, u32)>,
     registers: u32,
+    /// The slots that made their addresses.
+    addresses: FxHashSet<usize>,
     /// The base and the time of the latest store, and the time of the latest from another base.
     store: Option<(Option<Base>, f64)>,
     other_store: f64,
@@ -90,7 +94,7 @@ pub fn order(function: &Function, ops: &[Op], regions: &mut [Region], registers:
     let mut scheduler = Scheduler {
         function,
         ops,
-        most_in_flight: registers - BUSY_REGISTERS,
+        most_in_flight: 0,
         window: registers as usize * 3 / 2,
         slots: Vec::new(),
         times: Vec::new(),
@@ -105,6 +109,8 @@ pub fn order(function: &Function, ops: &[Op], regions: &mut [Region], registers:
     for region in regions {
         (scheduler.first, scheduler.queues, scheduler.pipes) =
             (scheduler.slots.len(), Default::default(), Default::default());
+        let busy = BUSY_REGISTERS + scheduler.registers_read_from_before(&body[region.statements.clone()]);
+        scheduler.most_in_flight = registers.saturating_sub(busy).max(LEAST_IN_FLIGHT);
         for copy in 1..=region.copies {
             scheduler.predicates.clear();
             let skipped = usize::from(copy < region.copies);
@@ -126,6 +132,18 @@ pub fn order(function: &Function, ops: &[Op], regions: &mut [Region], registers:
 impl Scheduler<'_> {
     fn ready(&self, slot: usize) -> f64 {
         if slot < self.first { 0.0 } else { self.times[slot].1 }
+    }
+
+    /// They are live when the region begins. An argument needs none, but a sum that starts from a constant does.
+    fn registers_read_from_before(&self, statements: &[Statement]) -> u32 {
+        let (mut live, mut written) = (FxHashSet::default(), FxHashSet::default());
+        for it in statements.iter().filter_map(Statement::instruction) {
+            for_each_input(it, &mut |register| live.extend((!written.contains(&register)).then_some(register)));
+            it.for_each_result(&mut |register| _ = written.insert(register));
+        }
+        let is_held =
+            |register: &RegisterId| self.by_register[register.index()].is_some() || written.contains(register);
+        live.into_iter().filter(is_held).map(|register| self.function[register].ty.bits() / 32).sum()
     }
 
     fn add(&mut self, statement: usize, it: &Instruction, target: Option<usize>) {
@@ -150,6 +168,9 @@ impl Scheduler<'_> {
                     it.for_each_result(&mut |result| registers += self.function[result].ty.bits().div_ceil(32));
                 }
                 let queue = &mut self.queues[usize::from(is_global)];
+                // An address of its own takes two registers, one of which the result can take over.
+                let address = awaits.first().copied().filter(|&slot| is_global && slot >= self.first);
+                registers += u32::from(address.is_some_and(|slot| queue.addresses.insert(slot)));
                 awaits.extend(queue.add_load(number, registers, self.most_in_flight));
                 earliest = if is_read_only { 0.0 } else { queue.after_stores(base) };
                 latency = if is_global { cycles::L2 } else { cycles::SHARED };

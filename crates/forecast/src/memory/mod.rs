@@ -24,6 +24,8 @@ use rustc_hash::FxHashMap;
 
 /// The least that a request to global memory takes, in wavefronts.
 const LEAST_WAVEFRONTS: f64 = 1.33;
+/// What a line of local memory takes to write, besides its sectors.
+const LOCAL_LINE_FLITS: f64 = 1.8;
 const LINE_SECTORS: u64 = LINE_BYTES / SECTOR_BYTES;
 
 /// How the machine makes a statement's access.
@@ -123,6 +125,33 @@ impl Requests {
     }
 }
 
+/// The chances that a load waits for the L2 cache, and for what lies beyond it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Miss {
+    l2: f64,
+    dram: f64,
+    host: f64,
+}
+
+impl Miss {
+    /// For the slower of two loads. Loads of a loop take turns to miss, so their chances add up.
+    pub fn or(self, other: Miss) -> Miss {
+        let either = |one: f64, two: f64| (one + two).min(1.0);
+        Miss { l2: either(self.l2, other.l2), dram: either(self.dram, other.dram), host: either(self.host, other.host) }
+    }
+
+    pub fn with_chance(self, chance: f64) -> Miss {
+        Miss { l2: self.l2 * chance, dram: self.dram * chance, host: self.host * chance }
+    }
+
+    /// Beyond those of a hit.
+    pub fn cycles(self) -> f64 {
+        self.l2 * (cycles::L2 - cycles::L1)
+            + self.dram * (cycles::DRAM - cycles::L2)
+            + self.host * (cycles::HOST - cycles::L2)
+    }
+}
+
 /// Where a launch's requests are served.
 pub(crate) struct Paths<'a> {
     dram: &'a DramTraffic,
@@ -216,6 +245,7 @@ impl<'a> Paths<'a> {
         let [read, written] = self.l2_sectors(requests);
         let (flits, responses) = match requests.kind {
             AccessKind::Read => (lines * misses.lines, read),
+            AccessKind::Write if requests.space == MemorySpace::Local => (sectors + LOCAL_LINE_FLITS * lines, 0.0),
             // A whole line needs no flit for its mask.
             AccessKind::Write => (sectors + lines - whole_lines, 0.0),
             _ => (sectors + lines / 2.0, if method.is_result_used { sectors } else { 0.0 }),
@@ -237,7 +267,6 @@ impl<'a> Paths<'a> {
         let any_from_dram =
             1.0 - (1.0 - dram_chance).powf((lines * misses.lines / (count * misses.waits).max(1.0)).max(1.0));
         let hit = if method.is_texture { cycles::TEXTURE } else { cycles::L1 };
-        let further = cycles::L2 - cycles::L1 + any_from_dram * (cycles::DRAM - cycles::L2);
         // What comes back is written to the same banks.
         let turns = wavefronts + short_requests as f64 * (LEAST_WAVEFRONTS - 1.0) + read / LINE_SECTORS as f64;
         let amounts = Amounts::of(&[
@@ -253,7 +282,7 @@ impl<'a> Paths<'a> {
             AccessKind::Read => (hit + wavefronts / count, misses.waits),
             AccessKind::Atomic => (hit + wavefronts / count + cycles::ATOMIC, 1.0),
         };
-        let miss_latency = if requests.is_on_host { cycles::HOST } else { further };
-        Step { amounts, latency, miss_chance, miss_latency, stalls: false }
+        let miss = Miss { l2: 1.0, dram: any_from_dram, host: f64::from(requests.is_on_host) }.with_chance(miss_chance);
+        Step { amounts, latency, miss, stalls: false }
     }
 }

@@ -54,13 +54,13 @@ fn the_kernels_that_shaped_the_model_are_forecast() {
 }
 
 #[test]
-fn other_kernels_are_forecast() {
-    assert_accurate("held_out", "h200");
+fn more_of_those_are_forecast() {
+    assert_accurate("development_2", "h200");
 }
 
 #[test]
-fn further_kernels_are_forecast() {
-    assert_accurate("held_out_2", "h200");
+fn kernels_that_were_held_out_are_forecast() {
+    assert_accurate("held_out", "h200");
 }
 
 #[test]

@@ -1,262 +1,319 @@
 // Kernels that mostly compute.
-#include <cuda_fp16.h>
+#include <cuda_bf16.h>
+#include <mma.h>
 
-__global__ void compose_transforms(const float *a, const float *b, float *c) {
-  int base = global_x() * 16;
-  for (int row = 0; row < 4; row++)
-    for (int column = 0; column < 4; column++) {
-      float sum = 0;
-      for (int k = 0; k < 4; k++) sum += a[base + row * 4 + k] * b[base + k * 4 + column];
-      c[base + row * 4 + column] = sum;
+__global__ void convolution_layer(const float *in, const float *filters, float *out, int channels, int side) {
+  int x = global_x(), y = global_y(), pitch = side + 2;
+  float sum = 0;
+  for (int c = 0; c < channels; c++)
+    for (int i = 0; i < 3; i++)
+      for (int j = 0; j < 3; j++)
+        sum += in[(c * pitch + y + i) * pitch + x + j] * filters[(blockIdx.z * channels + c) * 9 + i * 3 + j];
+  out[(blockIdx.z * side + y) * side + x] = fmaxf(sum, 0);
+}
+CASE(convolution_layer) {
+  int channels = 32, outputs = 64, side = 80;
+  auto in = uniform(channels * (side + 2) * (side + 2)), filters = uniform(outputs * channels * 9);
+  Array<float> out(outputs * side * side);
+  dim3 grid(side / 16, side / 8, outputs);
+  time([&] { convolution_layer<<<grid, dim3(16, 8)>>>(in, filters, out, channels, side); });
+}
+
+__global__ void sort_within_warps(const unsigned *in, unsigned *out) {
+  unsigned key = in[global_x()], lane = threadIdx.x % 32;
+  for (int size = 2; size <= 32; size *= 2)
+    for (int distance = size / 2; distance > 0; distance /= 2) {
+      unsigned other = __shfl_xor_sync(~0u, key, distance);
+      key = ((lane & size) == 0) == ((lane & distance) == 0) ? min(key, other) : max(key, other);
     }
+  out[global_x()] = key;
 }
-CASE(compose_transforms) {
-  int n = 1 << 17;
-  auto a = uniform(16 * n), b = uniform(16 * n);
-  Array<float> c(16 * n);
-  time([&] { compose_transforms<<<n / 256, 256>>>(a, b, c); });
-}
-
-__global__ void dgemm_two_rows(const double *a, const double *b, double *c, int n) {
-  __shared__ double left[32][16], right[16][16];
-  int x = threadIdx.x, y = threadIdx.y, row = blockIdx.y * 32 + y, column = global_x();
-  double upper = 0, lower = 0;
-  for (int base = 0; base < n; base += 16) {
-    left[y][x] = a[row * n + base + x];
-    left[y + 16][x] = a[(row + 16) * n + base + x];
-    right[y][x] = b[(base + y) * n + column];
-    __syncthreads();
-    for (int k = 0; k < 16; k++) upper += left[y][k] * right[k][x], lower += left[y + 16][k] * right[k][x];
-    __syncthreads();
-  }
-  c[row * n + column] = upper, c[(row + 16) * n + column] = lower;
-}
-CASE(dgemm_two_rows) {
-  int n = 576;
-  auto a = uniform<double>(n * n), b = uniform<double>(n * n);
-  Array<double> c(n * n);
-  time([&] { dgemm_two_rows<<<dim3(n / 16, n / 32), dim3(16, 16)>>>(a, b, c, n); });
-}
-
-// C = A B^T. Each of four warps has 16 rows of a tile of 64 by 64.
-__global__ void hgemm_mma(const half *a, const half *b, float *c, int n) {
-  __shared__ __align__(16) unsigned left[64][20], right[64][20];
-  int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, member = threadIdx.x % 4, row = warp * 16 + group;
-  float sums[8][4] = {};
-  for (int base = 0; base < n; base += 32) {
-    for (int line = threadIdx.x / 4; line < 64; line += 32) {
-      *(uint4 *)&left[line][member * 4] = *(const uint4 *)&a[(blockIdx.y * 64 + line) * n + base + member * 8];
-      *(uint4 *)&right[line][member * 4] = *(const uint4 *)&b[(blockIdx.x * 64 + line) * n + base + member * 8];
-    }
-    __syncthreads();
-#pragma unroll
-    for (int step = 0; step < 2; step++) {
-      int k = step * 8 + member;
-      unsigned a0 = left[row][k], a1 = left[row + 8][k], a2 = left[row][k + 4], a3 = left[row + 8][k + 4];
-#pragma unroll
-      for (int j = 0; j < 8; j++)
-        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-            : "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
-            : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(right[j * 8 + group][k]), "r"(right[j * 8 + group][k + 4]));
-    }
-    __syncthreads();
-  }
-  float *corner = c + (blockIdx.y * 64 + row) * n + blockIdx.x * 64 + member * 2;
-#pragma unroll
-  for (int j = 0; j < 8; j++) {
-    *(float2 *)&corner[j * 8] = make_float2(sums[j][0], sums[j][1]);
-    *(float2 *)&corner[8 * n + j * 8] = make_float2(sums[j][2], sums[j][3]);
-  }
-}
-CASE(hgemm_mma) {
-  int n = 1024;
-  auto a = uniform<half>(n * n), b = uniform<half>(n * n);
-  Array<float> c(n * n);
-  time([&] { hgemm_mma<<<dim3(n / 64, n / 64), 128>>>(a, b, c, n); });
-}
-
-__global__ void layernorm_warp_per_row(const float *x, const float *gain, const float *bias, float *y, int width) {
-  int lane = threadIdx.x % 32, base = global_x() / 32 * width;
-  float sum = 0, squares = 0;
-  for (int i = lane; i < width; i += 32) sum += x[base + i];
-  float mean = warp_sum(sum) / width;
-  for (int i = lane; i < width; i += 32) squares += (x[base + i] - mean) * (x[base + i] - mean);
-  float scale = rsqrtf(warp_sum(squares) / width + 1e-5f);
-  for (int i = lane; i < width; i += 32) y[base + i] = (x[base + i] - mean) * scale * gain[i] + bias[i];
-}
-CASE(layernorm_warp_per_row) {
-  int rows = 2048, width = 768;
-  auto x = uniform(rows * width), gain = uniform(width), bias = uniform(width);
-  Array<float> y(rows * width);
-  time([&] { layernorm_warp_per_row<<<rows / 4, 128>>>(x, gain, bias, y, width); });
-}
-
-__global__ void causal_attention(const float *q, const float *k, const float *v, float *out, int length) {
-  constexpr int D = 32;
-  int head = blockIdx.y * length * D, position = global_x();
-  float query[D], mixed[D] = {}, largest = -INFINITY, total = 0;
-  for (int d = 0; d < D; d++) query[d] = q[head + position * D + d];
-  for (int j = 0; j <= position; j++) {
-    float score = 0;
-    for (int d = 0; d < D; d++) score += query[d] * k[head + j * D + d];
-    float next = fmaxf(largest, score), kept = __expf(largest - next), weight = __expf(score - next);
-    for (int d = 0; d < D; d++) mixed[d] = mixed[d] * kept + weight * v[head + j * D + d];
-    total = total * kept + weight, largest = next;
-  }
-  for (int d = 0; d < D; d++) out[head + position * D + d] = mixed[d] / total;
-}
-CASE(causal_attention) {
-  int heads = 16, length = 512, n = heads * length * 32;
-  auto q = uniform(n), k = uniform(n), v = uniform(n);
-  Array<float> out(n);
-  time([&] { causal_attention<<<dim3(length / 64, heads), 64>>>(q, k, v, out, length); });
-}
-
-__global__ void lennard_jones(const double *x, const double *y, const double *z, double *energies, int n) {
-  int i = global_x();
-  double energy = 0;
-  for (int j = 0; j < n; j++) {
-    if (j == i) continue;
-    double dx = x[i] - x[j], dy = y[i] - y[j], dz = z[i] - z[j];
-    double inverse = 1 / (dx * dx + dy * dy + dz * dz), sixth = inverse * inverse * inverse;
-    energy += 4 * sixth * (sixth - 1);
-  }
-  energies[i] = energy;
-}
-CASE(lennard_jones) {
-  int n = 4096;
-  auto x = uniform<double>(n, 0, 30), y = uniform<double>(n, 0, 30), z = uniform<double>(n, 0, 30);
-  Array<double> energies(n);
-  time([&] { lennard_jones<<<n / 128, 128>>>(x, y, z, energies, n); });
-}
-
-__global__ void price_options(const float *spot, const float *strike, const float *years, float *call, float *put) {
-  int i = global_x();
-  float rate = 0.03f, spread = 0.25f * sqrtf(years[i]), discounted = strike[i] * expf(-rate * years[i]);
-  float d1 = (logf(spot[i] / strike[i]) + rate * years[i]) / spread + spread / 2;
-  float price = spot[i] * normcdff(d1) - discounted * normcdff(d1 - spread);
-  put[i] = price + discounted - spot[i];
-  call[i] = price;
-}
-CASE(price_options) {
-  int n = 1 << 20;
-  auto spot = uniform(n, 20, 60), strike = uniform(n, 20, 60), years = uniform(n, 0.25f, 5);
-  Array<float> call(n), put(n);
-  time([&] { price_options<<<n / 128, 128>>>(spot, strike, years, call, put); });
-}
-
-__global__ void fermat_test(const unsigned *candidates, bool *passed) {
-  uint64_t modulus = candidates[global_x()], base = 2, result = 1;
-  for (uint64_t exponent = modulus - 1; exponent; exponent >>= 1) {
-    if (exponent & 1) result = result * base % modulus;
-    base = base * base % modulus;
-  }
-  passed[global_x()] = result == 1;
-}
-CASE(fermat_test) {
-  int n = 1 << 18;
-  auto candidates = generated<unsigned>(n, [](size_t) { return random_bits() | 0x80000001; });
-  Array<bool> passed(n);
-  time([&] { fermat_test<<<n / 256, 256>>>(candidates, passed); });
-}
-
-__global__ void collatz_lengths(int *lengths) {
-  int steps = 0;
-  for (uint64_t n = global_x() + 1; n != 1; steps++) n = n % 2 ? 3 * n + 1 : n / 2;
-  lengths[global_x()] = steps;
-}
-CASE(collatz_lengths) {
-  int n = 1 << 17;
-  Array<int> lengths(n);
-  time([&] { collatz_lengths<<<n / 256, 256>>>(lengths); });
-}
-
-__global__ void median_5x5(const float *padded, float *out, int n) {
-  int x = global_x(), y = global_y();
-  float sorted[25];
-  for (int count = 0; count < 25; count++) {
-    float value = padded[(y + count / 5) * (n + 4) + x + count % 5];
-    int at = count;
-    for (; at > 0 && sorted[at - 1] > value; at--) sorted[at] = sorted[at - 1];
-    sorted[at] = value;
-  }
-  out[y * n + x] = sorted[12];
-}
-CASE(median_5x5) {
-  int n = 320;
-  auto padded = uniform((n + 4) * (n + 4));
-  Array<float> out(n * n);
-  time([&] { median_5x5<<<dim3(n / 16, n / 16), dim3(16, 16)>>>(padded, out, n); });
-}
-
-// A block of 1,024 threads leaves 64 registers for 40 doubles.
-__global__ void __launch_bounds__(1024) diffuse_spilled(const double *in, double *out, int steps) {
-  double cells[40];
-  int n = gridDim.x * blockDim.x;
-#pragma unroll
-  for (int i = 0; i < 40; i++) cells[i] = in[i * n + global_x()];
-  for (int step = 0; step < steps; step++) {
-#pragma unroll
-    for (int i = 1; i < 39; i++) cells[i] += 0.2 * (cells[i - 1] + cells[i + 1] - 2 * cells[i]);
-  }
-#pragma unroll
-  for (int i = 0; i < 40; i++) out[i * n + global_x()] = cells[i];
-}
-CASE(diffuse_spilled) {
-  int n = 1 << 16;
-  auto in = uniform<double>(40 * n);
-  Array<double> out(40 * n);
-  time([&] { diffuse_spilled<<<n / 1024, 1024>>>(in, out, 40); });
-}
-
-__constant__ unsigned substitution[256];
-__global__ void substitute_bytes(const unsigned *in, unsigned *out) {
-  unsigned word = in[global_x()];
-  for (int round = 0; round < 4; round++)
-    word = substitution[word & 255] ^ substitution[word >> 8 & 255] << 1 ^ substitution[word >> 16 & 255] >> 1 ^
-           ~substitution[word >> 24];
-  out[global_x()] = word;
-}
-CASE(substitute_bytes) {
-  int n = 1 << 19;
-  fill_constant(substitution, [](size_t) { return random_bits(); });
-  auto in = generated<unsigned>(n, [](size_t) { return random_bits(); });
+CASE(sort_within_warps) {
+  int n = 1 << 21;
+  auto in = below<unsigned>(n, 1 << 30);
   Array<unsigned> out(n);
-  time([&] { substitute_bytes<<<n / 256, 256>>>(in, out); });
+  time([&] { sort_within_warps<<<n / 256, 256>>>(in, out); });
 }
 
-__global__ void knapsack_in_one_block(const int *weights, const int *values, int items, int *best) {
-  __shared__ int rows[2][1024];
-  int capacity = threadIdx.x;
-  rows[0][capacity] = 0;
-  __syncthreads();
-  for (int item = 0; item < items; item++) {
-    const int *last = rows[item % 2];
-    int value = last[capacity];
-    if (weights[item] <= capacity) value = max(value, last[capacity - weights[item]] + values[item]);
-    rows[1 - item % 2][capacity] = value;
+__global__ void linear_layer(const float *x, const float *weights, float *y, int inputs, int outputs) {
+  int output = global_x(), sample = blockIdx.y;
+  float sum = 0;
+  for (int i = 0; i < inputs; i++) sum += x[sample * inputs + i] * weights[output * inputs + i];
+  y[sample * outputs + output] = sum;
+}
+CASE(linear_layer) {
+  int batch = 64, inputs = 784, outputs = 1024;
+  auto x = uniform(batch * inputs), weights = uniform(outputs * inputs);
+  Array<float> y(batch * outputs);
+  time([&] { linear_layer<<<dim3(outputs / 128, batch), 128>>>(x, weights, y, inputs, outputs); });
+}
+
+// C = A^T B, with 8 by 8 sums for each thread.
+__global__ void __launch_bounds__(256) gram_8x8(const float4 *a, const float4 *b, float4 *c, int n, int depth) {
+  __shared__ float4 left[8][32], right[8][32];
+  int x = threadIdx.x % 16, y = threadIdx.x / 16, line = threadIdx.x / 32, quad = threadIdx.x % 32, pitch = n / 4;
+  float4 sums[8][2] = {};
+  for (int base = 0; base < depth; base += 8) {
+    left[line][quad] = a[(base + line) * pitch + blockIdx.y * 32 + quad];
+    right[line][quad] = b[(base + line) * pitch + blockIdx.x * 32 + quad];
+    __syncthreads();
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+      float4 p = left[k][2 * y], q = left[k][2 * y + 1], columns[2] = {right[k][x], right[k][x + 16]};
+      float rows[8] = {p.x, p.y, p.z, p.w, q.x, q.y, q.z, q.w};
+      for (int i = 0; i < 8; i++)
+        for (int j = 0; j < 2; j++) {
+          sums[i][j].x += rows[i] * columns[j].x, sums[i][j].y += rows[i] * columns[j].y;
+          sums[i][j].z += rows[i] * columns[j].z, sums[i][j].w += rows[i] * columns[j].w;
+        }
+    }
     __syncthreads();
   }
-  best[capacity] = rows[items % 2][capacity];
+  for (int i = 0; i < 8; i++)
+    for (int j = 0; j < 2; j++) c[(blockIdx.y * 128 + y * 8 + i) * pitch + blockIdx.x * 32 + x + 16 * j] = sums[i][j];
 }
-CASE(knapsack_in_one_block) {
-  int items = 100;
-  auto weights = below(items, 200), values = below(items, 1000);
-  Array<int> best(1024);
-  time([&] { knapsack_in_one_block<<<1, 1024>>>(weights, values, items, best); });
+CASE(gram_8x8) {
+  int n = 2048, depth = 320;
+  auto a = uniform(n * depth), b = uniform(n * depth);
+  Array<float4> c(n * n / 4);
+  time([&] { gram_8x8<<<dim3(n / 128, n / 128), 256>>>(a.as<float4>(), b.as<float4>(), c, n, depth); });
 }
 
-__global__ void sobel_edges(const unsigned char *image, unsigned char *edges, int width, int height) {
-  int x = global_x(), y = global_y();
-  if (x < 1 || y < 1 || x > width - 2 || y > height - 2) return;
-  auto at = [&](int dx, int dy) { return int(image[(y + dy) * width + x + dx]); };
-  int across = at(1, -1) + 2 * at(1, 0) + at(1, 1) - at(-1, -1) - 2 * at(-1, 0) - at(-1, 1);
-  int down = at(-1, 1) + 2 * at(0, 1) + at(1, 1) - at(-1, -1) - 2 * at(0, -1) - at(1, -1);
-  edges[y * width + x] = fminf(sqrtf(across * across + down * down), 255);
+__global__ void batched_wmma(const __nv_bfloat16 *a, const __nv_bfloat16 *b, float *c) {
+  using namespace nvcuda::wmma;
+  __shared__ __align__(32) __nv_bfloat16 left[64][72], right[64][72];
+  int base = blockIdx.x * 64 * 64, top = threadIdx.x / 32 * 16;
+  for (int i = threadIdx.x * 8; i < 64 * 64; i += 128 * 8) {
+    *(uint4 *)&left[i / 64][i % 64] = *(const uint4 *)&a[base + i];
+    *(uint4 *)&right[i / 64][i % 64] = *(const uint4 *)&b[base + i];
+  }
+  __syncthreads();
+  for (int column = 0; column < 64; column += 16) {
+    fragment<accumulator, 16, 16, 16, float> sum;
+    fill_fragment(sum, 0);
+    for (int k = 0; k < 64; k += 16) {
+      fragment<matrix_a, 16, 16, 16, __nv_bfloat16, row_major> p;
+      fragment<matrix_b, 16, 16, 16, __nv_bfloat16, row_major> q;
+      load_matrix_sync(p, &left[top][k], 72);
+      load_matrix_sync(q, &right[k][column], 72);
+      mma_sync(sum, p, q, sum);
+    }
+    store_matrix_sync(c + base + top * 64 + column, sum, 64, mem_row_major);
+  }
 }
-CASE(sobel_edges) {
-  int width = 640, height = 480;
-  auto image = below<unsigned char>(width * height, 256);
-  Array<unsigned char> edges(width * height);
-  time([&] { sobel_edges<<<dim3(width / 8, height / 8), dim3(8, 8)>>>(image, edges, width, height); });
+CASE(batched_wmma) {
+  int batch = 640, n = batch * 64 * 64;
+  auto a = uniform<__nv_bfloat16>(n), b = uniform<__nv_bfloat16>(n);
+  Array<float> c(n);
+  time([&] { batched_wmma<<<batch, 128>>>(a, b, c); });
+}
+
+__global__ void cross_entropy_thread_per_row(const float *logits, const int *labels, float *losses, int classes) {
+  const float *row = logits + global_x() * classes;
+  float largest = row[0], sum = 0;
+  for (int i = 1; i < classes; i++) largest = fmaxf(largest, row[i]);
+  for (int i = 0; i < classes; i++) sum += expf(row[i] - largest);
+  losses[global_x()] = logf(sum) + largest - row[labels[global_x()]];
+}
+CASE(cross_entropy_thread_per_row) {
+  int rows = 2048, classes = 1000;
+  auto logits = uniform(rows * classes, -5, 5);
+  auto labels = below(rows, classes);
+  Array<float> losses(rows);
+  time([&] { cross_entropy_thread_per_row<<<rows / 128, 128>>>(logits, labels, losses, classes); });
+}
+
+__global__ void rms_norm(const float4 *x, const float4 *gain, float4 *y) {
+  __shared__ float partial[32];
+  float4 v = x[global_x()], g = gain[threadIdx.x];
+  float squares = warp_sum(v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w);
+  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = squares;
+  __syncthreads();
+  float scale = rsqrtf(warp_sum(partial[threadIdx.x % 32]) / 4096 + 1e-6f);
+  y[global_x()] = make_float4(v.x * scale * g.x, v.y * scale * g.y, v.z * scale * g.z, v.w * scale * g.w);
+}
+CASE(rms_norm) {
+  int rows = 64;
+  auto x = uniform(rows * 4096), gain = uniform(4096);
+  Array<float4> y(rows * 1024);
+  time([&] { rms_norm<<<rows, 1024>>>(x.as<float4>(), gain.as<float4>(), y); });
+}
+
+__constant__ float4 atoms[400];
+__global__ void coulomb_potential(float *potential, int side, int count) {
+  float x = global_x() * 0.1f, y = global_y() * 0.1f, sum = 0;
+  for (int i = 0; i < count; i++) {
+    float dx = x - atoms[i].x, dy = y - atoms[i].y;
+    sum += atoms[i].w / sqrtf(dx * dx + dy * dy + atoms[i].z * atoms[i].z);
+  }
+  potential[global_y() * side + global_x()] = sum;
+}
+CASE(coulomb_potential) {
+  int side = 384;
+  fill_constant(atoms, [](size_t) { return float4{38 * random_unit(), 38 * random_unit(), 1 + random_unit(), 1}; });
+  Array<float> potential(side * side);
+  time([&] { coulomb_potential<<<dim3(side / 16, side / 16), dim3(16, 16)>>>(potential, side, 400); });
+}
+
+__global__ void great_circle_distances(const double2 *from, const double2 *to, double *kilometres) {
+  double2 a = from[blockIdx.y], b = to[global_x()];
+  double north = sin((b.x - a.x) / 2), east = sin((b.y - a.y) / 2);
+  double chord = north * north + cos(a.x) * cos(b.x) * east * east;
+  kilometres[blockIdx.y * gridDim.x * blockDim.x + global_x()] = 12742 * asin(sqrt(chord));
+}
+CASE(great_circle_distances) {
+  int n = 1024;
+  auto from = uniform<double>(2 * n), to = uniform<double>(2 * n);
+  Array<double> kilometres(n * n);
+  time([&] { great_circle_distances<<<dim3(n / 256, n), 256>>>(from.as<double2>(), to.as<double2>(), kilometres); });
+}
+
+__global__ void random_walks(float *ends, int steps) {
+  uint64_t state = (global_x() + 1) * 0x9e3779b97f4a7c15ull;
+  auto next = [&] {
+    state ^= state << 13, state ^= state >> 7, state ^= state << 17;
+    return (unsigned(state >> 40) + 1) / 16777216.0f;
+  };
+  float price = 100;
+  for (int step = 0; step < steps; step++) {
+    float radius = sqrtf(-2 * __logf(next()) + 1e-6f);
+    price *= 1 + 0.01f * radius * __cosf(6.2831853f * next());
+  }
+  ends[global_x()] = price;
+}
+CASE(random_walks) {
+  int n = 1 << 18;
+  Array<float> ends(n);
+  time([&] { random_walks<<<n / 256, 256>>>(ends, 64); });
+}
+
+__global__ void trial_division(int first, int *primes) {
+  int n = first + 2 * global_x();
+  for (int divisor = 3; divisor * divisor <= n; divisor += 2)
+    if (n % divisor == 0) return;
+  atomicAdd(primes, 1);
+}
+CASE(trial_division) {
+  Array<int> primes(1);
+  time([&] { trial_division<<<256, 256>>>(3000001, primes); });
+}
+
+__global__ void edit_distances(const char *words, const char *query, int length, int *distances) {
+  const char *word = words + global_x() * length;
+  int row[65];
+  for (int j = 0; j <= length; j++) row[j] = j;
+  for (int i = 1; i <= length; i++) {
+    int diagonal = row[0];
+    row[0] = i;
+    for (int j = 1; j <= length; j++) {
+      int best = min(diagonal + (word[i - 1] != query[j - 1]), min(row[j], row[j - 1]) + 1);
+      diagonal = row[j], row[j] = best;
+    }
+  }
+  distances[global_x()] = row[length];
+}
+CASE(edit_distances) {
+  int n = 1 << 15, length = 28;
+  auto words = below<char>(n * length, 4), query = below<char>(length, 4);
+  Array<int> distances(n);
+  time([&] { edit_distances<<<n / 128, 128>>>(words, query, length, distances); });
+}
+
+// The bounds leave 40 registers for a matrix of 49 and two vectors.
+__global__ void __launch_bounds__(256, 6) power_iteration_spilled(const float *matrices, float *norms, int steps) {
+  float m[7][7], v[7], norm = 0;
+  int n = gridDim.x * blockDim.x;
+  for (int i = 0; i < 7; i++) {
+    v[i] = 1;
+    for (int j = 0; j < 7; j++) m[i][j] = matrices[(i * 7 + j) * n + global_x()];
+  }
+  for (int step = 0; step < steps; step++) {
+    float w[7] = {};
+    norm = 0;
+    for (int i = 0; i < 7; i++) {
+      for (int j = 0; j < 7; j++) w[i] += m[i][j] * v[j];
+      norm += w[i] * w[i];
+    }
+    for (int i = 0; i < 7; i++) v[i] = w[i] * rsqrtf(norm);
+  }
+  norms[global_x()] = norm;
+}
+CASE(power_iteration_spilled) {
+  int n = 3 << 16;
+  auto matrices = uniform(49 * n, 0, 1);
+  Array<float> norms(n);
+  time([&] { power_iteration_spilled<<<n / 256, 256>>>(matrices, norms, 30); });
+}
+
+__global__ void fft_512(const float2 *in, float2 *out) {
+  __shared__ float2 points[512];
+  int t = threadIdx.x, base = blockIdx.x * 512;
+  for (int i = t; i < 512; i += 256) points[__brev(i) >> 23] = in[base + i];
+  for (int span = 1; span < 512; span *= 2) {
+    __syncthreads();
+    int k = t & (span - 1), i = 2 * (t - k) + k;
+    float sine, cosine;
+    sincospif(-float(k) / span, &sine, &cosine);
+    float2 a = points[i], b = points[i + span], turned = {b.x * cosine - b.y * sine, b.x * sine + b.y * cosine};
+    points[i] = {a.x + turned.x, a.y + turned.y};
+    points[i + span] = {a.x - turned.x, a.y - turned.y};
+  }
+  __syncthreads();
+  for (int i = t; i < 512; i += 256) out[base + i] = points[i];
+}
+CASE(fft_512) {
+  int batch = 2048;
+  auto in = uniform(batch * 1024);
+  Array<float2> out(batch * 512);
+  time([&] { fft_512<<<batch, 256>>>(in.as<float2>(), out); });
+}
+
+__global__ void lorenz_midpoint(const double *starts, double *ends, int steps) {
+  double x = starts[global_x()], y = 1, z = 20, dt = 0.001;
+  for (int step = 0; step < steps; step++) {
+    double mx = x + dt / 2 * 10 * (y - x), my = y + dt / 2 * (x * (28 - z) - y), mz = z + dt / 2 * (x * y - 2.667 * z);
+    x += dt * 10 * (my - mx), y += dt * (mx * (28 - mz) - my), z += dt * (mx * my - 2.667 * mz);
+  }
+  ends[global_x()] = x;
+}
+CASE(lorenz_midpoint) {
+  auto starts = uniform<double>(128);
+  Array<double> ends(128);
+  time([&] { lorenz_midpoint<<<2, 64>>>(starts, ends, 40000); });
+}
+
+__global__ void trace_spheres(const float4 *spheres, int count, float *image, int side) {
+  float x = 2.0f * global_x() / side - 1, y = 2.0f * global_y() / side - 1, nearest = -1e9f, shade = 0;
+  for (int i = 0; i < count; i++) {
+    float4 s = spheres[i];
+    float radius = 0.2f + 0.1f * s.w, inside = radius * radius - (x - s.x) * (x - s.x) - (y - s.y) * (y - s.y);
+    if (inside <= 0) continue;
+    float height = sqrtf(inside);
+    if (s.z + height > nearest) nearest = s.z + height, shade = powf(height / radius, 2.2f);
+  }
+  image[global_y() * side + global_x()] = shade;
+}
+CASE(trace_spheres) {
+  int side = 512, count = 24;
+  auto spheres = uniform(4 * count);
+  Array<float> image(side * side);
+  time([&] { trace_spheres<<<dim3(side / 4, side / 4), dim3(4, 4)>>>(spheres.as<float4>(), count, image, side); });
+}
+
+__global__ void nearest_fingerprints(const uint4 *library, int size, const uint4 *queries, int *nearest) {
+  uint4 query = queries[blockIdx.x];
+  unsigned best = ~0u;
+  for (int i = threadIdx.x; i < size; i += blockDim.x) {
+    uint4 p = library[i];
+    unsigned distance = __popc(p.x ^ query.x) + __popc(p.y ^ query.y) + __popc(p.z ^ query.z) + __popc(p.w ^ query.w);
+    best = min(best, distance << 20 | i);
+  }
+  best = __reduce_min_sync(~0u, best);
+  if (threadIdx.x % 32 == 0) atomicMin(&nearest[blockIdx.x], int(best));
+}
+CASE(nearest_fingerprints) {
+  int size = 1 << 15, count = 400;
+  auto library = below(4 * size, INT32_MAX), queries = below(4 * count, INT32_MAX);
+  auto nearest = generated<int>(count, [](size_t) { return INT32_MAX; });
+  time([&] { nearest_fingerprints<<<count, 256>>>(library.as<uint4>(), size, queries.as<uint4>(), nearest); });
 }

@@ -1,278 +1,253 @@
 // Kernels that mostly move data.
+#include <cuda_fp16.h>
 
-__global__ void triad_double(double *a, const double *b, const double *c, double scale, size_t n) {
-  for (size_t i = global_x(); i < n; i += size_t(gridDim.x) * blockDim.x) a[i] = b[i] + scale * c[i];
-}
-CASE(triad_double) {
-  size_t n = 12000000;
-  auto b = uniform<double>(n), c = uniform<double>(n);
-  Array<double> a(n);
-  time([&] { triad_double<<<2048, 512>>>(a, b, c, 3, n); });
-}
-
-__global__ void rgb_to_grey(const unsigned char *rgb, unsigned char *grey, int width, int height) {
-  int x = global_x(), y = global_y();
-  if (x >= width || y >= height) return;
-  const unsigned char *pixel = rgb + 3 * (y * width + x);
-  grey[y * width + x] = 0.299f * pixel[0] + 0.587f * pixel[1] + 0.114f * pixel[2];
-}
-CASE(rgb_to_grey) {
-  int width = 1920, height = 1080;
-  auto rgb = below<unsigned char>(3 * width * height, 256);
-  Array<unsigned char> grey(width * height);
-  time([&] { rgb_to_grey<<<dim3(width / 16, (height + 15) / 16), dim3(16, 16)>>>(rgb, grey, width, height); });
-}
-
-__global__ void add_down_columns(const float *a, const float *b, float *c, int n) {
-  int i = global_x() * n + global_y();
-  c[i] = a[i] + b[i];
-}
-CASE(add_down_columns) {
-  int n = 2560;
-  auto a = uniform(n * n), b = uniform(n * n);
-  Array<float> c(n * n);
-  time([&] { add_down_columns<<<dim3(n / 32, n / 32), dim3(32, 32)>>>(a, b, c, n); });
-}
-
-__global__ void embed_tokens(const float *embeddings, const int *tokens, float *out, int width) {
-  const float *row = embeddings + size_t(tokens[blockIdx.x]) * width;
-  for (int i = threadIdx.x; i < width; i += blockDim.x) out[size_t(blockIdx.x) * width + i] = row[i];
-}
-CASE(embed_tokens) {
-  int words = 50000, width = 512, count = 16384;
-  auto embeddings = uniform(words * width);
-  auto tokens = below(count, words);
-  Array<float> out(count * width);
-  time([&] { embed_tokens<<<count, 128>>>(embeddings, tokens, out, width); });
-}
-
-__global__ void transpose_unpadded(const int *in, int *out, int rows, int columns) {
-  __shared__ int tile[32][32];
-  tile[threadIdx.y][threadIdx.x] = in[global_y() * columns + global_x()];
-  __syncthreads();
-  out[(blockIdx.x * 32 + threadIdx.y) * rows + blockIdx.y * 32 + threadIdx.x] = tile[threadIdx.x][threadIdx.y];
-}
-CASE(transpose_unpadded) {
-  int rows = 1024, columns = 3072;
-  auto in = below(rows * columns, 1000);
-  Array<int> out(rows * columns);
-  time([&] { transpose_unpadded<<<dim3(columns / 32, rows / 32), dim3(32, 32)>>>(in, out, rows, columns); });
-}
-
-__global__ void heat_3d(const float *__restrict__ u, float *__restrict__ next, int n) {
-  int x = global_x(), y = global_y(), plane = n * n;
-  if (x < 1 || y < 1 || x > n - 2 || y > n - 2) return;
-  int i = plane + y * n + x;
-  float under = u[i - plane], here = u[i];
-  for (int z = 1; z < n - 1; z++, i += plane) {
-    float over = u[i + plane];
-    next[i] = here + 0.1f * (u[i - 1] + u[i + 1] + u[i - n] + u[i + n] + under + over - 6 * here);
-    under = here, here = over;
-  }
-}
-CASE(heat_3d) {
-  int n = 224;
-  auto u = uniform(n * n * n);
-  Array<float> next(n * n * n);
-  time([&] { heat_3d<<<dim3(n / 32, n / 4), dim3(32, 4)>>>(u, next, n); });
-}
-
-__constant__ float fir_taps[96];
-__global__ void fir_filter(const float *signal, float *out) {
-  __shared__ float window[256 + 96];
-  window[threadIdx.x] = signal[global_x()];
-  if (threadIdx.x < 96) window[256 + threadIdx.x] = signal[256 + global_x()];
-  __syncthreads();
-  float sum = 0;
-  for (int k = 0; k < 96; k++) sum += fir_taps[k] * window[threadIdx.x + k];
-  out[global_x()] = sum;
-}
-CASE(fir_filter) {
-  int n = 1 << 21;
-  fill_constant(fir_taps, [](size_t) { return random_unit(); });
-  auto signal = uniform(n + 96);
-  Array<float> out(n);
-  time([&] { fir_filter<<<n / 256, 256>>>(signal, out); });
-}
-
-__global__ void largest_per_block(const float *in, float *largest) {
-  extern __shared__ float candidates[];
-  int t = threadIdx.x, i = blockIdx.x * 2 * blockDim.x + t;
-  candidates[t] = fmaxf(in[i], in[i + blockDim.x]);
-  __syncthreads();
-  for (int rest = blockDim.x / 2; rest > 0; rest >>= 1) {
-    if (t < rest) candidates[t] = fmaxf(candidates[t], candidates[t + rest]);
-    __syncthreads();
-  }
-  if (t == 0) largest[blockIdx.x] = candidates[0];
-}
-CASE(largest_per_block) {
-  int n = 1 << 22;
-  auto in = uniform(n);
-  Array<float> largest(n / 1024);
-  time([&] { largest_per_block<<<n / 1024, 512, 512 * sizeof(float)>>>(in, largest); });
-}
-
-__global__ void scan_by_shuffles(const int *in, int *out) {
-  __shared__ int totals[8];
-  int lane = threadIdx.x % 32, warp = threadIdx.x / 32, sum = in[global_x()];
-  for (int distance = 1; distance < 32; distance *= 2) {
-    int before = __shfl_up_sync(~0u, sum, distance);
-    if (lane >= distance) sum += before;
-  }
-  if (lane == 31) totals[warp] = sum;
-  __syncthreads();
-  for (int i = 0; i < warp; i++) sum += totals[i];
-  out[global_x()] = sum;
-}
-CASE(scan_by_shuffles) {
-  int n = 1 << 20;
-  auto in = below(n, 50);
-  Array<int> out(n);
-  time([&] { scan_by_shuffles<<<n / 256, 256>>>(in, out); });
-}
-
-__global__ void append_positive(const float *in, float *ring, unsigned capacity, unsigned *count) {
-  float value = in[global_x()];
-  if (value > 0) ring[atomicAdd(count, 1) & (capacity - 1)] = value;
-}
-CASE(append_positive) {
-  int n = 1 << 22;
-  auto in = uniform(n, -3, 1);
-  Array<float> ring(n);
-  Array<unsigned> count(1);
-  time([&] { append_positive<<<n / 256, 256>>>(in, ring, n, count); });
-}
-
-__global__ void weighted_histogram(const float *angle, const float *weight, int n, float *bins) {
-  __shared__ float own[36];
-  if (threadIdx.x < 36) own[threadIdx.x] = 0;
-  __syncthreads();
-  for (int i = global_x(); i < n; i += gridDim.x * blockDim.x) atomicAdd(&own[int(angle[i] * 0.1f)], weight[i]);
-  __syncthreads();
-  if (threadIdx.x < 36) atomicAdd(&bins[threadIdx.x], own[threadIdx.x]);
-}
-CASE(weighted_histogram) {
-  int n = 1 << 22;
-  auto angle = uniform(n, 0, 359), weight = uniform(n, 0, 1);
-  Array<float> bins(36);
-  time([&] { weighted_histogram<<<512, 256>>>(angle, weight, n, bins); });
-}
-
-__global__ void count_degrees(const int2 *edges, int *degrees) {
-  int2 edge = edges[global_x()];
-  atomicAdd(&degrees[edge.x], 1);
-  atomicAdd(&degrees[edge.y], 1);
-}
-CASE(count_degrees) {
-  int n = 1 << 21, nodes = 1 << 18;
-  auto edges = generated<int2>(n, [&](size_t i) {
-    float skew = random_unit();
-    return make_int2(i / 8, int(skew * skew * skew * (nodes - 1)));
-  });
-  Array<int> degrees(nodes);
-  time([&] { count_degrees<<<n / 256, 256>>>(edges, degrees); });
-}
-
-__global__ void odd_even_sort(const float *in, float *out) {
-  __shared__ float keys[256];
-  int t = threadIdx.x, base = blockIdx.x * 256;
-  keys[t] = in[base + t], keys[t + 128] = in[base + t + 128];
-  __syncthreads();
-  for (int phase = 0; phase < 256; phase++) {
-    int i = 2 * t + phase % 2;
-    if (i < 255) {
-      float a = keys[i], b = keys[i + 1];
-      keys[i] = fminf(a, b), keys[i + 1] = fmaxf(a, b);
-    }
-    __syncthreads();
-  }
-  out[base + t] = keys[t], out[base + t + 128] = keys[t + 128];
-}
-CASE(odd_even_sort) {
-  int n = 1 << 18;
-  auto in = uniform(n);
-  Array<float> out(n);
-  time([&] { odd_even_sort<<<n / 256, 128>>>(in, out); });
-}
-
-__global__ void spmv_warp_per_row(const int *starts, const int *columns, const double *values, const double *x,
-                                  double *y) {
-  int row = global_x() / 32, lane = threadIdx.x % 32;
-  double sum = 0;
-  for (int i = starts[row] + lane; i < starts[row + 1]; i += 32) sum += values[i] * x[columns[i]];
-  sum = warp_sum(sum);
-  if (lane == 0) y[row] = sum;
-}
-CASE(spmv_warp_per_row) {
-  int rows = 1 << 16;
-  auto on_host = row_starts(rows, [](int) { return 20 + random_below(160); });
-  Array<int> starts(on_host);
-  auto columns = generated<int>(on_host.back(), [&](size_t i) { return (i / 100 + random_below(2000)) % rows; });
-  auto values = uniform<double>(on_host.back()), x = uniform<double>(rows);
-  Array<double> y(rows);
-  time([&] { spmv_warp_per_row<<<rows / 8, 256>>>(starts, columns, values, x, y); });
-}
-
-struct Decision {
-  int feature;
-  float threshold;
-  int children[2];
-};
-__global__ void walk_forest(const Decision *nodes, int trees, int tree_size, const float *samples, float *votes) {
-  const float *features = samples + global_x() * 20;
-  float sum = 0;
-  for (int tree = 0; tree < trees; tree++) {
-    const Decision *root = nodes + tree * tree_size, *node = root;
-    while (node->feature >= 0) node = root + node->children[features[node->feature] > node->threshold];
-    sum += node->threshold;
-  }
-  votes[global_x()] = sum;
-}
-CASE(walk_forest) {
-  int n = 1 << 15, trees = 16, size = 4095;
-  auto nodes = generated<Decision>(trees * size, [&](size_t i) {
-    int at = i % size;
-    return Decision{at < size / 2 ? random_below(20) : -1, random_unit() - 0.5f, {2 * at + 1, 2 * at + 2}};
-  });
-  auto samples = uniform(n * 20);
-  Array<float> votes(n);
-  time([&] { walk_forest<<<n / 128, 128>>>(nodes, trees, size, samples, votes); });
-}
-
-// The Thomas algorithm for -x[i-1] + d[i] x[i] - x[i+1] = r[i], with a system for each thread.
-__global__ void solve_tridiagonal(const float *d, const float *r, float *factors, float *x, int length) {
-  int n = gridDim.x * blockDim.x, at = global_x();
-  float factor = 0, value = 0;
-  for (int i = 0; i < length; i++, at += n) {
-    factors[at] = factor = 1 / (d[at] - factor);
-    x[at] = value = (r[at] + value) * factor;
-  }
-  for (at -= 2 * n; at >= 0; at -= n) x[at] = value = x[at] + factors[at] * value;
-}
-CASE(solve_tridiagonal) {
-  int n = 512, length = 2048;
-  auto d = uniform(n * length, 3, 4), r = uniform(n * length);
-  Array<float> factors(n * length), x(n * length);
-  time([&] { solve_tridiagonal<<<n / 64, 64>>>(d, r, factors, x, length); });
-}
-
-__global__ void square_one_per_block(const int *in, int *out) { out[blockIdx.x] = in[blockIdx.x] * in[blockIdx.x]; }
-CASE(square_one_per_block) {
-  int n = 50000;
-  auto in = below(n, 1000);
-  Array<int> out(n);
-  time([&] { square_one_per_block<<<n, 1>>>(in, out); });
-}
-
-__global__ void momentum_step(float *weights, float *velocity, const float *gradient, int n) {
+__global__ void adam_step(float *weights, float *mean, float *variance, const float *gradient, int n) {
   int i = global_x();
   if (i >= n) return;
-  velocity[i] = 0.9f * velocity[i] + gradient[i];
-  weights[i] -= 0.01f * velocity[i];
+  float g = gradient[i], m = 0.9f * mean[i] + 0.1f * g, v = 0.999f * variance[i] + 0.001f * g * g;
+  mean[i] = m, variance[i] = v;
+  weights[i] -= 1e-3f * m / (sqrtf(v) + 1e-8f);
 }
-CASE(momentum_step) {
-  int n = 7850;
-  auto weights = uniform(n), velocity = uniform(n), gradient = uniform(n);
-  time([&] { momentum_step<<<(n + 127) / 128, 128>>>(weights, velocity, gradient, n); });
+CASE(adam_step) {
+  int n = 9000000;
+  auto weights = uniform(n), mean = uniform(n), variance = uniform(n, 0.1f, 1), gradient = uniform(n);
+  time([&] { adam_step<<<(n + 511) / 512, 512>>>(weights, mean, variance, gradient, n); });
+}
+
+__global__ void residual_half2(const half2 *x, const half2 *skip, half2 *y) {
+  int i = global_x();
+  y[i] = __hfma2(x[i], __float2half2_rn(0.5f), skip[i]);
+}
+CASE(residual_half2) {
+  int n = 3 << 20;
+  auto x = uniform<half>(n), skip = uniform<half>(n);
+  Array<half2> y(n / 2);
+  time([&] { residual_half2<<<n / 2 / 256, 256>>>(x.as<half2>(), skip.as<half2>(), y); });
+}
+
+__global__ void max_pool(const float *in, float *out, int side) {
+  int x = global_x(), y = global_y();
+  const float *corner = in + ((blockIdx.z * side + y) * 4 * side + 2 * x);
+  out[(blockIdx.z * side + y) * side + x] =
+      fmaxf(fmaxf(corner[0], corner[1]), fmaxf(corner[2 * side], corner[2 * side + 1]));
+}
+CASE(max_pool) {
+  int side = 112, planes = 384;
+  auto in = uniform(planes * side * side * 4);
+  Array<float> out(planes * side * side);
+  time([&] { max_pool<<<dim3(side / 16, side / 16, planes), dim3(16, 16)>>>(in, out, side); });
+}
+
+__global__ void scatter_permuted(const float *in, const int *destination, float *out) {
+  out[destination[global_x()]] = in[global_x()];
+}
+CASE(scatter_permuted) {
+  int n = 1 << 21;
+  auto in = uniform(n);
+  Array<int> destination(random_cycle(n));
+  Array<float> out(n);
+  time([&] { scatter_permuted<<<n / 256, 256>>>(in, destination, out); });
+}
+
+__global__ void channels_last(const float *in, float *out, int channels, int height, int width) {
+  int i = global_x(), c = i % channels, x = i / channels % width, y = i / channels / width % height;
+  int image = i / channels / width / height;
+  out[i] = in[((image * channels + c) * height + y) * width + x];
+}
+CASE(channels_last) {
+  int n = 16 * 96 * 56 * 56;
+  auto in = uniform(n);
+  Array<float> out(n);
+  time([&] { channels_last<<<n / 256, 256>>>(in, out, 96, 56, 56); });
+}
+
+__constant__ double wave_weights[5];
+__global__ void wave_eighth_order(const double *now, const double *before, double *next, int pitch) {
+  __shared__ double tile[24][40];
+  int x = threadIdx.x + 4, y = threadIdx.y + 4, i = (global_y() + 4) * pitch + global_x() + 4;
+  tile[y][x] = now[i];
+  if (threadIdx.x < 4) tile[y][x - 4] = now[i - 4], tile[y][x + 32] = now[i + 32];
+  if (threadIdx.y < 4) tile[y - 4][x] = now[i - 4 * pitch], tile[y + 16][x] = now[i + 16 * pitch];
+  __syncthreads();
+  double sum = wave_weights[0] * tile[y][x];
+  for (int r = 1; r <= 4; r++)
+    sum += wave_weights[r] * (tile[y][x - r] + tile[y][x + r] + tile[y - r][x] + tile[y + r][x]);
+  next[i] = 2 * tile[y][x] - before[i] + sum;
+}
+CASE(wave_eighth_order) {
+  int n = 2048, pitch = n + 8;
+  fill_constant(wave_weights, [](size_t) { return random_unit(); });
+  auto now = uniform<double>(pitch * pitch), before = uniform<double>(pitch * pitch);
+  Array<double> next(pitch * pitch);
+  time([&] { wave_eighth_order<<<dim3(n / 32, n / 16), dim3(32, 16)>>>(now, before, next, pitch); });
+}
+
+__global__ void game_of_life(const char *cells, char *next, int n) {
+  int x = global_x(), y = global_y(), neighbours = 0;
+  for (int dy = -1; dy <= 1; dy++)
+    for (int dx = -1; dx <= 1; dx++)
+      if (dx || dy) neighbours += cells[(y + dy + n) % n * n + (x + dx + n) % n];
+  next[y * n + x] = neighbours == 3 || (neighbours == 2 && cells[y * n + x]);
+}
+CASE(game_of_life) {
+  int n = 1024;
+  auto cells = below<char>(n * n, 2);
+  Array<char> next(n * n);
+  time([&] { game_of_life<<<dim3(n / 32, n / 32), dim3(32, 32)>>>(cells, next, n); });
+}
+
+__global__ void column_statistics(const float *samples, int rows, int columns, float *means, float *variances) {
+  int column = global_x();
+  if (column >= columns) return;
+  float sum = 0, squares = 0;
+  for (int row = 0; row < rows; row++) {
+    float value = samples[row * columns + column];
+    sum += value, squares += value * value;
+  }
+  means[column] = sum / rows;
+  variances[column] = squares / rows - sum * sum / rows / rows;
+}
+CASE(column_statistics) {
+  int rows = 20000, columns = 1000;
+  auto samples = uniform(rows * columns);
+  Array<float> means(columns), variances(columns);
+  time([&] { column_statistics<<<4, 256>>>(samples, rows, columns, means, variances); });
+}
+
+__global__ void scan_blelloch(const float *in, float *out) {
+  __shared__ float tree[1024];
+  int t = threadIdx.x, base = blockIdx.x * 1024;
+  tree[2 * t] = in[base + 2 * t], tree[2 * t + 1] = in[base + 2 * t + 1];
+  for (int span = 1; span < 1024; span *= 2) {
+    __syncthreads();
+    int right = (t + 1) * 2 * span - 1;
+    if (right < 1024) tree[right] += tree[right - span];
+  }
+  if (t == 0) tree[1023] = 0;
+  for (int span = 512; span > 0; span /= 2) {
+    __syncthreads();
+    int right = (t + 1) * 2 * span - 1;
+    if (right < 1024) {
+      float left = tree[right - span];
+      tree[right - span] = tree[right];
+      tree[right] += left;
+    }
+  }
+  __syncthreads();
+  out[base + 2 * t] = tree[2 * t], out[base + 2 * t + 1] = tree[2 * t + 1];
+}
+CASE(scan_blelloch) {
+  int n = 1 << 21;
+  auto in = uniform(n);
+  Array<float> out(n);
+  time([&] { scan_blelloch<<<n / 1024, 512>>>(in, out); });
+}
+
+__global__ void sum_by_group(const int *groups, const double *amounts, double *totals) {
+  atomicAdd(&totals[groups[global_x()]], amounts[global_x()]);
+}
+CASE(sum_by_group) {
+  int n = 1 << 20;
+  auto groups = below(n, 25);
+  auto amounts = uniform<double>(n, 0, 100);
+  Array<double> totals(25);
+  time([&] { sum_by_group<<<n / 256, 256>>>(groups, amounts, totals); });
+}
+
+__global__ void depth_buffer(const float4 *points, int *nearest, int side) {
+  float4 p = points[global_x()];
+  int x = (p.x * 0.499f + 0.5f) * side, y = (p.y * 0.499f + 0.5f) * side;
+  atomicMin(&nearest[y * side + x], __float_as_int(p.z + 2));
+}
+CASE(depth_buffer) {
+  int n = 1 << 20, side = 1024;
+  auto points = uniform(4 * n);
+  auto nearest = generated<int>(side * side, [](size_t) { return INT32_MAX; });
+  time([&] { depth_buffer<<<n / 256, 256>>>(points.as<float4>(), nearest, side); });
+}
+
+__global__ void count_distinct(const unsigned *keys, int *counts) {
+  __shared__ unsigned slots[2048];
+  __shared__ int distinct;
+  for (int i = threadIdx.x; i < 2048; i += 256) slots[i] = ~0u;
+  if (threadIdx.x == 0) distinct = 0;
+  __syncthreads();
+  for (int i = threadIdx.x; i < 1024; i += 256) {
+    unsigned key = keys[blockIdx.x * 1024 + i];
+    for (unsigned slot = key * 2654435761u >> 21;; slot = (slot + 1) % 2048) {
+      unsigned found = atomicCAS(&slots[slot], ~0u, key);
+      if (found == ~0u) atomicAdd(&distinct, 1);
+      if (found == ~0u || found == key) break;
+    }
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) counts[blockIdx.x] = distinct;
+}
+CASE(count_distinct) {
+  int n = 1 << 21;
+  auto keys = below<unsigned>(n, 100000);
+  Array<int> counts(n / 1024);
+  time([&] { count_distinct<<<n / 1024, 256>>>(keys, counts); });
+}
+
+__global__ void spmv_ellpack(const int *__restrict__ columns, const float *__restrict__ values,
+                             const float *__restrict__ x, float *y, int rows, int per_row) {
+  int row = global_x();
+  float sum = 0;
+  for (int k = 0; k < per_row; k++) {
+    int column = columns[k * rows + row];
+    if (column >= 0) sum += values[k * rows + row] * x[column];
+  }
+  y[row] = sum;
+}
+CASE(spmv_ellpack) {
+  int side = 64, rows = side * side * side;
+  auto columns = generated<int>(27 * rows, [&](size_t i) {
+    int k = i / rows, column = i % rows + (k / 9 - 1) * side * side + (k / 3 % 3 - 1) * side + k % 3 - 1;
+    return column < rows ? column : -1;
+  });
+  auto values = uniform(27 * rows), x = uniform(rows);
+  Array<float> y(rows);
+  time([&] { spmv_ellpack<<<rows / 256, 256>>>(columns, values, x, y, rows, 27); });
+}
+
+struct Entry {
+  int key, value, next;
+};
+__global__ void probe_chains(const int *heads, int buckets, const Entry *entries, const int *keys, int *found) {
+  int key = keys[global_x()], at = heads[key % buckets];
+  while (at >= 0 && entries[at].key != key) at = entries[at].next;
+  found[global_x()] = at < 0 ? -1 : entries[at].value;
+}
+CASE(probe_chains) {
+  int size = 6000000, buckets = 1500007, n = 1 << 20;
+  std::vector<int> first(buckets, -1);
+  auto entries = generated<Entry>(size, [&](size_t i) {
+    Entry entry = {random_below(2 * size), int(i), int(i)};
+    std::swap(entry.next, first[entry.key % buckets]);
+    return entry;
+  });
+  Array<int> heads(first), found(n);
+  auto keys = below(n, 2 * size);
+  time([&] { probe_chains<<<n / 256, 256>>>(heads, buckets, entries, keys, found); });
+}
+
+__global__ void checksum_chunks(const unsigned char *bytes, int length, unsigned *checksums) {
+  const unsigned char *chunk = bytes + global_x() * length;
+  unsigned low = 1, high = 0;
+  for (int i = 0; i < length; i++) low = (low + chunk[i]) % 65521, high = (high + low) % 65521;
+  checksums[global_x()] = high << 16 | low;
+}
+CASE(checksum_chunks) {
+  int n = 1 << 14, length = 512;
+  auto bytes = below<unsigned char>(n * length, 256);
+  Array<unsigned> checksums(n);
+  time([&] { checksum_chunks<<<n / 64, 64>>>(bytes, length, checksums); });
+}
+
+__global__ void set_identity(float *matrix, int n) { matrix[global_y() * n + global_x()] = global_x() == global_y(); }
+CASE(set_identity) {
+  int n = 256;
+  Array<float> matrix(n * n);
+  time([&] { set_identity<<<dim3(n / 16, n / 16), dim3(16, 16)>>>(matrix, n); });
 }
