@@ -80,7 +80,8 @@ impl Dispatch {
         // Towards the end, the others must have as much left to do.
         let batch = wanted.min(self.unstarted() / (2 * self.workers)).clamp(self.batch.0, self.batch.1);
         let first = self.next.fetch_add(batch, Relaxed);
-        Some(first..self.count.min(first + batch))
+        // Another worker may have taken the last ones meanwhile.
+        Some(self.count.min(first)..self.count.min(first + batch))
     }
 
     /// The inverse of [`Self::cluster_at`].
