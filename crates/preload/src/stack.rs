@@ -22,6 +22,7 @@ const STOP: c_int = 5;
 unsafe extern "C" {
     fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, state: *mut c_void) -> c_int;
     fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    fn _Unwind_FindEnclosingFunction(address: usize) -> usize;
     fn _Unwind_GetCFA(context: *mut c_void) -> usize;
 }
 
@@ -128,9 +129,13 @@ pub fn is_own_code(address: u64) -> bool {
 
 fn of_program(addresses: impl Iterator<Item = u64>) -> HostStack {
     let mut addresses: Vec<_> = addresses.collect();
-    // On a real GPU, what lies between two frames of ours is the inside of NVIDIA's runtime.
+    // On a real GPU, what comes before our watcher of the program's call is the inside of NVIDIA's runtime. Further
+    // frames of ours may follow, as at the root of a thread.
     if crate::gpu::is_under_the_runtime() {
-        addresses.drain(..addresses.iter().rposition(|address| OWN_CODE.contains(address)).unwrap_or(0));
+        // SAFETY: the address is only looked up in the tables of the unwinder.
+        let function_at = |address: u64| unsafe { _Unwind_FindEnclosingFunction(address as usize) };
+        let is_watcher = |&address: &u64| is_own_code(address) && function_at(address) == crate::gpu::watcher_address();
+        addresses.drain(..addresses.iter().rposition(is_watcher).unwrap_or(0));
     }
     addresses.retain(|address| !OWN_CODE.contains(address));
     HostStack::new(addresses.into())

@@ -19,7 +19,7 @@ mod tensor_maps;
 mod torch;
 mod transfers;
 
-pub use runtime_api::is_under_the_runtime;
+pub use runtime_api::{is_under_the_runtime, watcher_address};
 
 use crate::attach::{self, ElfFile};
 use crate::libraries::Wrapper;

@@ -81,6 +81,12 @@ fn report(call: &Call, code: Code, problem: HostProblem) {
     }
 }
 
+/// Of the function through which every watched call goes.
+pub fn watcher_address() -> usize {
+    watch as *const () as usize
+}
+
+#[inline(never)]
 fn watch(hook: &'static Hook, arguments: &Arguments) -> Status {
     if CURRENT.get().is_some() {
         return hook.forward(arguments);
