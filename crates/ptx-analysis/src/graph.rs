@@ -120,6 +120,26 @@ impl<'a> Graph<'a> {
         reached
     }
 
+    /// The nodes that `roots` lead to by way of those that are inside, each after all that it leads to.
+    pub fn postorder(
+        &self,
+        roots: impl IntoIterator<Item = Node, IntoIter: DoubleEndedIterator>,
+        direction: Direction,
+        is_inside: impl Fn(Node) -> bool,
+    ) -> Vec<Node> {
+        let (mut seen, mut postorder) = (rustc_hash::FxHashSet::default(), Vec::new());
+        let mut pending: Vec<_> = roots.into_iter().rev().map(|root| (root, false)).collect();
+        while let Some((node, is_done)) = pending.pop() {
+            if is_done {
+                postorder.push(node);
+            } else if is_inside(node) && seen.insert(node) {
+                pending.push((node, true));
+                pending.extend(self.next(node, direction).iter().map(|&next| (next, false)));
+            }
+        }
+        postorder
+    }
+
     pub fn next(&self, node: Node, direction: Direction) -> &[Node] {
         if direction == Direction::Forward { &self.successors[node] } else { &self.predecessors[node] }
     }

@@ -7,6 +7,7 @@ use super::counting::Counter;
 use super::emitter::Emitter;
 use super::groups::{self, Group};
 use super::indices::IndexCheck;
+use super::lockstep::Lockstep;
 use super::nonfinite::NonfiniteCheck;
 use super::printf::PrintfCheck;
 use super::races::RaceCheck;
@@ -71,14 +72,20 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         attendance: sync::Attendance::default(),
     };
     checks.start(out);
-    let counter = Counter::start(out);
+    let (counter, mut lockstep) = (Counter::start(out), Lockstep::start(out));
     checks.undefined.start_unset(out, &unset);
     let mut next = 0;
     while let Some(statement) = body.get(next) {
         let (position, mut skipped_to) = (next, None);
         next += 1;
+        if let Some(lockstep) = lockstep.as_mut().filter(|_| !matches!(statement, Statement::Label(_))) {
+            lockstep.meet(out, position);
+        }
         if let Some(counter) = &counter {
             counter.count_run(out, position, statement.instruction().and_then(|it| it.guard));
+        }
+        if let Some((lockstep, instruction)) = lockstep.as_mut().zip(statement.instruction()) {
+            lockstep.before(out, position, instruction);
         }
         while let Some(group) = groups.next_if(|group| group.position == position) {
             checks.check_bounds(out, &group, &mut skipped_to);
@@ -88,6 +95,9 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
                 checks.end_segment(out);
             }
             out.code.push(statement.clone());
+            if let (Some(lockstep), Statement::Label(_)) = (&mut lockstep, statement) {
+                lockstep.pass_label(out, position);
+            }
             continue;
         };
         let node = plan.ordering.graph.node(id, position);
@@ -127,9 +137,15 @@ pub fn rewrite(shared: &mut Shared<'_>, id: FunctionId) -> Result<Function, Refu
         if let Some(label) = skipped_to {
             out.code.place(label);
         }
+        if let Some(lockstep) = &mut lockstep {
+            lockstep.after(out, instruction);
+        }
     }
     if let Some(counter) = &counter {
         counter.count_run(out, body.len(), None);
+    }
+    if let Some(lockstep) = &lockstep {
+        lockstep.finish(out);
     }
     checks.end_segment(out);
     checks.bounds.finish(out);

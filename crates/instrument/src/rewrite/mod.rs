@@ -11,6 +11,7 @@ mod function;
 mod groups;
 mod indices;
 mod links;
+mod lockstep;
 mod nonfinite;
 mod parking;
 mod plan;
@@ -65,6 +66,8 @@ struct Shared<'a> {
     printfs: &'a [printf::PrintfCheck],
     /// For each function, if the kernel is counted.
     layouts: Vec<rows::Layout>,
+    /// See [`lockstep::plan`].
+    waiting_functions: Option<Vec<bool>>,
     instrumented: InstrumentedKernel,
 }
 
@@ -164,6 +167,7 @@ fn add_checks(
         plan: &plan,
         printfs,
         layouts: layouts.unwrap_or_default(),
+        waiting_functions: options.counts.then(|| lockstep::plan(own, &plan)).flatten(),
         instrumented,
     };
     shared.reserve_sites(plan.recorded.len());

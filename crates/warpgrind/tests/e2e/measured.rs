@@ -54,7 +54,7 @@ fn counts_are_those_of_the_virtual_gpu() {
 #[test]
 fn unoptimised_code_has_the_same_counts_too() {
     let program = build_plain("profile/measured.cu", &["-arch=sm_90", "-G"]);
-    for name in ["in_place", "variables", "pointers", "printing"] {
+    for name in ["in_place", "variables", "pointers", "divergent", "printing"] {
         assert_same_counts(&program, &[name]);
     }
 }
@@ -123,7 +123,9 @@ fn options_choose_the_launches() {
 
 #[test]
 fn the_timeline_has_each_streams_launches_copies_and_fills() {
-    let (_, report) = profile_on_gpu(&measured(), &[], &["threads"]);
+    let (done, report) = profile_on_gpu(&measured(), &[], &["threads"]);
+    assert_eq!(done.code, 0, "{}", done.stderr);
+    assert_eq!(report.kernels[0].launched_at.iter().map(|site| site.launches).collect::<Vec<_>>(), [240]);
     let [timeline] = &report.timelines[..] else { panic!("{:?}", report.timelines) };
     let pieces = |row: &findings::StreamRow| row.bars.iter().map(|bar| bar.count).sum::<u64>();
     assert!(timeline.is_measured);

@@ -78,6 +78,30 @@ __global__ void bulk_add(int *cells) {
                  "r"((unsigned)__cvta_generic_to_shared(ones)) : "memory");
 }
 
+// Lanes part and meet in ways that have no nesting, leave early, and shuffle while others wait.
+__device__ __noinline__ int steps(int n) {
+  for (int count = 0;; count++) {
+    if (n == 1 || count == 20) return count;
+    n = n % 2 ? 3 * n + 1 : n / 2;
+  }
+}
+__global__ void tangle(const int *in, int *out) {
+  int lane = threadIdx.x % 32, sum = 0;
+  if (threadIdx.x >= 50) return;
+  for (int outer = 0; outer < lane % 5; outer++) {
+    for (int inner = lane; inner > 0; inner -= 3) {
+      if (inner % 7 == 0 && in[inner] == 0) continue;
+      if (inner == 4 || in[inner + 32] != 0) break;
+      sum += in[inner * outer];
+    }
+    if (lane % 3 == outer) sum += steps(lane + 1);
+  }
+  if (lane < 8) sum += __shfl_xor_sync(0xff, sum, 1);
+  sum += in[8 * lane];
+  __syncthreads();
+  out[threadIdx.x] += sum >= 0;
+}
+
 __global__ void greet(int *cells) {
   if (cells[INDEX]++ == 0 && INDEX == 0) printf("hello\n");
 }
@@ -127,6 +151,12 @@ static bool functions() {
   int *cells = zeros();
   callers<<<1, 32>>>(cells);
   return all_are(cells, 9, 32);
+}
+
+static bool divergent() {
+  int *cells = zeros();
+  tangle<<<1, 64>>>(zeros(), cells);
+  return all_are(cells, 1, 50);
 }
 
 static bool cooperative() {
@@ -254,6 +284,7 @@ int main(int argc, char **argv) {
   SCENARIO(pointers)        // profile: same counts
   SCENARIO(other_object)    // profile: counted
   SCENARIO(functions)       // profile: same counts
+  SCENARIO(divergent)       // profile: same counts
   SCENARIO(cooperative)     // profile: counted
   SCENARIO(matrices)        // profile: same counts
   SCENARIO(bulk)            // profile: same counts
