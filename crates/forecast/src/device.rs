@@ -12,11 +12,14 @@ pub mod cycles {
     pub const CONSTANT_REPLAY: f64 = 11.0;
     pub const L1: f64 = 33.0;
     pub const TEXTURE: f64 = 90.0;
-    pub const L2: f64 = 320.0;
-    pub const DRAM: f64 = 650.0;
+    pub const L2: f64 = 335.0;
+    pub const DRAM: f64 = 730.0;
+    /// What the slowest of several loads takes longer, each time that their number doubles.
+    pub const L2_SPREAD: f64 = 30.0;
+    pub const DRAM_SPREAD: f64 = 105.0;
     pub const HOST: f64 = 3200.0;
     /// Of an atomic in the L2 cache, beyond that of a load.
-    pub const ATOMIC: f64 = 160.0;
+    pub const ATOMIC: f64 = 145.0;
     /// One round of the loop that stands for an atomic which shared memory lacks.
     pub const SHARED_SWAP_LOOP: f64 = 95.0;
     /// From the end of a block to the start of the next in its place.

@@ -133,7 +133,7 @@ impl Walk<'_> {
             if step.latency > 0.0 && matches!(kind, Kind::Load { is_global: true, .. } | Kind::Atomic | Kind::AsyncCopy)
             {
                 let (earlier, until) = if self.clock < in_flight.1 { in_flight } else { (Miss::default(), f64::MAX) };
-                let miss = earlier.or(step.miss);
+                let miss = earlier.and(step.miss);
                 result.ready += miss.cycles();
                 in_flight = (miss, until.min(result.ready));
             } else {

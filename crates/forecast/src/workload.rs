@@ -239,7 +239,7 @@ fn steps(device: &Device, call: &Call, paths: &memory::Paths) -> (Vec<Step>, Vec
                 step.amounts.add_scaled(&cost.amounts, 1.0 / warps);
                 let chance = (requests.count as f64 / warps).min(1.0);
                 step.latency = step.latency.max(cost.latency * chance);
-                step.miss = step.miss.or(cost.miss.with_chance(chance));
+                step.miss = step.miss.and(cost.miss.with_chance(chance));
                 step.stalls |= cost.stalls;
             }
             steps.push(step);

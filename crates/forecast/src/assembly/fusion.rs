@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 pub fn fuse(body: &[Statement], facts: &Facts, ops: &mut [Op]) {
     fold_producers(body, facts, ops);
     share_divisions(body, facts, ops);
+    share_read_only_loads(body, facts, ops);
     merge_shared_accesses(body, facts, ops);
     mark_swap_loops(body, facts, ops);
 }
@@ -85,6 +86,34 @@ fn share_divisions(body: &[Statement], facts: &Facts, ops: &mut [Op]) {
     }
 }
 
+/// nvcc makes each `__ldg` a load of its own, and ptxas keeps one for each address.
+fn share_read_only_loads(body: &[Statement], facts: &Facts, ops: &mut [Op]) {
+    let mut loaded = FxHashMap::default();
+    for (statement, item) in body.iter().enumerate() {
+        let Some(it) = item.instruction() else {
+            loaded.clear();
+            continue;
+        };
+        let is_steady =
+            |address: &Address| !matches!(address.base, Base::Register(base) if facts.writers(base).len() > 1);
+        if let Some(address) = it.addresses().next().filter(is_steady)
+            && it.has(Modifier::Nc)
+            && it.guard.is_none()
+        {
+            let first = *loaded.entry((address, &it.suffixes)).or_insert(statement);
+            if first != statement {
+                ops[statement] = merged_into(first);
+            }
+        }
+    }
+}
+
+fn merged_into(leader: usize) -> Op {
+    let mut op = Op::default();
+    op.method.merged_into = Some(leader as u32);
+    op
+}
+
 /// Accesses of one kind and size, from one base.
 type Family = (Base, Opcode, u32);
 
@@ -146,8 +175,7 @@ fn merge(&(base, opcode, size): &Family, members: &mut FxHashMap<i64, usize>, fa
             statements.sort_unstable();
             ops[statements[0]].method.merged_bytes = Some(width as u32);
             for &follower in &statements[1..] {
-                ops[follower] = Op::default();
-                ops[follower].method.merged_into = Some(statements[0] as u32);
+                ops[follower] = merged_into(statements[0]);
             }
         }
     }

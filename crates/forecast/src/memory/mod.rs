@@ -125,7 +125,7 @@ impl Requests {
     }
 }
 
-/// The chances that a load waits for the L2 cache, and for what lies beyond it.
+/// How many of some loads wait for the L2 cache, and for what lies beyond it, on average.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Miss {
     l2: f64,
@@ -134,21 +134,20 @@ pub(crate) struct Miss {
 }
 
 impl Miss {
-    /// For the slower of two loads. Loads of a loop take turns to miss, so their chances add up.
-    pub fn or(self, other: Miss) -> Miss {
-        let either = |one: f64, two: f64| (one + two).min(1.0);
-        Miss { l2: either(self.l2, other.l2), dram: either(self.dram, other.dram), host: either(self.host, other.host) }
+    pub fn and(self, other: Miss) -> Miss {
+        Miss { l2: self.l2 + other.l2, dram: self.dram + other.dram, host: self.host + other.host }
     }
 
     pub fn with_chance(self, chance: f64) -> Miss {
         Miss { l2: self.l2 * chance, dram: self.dram * chance, host: self.host * chance }
     }
 
-    /// Beyond those of a hit.
+    /// For the slowest, beyond those of a hit. The loads of a loop take turns to miss, so their chances add up.
     pub fn cycles(self) -> f64 {
-        self.l2 * (cycles::L2 - cycles::L1)
-            + self.dram * (cycles::DRAM - cycles::L2)
-            + self.host * (cycles::HOST - cycles::L2)
+        let slowest = |count: f64, one: f64, spread: f64| count.min(1.0) * one + count.clamp(1.0, 8.0).log2() * spread;
+        slowest(self.l2, cycles::L2 - cycles::L1, cycles::L2_SPREAD)
+            + slowest(self.dram, cycles::DRAM - cycles::L2, cycles::DRAM_SPREAD - cycles::L2_SPREAD)
+            + slowest(self.host, cycles::HOST - cycles::L2, 0.0)
     }
 }
 
