@@ -250,6 +250,9 @@ pub struct KernelProfile {
     /// Forecast, so absent on a real GPU.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub traffic: Traffic,
+    /// It waits for other blocks or for the host, so that its forecast varies with the schedule.
+    #[serde(default, skip_serializing_if = "crate::report::is_zero")]
+    pub polls: bool,
     /// Why most of the time belongs to no line, if it does not. The words follow the kernel's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,

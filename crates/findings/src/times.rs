@@ -127,6 +127,8 @@ pub struct LaunchForecast {
     pub traffic: Traffic,
     /// Warps at a time on a multiprocessor that has any.
     pub resident_warps: u32,
+    /// It waits for other blocks or for the host, so that its work depends on the schedule.
+    pub polls: bool,
 }
 
 /// How long a launch took on a real GPU, with no instrumentation.

@@ -6,7 +6,7 @@ use crate::latency;
 use crate::memory::{self, DramTraffic, Miss, Requests};
 use crate::units::{Amounts, Unit};
 use crate::waves::{BlockLoad, Residency, Spread};
-use findings::{Bound, LaunchForecast, LaunchProfile, Resources, Times, Traffic};
+use findings::{Bound, LaunchForecast, LaunchProfile, MemorySpace, Resources, Times, Traffic};
 use hardware::access::SECTOR_BYTES;
 use hardware::{LAUNCH_SECONDS, overlap};
 use std::collections::BTreeMap;
@@ -67,6 +67,12 @@ pub(crate) struct Step {
 impl Call {
     pub fn new(assembly: Arc<Assembly>) -> Call {
         Call { statements: vec![Executed::default(); assembly.statements()], assembly }
+    }
+
+    /// A wait at an mbarrier is not such a one, since a block's threads always take turns in the same order.
+    fn polls(&self) -> bool {
+        let waiting = self.assembly.waits.iter().flat_map(|wait| &self.statements[wait.clone()]);
+        waiting.flat_map(|it| &it.requests).any(|it| it.space == MemorySpace::Global)
     }
 
     /// Takes each loop that waits to go round once whenever warps come to it.
@@ -178,7 +184,15 @@ impl Workload {
             Traffic { l2_bytes: (total[Unit::Responses] as u64 + written) * SECTOR_BYTES, dram_bytes: dram.bytes() };
         let (places, resident_warps) = (places.into_iter().collect(), self.residency.resident_warps() as u32);
         Forecast {
-            launch: LaunchForecast { demands, places, spills: times_of(&spills), idle, traffic, resident_warps },
+            launch: LaunchForecast {
+                demands,
+                places,
+                spills: times_of(&spills),
+                idle,
+                traffic,
+                resident_warps,
+                polls: self.calls.iter().any(Call::polls),
+            },
             accesses,
         }
     }

@@ -80,6 +80,7 @@ pub struct Kernel {
     pub spills: Times,
     pub idle: Times,
     pub traffic: Traffic,
+    polls: bool,
     pub small_grids: SmallGrids,
     pub places: BTreeMap<usize, Work>,
     pub accesses: BTreeMap<usize, Vec<Access>>,
@@ -217,6 +218,7 @@ impl Kernel {
             work.seconds += stretch * overlap::share(demands, part).sum();
         }
         self.demands.add(demands);
+        self.polls |= forecast.polls;
         self.spills.add(&forecast.spills);
         self.idle.add(&forecast.idle);
         self.traffic.add(&forecast.traffic);
@@ -258,6 +260,7 @@ impl Kernel {
             bound: chief_bound(&demands, &demands),
             demands: Times::from_fn(|bound| stored(demands[bound])),
             traffic: if is_measured { Traffic::default() } else { self.traffic },
+            polls: self.polls,
             scaled_launches: self.scaled_launches,
             uncounted: self.uncounted.iter().map(uncounted).collect(),
             launched_at: self.sites.iter().filter_map(site).collect(),

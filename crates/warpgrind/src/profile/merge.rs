@@ -103,6 +103,7 @@ fn add_kernel(sum: &mut KernelProfile, kernel: KernelProfile) {
     sum.demands.add(&kernel.demands);
     sum.bound = chief_bound(&sum.demands, &sum.demands);
     sum.traffic.add(&kernel.traffic);
+    sum.polls |= kernel.polls;
     sum.uncounted.extend(kernel.uncounted);
     sum.launched_at.extend(kernel.launched_at);
     sum.lines.extend(kernel.lines);

@@ -10,6 +10,8 @@ use findings::{KernelProfile, Report};
 const NOISE_SHARE: f64 = 0.05;
 /// And by this much for one launch. Over many, it averages out.
 const NOISE_SECONDS: f64 = 2e-6;
+/// Two forecasts of a kernel that polls may differ by this share.
+const POLLING_SHARE: f64 = 0.15;
 
 /// Kernels that are judged together.
 struct Part {
@@ -17,6 +19,8 @@ struct Part {
     before: f64,
     after: f64,
     launches: u64,
+    /// What those among them that poll take now.
+    polling: f64,
     /// What other kernels have saved, whose work these may have taken over.
     taken_over: f64,
 }
@@ -44,7 +48,7 @@ impl Diff<'_> {
         );
         let is_slower = |it: &Part| {
             let noise = NOISE_SHARE * it.before + NOISE_SECONDS * (it.launches as f64).sqrt();
-            let noise = if scale == Scale::Measured { noise } else { 0.0 };
+            let noise = if scale == Scale::Measured { noise } else { POLLING_SHARE * it.polling };
             it.after - it.taken_over > it.before * (1.0 + percent / 100.0) + noise
         };
         let worded = |it: Part| format!("the {} of {}: {}", scale.noun(), it.what, change(it.before, it.after));
@@ -54,12 +58,20 @@ impl Diff<'_> {
     fn parts(&self) -> Vec<Part> {
         let scale = self.scale;
         let sum = |kernels: &[&KernelProfile]| kernels.iter().map(|kernel| scale.kernel(kernel)).sum::<f64>();
+        let polling = |kernel: &KernelProfile| if kernel.polls { scale.kernel(kernel) } else { 0.0 };
         let saved = |(old, new): &(&KernelProfile, &KernelProfile)| (scale.kernel(old) - scale.kernel(new)).max(0.0);
         let launched_less: f64 = self.pairs.iter().filter(|(old, new)| new.launches < old.launches).map(saved).sum();
         let taken_over = (sum(&self.gone) - sum(&self.new)).max(0.0) + launched_less;
         let part = |&(old, new): &(&KernelProfile, &KernelProfile)| {
             let (before, after) = (scale.kernel(old), scale.kernel(new));
-            Part { what: format!("`{}`", label(new)), before, after, launches: new.launches, taken_over }
+            Part {
+                what: format!("`{}`", label(new)),
+                before,
+                after,
+                launches: new.launches,
+                polling: polling(new),
+                taken_over,
+            }
         };
         let mut parts: Vec<Part> = self.pairs.iter().map(part).collect();
         if !self.pairs.is_empty() && !self.gone.is_empty() {
@@ -69,12 +81,20 @@ impl Diff<'_> {
                 before: sum(&self.gone),
                 after: sum(&self.new),
                 launches: launches(self.new.iter().copied()),
+                polling: self.new.iter().copied().map(polling).sum(),
                 taken_over: self.pairs.iter().map(saved).sum(),
             });
         }
         let (before, after, launches) =
             (scale.total(self.before), scale.total(self.after), launches(&self.after.kernels));
-        parts.push(Part { what: "all kernels".into(), before, after, launches, taken_over: 0.0 });
+        parts.push(Part {
+            what: "all kernels".into(),
+            before,
+            after,
+            launches,
+            polling: self.after.kernels.iter().map(polling).sum(),
+            taken_over: 0.0,
+        });
         parts
     }
 }

@@ -237,6 +237,12 @@ fn noise_is_no_regression_and_unlike_times_are_not_judged() {
     assert_eq!(judge(&measured(3.0), &measured(4.5)), Ok(0));
     assert_eq!(judge(&measured(1000.0), &measured(1060.0)), Ok(0));
     assert_eq!(judge(&measured(1000.0), &measured(1100.0)), Ok(2));
+    let polling = |microseconds| {
+        let mut report = run(false, &[("a", 1, microseconds)]);
+        report.kernels[0].polls = true;
+        report
+    };
+    assert_eq!([110.0, 130.0].map(|after| judge(&polling(100.0), &polling(after))), [Ok(0), Ok(2)]);
     let forecast = run(false, &[("a", 1, 3.0)]);
     assert!(judge(&forecast, &measured(3.0)).unwrap_err().contains("one report is forecast"));
     assert!(judge(&forecast, &Report { device: "t4".into(), ..forecast.clone() }).unwrap_err().contains("h100 and t4"));

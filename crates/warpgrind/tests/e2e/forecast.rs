@@ -2,6 +2,7 @@
 
 use crate::harness::*;
 use crate::profile::profile;
+use findings::Bound;
 use std::fs;
 
 /// Kernels whose times on the GPU are closer than this may rank either way.
@@ -69,4 +70,26 @@ fn steps_of_optimisation_rank_as_on_the_gpu() {
     for (faster, slower) in pairs(&kernels).filter(|(a, b)| TIE * a.measured < b.measured) {
         assert!(faster.forecast < slower.forecast, "{} against {}", faster.name, slower.name);
     }
+}
+
+#[test]
+fn the_forecast_is_the_same_for_any_number_of_workers() {
+    let (program, folder) = (build("forecast/mechanisms.cu", &["-arch=sm_90"]), scratch());
+    let times = |jobs| {
+        let (_, report) = profile(&program.path, &folder.path().join(jobs), &["--jobs", jobs], &[]);
+        report
+            .kernels
+            .into_iter()
+            .map(|it| (it.name, it.time.forecast_seconds.unwrap(), it.bound.unwrap(), it.polls))
+            .collect::<Vec<_>>()
+    };
+    let (one, three) = (times("1"), times("3"));
+    for (one, three) in one.iter().zip(&three) {
+        assert!((one.1 / three.1 - 1.0).abs() < if one.3 { 0.02 } else { 1e-4 }, "{one:?} against {three:?}");
+    }
+    let kinds: Vec<_> = one.iter().map(|(name, _, bound, polls)| (name.as_str(), *bound, *polls)).collect();
+    assert_eq!(kinds[..2], [("gather", Bound::Dram, false), ("read_pinned", Bound::Bus, false)]);
+    // 4 MiB at the 42 to 51 GB/s that `bench/microbenchmarks/bandwidth.cu` measured.
+    assert!((82e-6..102e-6).contains(&one[1].1), "{one:?}");
+    assert!(kinds[2].2, "{kinds:?}");
 }
