@@ -42,6 +42,8 @@ impl Allocator {
         stream: Option<Handle>,
         allocate: impl Fn(u64) -> Status<(Range<u64>, Option<PitchedRows>)>,
     ) -> Result {
+        // A trial's copy of memory must not be why the program runs out.
+        let _not_in_trial = self.contexts.beside_others();
         let mut padding = self.padding(kind, size);
         let mut allocated = allocate(padding);
         if allocated == Err(Code::OUT_OF_MEMORY) {

@@ -11,7 +11,11 @@ const PATIENCE_FOR_PARENT: Duration = Duration::from_secs(10);
 impl Reporter {
     /// Whether `--stop-after` has its launches, over all processes.
     pub fn has_checked_enough(&self) -> bool {
-        let checked = || self.channel().map_or(0, |channel| channel.counter(Counter::LaunchesChecked));
+        let count = |counter| self.channel().map_or(0, |channel| channel.counter(counter));
+        // A profile on a real GPU only times most of its launches.
+        let checked = || {
+            count(Counter::LaunchesChecked) + if self.settings.profile { count(Counter::LaunchesWatched) } else { 0 }
+        };
         self.settings.stop_after.is_some_and(|enough| checked() >= enough)
     }
 

@@ -34,6 +34,7 @@ pub fn extract(source: &Module, kernel: &str) -> Result<Extract, Refusal> {
     while let Some(&symbol) = reached.order.get(next) {
         next += 1;
         match symbol {
+            Symbol::Function(id) if names_a_kernel(source, &source[id]) => return Err(Refusal::ChildLaunch),
             Symbol::Function(id) => {
                 let uses_pointers = reached.add_uses(&source[id])?;
                 if uses_pointers && pointees.is_none() {
@@ -64,6 +65,11 @@ pub fn extract(source: &Module, kernel: &str) -> Result<Extract, Refusal> {
         _ => None,
     };
     Ok(Extract { module, pointees: pointees.into_iter().flatten().filter_map(renumber).collect() })
+}
+
+fn names_a_kernel(module: &Module, function: &Function) -> bool {
+    let is_kernel = |it: &Operand| matches!(*it, Operand::Symbol { symbol: Symbol::Function(id), .. } if module.functions[id.index()].is_kernel);
+    function.instructions().flat_map(|it| &it.operands).any(is_kernel)
 }
 
 /// Indirect calls become direct ones, so their lists of targets are not needed.

@@ -90,6 +90,8 @@ pub enum Refusal {
     NoSuchKernel,
     #[error("it calls `{0}`, which has no PTX")]
     ExternalCall(String),
+    #[error("it launches kernels")]
+    ChildLaunch,
     #[error("it uses the address of `{0}`, which no variable of its module holds")]
     FunctionAddress(String),
     #[error("it uses the texture or surface reference `{0}`")]

@@ -44,7 +44,7 @@ pub struct Contexts {
     /// Held while an instrumented kernel is loaded.
     loading: Mutex<()>,
     /// Shared while the driver gets work that may wait for something, and exclusive while a kernel is loaded
-    /// or counted. In a profile, all work and all frees share it.
+    /// or counted. In a profile, all work, allocations and frees share it.
     pub(crate) launching: RwLock<()>,
     /// Another process or device may write to the program's device memory.
     shares_memory: AtomicBool,

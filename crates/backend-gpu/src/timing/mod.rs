@@ -171,9 +171,9 @@ impl Timings {
             let context = self.contexts.find(|context| context.id == *id);
             let (Some(context), Some(Ok(timer))) = (context, timers.get_mut(id)) else { return false };
             self.contexts.within(&context, || {
-                let has_ended = |it: &mut Pending| self.driver.query_event(it.events[1]) != Err(Code::NOT_READY);
-                while let Some(Pending { work, events, submitted, earliest, cut }) =
-                    queue.pending.pop_front_if(has_ended)
+                let has_ended = |it: &Pending| self.driver.query_event(it.events[1]) != Err(Code::NOT_READY);
+                while queue.pending.front().is_some_and(has_ended)
+                    && let Some(Pending { work, events, submitted, earliest, cut }) = queue.pending.pop_front()
                 {
                     // In a context that has failed, events have no times.
                     let Ok([began, ended]) = timer.read(events) else { continue };

@@ -1,4 +1,4 @@
-//! Adds the calls that count a profile. The counting itself is in `counting.ptx`.
+//! Adds the calls that count a profile. The counting itself is in `counting.ptx` and `accesses.ptx`.
 
 use super::code::{IntoOperand, Part, when};
 use super::emitter::Emitter;
@@ -11,7 +11,7 @@ use ptx::{Address, Base, FunctionId, Guard, Instruction, LabelId, Modifier, Modu
 use ptx::{Space, Special, Symbol, Type};
 use ptx_analysis::fragment::FragmentMove;
 
-/// The functions of `counting.ptx`.
+/// The functions of those files.
 #[derive(Clone, Copy)]
 struct Counters {
     run: FunctionId,

@@ -12,6 +12,8 @@ const SOURCES: [&str; 5] = [
     include_str!("../races.ptx"),
     include_str!("../numbers.ptx"),
 ];
+const COUNTING_SOURCES: [&str; 3] =
+    [include_str!("../counting.ptx"), include_str!("../accesses.ptx"), include_str!("../lockstep.ptx")];
 
 /// What those files declare.
 #[derive(Clone, Copy)]
@@ -71,7 +73,7 @@ pub fn link(module: Module, options: &Options, plan: &Plan<'_>) -> (Module, Supp
         ("GLOBAL_GRAIN", plan.grain(Memory::may_be_global)),
     ]);
     let source = SOURCES.concat() + if plan.probes_mbarriers { include_str!("../mbarriers.ptx") } else { "" };
-    let source = source + if options.counts { include_str!("../counting.ptx") } else { "" };
+    let source = source + &if options.counts { COUNTING_SOURCES.concat() } else { String::new() };
     let support = ptx::parse(&with_constants(&source, &constants)).expect("our PTX is valid");
     let module = ptx::link(vec![module, support]).expect("our PTX has names of its own");
     let variable = |name| module.variable_named(name).expect("support.ptx declares it");

@@ -36,9 +36,9 @@ pub fn is_on() -> bool {
 pub fn attach(file: &ElfFile) -> std::io::Result<()> {
     if file.name().starts_with("libcuda.so") || file.name().starts_with("libnvidia-ml.so") {
         attach::attach_virtual_gpu(file)?;
-        // The virtual GPU keeps no log, takes PTX of any version and has no waits for values, so the tests' library
-        // stands in for those.
-        let functions = file.functions(&["cuLogs", "cuModuleLoadDataEx", "cuStreamWaitValue32"]);
+        // The virtual GPU keeps no log, takes PTX of any version, has no waits for values and exports no memory, so the
+        // tests' library stands in for those.
+        let functions = file.functions(&["cuLogs", "cuModuleLoadDataEx", "cuStreamWaitValue32", "cuIpcGetMemHandle"]);
         return attach::redirect(functions.iter().filter_map(|it| Some((it, simulated(it.name)?))).collect());
     }
     crate::libraries::served::attach(file)?;

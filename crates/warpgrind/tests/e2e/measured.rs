@@ -75,7 +75,11 @@ fn samples_and_strides_give_the_same_advice() {
 
 #[test]
 fn results_are_those_of_one_run_and_a_launch_without_counts_says_why() {
-    for (name, mark) in scenarios(|mark| mark != "same counts") {
+    // The first needs two devices, and the second has a kernel for each of two reasons.
+    let more = [("peer", "another device"), ("waiting", "beside work that does not end")];
+    for (name, mark) in
+        scenarios(|mark| mark != "same counts").into_iter().chain(more.map(|(a, b)| (a.into(), b.into())))
+    {
         let (done, report) = profile_on_gpu(&measured(), &[], &[&name]);
         assert_eq!((done.code, done.stdout.as_str()), (0, "ok\n"), "{name}: {}", done.stderr);
         assert!(report.kernels.iter().all(|kernel| kernel.time.measured_seconds.is_some()), "{name}");
@@ -86,6 +90,19 @@ fn results_are_those_of_one_run_and_a_launch_without_counts_says_why() {
             assert!(reasons.iter().any(|reason| reason.contains(&mark)), "{name}: {reasons:?}");
             assert!(!report.unchecked.is_empty(), "{name}");
         }
+    }
+}
+
+#[test]
+fn child_launches_and_maps_in_memory_are_only_timed() {
+    let with_children = build("profile/measured.cu", &["-arch=sm_90", "-rdc=true"]);
+    let with_maps = build("programs/tensor_maps.cu", &[HOPPER]);
+    for (program, name, reason) in
+        [(with_children, "children", "launches kernels"), (with_maps, "maps_in_memory", "tensor map")]
+    {
+        let (done, report) = profile_on_gpu(&program, &[], &[name]);
+        assert_eq!((done.code, done.stdout.as_str()), (0, "ok\n"), "{}", done.stderr);
+        assert_has(&report.kernels[0].uncounted[0].reason, &[reason]);
     }
 }
 
@@ -119,6 +136,9 @@ fn options_choose_the_launches() {
     let kernels: Vec<_> =
         report.kernels.iter().map(|it| (&*it.name, it.launches, it.counters.global_requests)).collect();
     assert_eq!(kernels, [("add", 2, 2 * 2 * 32)]);
+
+    let (_, report) = profile_on_gpu(&measured(), &["--stop-after", "5"], &["in_place"]);
+    assert_eq!(report.kernels.iter().map(|it| it.launches).collect::<Vec<_>>(), [3, 2]);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 #include <cooperative_groups.h>
 #include <cstdio>
 #include <cstring>
+#include <cuda.h>
 #include <mma.h>
 #include <thread>
 #include <vector>
@@ -115,6 +116,15 @@ __global__ void wait_for(volatile int *flag, int *cells) {
   while (!*flag) {}
   cells[INDEX]++;
 }
+
+__global__ void paint(int *cells, cudaSurfaceObject_t surface) {
+  if (surface) surf1Dwrite(1, surface, 0);
+  cells[INDEX]++;
+}
+
+#ifdef __CUDACC_RDC__
+__global__ void parent(int *cells) { add<<<4, 256>>>(cells, 1); }
+#endif
 
 __global__ void overrun(int *cells) { cells[INDEX + 1] = 1; }
 __global__ void refuse(int *cells) { assert(cells[INDEX] == 1); }
@@ -248,6 +258,62 @@ static bool no_room() {
   return add_once(cells);
 }
 
+static bool surface() {
+  int *cells = zeros();
+  paint<<<4, 256>>>(cells, 0);
+  return all_are(cells, 1);
+}
+
+static bool exported() {
+  int *cells = zeros();
+  cudaIpcMemHandle_t handle;
+  return !cudaIpcGetMemHandle(&handle, cells) && add_once(cells);
+}
+
+static void *entry_point(const char *name) {
+  void *function;
+  return cudaGetDriverEntryPointByVersion(name, &function, 12000, 0, nullptr), function;
+}
+#define DRIVER(name) ((decltype(&name))entry_point(#name))
+
+static bool mapped() {
+  constexpr size_t BYTES = 2 << 20;
+  CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_NONE, {CU_MEM_LOCATION_TYPE_DEVICE}};
+  CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemGenericAllocationHandle memory;
+  CUdeviceptr cells;
+  cudaFree(nullptr), DRIVER(cuMemCreate)(&memory, BYTES, &properties, 0), DRIVER(cuMemAddressReserve)(&cells, BYTES, 0, 0, 0);
+  DRIVER(cuMemMap)(cells, BYTES, 0, memory, 0), DRIVER(cuMemSetAccess)(cells, BYTES, &access, 1);
+  cudaMemset((int *)cells, 0, BYTES);
+  return add_once((int *)cells);
+}
+
+static bool peer() {
+  cudaSetDevice(1);
+  int *cells = zeros();
+  cudaDeviceSynchronize(), cudaSetDevice(0), cudaDeviceEnablePeerAccess(1, 0);
+  add<<<4, 256>>>(cells, 1), cudaDeviceSynchronize();
+  return all_are(cells, 1);
+}
+
+static bool beside_capture() {
+  int *cells = zeros();
+  cudaStream_t streams[2];
+  cudaGraph_t graph;
+  for (auto &stream : streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  cudaDeviceSynchronize(), cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal);
+  add<<<4, 256, 0, streams[1]>>>(cells, 1);
+  return !cudaStreamEndCapture(streams[0], &graph) && !cudaDeviceSynchronize() && all_are(cells, 1);
+}
+
+static bool children() {
+  int *cells = zeros();
+#ifdef __CUDACC_RDC__
+  parent<<<1, 1>>>(cells);
+#endif
+  return all_are(cells, 1);
+}
+
 static bool closed() {
   int *cells = zeros();
   closed_add<<<4, 256>>>(cells, 1);
@@ -296,6 +362,12 @@ int main(int argc, char **argv) {
   SCENARIO(heap)            // profile: the device's heap
   SCENARIO(waiting)         // profile: waits for the host or for another kernel
   SCENARIO(no_room)         // profile: no room for a copy
+  SCENARIO(surface)         // profile: writes to a surface
+  SCENARIO(exported)        // profile: shares device memory
+  SCENARIO(mapped)          // profile: cannot restore
+  SCENARIO(beside_capture)  // profile: a graph is being captured
+  SCENARIO(peer)
+  SCENARIO(children)
   SCENARIO(closed)
   SCENARIO(graph)           // profile: as a whole
   SCENARIO(overrunning)

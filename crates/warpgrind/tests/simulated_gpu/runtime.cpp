@@ -128,6 +128,7 @@ PLAIN(int, __cudaPopCallConfiguration, (dim3 *grid, dim3 *block, size_t *shared,
 
 PLAIN(int, cuLogsRegisterCallback, (decltype(log_listener) listener)) { return log_listener = listener, 0; }
 PLAIN(int, cuStreamWaitValue32_v2, ()) { return CUDA_ERROR_NOT_SUPPORTED; }
+PLAIN(int, cuIpcGetMemHandle, ()) { return CUDA_SUCCESS; }
 // The driver of CUDA 13.0 refuses later PTX.
 PLAIN(int, cuModuleLoadDataEx, (CUmodule *module, const char *text)) {
   bool is_newer = !strncmp(text, ".version ", 9) && strncmp(text, ".version 9.0", 12) > 0;
@@ -175,6 +176,7 @@ CALL(cudaHostGetDevicePointer, (Address *address, void *host), cuMemHostGetDevic
 CALL(cudaMallocAsync, (Address *address, size_t size, CUstream stream), cuMemAllocAsync(address, size, stream))
 CALL(cudaHostRegister, (void *address, size_t size, unsigned flags), cuMemHostRegister(address, size, flags))
 CALL(cudaHostUnregister, (void *address), cuMemHostUnregister(address))
+CALL(cudaIpcGetMemHandle, (CUipcMemHandle *handle, Address address), cuIpcGetMemHandle(handle, address))
 CALL(cudaFree, (Address address), address ? cuMemFree(address) : CUDA_SUCCESS)
 CALL(cudaFreeHost, (void *address), cuMemFreeHost(address))
 CALL(cudaFreeAsync, (Address address, CUstream stream), cuMemFreeAsync(address, stream))
