@@ -2,6 +2,7 @@
 
 use crate::harness::*;
 use crate::profile::{advised, profile};
+use crate::tensor_maps::HOPPER;
 use findings::{Counters, KernelProfile, Report};
 use std::fs;
 
