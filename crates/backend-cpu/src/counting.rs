@@ -104,7 +104,7 @@ impl Runtime {
         let (demands, idle) = profile.forecast.as_ref().map(|it| (it.demands, it.idle)).unwrap_or_default();
         let (mut told, seconds) = (Told { demands, idle, passes_watchdog: false }, overlap::seconds(&demands));
         if let Some(limit_ms) = self.watchdog_ms().filter(|&limit| has_ended_well && seconds * 1e3 > limit as f64) {
-            let bound = demands.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(Bound::Launch, |(bound, _)| bound);
+            let bound = overlap::chief_bound(&demands, &demands).unwrap_or(Bound::Launch);
             let (microseconds, device) = ((seconds * 1e6) as u64, self.model.name.clone());
             let problem = DeviceProblem::WatchdogForecast { microseconds, limit_ms, bound, device };
             let defect = DeviceDefect { problem, place: Default::default(), threads: Default::default(), count: 1 };

@@ -29,6 +29,8 @@ pub enum Bound {
     Atomics,
     /// Waiting for results, with too few warps to fill the wait.
     Latency,
+    /// Work that would hide behind other work, if all blocks were not in the same part of the kernel at once.
+    Phases,
     /// The rate at which the device starts blocks.
     Blocks,
     /// The fixed time of a launch.
@@ -36,9 +38,9 @@ pub enum Bound {
 }
 
 impl Bound {
-    pub const ALL: [Bound; 14] = {
+    pub const ALL: [Bound; 15] = {
         use Bound::*;
-        [Issue, Fp32, Integer, Fp64, Special, Tensor, L1, L2, Dram, Bus, Atomics, Latency, Blocks, Launch]
+        [Issue, Fp32, Integer, Fp64, Special, Tensor, L1, L2, Dram, Bus, Atomics, Latency, Phases, Blocks, Launch]
     };
 }
 

@@ -9,6 +9,7 @@ mod assembly;
 mod device;
 mod latency;
 pub mod memory;
+mod phases;
 mod units;
 mod waves;
 mod workload;

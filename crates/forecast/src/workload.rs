@@ -2,10 +2,10 @@
 
 use crate::assembly::{Assembly, Kind, Region};
 use crate::device::{self, Device, cycles};
-use crate::latency;
 use crate::memory::{self, DramTraffic, Miss, Requests};
 use crate::units::{Amounts, Unit};
 use crate::waves::{BlockLoad, Residency, Spread};
+use crate::{latency, phases};
 use findings::{Bound, LaunchForecast, LaunchProfile, MemorySpace, Resources, Times, Traffic};
 use hardware::access::SECTOR_BYTES;
 use hardware::{LAUNCH_SECONDS, overlap};
@@ -26,6 +26,8 @@ pub struct Executed {
 /// A function, as called from one place.
 pub struct Call {
     pub assembly: Arc<Assembly>,
+    /// The kernel's statement that led here. Absent for the kernel itself.
+    root: Option<usize>,
     /// By statement.
     pub statements: Vec<Executed>,
 }
@@ -65,8 +67,8 @@ pub(crate) struct Step {
 }
 
 impl Call {
-    pub fn new(assembly: Arc<Assembly>) -> Call {
-        Call { statements: vec![Executed::default(); assembly.statements()], assembly }
+    pub fn new(assembly: Arc<Assembly>, root: Option<usize>) -> Call {
+        Call { root, statements: vec![Executed::default(); assembly.statements()], assembly }
     }
 
     /// A wait at an mbarrier is not such a one, since a block's threads always take turns in the same order.
@@ -103,6 +105,7 @@ impl Call {
 /// One statement's part of the launch.
 struct Part<'a> {
     executed: &'a Executed,
+    phase: usize,
     amounts: Amounts,
 }
 
@@ -129,17 +132,17 @@ impl Workload {
         let requests = || self.calls.iter().flat_map(|call| &call.statements).flat_map(|it| &it.requests);
         let paths = memory::Paths::new(requests(), dram, &self.residency, self.resources.frame_bytes);
         let (mut parts, mut warp_cycles) = (Vec::new(), 0.0);
+        let kernel = self.calls.iter().find(|call| call.root.is_none());
         for call in &self.calls {
             let (steps, rounds) = steps(device, call, &paths);
             let waits =
                 latency::waits(device, call, &steps, self.residency.block_warps.into(), self.group_warps.into());
             warp_cycles += waits.cycles;
-            for (((executed, step), rounds), blame) in call.statements.iter().zip(steps).zip(rounds).zip(waits.blame) {
-                if executed.warps > 0 {
-                    let mut amounts = step.amounts.scaled(rounds);
-                    amounts[Unit::Latency] = blame;
-                    parts.push(Part { executed, amounts });
-                }
+            for (statement, executed) in call.statements.iter().enumerate().filter(|(_, it)| it.warps > 0) {
+                let mut amounts = steps[statement].amounts.scaled(rounds[statement]);
+                amounts[Unit::Latency] = waits.blame[statement];
+                let phase = kernel.map_or(0, |kernel| kernel.assembly.phase(call.root.unwrap_or(statement)));
+                parts.push(Part { executed, phase, amounts });
             }
         }
         let mut total = Amounts::default();
@@ -166,16 +169,20 @@ impl Workload {
         };
         let at_best = pricing(device, &total, &self.unit_cycles(device, &total, warp_cycles, even, efficiency))(&total);
         let busy = times_of(&total);
-        let idle = Times::from_fn(|bound| (busy[bound] - at_best[bound]).max(0.0));
+        let mut idle = Times::from_fn(|bound| (busy[bound] - at_best[bound]).max(0.0));
 
         let (mut places, mut accesses) = (BTreeMap::<u32, Times>::new(), BTreeMap::<usize, Times>::new());
-        for Part { executed, amounts } in &parts {
-            let times = times_of(amounts);
+        let priced: Vec<_> = parts.iter().map(|part| (part.phase, times_of(&part.amounts))).collect();
+        let exposed = phases::exposed(&priced, &self.residency);
+        for ((Part { executed, .. }, (_, mut times)), exposed) in parts.iter().zip(priced).zip(exposed) {
+            times[Bound::Phases] = exposed;
+            demands[Bound::Phases] += exposed;
             places.entry(executed.place).or_default().add(&times);
             if let Some(profile) = executed.requests.iter().find_map(|it| it.profile) {
                 accesses.entry(profile).or_default().add(&times);
             }
         }
+        idle[Bound::Phases] = demands[Bound::Phases];
         let written = requests()
             .chain(&Requests::of_spills(spills[Unit::Issue] as u64))
             .map(Requests::written_sectors)

@@ -6,8 +6,13 @@ use findings::{Bound, Times};
 /// that feed each other are never all kept busy.
 const NORM: i32 = 4;
 
+/// These take their time besides all others.
+fn is_serial(bound: Bound) -> bool {
+    matches!(bound, Bound::Launch | Bound::Phases)
+}
+
 fn overlapped(demands: &Times) -> f64 {
-    norm(demands.iter().filter(|&(bound, _)| bound != Bound::Launch).map(|(_, seconds)| seconds))
+    norm(demands.iter().filter(|&(bound, _)| !is_serial(bound)).map(|(_, seconds)| seconds))
 }
 
 pub fn norm(demands: impl IntoIterator<Item = f64>) -> f64 {
@@ -25,17 +30,29 @@ pub fn rest(whole: f64, known: f64) -> f64 {
 }
 
 pub fn seconds(demands: &Times) -> f64 {
-    demands[Bound::Launch] + overlapped(demands)
+    demands[Bound::Launch] + demands[Bound::Phases] + overlapped(demands)
 }
 
 /// What `part` of the `demands` is to blame for. The shares of all parts add up to [`seconds`].
 pub fn share(demands: &Times, part: &Times) -> Times {
     let whole = overlapped(demands);
-    Times::from_fn(|bound| match bound {
-        Bound::Launch => part[bound],
-        _ if whole > 0.0 => part[bound] * (demands[bound] / whole).powi(NORM - 1),
-        _ => 0.0,
-    })
+    let weight = |bound| {
+        if is_serial(bound) { 1.0 } else { part_of(whole, demands[bound]) / demands[bound].max(f64::MIN_POSITIVE) }
+    };
+    Times::from_fn(|bound| part[bound] * weight(bound))
+}
+
+/// The bound that is to blame for most of the time of `part` of the `demands`. Where its phase is, that is the work
+/// that it does there.
+pub fn chief_bound(demands: &Times, part: &Times) -> Option<Bound> {
+    let largest = |times: Times| {
+        let bounds = times.iter().filter(|&(_, seconds)| seconds > 0.0);
+        bounds.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(bound, _)| bound)
+    };
+    match largest(share(demands, part))? {
+        Bound::Phases => largest(Times::from_fn(|bound| if is_serial(bound) { 0.0 } else { part[bound] })),
+        bound => Some(bound),
+    }
 }
 
 /// The seconds that would be saved without `part` of the `demands`.

@@ -73,7 +73,7 @@ impl Calls<'_> {
     /// With the site's first statement.
     fn of(&mut self, site: Site) -> (&mut Call, usize) {
         let at = self.0.statements(site);
-        let new = || Call::new(self.1.assemblies.of(self.0, at.function));
+        let new = || Call::new(self.1.assemblies.of(self.0, at.function), at.root);
         (self.2.entry((at.function, at.context)).or_insert_with(new), at.range.start)
     }
 }

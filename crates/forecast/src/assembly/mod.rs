@@ -24,6 +24,8 @@ pub struct Assembly {
     pub(crate) regions: Vec<Region>,
     pub(crate) slots: Vec<Slot>,
     pub(crate) has_barriers: bool,
+    /// The statements at which its outermost loops begin and end.
+    phase_edges: Vec<usize>,
     /// Loops that only wait for other threads. How often they go round here says nothing of hardware.
     pub(crate) waits: Vec<Range<usize>>,
 }
@@ -39,9 +41,26 @@ impl Assembly {
         let slots = schedule::order(function, &ops, &mut regions, registers);
         let definitions = Definitions::of(function);
         let found = ptx_analysis::loops::loops(function, &definitions, &Origins::of(module, function, &definitions));
-        let mut waits = regions::loops(body);
+        let (mut waits, mut phase_edges) = (regions::loops(body), Vec::new());
+        for found in &waits {
+            match phase_edges.last_mut() {
+                Some(end) if found.start < *end => *end = found.end.max(*end),
+                _ => phase_edges.extend([found.start, found.end]),
+            }
+        }
         waits.retain(|it| found.get(&(it.end - 1)).is_some_and(|it| it.waits.is_some() || it.mbarrier_test.is_some()));
-        Assembly { has_barriers: ops.iter().any(|op| op.kind == Kind::Barrier), ops, regions, slots, waits }
+        Assembly {
+            has_barriers: ops.iter().any(|op| op.kind == Kind::Barrier),
+            ops,
+            regions,
+            slots,
+            waits,
+            phase_edges,
+        }
+    }
+
+    pub(crate) fn phase(&self, statement: usize) -> usize {
+        self.phase_edges.partition_point(|&edge| edge <= statement)
     }
 
     pub fn statements(&self) -> usize {

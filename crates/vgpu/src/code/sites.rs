@@ -86,6 +86,11 @@ impl Program {
         positions
     }
 
+    /// The position of the call in the kernel that led to `site`.
+    pub fn outermost_call(&self, site: Site) -> Option<u32> {
+        self.positions(site)[1..].last().copied()
+    }
+
     pub fn position(&self, site: Site) -> u32 {
         self.positions(site)[0]
     }

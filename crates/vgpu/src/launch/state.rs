@@ -23,6 +23,8 @@ const ARGUMENT_REACH: u64 = 1 << 32;
 pub struct Statements {
     pub function: ptx::FunctionId,
     pub context: u32,
+    /// The kernel's statement that led there. Absent in the kernel itself.
+    pub root: Option<usize>,
     pub range: std::ops::Range<usize>,
 }
 
@@ -208,7 +210,8 @@ impl LaunchState {
             _ => std::slice::from_ref(&program.sources[pc as usize]),
         };
         let range = sources[0].statement as usize..sources[sources.len() - 1].statement as usize + 1;
-        Statements { function: program.routine_at(pc).function, context: site.0 - pc, range }
+        let root = program.outermost_call(site).map(|call| program.sources[call as usize].statement as usize);
+        Statements { root, function: program.routine_at(pc).function, context: site.0 - pc, range }
     }
 
     /// Whether an earlier access belongs to the same instruction, as when the used bytes of a widened load are read

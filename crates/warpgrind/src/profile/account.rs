@@ -104,7 +104,7 @@ fn of_line(evidence: &Evidence, line: &Line) -> String {
         }
         Bound::Fp32 => instructions() + &busy("the units for floats and products"),
         Bound::Integer => instructions() + &busy("the units for integers"),
-        Bound::Issue | Bound::Blocks | Bound::Launch => instructions() + &busy("the schedulers"),
+        Bound::Issue | Bound::Phases | Bound::Blocks | Bound::Launch => instructions() + &busy("the schedulers"),
     };
     let (blocks, multiprocessors) = (volume(kernel.slowest.shape.grid), rates.multiprocessors);
     let is_idle = 2.0 * blocks as f64 <= multiprocessors

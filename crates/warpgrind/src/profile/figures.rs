@@ -7,9 +7,9 @@ use crate::paths::short_path;
 use crate::source::expression::words;
 use crate::source::{names, python};
 use crate::text::{counted, listed};
-use findings::{Advice, Bound, Counters, Explanation, KernelProfile, LaunchSite, LineProfile, Report, Times};
+use findings::{Advice, Bound, Counters, Explanation, KernelProfile, LaunchSite, LineProfile, Report};
+use hardware::DeviceModel;
 use hardware::occupancy::Occupancy;
-use hardware::{DeviceModel, overlap};
 
 /// Three digits at most, past the thousands: "9216", "18.4k", "1.05G".
 pub fn brief(count: f64) -> String {
@@ -163,12 +163,6 @@ pub fn some_kernels(names: &[&str]) -> String {
     listed(names.iter().take(MAX_NAMES).map(|name| format!("`{}`", short_name(name))).chain(more))
 }
 
-/// The bound that is to blame for most of the time of `part` of the `demands`.
-pub fn chief_bound(demands: &Times, part: &Times) -> Option<Bound> {
-    let shares = overlap::share(demands, part).iter().filter(|&(_, seconds)| seconds > 0.0);
-    shares.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(bound, _)| bound)
-}
-
 /// Its name in a table, and what that means.
 pub fn bound_words(bound: Bound) -> (&'static str, &'static str) {
     match bound {
@@ -184,6 +178,7 @@ pub fn bound_words(bound: Bound) -> (&'static str, &'static str) {
         Bound::Bus => ("bus", "the bus to the host's pinned memory"),
         Bound::Atomics => ("atomics", "atomics that take turns at one place"),
         Bound::Latency => ("latency", "waiting for results, with too few warps to fill the wait"),
+        Bound::Phases => ("phases", "work that cannot overlap the rest, since all blocks do it at once"),
         Bound::Blocks => ("blocks", "the rate at which blocks start"),
         Bound::Launch => ("launch", "the fixed time of a launch"),
     }

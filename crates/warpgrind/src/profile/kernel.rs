@@ -1,7 +1,7 @@
 //! The sums over the launches of one kernel.
 
 use super::advice::idle_multiprocessors;
-use super::figures::{chief_bound, share, stored};
+use super::figures::{share, stored};
 use super::places::Places;
 use crate::diagnose::phrases::volume;
 use crate::diagnose::{MemoryName, Scene};
@@ -257,7 +257,7 @@ impl Kernel {
             block: shape.block,
             resources,
             time: self.timing(self.seconds),
-            bound: chief_bound(&demands, &demands),
+            bound: overlap::chief_bound(&demands, &demands),
             demands: Times::from_fn(|bound| stored(demands[bound])),
             traffic: if is_measured { Traffic::default() } else { self.traffic },
             polls: self.polls,

@@ -2,13 +2,13 @@
 //!
 //! Most code of headers says where it was inlined or called. The rest goes to the lines that it must come from.
 
-use super::figures::{chief_bound, share};
+use super::figures::share;
 use super::kernel::{Access, Kernel, Work};
 use super::places::{Place, Places};
 use crate::source::expression::{code_only, words};
 use crate::source::{Sources, is_library_file, names};
 use findings::{Counters, LineProfile, Location, SourceFrame, Times};
-use hardware::Rates;
+use hardware::{Rates, overlap};
 use std::collections::BTreeMap;
 
 /// A gap between counted lines is quoted whole if it is no longer than this, and else only this much of its end.
@@ -135,7 +135,7 @@ pub fn of<'a>(kernel: &'a Kernel, places: &'a Places, sources: &Sources, rates: 
         line.access = accesses.iter().rev().max_by_key(rank).map(|access| access.profile.sample.clone());
         line.cost = rates.cost(&line.counters);
         line.time = kernel.timing(*seconds);
-        line.bound = chief_bound(&kernel.demands, demands);
+        line.bound = overlap::chief_bound(&kernel.demands, demands);
         line.above = above(sources, line, previous.1.filter(|_| previous.0 == line.file));
         previous = (line.file.clone(), line.line);
     }

@@ -2,11 +2,12 @@
 //!
 //! A kernel that was both forecast and measured did its work once, so it keeps both times and the virtual GPU's counts.
 
-use super::figures::{self, chief_bound, is_same_device, share};
+use super::figures::{self, is_same_device, share};
 use super::{lines, timeline};
 use crate::lists::{fold_by_key, push_new, unique};
 use crate::text::listed;
 use findings::{Advice, Backend, Counters, KernelProfile, LaunchSite, LineProfile, Report, Saving};
+use hardware::overlap;
 use std::collections::HashSet;
 use std::mem::take;
 
@@ -101,7 +102,7 @@ fn add_kernel(sum: &mut KernelProfile, kernel: KernelProfile) {
     sum.counters.add(&kernel.counters);
     sum.time.add(&kernel.time);
     sum.demands.add(&kernel.demands);
-    sum.bound = chief_bound(&sum.demands, &sum.demands);
+    sum.bound = overlap::chief_bound(&sum.demands, &sum.demands);
     sum.traffic.add(&kernel.traffic);
     sum.polls |= kernel.polls;
     sum.uncounted.extend(kernel.uncounted);

@@ -31,6 +31,8 @@ pub struct FunctionCounts {
     pub function: FunctionId,
     /// The frames of the calls that led here, innermost first.
     pub callers: Vec<DeviceFrame>,
+    /// The position in the kernel of the outermost of those calls.
+    pub root: Option<usize>,
     pub runs: Vec<(Range<usize>, BasicBlockTally)>,
     pub accesses: Vec<CountedAccess>,
     /// For local memory and bulk copies, which have no lane patterns to show.
@@ -75,13 +77,17 @@ impl Reader<'_> {
         self.module.function_named(&self.counting.functions[instance.function].name)
     }
 
+    /// Innermost first.
+    fn calls(&self, instance: &Instance) -> impl Iterator<Item = (usize, usize)> {
+        std::iter::successors(instance.caller, |&(caller, _)| self.counting.instances[caller].caller)
+    }
+
     fn callers(&self, instance: &Instance) -> Vec<DeviceFrame> {
-        let calls = std::iter::successors(instance.caller, |&(caller, _)| self.counting.instances[caller].caller);
         let frames = |(caller, position): (usize, usize)| {
             let function = &self.module[self.function_of(&self.counting.instances[caller])?];
             Some(ptx_analysis::frames(self.module, function, locations(function)[position]))
         };
-        calls.filter_map(frames).flatten().collect()
+        self.calls(instance).filter_map(frames).flatten().collect()
     }
 
     fn read(&mut self, instance: &Instance) -> Option<FunctionCounts> {
@@ -115,6 +121,7 @@ impl Reader<'_> {
         (!runs.is_empty()).then(|| FunctionCounts {
             function: id,
             callers: self.callers(instance),
+            root: self.calls(instance).last().map(|(_, position)| position),
             runs,
             accesses,
             plain,
@@ -201,7 +208,7 @@ impl LaunchCounts {
     ) -> LaunchProfile {
         let (module, mut counters, mut profiles) = (&*self.module, BTreeMap::<u32, Counters>::new(), Vec::new());
         let mut all_numbers = Vec::new();
-        for FunctionCounts { function, callers, runs, accesses, plain } in &self.functions {
+        for FunctionCounts { function, callers, runs, accesses, plain, .. } in &self.functions {
             let (function, mut numbers) = (&module[*function], BTreeMap::new());
             let locations = locations(function);
             for (positions, tally) in runs {

@@ -27,8 +27,10 @@ fn call_of(
     block_warps: u32,
     profile: &mut LaunchProfile,
 ) -> Call {
-    let mut call =
-        Call::new(Arc::new(Assembly::of(&launch.module, &launch.module[counts.function], profile.resources.registers)));
+    let mut call = Call::new(
+        Arc::new(Assembly::of(&launch.module, &launch.module[counts.function], profile.resources.registers)),
+        counts.root,
+    );
     for (positions, tally) in &counts.runs {
         for (&position, &place) in places.range(positions.clone()) {
             let executed = &mut call.statements[position];

@@ -21,7 +21,12 @@ pub struct Waste {
 impl Waste {
     pub fn of(cost: f64, demands: &Times, bounds: &[Bound], fraction: f64) -> Waste {
         let part = |bound| if bounds.contains(&bound) { demands[bound] * fraction } else { 0.0 };
-        Waste { cost, demands: Times::from_fn(part) }
+        let mut waste = Times::from_fn(part);
+        // Its phase gets shorter with it.
+        waste[Bound::Phases] = 0.0;
+        let own = Times::from_fn(|bound| if bound == Bound::Phases { 0.0 } else { demands[bound] });
+        waste[Bound::Phases] = demands[Bound::Phases] * share(overlap::saving(&own, &waste), overlap::seconds(&own));
+        Waste { cost, demands: waste }
     }
 }
 
