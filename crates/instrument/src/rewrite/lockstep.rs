@@ -1,7 +1,7 @@
 //! Makes the lanes of a counted kernel meet wherever they can, as those of the virtual GPU do. Left to ptxas, the added
 //! code would decide which lanes count as one request.
 //!
-//! Lanes that enter a function together are a *team*. Where paths merge, each lane of the team waits until none is at an
+//! Lanes that enter a function together are a *team*. Where paths part or merge, each lane of the team waits until none is at an
 //! earlier place. The lanes at a barrier or a warp operation may need those that wait, so they then become a team of
 //! their own. A kernel that polls is left alone, since its lanes may wait for each other in any order.
 
@@ -11,8 +11,9 @@ use super::plan::Plan;
 use crate::analysis::ordering::member_mask;
 use ptx::{Category, FunctionId, Instruction, Module, Opcode, Operand, RegisterId, Symbol, Synchronization};
 use ptx_analysis::Definitions;
+use ptx_analysis::dependence::Dependents;
 use ptx_analysis::graph::{Direction, Graph, Node};
-use ptx_analysis::loops::loops;
+use ptx_analysis::loops::{SLEEPING_WEIGHT, loops};
 use ptx_analysis::origins::Origins;
 
 const ALL_LANES: Operand = Operand::Int(-1);
@@ -21,7 +22,11 @@ fn has_polling_loop(module: &Module) -> bool {
     module.functions.iter().any(|function| {
         let definitions = Definitions::of(function);
         let all = loops(function, &definitions, &Origins::of(module, function, &definitions));
-        all.values().any(|found| found.reads_flags && !found.is_counted)
+        let may_read_flag =
+            |it: &Instruction| it.order().is_strong() || matches!(it.opcode, Opcode::Mbarrier | Opcode::Call);
+        let flags = Dependents::of(function, may_read_flag);
+        all.values().any(|found| (found.reads_flags || found.weight == SLEEPING_WEIGHT) && !found.is_counted)
+            && function.instructions().any(|it| flags.includes_guard_of(it))
     })
 }
 
@@ -56,7 +61,7 @@ pub struct Lockstep {
     take_turn: FunctionId,
     team: RegisterId,
     order: Order,
-    /// By position: paths merge there, or lanes that have left a loop in different rounds.
+    /// By position: paths merge there, or have just parted. If two ran at once, hardware could join them inside a call.
     is_meeting_place: Vec<bool>,
     waiting_functions: Vec<bool>,
     /// All of the team is known to be here.
@@ -71,7 +76,7 @@ impl Lockstep {
         let order = Order::of(&graph);
         let is_meeting_place = |node: Node| match graph.next(node, Direction::Backward) {
             [] => false,
-            &[only] => order.loops[only] != order.loops[node],
+            &[only] => graph.next(only, Direction::Forward).iter().any(|&other| other != node),
             _ => true,
         };
         Some(Lockstep {
