@@ -129,8 +129,10 @@ impl Runtime {
             _ => return,
         };
         for side in sides {
-            if self.memory.find(side.address).is_some_and(|object| !object.is_host_visible()) {
-                self.forecaster.with_cache(device, |cache| cache.stream(side.address, side.span(extent)));
+            if let Some(object) = self.memory.find(side.address).filter(|object| !object.is_host_visible()) {
+                let start = side.address - object.address();
+                let offsets = start..start.saturating_add(side.span(extent));
+                self.forecaster.with_cache(device, |cache| cache.stream(object.address(), offsets));
             }
         }
     }

@@ -16,6 +16,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug, Default)]
 pub struct Executed {
     pub warps: u64,
+    pub threads: u64,
     /// The times that any warps of a group ran it together.
     pub passes: u64,
     pub place: u32,
@@ -77,15 +78,22 @@ impl Call {
         waiting.flat_map(|it| &it.requests).any(|it| it.space == MemorySpace::Global)
     }
 
-    /// Takes each loop that waits to go round once whenever warps come to it.
+    /// Takes each loop that waits to go round once whenever warps come to it. Threads that wait for a lock take turns.
     fn discount_waits(&mut self) {
         for wait in &self.assembly.waits {
             let before = self.statements[..wait.start].iter().rev().find(|it| it.warps > 0);
-            let (warps, passes) = before.map_or((1, 1), |it| (it.warps, it.passes));
+            let (warps, passes, threads) = before.map_or((1, 1, 1), |it| (it.warps, it.passes, it.threads));
             for it in self.statements[wait.clone()].iter_mut().filter(|it| it.warps > warps) {
                 let part = warps as f64 / it.warps as f64;
                 (it.warps, it.passes) = (warps, passes);
                 it.requests.iter_mut().for_each(|requests| requests.scale(part));
+            }
+            for statement in wait.clone().filter(|&statement| self.assembly.ops[statement].method.can_lock) {
+                let it = &mut self.statements[statement];
+                for requests in &mut it.requests {
+                    requests.contended_cycles =
+                        memory::lock_cycles(threads.min(it.threads) as f64 * requests.hottest_share);
+                }
             }
         }
     }

@@ -92,6 +92,7 @@ impl Counts {
                 for &(statement, place, work) in site_cache.basic_block(launch, *site, next) {
                     work.count(&tally.counts, counters.entry(place).or_default());
                     let executed = &mut call.statements[statement];
+                    executed.threads += tally.counts.threads;
                     (executed.warps, executed.passes, executed.place) =
                         (executed.warps + tally.counts.warps, executed.passes + tally.passes, place);
                 }
@@ -158,6 +159,7 @@ fn apply(caches: &Caches, requests: &mut BTreeMap<(Site, u8), Requests>, profile
     for ((site, _), it) in requests.iter_mut().filter(|(_, it)| it.space == MemorySpace::Global) {
         it.misses = it.misses.or(misses.get(&site.0).copied());
         let hot = hot.get(&it.object).copied().filter(|_| it.kind == AccessKind::Atomic).unwrap_or_default();
+        it.hottest_share = hot.share;
         if hot.cycles > 0.0 {
             it.contended_cycles =
                 overlap::part_of(hottest, hot.cycles) * it.layout.sectors as f64 / atomic_sectors[&it.object] as f64;

@@ -134,7 +134,7 @@ impl TrafficRecorder {
             return;
         }
         site.requests.object = site.requests.object.max(object);
-        let (Threads { block, first, .. }, lines) = (access.threads, (base / LINE_BYTES, &shape.lines[..]));
+        let (Threads { block, first, .. }, lines) = (access.threads, (line_within(object, base), &shape.lines[..]));
         let (running, group) = (&mut self.blocks[block.slot], first / GROUP_LANES as u32);
         let written =
             (access.kind != AccessKind::Read).then(|| shape.bytes.div_ceil(shape.layout.sectors.max(1) as u32));
@@ -150,10 +150,10 @@ impl TrafficRecorder {
             site.unfollowed += shape.layout.lines;
         }
         if access.kind == AccessKind::Atomic {
-            contend(self.caches.contention.entry(object).or_default(), base, access, &site.method);
+            contend(self.caches.contention.entry(object).or_default(), access, &site.method);
         } else if running.is_sampled && !site.method.skips_l1 {
-            let load = (access.kind == AccessKind::Read).then_some((access.site.0, object, shape.bytes));
-            self.caches.l1.record((block.number, group), load, lines.0, lines.1);
+            let load = (access.kind == AccessKind::Read).then_some((access.site.0, shape.bytes));
+            self.caches.l1.record((block.number, group), load, object, lines);
         }
     }
 
@@ -179,7 +179,7 @@ impl TrafficRecorder {
             if !self.caches.l2.record(
                 moment,
                 object,
-                (start / LINE_BYTES, lines),
+                (line_within(object, start), lines),
                 access.kind != AccessKind::Write,
                 written,
             ) {
@@ -218,11 +218,16 @@ fn place_of(memory: Memory<'_>) -> (MemorySpace, u64) {
     }
 }
 
-fn contend(contention: &mut Contention, base: u64, access: &Access<'_>, method: &Method) {
-    let (lanes, offsets, mut addresses) = (access.threads.lanes, access.spread.offsets(), [0; WARP]);
+/// It wraps round for a base that lies before its object.
+fn line_within(object: u64, address: u64) -> u64 {
+    (address / LINE_BYTES).wrapping_sub(object / LINE_BYTES)
+}
+
+fn contend(contention: &mut Contention, access: &Access<'_>, method: &Method) {
+    let (lanes, mut addresses) = (access.threads.lanes, [0; WARP]);
     for (index, warp) in lanes.warps().enumerate() {
         for (address, lane) in addresses.iter_mut().zip(vgpu::Bits(lanes.0[warp])) {
-            *address = base.wrapping_add_signed(offsets[warp * WARP + lane].into());
+            *address = access.offset(warp * WARP + lane);
         }
         contention.record(&mut addresses[..lanes.0[warp].count_ones() as usize], method, index == 0);
     }

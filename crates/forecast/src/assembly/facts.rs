@@ -1,6 +1,7 @@
 //! What ptxas can tell of each register: who reads it, whether lanes can differ in it, and its alignment.
 
 use ptx::{Category, Function, Instruction, Modifier, Opcode, Operand, RegisterId, Space, Special};
+use ptx_analysis::Definitions;
 
 /// No access is wider than 16 bytes.
 const MOST_ZEROS: u32 = 4;
@@ -12,6 +13,7 @@ pub struct Facts {
     varies: Vec<bool>,
     /// Low bits that are known to be zero.
     zeros: Vec<u32>,
+    constants: Vec<Option<i64>>,
 }
 
 pub fn for_each_input(it: &Instruction, visit: &mut impl FnMut(RegisterId)) {
@@ -24,16 +26,18 @@ pub fn for_each_input(it: &Instruction, visit: &mut impl FnMut(RegisterId)) {
 }
 
 impl Facts {
-    pub fn of(function: &Function) -> Facts {
+    pub fn of(function: &Function, definitions: &Definitions) -> Facts {
         let (body, count) = (function.body.as_deref().unwrap_or_default(), function.registers.len());
         let mut facts = Facts {
             writers: vec![Vec::new(); count],
             readers: vec![Vec::new(); count],
             varies: vec![false; count],
             zeros: vec![MOST_ZEROS; count],
+            constants: vec![None; count],
         };
         for (statement, it) in (0..).zip(body).filter_map(|(statement, it)| Some((statement, it.instruction()?))) {
             it.for_each_result(&mut |register| facts.writers[register.index()].push(statement));
+            it.for_each_result(&mut |register| facts.constants[register.index()] = definitions.constant_in(register));
             for_each_input(it, &mut |register| facts.readers[register.index()].push(statement));
         }
         // Both facts start at their best and only get worse, so each register is revisited a few times at most.
@@ -65,6 +69,25 @@ impl Facts {
     pub fn only_writer(&self, operand: &Operand) -> Option<usize> {
         let Operand::Register(register) = operand else { return None };
         if let &[only] = self.writers(*register) { Some(only as usize) } else { None }
+    }
+
+    pub fn constant(&self, operand: &Operand) -> Option<i64> {
+        match *operand {
+            Operand::Int(number) => Some(number),
+            Operand::Register(register) => self.constants[register.index()],
+            _ => None,
+        }
+    }
+
+    pub fn are_equal(&self, one: &Operand, other: &Operand) -> bool {
+        one == other || self.constant(one).is_some_and(|one| self.constant(other) == Some(one))
+    }
+
+    /// The first statement within `statements` that writes the register.
+    pub fn writer_among(&self, register: RegisterId, statements: &std::ops::Range<usize>) -> Option<usize> {
+        let writers = self.writers(register);
+        let first = *writers.get(writers.partition_point(|&it| (it as usize) < statements.start))? as usize;
+        statements.contains(&first).then_some(first)
     }
 
     pub fn is_result_used(&self, it: &Instruction) -> bool {

@@ -33,13 +33,13 @@ pub struct Assembly {
 impl Assembly {
     /// `registers` limits the loads that a thread has in flight.
     pub fn of(module: &Module, function: &Function, registers: Option<u32>) -> Assembly {
-        let (body, facts) = (function.body.as_deref().unwrap_or_default(), Facts::of(function));
+        let definitions = Definitions::of(function);
+        let (body, facts) = (function.body.as_deref().unwrap_or_default(), Facts::of(function, &definitions));
         let select = |it: &Statement| it.instruction().map_or_else(Op::default, |it| selection::select(it, &facts));
         let mut ops: Vec<Op> = body.iter().map(select).collect();
         fusion::fuse(body, &facts, &mut ops);
         let mut regions = regions::find(function, &facts, &mut ops);
         let slots = schedule::order(function, &ops, &mut regions, registers);
-        let definitions = Definitions::of(function);
         let found = ptx_analysis::loops::loops(function, &definitions, &Origins::of(module, function, &definitions));
         let (mut waits, mut phase_edges) = (regions::loops(body), Vec::new());
         for found in &waits {

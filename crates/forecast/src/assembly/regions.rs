@@ -111,8 +111,7 @@ fn unroll(body: &[Statement], statements: Range<usize>, facts: &Facts, ops: &mut
     if is_forbidden || ops[statements.clone()].iter().map(|op| op.amounts[Unit::Issue]).sum::<f64>() > MOST_UNROLLED {
         return None;
     }
-    let writer =
-        |register: RegisterId| facts.writers(register).iter().map(|&it| it as usize).find(|it| statements.contains(it));
+    let writer = |register: RegisterId| facts.writer_among(register, &statements);
     let is_step = |statement: &usize| {
         matches!(body[*statement].instruction(), Some(Instruction { opcode: Opcode::Add, operands, .. })
             if matches!(&**operands, [result, previous, Operand::Int(_)] if result == previous))
@@ -125,7 +124,7 @@ fn unroll(body: &[Statement], statements: Range<usize>, facts: &Facts, ops: &mut
     if !matches!(&changed[..], [counter] if is_step(counter)) {
         return None;
     }
-    for statement in statements.filter(is_step).chain([test, branch]) {
+    for statement in statements.clone().filter(is_step).chain([test, branch]) {
         ops[statement].amounts = ops[statement].amounts.scaled(1.0 / f64::from(COPIES));
     }
     Some(())

@@ -137,9 +137,9 @@ fn of_category(it: &Instruction, facts: &Facts) -> Op {
             Opcode::Match => compute(&[(Special, 1.0)], 28.0),
             _ => compute(&[(Alu, 1.0)], 13.0),
         },
-        Category::Sleep => match it.operands.first() {
+        Category::Sleep => match it.operands.first().and_then(|it| facts.constant(it)) {
             // A cycle is about half a nanosecond.
-            Some(&Operand::Int(nanoseconds)) => stall(&[(Issue, 1.0)], 2.0 * nanoseconds.clamp(0, 1_000_000) as f64),
+            Some(nanoseconds) => stall(&[(Issue, 1.0)], 2.0 * nanoseconds.clamp(0, 1_000_000) as f64),
             _ => stall(&[(Issue, 1.0)], 40.0),
         },
         Category::Matrix => of_matrices(it, facts),
@@ -255,6 +255,9 @@ fn of_access(it: &Instruction, facts: &Facts) -> Op {
         }
         Category::Atomic => {
             let is_exchange = it.has(Modifier::Cas) || it.has(Modifier::Exch);
+            let only_looks =
+                it.has(Modifier::Cas) && matches!(it.inputs(), [_, expected, new] if facts.are_equal(expected, new));
+            method.can_lock = is_exchange && !only_looks;
             method.is_float = ty.is_float();
             method.loops_in_shared = !is_exchange && (ty.is_float() || ty.bits() > 32);
             let is_uniform = address.is_some_and(|address| !facts.varies(address));

@@ -45,6 +45,8 @@ pub struct Contention {
 pub struct Hot {
     pub cycles: f64,
     pub atomics_on_one_address: u64,
+    /// Their part of all.
+    pub share: f64,
 }
 
 impl Contention {
@@ -77,7 +79,11 @@ impl Contention {
     pub fn hottest(&self) -> Hot {
         let [slices, floats, lanes, round_trips] = self.sketches.each_ref().map(Sketch::hottest);
         let updates = cycles(self.sketches[0].0.iter().sum::<u64>() as f64, slices as f64, floats as f64);
-        Hot { cycles: updates + round_trips as f64 * cycles::L2, atomics_on_one_address: lanes }
+        Hot {
+            cycles: updates + round_trips as f64 * cycles::L2,
+            atomics_on_one_address: lanes,
+            share: lanes as f64 / self.sketches[2].0.iter().sum::<u64>().max(1) as f64,
+        }
     }
 }
 
@@ -85,6 +91,12 @@ impl Contention {
 /// has its share of the others too.
 fn cycles(all: f64, hottest: f64, floats: f64) -> f64 {
     ((hottest + (all - hottest) / SLICES) * SLICE_CYCLES).max(floats * FLOAT_CYCLES)
+}
+
+/// For the hottest of some locks, which is taken so many times. Taking it, a load under it, the fence that follows and
+/// the release each wait for the L2 cache.
+pub(crate) fn lock_cycles(acquisitions: f64) -> f64 {
+    acquisitions * (4.0 * cycles::L2 + 2.0 * cycles::ATOMIC)
 }
 
 /// For so many updates of sectors, spread evenly over so many bytes.

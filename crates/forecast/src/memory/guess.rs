@@ -33,6 +33,7 @@ impl Requests {
     /// The atomics are taken to spread evenly over the `bytes` of their allocation that are touched.
     pub fn guess_contention(&mut self, sums: &AccessSums, method: &Method, bytes: u64) {
         let turns = if method.is_aggregated { sums.requests } else { sums.cost + sums.collisions };
+        self.hottest_share = 4.0 / bytes.max(4) as f64;
         self.contended_cycles = cycles_if_even(turns, method, bytes);
     }
 }

@@ -33,13 +33,13 @@ impl Misses {
 struct Access {
     /// Absent for a store.
     load: Option<Load>,
+    object: u64,
     first_line: u64,
     lines: Box<[Line]>,
 }
 
 struct Load {
     site: u32,
-    object: u64,
     bytes: u32,
 }
 
@@ -83,19 +83,19 @@ impl L1Sample {
             && block / multiprocessors < L1Sample::blocks(&self.residency)
     }
 
-    /// `load` has a load's site, allocation and bytes.
+    /// `load` has a load's site and bytes. Lines are counted within `object`.
     pub fn record(
         &mut self,
         (block, group): (u64, u32),
-        load: Option<(u32, u64, u32)>,
-        first_line: u64,
-        lines: &[Line],
+        load: Option<(u32, u32)>,
+        object: u64,
+        (first_line, lines): (u64, &[Line]),
     ) {
         let stream = self.streams.entry((block, group)).or_default();
         if stream.lines < self.most_lines {
             stream.lines += lines.len() as u64;
-            let load = load.map(|(site, object, bytes)| Load { site, object, bytes });
-            stream.accesses.push(Access { load, first_line, lines: lines.into() });
+            let load = load.map(|(site, bytes)| Load { site, bytes });
+            stream.accesses.push(Access { load, object, first_line, lines: lines.into() });
         }
     }
 
@@ -146,7 +146,7 @@ impl Access {
     fn replay(&self, cache: &mut Cache, tallies: &mut FxHashMap<u32, Tally>) {
         let (mut asked, mut missed) = ([0, self.lines.len() as u64, 1], [0; 3]);
         for (line, sectors) in self.touched() {
-            let entry = cache.touch(line);
+            let entry = cache.touch(self.object, line);
             let absent = sectors & !entry.valid;
             entry.valid |= sectors;
             asked[0] += u64::from(sectors.count_ones());
@@ -158,7 +158,7 @@ impl Access {
             let tally = tallies.entry(load.site).or_default();
             tally.asked = std::array::from_fn(|index| tally.asked[index] + asked[index]);
             tally.missed = std::array::from_fn(|index| tally.missed[index] + missed[index]);
-            tally.object = load.object;
+            tally.object = self.object;
         }
     }
 }
@@ -168,7 +168,7 @@ fn loads_per_element(groups: &[&[Access]]) -> FxHashMap<u64, f64> {
     let mut objects: FxHashMap<u64, (u64, FxHashMap<u64, u8>)> = FxHashMap::default();
     for access in groups.iter().copied().flatten() {
         let Some(load) = &access.load else { continue };
-        let (bytes, touched) = objects.entry(load.object).or_default();
+        let (bytes, touched) = objects.entry(access.object).or_default();
         *bytes += u64::from(load.bytes);
         for (line, sectors) in access.touched() {
             *touched.entry(line).or_default() |= sectors;

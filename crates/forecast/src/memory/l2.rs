@@ -22,7 +22,7 @@ const EPOCHS_TO_FILL: u64 = 8;
 const MOST_EPOCHS: u64 = 1 << 12;
 const LEAST_EPOCHS: u64 = 16;
 
-/// Fibonacci hashing picks the pages of any range at almost even steps.
+/// Fibonacci hashing picks the pages of any range at almost even steps, and the first of each allocation.
 fn is_sampled(page: u64) -> bool {
     page.wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / SAMPLING
 }
@@ -36,7 +36,6 @@ pub struct Moment {
 
 #[derive(Clone, Copy, Default)]
 struct Touch {
-    object: u64,
     /// A bit for each sector of the page.
     read: u8,
     written: u8,
@@ -48,9 +47,9 @@ struct Touch {
 pub struct L2Trace {
     wave_blocks: u64,
     epoch_lines: u64,
-    /// By wave, epoch and page.
-    touches: FxHashMap<(u32, u32, u64), Touch>,
-    in_order: Vec<(u64, Touch)>,
+    /// By wave, epoch, allocation and page.
+    touches: FxHashMap<(u32, u32, u64, u64), Touch>,
+    in_order: Vec<(u64, u64, Touch)>,
     /// By allocation: the lines that came too late to be followed, and all lines.
     coverage: FxHashMap<u64, (u64, u64)>,
 }
@@ -66,6 +65,7 @@ impl L2Trace {
         Moment { wave: block / self.wave_blocks, lines: 0 }
     }
 
+    /// Lines are counted within `object`.
     /// `written_bytes` is what each sector gets, and absent for a load. Returns whether the access is followed.
     #[inline]
     pub fn record(
@@ -88,11 +88,11 @@ impl L2Trace {
             if !is_sampled(number / PAGE_LINES) {
                 continue;
             }
-            let key = (moment.wave as u32, (before / self.epoch_lines) as u32, number / PAGE_LINES);
+            let key = (moment.wave as u32, (before / self.epoch_lines) as u32, object, number / PAGE_LINES);
             let (touch, sectors) = (self.touches.entry(key).or_default(), line.sectors << (4 * (number % PAGE_LINES)));
             let written = written_bytes.map_or(0, |_| sectors);
             let written_bytes = written_bytes.unwrap_or(0) * sectors.count_ones();
-            touch.add(Touch { object, read: if reads { sectors } else { 0 }, written, written_bytes });
+            touch.add(Touch { read: if reads { sectors } else { 0 }, written, written_bytes });
         }
         true
     }
@@ -120,13 +120,12 @@ impl L2Trace {
     pub fn finish(&mut self) {
         let mut touches: Vec<_> = std::mem::take(&mut self.touches).into_iter().collect();
         touches.sort_unstable_by_key(|(key, _)| *key);
-        self.in_order = touches.into_iter().map(|((_, _, page), touch)| (page, touch)).collect();
+        self.in_order = touches.into_iter().map(|((_, _, object, page), touch)| (object, page, touch)).collect();
     }
 }
 
 impl Touch {
     fn add(&mut self, other: Touch) {
-        self.object = self.object.max(other.object);
         self.read |= other.read;
         self.written |= other.written;
         self.written_bytes = self.written_bytes.saturating_add(other.written_bytes);
@@ -181,11 +180,11 @@ impl L2 {
     }
 
     /// For a copy or a fill, which go through the cache.
-    pub fn stream(&mut self, address: u64, bytes: u64) {
-        let end = address.saturating_add(bytes);
-        let pages = (end - bytes.min(2 * self.bytes).min(end)) / PAGE_BYTES..end.div_ceil(PAGE_BYTES);
+    pub fn stream(&mut self, object: u64, offsets: std::ops::Range<u64>) {
+        let pages = offsets.start.max(offsets.end.saturating_sub(2 * self.bytes)) / PAGE_BYTES
+            ..offsets.end.div_ceil(PAGE_BYTES);
         for line in pages.filter(|&page| is_sampled(page)).flat_map(|page| page * PAGE_LINES..(page + 1) * PAGE_LINES) {
-            let entry = self.cache.touch(line);
+            let entry = self.cache.touch(object, line);
             (entry.valid, entry.dirty) = (0xf, 0xf);
         }
     }
@@ -193,24 +192,26 @@ impl L2 {
     /// A sector's write to DRAM is charged when it becomes dirty, so that no launch pays for the one before.
     pub fn replay(&mut self, trace: &L2Trace) -> DramTraffic {
         let mut traffic = DramTraffic::default();
-        for &(page, touch) in &trace.in_order {
+        for &(object, page, touch) in &trace.in_order {
             let is_partial = touch.written_bytes < touch.written.count_ones() * SECTOR_BYTES as u32;
             let needed = touch.read | if is_partial { touch.written } else { 0 };
             let (mut missed, mut dirtied) = (0, 0);
             for half in (0..PAGE_LINES).filter(|half| (touch.read | touch.written) >> (4 * half) & 0xf != 0) {
-                let (entry, shift) = (self.cache.touch(page * PAGE_LINES + half), 4 * half);
+                let (entry, shift) = (self.cache.touch(object, page * PAGE_LINES + half), 4 * half);
                 let [absent, written] = [needed >> shift & !entry.valid, touch.written >> shift].map(|it| it & 0xf);
                 missed |= absent << shift;
                 dirtied |= (written & !entry.dirty) << shift;
                 entry.valid |= bursts(absent) | written;
                 entry.dirty |= written;
             }
-            let (unfollowed, lines) = trace.coverage.get(&touch.object).copied().unwrap_or_default();
-            let scale = SAMPLING as f64 * lines.max(1) as f64 / (lines - unfollowed).max(1) as f64;
+            let (unfollowed, lines) = trace.coverage.get(&object).copied().unwrap_or_default();
+            // The first page is always sampled. It stands for half a step, or for all of a small allocation.
+            let pages = if page == 0 { lines.div_ceil(PAGE_LINES).clamp(1, SAMPLING / 2) } else { SAMPLING };
+            let scale = pages as f64 * lines.max(1) as f64 / (lines - unfollowed).max(1) as f64;
             let bytes = |sectors: u8| sectors.count_ones() * SECTOR_BYTES as u32;
             let time =
                 |sectors: u8| if sectors == 0 { 0.0 } else { scale * f64::from(bytes(sectors).max(LEAST_BYTES)) };
-            let object = traffic.objects.entry(touch.object).or_default();
+            let object = traffic.objects.entry(object).or_default();
             object.missed_sectors += scale * f64::from((missed & touch.read).count_ones());
             *if touch.read == 0 { &mut object.for_writes } else { &mut object.for_reads } += time(bursts(missed));
             object.for_writes += time(dirtied);
@@ -241,6 +242,7 @@ mod tests {
         for block in 0..u64::from(shape.grid[0]) {
             trace.record(&mut trace.start_of(block), 0, (8 * block, &lines), true, None);
         }
+        trace.cover(0, 0, u64::from(mebibytes) << 13);
         trace.finish();
         let mut cache = L2::of(&device);
         [(); 2].map(|()| (cache.replay(&trace).bytes() + (1 << 19)) >> 20)

@@ -7,6 +7,7 @@ mod l1;
 mod l2;
 mod layout;
 
+pub(crate) use contention::lock_cycles;
 pub use contention::{Contention, Hot, rivals};
 pub use guess::guess_traffic;
 pub use l1::{L1Sample, Misses};
@@ -45,6 +46,8 @@ pub struct Method {
     pub loops_in_shared: bool,
     /// The compare-and-swap of such a loop that the program has written itself.
     pub is_swap_loop: bool,
+    /// An exchange, or a compare-and-swap that changes something. A loop that waits with one takes a lock.
+    pub can_lock: bool,
     /// An `mma` or a `wmma`.
     pub is_warp_product: bool,
 }
@@ -64,6 +67,8 @@ pub struct Requests {
     pub misses: Option<Misses>,
     /// Their part of the time of the most contended place in global memory.
     pub contended_cycles: f64,
+    /// The part of the allocation's atomics that goes to its hottest address.
+    pub hottest_share: f64,
     /// The sum of [`rivals`] over the requests.
     pub rivals: f64,
     /// Their index among the accesses of the launch's profile.
@@ -82,6 +87,7 @@ impl Requests {
             is_on_host: false,
             misses: None,
             contended_cycles: 0.0,
+            hottest_share: 0.0,
             rivals: 0.0,
             profile: None,
         }

@@ -12,6 +12,8 @@ const NOISE_SHARE: f64 = 0.05;
 const NOISE_SECONDS: f64 = 2e-6;
 /// Two forecasts of a kernel that polls may differ by this share.
 const POLLING_SHARE: f64 = 0.15;
+/// A kernel may get slower by this share of what others save, as the second stage of a reduction that has more blocks.
+const SIDE_EFFECT_SHARE: f64 = 0.02;
 
 /// Kernels that are judged together.
 struct Part {
@@ -61,7 +63,8 @@ impl Diff<'_> {
         let polling = |kernel: &KernelProfile| if kernel.polls { scale.kernel(kernel) } else { 0.0 };
         let saved = |(old, new): &(&KernelProfile, &KernelProfile)| (scale.kernel(old) - scale.kernel(new)).max(0.0);
         let launched_less: f64 = self.pairs.iter().filter(|(old, new)| new.launches < old.launches).map(saved).sum();
-        let taken_over = (sum(&self.gone) - sum(&self.new)).max(0.0) + launched_less;
+        let all_saved: f64 = self.pairs.iter().map(saved).sum();
+        let taken_over = (sum(&self.gone) - sum(&self.new)).max(0.0) + launched_less + SIDE_EFFECT_SHARE * all_saved;
         let part = |&(old, new): &(&KernelProfile, &KernelProfile)| {
             let (before, after) = (scale.kernel(old), scale.kernel(new));
             Part {
@@ -82,7 +85,7 @@ impl Diff<'_> {
                 after: sum(&self.new),
                 launches: launches(self.new.iter().copied()),
                 polling: self.new.iter().copied().map(polling).sum(),
-                taken_over: self.pairs.iter().map(saved).sum(),
+                taken_over: all_saved,
             });
         }
         let (before, after, launches) =

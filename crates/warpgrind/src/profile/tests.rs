@@ -219,6 +219,8 @@ fn work_may_move_between_kernels_without_a_regression() {
     };
     assert_eq!(slower(&[("a", 1, 101.0), ("b", 4, 100.0)]), "");
     assert_eq!(slower(&[("a", 1, 110.0), ("b", 4, 10.0)]), "`a`: +10%");
+    let sped_up = run(false, &[("a", 1, 150.0), ("b", 4, 100.0), ("large", 1, 1e3)]);
+    assert_eq!(Diff::new(&before, &sped_up).regressions(2.0).unwrap(), [""; 0]);
     // Fused, in whole and in part; split in two; renamed.
     assert_eq!(slower(&[("a", 1, 190.0)]), "");
     assert_eq!(slower(&[("a", 1, 150.0), ("b", 1, 25.0)]), "");

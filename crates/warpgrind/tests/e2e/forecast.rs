@@ -73,17 +73,17 @@ fn steps_of_optimisation_rank_as_on_the_gpu() {
 }
 
 #[test]
-fn the_forecast_is_the_same_for_any_number_of_workers() {
+fn the_forecast_is_the_same_for_any_workers_and_addresses() {
     let (program, folder) = (build("forecast/mechanisms.cu", &["-arch=sm_90"]), scratch());
-    let times = |jobs| {
-        let (_, report) = profile(&program.path, &folder.path().join(jobs), &["--jobs", jobs], &[]);
+    let times = |jobs, unused: &[&str]| {
+        let (_, report) = profile(&program.path, &folder.path().join(jobs), &["--jobs", jobs], unused);
         report
             .kernels
             .into_iter()
             .map(|it| (it.name, it.time.forecast_seconds.unwrap(), it.bound.unwrap(), it.polls))
             .collect::<Vec<_>>()
     };
-    let (one, three) = (times("1"), times("3"));
+    let (one, three) = (times("1", &[]), times("3", &["one", "two"]));
     for (one, three) in one.iter().zip(&three) {
         assert!((one.1 / three.1 - 1.0).abs() < if one.3 { 0.02 } else { 1e-4 }, "{one:?} against {three:?}");
     }
@@ -92,4 +92,6 @@ fn the_forecast_is_the_same_for_any_number_of_workers() {
     // 4 MiB at the 42 to 51 GB/s that `bench/microbenchmarks/bandwidth.cu` measured.
     assert!((82e-6..102e-6).contains(&one[1].1), "{one:?}");
     assert!(kinds[2].2, "{kinds:?}");
+    // A thousand turns take at least a trip to the L2 cache each, and a sleep at least its time.
+    assert!(one[3].1 > 1000.0 * 160e-9 && one[4].1 >= 100e-6, "{one:?}");
 }

@@ -34,6 +34,7 @@ fn call_of(
     for (positions, tally) in &counts.runs {
         for (&position, &place) in places.range(positions.clone()) {
             let executed = &mut call.statements[position];
+            executed.threads = tally.threads;
             (executed.warps, executed.passes, executed.place) =
                 (tally.warps, tally.warps.div_ceil(block_warps.into()), place);
         }

@@ -6,7 +6,6 @@ use crate::diagnose::phrases::volume;
 use crate::profile::figures::{brief, share, three_digits};
 use crate::source::expression::{code_only, words};
 use findings::{AccessKind, AdviceKind, Bound, Location, WarpAccess};
-use hardware::WARP;
 
 /// Fewer on one address are over within the time of a launch.
 const LEAST_ON_ONE_ADDRESS: u64 = 128;
@@ -14,6 +13,7 @@ const LEAST_ON_ONE_ADDRESS: u64 = 128;
 const MAX_PRIVATE_BYTES: u64 = 32 << 10;
 /// The share of a warp's lanes that must wait for another.
 const LEAST_COLLIDING: f64 = 0.5;
+const NEARLY_ALL: f64 = 0.95;
 /// So many blocks for each multiprocessor keep it busy.
 const ENOUGH_BLOCKS: f64 = 8.0;
 
@@ -47,6 +47,12 @@ fn addresses(access: &WarpAccess) -> usize {
     crate::lists::unique(access.offsets.iter().flatten()).len()
 }
 
+/// The share of the atomics at its place that wait for another lane of their warp.
+fn colliding(evidence: &Evidence, access: &Access) -> f64 {
+    let counters = &evidence.kernel.places[&(access.profile.place as usize)].counters;
+    share(counters.atomic_collisions as f64, counters.atomics as f64)
+}
+
 pub fn find(evidence: &Evidence) -> Vec<Draft> {
     let atomics = |global| {
         evidence.accesses_by_object(global).into_iter().map(|mut all| {
@@ -65,8 +71,9 @@ fn in_global_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<D
     let (it, name) = (&worst.profile, &worst.name.phrase);
     let (most, usage) = (it.atomics_on_one_address as f64, use_at(&worst.location));
     // What is left after the cure: one from each block, or one from each of fewer blocks.
-    let is_one_a_block = most < 2.0 * blocks;
-    let left = if is_one_a_block { ENOUGH_BLOCKS * evidence.rates.multiprocessors / blocks } else { blocks / most };
+    let (collisions, enough) = (colliding(evidence, worst), ENOUGH_BLOCKS * evidence.rates.multiprocessors);
+    let is_one_a_block = most < 2.0 * blocks && collisions == 0.0;
+    let left = if is_one_a_block { enough / blocks } else { (blocks.min(enough) / most).min(1.0 - collisions) };
     let waste = |it: &&Access| {
         Waste::of(it.profile.cost as f64, &it.profile.demands, &[Bound::Atomics, Bound::L2], (1.0 - left).max(0.0))
     };
@@ -78,7 +85,7 @@ fn in_global_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<D
     let message = format!("threads take turns to update {name} atomically");
     let label = format!("{} atomics on one address in a launch", brief(most));
     let mut advice = Draft::new(AdviceKind::ContendedAtomic, waste, message, &worst.location, label);
-    let is_one_address = addresses(&it.sample) == 1 && (it.object.size <= 8 || most >= f64::from(WARP) * blocks);
+    let is_one_address = addresses(&it.sample) == 1 && (it.object.size <= 8 || collisions > NEARLY_ALL);
     advice.explanation.help.push(match usage {
         _ if is_one_a_block => {
             "launch fewer blocks, and let each combine more elements in a loop before its atomic".into()
@@ -91,7 +98,8 @@ fn in_global_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<D
                 .into()
         }
         _ if it.object.size <= MAX_PRIVATE_BYTES => {
-            format!("let each block update a copy of {name} in shared memory, and add that to {name} at its end")
+            let fewer = if 4.0 * blocks > most { ", with fewer blocks that each loop over more elements" } else { "" };
+            format!("let each block update a copy of {name} in shared memory, and add that to {name} at its end{fewer}")
         }
         _ => "combine the values for one address within each warp or block first, and make one atomic for all".into(),
     });
@@ -99,8 +107,7 @@ fn in_global_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<D
 }
 
 fn in_shared_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<Draft> {
-    let work = |it: &Access| evidence.kernel.places[&(it.profile.place as usize)];
-    let colliding = |it: &Access| share(work(it).counters.atomic_collisions as f64, work(it).counters.atomics as f64);
+    let colliding = |it: &Access| colliding(evidence, it);
     let excess = |it: &Access| it.profile.cost.saturating_sub(it.profile.ideal) as f64;
     accesses.retain(|it| colliding(it) >= LEAST_COLLIDING && use_at(&it.location) == Use::Update);
     accesses.sort_by(|a, b| excess(b).total_cmp(&excess(a)));
@@ -116,7 +123,7 @@ fn in_shared_memory(evidence: &Evidence, mut accesses: Vec<&Access>) -> Option<D
     let label =
         format!("{} of 32 lanes wait for another at the same address", three_digits((32.0 * colliding(worst)).round()));
     let mut advice = Draft::new(AdviceKind::ContendedAtomic, waste, message, &worst.location, label);
-    advice.explanation.help.push(if colliding(worst) > 0.95 {
+    advice.explanation.help.push(if colliding(worst) > NEARLY_ALL {
         "combine the values within each warp first, with `__shfl_down_sync`, and let one lane make the atomic".into()
     } else {
         format!("keep several copies of {name}, give neighbouring lanes different ones, and add them up at the end")

@@ -36,11 +36,17 @@ fn divisions(code: &str) -> Vec<(Range<usize>, &str)> {
         .collect()
 }
 
-fn is_assigned(code: &str, name: &str) -> bool {
+/// An argument of a call, other than one of the maths library, may be a reference.
+fn may_change(code: &str, name: &str) -> bool {
     words_in_place(code).any(|(before, word, after)| {
         let is_set = after.trim_start_matches(['+', '-', '*', '/', '%', '<', '>']).starts_with('=')
             && !["==", "<=", ">="].iter().any(|it| after.starts_with(it));
-        word == name && (is_set || ["++", "--"].iter().any(|it| after.starts_with(it) || before.ends_with(it)))
+        let (before, after) = (before.trim_end(), after.trim_start());
+        let is_argument = before.ends_with(['(', ',']) && after.starts_with([',', ')']);
+        let escapes =
+            before.ends_with('&') && !before.ends_with("&&") || is_argument && super::costly_calls(code).is_empty();
+        word == name
+            && (is_set || escapes || ["++", "--"].iter().any(|it| after.starts_with(it) || before.ends_with(it)))
     })
 }
 
@@ -59,7 +65,7 @@ fn judge(nesting: &Nesting, line: usize, divisor: &str) -> Option<Divisor> {
         _ => None,
     });
     let is_float = is_float.last()?;
-    let is_changed = |lines: Range<usize>| nesting.code[lines].iter().any(|code| is_assigned(code, divisor));
+    let is_changed = |lines: Range<usize>| nesting.code[lines].iter().any(|code| may_change(code, divisor));
     // A loop's header may have its body on the same line or the next, with no braces.
     let near = [line, line.saturating_sub(1)].into_iter().filter(|&it| !code[it].contains('{') || it == line);
     let innermost_loop = near.chain(nesting.ancestors(line)).find(|&it| it > declaration && nesting.is_loop(it));

@@ -82,7 +82,7 @@ fn cheaper_power(call: &Call) -> Option<String> {
         ..0.0 => format!("1.0f / ({})", product()),
         _ => product(),
     };
-    Some(format!("{preface}write `{cure}`"))
+    Some(format!("{preface}write `{cure}`, in floating point"))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -173,7 +173,7 @@ mod tests {
         assert_eq!(cure("d += powf(dx, 2.f);").unwrap(), "write `dx * dx`");
         assert_eq!(
             cure("y = exp(-std::pow(f(a, b), 3));").unwrap(),
-            "with the base in a variable `x`, write `x * x * x`"
+            "with the base in a variable `x`, write `x * x * x`, in floating point"
         );
         assert_eq!(cure("pow (r, -2.0)").unwrap(), "write `1.0f / (r * r)`");
         assert_eq!(cure("pow(r, 0.5)").unwrap(), "write `sqrt(r)`");
