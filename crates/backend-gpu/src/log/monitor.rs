@@ -58,10 +58,7 @@ impl LogReader {
                 if watched.ticks_pending > TICKS_TO_REPORT {
                     self.report_log_unaided(context);
                 }
-                // In a profile, only the counters have made such a launch long.
-                if !self.reporter.settings.profile {
-                    self.follow_long_launches(context, channel, watched);
-                }
+                self.follow_long_launches(context, channel, watched);
                 if self.reporter.settings.has(Check::Hang) {
                     self.look_for_blocked_warps(context, channel, &mut watched.looks);
                 }

@@ -216,7 +216,10 @@ impl Trial<'_> {
     fn wait(&self, stream: Handle, escapes: u64) -> Status<Option<Uncounted>> {
         let (driver, start, mut stopped) = (self.launcher.driver, Instant::now(), None);
         let is_polling = self.loaded.instrumented.waits;
-        let limit = self.launcher.contexts.display_budget(self.context).unwrap_or(TIME_LIMIT);
+        // The launch itself then gets the same budget, and is ended as a hang if it passes that too.
+        let contexts = self.launcher.contexts;
+        let budgets = [contexts.display_budget(self.context), contexts.budget(self.context).map(|(time, _)| time)];
+        let limit = budgets.into_iter().flatten().fold(TIME_LIMIT, Duration::min);
         loop {
             match driver.query(stream) {
                 Err(Code::NOT_READY) => {}

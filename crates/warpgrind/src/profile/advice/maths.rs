@@ -170,13 +170,13 @@ mod tests {
     #[test]
     fn only_simple_powers_have_a_cheaper_form() {
         let cure = |code| costly_calls(code).iter().find_map(cheaper_power);
-        assert_eq!(cure("d += powf(dx, 2.f);").unwrap(), "write `dx * dx`");
+        assert_eq!(cure("d += powf(dx, 2.f);").unwrap(), "write `dx * dx`, in floating point");
         assert_eq!(
             cure("y = exp(-std::pow(f(a, b), 3));").unwrap(),
             "with the base in a variable `x`, write `x * x * x`, in floating point"
         );
-        assert_eq!(cure("pow (r, -2.0)").unwrap(), "write `1.0f / (r * r)`");
-        assert_eq!(cure("pow(r, 0.5)").unwrap(), "write `sqrt(r)`");
+        assert_eq!(cure("pow (r, -2.0)").unwrap(), "write `1.0f / (r * r)`, in floating point");
+        assert_eq!(cure("pow(r, 0.5)").unwrap(), "write `sqrt(r)`, in floating point");
         for code in [
             "pow(x, 2.2)",
             "pow(x, n)",
