@@ -28,9 +28,12 @@ pub mod cycles {
     pub const BLOCK_START: f64 = 1.19;
 }
 
-/// What the whole device's crossbar moves in a cycle, for each multiprocessor. One alone gets 1 and 2.
-const REQUESTS_EACH: f64 = 0.58;
-const RESPONSES_EACH: f64 = 1.1;
+/// What an H100's crossbar moves in a cycle, for each multiprocessor. One alone gets 1 and 2.
+const REQUESTS_EACH: f64 = 0.5;
+const RESPONSES_EACH: f64 = 0.94;
+/// The H200 has all slices of the L2 cache, where the H100 has five sixths.
+const H200_CROSSBAR: f64 = 1.17;
+const H100_L2_BYTES: f64 = (50 << 20) as f64;
 /// Of DRAM's peak: when bytes go one way, and when half of them go each way.
 const DRAM_ONE_WAY: f64 = 0.94;
 const DRAM_BOTH_WAYS: f64 = 0.845;
@@ -81,7 +84,8 @@ impl Device {
             (Unit::Responses, 0.5),
         ]);
         let l2_bytes = f64::from(model.limit(Attribute::L2_BYTES));
-        let crossbar = |each: f64| 1.0 / (each * rates.multiprocessors);
+        let slices = if architecture == 90 && l2_bytes > H100_L2_BYTES { H200_CROSSBAR } else { 1.0 };
+        let crossbar = |each: f64| 1.0 / (each * slices * rates.multiprocessors);
         let shared_cycles = Amounts::of(&[
             (Unit::Requests, crossbar(REQUESTS_EACH)),
             (Unit::Responses, crossbar(RESPONSES_EACH)),

@@ -50,7 +50,7 @@ impl LogReader {
         // The budget is for one kernel, and not for those that the user has left out.
         if let Some(milliseconds) = settings.kernel_timeout_ms.filter(|_| settings.has(Check::Hang))
             && time >= Duration::from_millis(milliseconds)
-            && matches!(work, Marked::Kernel(record) if record.kernel.has_no_ptx.load(Relaxed))
+            && matches!(work, Marked::Kernel(record) if settings.profile || record.kernel.has_no_ptx.load(Relaxed))
         {
             self.reporter.device_defect(&launch, defect(StallEvidence::Timeout { milliseconds }));
             self.contexts.fail(context, Code::LAUNCH_TIMEOUT, Some(launch.number));

@@ -51,22 +51,23 @@ fn assert_accurate(set: &str, model: &str) {
 
 #[test]
 fn the_kernels_that_shaped_the_model_are_forecast() {
-    assert_accurate("development", "h200");
+    assert_accurate("development", "h100");
 }
 
 #[test]
 fn more_of_those_are_forecast() {
-    assert_accurate("development_2", "h200");
+    assert_accurate("development_2", "h100");
 }
 
 #[test]
 fn kernels_that_were_held_out_are_forecast() {
+    assert_accurate("held_out", "h100");
     assert_accurate("held_out", "h200");
 }
 
 #[test]
 fn steps_of_optimisation_rank_as_on_the_gpu() {
-    let kernels = kernels("ranked", "h200");
+    let kernels = kernels("ranked", "h100");
     for (faster, slower) in pairs(&kernels).filter(|(a, b)| TIE * a.measured < b.measured) {
         assert!(faster.forecast < slower.forecast, "{} against {}", faster.name, slower.name);
     }
