@@ -31,22 +31,22 @@ impl Layout {
     /// to `lines`.
     pub fn of_global(request: &Request<'_>, lines: &mut Vec<Line>) -> Layout {
         let first = lines.len();
-        let (mut is_ascending, mut mask) = (true, request.mask);
+        // An open hash table, of one more than each line's place among the request's own.
+        let (mut slots, mut mask) = ([0u8; 128], request.mask);
         while mask != 0 {
             let offset = request.offsets[mask.trailing_zeros() as usize];
             let (index, sectors) =
                 (offset as i32 >> LINE_BYTES.ilog2(), 1 << (offset as u64 % LINE_BYTES / SECTOR_BYTES));
             mask &= mask - 1;
-            match lines[first..].last_mut() {
-                Some(last) if last.index == index => last.sectors |= sectors,
-                last => {
-                    is_ascending &= last.is_none_or(|last| last.index < index);
-                    lines.push(Line { index, sectors });
-                }
+            let mut slot = ((index as u32).wrapping_mul(0x9e37_79b1) >> 25) as usize;
+            while slots[slot] != 0 && lines[first + usize::from(slots[slot]) - 1].index != index {
+                slot = (slot + 1) % slots.len();
             }
-        }
-        if !is_ascending {
-            merge_equal(lines, first);
+            if slots[slot] == 0 {
+                lines.push(Line { index, sectors: 0 });
+                slots[slot] = (lines.len() - first) as u8;
+            }
+            lines[first + usize::from(slots[slot]) - 1].sectors |= sectors;
         }
         let own = &lines[first..];
         let (count, sectors) = (own.len() as u32, own.iter().map(|line| line.sectors.count_ones()).sum::<u32>());
@@ -85,21 +85,6 @@ impl Layout {
     }
 }
 
-fn merge_equal(lines: &mut Vec<Line>, first: usize) {
-    lines[first..].sort_unstable_by_key(|line| line.index);
-    let mut last = first;
-    for next in first + 1..lines.len() {
-        let line = lines[next];
-        if line.index == lines[last].index {
-            lines[last].sectors |= line.sectors;
-        } else {
-            last += 1;
-            lines[last] = line;
-        }
-    }
-    lines.truncate(last + 1);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -132,6 +117,6 @@ mod tests {
         let offsets = &std::array::from_fn(|lane| [260, 0, -4i32 as u32, 100][lane % 4]);
         let mut lines = Vec::new();
         Layout::of_global(&Request { route: Route::Global, size: 4, mask: !0, offsets }, &mut lines);
-        assert_eq!(lines.iter().map(|it| (it.index, it.sectors)).collect::<Vec<_>>(), [(-1, 8), (0, 9), (2, 1)]);
+        assert_eq!(lines.iter().map(|it| (it.index, it.sectors)).collect::<Vec<_>>(), [(2, 1), (0, 9), (-1, 8)]);
     }
 }
