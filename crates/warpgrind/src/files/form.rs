@@ -68,7 +68,8 @@ impl Form {
 /// A script may have added to the end of a log, and notes may quote one, so the first line decides most.
 fn is_log(text: &str, is_cut: bool) -> bool {
     let matches = |pattern: &str| Regex::new(pattern).expect("the patterns are valid").is_match(text);
-    if matches(r"\A((error|warning)\[[a-z-]+\]: |(error|note|warpgrind): |kernel +launches +cost )") {
+    if matches(r"\A((error|warning)\[[a-z-]+\]: |(error|note|warpgrind): |kernel +launches +(cost|forecast|measured) )")
+    {
         let has_verdict = text.lines().any(|line| line.starts_with("warpgrind: ") && line.contains(" checked on the "));
         // A program that never ran has no verdict.
         return has_verdict || is_cut || matches(r"\Aerror: [^\n]*\nhelp: [^\n]*\n*\z");

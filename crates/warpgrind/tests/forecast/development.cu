@@ -1,5 +1,5 @@
 // Kernels that may be studied while working on the forecast.
 #include "harness.h"
 
-#include "development/memory.cuh"
-#include "development/arithmetic.cuh"
+#include "kernels/development/memory.cuh"
+#include "kernels/development/arithmetic.cuh"

@@ -1,5 +1,5 @@
 // More kernels that were studied for mechanisms that the forecast lacked.
 #include "harness.h"
 
-#include "development_2/memory.cuh"
-#include "development_2/arithmetic.cuh"
+#include "kernels/development_2/memory.cuh"
+#include "kernels/development_2/arithmetic.cuh"

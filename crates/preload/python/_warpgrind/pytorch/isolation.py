@@ -15,11 +15,11 @@ _HIDDEN_FROM = torch._C.DispatchKeySet(_KEY.ADInplaceOrView)
 for _key in (_KEY.AutocastCPU, _KEY.AutogradFunctionality, _KEY.AutogradOther, _KEY.Python):
     _HIDDEN_FROM = _HIDDEN_FROM.add(_key)
 
-_IS_PROFILING = native.function("is_profiling", ctypes.c_bool)()
-_pause_host_clock = native.function("pause_host_clock", None, ctypes.c_bool)
-
 
 def isolated(function: Callable[..., Any]) -> Callable[..., Any]:
+    is_profiling = native.function("is_profiling", ctypes.c_bool)()
+    pause_host_clock = native.function("pause_host_clock", None, ctypes.c_bool)
+
     def run_isolated(*arguments: Any, **options: Any) -> Any:
         try:
             with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_HIDDEN_FROM):
@@ -30,14 +30,14 @@ def isolated(function: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     def run_off_the_clock(*arguments: Any, **options: Any) -> Any:
-        _pause_host_clock(True)
+        pause_host_clock(True)
         try:
             return run_isolated(*arguments, **options)
         finally:
-            _pause_host_clock(False)
+            pause_host_clock(False)
 
     not_compiled(run_isolated)
-    return not_compiled(run_off_the_clock) if _IS_PROFILING else run_isolated
+    return not_compiled(run_off_the_clock) if is_profiling else run_isolated
 
 
 def not_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
